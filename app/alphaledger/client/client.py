@@ -19,6 +19,7 @@ from alphaledger.schemas.experiment import ExperimentFilter, Finalization, Gate,
 from alphaledger.schemas.insight import Allocation, Quantiles
 from alphaledger.schemas.ledger import Entry, Ledger, LedgerRules, NewLedger
 from alphaledger.schemas.plan import Plan, PlanRequest
+from alphaledger.schemas.restatement import Restatement
 from alphaledger.schemas.token import IssuedToken, Scope, Token
 
 Fields = Mapping[str, Any] | str | Path
@@ -126,6 +127,14 @@ class Client:
                 f"these summaries are already batch {receipt.batch}; if they are of other units, give a key"
             )
         return receipt
+
+    def restate(self, id: str, restatement: Restatement | Fields) -> Receipt:
+        """Replaces all totals with those computed from the raw tables, as `sync` does."""
+        body = _body(Restatement, restatement)
+        headers = {"Idempotency-Key": fingerprint(body)}
+        path = _path("experiments", id, "restatements")
+        response = self._connection.send("POST", path, json=body, headers=headers)
+        return self._connection.parse(Receipt, response).model_copy(update={"repeated": is_repeat(response)})
 
     def batches(self, id: str) -> Iterator[Batch]:
         return self._items(Batch, _path("experiments", id, "batches"))

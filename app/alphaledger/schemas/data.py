@@ -46,6 +46,11 @@ class Summary(Request):
     )
     covariance: list[list[Squared]] | None = Field(None, description="The sample covariance of the same")
     histogram: list[Bucket] | None = Field(None, description="For a quantile")
+    open: bool | None = Field(
+        None,
+        description="true: these units' windows are still open, so they can show harm and nothing else."
+        " They replace the open units sent before",
+    )
 
 
 class Delivery(Request):
@@ -57,6 +62,7 @@ class Delivery(Request):
     more: bool = Field(False, description="On every part of an upload but the last")
     part: Serial | None = Field(None, description="Its place in the upload, from 1, so that no part is lost")
     on_repeat: Literal["error", "skip"] = Field("error", description="`skip` skips exact copies of a unit")
+    left_out: Count = Field(0, description="Units that the sender left out as seen in two variants")
     after: Time | None = Field(None, description="The phase's watermark that this batch follows")
     until: Time | None = Field(None, description="Moves the phase's watermark here, if it stands at `after`")
 

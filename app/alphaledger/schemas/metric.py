@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from alphaledger.schemas.base import Extent, Name, Number, Request
+from alphaledger.schemas.duration import Duration
 
 Role = Literal["primary", "secondary", "guardrail"]
 
@@ -45,6 +46,7 @@ class Metric(Request):
     cap: Number | None = Field(None, description="Values above it count as it")
     bounds: tuple[Number, Number] | None = Field(None, description="Values outside, once capped, are errors")
     missing: Literal["zero", "skip"] | None = Field(None, description="Default: an empty cell is an error")
+    window: Duration | None = Field(None, description="How long after its exposure a unit's value is final")
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

@@ -1,0 +1,41 @@
+"""The one way to write a length of time: 30m, 1h30m, 14d, 2w."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
+
+SECONDS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
+LONGEST = timedelta(days=3650)
+PART = r"(\d{1,7}) ?([wdhms])"
+SYNTAX = rf"^(0|({PART} ?){{1,5}})$"
+
+
+def parse_duration(value: Any) -> timedelta:
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+    elif re.fullmatch(SYNTAX, text := str(value).strip()):
+        seconds = sum(int(count) * SECONDS[unit] for count, unit in re.findall(PART, text))
+    else:
+        raise ValueError("must be whole numbers with units, such as 30s, 30m, 1h30m, 14d or 2w")
+    if not 0 <= seconds <= LONGEST.total_seconds():
+        raise ValueError(f"must be between 0 and {written(LONGEST)}")
+    return timedelta(seconds=round(seconds))
+
+
+def written(length: timedelta) -> str:
+    """As `parse_duration` reads it. Weeks are written as days."""
+    seconds, parts = round(length.total_seconds()), []
+    for unit in "dhms":
+        count, seconds = divmod(seconds, SECONDS[unit])
+        parts += [f"{count}{unit}"] if count else []
+    return "".join(parts) or "0"
+
+
+Duration = Annotated[
+    timedelta,
+    BeforeValidator(parse_duration),
+    PlainSerializer(written, return_type=str, when_used="json"),
+    WithJsonSchema({"type": "string", "pattern": SYNTAX, "examples": ["14d"]}),
+]

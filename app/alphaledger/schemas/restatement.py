@@ -1,0 +1,54 @@
+"""All of an experiment's totals, computed afresh from exposures and events, and what stands behind them."""
+
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from alphaledger.schemas.base import Count, Name, Prose, Request, Serial, Time
+from alphaledger.schemas.data import Summary
+
+
+class PhaseSummary(Summary):
+    """Each unit is in one row of a metric: the `open` one until its window closes, then the other."""
+
+    phase: Serial = 1
+
+
+class Finding(Request):
+    """Why a metric's values can't be trusted. It blocks the gate until a restatement comes without it."""
+
+    check: Literal["stale_source", "unmatched_ids"]
+    variant: Name | None = Field(None, description="If it concerns one variant's events")
+    detail: Prose = Field(min_length=1, description="The numbers, and what to do")
+
+
+class Provenance(Request):
+    """Where one metric's totals came from."""
+
+    definition: dict[Name, Prose] = Field(
+        max_length=100, description="How its values are computed, by part. The first one sent is pinned"
+    )
+    covers: Time | None = Field(
+        None, description="The units first exposed before this time have closed windows; default `as_of`"
+    )
+    findings: list[Finding] = Field([], max_length=100)
+
+
+EXAMPLE: dict[str, Any] = {
+    "as_of": "2026-03-10T06:30:00Z",
+    "rows": [
+        {"variant": "control", "metric": "purchased", "n": 1000, "successes": 101},
+        {"variant": "one_page", "metric": "purchased", "n": 1000, "successes": 118},
+    ],
+    "metrics": {"purchased": {"definition": {"table": "orders"}}, "latency": {"definition": {}}},
+}
+
+
+class Restatement(Request):
+    model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
+
+    as_of: Time = Field(description="The tables were read as they stood at this time")
+    rows: list[PhaseSummary] = Field(description="A row that is left out has no units")
+    metrics: dict[Name, Provenance] = Field(description="For every metric of the design")
+    mixed: Count = Field(0, description="Units seen in two variants, whether kept in their first or left out")
+    left_out: Count = Field(0, description="Those of them left out, since their first variant is unknown")
