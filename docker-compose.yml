@@ -9,7 +9,8 @@ services:
       # Kept out of the URL, where some characters would need escaping.
       PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD, for example in .env}
       ALPHALEDGER_ADMIN_TOKEN: ${ALPHALEDGER_ADMIN_TOKEN:-}
-    stop_grace_period: 60s
+    # Requests get 60 s to finish, then webhooks under way get 15 s, and recording them up to 30 s.
+    stop_grace_period: 120s
     depends_on:
       postgres:
         condition: service_healthy

@@ -121,6 +121,13 @@ def _serve(listener: socket.socket, workers: int) -> None:
         # Uvicorn raises the signal again once it has stopped, so a clean stop would look like a crash.
         signal.signal(signal.SIGTERM, server.handle_exit)
         return server.run([listener])
+
+    class Supervisor(Multiprocess):
+        def terminate_all(self) -> None:
+            # While any process holds the port open, new connections are queued there and never answered.
+            listener.close()
+            super().terminate_all()
+
     with tempfile.TemporaryDirectory(prefix="alphaledger-metrics-") as folder:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-        Multiprocess(config, [listener]).run()
+        Supervisor(config, [listener]).run()

@@ -1,0 +1,46 @@
+"""What happens between SIGTERM and the exit."""
+
+import re
+import socket
+from pathlib import Path
+
+import pytest
+import yaml
+
+from alphaledger.service import courier
+from alphaledger.settings import Settings
+from tests.faults.load import until
+from tests.harness.api import Api
+from tests.harness.server import Server
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_new_connections_are_refused_while_a_request_finishes(tmp_path, workers):
+    with Server(f"sqlite:///{tmp_path}/a.db", "--workers", str(workers)) as server:
+        address = "127.0.0.1", server.port
+
+        def refuses():
+            with socket.socket() as probe:
+                return probe.connect_ex(address) != 0
+
+        until(lambda: server.log.count("startup complete") == workers)
+        Api(server.http).register()
+        with socket.create_connection(address, 60) as held:
+            held.sendall(
+                f"POST /experiments/test/finalize HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n"
+                "Content-Type: application/json\r\nContent-Length: 2\r\nExpect: 100-continue\r\n\r\n".encode()
+            )
+            assert held.recv(1000).startswith(b"HTTP/1.1 100")
+            server.process.terminate()
+            until(lambda: server.log.count("Shutting down") == workers)
+            until(refuses, 1)
+            held.sendall(b"{}")
+            assert held.recv(1000).startswith(b"HTTP/1.1 200")
+        assert server.process.wait(60) == 0
+
+
+def test_compose_waits_for_requests_and_then_for_webhooks():
+    compose = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())
+    grace = int(re.fullmatch(r"(\d+)s", compose["services"]["alphaledger"]["stop_grace_period"])[1])
+    defaults = Settings.model_construct()
+    assert grace > defaults.shutdown_seconds + courier.TIMEOUT_SECONDS + defaults.database_timeout_seconds
