@@ -16,7 +16,12 @@ spec:
       failureCondition: result == "fail" || result == "inconclusive"
       consecutiveSuccessLimit: 1
       failureLimit: 0
-      inconclusiveLimit: 100000
+      # A step must have a count; this one lasts 30 days. The limit is one less, so that
+      # 30 days of "wait" pause the rollout on any release of Argo, and never promote it.
+      count: 8640
+      inconclusiveLimit: 8639
+      # After an error Argo asks again in 10 seconds, so this rides out 10 minutes.
+      consecutiveErrorLimit: 60
       provider:
         web:
           url: http://alphaledger.alphaledger:8000/experiments/{{args.experiment}}/gate

@@ -1,13 +1,13 @@
-# Set ALPHALEDGER_URL, ALPHALEDGER_PACKAGE and a masked ALPHALEDGER_TOKEN as CI/CD variables.
+# Copy gate.sh to ci/gate.sh. Set ALPHALEDGER_URL and a masked ALPHALEDGER_TOKEN as CI/CD variables.
 variables:
   EXPERIMENT: checkout
+  VARIANT: ""  # The treatment, if there are several.
+  GATE_WAIT_SECONDS: "1800"
 
 gate:
-  image: python:3.11
-  before_script:
-    - pip install "$ALPHALEDGER_PACKAGE"
+  image: {name: curlimages/curl, entrypoint: [""]}
   script:
-    - alphaledger gate --wait 30m -- "$EXPERIMENT"
+    - sh ci/gate.sh "$EXPERIMENT" "$VARIANT"
 
 launch:
   needs: [gate]

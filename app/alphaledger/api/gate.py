@@ -20,7 +20,7 @@ class Question(Request):
 
 
 class Expectation(Question):
-    expect: Literal["pass", "fail"] = "pass"
+    expect: Literal["pass", "fail", "any"] = "pass"
 
 
 @router.get("/experiments/{id}/gate", response_model=Gate, openapi_extra=needs("gate"))
@@ -38,4 +38,4 @@ def get_gate(service: Context, secret: Secret, id: Id, asked: Annotated[Question
 def check_gate(service: Context, secret: Secret, id: Id, asked: Annotated[Expectation, Query()]) -> Response:
     """For callers that read only the status: 200 on the expected verdict. It ignores its body."""
     gate = reading.gate(service, secret, id, asked.variant)
-    return answer(gate, 200 if gate.verdict == asked.expect else 412, FRESH)
+    return answer(gate, 200 if asked.expect in (gate.verdict, "any") else 412, FRESH)
