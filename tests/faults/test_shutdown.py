@@ -27,8 +27,9 @@ def test_new_connections_are_refused_while_a_request_finishes(tmp_path, workers)
         Api(server.http).register()
         with socket.create_connection(address, 60) as held:
             held.sendall(
-                f"POST /experiments/test/finalize HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n"
-                "Content-Type: application/json\r\nContent-Length: 2\r\nExpect: 100-continue\r\n\r\n".encode()
+                "POST /experiments/test/finalize HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\n"
+                f"Authorization: Bearer {server.token}\r\n"
+                "Content-Type: application/json\r\nContent-Length: 2\r\n\r\n".encode()
             )
             assert held.recv(1000).startswith(b"HTTP/1.1 100")
             server.process.terminate()

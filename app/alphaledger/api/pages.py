@@ -1,4 +1,4 @@
-"""Routes for the dashboard and the API's docs page. They hold no data, so they need no token."""
+"""Routes for the dashboard and the API's description. They hold no data, so they need no token."""
 
 import hashlib
 from functools import cache
@@ -7,7 +7,9 @@ from importlib.resources.abc import Traversable
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Request, Response
+from fastapi.responses import JSONResponse
 
+from alphaledger.api import prefix
 from alphaledger.errors import NotFound
 
 router = APIRouter(include_in_schema=False)
@@ -42,10 +44,17 @@ def docs(request: Request) -> Response:
     return _page(request, "docs.html", POLICY)
 
 
-def _below(folder: Traversable, prefix: str = "") -> dict[str, Traversable]:
+@router.get("/openapi.json")
+def openapi(request: Request) -> Response:
+    path = prefix.forwarded_prefix(request.scope)
+    servers = {"servers": [{"url": path}]} if path else {}
+    return JSONResponse(request.app.openapi() | servers, headers={"Vary": prefix.HEADER})
+
+
+def _below(folder: Traversable, above: str = "") -> dict[str, Traversable]:
     found: dict[str, Traversable] = {}
     for entry in folder.iterdir():
-        found |= _below(entry, f"{prefix}{entry.name}/") if entry.is_dir() else {prefix + entry.name: entry}
+        found |= _below(entry, f"{above}{entry.name}/") if entry.is_dir() else {above + entry.name: entry}
     return found
 
 

@@ -2,8 +2,10 @@
 
 import { token } from "./session.js";
 
+// The API is beside this page, even below a proxy that does not name its prefix.
+const servers = [{ url: new URL(".", location).href.slice(0, -1) }];
 const ui = window.SwaggerUIBundle({
-  url: "openapi.json",
+  spec: { ...(await (await fetch("openapi.json")).json()), servers },
   dom_id: "#docs",
   deepLinking: true,
   validatorUrl: null, // The default sends the document's address to swagger.io.
