@@ -21,6 +21,7 @@ from alphaledger.api import (
 )
 from alphaledger.api.limits import BodyLimit
 from alphaledger.api.observer import Observer
+from alphaledger.api.prefix import PrefixedLocation
 from alphaledger.service import courier, retention
 from alphaledger.service.context import Service
 from alphaledger.settings import Settings
@@ -52,6 +53,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         # FastAPI's own pages load their scripts from other hosts.
         docs_url=None,
         redoc_url=None,
+        openapi_url=None,  # `pages` serves it, with a proxy's prefix.
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,
@@ -61,6 +63,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.state.service = service
     app.state.durations = metrics.request_durations()
     app.add_middleware(BodyLimit, service=service)
+    app.add_middleware(PrefixedLocation)
     app.add_middleware(Observer, durations=app.state.durations)
     problems.install(app)
     for module in experiments, gate, data, ledgers, tokens, webhooks, health, metrics, pages:
