@@ -6,11 +6,12 @@ from fastapi import APIRouter, Query, Response
 
 from alphaledger.api.dependencies import Context, Id, Secret, answer, needs
 from alphaledger.api.problems import GUARDED, documented
+from alphaledger.api.routes import Route
 from alphaledger.schemas.base import Name, Request
 from alphaledger.schemas.experiment import Gate
 from alphaledger.service import reading
 
-router = APIRouter(tags=["gate"], responses=GUARDED | documented(404, 409))
+router = APIRouter(route_class=Route, tags=["gate"], responses=GUARDED | documented(404, 409))
 FRESH = {"Cache-Control": "no-store"}
 
 

@@ -4,9 +4,10 @@ from fastapi import APIRouter
 
 from alphaledger.api.dependencies import Context
 from alphaledger.api.problems import documented
+from alphaledger.api.routes import Route
 from alphaledger.service import reading
 
-router = APIRouter(tags=["health"])
+router = APIRouter(route_class=Route, tags=["health"])
 
 
 @router.get("/healthz")

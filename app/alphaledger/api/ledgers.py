@@ -6,11 +6,12 @@ from fastapi import APIRouter, Body, Query, Response
 
 from alphaledger.api.dependencies import Admin, Context, Id, Pages, Reader, answer, needs
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
+from alphaledger.api.routes import Route
 from alphaledger.schemas.base import Page
 from alphaledger.schemas.ledger import Entry, EntryPaging, Ledger, NewLedger
 from alphaledger.service import ledgers
 
-router = APIRouter(tags=["ledgers"], responses=GUARDED | documented(404))
+router = APIRouter(route_class=Route, tags=["ledgers"], responses=GUARDED | documented(404))
 
 
 @router.post(

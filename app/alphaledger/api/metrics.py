@@ -12,9 +12,10 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from alphaledger.api.dependencies import Context, Reader, needs
 from alphaledger.api.problems import documented
+from alphaledger.api.routes import Route
 from alphaledger.service import census
 
-router = APIRouter(tags=["health"])
+router = APIRouter(route_class=Route, tags=["health"])
 
 # Where workers pool their counts. prometheus_client reads it when it is first imported.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"

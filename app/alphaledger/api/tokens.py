@@ -4,11 +4,12 @@ from fastapi import APIRouter
 
 from alphaledger.api.dependencies import Admin, Context, Id, Pages, needs
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
+from alphaledger.api.routes import Route
 from alphaledger.schemas.base import Page
 from alphaledger.schemas.token import IssuedToken, NewToken, Token
 from alphaledger.service import tokens
 
-router = APIRouter(tags=["tokens"], responses=GUARDED)
+router = APIRouter(route_class=Route, tags=["tokens"], responses=GUARDED)
 
 
 @router.post("/tokens", status_code=201, responses=WITH_BODY, openapi_extra=needs("admin"))

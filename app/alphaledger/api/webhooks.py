@@ -4,11 +4,12 @@ from fastapi import APIRouter
 
 from alphaledger.api.dependencies import Admin, Context, Id, Pages, needs
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
+from alphaledger.api.routes import Route
 from alphaledger.schemas.base import Page
 from alphaledger.schemas.webhook import IssuedWebhook, Message, NewWebhook, Webhook
 from alphaledger.service import webhooks
 
-router = APIRouter(tags=["webhooks"], responses=GUARDED | documented(404))
+router = APIRouter(route_class=Route, tags=["webhooks"], responses=GUARDED | documented(404))
 
 
 @router.post("/webhooks", status_code=201, responses=WITH_BODY, openapi_extra=needs("admin"))

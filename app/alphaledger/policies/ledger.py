@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import digamma
 
+from alphaledger.ledger_limits import MAX_STAKE
 from alphaledger.policies.catalogue import POLICIES, Lond
 from alphaledger.policies.encoding import decode, encode
-from alphaledger.policies.rules import MAX_STAKE, Rules, require
+from alphaledger.policies.rules import Rules, require
 from alphaledger.policies.streams import Streams
 
 # An experiment's state is one byte: one of these, or, once finalized, the number of slots it handed back.

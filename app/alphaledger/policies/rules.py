@@ -9,11 +9,9 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import NDArray
 
+from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE, MAX_TEAMS
 from alphaledger.policies.catalogue import POLICIES, Lond, Lord
 
-MAX_STAKE = 100
-MAX_TEAMS = 1000
-MAX_LAG = 1_000_000
 ROUNDING = 1e-9  # by how much shares or a schedule typed in decimals may sum to more than 1
 
 RATES = {"fdr": "false discovery rate", "fsr": "false sign rate", "fcr": "false coverage rate"}

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE
 from alphaledger.schemas.base import Identifier, Name, Paging, Request
 
 
@@ -19,10 +20,10 @@ class LedgerRules(Request):
     )
     gamma: list[float] | None = Field(None, description="An explicit schedule, in place of `pace`")
     initial: float | None = Field(None, gt=0, description="The starting wealth; default `alpha`")
-    lag: int | None = Field(None, ge=0, le=1_000_000, description="Latest results to leave unused")
+    lag: int | None = Field(None, ge=0, le=MAX_LAG, description="Latest results to leave unused")
     memory: float | None = Field(None, description="Decay per experiment, for decaying-memory FDR")
     teams: dict[Name, float] | None = Field(None, description="Shares of the starting wealth")
-    max_stake: int = Field(5, ge=1, le=1000)
+    max_stake: int = Field(5, ge=1, le=MAX_STAKE)
 
 
 class NewLedger(LedgerRules):

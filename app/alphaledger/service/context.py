@@ -8,7 +8,6 @@ from sqlalchemy import event
 
 from alphaledger.settings import Settings
 from alphaledger.store.database import Database
-from alphaledger.store.safeguards import safeguard
 from alphaledger.tables.seen import SeenCache
 
 
@@ -20,8 +19,9 @@ class Service:
 
     @classmethod
     def of(cls, settings: Settings) -> "Service":
-        database = Database(settings.database_url, settings.database_connections)
-        safeguard(database.engine, settings.database_timeout_seconds)
+        database = Database(
+            settings.database_url, settings.database_connections, settings.database_timeout_seconds
+        )
         service = cls(settings, database, SeenCache(settings.unit_cache_bytes))
         event.listen(database.engine, "invalidate", service.forget)
         return service

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, select
 
 from alphaledger.schemas.experiment import ExperimentFilter
+from alphaledger.store.locks import waiting_for
 from alphaledger.store.paging import Texts, text_page
 from alphaledger.store.schema import experiments, tags
 
@@ -22,7 +23,8 @@ def head(connection: Connection, experiment: str) -> RowMapping | None:
 
 
 def find(connection: Connection, experiment: str, lock: bool = False) -> RowMapping | None:
-    return connection.execute(_LOCK if lock else _WHOLE, {"experiment": experiment}).mappings().first()
+    with waiting_for(f'"{experiment}"'):
+        return connection.execute(_LOCK if lock else _WHOLE, {"experiment": experiment}).mappings().first()
 
 
 def add(connection: Connection, **values: Any) -> int:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, RowMapping, bindparam, select
 
 from alphaledger.schemas.base import Paging
 from alphaledger.schemas.ledger import EntryPaging
+from alphaledger.store.locks import waiting_for
 from alphaledger.store.paging import Rows, chunks, page
 from alphaledger.store.schema import entries, ledgers
 
@@ -16,7 +17,8 @@ _UPDATE = ledgers.update().where(ledgers.c.name == bindparam("ledger"))
 
 
 def find(connection: Connection, name: str, lock: bool = False) -> RowMapping | None:
-    return connection.execute(_LOCK if lock else _FIND, {"ledger": name}).mappings().first()
+    with waiting_for(f'the ledger "{name}"'):
+        return connection.execute(_LOCK if lock else _FIND, {"ledger": name}).mappings().first()
 
 
 def add(connection: Connection, **values: Any) -> None:

@@ -6,10 +6,11 @@ from alembic import command
 from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, func, select
+from psycopg import errors
+from sqlalchemy import Connection, exc, func, select
 
 from alphaledger import __version__
-from alphaledger.errors import Conflict, NotFound
+from alphaledger.errors import Conflict, Forbidden, NotFound
 from alphaledger.store.database import Database
 
 START_LOCK = 0x616C706861
@@ -23,8 +24,25 @@ def configuration(connection: Connection) -> Config:
 
 def migrate(connection: Connection) -> None:
     """Within a write transaction, which no other starting process enters until it ends."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(select(func.pg_advisory_xact_lock(START_LOCK)))
+    if connection.dialect.name != "postgresql":
+        return _upgrade(connection)
+    connection.execute(select(func.pg_advisory_xact_lock(START_LOCK)))
+    role, schema = connection.execute(select(func.current_user(), func.current_schema())).one()
+    try:
+        _upgrade(connection)
+    except exc.ProgrammingError as error:
+        # A role that may use no schema has no current one.
+        if not isinstance(error.orig, errors.InsufficientPrivilege | errors.InvalidSchemaName):
+            raise
+        quote = connection.dialect.identifier_preparer.quote
+        raise Forbidden(
+            f"the database role {quote(role)} can't set up the tables ({error.orig.diag.message_primary})."
+            f" As the database's owner, run: GRANT USAGE, CREATE ON SCHEMA {quote(schema or 'public')}"
+            f" TO {quote(role)}; if another role made the tables, also REASSIGN OWNED BY it TO {quote(role)}"
+        ) from None
+
+
+def _upgrade(connection: Connection) -> None:
     config = configuration(connection)
     current = MigrationContext.configure(connection).get_current_revision()
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}

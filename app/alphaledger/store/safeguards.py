@@ -13,27 +13,31 @@ from sqlalchemy.engine import ExceptionContext
 from alphaledger.errors import Unavailable
 
 PAUSE_SECONDS = 1
+CANCEL_SECONDS = 0.25
 
 
-def safeguard(engine: Engine, patience: float) -> None:
-    """`patience` is how many seconds Postgres may take over a statement; 0 is without limit."""
+def safeguard(engine: Engine, timeout: float) -> None:
+    """`timeout` is how many seconds the database may take over a statement."""
     if engine.dialect.name == "sqlite":
-        event.listen(engine, "do_connect", _open_file)
+        event.listen(
+            engine, "do_connect", lambda _, __, paths, options: _open_file(paths[0], timeout, options)
+        )
     else:
-        event.listen(engine, "do_connect", Dialler(patience).connect)
+        event.listen(engine, "do_connect", PostgresConnector(timeout).connect)
         event.listen(engine, "checkout", _replace_if_stale)
         event.listen(engine, "handle_error", _lost)
 
 
-def _open_file(_: object, __: object, arguments: list[str], options: dict[str, Any]) -> sqlite3.Connection:
+def _open_file(path: str, timeout: float, options: dict[str, Any]) -> sqlite3.Connection:
     # It will hold webhook secrets and users' rows. SQLite gives its -wal and -shm files the same mode.
     with suppress(OSError):  # It exists, or else SQLite is about to say why it can't.
-        Path(arguments[0]).resolve().touch(0o600, exist_ok=False)
-    connection: sqlite3.Connection = sqlite3.connect(arguments[0], **options)
-    deadline = time.monotonic() + options["timeout"]
+        Path(path).resolve().touch(0o600, exist_ok=False)
+    connection: sqlite3.Connection = sqlite3.connect(path, **options | {"timeout": timeout})
+    deadline = time.monotonic() + timeout
     while True:
         try:
-            connection.execute("PRAGMA journal_mode=WAL")
+            for pragma in "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON":
+                connection.execute(f"PRAGMA {pragma}")
             return connection
         except sqlite3.OperationalError as error:
             # When two processes switch a new file at once, SQLite refuses one and does not wait.
@@ -43,42 +47,45 @@ def _open_file(_: object, __: object, arguments: list[str], options: dict[str, A
             time.sleep(0.01)
 
 
-class Impatient(psycopg.Connection[Any]):
+class TimedConnection(psycopg.Connection[Any]):
     """Gives up on a server that has gone silent. No timeout of TCP or of Postgres covers a frozen one."""
 
-    patience: float | None = None
+    seconds: float | None = None
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         try:
-            return super().wait(gen, interval, timeout or self.patience)
+            return super().wait(gen, interval, timeout or self.seconds)
         except psycopg.OperationalError as error:
             if error.sqlstate is None:  # Not an answer of the server's, so its state is unknown.
+                # A statement that waits for a lock would not notice that its client has left.
+                with suppress(psycopg.Error):
+                    self.cancel_safe(timeout=CANCEL_SECONDS)
                 self.pgconn.finish()
             raise
 
 
-class Dialler:
-    def __init__(self, patience: float) -> None:
-        self.patience, self._paused_until = patience, 0.0
+class PostgresConnector:
+    def __init__(self, timeout: float) -> None:
+        self.timeout, self._paused_until = timeout, 0.0
 
-    def connect(self, _: object, __: object, arguments: list[str], options: dict[str, Any]) -> Impatient:
+    def connect(
+        self, _: object, __: object, arguments: list[str], options: dict[str, Any]
+    ) -> TimedConnection:
         # Without the pause, every queued request would wait out a timeout of its own.
         if time.monotonic() < self._paused_until:
             raise psycopg.OperationalError("the last attempt to connect timed out")
         try:
-            connection = Impatient.connect(
+            connection = TimedConnection.connect(
                 *arguments, **{"keepalives_idle": 60, **options, "autocommit": True}
             )
         except psycopg.errors.ConnectionTimeout:
             self._paused_until = time.monotonic() + PAUSE_SECONDS
             raise
-        if self.patience:
-            connection.patience = self.patience
-            # Postgres ends a wait for a lock before this side does, and frees the locks of a frozen replica.
-            connection.execute(
-                f"SET lock_timeout = {self.patience * 900:.0f};"
-                f" SET idle_in_transaction_session_timeout = {self.patience * 4000:.0f}"
-            )
+        connection.seconds = self.timeout
+        # A pooler greets its client with a process id of its own making. It may send each transaction
+        # to another server process, which lacks the statements that were prepared in the last.
+        if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+            connection.prepare_threshold = None
         return connection
 
 

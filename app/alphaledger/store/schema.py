@@ -117,6 +117,7 @@ experiments = Table(
     Column("decision", Text),
     Column("finalized_at", Timestamp),
     Column("rows_deleted_at", Timestamp),  # When its batches' `units` and `data` were deleted.
+    required("history", BigInteger, server_default="0"),  # Which of its `looks` are current.
     Index(None, "ledger", "finalized_at"),
 )
 
@@ -167,8 +168,20 @@ looks = Table(
     "looks",
     metadata,
     required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True),
+    # A replay writes a new history beside the current one, under a higher number.
+    required("history", BigInteger, primary_key=True, server_default="0"),
     required("number", Integer, primary_key=True),
     required("summary", Text),
+)
+
+# To writes that had an Idempotency-Key. A batch keeps its key in its own row, for as long as it counts.
+answers = Table(
+    "answers",
+    metadata,
+    required("id", Text, primary_key=True),
+    required("sealed", LargeBinary),
+    required("created_at", Timestamp),
+    Index(None, "created_at"),
 )
 
 webhooks = Table(

@@ -1,0 +1,73 @@
+"""What every route that changes something does: wait for its locks, and honour `Idempotency-Key`."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import Header, Request, Response
+from pydantic import BaseModel
+
+from alphaledger.api.dependencies import answer, bearer
+from alphaledger.api.waiting import in_thread, until_unlocked
+from alphaledger.service.context import Service
+from alphaledger.service.idempotency import Answer, KeyedWrite, once
+
+Key = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        max_length=255,
+        description="Makes a retry safe: it changes nothing, and is 200 where the first answer was 201",
+    ),
+]
+
+
+def bare_key(header: str | None) -> str | None:
+    """The key is a structured-field string, whose quotes are not part of it."""
+    return (header or "").strip().strip('"') or None
+
+
+def as_write(endpoint: Callable[..., BaseModel | Response | None], status: int) -> Callable[..., Any]:
+    """`endpoint` is called again whenever it meets a lock, so it must change things in one transaction."""
+
+    async def write(whole_request: Request, idempotency_key: Key = None, **arguments: Any) -> Response:
+        service: Service = whole_request.app.state.service
+        key = bare_key(idempotency_key)
+        keyed = await _keyed(whole_request, key) if key else None
+
+        def carry_out() -> Answer:
+            result = endpoint(**arguments)
+            if not isinstance(result, Response):
+                result = Response(status_code=status) if result is None else answer(result, status)
+            return Answer(result.status_code, dict(result.headers), bytes(result.body))
+
+        def attempt() -> Response:
+            given, new = once(service, keyed, carry_out) if keyed else (carry_out(), True)
+            if new:
+                return Response(given.body, given.status, given.headers)
+            headers = given.headers | {"Idempotent-Replayed": "true"}
+            return Response(given.body, 200 if given.status == 201 else given.status, headers)
+
+        return await until_unlocked(service.database, lambda: in_thread(attempt))
+
+    # FastAPI reads what to pass, and what to document, from the signature.
+    own, added = inspect.signature(endpoint), list(inspect.signature(write).parameters.values())[:-1]
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own.parameters.values(), *added)]
+    write.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
+    write.__name__, write.__doc__ = endpoint.__name__, endpoint.__doc__
+    return write
+
+
+async def _keyed(request: Request, key: str) -> KeyedWrite:
+    body = b"" if request.method == "DELETE" else await request.body()
+    # A retry may write the same document with its fields in another order.
+    with suppress(ValueError, RecursionError):
+        body = json.dumps(json.loads(body), sort_keys=True).encode()
+    said = json.dumps(sorted(request.query_params.multi_items())).encode() + body
+    route = request.scope["route"].path_format.format_map(request.path_params)
+    return KeyedWrite(
+        await bearer(request), f"{request.method} {route}", key, hashlib.sha256(said).hexdigest()
+    )

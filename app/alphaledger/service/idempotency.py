@@ -1,0 +1,86 @@
+"""Carry out a write once, however often and to whichever replica it is sent."""
+
+import hmac
+import json
+import secrets
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from sqlalchemy import exc
+
+from alphaledger.errors import Invalid, Refusal, Unavailable
+from alphaledger.service.context import Service, now
+from alphaledger.store import answers
+
+KEPT = timedelta(hours=24)
+NONCE_BYTES = 12
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+@dataclass(frozen=True)
+class KeyedWrite:
+    """A key belongs to one token and one target, such as `POST /tokens`."""
+
+    secret: str
+    target: str
+    key: str
+    digest: str  # Of all else that the request says.
+
+    @cached_property
+    def id(self) -> str:
+        return self._derived("id").hex()
+
+    def seal(self, answer: Answer) -> bytes:
+        """An answer may hold a new token, so it takes the caller's token, which is not stored, to read it."""
+        head, nonce = (
+            json.dumps([self.digest, answer.status, answer.headers]),
+            secrets.token_bytes(NONCE_BYTES),
+        )
+        packed = zlib.compress(head.encode() + b"\n" + answer.body, 1)
+        return nonce + AESGCM(self._derived("seal")).encrypt(nonce, packed, None)
+
+    def unseal(self, sealed: bytes) -> Answer:
+        packed = AESGCM(self._derived("seal")).decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], None)
+        head, _, body = zlib.decompress(packed).partition(b"\n")
+        digest, status, headers = json.loads(head)
+        if digest != self.digest:
+            raise Invalid("this Idempotency-Key was used with another body; a new request needs a new key")
+        return Answer(status, headers, body)
+
+    def _derived(self, purpose: str) -> bytes:
+        return hmac.digest(
+            self.secret.encode(), json.dumps([purpose, self.target, self.key]).encode(), "sha256"
+        )
+
+
+def once(service: Service, write: KeyedWrite, carry_out: Callable[[], Answer]) -> tuple[Answer, bool]:
+    """The answer, and whether it is new. It is kept in the write's own transaction; a refusal is not kept."""
+    if first := _kept(service, write):
+        return first, False
+    try:
+        with service.database.one_commit():
+            answer = carry_out()
+            with service.database.write() as connection:
+                answers.add(connection, write.id, write.seal(answer), now())
+    except (Refusal, exc.IntegrityError) as error:
+        # A copy of this request may have got there first.
+        if isinstance(error, Unavailable) or not (first := _kept(service, write)):
+            raise
+        return first, False
+    return answer, True
+
+
+def _kept(service: Service, write: KeyedWrite) -> Answer | None:
+    with service.database.read() as connection:
+        sealed = answers.find(connection, write.id)
+    return write.unseal(sealed) if sealed else None
