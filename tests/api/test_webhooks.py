@@ -1,18 +1,23 @@
 """Every request here goes to a receiver of the test's own, on loopback."""
 
 import json
-import queue
+import socket
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from standardwebhooks import Webhook
 
-from alphaledger.service import courier, records
+from alphaledger.service import courier, delivery, records, webhooks
 from alphaledger.service.targets import is_public
+from tests.faults.load import until
 from tests.harness.api import Api, ok, refused, summaries
 from tests.harness.server import Server
+from tests.operations.receiver import Answer, Receiver
 
 PRIVATE = {"webhooks_allow_private": True}
 
@@ -26,52 +31,48 @@ def settings(monkeypatch):
 
 @pytest.fixture
 def receiver():
-    """Answers with its `statuses` in turn, and then 204."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.heard.put((dict(self.headers), self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(server.statuses.pop(0) if server.statuses else 204)
-            self.send_header("Location", server.url)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.heard, server.statuses = queue.Queue(), []
-        server.url = f"http://127.0.0.1:{server.server_port}/secret-path"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
+    with Receiver() as endpoint:
+        yield endpoint
 
 
 def subscribe(api, receiver, **fields):
-    return ok(api.http.post("/webhooks", json={"url": receiver.url} | fields), 201)
+    return ok(api.http.post("/webhooks", json={"url": f"{receiver.url}/secret-path"} | fields), 201)
+
+
+def listed(api, webhook):
+    return ok(api.http.get(f"/webhooks/{webhook['id']}/messages"))["items"][::-1]
 
 
 def settled(api, webhook):
     """Its messages, oldest first, once none is pending."""
-    for _ in range(1000):
-        messages = ok(api.http.get(f"/webhooks/{webhook['id']}/messages"))["items"]
-        if all(message["status"] != "pending" for message in messages):
-            return messages[::-1]
-        time.sleep(0.02)
-    raise AssertionError(messages)
+    until(lambda: all(message["status"] != "pending" for message in listed(api, webhook)))
+    return listed(api, webhook)
+
+
+def waits(api, webhook):
+    """The seconds from now until each message's next attempt, once each has failed."""
+    until(lambda: all(message["error"] for message in listed(api, webhook)))
+    return [datetime.fromisoformat(m["due"]).timestamp() - time.time() for m in listed(api, webhook)]
+
+
+def announce(api, count, name="e"):
+    """One event each of this many experiments, so that none waits for another."""
+    for number in range(count):
+        api.win(f"{name}{number}")
 
 
 def test_changes_are_sent_signed_and_in_order(api, receiver):
     webhook = subscribe(api, receiver)
-    receiver.statuses = [500]
+    receiver.answers = [Answer(500)]
     api.win()
     api.send(summaries((1000, 0, 1), (1000, 1, 1)))
     api.send(summaries((2000, 0, 1)))
     api.send(summaries((100, 0, 1)))
     api.finalize()
     assert [message["attempts"] for message in settled(api, webhook)] == [2, 1, 1, 1, 1]
-    first, *heard = receiver.heard.queue
+    first, *heard = receiver.heard
     assert first[0]["webhook-id"] == heard[0][0]["webhook-id"] != heard[1][0]["webhook-id"]
-    events = [Webhook(webhook["secret"]).verify(body, headers) for headers, body in heard]
+    events = [Webhook(webhook["secret"]).verify(body, headers) for headers, body, _ in heard]
     assert [(event["type"], (event["data"]["gate"] or {}).get("verdict")) for event in events] == [
         ("gate.changed", "pass"),
         ("health.flagged", None),
@@ -84,18 +85,18 @@ def test_changes_are_sent_signed_and_in_order(api, receiver):
 
 
 def test_a_change_that_is_rolled_back_sends_nothing(api, receiver, monkeypatch):
-    webhook, announce = subscribe(api, receiver), records.announce
-    monkeypatch.setattr(records, "announce", lambda *arguments: (announce(*arguments), 1 / 0))
+    webhook, original = subscribe(api, receiver), records.announce
+    monkeypatch.setattr(records, "announce", lambda *arguments: (original(*arguments), 1 / 0))
     api.register()
     refused(api.response(summaries((1000, 0, 1), (1000, 1, 1))), 500)
     assert (settled(api, webhook), api.get()["units"]) == ([], 0)
 
 
 def test_a_redirect_is_a_failure_and_is_not_followed(api, receiver):
-    webhook, receiver.statuses = subscribe(api, receiver), [307] * 3
+    webhook, receiver.answers = subscribe(api, receiver), [Answer(307, {"Location": receiver.url})] * 3
     api.win()
     (message,) = settled(api, webhook)
-    assert (message["status"], message["error"], receiver.heard.qsize()) == (
+    assert (message["status"], message["error"], len(receiver.heard)) == (
         "failed",
         "the endpoint answered 307",
         3,
@@ -103,7 +104,7 @@ def test_a_redirect_is_a_failure_and_is_not_followed(api, receiver):
 
 
 def test_410_disables_the_endpoint(api, receiver):
-    webhook, receiver.statuses = subscribe(api, receiver), [410]
+    webhook, receiver.answers = subscribe(api, receiver), [Answer(410)]
     api.win()
     settled(api, webhook)
     api.finalize()
@@ -120,7 +121,7 @@ def test_slack_gets_names_as_text_for_the_chosen_events_and_ledgers(api, receive
     api.analyse(summaries((1000, 0, 1), (1000, 1, 1), variants=variants), variants=variants)
     api.finalize()
     assert len(settled(api, webhook)) == 1
-    message = json.loads(receiver.heard.get()[1])
+    message = json.loads(receiver.heard[0].body)
     assert message["text"].startswith(
         'test: the gate for "&lt;!channel&gt; &amp; *b*" went from wait to pass'
     )
@@ -133,10 +134,147 @@ def test_replicas_send_each_message_once(database_url, receiver):
         for number in range(30):
             Api((one, two)[number % 2].http).win(f"e{number}")
         messages = settled(Api(two.http), webhook)
-    assert sorted(headers["webhook-id"] for headers, _ in receiver.heard.queue) == sorted(
+    assert sorted(heard.headers["webhook-id"] for heard in receiver.heard) == sorted(
         m["id"] for m in messages
     )
     assert len(messages) == 30
+
+
+@pytest.mark.parametrize(
+    ("status", "asked", "least"),
+    [
+        (429, "7200", 7200),
+        (503, "7200", 7200),
+        (503, timedelta(hours=2), 7200),
+        (429, "9" * 400, 36_000),
+        (429, "1", 1000),
+        *(
+            (503, unusable, 1000)
+            for unusable in ("soon", "-5", "nan", "1 Jan 99999999999 0:0", -timedelta(1))
+        ),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_retry_waits_as_long_as_asked_within_the_schedules_ends(
+    api, receiver, monkeypatch, status, asked, least
+):
+    monkeypatch.setattr(courier, "RETRY_SECONDS", (1000, 36_000))
+    text = asked if isinstance(asked, str) else format_datetime(datetime.now(UTC) + asked, usegmt=True)
+    webhook, receiver.answers = subscribe(api, receiver), [Answer(status, {"Retry-After": text})]
+    announce(api, 1)
+    (wait,) = waits(api, webhook)
+    assert least - 100 < wait < least * 1.25
+
+
+@pytest.mark.parametrize("format", ["json", "slack"])
+@pytest.mark.parametrize(
+    "answer", [Answer(503, {"Retry-After": "3600"}), Answer(429), Answer(502), Answer(504)]
+)
+def test_an_overloaded_endpoint_is_sent_nothing_until_its_pause_ends(
+    api, receiver, monkeypatch, answer, format
+):
+    monkeypatch.setattr(courier, "RETRY_SECONDS", (3600,))
+    monkeypatch.setattr(courier, "SLACK_GAP_SECONDS", 0.01)
+    webhook, receiver.answers = subscribe(api, receiver, format=format), [answer]
+    announce(api, 1, "refused")
+    waits(api, webhook)
+    with Receiver() as healthy:
+        other = subscribe(api, healthy)
+        announce(api, 2)
+        settled(api, other)
+    assert [message["attempts"] for message in listed(api, webhook)] == [1, 0, 0]
+    monkeypatch.setattr(courier, "now", lambda: datetime.now(UTC) + timedelta(hours=2))
+    assert [message["status"] for message in settled(api, webhook)] == ["delivered"] * 3
+
+
+def test_messages_that_failed_together_return_apart(api, receiver, monkeypatch):
+    monkeypatch.setattr(courier, "RETRY_SECONDS", (40_000,))
+    webhook = subscribe(api, receiver, url=f"{receiver.url}/500")
+    announce(api, 12)
+    spread = sorted(waits(api, webhook))
+    assert 39_900 < spread[0] < spread[-1] - 1000 < 49_000
+
+
+def test_slack_gets_a_message_a_second_from_all_replicas_together(database_url, receiver):
+    with Server(database_url, **PRIVATE) as one, Server(database_url, **PRIVATE) as two:
+        webhook = subscribe(Api(one.http), receiver, format="slack")
+        announce(Api(two.http), 4)
+        settled(Api(one.http), webhook)
+    assert [json.loads(heard.body)["text"][:2] for heard in receiver.heard] == ["e0", "e1", "e2", "e3"]
+    assert min(later.time - earlier.time for earlier, later in pairwise(receiver.heard)) >= 1
+
+
+@pytest.mark.parametrize(("hanging", "events", "most"), [(1, 64, 8), (30, 9, 64 + 8 + 30)])
+def test_webhooks_that_hang_do_not_delay_a_healthy_one(api, receiver, monkeypatch, hanging, events, most):
+    monkeypatch.setattr(delivery, "TIMEOUT_SECONDS", 600)
+    with Receiver() as stuck:
+        stuck.answering.clear()
+        slow = [subscribe(api, stuck) for _ in range(hanging)]
+        announce(api, events)
+        healthy = subscribe(api, receiver)
+        announce(api, 3, "later")
+        assert [message["status"] for message in settled(api, healthy)] == ["delivered"] * 3
+        assert 0 < len(stuck.heard) <= most
+        stuck.answering.set()
+        for webhook in slow:
+            assert [message["attempts"] for message in settled(api, webhook)] == [1] * (events + 3)
+
+
+@pytest.fixture
+def slow_names(monkeypatch):
+    """Names in `.test` hang until `answering` is set, and then lead to loopback. No name server is asked."""
+    resolver, original = SimpleNamespace(asked=[], answering=threading.Event()), socket.getaddrinfo
+
+    def getaddrinfo(host, *arguments, **options):
+        if str(host).endswith(".test"):
+            resolver.asked.append(host)
+            resolver.answering.wait()
+            host = "127.0.0.1"
+        return original(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    monkeypatch.setattr(webhooks, "LOOK_UP_SECONDS", 0.001)
+    yield resolver
+    resolver.answering.set()
+
+
+def test_slow_names_take_one_thread_each_and_delay_nobody(slow_names, api, receiver, monkeypatch):
+    monkeypatch.setattr(delivery, "TIMEOUT_SECONDS", 600)
+    names = [f"slow{number}.test" for number in range(40)]  # More than any default pool has threads.
+    slow = [subscribe(api, receiver, url=receiver.url.replace("127.0.0.1", name)) for name in names]
+    healthy = subscribe(api, receiver)
+    try:
+        announce(api, 2)
+        assert [message["status"] for message in settled(api, healthy)] == ["delivered"] * 2
+        assert sorted(slow_names.asked) == sorted(names)
+    finally:
+        slow_names.answering.set()
+    assert {message["status"] for webhook in slow for message in settled(api, webhook)} == {"delivered"}
+
+
+def test_a_name_that_never_resolves_times_out(slow_names, api, receiver, monkeypatch):
+    monkeypatch.setattr(delivery, "TIMEOUT_SECONDS", 0.05)
+    webhook = subscribe(api, receiver, url=receiver.url.replace("127.0.0.1", "never.test"))
+    announce(api, 1)
+    (message,) = settled(api, webhook)
+    assert (message["attempts"], message["error"]) == (3, "the endpoint could not be reached (TimeoutError)")
+    assert slow_names.asked == ["never.test"]
+
+
+def test_a_delivery_under_way_at_sigterm_is_finished_and_recorded(tmp_path, receiver):
+    receiver.answering.clear()
+    with Server(f"sqlite:///{tmp_path}/a.db", **PRIVATE) as server:
+        api = Api(server.http)
+        webhook = subscribe(api, receiver)
+        announce(api, 1)
+        until(lambda: receiver.heard)
+        server.process.terminate()
+        until(lambda: "Waiting for application shutdown" in server.log)
+        receiver.answering.set()
+        assert server.process.wait(60) == 0
+        server.launch().wait()
+        assert [(m["status"], m["attempts"]) for m in listed(api, webhook)] == [("delivered", 1)]
 
 
 def test_a_private_target_is_refused_when_it_is_set_up_and_again_at_each_delivery(api, receiver):
@@ -147,7 +285,7 @@ def test_a_private_target_is_refused_when_it_is_set_up_and_again_at_each_deliver
         refused(api.http.post("/webhooks", json={"url": url}), 422, "ALPHALEDGER_WEBHOOKS_ALLOW_PRIVATE")
     api.win()
     assert "private" in settled(api, webhook)[0]["error"]
-    assert receiver.heard.empty()
+    assert receiver.heard == []
 
 
 def test_only_global_addresses_are_public():

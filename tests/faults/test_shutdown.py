@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from alphaledger.service import courier
+from alphaledger.service import delivery
 from alphaledger.settings import Settings
 from tests.faults.load import until
 from tests.harness.api import Api
@@ -44,4 +44,4 @@ def test_compose_waits_for_requests_and_then_for_webhooks():
     compose = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())
     grace = int(re.fullmatch(r"(\d+)s", compose["services"]["alphaledger"]["stop_grace_period"])[1])
     defaults = Settings.model_construct()
-    assert grace > defaults.shutdown_seconds + courier.TIMEOUT_SECONDS + defaults.database_timeout_seconds
+    assert grace > defaults.shutdown_seconds + delivery.TIMEOUT_SECONDS + defaults.database_timeout_seconds

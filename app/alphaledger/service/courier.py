@@ -1,103 +1,103 @@
-"""Send what is in the outbox, as Standard Webhooks. Every process runs a courier."""
+"""Send what is in the outbox, with no endpoint holding up another. Every process runs a courier."""
 
 import asyncio
 import logging
+import random
+from collections import Counter
+from concurrent.futures import Executor, ThreadPoolExecutor
 from datetime import timedelta
 
-import httpx
-from sqlalchemy import RowMapping
-from standardwebhooks import Webhook
-
-from alphaledger.errors import Invalid, Unavailable
-from alphaledger.schemas.webhook import NewWebhook
+from alphaledger.errors import Unavailable
 from alphaledger.service.context import Service, now
-from alphaledger.service.targets import resolve
+from alphaledger.service.delivery import Outcome, attempt
 from alphaledger.store import webhooks
+from alphaledger.store.webhooks import Outgoing
 
 POLL_SECONDS = 0.5
-AT_ONCE = 16
-TIMEOUT_SECONDS = 15
+# Requests under way in one process. Past `CROWDED` the rest are kept for webhooks that have none.
+PER_WEBHOOK, CROWDED, AT_ONCE = 8, 64, 256
 # A claimed message comes due again after this, in case its courier died.
 LEASE = timedelta(seconds=60)
 RETRY_SECONDS = 2, 10, 60, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 10 * 3600
+# Each wait is up to this share longer, so that messages that failed together don't return together.
+JITTER = 0.25
+# Slack takes about one message a second.
+SLACK_GAP_SECONDS = 1.0
 KEPT = timedelta(days=30)
-GONE = "the endpoint answered 410"
 
 log = logging.getLogger(__name__)
 
 
 async def run(service: Service, stopping: asyncio.Event) -> None:
     """Until `stopping` is set; what is being sent then is finished."""
-    sending: set[asyncio.Task[None]] = set()
+    loop = asyncio.get_running_loop()
+    sending: dict[asyncio.Task[None], str] = {}  # The webhook that each task sends to.
     stopped = asyncio.create_task(stopping.wait())
-    while not stopping.is_set():
-        try:
-            claimed = await asyncio.to_thread(_claim, service, AT_ONCE - len(sending))
-            sending |= {asyncio.create_task(_deliver(service, message)) for message in claimed}
-        except Unavailable:
-            pass
-        except Exception:
-            log.exception("the outbox could not be read")
-        done, _ = await asyncio.wait(
-            {stopped, *sending}, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED
-        )
-        sending -= done
-    await asyncio.gather(*sending, return_exceptions=True)
+    # One thread does all of the courier's queries, so it never holds more than one connection.
+    with ThreadPoolExecutor(1, "courier") as queries:
+        while not stopping.is_set():
+            try:
+                for message in await loop.run_in_executor(
+                    queries, _claim, service, Counter(sending.values())
+                ):
+                    sending[asyncio.create_task(_deliver(service, message, queries))] = message.endpoint.id
+            except Unavailable:
+                pass
+            except Exception:
+                log.exception("the outbox could not be read")
+            await asyncio.wait({stopped, *sending}, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            sending = {task: webhook for task, webhook in sending.items() if not task.done()}
+        await asyncio.gather(*sending)
 
 
-def _claim(service: Service, limit: int) -> list[RowMapping]:
+def _claim(service: Service, under_way: Counter[str]) -> list[Outgoing]:
+    def room(id: str) -> int:
+        total = under_way.total()
+        return (PER_WEBHOOK if total < CROWDED else 1 if total < AT_ONCE else 0) - under_way[id]
+
     with service.database.read() as connection:
-        due = webhooks.due(connection, now(), limit)
-    claimed = []
-    for message in due:
-        with service.database.write() as connection:
-            claimed += [message] if webhooks.claim(connection, message, now() + LEASE) else []
+        ready = webhooks.ready(connection, now(), but=[id for id in under_way if room(id) <= 0])
+    claimed: list[Outgoing] = []
+    if not ready:
+        return claimed
+    with service.database.write() as connection:
+        for endpoint in webhooks.lock_endpoints(connection, ready, now()):
+            paced = endpoint.request.format == "slack"
+            limit = max(0, min(room(endpoint.id), 1 if paced else PER_WEBHOOK))
+            messages = webhooks.claim(connection, endpoint, now(), now() + LEASE, limit)
+            if paced and messages:  # No replica sends it another until this one is settled.
+                webhooks.pause(connection, endpoint.id, now() + LEASE)
+            under_way[endpoint.id] += len(messages)
+            claimed += messages
     return claimed
 
 
-async def _deliver(service: Service, message: RowMapping) -> None:
+async def _deliver(service: Service, message: Outgoing, queries: Executor) -> None:
+    """If this fails, the message goes again when its lease ends."""
     try:
-        async with asyncio.timeout(TIMEOUT_SECONDS):
-            status = await _send(service, message)
-        error = None if 200 <= status < 300 else f"the endpoint answered {status}"
-    except Invalid as refusal:
-        error = str(refusal)
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as failure:
-        # Only its kind: the text may hold the URL, which may be a secret.
-        error = f"the endpoint could not be reached ({type(failure).__name__})"
-    await asyncio.to_thread(_settle, service, message, error)
+        outcome = await attempt(message, service.settings.webhooks_allow_private)
+        await asyncio.get_running_loop().run_in_executor(queries, _settle, service, message, outcome)
+    except Unavailable:
+        log.warning("a webhook's answer was not recorded, as the database is not available")
+    except Exception:
+        log.exception("a webhook could not be sent")
 
 
-async def _send(service: Service, message: RowMapping) -> int:
-    url = httpx.URL(str(NewWebhook.model_validate_json(message["request"]).url))
-    host = url.raw_host.decode()
-    addresses = await asyncio.to_thread(resolve, host, service.settings.webhooks_allow_private)
-    time = now()
-    headers = {
-        "Host": url.netloc.decode(),
-        "Content-Type": "application/json",
-        "webhook-id": message["id"],
-        "webhook-timestamp": str(int(time.timestamp())),
-        "webhook-signature": Webhook(message["secret"]).sign(message["id"], time, message["body"]),
-    }
-    # Retries go round the addresses, so that an unreachable one doesn't hold the message for good.
-    pinned = url.copy_with(host=addresses[message["attempts"] % len(addresses)])
-    # A transport of its own keeps the client from using a proxy, which would resolve the name again.
-    transport = await asyncio.to_thread(httpx.AsyncHTTPTransport)
-    async with (
-        httpx.AsyncClient(transport=transport, timeout=None, follow_redirects=False) as client,
-        client.stream(
-            "POST", pinned, content=message["body"], headers=headers, extensions={"sni_hostname": host}
-        ) as response,
-    ):
-        return response.status_code
-
-
-def _settle(service: Service, message: RowMapping, error: str | None) -> None:
-    waits = RETRY_SECONDS[message["attempts"] :]
+def _settle(service: Service, message: Outgoing, outcome: Outcome) -> None:
+    # What an overloaded endpoint asks for applies to all of its messages.
+    pause = min(outcome.retry_after or RETRY_SECONDS[0] * outcome.overloaded, max(RETRY_SECONDS))
+    retry = None
+    if outcome.error and message.attempt <= len(RETRY_SECONDS):
+        wait = max(RETRY_SECONDS[message.attempt - 1], pause) * random.uniform(1, 1 + JITTER)
+        retry = now() + timedelta(seconds=wait)
+    # The webhook's row is locked before its messages', as in a claim or a removal, so they can't deadlock.
     with service.database.write() as connection:
-        retry = now() + timedelta(seconds=waits[0]) if error and waits else None
-        webhooks.settle(connection, message["number"], retry, error)
-        if error == GONE:
-            webhooks.disable(connection, message["webhook"], error)
+        if message.endpoint.request.format == "slack":
+            webhooks.resume(connection, message.endpoint.id)
+            pause = max(pause, SLACK_GAP_SECONDS)
+        if pause:
+            webhooks.pause(connection, message.endpoint.id, now() + timedelta(seconds=pause))
+        if outcome.gone:
+            webhooks.disable(connection, message.endpoint.id, outcome.error)
+        webhooks.settle(connection, message, retry, outcome.error)
         webhooks.prune(connection, now() - KEPT)

@@ -12,8 +12,10 @@ from alphaledger.schemas.webhook import IssuedWebhook, Message, NewWebhook, Webh
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service, now
 from alphaledger.service.ledgers import load_ledger
-from alphaledger.service.targets import resolve
+from alphaledger.service.targets import allowed, look_up
 from alphaledger.store import webhooks
+
+LOOK_UP_SECONDS = 2
 
 
 def _fields(row: Mapping[Any, Any]) -> dict[str, Any]:
@@ -27,8 +29,10 @@ def _unknown(id: str) -> NotFound:
 
 def create(service: Service, caller: Caller, request: NewWebhook) -> IssuedWebhook:
     caller.reach_all()
-    with suppress(OSError, UnicodeError):  # A name that doesn't resolve yet is checked at each delivery.
-        resolve(request.url.host or "", service.settings.webhooks_allow_private)
+    host = request.url.host or ""
+    # A name that doesn't resolve yet, or not in time, is still checked at each delivery.
+    with suppress(OSError, UnicodeError):
+        allowed(host, look_up(host).result(LOOK_UP_SECONDS), service.settings.webhooks_allow_private)
     row = {
         "id": secrets.token_hex(8),
         "request": request.model_dump_json(),

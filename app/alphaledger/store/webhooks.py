@@ -1,16 +1,36 @@
 """Queries on webhooks and their outbox."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, RowMapping, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, select
 
 from alphaledger.schemas.base import Paging
+from alphaledger.schemas.webhook import NewWebhook
 from alphaledger.store.paging import Rows, page
 from alphaledger.store.schema import outbox, webhooks
 
 c = outbox.c
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    id: str
+    request: NewWebhook = field(repr=False)
+    secret: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    """A message that this process has claimed."""
+
+    endpoint: Endpoint
+    number: int
+    id: str
+    body: str
+    attempt: int  # The first is 1.
 
 
 def add(connection: Connection, **values: Any) -> None:
@@ -35,7 +55,7 @@ def enabled(connection: Connection) -> Sequence[RowMapping]:
     return connection.execute(query.with_for_update(read=True, key_share=True)).mappings().all()
 
 
-def disable(connection: Connection, id: str, error: str) -> None:
+def disable(connection: Connection, id: str, error: str | None) -> None:
     connection.execute(webhooks.update().where(webhooks.c.id == id).values(disabled=True))
     connection.execute(
         outbox.update().where(c.webhook == id, c.due.is_not(None)).values(due=None, error=error)
@@ -47,7 +67,7 @@ def enqueue(connection: Connection, messages: list[dict[str, Any]]) -> None:
         connection.execute(outbox.insert(), messages)
 
 
-def due(connection: Connection, now: datetime, limit: int) -> Sequence[RowMapping]:
+def _due(now: datetime) -> ColumnElement[bool]:
     """An endpoint hears of one experiment in order, so that a late "pass" never follows a "fail"."""
     earlier = outbox.alias()
     waiting = select(earlier.c.number).where(
@@ -56,28 +76,53 @@ def due(connection: Connection, now: datetime, limit: int) -> Sequence[RowMappin
         earlier.c.number < c.number,
         earlier.c.due.is_not(None),
     )
-    query = (
-        select(outbox, webhooks.c.request, webhooks.c.secret)
-        .join(webhooks)
-        .where(c.due <= now, ~waiting.exists())
+    return (c.due <= now) & ~waiting.exists()
+
+
+def _free_at(time: datetime) -> ColumnElement[bool]:
+    return webhooks.c.paused_until.is_(None) | (webhooks.c.paused_until <= time)
+
+
+def ready(connection: Connection, now: datetime, but: list[str]) -> Sequence[str]:
+    """The ids of the webhooks that may be sent something now."""
+    due = select(c.number).where(c.webhook == webhooks.c.id, _due(now))
+    free = select(webhooks.c.id).where(_free_at(now), webhooks.c.id.not_in(but))
+    return connection.scalars(free.where(due.exists())).all()
+
+
+def lock_endpoints(connection: Connection, ids: Sequence[str], now: datetime) -> list[Endpoint]:
+    """Those that are not paused, and that no other replica is claiming for. Events can still be added."""
+    query = select(webhooks).where(webhooks.c.id.in_(ids), _free_at(now))
+    rows = connection.execute(query.with_for_update(key_share=True, skip_locked=True))
+    return [Endpoint(row.id, NewWebhook.model_validate_json(row.request), row.secret) for row in rows]
+
+
+def claim(
+    connection: Connection, endpoint: Endpoint, now: datetime, until: datetime, limit: int
+) -> list[Outgoing]:
+    """The longest due messages of a locked endpoint. They come due again at `until`."""
+    due = select(c.number).where(c.webhook == endpoint.id, _due(now)).order_by(c.due, c.number).limit(limit)
+    taken = outbox.update().where(c.number.in_(connection.scalars(due).all()), c.due.is_not(None))
+    rows = connection.execute(
+        taken.values(due=until, attempts=c.attempts + 1).returning(c.number, c.id, c.body, c.attempts)
     )
-    return connection.execute(query.order_by(c.due).limit(limit)).mappings().all()
+    return [Outgoing(endpoint, row.number, row.id, row.body, row.attempts) for row in rows]
 
 
-def claim(connection: Connection, message: RowMapping, until: datetime) -> bool:
-    """Of all the replicas that found this message due, one succeeds."""
-    unclaimed = (c.number == message["number"]) & (c.attempts == message["attempts"]) & c.due.is_not(None)
-    return (
-        connection.execute(
-            outbox.update().where(unclaimed).values(due=until, attempts=c.attempts + 1)
-        ).rowcount
-        > 0
-    )
-
-
-def settle(connection: Connection, number: int, retry: datetime | None, error: str | None) -> None:
+def pause(connection: Connection, id: str, until: datetime) -> None:
+    """A longer pause stays."""
     connection.execute(
-        outbox.update().where(c.number == number, c.due.is_not(None)).values(due=retry, error=error)
+        webhooks.update().where(webhooks.c.id == id, _free_at(until)).values(paused_until=until)
+    )
+
+
+def resume(connection: Connection, id: str) -> None:
+    connection.execute(webhooks.update().where(webhooks.c.id == id).values(paused_until=None))
+
+
+def settle(connection: Connection, message: Outgoing, retry: datetime | None, error: str | None) -> None:
+    connection.execute(
+        outbox.update().where(c.number == message.number, c.due.is_not(None)).values(due=retry, error=error)
     )
 
 
