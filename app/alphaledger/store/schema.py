@@ -192,6 +192,7 @@ webhooks = Table(
     required("request", Text),
     required("secret", Text),
     required("disabled", Boolean),
+    Column("paused_until", Timestamp),  # No replica sends it anything before then.
     required("created_at", Timestamp),
 )
 
