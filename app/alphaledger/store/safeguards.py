@@ -32,7 +32,7 @@ def _open_file(path: str, timeout: float, options: dict[str, Any]) -> sqlite3.Co
     # It will hold webhook secrets and users' rows. SQLite gives its -wal and -shm files the same mode.
     with suppress(OSError):  # It exists, or else SQLite is about to say why it can't.
         Path(path).resolve().touch(0o600, exist_ok=False)
-    connection: sqlite3.Connection = sqlite3.connect(path, **options | {"timeout": timeout})
+    connection: sqlite3.Connection = sqlite3.connect(path, timeout, **options)
     deadline = time.monotonic() + timeout
     while True:
         try:
