@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from alphaledger.errors import Invalid, Unsupported
-from alphaledger.tables import columnar, text
+from alphaledger.tables import columnar, json_rows, text
 from alphaledger.tables.read import (
     Column,
     read_file,
@@ -47,6 +47,7 @@ from tests.tables.bodies import (
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(text, "BLOCK", 200)
+    monkeypatch.setattr(json_rows, "PIECE", 50)
     monkeypatch.setattr(columnar, "_CELLS_A_FRAME", 60)
 
 

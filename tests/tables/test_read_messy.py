@@ -1,5 +1,6 @@
 """Files as people save them give the clean result, or a refusal that names the cause."""
 
+import csv
 import gzip
 import io
 import json
@@ -11,7 +12,7 @@ import pytest
 import xlsxwriter
 
 from alphaledger.errors import Invalid
-from alphaledger.tables import delimited, records
+from alphaledger.tables import json_rows, text
 from alphaledger.tables.read import (
     Column,
     read_table,
@@ -49,6 +50,7 @@ def test_an_exact_header_wins_over_a_recased_one():
     "body",
     [
         "\ufeffunit,spend,paid\r\na,1234.5,1\r\nb,0.25,0\r\n",
+        "unit,spend,paid\na\r,1234.5,1\nb\r,0.25,0\n",
         "unit,spend,paid\ra,1234.5,1\rb,0.25,0\r",
         "unit;spend;paid\na;1234,5;1\nb;0,25;0",
         "sep=;\nunit;spend;paid\na;1.234,5;TRUE\nb;0,25;FALSE",
@@ -133,6 +135,7 @@ def test_the_order_of_day_and_month_is_proved_or_refused():
         (CSV, b"unit,spend\na,1\nb", "row 2 has 1 cells but the header has 2"),
         (CSV, b'unit,spend,note\na,1,"x,y"\nb,2\n', "row 2 has 2 cells"),
         (CSV, b"unit,spend,note\na,1,5,x\nb,2\n", "row 1 has 4 cells"),
+        (CSV, b'unit,spend\r\n\r\n,\r\n \r\n5" a,1\r\n"b\nc",2\r\nd\r\n', "row 3 has 1 cells"),
         (CSV, b"unit,spend\na,1\nb,2,5\n", "row 2 has 3 cells"),
         (CSV, b'unit,spend\na,1\nb,"23', "row 2: a quote is never closed"),
         (CSV, b'unit,spend\na,1\nb,"23"4\n', "row 2: text follows a closing quote"),
@@ -148,9 +151,10 @@ def test_the_order_of_day_and_month_is_proved_or_refused():
         (JSON, b'[{"unit":"a","spend":1}', "cut off"),
         (JSON, b'[{"unit":"a","spend":1}] x', "not valid"),
         (JSON, b'[{"unit":"a","spend":1},null]', "row 2 is not an object"),
-        (JSON, b'[{"unit":"a","spend":NaN}]', 'row 1, column "spend": "NaN" is not a finite'),
+        (JSON, b'[{"unit":"a","spend":NaN}]', 'row 1, column "spend": "nan" is not a finite'),
         (JSON, b'[{"unit":"a","spend":[1]}]', 'row 1, column "spend": the cell holds a list'),
         (JSON, b'[{"unit":"a","spend":1,"spend":2}]', "appears 2 times"),
+        (NDJSON, b'{"unit":"a","spend":1}\n{"unit":"b","spend":1,"spend":2}', "appears 2 times"),
         (NDJSON, b'{"unit":"a","spend":1}\n{"unit":"b","spend":', "row 2: the JSON is cut off"),
         (NDJSON, b'{"unit":"a","spend":1}\n{"unit":{"id":1},"spend":1}', "row 2.*holds a list or an object"),
         (NDJSON, b'{"unit":"a","spend":1}{"unit":"b","spend":1}\n', "row 1: the JSON is not valid"),
@@ -216,37 +220,59 @@ def random_csv(random):
     return end.join(map(",".join, [header, *rows])) + random.choice(["", end])
 
 
-def random_json(random):
-    odd = ["null", '""', '" 1"', "true", "1.50", "-0.0", "1e2", "1e21", "1e-7", "[1]", '{"unit":1}', '"{"']
-    odd += ['"\\u00e9"', '"[x"', "01", "1e400", str(2**64), str(2**53 + 1), "0.1234567890123456789"]
-    keys = ["unit", "spend", "note"] * 9 + ["Unit", " spend"]
-
-    def row():
-        chosen = {key.strip().lower(): key for key in random.sample(keys, 5)}.values()
-        return (
-            "{"
-            + ",".join(f'"{k}":{random.choice(odd) if random.random() < 0.25 else 2}' for k in chosen)
-            + "}"
-        )
-
-    return [row() for _ in range(3)]
+def by_the_csv_module(body):
+    """The same rows, written out cleanly as JSON, or None if they are malformed."""
+    try:
+        header, *rows = csv.reader(io.StringIO(body, newline=""), skipinitialspace=True, strict=True)
+        return json.dumps([dict(zip(header, row, strict=True)) for row in rows if "".join(row).strip()])
+    except (csv.Error, ValueError):
+        return None
 
 
-@pytest.mark.parametrize("media_type", [CSV, JSON, NDJSON])
-def test_the_fast_and_the_careful_parser_agree(media_type, monkeypatch):
-    random = Random(1)
-    make = {
-        CSV: lambda: random_csv(random),
-        JSON: lambda: f"[{','.join(random_json(random))}]",
-        NDJSON: lambda: "\n".join(random_json(random)),
-    }[media_type]
-    bodies = [make() for _ in range(600)]
+def test_csv_is_split_as_pythons_strict_reader_splits_it():
+    random, refused = Random(1), 0
     columns = [Column("unit", "text", empty="null"), Column("spend", "number", empty="null")]
-    fast = [outcome(body, media_type, columns) for body in bodies]
-    monkeypatch.setattr(records, "_MANY_ROWS", 0)
-    assert media_type != JSON or [outcome(body, media_type, columns) for body in bodies] == fast
-    monkeypatch.setattr(delimited, "_regular", lambda *_: None)
-    monkeypatch.setattr(records._Rows, "_regular", lambda *_: None)
-    for body, rows in zip(bodies, fast, strict=True):
-        assert outcome(body, media_type, columns) == rows, body
-    assert 0.2 < fast.count("refused") / len(fast) < 0.8
+    for body in (random_csv(random) for _ in range(600)):
+        clean = by_the_csv_module(body)
+        expected = outcome(clean, JSON, columns) if clean else "refused"
+        assert outcome(body, CSV, columns) == expected, body
+        refused += expected == "refused"
+    assert 120 < refused < 480
+
+
+@pytest.mark.parametrize("piece", [1, 30, 700])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_a_json_array_is_only_ever_cut_between_rows(piece, indent, monkeypatch):
+    monkeypatch.setattr(json_rows, "PIECE", piece)
+    random = Random(piece)
+    decoys = [
+        "},{}" * 40,
+        '},{"unit":"x"},{"',
+        [{"unit": "x"}] * 30,
+        [[{}, {}], {"a": [{}, {}]}],
+        float("nan"),
+    ]
+    rows = [{"note": random.choice(decoys), "unit": f"{n}}},{{}}", "spend": n} for n in range(200)]
+    body = json.dumps(rows, indent=indent)
+    assert outcome(body, JSON, [UNIT, SPEND]) == [(row["unit"], row["spend"]) for row in rows]
+    with pytest.raises(Invalid, match="row 151: the JSON is not valid"):
+        read_table(body.replace('"spend": 150', '"spend": 0150').encode(), JSON, [UNIT, SPEND])
+
+
+@pytest.mark.parametrize("media_type", [JSON, NDJSON])
+def test_json_may_have_numbers_as_text_only_far_down(media_type):
+    rows = [json.dumps({"spend": spend}) for spend in [*range(20_000), "1.234", "2,5"]]
+    body = f"[{','.join(rows)}]" if media_type == JSON else "\n".join(rows)
+    assert outcome(body, media_type, [SPEND])[-3:] == [(19_999,), (1234,), (2.5,)]
+
+
+def test_a_decimal_mark_holds_in_later_blocks(monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 200)
+    body = "unit\tspend\na\t2,5\n" + "b\t1.234\n" * 100
+    assert outcome(body, CSV, [SPEND]) == [(2.5,)] + [(1234,)] * 100
+
+
+@pytest.mark.parametrize("zone", [" BST", "EST", " PM IST", " Europe/London", "+01:00[Europe/London]"])
+def test_a_time_with_a_zones_name_is_refused(zone):
+    with pytest.raises(Invalid, match=r"row 2.*has a zone's name.*write the offset"):
+        cells(Column("at", "time"), "2026-07-01 10:00:00", f"2026-07-01 11:30:00{zone}")

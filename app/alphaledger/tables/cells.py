@@ -10,6 +10,8 @@ from alphaledger.errors import Invalid, TooLarge
 from alphaledger.tables.columns import PADDING, Column, Limits, quoted
 from alphaledger.tables.spellings import TIME, BadCell, numbers, refuse, times
 
+ByColumn = dict[Column, pl.Series]
+FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 DTYPES = {"text": pl.String(), "number": pl.Float64(), "binary": pl.Float64(), "time": TIME}
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n": "0"}
 # Short text grows several times over as 8-byte cells, which a small limit on bytes doesn't mean to forbid.
@@ -40,6 +42,10 @@ class Reading:
 
     def _too_large(self) -> TooLarge:
         return TooLarge(f"the table takes more than {self.limits.bytes:,} bytes unpacked; send it in parts")
+
+    def takes_floats(self, column: Column) -> bool:
+        """Whether a parser may read the column's 1.234 as a float: not once its mark is proved a comma."""
+        return column.kind in ("number", "binary") and "," not in self._proved[column]
 
     def check(
         self, raw: Mapping[Column, pl.Series], *, padded: bool = True, point: bool = True
@@ -97,8 +103,12 @@ class Reading:
             values = cells.cast(pl.Float64)
         else:
             values = cells if isinstance(dtype, pl.Float64) else cells.cast(pl.Float64)
+        values = values.rechunk()
         if column.kind == "binary":
-            refuse(cells, (values != 0.0) & (values != 1.0), "is not 0, 1, true or false")
+            # NumPy compares in a tenth of the time that Polars takes to start, which counts in small batches.
+            known = (values.drop_nulls() if values.has_nulls() else values).to_numpy()
+            if not ((known == 0.0) | (known == 1.0)).all():
+                refuse(cells, (values != 0.0) & (values != 1.0), "is not 0, 1, true or false")
         elif not math.isfinite(values.sum()):
             refuse(cells, ~values.is_finite(), "is not a finite number")
         return values

@@ -2,43 +2,91 @@
 
 import io
 import struct
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import chain, islice
 from typing import IO, Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from alphaledger.errors import Invalid
-from alphaledger.tables.cells import Reading, text_size
-from alphaledger.tables.columns import Column, quoted, require
-from alphaledger.tables.text import FAILURES
+from alphaledger.tables import confined, parquet_pages
+from alphaledger.tables.arrow_sizes import message_sizes
+from alphaledger.tables.cells import FAILURES, Reading, text_size
+from alphaledger.tables.columns import NO_LIMITS, Column, quoted, require
 
 _CELLS_A_FRAME = 1 << 21
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+# A page or a batch costs about as much as this many cells, however little it holds.
+_CELLS_A_PIECE = 128
+# PyArrow's record of a footer can take this many times the footer's bytes.
+_FOOTER_GROWTH = 256
 
 
 def read_parquet(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
     """Through PyArrow: a damaged file can make Polars end the process, and so can asking PyArrow for a
     column chunk's metadata."""
+    if reading.limits == NO_LIMITS:
+        return _read_parquet(source, reading)
+    body = source.read()
+    with _damage("Parquet"):
+        if (
+            max(reading.limits.bytes, 64 << 20) // _FOOTER_GROWTH
+            < parquet_pages.footer_size(body)
+            < len(body)
+        ):
+            return confined.read(_read_parquet, source, reading)
+        file = pq.ParquetFile(pa.BufferReader(body))
+        sizes = _measured(body, file, reading)
+    if sizes is None:
+        return confined.read(_read_parquet, source, reading)
+    return _parquet_frames(pa.BufferReader(body), file, reading, sizes)
+
+
+def _measured(body: bytes, file: Any, reading: Reading) -> dict[int, int] | None:
+    """Each row group's bytes in the columns that are read, if its pages can tell. Refuses too many."""
+    names = {field.name for field in _fields(file.schema_arrow, reading.columns).values()}
+    leaves = [file.schema.column(at) for at in range(file.metadata.num_columns)]
+    read = [at for at, leaf in enumerate(leaves) if leaf.path in names]
+    sizes, total, predictable = defaultdict[int, int](int), 0, len(read) == len(names)
+    for page in parquet_pages.pages(body, read):
+        sizes[page.group] += page.size
+        total += page.size
+        reading.admit(size=total, rows=page.values)
+        reading.reserve(_CELLS_A_PIECE)
+        predictable = predictable and page.predictable
+    return sizes if predictable else None
+
+
+def _read_parquet(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
+    """Taking the footer's word for the sizes."""
     with _damage("Parquet"):
         source = _native(source)
-        file = pq.ParquetFile(source)
+        yield from _parquet_frames(source, pq.ParquetFile(source), reading, {})
+
+
+def _parquet_frames(
+    source: Any, file: Any, reading: Reading, sizes: dict[int, int]
+) -> Iterator[pl.DataFrame]:
+    with _damage("Parquet"):
         fields, footer = _fields(file.schema_arrow, reading.columns), file.metadata
         groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+        if any(group.num_rows < 0 for group in groups):
+            raise ValueError("a row group has a negative size")
         rows = sum(group.num_rows for group in groups)
         reading.admit(rows=rows, size=sum(group.total_byte_size for group in groups))
-        widths = (
-            field.type.byte_width for field in fields.values() if pa.types.is_fixed_size_binary(field.type)
-        )
-        reading.reserve(rows * (len(fields) + sum(widths) // 8))
-        yield from _checked(_parquet_batches(source, footer, list(fields.values())), fields, reading)
+        names = [field.name for field in fields.values()]
+        leaves = map(file.schema.column, range(footer.num_columns))
+        reading.reserve(rows * (len(fields) + sum(leaf.length for leaf in leaves if leaf.path in names) // 8))
+        batches = _parquet_batches(source, footer, list(fields.values()), sizes)
+        yield from _checked(batches, fields, reading)
 
 
-def _parquet_batches(source: Any, footer: Any, fields: list[Any]) -> Iterator[Any]:
+def _parquet_batches(source: Any, footer: Any, fields: list[Any], sizes: dict[int, int]) -> Iterator[Any]:
     """Batches of bounded size, although one long value in a dictionary can stand for any number of cells."""
     names = [field.name for field in fields]
     texts = [field.name for field in fields if not pa.types.is_primitive(field.type)]
@@ -49,16 +97,23 @@ def _parquet_batches(source: Any, footer: Any, fields: list[Any]) -> Iterator[An
         return file.iter_batches(rows, [group], columns, use_threads=footer.num_rows > 10_000)
 
     for group in range(footer.num_row_groups):
-        rows, dictionaries, size = _CELLS_A_FRAME // len(names), [], footer.row_group(group)
-        if texts and size.num_rows * size.total_byte_size > 1 << 26:
+        stated, dictionaries = footer.row_group(group), []
+        rows = max(1, min(stated.num_rows, _CELLS_A_FRAME // len(names)))
+        if texts and rows * sizes.get(group, stated.total_byte_size) > 1 << 26:
             try:
                 # The first row brings each column's whole dictionary with it.
                 for first in islice(batches(group, texts, 1, texts), 1):
                     dictionaries = [name for name in texts if _stays_a_dictionary(first.column(name))]
             except OSError:
-                # PyArrow has no dictionaries for text in a delta encoding. Damage shows again below.
+                # PyArrow has no dictionaries for text in a delta encoding.
+                if sizes:
+                    raise
                 rows = 1024
-        yield from batches(group, names, rows, dictionaries)
+        left = stated.num_rows
+        for batch in batches(group, names, rows, dictionaries):
+            if (left := left - batch.num_rows) < 0:
+                raise ValueError("a row group has more rows than it states")
+            yield batch
 
 
 def _stays_a_dictionary(array: Any) -> bool:
@@ -76,9 +131,10 @@ def read_arrow(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
         if not source.read().endswith(b"ARROW1" if is_file else _END_OF_STREAM):
             raise ValueError("it has no end mark")
         size, source = 0, _native(source)
-        for message in _messages(source, is_file):
-            size += _unpacked_size(message)
+        for unpacked in message_sizes(source, is_file):
+            size += unpacked
             reading.admit(size=size)
+            reading.reserve(_CELLS_A_PIECE * len(reading.columns))
         source.seek(0)
         file = batches = pa.ipc.open_file(source) if is_file else pa.ipc.open_stream(source)
         if is_file:
@@ -97,7 +153,10 @@ def _native(source: IO[bytes]) -> Any:
 def _damage(name: str) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise
     except (
+        TypeError,
         pa.ArrowException,
         OSError,
         EOFError,
@@ -133,7 +192,9 @@ def _checked(batches: Iterator[Any], fields: dict[Column, Any], reading: Reading
     size = rows = 0
     for batch in chain(batches, [None]):
         if batch is not None and batch.num_rows:
-            held.append([_series(batch.column(field.name)) for field in fields.values()])
+            arrays = [batch.column(field.name) for field in fields.values()]
+            reading.admit(size=size + sum(map(_viewed_size, arrays)))
+            held.append(list(map(_series, arrays)))
             rows += batch.num_rows
             size += sum(map(text_size, held[-1]))
             reading.admit(size=size)
@@ -141,6 +202,22 @@ def _checked(batches: Iterator[Any], fields: dict[Column, Any], reading: Reading
             joined = held[0] if len(held) == 1 else [pl.concat(cells) for cells in zip(*held, strict=True)]
             yield reading.check(dict(zip(fields, joined, strict=True)))
             held, rows = [], 0
+
+
+def _viewed_size(array: Any) -> int:
+    """The bytes of text in an array of views, each of which may point at the same long value."""
+    if pa.types.is_dictionary(array.type):
+        return _viewed_size(array.dictionary)
+    if isinstance(array, pa.ExtensionArray):
+        return _viewed_size(array.storage)
+    if not len(array) or array.type not in (pa.string_view(), pa.binary_view()):
+        return 0
+    array.validate()
+    # A view is 16 bytes, and starts with its length.
+    lengths = np.frombuffer(array.buffers()[1], "<u4", 4 * len(array), 16 * array.offset)[::4]
+    if array.null_count:
+        lengths = lengths[array.is_valid().to_numpy(zero_copy_only=False)]
+    return int(lengths.sum(dtype=np.int64))
 
 
 def _series(array: Any) -> pl.Series:
@@ -151,60 +228,3 @@ def _series(array: Any) -> pl.Series:
         digits = pl.Series(array.storage).bin.encode("hex")
         return digits.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
     return pl.Series(array.storage if isinstance(array, pa.ExtensionArray) else array)
-
-
-@dataclass(frozen=True)
-class _Flat:
-    """A FlatBuffers table. Arrow's metadata gives unpacked sizes, which PyArrow keeps to itself."""
-
-    data: bytes
-    at: int = 0
-
-    def _number(self, form: str, at: int) -> int:
-        return int(struct.unpack_from(form, self.data, at)[0])
-
-    def root(self) -> "_Flat":
-        return _Flat(self.data, self.at + self._number("<I", self.at))
-
-    def field(self, number: int) -> "_Flat | None":
-        index, slot = self.at - self._number("<i", self.at), 4 + 2 * number
-        offset = self._number("<H", index + slot) if slot < self._number("<H", index) else 0
-        return _Flat(self.data, self.at + offset).root() if offset else None
-
-    def structs(self, number: int, form: str) -> Iterator[tuple[int, ...]]:
-        if vector := self.field(number):
-            start, size = vector.at + 4, struct.calcsize(form) * self._number("<I", vector.at)
-            yield from struct.iter_unpack(form, self.data[start : start + size])
-
-
-def _messages(source: IO[bytes], is_file: bool) -> Iterator[Any]:
-    """File.fbs: a Footer's fields 2 and 3 list where the dictionaries and the record batches start."""
-    if not is_file:
-        source.seek(0)
-        yield from pa.ipc.MessageReader.open_stream(source)
-        return
-    source.seek(-10, 2)
-    length = int.from_bytes(source.read(4), "little")
-    source.seek(-10 - length, 2)
-    footer = _Flat(source.read(length)).root()
-    for start, _, _ in chain(footer.structs(2, "<qqq"), footer.structs(3, "<qqq")):
-        source.seek(start)
-        yield pa.ipc.read_message(source)
-
-
-def _unpacked_size(message: Any) -> int:
-    """The size of a message's buffers once decompressed.
-
-    Message.fbs: a Message's field 2 is its header, and a DictionaryBatch's field 1 is its RecordBatch. There,
-    field 2 lists each buffer's offset and length, and field 3 is set if each starts with its unpacked length.
-    """
-    if message.type not in ("record batch", "dictionary"):
-        return 0
-    batch = _Flat(message.metadata.to_pybytes()).root().field(2)
-    if batch and message.type == "dictionary":
-        batch = batch.field(1)
-    body = message.body or b""
-    if not batch or not batch.field(3):
-        return len(body)
-    spans = batch.structs(2, "<qq")
-    return sum(max(length, struct.unpack_from("<q", body, at)[0]) for at, length in spans if length)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -30,6 +31,10 @@ class Limits:
 
     rows: int = 10_000_000
     bytes: int = 1 << 30
+
+
+NO_LIMITS = Limits(sys.maxsize, sys.maxsize)
+"""For the user's own files and tables, as against a body that anyone may have sent."""
 
 
 def quoted(value: object) -> str:

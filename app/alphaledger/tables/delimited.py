@@ -1,26 +1,30 @@
-"""CSV and TSV. Polars reads a regular block; the csv module reads, or explains, any other."""
+"""CSV and TSV, parsed by PyArrow. This file finds the header, and refuses what PyArrow would let pass."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
 import polars as pl
+import pyarrow as pa
+from pyarrow import compute, csv
 
 from alphaledger.errors import Invalid, TooLarge
-from alphaledger.tables.cells import Reading
+from alphaledger.tables import quoting
+from alphaledger.tables.cells import ByColumn, Reading
 from alphaledger.tables.columns import HEADER_ROWS, Column, find_header, require
-from alphaledger.tables.text import BOM, FAILURES, blocks, count, decode
+from alphaledger.tables.text import BLOCK, blocks, count, require_utf8
 
 MAX_COLUMNS = 1 << 14
 _HEAD = 1 << 20
+_BYTES_A_THREAD = 1 << 18
 _SEPARATORS = ",\t;|"
 _LINE = re.compile(rb'(?:"[^"]*"|[^\r\n])*+(?:\r\n?|\n|\Z)')
-_PLAIN_NUMBER = re.compile(rb"[-+.\deE]*\s*")
+_PLAIN_NUMBER = re.compile(rb'[-+.\deE"]*\s*')
+_WRONGLY_QUOTED = "the file may be cut off or wrongly quoted"
 
 
 @dataclass(frozen=True)
@@ -28,162 +32,166 @@ class _Layout:
     separator: str
     width: int
     places: dict[Column, int]
+    line_feeds: bool
+    """Whether the header ends with LF or CRLF, and not with CR alone."""
+
+    @property
+    def point(self) -> bool:
+        """Semicolons go with decimal commas, where 1.234 may be a thousand and more."""
+        return self.separator != ";"
 
 
 def read_delimited(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
-    layout = None
-    for block in blocks(source, reading, _last_row_end):
+    layout, unfinished = None, b""
+    for block in blocks(source, reading):
+        require_utf8(block, reading)
         if layout is None:
             layout, start = _header(block, reading)
             block = block[start:]
-        if block.endswith((b"\n\n", b"\n\r\n")):
-            block = block.rstrip(b"\r\n")
-        if not block:
-            continue
-        if b"\n" not in block:
-            block = block.replace(b"\r", b"\n")
-        lines = count(block, "\n")
-        reading.reserve(lines * len(layout.places))
-        # Semicolons go with decimal commas, where 1.234 may be a thousand and more.
-        point = layout.separator != ";"
-        # Whole rows take a byte a cell or more. Short ones Polars would pad, at any cost in memory.
-        raw = _regular(block, layout, point) if lines * layout.width <= len(block) else None
-        if raw is None:
-            yield reading.check(_irregular(block, layout, reading), point=point)
-        else:
-            signs = b' \t\xa0"'.replace(layout.separator.encode(), b"")
-            yield reading.check(raw, padded=any(sign in block for sign in signs), point=point)
-
-
-def _last_row_end(block: bytes) -> int:
-    """Just past the last line break outside quotes; past the last of all if a stray quote hides that."""
-    last = end = (block.rfind(b"\n") + 1) or (block.rfind(b"\r") + 1)
-    quotes = count(block, '"') - block.count(b'"', end) if b'"' in block else 0
-    while quotes % 2 and end:
-        end = block.rfind(b"\n", 0, (quote := block.rfind(b'"', 0, end))) + 1
-        quotes -= block.count(b'"', end, quote + 1)
-    return end or last
+        block, unfinished = quoting.whole_rows(unfinished + block, layout.separator)
+        if block and not block.isspace():
+            reading.reserve((count(block, "\n") or count(block, "\r")) * len(layout.places))
+            padded = any(sign in block for sign in b' \t\xa0"' if sign != ord(layout.separator))
+            yield reading.check(_cells(block, layout, reading), padded=padded, point=layout.point)
+        if unfinished and not quoting.ends_inside_quotes(unfinished, layout.separator):
+            raise Invalid(f"row {reading.rows + 1}: text follows a closing quote; {_WRONGLY_QUOTED}")
+        if len(unfinished) > BLOCK:
+            break
+    if unfinished:
+        raise Invalid(f"row {reading.rows + 1}: a quote is never closed; {_WRONGLY_QUOTED}")
 
 
 def _header(block: bytes, reading: Reading) -> tuple[_Layout, int]:
     """The layout that the header gives, and where the rows start."""
     columns = tuple(reading.columns)
     first = next(_LINE.finditer(block, 0, _HEAD))
-    if first.end() < 1 << 14 and (layout := _usual_layout(decode(first[0], reading), columns)):
+    if first.end() < 1 << 14 and (layout := _usual_layout(first[0], columns)):
         return layout, first.end()
     head = block[:_HEAD]
     lines = list(islice(_LINE.finditer(head), HEADER_ROWS))
     candidates = [
-        (_split(decode(line[0], reading), separator), separator, line.end())
+        (line, separator)
         for line in lines[: -2 if len(head) < len(block) and 2 < len(lines) < HEADER_ROWS else None]
         for separator in _SEPARATORS
     ]
-    cells, separator, end = candidates[find_header((cells for cells, *_ in candidates), columns)]
-    if len(cells) > MAX_COLUMNS:
-        raise TooLarge(f"the table has more than {MAX_COLUMNS:,} columns")
-    return _Layout(separator, len(cells), require(cells, columns)), end
+    line, separator = candidates[find_header((_names(line[0], mark) for line, mark in candidates), columns)]
+    return _layout(line[0], separator, columns), line.end()
 
 
 @lru_cache(256)
-def _usual_layout(line: str, columns: tuple[Column, ...]) -> _Layout | None:
+def _usual_layout(line: bytes, columns: tuple[Column, ...]) -> _Layout | None:
     """The layout if `line` is a whole header. An experiment's batches repeat theirs, hence the cache."""
-    separator = max(_SEPARATORS, key=line.count)
-    cells = _split(line, separator)
     try:
-        return _Layout(separator, len(cells), require(cells, columns))
+        return _layout(line, max(_SEPARATORS, key=lambda mark: line.count(ord(mark))), columns)
     except Invalid:
         return None
 
 
-def _split(line: str, separator: str) -> list[str]:
+def _layout(line: bytes, separator: str, columns: tuple[Column, ...]) -> _Layout:
+    names = _names(line, separator)
+    return _Layout(separator, len(names), require(names, columns), line.endswith(b"\n"))
+
+
+def _names(line: bytes, separator: str) -> list[str]:
+    if line.count(ord(separator)) >= MAX_COLUMNS:
+        raise TooLarge(f"the table has more than {MAX_COLUMNS:,} columns")
     try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:
+        line = quoting.unpadded(line, separator, line_feeds=False) + b"\n"
+        return list(_parse(line, separator).column_names)
+    except (pa.ArrowInvalid, UnicodeError):
         return []
 
 
-def _regular(block: bytes, layout: _Layout, point: bool) -> dict[Column, pl.Series] | None:
-    """The block's columns if every row is whole, or None if in doubt."""
-    separator = layout.separator
-    has_quotes = b'"' in block
-    if has_quotes and (count(block, '"') % 2 or (b" " in block and b' "' in block)):
-        return None
+def _cells(block: bytes, layout: _Layout, reading: Reading) -> ByColumn:
+    """The block's columns. Most blocks can be parsed straight to the types that the columns declare."""
+    table = None
+    if not quoting.has_padded_quote(block):
+        with suppress(pa.ArrowInvalid):
+            table = _as_declared(block, layout, reading)
+    if table is None or _blank_rows(table.columns) is not None:
+        table = _as_text(quoting.unpadded(block, layout.separator, layout.line_feeds), layout, reading)
+    return {column: pl.Series(table.column(str(place))) for column, place in layout.places.items()}
+
+
+def _as_declared(block: bytes, layout: _Layout, reading: Reading) -> Any:
     # The first row only hints at which columns are worth trying as floats; it decides no type.
-    # Polars drops a quoted float's last character without checking that it is a quote.
-    first = block[: max(0, block.find(b"\n"))].split(separator.encode(), layout.width)
-    floats = {
-        place
-        for column, place in layout.places.items()
-        if point and not has_quotes and column.kind in ("number", "binary")
-        if len(first) != layout.width or _PLAIN_NUMBER.fullmatch(first[place])
-    }
-    frame = _parse(block, layout, floats)
-    if frame is None and floats:
-        frame = _parse(block, layout, set())
-    # Polars is lenient about quotes, so a cell of several lines may be rows that a stray one swallowed.
-    if frame is None or (has_quotes and frame.height < count(block, "\n") + (not block.endswith(b"\n"))):
-        return None
-    cells = frame.get_columns()
-    # Polars pads a short or blank row with nulls, so only a null in the last column calls for a count.
-    if cells[-1].has_nulls():
-        texts = [column for column in cells if has_quotes and column.dtype == pl.String]
-        quoted = sum(text.str.count_matches(separator, literal=True).sum() for text in texts)
-        if count(block, separator) - quoted != frame.height * (layout.width - 1):
-            return None
-    if _has_blank_rows(cells, has_quotes or b" " in block or b"\t" in block):
-        return None
-    return {column: cells[place] for column, place in layout.places.items()}
+    first = next(_LINE.finditer(block, 0, _HEAD))[0].split(layout.separator.encode(), layout.width)
+    types = {str(place): pa.float64() for place in layout.places.values()}
+    for column, place in layout.places.items():
+        plain = len(first) != layout.width or _PLAIN_NUMBER.fullmatch(first[place])
+        if not (plain and layout.point and reading.takes_floats(column)):
+            types[str(place)] = pa.string()
+    return _parse(block, layout.separator, layout.width, types)
 
 
-def _has_blank_rows(cells: list[pl.Series], padded: bool) -> bool:
-    blank = None
-    for column in sorted(cells, key=lambda column: isinstance(column.dtype, pl.String)):
-        if padded and isinstance(column.dtype, pl.String):
-            empty = column.str.strip_chars().fill_null("") == ""
-        elif column.has_nulls():
-            empty = column.is_null()
-        else:
-            return False
-        blank = empty if blank is None else blank & empty
-        if not blank.any():
-            return False
-    return True
+def _as_text(block: bytes, layout: _Layout, reading: Reading) -> Any:
+    """Without the blank rows, and refusing a row of another width than the header."""
+    separator, uneven = layout.separator, list[Any]()
 
+    def skip_if_blank(row: Any) -> str:
+        if not row.text.replace(separator, "").replace('"', "").strip():
+            return "skip"
+        uneven.append(row)
+        return "error"
 
-def _parse(block: bytes, layout: _Layout, floats: set[int]) -> pl.DataFrame | None:
-    # Every column is read, because Polars lets a long row pass when it skips some.
-    schema = {str(place): pl.Float64() if place in floats else pl.String() for place in range(layout.width)}
-    # Polars would unpack, without any limit, a block that starts like gzip, zlib or zstd.
-    if block.startswith((b"\x1f", b"x", b"(")):
-        block = BOM + block
     try:
-        return pl.read_csv(block, has_header=False, schema=schema, separator=layout.separator)
-    except FAILURES:
-        return None
-
-
-def _irregular(block: bytes, layout: _Layout, reading: Reading) -> dict[Column, pl.Series]:
-    text = io.StringIO(decode(block, reading), newline="")
-    kept: dict[Column, list[str]] = {column: [] for column in layout.places}
-    takers = [(kept[column].append, place) for column, place in layout.places.items()]
-    row = reading.rows + 1
-    try:
-        for cells in csv.reader(text, delimiter=layout.separator, skipinitialspace=True, strict=True):
-            if not "".join(cells).strip():
-                continue
-            if len(cells) != layout.width:
-                cause = (
-                    "the file may be cut off, or the row is not data"
-                    if len(cells) < layout.width
-                    else f"put quotes around a cell that holds {layout.separator!r}"
-                )
-                raise Invalid(f"row {row} has {len(cells)} cells but the header has {layout.width}; {cause}")
-            for take, place in takers:
-                take(cells[place])
-            row += 1
-    except csv.Error as error:
+        table = _parse(block, separator, layout.width, on_uneven_row=skip_if_blank)
+    except pa.ArrowInvalid as error:
+        if not uneven:
+            raise Invalid(f"the text after row {reading.rows} is not CSV ({error})") from None
+        row = reading.rows + quoting.filled_rows(block, separator, uneven[0].number)
+        width = uneven[0].actual_columns
         cause = (
-            "text follows a closing quote" if "expected after" in str(error) else "a quote is never closed"
+            "the file may be cut off, or the row is not data"
+            if width < layout.width
+            else f"put quotes around a cell that holds {separator!r}"
         )
-        raise Invalid(f"row {row}: {cause}; the file may be cut off or wrongly quoted") from None
-    return {column: pl.Series(cells, dtype=pl.String) for column, cells in kept.items()}
+        raise Invalid(f"row {row} has {width} cells but the header has {layout.width}; {cause}") from None
+    blank = _blank_rows(table.columns)
+    return table if blank is None else table.filter(compute.invert(blank))
+
+
+def _blank_rows(columns: list[Any]) -> Any:
+    """Which rows are empty in all these columns, or None if no row is."""
+    if any(cells.type == pa.float64() and not cells.null_count for cells in columns):
+        return None
+    blank = None
+    for cells in columns:
+        empty = cells.is_null()
+        if cells.type == pa.string():
+            empty = compute.or_kleene(empty, compute.utf8_is_space(cells))
+        blank = empty if blank is None else compute.and_(blank, empty)
+        if not compute.any(blank).as_py():
+            return None
+    return blank
+
+
+def _parse(
+    block: bytes,
+    separator: str,
+    width: int = 0,
+    types: dict[str, Any] | None = None,
+    on_uneven_row: Any = None,
+) -> Any:
+    """The columns that have `types`, or else all as text. With no `width`, the first row names them."""
+    # Only on one thread does PyArrow number the rows, and only in one piece does it take a row of any length.
+    threads = types is not None
+    return csv.read_csv(
+        pa.BufferReader(block),
+        csv.ReadOptions(
+            column_names=list(map(str, range(width))),
+            use_threads=threads,
+            block_size=max(_BYTES_A_THREAD, 1024 * width) if threads else len(block) + 1,
+        ),
+        csv.ParseOptions(
+            delimiter=separator, newlines_in_values=b'"' in block, invalid_row_handler=on_uneven_row
+        ),
+        csv.ConvertOptions(
+            check_utf8=False,
+            column_types=types,
+            include_columns=list(types or ()),
+            default_column_type=pa.string(),
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )

@@ -7,7 +7,6 @@ Errors count rows from 1, without the header and blank rows.
 import gzip
 import io
 import json
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -19,12 +18,12 @@ import polars as pl
 
 from alphaledger.errors import Invalid, Unsupported
 from alphaledger.tables.body import gzip_damage
-from alphaledger.tables.cells import Reading
+from alphaledger.tables.cells import FAILURES, Reading
 from alphaledger.tables.columnar import read_arrow, read_parquet
-from alphaledger.tables.columns import Column, Limits, quoted, require
+from alphaledger.tables.columns import NO_LIMITS, Column, Limits, quoted, require
 from alphaledger.tables.delimited import read_delimited
 from alphaledger.tables.records import read_array, read_lines
-from alphaledger.tables.text import BLOCK, FAILURES
+from alphaledger.tables.text import BLOCK
 from alphaledger.tables.workbook import read_workbook
 
 __all__ = ["MEDIA_TYPES", "Column", "Limits", "read_file", "read_frame", "read_table", "stream_file"]
@@ -75,7 +74,6 @@ MEDIA_TYPES = tuple(form.media_types.split()[0] for form in _FORMATS)
 
 _GZIP = b"\x1f\x8b"
 _DEFAULT_LIMITS = Limits()
-_NO_LIMITS = Limits(sys.maxsize, sys.maxsize)
 
 
 def read_table(
@@ -111,7 +109,7 @@ def read_frame(table: Any, columns: Sequence[Column]) -> pl.DataFrame:
     """A table in memory: from pandas (where NaN is an empty cell), Polars or Arrow, or a list of dicts."""
     if isinstance(table, list | tuple):
         body = json.dumps(table, default=lambda value: value.item() if hasattr(value, "item") else str(value))
-        return read_table(body.encode(), "application/json", columns, limits=_NO_LIMITS)
+        return read_table(body.encode(), "application/json", columns, limits=NO_LIMITS)
     try:
         if hasattr(table, "iloc"):
             table = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
@@ -124,7 +122,7 @@ def read_frame(table: Any, columns: Sequence[Column]) -> pl.DataFrame:
             }
     except (TypeError, ValueError, *FAILURES) as error:
         raise Invalid(f"the rows are not a table ({str(error).splitlines()[0]})") from None
-    frame = Reading(columns, _NO_LIMITS).check(raw)
+    frame = Reading(columns, NO_LIMITS).check(raw)
     if frame.is_empty():
         raise Invalid("the table has no rows")
     return frame
@@ -153,7 +151,7 @@ def stream_file(
         with path.open("rb") as file:
             if not file.peek(1):
                 raise Invalid(f"{path} is empty")
-            for frame in _frames(file, form, Reading(columns, _NO_LIMITS), name.endswith(".gz")):
+            for frame in _frames(file, form, Reading(columns, NO_LIMITS), name.endswith(".gz")):
                 progress(file.tell())
                 yield frame
     except OSError as error:
@@ -163,7 +161,7 @@ def stream_file(
 def _frames(source: IO[bytes], form: _Format, reading: Reading, gzipped: bool) -> Iterator[pl.DataFrame]:
     with ExitStack() as stack, gzip_damage():
         if gzipped:
-            if reading.limits != _NO_LIMITS:
+            if reading.limits != NO_LIMITS:
                 _refuse_a_bomb(source, reading)
             source = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=source)))
         if gzipped and form.seeks:

@@ -72,6 +72,7 @@ _CLOCK = re.compile(
     r"(?:T|,? +(?:at )?)(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*([AP]M)?\s*(?:UTC|GMT)?\s*(Z|[+-][\d:]+)?$",
     re.IGNORECASE,
 )
+_ZONE_NAME = re.compile(r"(?<=[\dMm]) *[(\[]?(?![AP]M)[A-Z][A-Za-z_/]+[)\]]?$")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)")
 _DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%a %d %b %Y")
 
@@ -124,6 +125,11 @@ def times(cells: pl.Series, orders: set[str]) -> pl.Series:
     readings = {}
     for text in cells.drop_nulls().unique(maintain_order=True):
         readings[text] = moments = _moments(text)
+        if not moments and (zone := _ZONE_NAME.search(text)) and _moments(text[: zone.start()]):
+            problem = (
+                "has a zone's name, which can mean several offsets; write the offset, like 09:30:00+01:00"
+            )
+            refuse(cells, cells == text, problem)
         if not moments:
             refuse(cells, cells == text, "is not a time; write it like 2024-01-31 or 2024-01-31T09:30:00Z")
         if len(moments) == 1:

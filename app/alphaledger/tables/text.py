@@ -1,21 +1,20 @@
-"""What the text formats share: blocks that end between rows, and UTF-8."""
+"""What the text formats share: blocks of whole lines, and UTF-8."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
-import polars as pl
 
 from alphaledger.errors import Invalid, TooLarge
 from alphaledger.tables.cells import Reading
 
 BLOCK = 8 << 20
-FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+"""The text that becomes one frame, and the most that one row may take."""
 BOM = b"\xef\xbb\xbf"
 
 
-def blocks(source: IO[bytes], reading: Reading, cut: Callable[[bytes], int]) -> Iterator[bytes]:
-    """The source in blocks, each ending where `cut` says that its last whole row does (0 for nowhere)."""
+def blocks(source: IO[bytes], reading: Reading) -> Iterator[bytes]:
+    """The source in blocks that end where a line does."""
     block = source.read(BLOCK)
     size = len(block)
     block = block.removeprefix(BOM)
@@ -26,11 +25,15 @@ def blocks(source: IO[bytes], reading: Reading, cut: Callable[[bytes], int]) -> 
         if not more:
             yield block
             return
-        if end := cut(block):
+        if end := (block.rfind(b"\n") + 1) or (block.rfind(b"\r") + 1):
             yield block[:end]
         elif len(block) > BLOCK:
-            raise TooLarge(f"row {reading.rows + 1} is longer than {BLOCK:,} bytes, or never ends")
+            raise endless(reading.rows + 1)
         block = block[end:] + more
+
+
+def endless(row: int) -> TooLarge:
+    return TooLarge(f"row {row} is longer than {BLOCK:,} bytes, or never ends")
 
 
 def count(block: bytes, character: str) -> int:
@@ -39,9 +42,13 @@ def count(block: bytes, character: str) -> int:
     return sum(int(np.count_nonzero(codes[at : at + step] == code)) for at in range(0, len(codes), step))
 
 
-def decode(block: bytes, reading: Reading) -> str:
+def require_utf8(block: bytes, reading: Reading) -> None:
     try:
-        return block.decode()
+        if not block.isascii():
+            block.decode()
     except UnicodeDecodeError as error:
-        line = reading.rows + block.count(b"\n", 0, error.start) + 1
-        raise Invalid(f"the text is not UTF-8 (near line {line}); save it as UTF-8") from None
+        raise not_utf8(reading.rows + block.count(b"\n", 0, error.start) + 1) from None
+
+
+def not_utf8(line: int) -> Invalid:
+    return Invalid(f"the text is not UTF-8 (near line {line}); save it as UTF-8")

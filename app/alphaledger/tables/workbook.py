@@ -12,18 +12,29 @@ import fastexcel
 import polars as pl
 
 from alphaledger.errors import Invalid, TooLarge
-from alphaledger.tables.cells import Reading, trimmed
-from alphaledger.tables.columns import HEADER_ROWS, Column, find_header, quoted, require
-from alphaledger.tables.text import FAILURES
+from alphaledger.tables import confined
+from alphaledger.tables.cells import FAILURES, Reading, trimmed
+from alphaledger.tables.columns import HEADER_ROWS, NO_LIMITS, Column, find_header, quoted, require
+from alphaledger.tables.text import BLOCK
 
 # A workbook is loaded whole, and as a full grid however few of its cells are filled.
 MAX_BYTES = 512 << 20
 MAX_CELLS = 20_000_000
 _ADVICE = "save the sheet as CSV"
+_DAMAGED = "the data is not an .xlsx workbook, or is cut off, damaged or encrypted"
 _ERROR_CELL = re.compile(rb"""(<(?:\w+:)?c\s[^>]*\bt=["'])e(["'])""")
 
 
 def read_workbook(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
+    if not zipfile.is_zipfile(source):
+        raise Invalid(_DAMAGED)
+    if reading.limits == NO_LIMITS:
+        return _read(source, reading)
+    # A small workbook can ask for any amount of memory, as when every cell shares one long text.
+    return confined.read(_read, source, reading)
+
+
+def _read(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
     try:
         book = fastexcel.read_excel(_measured(source, reading))
         found, refusals = {}, []
@@ -39,7 +50,7 @@ def read_workbook(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]
         *(EOFError, RuntimeError, ValueError, OSError),
         *FAILURES,
     ):
-        raise Invalid("the data is not an .xlsx workbook, or is cut off, damaged or encrypted") from None
+        raise Invalid(_DAMAGED) from None
     if len(found) > 1:
         raise Invalid(f"sheets {' and '.join(map(quoted, found))} each have the columns; keep one sheet")
     if refusals and not found:
@@ -53,35 +64,39 @@ def _measured(source: IO[bytes], reading: Reading) -> bytes:
 
     Left as they are, those would be read as empty cells.
     """
-    copy = io.BytesIO()
-    with zipfile.ZipFile(source) as archive, zipfile.ZipFile(copy, "w") as unpacked:
+    with zipfile.ZipFile(source) as archive:
         size = sum(part.file_size for part in archive.infolist())
         reading.admit(size=size)
         if size > MAX_BYTES:
             raise TooLarge(f"the workbook takes more than {MAX_BYTES:,} bytes unpacked; {_ADVICE}")
         if "xl/workbook.xml" not in archive.namelist():
             raise zipfile.BadZipFile
-        for part in {part.filename: part for part in archive.infolist()}.values():
-            with archive.open(part) as file:
-                xml = file.read(part.file_size)
-            if b"sheetData" in xml:
-                if _grid_size(xml) > MAX_CELLS:
-                    raise TooLarge(f"a sheet spans more than {MAX_CELLS:,} cells; {_ADVICE}")
-                if b't="e"' in xml or b"t='e'" in xml:
-                    xml = _ERROR_CELL.sub(rb"\1str\2", xml)
-            unpacked.writestr(part.filename, xml)
+        copy = io.BytesIO()
+        with zipfile.ZipFile(copy, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as rewritten:
+            for part in {part.filename: part for part in archive.infolist()}.values():
+                with archive.open(part) as file:
+                    xml = file.read(part.file_size)
+                if b"sheetData" in xml:
+                    if _grid_size(xml) > MAX_CELLS:
+                        raise TooLarge(f"a sheet spans more than {MAX_CELLS:,} cells; {_ADVICE}")
+                    if b't="e"' in xml or b"t='e'" in xml:
+                        xml = _ERROR_CELL.sub(rb"\1str\2", xml)
+                rewritten.writestr(part.filename, xml)
     return copy.getvalue()
 
 
 def _grid_size(xml: bytes) -> int:
     """The cells from A1 to the last row and column that any cell names."""
-    names = pl.Series([xml]).cast(pl.String).str.extract_all(r"""\sr\s*=\s*["'][A-Za-z]*\d+""").explode()
-    rows = names.str.extract(r"(\d+)").cast(pl.Float64).max()
-    letters = names.str.extract(r"([A-Za-z]+)\d").str.to_uppercase().drop_nulls().unique()
-    width = max(
-        (sum((ord(c) - 64) * 26**i for i, c in enumerate(name[::-1][:9])) for name in letters), default=1
-    )
-    return int(min(rows, 1e18) if isinstance(rows, float) else 0) * width
+    height, width, start = 0.0, 1, 0
+    while start < len(xml):
+        end = xml.find(b">", start + BLOCK) + 1 or len(xml)
+        tags, start = pl.Series([xml[start:end].decode()]), end
+        names = tags.str.extract_all(r"""\sr\s*=\s*["'][A-Za-z]*\d+""").explode()
+        rows = names.str.extract(r"(\d+)").cast(pl.Float64).max()
+        height = max(height, rows if isinstance(rows, float) else 0)
+        for name in names.str.extract(r"([A-Za-z]+)\d").str.to_uppercase().drop_nulls().unique():
+            width = max(width, sum((ord(c) - 64) * 26**i for i, c in enumerate(name[::-1][:9])))
+    return int(min(height, 1e18)) * width
 
 
 def _sheet(book: fastexcel.ExcelReader, name: str, reading: Reading) -> dict[Column, pl.Series]:

@@ -1,0 +1,95 @@
+"""What a Parquet file's pages say of themselves.
+
+PyArrow sets memory aside by each page's header, whatever the footer states, and doesn't show those headers.
+The numbers of the fields below are from parquet.thrift.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from thrift.protocol.TBase import TBase
+from thrift.protocol.TCompactProtocol import TCompactProtocolAccelerated
+from thrift.Thrift import TException, TType
+from thrift.transport.TTransport import TMemoryBuffer
+
+_DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
+_DICTIONARY_ENCODINGS = {2, 8}
+# PLAIN, RLE, DELTA_BINARY_PACKED and BYTE_STREAM_SPLIT. The delta encodings of text state sizes of their own
+# inside the compressed page.
+_PREDICTABLE_ENCODINGS = {0, 3, 5, 9} | _DICTIONARY_ENCODINGS
+_BYTES_A_DICTIONARY_ENTRY = 16
+
+
+@dataclass(frozen=True)
+class Page:
+    group: int
+    values: int
+    size: int
+    """The bytes that it takes unpacked."""
+    predictable: bool
+    """Whether `size`, `values` and the dictionary that its column opens with bound the memory it takes."""
+
+
+def _struct(**fields: tuple[int, Any]) -> Any:
+    """A Thrift struct with these fields, each a number and a type. Other fields are skipped."""
+    spec: list[Any] = [None] * (1 + max(number for number, _ in fields.values()))
+    for name, (number, kind) in fields.items():
+        if isinstance(kind, list):
+            wire = TType.LIST, (TType.STRUCT, [kind[0], kind[0].thrift_spec], False)
+        else:
+            wire = (kind, None) if isinstance(kind, int) else (TType.STRUCT, [kind, kind.thrift_spec])  # type: ignore[assignment]
+        spec[number] = (number, wire[0], name, wire[1], None)
+    return type("Struct", (TBase,), {"thrift_spec": tuple(spec), **dict.fromkeys(fields)})
+
+
+_Chunk = _struct(values=(5, TType.I64), data_at=(9, TType.I64), dictionary_at=(11, TType.I64))
+_Footer = _struct(groups=(4, [_struct(columns=(1, [_struct(chunk=(3, _Chunk))]))]))
+_Header = _struct(
+    type=(1, TType.I32),
+    unpacked=(2, TType.I32),
+    packed=(3, TType.I32),
+    data=(5, _struct(values=(1, TType.I32), encoding=(2, TType.I32))),
+    dictionary=(7, _struct(values=(1, TType.I32))),
+    data_v2=(8, _struct(values=(1, TType.I32), encoding=(4, TType.I32))),
+)
+
+
+def pages(file: bytes, columns: list[int]) -> Iterator[Page]:
+    """Every page that PyArrow would read for these columns. Raises ValueError if the file is damaged."""
+    transport = TMemoryBuffer(file)
+    position = transport.cstringio_buf
+    protocol = TCompactProtocolAccelerated(
+        transport, string_length_limit=len(file), container_length_limit=len(file), fallback=False
+    )
+
+    def read(struct: Any, at: int) -> Any:
+        position.seek(at)
+        (value := struct()).read(protocol)
+        return value
+
+    try:
+        footer = read(_Footer, len(file) - 8 - footer_size(file))
+        for group, chunk in ((n, g.columns[c].chunk) for n, g in enumerate(footer.groups) for c in columns):
+            at = chunk.dictionary_at if 0 < (chunk.dictionary_at or 0) < chunk.data_at else chunk.data_at
+            left, plain_before = chunk.values, False
+            while left > 0:
+                header = read(_Header, at)
+                data = {_DATA_PAGE: header.data, _DATA_PAGE_V2: header.data_v2}.get(header.type)
+                values = data.values if data else 0
+                entries = header.dictionary.values if header.type == _DICTIONARY_PAGE else 0
+                if min(values, entries, header.packed, header.unpacked) < 0:
+                    raise ValueError("a page has a negative size")
+                at, left, predictable = position.tell() + header.packed, left - values, True
+                if data:
+                    indexed = data.encoding in _DICTIONARY_ENCODINGS
+                    predictable = data.encoding in _PREDICTABLE_ENCODINGS and not (indexed and plain_before)
+                    plain_before = plain_before or not indexed or not values
+                size = max(header.packed, header.unpacked) + _BYTES_A_DICTIONARY_ENTRY * entries
+                yield Page(group, values, size, predictable)
+    except (TException, EOFError, TypeError, AttributeError, LookupError, RecursionError) as error:
+        raise ValueError("a page's header can't be read") from error
+
+
+def footer_size(file: bytes) -> int:
+    return int.from_bytes(file[-8:-4], "little")
