@@ -52,7 +52,7 @@ def read(reader: Reader, source: IO[bytes], reading: Reading) -> Iterator[pl.Dat
             f"the table takes more than {reading.limits.bytes:,} bytes or {_SECONDS} seconds to read;"
             " send it in parts"
         )
-    frames = pickle.loads(memoryview(output)[len(_STARTED) :])
+    frames: list[pl.DataFrame] | Refusal = pickle.loads(memoryview(output)[len(_STARTED) :])
     if isinstance(frames, Refusal):
         raise frames
     reading.rows += sum(frame.height for frame in frames)
