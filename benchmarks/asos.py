@@ -68,7 +68,7 @@ def unchecked(first: pl.DataFrame, planned: bool) -> bool:
     setup = setup_of(Design(**design(metrics=METRICS[:1], **fields(first, planned))))
     arms = np.stack([first.select(columns).to_numpy().T for columns in (CONTROL, TREATMENT)], axis=1)
     moments = Moments.summarized(*arms)
-    batches = [Batch(0, np.zeros(2), moments[:, [look]]) for look in range(len(first))]
+    batches = [Batch(0, moments[:, [look]], (look + 1) / len(first)) for look in range(len(first))]
     return any((standing.p[[BETTER, WORSE]] <= 0.025).any() for standing in standings(setup, batches))
 
 

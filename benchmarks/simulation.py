@@ -5,16 +5,17 @@ The analysis is vectorised over metrics, so each replication is one metric of on
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from alphaledger.analysis.grid import BETTER, CLEARED, IS_MARGIN
 from alphaledger.analysis.look import Standing, State, advance
-from alphaledger.analysis.normal import comparisons
+from alphaledger.analysis.methods.normal import comparisons
+from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.setup import Setup, Terms
-from alphaledger.analysis.totals import Tally
+from alphaledger.analysis.sums import Tally
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
 from alphaledger.stats.arrays import divide
@@ -25,6 +26,7 @@ DESIGNS = "mixture", "planned", "spending", "snapshots"
 # Shares of the planned size at which data arrives: often at first, and on to three times the plan.
 PEEKS = np.concatenate([np.geomspace(0.002, 0.03, 8), np.linspace(0.04, 1, 33), np.geomspace(1.05, 3, 9)])
 CHUNK = 10_000
+START, DURATION = datetime(2026, 1, 1, tzinfo=UTC), timedelta(days=28)
 
 
 def evenly(looks: int) -> np.ndarray:
@@ -125,7 +127,7 @@ class Scenario:
         return setup_of(design, terms, [*self.ramp.values(), self.weights])
 
     def draw(self, rng: np.random.Generator, copies: int) -> list["Batch"]:
-        """Every replication is randomized by itself. The mismatch check is shown the expected split."""
+        """Every replication is randomized by itself."""
         batches, counts = [], None
         totals = np.ceil(self.units * self.looks - 1e-6).astype(int)
         for look, (share, size) in enumerate(zip(self.looks, np.diff(totals, prepend=0), strict=True)):
@@ -141,26 +143,24 @@ class Scenario:
             moments = Moments.empty((2, copies))
             for at, arm in enumerate(arms):
                 moments[at] = arm.moments(counts[at], look)
-            control = round(size * weights[0])
-            batches.append(Batch(phase, np.array([control, size - control], dtype=float), moments))
+            batches.append(Batch(phase, moments, share))
         return batches
 
 
 @dataclass(frozen=True)
 class Batch:
     phase: int
-    units: np.ndarray  # (arm,)
     moments: Moments  # (arm, replication)
+    time: float = 1.0  # As a share of `DURATION`.
 
     def tally(self, chosen=slice(None)) -> Tally:
         moments = self.moments[:, chosen]
-        return Tally(self.units[:, None] + np.zeros_like(moments.n), moments)
+        return Tally(moments.n, moments)
 
 
 def setup_of(design: Design, terms: Terms | None = None, phases: Sequence = ()) -> Setup:
-    started = datetime(2026, 1, 1, tzinfo=UTC)
     listed = [
-        Phase(phase=number, weights=list(weights), started_at=started)
+        Phase(phase=number, weights=list(weights), started_at=START)
         for number, weights in enumerate(phases or [design.planned_weights], 1)
     ]
     return Setup.model_construct(design=design, terms=terms or Terms(), phases=listed)
@@ -169,24 +169,25 @@ def setup_of(design: Design, terms: Terms | None = None, phases: Sequence = ()) 
 def standings(setup: Setup, batches: list[Batch], chosen=slice(None), restate=False) -> Iterator[Standing]:
     """The look after each batch, up to the design's last. With `restate`, batches are sent as snapshots."""
     state, held = State.start(setup), {}
-    for batch in batches:
-        tally = batch.tally(chosen)
+    for number, batch in enumerate(batches, 1):
+        tally, time = batch.tally(chosen), START + batch.time * DURATION
         if restate:
             tally = held[batch.phase] = held[batch.phase] + tally if batch.phase in held else tally
-        standing = advance(setup, state, tally, batch.phase)
+        standing = advance(setup, state, Post.of(tally, batch.phase), Stamp(number, time, time))
         yield standing
         state = standing.state
-        if state.closed(setup).all():
+        if standing.stage.reached.all():
             return
 
 
 def _paths(scenario: Scenario, batches: list[Batch]) -> tuple[np.ndarray, np.ndarray]:
     """z, and the share of the planned information, shaped (look, replication)."""
     setup = scenario.setup("mixture", 0.025, batches[0].moments.n.shape[1])
-    grid, totals, test, paths = setup.grid, State.start(setup).totals, scenario.test, []
+    grid, sums, test, paths = setup.grid, State.start(setup).totals.closed, scenario.test, []
     for batch in batches:
-        totals = (totals.restating if scenario.accrues else totals.adding)(batch.tally(), batch.phase)
-        now = comparisons(totals, grid)
+        tally = batch.tally() if scenario.accrues else sums.phase(batch.phase) + batch.tally()
+        sums = sums.replacing({batch.phase: tally})
+        now = comparisons(sums, grid)
         z = grid.side[test] * now.z(grid.null[test], grid.relative[test], IS_MARGIN[test])
         paths.append([z * now.ready, now.information / (scenario.units * grid.information_share)])
     return tuple(np.swapaxes(paths, 0, 1))

@@ -6,14 +6,16 @@ from scipy.stats import false_discovery_control
 
 from alphaledger.analysis.grid import BETTER, CLEARED, WORSE
 from alphaledger.analysis.look import State, advance
+from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.results import results
-from alphaledger.analysis.totals import Tally
+from alphaledger.analysis.sums import Tally
 from alphaledger.schemas.design import Design
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.planned import Planned
 from benchmarks.simulation import (
     DESIGNS,
+    START,
     Batch,
     Scenario,
     conversion,
@@ -31,7 +33,7 @@ PROPORTION = {"type": "proportion"}
 def normal(n, *means, variance=1):
     """A batch of `n` units an arm, with the treatment's mean in each metric."""
     moments = Moments.summarized(n, [np.zeros(len(means)), means], variance)
-    return Batch(0, np.array([n, n], dtype=float), moments)
+    return Batch(0, moments)
 
 
 def last(batches, **fields):
@@ -85,7 +87,7 @@ def test_an_estimate_that_leaves_its_interval_restarts_it():
 
 
 def test_a_mismatch_suspends_a_win_but_not_proven_harm():
-    lopsided = Batch(0, np.array([4000.0, 0]), Moments.summarized([[4000], [0]], 0, 1))
+    lopsided = Batch(0, Moments.summarized([[4000], [0]], 0, 1))
     assert last([normal(5000, 0.2), lopsided])[1][0].verdict == "undecided"
     assert last([normal(5000, -0.2), lopsided])[1][0].verdict == "worse"
 
@@ -106,8 +108,8 @@ def test_secondary_metrics_are_corrected_together_with_matching_intervals(correc
 @pytest.mark.parametrize(("variance", "rises"), [(1, False), (1.4, False), (9, True)])
 def test_the_planned_clock_follows_the_units_unless_the_variance_clearly_rises(variance, rises):
     standing, _ = last([normal(5000, 0), normal(5000, 0.3, variance=variance)], planned_units=20_000)
-    spread = standing.error**2 * 5000
-    expected = Planned(spread / 1.25 if rises else 1).p_value(0.15 / standing.error)
+    spread = standing.evidence.error**2 * 5000
+    expected = Planned(spread / 1.25 if rises else 1).p_value(0.15 / standing.evidence.error)
     assert standing.p[BETTER] == pytest.approx(expected, rel=1e-6, abs=0)
 
 
@@ -118,7 +120,7 @@ def delivered(scenario, pieces, copies=30):
         moments = Moments.empty((2, copies))
         for at, arm in enumerate(scenario.arms):
             moments[at] = arm.moments(rng.multinomial(sizes[at], arm.shares, copies), 0)
-        batches.append(Batch(0, np.array(sizes, dtype=float), moments))
+        batches.append(Batch(0, moments))
     return batches
 
 
@@ -172,7 +174,7 @@ def test_quantiles_hold_their_level_and_find_a_shift(shift, least, most):
         values = rng.lognormal(0, 0.7, (copies, 2, 400)) * [[1], [shift]]
         moments = Moments.summarized(np.full((2, copies), 400), 0, 0)
         histograms = {at: list(map(Histogram.of, pair)) for at, pair in enumerate(values)}
-        standing = advance(setup, state, Tally(moments.n, moments, histograms), 0)
+        standing = advance(setup, state, Post.of(Tally(moments.n, moments, histograms)), Stamp(1, START))
         state, wins = standing.state, wins | (standing.p[BETTER] <= 0.025)
     assert least <= wins.mean() <= most
     assert np.array_equal(standing.p[BETTER] <= 0.025, standing.intervals[0, 0] > 0)
@@ -188,7 +190,7 @@ def test_extreme_and_degenerate_columns_give_p_values_that_are_numbers(kind, sca
     batches = []
     for _ in range(3):
         varies = rng.random((4, 2, copies, 40)) < rng.choice([0, 0.02, 0.5, 1], (4, 2, copies, 1))
-        batches.append(Batch(0, np.full(2, 40.0), Moments.of(*sizes * varies)))
+        batches.append(Batch(0, Moments.of(*sizes * varies)))
     for standing in standings(scenario.setup(kind, 0.025, copies), batches):
         assert ((standing.p >= 0) & (standing.p <= 1)).all()
         assert (standing.intervals[:, 0] <= standing.intervals[:, 1]).all()

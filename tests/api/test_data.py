@@ -251,7 +251,7 @@ def test_a_snapshot_replaces_totals_and_a_metric_left_out_keeps_its_look(api):
     _, errors = api.send(first, as_of="2026-03-02T12:00:00+02:00")["results"]
     refused(api.response(first, as_of="2026-03-02T09:59:59Z"), 409, "older")
     view = api.send(summaries((300, 0, 1), (300, 0.1, 1)), as_of="2026-03-03")
-    assert (view["units"], view["results"][1], api.gate()) == (600, errors, "fail")
+    assert (view["units"], view["results"][1]["interval"], api.gate()) == (600, errors["interval"], "fail")
 
 
 def test_snapshots_of_rows_may_repeat_units_except_within_one(api):

@@ -54,17 +54,17 @@ def test_several_treatments_share_the_level_and_each_has_a_gate(api):
 def test_a_win_waits_until_its_margin_is_cleared(api, margin):
     api.win(metrics=[{"name": "value"}, GUARDRAIL | {"margin": margin}], planned_units=40_000)
     api.send(effect(0, metric="errors"))
-    reason, progress = api.get("/gate")["reasons"]
+    reason, progress, _ = api.get("/gate")["reasons"]
     assert reason.startswith('guardrail "errors" has not cleared its margin')
     assert progress == "2,000 of 40,000 units are in (5%)"
-    api.send(effect(0, 19_000, "errors"))
+    api.send(effect(0, 19_000, "errors") + effect(1, 19_000))
     assert api.gate() == "pass"
 
 
 def test_a_harmed_guardrail_vetoes_a_win_and_the_discovery(api):
     api.analyse(effect(1) + effect(1, metric="errors"), metrics=[{"name": "value"}, GUARDRAIL])
     view = api.finalize()
-    assert (view["significant"], view["decision"], api.gate()) == (True, "inconclusive", "fail")
+    assert (view["significant"], view["decision"], api.gate()) == (True, "loss", "fail")
     assert api.ledger()["discoveries"] == 0
 
 
@@ -137,11 +137,12 @@ def test_intervals_only_narrow_until_the_effect_leaves_them(api):
 def test_max_units_ends_the_experiment_at_the_batch_that_reaches_it(api):
     assert api.register(max_units=3000)["method"] == "spending"
     (early,) = api.send(effect(0))["results"]
-    assert api.send(effect(0, 5))["results"][0]["interval"] == early["interval"]
+    assert api.send(effect(0, 5))["results"][0]["interval"][0] == early["interval"][0]
     (last,) = api.send(effect(0))["results"]
     assert (api.get()["units"], api.gate()) == (4010, "inconclusive")
-    assert 2.82 < last["interval"][1] / last["standard_error"] < 2.9
-    refused(api.response(effect(1)), 409, "max_units")
+    assert 2.82 < -last["interval"][0] / last["standard_error"] < 2.9
+    api.send(effect(1))
+    assert api.gate() == "inconclusive"
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.3, "fail")])

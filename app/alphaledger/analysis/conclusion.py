@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from alphaledger.analysis.gate import decide, gates, mismatch_reasons
+from alphaledger.analysis.decision import blocking, decide, gates, invalidity
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import EXTERNAL
 from alphaledger.errors import Invalid
-from alphaledger.schemas.experiment import Decision, Experiment, Finalization, Gate
+from alphaledger.schemas.experiment import Decision, Experiment, Finalization, Gate, Interval, Result
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Conclusion:
 
 def check(setup: Setup, request: Finalization) -> None:
     """Refuse a request that lacks what this experiment needs, or has what it can't use."""
-    external, terms = setup.design.feed == "external", setup.terms
+    external, terms = not setup.design.feeding.analysed, setup.terms
     reports = terms.controls == "fcr" and terms.level is not None
     result = request.p_value is not None or request.e_value is not None
     if not external and (result or request.direction):
@@ -42,18 +42,34 @@ def check(setup: Setup, request: Finalization) -> None:
 
 def conclude(setup: Setup, view: Experiment, request: Finalization, level: float | None) -> Conclusion:
     """`level` is what the result is judged at; a view with data has been analysed at it."""
-    if reason := request.invalid or next(iter(mismatch_reasons(view.health)), None):
+    view = view.model_copy(update={"outlook": None})
+    if reason := request.invalid or invalidity(setup.design, view.health):
         return Conclusion(invalidated(view, reason), discovery=False)
     changes: dict[str, Any]
-    if setup.design.feed == "external":
+    if not setup.design.feeding.analysed:
         changes, signed = _external(setup, request, level or 0)
     else:
-        by_variant = gates(view.results, view.health, view.progress, ended=True)
-        changes = {"gates": by_variant, "decision": decide(view.results, by_variant)}
-        signed = any(result.role == "primary" and result.verdict != "undecided" for result in view.results)
+        by_variant = gates(setup.design, view.results, view.health, finalized=True)
+        changes = {"gates": by_variant, "decision": decide(by_variant)}
+        signed = any(
+            _has_sign(result) and not blocking(view.health, result.variant) for result in view.results
+        )
     discovery = {"fdr": changes["decision"] == "win", "fsr": signed, "fcr": bool(request.report)}
     changes |= {"reported": request.report} | ({} if setup.gated else {"gates": {}})
     return Conclusion(view.model_copy(update=changes), discovery[setup.terms.controls])
+
+
+def _has_sign(result: Result) -> bool:
+    """Harm in open windows stops a launch, but says nothing certain of the final values."""
+    provisional = (
+        result.open and result.open.worse and not (result.interval and _excludes_zero(result.interval))
+    )
+    return result.role == "primary" and result.verdict != "undecided" and not provisional
+
+
+def _excludes_zero(interval: Interval) -> bool:
+    low, high = interval
+    return (low or 0) > 0 or (high or 0) < 0
 
 
 def invalidated(view: Experiment, reason: str) -> Experiment:

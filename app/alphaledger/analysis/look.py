@@ -1,51 +1,56 @@
-"""One look: weigh the totals, then join the evidence to that of earlier looks."""
+"""One look: bring the totals up to date, check them, weigh them, and join the evidence to earlier looks'."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from alphaledger.analysis.evidence import Memory, Weigher
-from alphaledger.analysis.exact import add_batch, weigh_exact
-from alphaledger.analysis.grid import BETTER, CLEARED, WORSE, Grid
-from alphaledger.analysis.normal import weigh_mixture, weigh_planned, weigh_spending
-from alphaledger.analysis.quantile import weigh_quantiles
+from alphaledger.analysis.claims import UNBOUNDED, Claims, join
+from alphaledger.analysis.grid import BETTER, WORSE, Grid
+from alphaledger.analysis.health import Health, examine
+from alphaledger.analysis.methods import METHODS
+from alphaledger.analysis.methods.evidence import Evidence, Method, Panel
+from alphaledger.analysis.open_windows import OpenWatch
+from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.totals import Tally, Totals
+from alphaledger.analysis.stage import Stage
+from alphaledger.analysis.sums import Sums
+from alphaledger.analysis.totals import Totals
 from alphaledger.stats.arrays import Array, Mask
-from alphaledger.stats.mismatch import mismatched
+from alphaledger.stats.divided import WATCH_SHARE
 from alphaledger.stats.multiple import family_level
 
 # Raise it when the same batches would give another view: running experiments are then analysed again.
-ANALYSIS_VERSION = 1
+ANALYSIS_VERSION = 2
 
-METHODS: dict[str, Weigher] = {
-    "mixture": weigh_mixture,
-    "planned": weigh_planned,
-    "spending": weigh_spending,
-    "exact": weigh_exact,
-    "quantile": weigh_quantiles,
-}
-ABSOLUTE, RELATIVE = 0, 1
-UNBOUNDED = np.array([-np.inf, np.inf])[:, None]
+
+@dataclass(frozen=True)
+class Memory:
+    """What earlier looks leave for the next. Arrays run over the comparisons."""
+
+    methods: dict[str, Method]
+    claims: Claims
+    trusted: Mask  # At the look before.
+    ended: Mask
+    drifted: Mask
+    open_watch: OpenWatch | None = None
+
+    @classmethod
+    def start(cls, setup: Setup) -> Self:
+        size = len(setup.grid.index)
+        methods = {name: METHODS[name].start(setup, grid) for name, grid in setup.panels.items()}
+        return cls(methods, Claims.none(size), *np.zeros((3, size), dtype=bool))
 
 
 @dataclass(frozen=True)
 class State:
     totals: Totals
-    memory: Memory
+    memory: Memory | None = None  # None before the first look.
 
     @classmethod
-    def start(cls, setup: Setup) -> "State":
-        return cls(Totals.empty(len(setup.phases), len(setup.design.variants), len(setup.design.metrics)), {})
-
-    @property
-    def mismatched(self) -> bool:
-        return bool(self.memory.get("mismatched", False))
-
-    def closed(self, setup: Setup) -> Mask:
-        """By metric: whether it has had its last look. Under a mismatch the missing rows may still come."""
-        full = self.totals.units.sum(axis=(0, 1)) >= (setup.design.max_units or np.inf)
-        return np.asarray(full & (not self.mismatched))
+    def start(cls, setup: Setup) -> Self:
+        design = setup.design
+        return cls(Totals.of(Sums.empty(len(setup.phases), len(design.variants), len(design.metrics))))
 
 
 @dataclass(frozen=True)
@@ -53,101 +58,125 @@ class Standing:
     """Where each comparison of the grid stands after a look."""
 
     state: State
-    means: Array  # (arm, comparison)
+    health: Health
+    stage: Stage
+    evidence: Evidence  # Of this look alone.
     estimates: Array  # (absolute or relative, comparison)
-    error: Array
-    ready: Mask
-    level: Array
-    intervals: Array  # (absolute or relative, low or high, comparison)
+    levels: Array  # (test, comparison)
     p: Array  # (test, comparison)
+    intervals: Array  # (absolute or relative, low or high, comparison)
     counted: Mask  # Some look stands behind its interval.
+    ended: Mask
     drifted: Mask
+    open_watch: OpenWatch | None
 
 
-def advance(setup: Setup, state: State, tally: Tally, phase: int) -> Standing:
-    """The look that follows a batch or snapshot of the phase with this index."""
-    totals, memory = state.totals, dict(state.memory)
-    if len(totals.units) < len(setup.phases):
-        totals = totals.extended(len(setup.phases))
-    totals = (totals.restating if setup.design.feed == "snapshots" else totals.adding)(tally, phase)
-    if "exact" in setup.panels:
-        add_batch(setup, memory, tally, phase)
-    return look(setup, State(totals, memory))
+def advance(setup: Setup, state: State, post: Post, stamp: Stamp) -> Standing:
+    """The look that follows a post."""
+    return look(setup, replace(state, totals=state.totals.after(setup, post, stamp)), post)
 
 
-def look(setup: Setup, state: State) -> Standing:
-    grid, totals, memory = setup.grid, state.totals, dict(state.memory)
-    size = len(grid.index)
-    mismatch = mismatched(totals.assigned, setup.weights)
-    panels = [
-        (panel.index, METHODS[method](setup, panel, totals, memory, not mismatch))
-        for method, panel in setup.panels.items()
-    ]
-    means, estimate, error, p = np.empty((2, size)), np.empty(size), np.empty(size), np.empty((3, size))
-    ready, looked, moving = np.empty((3, size), dtype=bool)
-    for at, evidence in panels:
-        means[:, at], estimate[at], error[at], p[:, at] = (
-            evidence.means,
-            evidence.estimate,
-            evidence.error,
-            evidence.p,
-        )
-        ready[at], looked[at], moving[at] = evidence.ready, evidence.looked, evidence.moving
-    looked &= not mismatch
-    p = np.where(looked, p, 1.0)
+def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
+    grid, totals, memory = setup.grid, state.totals, state.memory or Memory.start(setup)
+    health, stage = examine(setup, totals), Stage.of(setup, totals)
+    panel = Panel(
+        setup=setup,
+        grid=grid,
+        sums=totals.closed,
+        time=totals.posted[grid.metric],
+        share=stage.share[grid.metric],
+        reached=stage.reached[grid.metric] & ~grid.secondary,
+        ended=memory.ended,
+        watched=health.sound,
+        trusted=health.trusted,
+        early=stage.early[grid.metric],
+        moving=setup.design.feeding.restates,
+        post=post,
+    )
+    methods, evidence, counts, last = _weigh(panel, memory.methods)
+    with np.errstate(all="ignore"):
+        estimates = np.stack([evidence.estimate, evidence.estimate / np.abs(evidence.means[0])])
+    levels, now = _claims(setup, totals, evidence, counts & evidence.ready, health.sound & evidence.ready)
 
-    level = grid.level.copy()
+    # A secondary's level moves, and a running maximum of e-values is no e-value. After the last look,
+    # what it showed is all there is.
+    runs = memory.trusted & ~(evidence.moving | grid.secondary | setup.terms.e_values)
+    held = memory.ended & ~last
+    joins = grid.by_end(runs | held, runs | (held & (not setup.terms.e_values)))
+    joins &= health.trusted & evidence.ready
+    claims, drifted = join(grid, memory.claims, now, joins, estimates, evidence.means[0])
+    shown, counted = claims, evidence.ready
+    if not health.trusted.all():
+        harm, harmed = _harm_alone(grid, memory.claims, now)
+        shown, counted = claims.where(health.trusted, harm), np.where(health.trusted, counted, harmed)
+        claims = claims.where(health.trusted, memory.claims)
+
+    watch, p = _open_watch(panel, totals, memory), shown.p
+    if watch:
+        p = np.stack([p[BETTER], np.minimum(p[WORSE], watch.p), *p[WORSE + 1 :]])
+    memory = Memory(methods, claims, health.trusted, memory.ended | last, memory.drifted | drifted, watch)
+    return Standing(
+        state=State(totals, memory),
+        health=health,
+        stage=stage,
+        evidence=evidence,
+        estimates=estimates,
+        levels=levels,
+        p=p,
+        intervals=shown.intervals,
+        counted=counted,
+        ended=memory.ended & health.trusted,
+        drifted=memory.drifted,
+        open_watch=watch,
+    )
+
+
+def _weigh(panel: Panel, before: dict[str, Method]) -> tuple[dict[str, Method], Evidence, Mask, Mask]:
+    """Each method on its own comparisons; and where this look may give a win, and where it is the last."""
+    methods, parts = {}, []
+    counts, last = np.empty((2, len(panel.grid.index)), dtype=bool)
+    for name, grid in panel.setup.panels.items():
+        own = panel.only(grid)
+        last[grid.index] = ends = before[name].last_look(own)
+        counts[grid.index] = looks = own.trusted & ~own.early & (ends | ~own.ended)
+        methods[name], evidence = before[name].weigh(own, looks, ends)
+        parts.append((grid.index, evidence))
+    return methods, Evidence.gathered(parts), counts, last
+
+
+def _claims(setup: Setup, totals: Totals, evidence: Evidence, wins: Mask, harm: Mask) -> tuple[Array, Claims]:
+    """The levels, and what this look alone shows at them on the sides that count."""
+    grid = setup.grid
+    p, levels = np.where([wins, harm, wins], evidence.p, 1.0), grid.levels.copy()
     if grid.secondary.any():
         two_sided = 2 * np.minimum(p[BETTER], p[WORSE])[grid.secondary]
-        level[grid.secondary] = family_level(two_sided, setup.terms.ledger_alpha, setup.design.correction) / 2
-    intervals = np.empty((2, 2, size))
-    for at, evidence in panels:
-        intervals[..., at] = evidence.intervals(level[at])
-    intervals = np.where(looked & ~np.isnan(intervals), intervals, UNBOUNDED)
-    with np.errstate(all="ignore"):
-        estimates = np.stack([estimate, estimate / np.abs(means[0])])
-
-    counted, drifted = looked, np.zeros(size, dtype=bool)
-    if "p" in memory:
-        before, drifted = memory["counted"] > 0, memory["drifted"] > 0
-        if mismatch:
-            # Nothing stands on data that can't be trusted, except harm that was proven before.
-            counted = before & (memory["p"][WORSE] <= level) & ~grid.secondary
-            intervals, p = (
-                np.where(counted, memory["intervals"], intervals),
-                np.where(counted, memory["p"], p),
-            )
-        elif not state.mismatched:
-            # A secondary's level moves, and a running maximum of e-values is no e-value.
-            joined = before & ready & ~(moving | grid.secondary | setup.terms.e_values)
-            intervals, p, drift = _join(grid, memory, joined, estimates, means[0], intervals, p)
-            counted, drifted = looked | (joined & ~drift), drifted | drift
-    memory.update(
-        intervals=intervals,
-        p=p,
-        counted=counted.astype(float),
-        drifted=drifted.astype(float),
-        mismatched=np.array(float(mismatch)),
-    )
-    return Standing(
-        State(totals, memory), means, estimates, error, ready, level, intervals, p, counted, drifted
+        level = family_level(two_sided, setup.terms.ledger_alpha, setup.design.correction)
+        levels[[[BETTER], [WORSE]], grid.secondary] = level / 2
+    # Where open windows are watched too, that takes a share of the level for harm.
+    kept = np.ones_like(levels)
+    kept[WORSE] -= WATCH_SHARE * (totals.windowed[grid.metric] & ~grid.secondary)
+    looked = grid.by_end(wins, harm)
+    intervals = evidence.intervals(levels * kept)
+    steady = evidence.steady()
+    return levels, Claims(
+        np.minimum(p / kept, 1),
+        np.where(looked & ~np.isnan(intervals), intervals, UNBOUNDED),
+        np.where(looked & ~np.isnan(steady), steady, UNBOUNDED),
     )
 
 
-def _join(
-    grid: Grid, before: Memory, joined: Mask, estimates: Array, control: Array, intervals: Array, p: Array
-) -> tuple[Array, Array, Mask]:
-    """The running intersection and minimum, restarted where the estimate has left them; and where it has."""
-    low = np.maximum(before["intervals"][:, 0], intervals[:, 0])
-    high = np.minimum(before["intervals"][:, 1], intervals[:, 1])
-    outside = (estimates < low) | (estimates > high)
-    margin = grid.null[CLEARED] * np.where(grid.relative[CLEARED], np.abs(control), 1)
-    cleared = grid.has_margin & (before["p"][CLEARED] <= grid.margin_level)
-    relapsed = cleared & (grid.side[CLEARED] * (estimates[ABSOLUTE] - margin) <= 0)
-    drift = joined & (outside[ABSOLUTE] | (outside[RELATIVE] & grid.relative[BETTER]) | relapsed)
-    kept = joined & ~drift
-    intervals = np.where((kept & ~outside)[:, None], np.stack([low, high], axis=1), intervals)
-    # A lift has the sign of its effect, whichever looks each was bounded at.
-    signed = np.isfinite(intervals[RELATIVE]) & (intervals[ABSOLUTE] * [[1], [-1]] > 0)
-    intervals[RELATIVE][signed & (intervals[RELATIVE] * [[1], [-1]] < 0)] = 0.0
-    return intervals, np.where(kept, np.minimum(before["p"], p), p), drift
+def _harm_alone(grid: Grid, before: Claims, now: Claims) -> tuple[Claims, Mask]:
+    """Nothing stands on data that can't be trusted, except harm that is proven; and where it is."""
+    stood, stands = ((claims.p[WORSE] <= grid.levels[WORSE]) & ~grid.secondary for claims in (before, now))
+    harm = before.where(stood, now).where(stood | stands, Claims.none(len(stood)))
+    p = np.ones_like(harm.p)
+    p[WORSE] = harm.p[WORSE]
+    return replace(harm, p=p), stood | stands
+
+
+def _open_watch(panel: Panel, totals: Totals, memory: Memory) -> OpenWatch | None:
+    if totals.open is None:
+        return None
+    has_open = totals.open.units.sum(axis=(0, 1))[panel.grid.metric] > 0
+    watch = memory.open_watch or OpenWatch.start(panel.grid)
+    return watch.after(replace(panel, sums=totals.closed + totals.open, moving=True), has_open)

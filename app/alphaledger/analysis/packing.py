@@ -1,77 +1,117 @@
-"""The stored form of tallies and states.
+"""The stored form of posts and states: a format number (1 byte), then their fields by name in MessagePack.
 
-A format number (1 byte), the header's length (4 bytes, little-endian), a JSON header that maps each
-array's name to its shape, and then the arrays as little-endian doubles. `np.savez` would cost more
-than the analysis of a small batch.
+An array is the list [NumPy type, shape, bytes]. A new field needs a default, and no new format.
 """
 
 import json
 import math
 import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
+import msgspec
 import numpy as np
 
-from alphaledger.analysis.look import State
-from alphaledger.analysis.totals import Tally, Totals
-from alphaledger.stats.arrays import Array
+from alphaledger.analysis.claims import Claims
+from alphaledger.analysis.look import ANALYSIS_VERSION, Memory, State
+from alphaledger.analysis.methods import METHODS
+from alphaledger.analysis.open_windows import OpenWatch
+from alphaledger.analysis.post import Post
+from alphaledger.analysis.sums import Sums, Tally
+from alphaledger.analysis.totals import Totals
+from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
 
-FORMAT = 1
-PREFIX = struct.Struct("<BI")
+FORMAT = b"\x02"
 
 
-def pack_tally(tally: Tally) -> bytes:
-    histograms = {(0, metric): held for metric, held in tally.histograms.items()}
-    return _pack(_arrays(Totals(tally.units, tally.moments, histograms)))
+@dataclass(frozen=True)
+class _StoredState:
+    """Totals open in every release. Memory is only read by the analysis that wrote it."""
+
+    totals: Totals
+    analysis: int
+    memory: msgspec.Raw
 
 
-def unpack_tally(data: bytes) -> Tally:
-    totals = _totals(_unpack(data))
-    return Tally(totals.units, totals.moments, {key[1]: held for key, held in totals.histograms.items()})
+@dataclass(frozen=True)
+class _StoredMemory:
+    methods: dict[str, msgspec.Raw]
+    claims: Claims
+    trusted: Mask
+    ended: Mask
+    drifted: Mask
+    open_watch: OpenWatch | None
+
+
+def _encode_array(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.dtype.str, value.shape, value.tobytes()
+
+
+def _decode_array(_: type, value: Any) -> Any:
+    dtype, shape, data = value
+    return np.frombuffer(data, dtype).reshape(shape).copy()
+
+
+_ENCODER = msgspec.msgpack.Encoder(enc_hook=_encode_array)
+_DECODERS = {
+    kind: msgspec.msgpack.Decoder(kind, dec_hook=_decode_array)
+    for kind in (Post, _StoredState, _StoredMemory | None, *METHODS.values())
+}
+
+
+def _decoded(kind: Any, data: Any) -> Any:
+    return _DECODERS[kind].decode(data)
+
+
+def pack_post(post: Post) -> bytes:
+    return FORMAT + _ENCODER.encode(post)
+
+
+def unpack_post(data: bytes, phase: int) -> Post:
+    """`phase` is the index of the batch's phase, which format 1 does not hold."""
+    if data[:1] == FORMAT:
+        post: Post = _decoded(Post, memoryview(data)[1:])
+        return post
+    units, moments, histograms = _format_1(data)
+    return Post.of(Tally(units, moments, histograms.get(0, {})), phase)
 
 
 def pack_state(state: State) -> bytes:
-    return _pack(_arrays(state.totals) | state.memory)
+    return FORMAT + _ENCODER.encode(
+        {"totals": state.totals, "analysis": ANALYSIS_VERSION, "memory": state.memory}
+    )
 
 
 def unpack_state(data: bytes) -> State:
-    arrays = _unpack(data)
-    return State(_totals(arrays), arrays)
+    if data[:1] != FORMAT:
+        units, moments, histograms = _format_1(data)
+        by_phase = [histograms.get(phase, {}) for phase in range(len(units))]
+        return State(Totals.of(Sums(units, np.zeros_like(units), moments, by_phase)))
+    stored: _StoredState = _decoded(_StoredState, memoryview(data)[1:])
+    memory = _decoded(_StoredMemory | None, stored.memory) if stored.analysis == ANALYSIS_VERSION else None
+    if memory is None:
+        return State(stored.totals)
+    methods = {name: _decoded(METHODS[name], fields) for name, fields in memory.methods.items()}
+    return State(stored.totals, Memory(**vars(memory) | {"methods": methods}))
 
 
-def _arrays(totals: Totals) -> dict[str, Array]:
-    arrays = {"units": totals.units} | vars(totals.moments)
-    for (phase, metric), histograms in totals.histograms.items():
-        for variant, h in enumerate(histograms):
-            arrays[f"histogram.{phase}.{metric}.{variant}"] = np.stack([h.low, h.high, h.count])
-    return arrays
-
-
-def _totals(arrays: dict[str, Array]) -> Totals:
-    """Takes the arrays that it uses out of `arrays`."""
-    histograms: dict[tuple[int, int], list[Histogram]] = {}
-    for name in [name for name in arrays if name.startswith("histogram.")]:
-        _, phase, metric, _ = name.split(".")
-        low, high, count = arrays.pop(name)
-        histograms.setdefault((int(phase), int(metric)), []).append(Histogram(low, high, count.astype(int)))
-    moments = Moments(arrays.pop("n"), arrays.pop("mean"), arrays.pop("comoment"))
-    return Totals(arrays.pop("units"), moments, histograms)
-
-
-def _pack(arrays: dict[str, Array]) -> bytes:
-    header = json.dumps({name: array.shape for name, array in arrays.items()}).encode()
-    values = np.concatenate([array.ravel() for array in arrays.values()], dtype="<f8")
-    return PREFIX.pack(FORMAT, len(header)) + header + values.tobytes()
-
-
-def _unpack(data: bytes) -> dict[str, Array]:
-    version, length = PREFIX.unpack_from(data)
-    if version != FORMAT:
+def _format_1(data: bytes) -> tuple[Array, Moments, Mapping[int, dict[int, list[Histogram]]]]:
+    """After the format: the header's length (4 bytes), a JSON header of each array's shape, the doubles."""
+    version, length = struct.unpack_from("<BI", data)
+    if version != 1:
         raise ValueError(f"stored format {version} is unknown to this release")
-    values = np.frombuffer(data, "<f8", offset=PREFIX.size + length).astype(np.float64)
-    arrays, start = {}, 0
-    for name, shape in json.loads(data[PREFIX.size : PREFIX.size + length]).items():
+    values = np.frombuffer(data, "<f8", offset=5 + length).astype(np.float64)
+    arrays, start, histograms = {}, 0, dict[int, dict[int, list[Histogram]]]()
+    for name, shape in json.loads(data[5 : 5 + length]).items():
         end = start + math.prod(shape)
         arrays[name], start = values[start:end].reshape(shape), end
-    return arrays
+        if name.startswith("histogram."):
+            (_, phase, metric, _), (low, high, count) = name.split("."), arrays[name]
+            variants = histograms.setdefault(int(phase), {}).setdefault(int(metric), [])
+            variants.append(Histogram(low, high, count.astype(int)))
+    return arrays["units"], Moments(arrays["n"], arrays["mean"], arrays["comoment"]), histograms

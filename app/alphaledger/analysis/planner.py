@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
 
 from alphaledger.analysis.grid import BETTER, CLEARED
+from alphaledger.analysis.methods import METHODS
+from alphaledger.analysis.methods.normal import NormalMethod
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
 from alphaledger.schemas.base import LARGEST_COUNT
@@ -16,12 +17,9 @@ from alphaledger.schemas.plan import Plan, PlanRequest, PowerPoint
 from alphaledger.stats.arrays import Array, divide
 from alphaledger.stats.comparison import compare
 from alphaledger.stats.exact import ExactComparison, exact_sums
-from alphaledger.stats.mixture import PLAN_SHARE, Mixture
 from alphaledger.stats.moments import Moments
-from alphaledger.stats.planned import Planned
 from alphaledger.stats.power import crossing_chance
 from alphaledger.stats.roots import crossing
-from alphaledger.stats.spending import Spending
 
 CURVE = 0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0, 1.25, 1.5, 2.0
 
@@ -40,8 +38,7 @@ class _Scenario:
 
     @property
     def level(self) -> float:
-        grid = self.setup.grid
-        return float((grid.level if self.test == BETTER else grid.margin_level)[self.at])
+        return float(self.setup.grid.levels[self.test, self.at])
 
     @property
     def gap(self) -> float:
@@ -70,24 +67,11 @@ class _Scenario:
         looks = np.arange(len(self.fractions))[None, None]
         comparison = compare(moments[looks, grid.arms[:, self.at, None, None]], grid.binary[self.at])
         z = grid.side[here] * comparison.z(grid.null[here], grid.relative[here], self.test == CLEARED)
-        if self.setup.method == "spending":
-            critical = self._spending
-        elif self.setup.method == "planned":
-            critical = Planned(self.fractions).critical(self.level)
-        else:
-            unplanned = comparison.information / self.setup.prior_information
-            critical = Mixture(self.fractions / PLAN_SHARE if self.setup.target else unplanned).critical(
-                self.level
-            )
+        method = METHODS[self.setup.method or "mixture"]
+        assert issubclass(method, NormalMethod)
+        counts = np.ones(len(self.fractions), dtype=bool)
+        critical = method.criticals(self.setup, self.level, self.fractions, comparison.information, counts)
         return np.where(comparison.ready & (z > 0), divide(critical * self.gap, z) - self.gap, np.inf)
-
-    @cached_property
-    def _spending(self) -> Array:
-        boundary, criticals = Spending.start([[self.level]], ladder=np.empty(0)), []
-        for fraction in self.fractions[:, None]:
-            boundary = boundary.look(fraction, fraction)
-            criticals.append(boundary.criticals[0, 0])
-        return np.array(criticals)
 
     def _exact(self, moments: Moments) -> Array:
         grid, here, weights = self.setup.grid, (self.test, self.at), self.setup.weights[0]
@@ -123,7 +107,7 @@ def plan(setup: Setup, request: PlanRequest) -> Plan:
 
 def _scenario(setup: Setup, request: PlanRequest) -> _Scenario:
     """The first primary, or else the first margin, in the treatment with the least traffic."""
-    if setup.design.feed == "external":
+    if not setup.design.feeding.analysed:
         raise Invalid("an external experiment has no metrics to plan for")
     grid = setup.grid
     test, candidates = (BETTER, grid.primary) if grid.primary.any() else (CLEARED, grid.has_margin)

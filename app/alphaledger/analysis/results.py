@@ -1,15 +1,18 @@
 """A standing in the contract's words."""
 
 import math
+from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from alphaledger.analysis.grid import BETTER, WORSE
+from alphaledger.analysis.claims import ABSOLUTE, RELATIVE
+from alphaledger.analysis.grid import BETTER, CLEARED, WORSE
 from alphaledger.analysis.look import Standing
 from alphaledger.analysis.setup import Setup
+from alphaledger.schemas.duration import written
 from alphaledger.schemas.experiment import Flag, Interval, Result
-from alphaledger.schemas.metric import Metric
 from alphaledger.stats.comparison import MIN_UNITS
 
 NAMED = 5
@@ -18,42 +21,56 @@ RESULTS = TypeAdapter(list[Result])
 
 
 def results(setup: Setup, standing: Standing, secondaries: bool = True) -> list[Result]:
-    grid, design = setup.grid, setup.design
-    units = standing.state.totals.moments.n.sum(axis=0)[grid.arms, grid.metric]
-    columns = [
-        grid.metric, grid.arms[1], units, standing.means, standing.estimates, standing.error, standing.level,
-        grid.margin_level, standing.intervals[0], standing.intervals[1], standing.p, standing.counted,
-        standing.ready,
-    ]  # fmt: skip
-    if not secondaries:
-        columns = [column[..., ~grid.secondary] for column in columns]
+    """Arrays are turned into lists first, since reading one number from an array is slow."""
+    grid, design, totals = setup.grid, setup.design, standing.state.totals
+    counts = totals.closed.moments.n.sum(axis=0)
+    units = counts[grid.arms, grid.metric].T.tolist()
+    skipped = np.maximum(totals.closed.units.sum(axis=0) - counts, 0)[grid.arms, grid.metric].T.tolist()
+    means, errors = standing.evidence.means.T.tolist(), standing.evidence.error.tolist()
+    estimates, intervals = standing.estimates.T.tolist(), standing.intervals.transpose(2, 0, 1).tolist()
+    p, levels = standing.p.T.tolist(), standing.levels.T.tolist()
+    counted, ended = standing.counted.tolist(), standing.ended.tolist()
+    times = (totals.covers * totals.arrivals.dated).tolist()
+    covers = [datetime.fromtimestamp(time, UTC) if time else None for time in times]
     found = []
-    for row in zip(*(column.T.tolist() for column in columns), strict=True):
-        index, variant, n, means, (estimate, lift), error, level, margin_level = row[:8]
-        interval, lift_interval, (better, worse, cleared), counted, ready = row[8:]
+    for at, index, variant in zip(
+        *(each.tolist() for each in (grid.index, grid.metric, grid.treatment)), strict=True
+    ):
         metric = design.metrics[index]
+        if metric.role == "secondary" and not secondaries:
+            continue
+        better, worse, cleared = (p[at][test] <= levels[at][test] for test in (BETTER, WORSE, CLEARED))
         # Only a win counts on an `fdr` ledger, so there a primary's p-value is for that side alone.
-        p = better if metric.role == "primary" and setup.terms.sides == 1 else min(better, worse)
+        one_sided = metric.role == "primary" and setup.terms.sides == 1
         sides = 2 if metric.role == "secondary" else 1
-        relative = {"estimate": lift, "interval": _interval(lift_interval)}
+        lift, interval = estimates[at][RELATIVE], _interval(intervals[at][ABSOLUTE])
+        reason = None if counted[at] else _why_no_interval(setup, standing, at, units[at], means[at])
+        if interval and means[at][0] == 0:
+            reason = "there is no lift in percent, since the control's mean is 0"
+        relative = {"estimate": lift, "interval": _interval(intervals[at][RELATIVE])}
         found.append(
             {
                 "metric": metric.name,
                 "variant": design.variants[variant],
                 "role": metric.role or "secondary",
-                "alpha": sides * level,
-                "control_units": n[0],
-                "units": n[1],
-                "control_mean": known(means[0]),
-                "mean": known(means[1]),
-                "estimate": known(estimate),
-                "standard_error": known(error),
-                "interval": _interval(interval),
+                "alpha": sides * levels[at][BETTER],
+                "control_units": units[at][0],
+                "units": units[at][1],
+                "control_mean": known(means[at][0]),
+                "mean": known(means[at][1]),
+                "estimate": known(estimates[at][ABSOLUTE]),
+                "standard_error": known(errors[at]),
+                "interval": interval,
                 "relative": relative if math.isfinite(lift) else None,
-                "p_value": min(1.0, sides * p),
-                "verdict": "better" if better <= level else "worse" if worse <= level else "undecided",
-                "cleared": cleared <= margin_level if metric.margin else None,
-                "reason": None if counted else _reason(setup, standing, metric, n, means, ready),
+                "p_value": min(1.0, sides * (p[at][BETTER] if one_sided else min(p[at][:CLEARED]))),
+                "verdict": "worse" if worse else "better" if better else "undecided",
+                "cleared": cleared if metric.margin else None,
+                "reason": reason,
+                "skipped": skipped[at],
+                "covers": covers[index],
+                "open": _open(setup, standing, at),
+                "awaits": _awaits(setup, standing, index),
+                "final": ended[at],
             }
         )
     return RESULTS.validate_python(found)
@@ -65,26 +82,17 @@ def ledger_p_value(setup: Setup, standing: Standing) -> float | None:
     return min(1.0, float(p.size * p.min())) if p.size else None
 
 
-def health(setup: Setup, standing: Standing) -> list[Flag]:
-    flags, design, grid = [], setup.design, setup.grid
-    if standing.state.mismatched:
-        counts = standing.state.totals.assigned
-        expected = counts.sum(axis=1) @ setup.weights
-        arms = zip(design.variants, counts.sum(axis=0), expected, strict=True)
-        shown = ", ".join(
-            f'"{name}" has {seen:,.0f} units for {due:,.0f} expected' for name, seen, due in arms
-        )
-        advice = "Check the assignment and the pipeline; no look counts until the missing rows arrive"
-        flags.append(Flag(check="sample_ratio_mismatch", detail=f"{shown}. {advice}"))
-    if len(drifted := np.flatnonzero(standing.drifted)):
-        names = [
-            f'"{design.metrics[grid.metric[at]].name}" in "{design.variants[grid.arms[1, at]]}"'
-            for at in drifted[:NAMED]
-        ]
-        more = f" and {len(drifted) - NAMED} more" if len(drifted) > NAMED else ""
-        detail = f"The effect on {', '.join(names)}{more} left its earlier interval, which then started again"
-        flags.append(Flag(check="drift", detail=detail))
-    return flags
+def flags(setup: Setup, standing: Standing) -> list[Flag]:
+    design, grid = setup.design, setup.grid
+    if not len(drifted := np.flatnonzero(standing.drifted)):
+        return standing.health.flags
+    names = [
+        f'"{design.metrics[grid.metric[at]].name}" in "{design.variants[grid.treatment[at]]}"'
+        for at in drifted[:NAMED]
+    ]
+    more = f" and {len(drifted) - NAMED} more" if len(drifted) > NAMED else ""
+    detail = f"The effect on {', '.join(names)}{more} left its earlier interval, which then started again"
+    return [*standing.health.flags, Flag(check="drift", detail=detail)]
 
 
 def known(value: float) -> float | None:
@@ -96,16 +104,46 @@ def _interval(ends: list[float]) -> Interval | None:
     return None if low is None and high is None else (low, high)
 
 
-def _reason(
-    setup: Setup, standing: Standing, metric: Metric, units: list[float], means: list[float], ready: bool
+def _open(setup: Setup, standing: Standing, at: int) -> dict[str, Any] | None:
+    grid, sums, watch = setup.grid, standing.state.totals.open, standing.open_watch
+    if not (sums and watch):
+        return None
+    control, treatment = sums.units[:, grid.arms[:, at], grid.metric[at]].sum(axis=0).tolist()
+    if not (control or treatment):
+        return None
+    return {
+        "control_units": control,
+        "units": treatment,
+        "estimate": known(float(watch.estimate[at])),
+        "worse": bool(watch.p[at] <= standing.levels[WORSE, at]),
+    }
+
+
+def _awaits(setup: Setup, standing: Standing, metric: int) -> str | None:
+    if standing.stage.early[metric] and setup.design.min_duration:
+        least = written(setup.design.min_duration)
+        return f"data up to {setup.least_run_ends:%Y-%m-%d %H:%M} UTC, when the least run of {least} ends"
+    return standing.health.awaited.get(metric)
+
+
+def _why_no_interval(
+    setup: Setup, standing: Standing, at: int, units: list[float], means: list[float]
 ) -> str:
-    """Why no look has counted."""
+    index, totals = setup.grid.metric[at], standing.state.totals
+    metric = setup.design.metrics[index]
+    if not standing.health.sound[at] and any(
+        f.check == "sample_ratio_mismatch" for f in standing.health.flags
+    ):
+        return "looks do not count during a sample ratio mismatch"
+    if not standing.health.trusted[at]:
+        return "looks do not count until its health flag clears"
+    if min(units) < MIN_UNITS and totals.open and (young := totals.open.units[..., index].sum()):
+        advice = '; send the closed ones apart, with "open": false' * (
+            setup.design.feeding.restates and not totals.restated
+        )
+        return f"the windows of {young:,.0f} units are still open{advice}"
     if not any(units):
         return "no data yet"
-    if standing.state.mismatched:
-        return "looks do not count during a sample ratio mismatch"
-    if ready:
-        return "the next look comes after another 1% of max_units"
     if min(units) < MIN_UNITS:
         return f"each arm needs {MIN_UNITS} units, and they have {units[0]:.0f} and {units[1]:.0f}"
     if metric.type == "ratio" and not all(map(math.isfinite, means)):

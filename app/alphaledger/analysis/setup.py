@@ -1,5 +1,6 @@
 """Everything about an experiment that its data does not change."""
 
+from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
@@ -7,8 +8,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from alphaledger.analysis.grid import Grid
-from alphaledger.schemas.design import Design, Method
+from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
+from alphaledger.schemas.horizons import Method
 from alphaledger.stats.arrays import Array
 from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION
 
@@ -25,6 +27,7 @@ class Terms(BaseModel):
     controls: Literal["fdr", "fsr", "fcr"] = "fdr"
     e_values: bool = False
     fitted_information: float | None = None
+    raised_level: float | None = None  # A randomized policy's, at finalize. Only wins are judged at it.
 
     @property
     def sides(self) -> int:
@@ -37,6 +40,7 @@ class Setup(BaseModel):
     design: Design
     terms: Terms
     phases: list[Phase]
+    first_phase_posted: bool = False
 
     def replace(self, **changes: Any) -> "Setup":
         """A changed copy, without the cached properties that `model_copy` would carry over."""
@@ -46,7 +50,7 @@ class Setup(BaseModel):
     @cached_property
     def method(self) -> Method | None:
         design = self.design
-        if design.feed == "external":
+        if not design.feeding.analysed:
             return None
         if self.terms.e_values and design.method != "exact":
             return "mixture"
@@ -55,6 +59,34 @@ class Setup(BaseModel):
     @property
     def target(self) -> int | None:
         return self.design.planned_units or self.design.max_units
+
+    @property
+    def starts(self) -> datetime:
+        return self.design.starts or self.phases[0].started_at
+
+    @property
+    def ends(self) -> datetime | None:
+        return self.starts + self.design.duration if self.design.duration else None
+
+    @property
+    def least_run_ends(self) -> datetime | None:
+        return self.starts + self.design.min_duration if self.design.min_duration else None
+
+    @property
+    def known_start(self) -> float | None:
+        """A design with no dates may have been registered long after its first units."""
+        return self.starts.timestamp() if self.design.starts or self.design.duration else None
+
+    @property
+    def has_designs_weights(self) -> bool:
+        """Whether its only phase is the one that came with the design."""
+        weights = [phase.weights for phase in self.phases]
+        return not self.first_phase_posted and weights == [self.design.planned_weights]
+
+    @cached_property
+    def windows(self) -> Array:
+        """By metric, in seconds; 0 where none is stated."""
+        return np.array([m.window.total_seconds() if m.window else 0.0 for m in self.design.metrics])
 
     @property
     def prior_information(self) -> float:
@@ -74,7 +106,10 @@ class Setup(BaseModel):
 
     @cached_property
     def grid(self) -> Grid:
-        return Grid.of(self.design, (self.terms.level or 0) / self.terms.sides, self.terms.ledger_alpha)
+        terms = self.terms
+        drawn = (terms.level or 0) / terms.sides
+        raised = terms.raised_level / terms.sides if terms.raised_level else drawn
+        return Grid.of(self.design, raised, drawn, terms.ledger_alpha)
 
     @cached_property
     def panels(self) -> dict[str, Grid]:
@@ -82,8 +117,7 @@ class Setup(BaseModel):
         grid, metrics = self.grid, self.design.metrics
         methods = np.full(len(grid.index), self.method, dtype=object)
         # A secondary's level moves from look to look, so it needs a boundary that holds at every level.
-        methods[grid.secondary] = {"spending": "planned", "exact": "mixture"}.get(
-            str(self.method), self.method
-        )
+        sized = self.target and self.method in ("planned", "spending")
+        methods[grid.secondary] = "planned" if sized else "mixture"
         methods[np.array([metric.type == "quantile" for metric in metrics])[grid.metric]] = "quantile"
         return {method: grid[methods == method] for method in dict.fromkeys(methods)}

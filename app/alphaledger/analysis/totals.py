@@ -1,78 +1,151 @@
-"""Data reduced to what the analysis needs."""
+"""All that has come for each metric: its units, the time it covers, and where it came from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from alphaledger.analysis.arrivals import Arrivals
+from alphaledger.analysis.post import Origin, Post, Stamp
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.silence import Silence
+from alphaledger.analysis.sums import Sums
 from alphaledger.stats.arrays import Array, Mask
-from alphaledger.stats.histogram import Histogram
-from alphaledger.stats.moments import Moments
 
-
-@dataclass(frozen=True)
-class Tally:
-    """The data of one batch or of one phase. Arrays are shaped (variant, metric)."""
-
-    units: Array  # Units assigned, with or without a value; -1 for a metric that a batch leaves out.
-    moments: Moments
-    histograms: dict[int, list[Histogram]] = field(default_factory=dict)  # By metric, then by variant.
-
-    @property
-    def present(self) -> Mask:
-        return np.asarray(self.units[0] >= 0)
-
-    def __add__(self, other: "Tally") -> "Tally":
-        histograms = self.histograms | other.histograms
-        for metric in self.histograms.keys() & other.histograms.keys():
-            pairs = zip(self.histograms[metric], other.histograms[metric], strict=True)
-            histograms[metric] = [first + second for first, second in pairs]
-        units = np.maximum(self.units, 0) + np.maximum(other.units, 0)
-        return Tally(
-            np.where(self.present | other.present, units, -1), self.moments + other.moments, histograms
-        )
+# A metric with this share of the units is in step with the others: two queries seldom agree exactly.
+IN_STEP = 0.98
+# A snapshot counts as closed if this share of its units came before its window.
+MATURE = 0.95
+FINGERPRINTS_KEPT = 64
 
 
 @dataclass(frozen=True)
 class Totals:
-    """All of an experiment's data. Arrays are shaped (phase, variant, metric)."""
-
-    units: Array
-    moments: Moments
-    histograms: dict[tuple[int, int], list[Histogram]]  # By phase and metric, then by variant.
+    closed: Sums  # Units whose values are final, or as final as their feed makes them.
+    as_of: Array  # (phase, metric): the time of its latest post, in seconds since 1970; 0 before any.
+    silence: Silence
+    windowed: Mask  # By metric: it has had open windows.
+    open: Sums | None = None
+    arrivals: Arrivals = field(default_factory=Arrivals)
+    origins: list[Origin] | None = None  # By metric, from the latest restatement.
+    restated: bool = False  # The latest post was a restatement.
+    mixed: dict[int, tuple[int, int]] = field(default_factory=dict)  # By phase: in two variants, left out.
+    fingerprints: list[int] = field(default_factory=list)
+    repeats: list[int] = field(default_factory=list)  # Batches that repeated an earlier one.
 
     @classmethod
-    def empty(cls, phases: int, variants: int, metrics: int) -> "Totals":
-        shape = phases, variants, metrics
-        return cls(np.zeros(shape), Moments.empty(shape), {})
+    def of(cls, sums: Sums) -> Self:
+        phases, variants, metrics = sums.units.shape
+        return cls(
+            sums, np.zeros((phases, metrics)), Silence.none(variants, metrics), np.zeros(metrics, bool)
+        )
 
-    @property
-    def assigned(self) -> Array:
-        """Units by phase and variant. Metrics may be posted apart, so it is the most that any has seen."""
-        return np.asarray(self.units.max(axis=2))
+    @cached_property
+    def exposed(self) -> Array:
+        """Units by phase, variant and metric, with closed windows or open."""
+        return self.closed.units if self.open is None else self.closed.units + self.open.units
 
-    def histograms_of(self, metric: int, variant: int) -> list[Histogram]:
-        """One for each phase."""
-        found = (self.histograms.get((phase, metric)) for phase in range(len(self.units)))
-        return [histograms[variant] if histograms else Histogram() for histograms in found]
+    @cached_property
+    def units(self) -> Array:
+        """By metric, those with closed windows."""
+        return np.asarray(self.closed.units.sum(axis=(0, 1)))
+
+    @cached_property
+    def posted(self) -> Array:
+        """By metric, the time of its latest post."""
+        return np.asarray(self.as_of.max(axis=0))
+
+    @cached_property
+    def covers(self) -> Array:
+        """By metric, the time up to which its units were exposed; 0 while it has none."""
+        covers = np.where(self.units > 0, self.posted, 0.0)
+        if self.restated and self.origins:
+            waiting = self.exposed.sum(axis=(0, 1)) > self.units
+            return np.where(waiting, np.minimum(covers, [origin.covers for origin in self.origins]), covers)
+        if self.arrivals.times:
+            for metric in np.flatnonzero(self.units < IN_STEP * self.arrivals.total):
+                # A little ahead, so that the same units reach the same time despite thinned points.
+                covers[metric] = min(covers[metric], self.arrivals.when(1.002 * self.units[metric]))
+        return covers
 
     def extended(self, phases: int) -> "Totals":
-        """A copy, with empty totals for any new phases."""
-        result = Totals.empty(phases, *self.units.shape[1:])
-        result.units[: len(self.units)], result.moments[: len(self.units)] = self.units, self.moments
-        result.histograms.update(self.histograms)
-        return result
+        if phases == len(self.as_of):
+            return self
+        as_of = np.pad(self.as_of, [(0, phases - len(self.as_of)), (0, 0)])
+        open = self.open and self.open.extended(phases)
+        return replace(self, closed=self.closed.extended(phases), open=open, as_of=as_of)
 
-    def adding(self, tally: Tally, phase: int) -> "Totals":
-        result = self.extended(len(self.units))
-        histograms = {metric: held for (at, metric), held in self.histograms.items() if at == phase}
-        merged = Tally(self.units[phase], self.moments[phase], histograms) + tally
-        result.units[phase], result.moments[phase] = merged.units, merged.moments
-        result.histograms.update({(phase, metric): held for metric, held in merged.histograms.items()})
-        return result
+    def after(self, setup: Setup, post: Post, stamp: Stamp) -> "Totals":
+        before = self.extended(len(setup.phases))
+        restates = setup.design.feeding.restates
+        totals = _restated(before, post, stamp) if post.origins else _posted(before, post, stamp, restates)
+        exposed = float(totals.exposed.sum(axis=(0, 1)).max())
+        arrivals = self.arrivals.noting(stamp.time, exposed, stamp.dated, setup.known_start)
+        if restates and not post.origins and setup.windows.any():
+            totals = _with_young_units_open(setup, totals, post, arrivals)
+        prints = self.fingerprints + post.fingerprints
+        repeats = len(set(prints)) - len(set(self.fingerprints)) < len(post.fingerprints)
+        return replace(
+            totals,
+            arrivals=arrivals,
+            silence=self.silence.after(totals.closed, restates or totals.restated),
+            windowed=self.windowed | (totals.open is not None and totals.open.units.any(axis=(0, 1))),
+            fingerprints=prints[-FINGERPRINTS_KEPT:],
+            repeats=[*self.repeats, stamp.batch][:FINGERPRINTS_KEPT] if repeats else self.repeats,
+        )
 
-    def restating(self, tally: Tally, phase: int) -> "Totals":
-        """A snapshot replaces its phase's totals. A metric that it leaves out keeps its values."""
-        result = self.extended(len(self.units))
-        result.moments[phase][:, tally.present] = tally.moments[:, tally.present]
-        result.units[phase] = tally.units.max(axis=1, keepdims=True)
-        return result
+
+def _restated(totals: Totals, post: Post, stamp: Stamp) -> Totals:
+    nobody = Sums.empty(*totals.closed.units.shape)
+    return replace(
+        totals,
+        closed=nobody.replacing(post.closed),
+        open=nobody.replacing(post.open) if post.open else None,
+        as_of=np.full_like(totals.as_of, stamp.time),
+        origins=post.origins,
+        restated=True,
+        mixed={0: (post.mixed, post.left_out)},
+    )
+
+
+def _posted(totals: Totals, post: Post, stamp: Stamp, restates: bool) -> Totals:
+    """A metric that the post leaves out stays as it is. One that it has loses its earlier open units."""
+    ((phase, tally),) = post.closed.items()
+    young, held = post.open.get(phase), totals.closed.phase(phase)
+    present = tally.present | (young is not None and young.present)
+    closed = totals.closed.replacing({phase: (held.only(~present) if restates else held) + tally})
+    open = totals.open
+    if young or open:
+        open = open or Sums.empty(*closed.units.shape)
+        others = open.phase(phase).only(~present)
+        open = open.replacing({phase: others + young if young else others})
+    as_of = totals.as_of.copy()
+    if stamp.dated and not totals.arrivals.dated:
+        as_of = np.minimum(as_of, stamp.time)
+    time = stamp.time if stamp.dated or not totals.arrivals.dated else totals.arrivals.now
+    as_of[phase, present] = np.maximum(as_of[phase, present], time)
+    mixed, left_out = (0, 0) if restates and present.all() else totals.mixed.get(phase, (0, 0))
+    join = max if restates else sum
+    found = {phase: (join([mixed, post.mixed]), join([left_out, post.left_out]))}
+    return replace(totals, closed=closed, open=open, as_of=as_of, restated=False, mixed=totals.mixed | found)
+
+
+def _with_young_units_open(setup: Setup, totals: Totals, post: Post, arrivals: Arrivals) -> Totals:
+    """A snapshot of everything so far holds units that came within a metric's window.
+
+    They can't be told from the others, so all of that metric's units count as open.
+    """
+    ((phase, tally),) = post.closed.items()
+    old_enough = np.array([arrivals.by(arrivals.now - window) for window in setup.windows])
+    young = tally.present & (MATURE * totals.units > old_enough) & (setup.windows > 0)
+    young[post.vouched] = False
+    if not young.any():
+        return totals
+    open = totals.open or Sums.empty(*totals.closed.units.shape)
+    held = totals.closed.phase(phase)
+    return replace(
+        totals,
+        closed=totals.closed.replacing({phase: held.only(~young)}),
+        open=open.replacing({phase: open.phase(phase) + held.only(young)}),
+    )

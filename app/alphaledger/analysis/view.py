@@ -3,11 +3,14 @@
 from datetime import datetime
 from typing import Any
 
-from alphaledger.analysis.gate import gates
+from alphaledger.analysis.decision import gates
 from alphaledger.analysis.look import Standing, State, look
-from alphaledger.analysis.results import health, ledger_p_value, results
+from alphaledger.analysis.outlook import outlooks
+from alphaledger.analysis.results import flags, ledger_p_value, results
 from alphaledger.analysis.setup import Setup
-from alphaledger.schemas.experiment import Experiment, Gate, Progress
+from alphaledger.analysis.stage import progress
+from alphaledger.schemas.experiment import Experiment, Gate, Outlook, Progress
+from alphaledger.schemas.feeds import DEFAULT_FEED
 
 EXTERNAL = ""
 # An e-value beyond a double's range is shown as this.
@@ -19,7 +22,8 @@ def design_fields(setup: Setup) -> dict[str, Any]:
     design = setup.design
     unplanned = setup.method == "mixture" and not setup.target
     return dict(design) | {
-        "feed": design.feed or "batches",
+        "feed": design.feed or DEFAULT_FEED,
+        "starts": setup.starts if design.duration or design.min_duration else design.starts,
         "method": setup.method,
         "weights": design.planned_weights or None,
         "mixing_variance": 1 / setup.prior_information if unplanned else None,
@@ -46,18 +50,21 @@ def opening_view(setup: Setup, created_at: datetime) -> Experiment:
         created_at=created_at,
         updated_at=created_at,
     )
-    return view if setup.design.feed == "external" else updated(setup, view, look(setup, State.start(setup)))
+    return updated(setup, view, look(setup, State.start(setup))) if setup.design.feeding.analysed else view
 
 
 def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: bool = True) -> Experiment:
     """The view after a look. No verdict depends on the `secondaries`, which are most of a wide one."""
-    assigned = standing.state.totals.assigned.astype(int).tolist()
+    totals = standing.state.totals
+    counts = totals.exposed if setup.design.feeding.restates else totals.closed.units
+    # Metrics may be posted apart, so each phase shows the one that has seen the most.
+    fullest = counts.sum(axis=1).argmax(axis=1)
+    assigned = counts[range(len(counts)), :, fullest].astype(int).tolist()
     units = sum(map(sum, assigned))
     found = results(setup, standing, secondaries)
-    flags = health(setup, standing) + [flag for flag in view.health if flag.check == "voided"]
-    target = setup.target
-    progress = Progress(units=units, target=target, fraction=units / target) if target else None
-    ended = bool(standing.state.closed(setup)[setup.grid.metric[~setup.grid.secondary]].all())
+    health = flags(setup, standing) + [flag for flag in view.health if flag.check == "voided"]
+    by_variant, so_far = gates(setup.design, found, health), progress(setup, totals, units)
+    outlook = outlooks(setup, standing, found, by_variant)
     p_value = ledger_p_value(setup, standing)
     phases = [phase.model_copy(update={"units": n}) for phase, n in zip(view.phases, assigned, strict=False)]
     return view.model_copy(
@@ -66,13 +73,30 @@ def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: boo
             "significant": any(r.role == "primary" and r.verdict == "better" for r in found),
             "p_value": p_value,
             "e_value": e_value(p_value) if setup.terms.e_values else None,
-            "health": flags,
+            "health": health,
             "results": found,
-            "gates": gates(found, flags, progress, ended) if setup.gated else {},
-            "progress": progress,
+            "gates": {
+                name: _told(gate, outlook[name], so_far) for name, gate in by_variant.items() if setup.gated
+            },
+            "outlook": outlook,
+            "progress": so_far,
             "phases": phases + view.phases[len(phases) :],
         }
     )
+
+
+def _told(gate: Gate, outlook: Outlook, so_far: Progress | None) -> Gate:
+    """A gate that waits also says how far the experiment has come, and whether waiting is worth it."""
+    if gate.verdict != "wait":
+        return gate
+    more = []
+    if so_far and so_far.ends:
+        more.append(f"{so_far.fraction:.0%} of the duration has passed; it ends on {so_far.ends:%Y-%m-%d}")
+    elif so_far:
+        more.append(f"{so_far.units:,} of {so_far.target:,} units are in ({so_far.fraction:.0%})")
+    if outlook.chance_to_win is not None:
+        more.append(f"the advice is to {outlook.advice}: {outlook.reason}")
+    return Gate(verdict="wait", launch=False, reasons=gate.reasons + more)
 
 
 def brief(view: Experiment) -> Experiment:
@@ -86,11 +110,17 @@ def brief(view: Experiment) -> Experiment:
     )
 
 
+def settled(view: Experiment) -> bool:
+    """Whether no treatment's advice is to continue."""
+    return bool(view.outlook) and all(each.advice != "continue" for each in (view.outlook or {}).values())
+
+
 def due(view: Experiment) -> bool:
-    """Whether it should be finalized: it has a verdict, or has reached its plan."""
-    verdicts = {gate.verdict for gate in view.gates.values()}
-    decided = "pass" in verdicts or bool(verdicts and "wait" not in verdicts)
-    return view.status == "running" and (decided or bool(view.progress and view.progress.fraction >= 1))
+    """Whether it should be finalized: there is a treatment to ship, or none to go on with, or it is past a
+    plan that does not end by itself."""
+    ships = any(each.advice == "ship" for each in (view.outlook or {}).values())
+    past_plan = bool(view.progress and view.progress.fraction >= 1 and not view.horizon.ends)
+    return view.status == "running" and (ships or settled(view) or past_plan)
 
 
 def e_value(p_value: float | None) -> float | None:

@@ -4,6 +4,7 @@ import io
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Path, Request, Response
+from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
@@ -15,6 +16,7 @@ from alphaledger.schemas.base import Page, Serial
 from alphaledger.schemas.data import Batch, Delivery, Receipt, Summary, Voiding
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.explain import checked
+from alphaledger.schemas.restatement import Restatement
 from alphaledger.service import correction, ingest, reading
 from alphaledger.service.access import authenticate
 from alphaledger.service.parcel import Kind
@@ -48,7 +50,7 @@ SUMMARIES = [
 ]
 
 
-def _posting(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> dict[str, Any]:
+def _table(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> dict[str, Any]:
     content: dict[str, Any] = {
         name: {"schema": {"type": "string", "format": "binary"}} for name in MEDIA_TYPES
     }
@@ -58,6 +60,10 @@ def _posting(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> dict[
         | {field: schema[field] for field in schema.keys() & {"description"}}
         for name, schema in Delivery.model_json_schema()["properties"].items()
     ]
+    return _posting(content, parameters)
+
+
+def _posting(content: dict[str, Any], parameters: list[dict[str, Any]]) -> dict[str, Any]:
     body = {"required": True, "content": content}
     return {
         "status_code": 201,
@@ -67,11 +73,19 @@ def _posting(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> dict[
     }
 
 
-def _summary_schema() -> dict[str, Any]:
-    """With its one reference inlined, as FastAPI does not collect the models of a body read by hand."""
-    schema = Summary.model_json_schema()
-    schema["properties"]["histogram"]["anyOf"][0]["items"] = schema.pop("$defs")["Bucket"]
-    return schema
+def _inlined(model: type[BaseModel]) -> dict[str, Any]:
+    """Without references, as FastAPI does not collect the models of a body that is read by hand."""
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs")
+
+    def filled(part: Any) -> Any:
+        if isinstance(part, dict) and "$ref" in part:
+            return filled(definitions[part["$ref"].rpartition("/")[2]])
+        if isinstance(part, dict):
+            return {name: filled(value) for name, value in part.items()}
+        return list(map(filled, part)) if isinstance(part, list) else part
+
+    return dict(filled(schema))
 
 
 async def _receive(
@@ -103,7 +117,7 @@ async def _receive(
     return answer(receipt, 201 if created else 200)
 
 
-@router.post("/experiments/{id}/observations", **_posting({"type": "object"}, ROWS))
+@router.post("/experiments/{id}/observations", **_table({"type": "object"}, ROWS))
 async def post_observations(
     service: Context, secret: Secret, id: Id, request: Request, delivery: Where, key: Key = None
 ) -> Response:
@@ -111,12 +125,22 @@ async def post_observations(
     return await _receive(service, secret, id, "observations", request, delivery, key)
 
 
-@router.post("/experiments/{id}/summaries", **_posting(_summary_schema(), SUMMARIES))
+@router.post("/experiments/{id}/summaries", **_table(_inlined(Summary), SUMMARIES))
 async def post_summaries(
     service: Context, secret: Secret, id: Id, request: Request, delivery: Where, key: Key = None
 ) -> Response:
     """One row for each variant and metric. The design must state its `feed`."""
     return await _receive(service, secret, id, "summaries", request, delivery, key)
+
+
+@router.post(
+    "/experiments/{id}/restatements", **_posting({"application/json": {"schema": _inlined(Restatement)}}, [])
+)
+async def post_restatement(
+    service: Context, secret: Secret, id: Id, request: Request, key: Key = None
+) -> Response:
+    """All totals, computed afresh from exposures and events. It is what `alphaledger sync` sends."""
+    return await _receive(service, secret, id, "restatement", request, Delivery(), key)
 
 
 @router.get("/experiments/{id}/batches", openapi_extra=needs("read"))

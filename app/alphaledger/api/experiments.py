@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Header, Query, Response
+from fastapi import APIRouter, Body, Header, Path, Query, Response
 
 from alphaledger.api.dependencies import Context, Id, Reader, Secret, Writer, answer, needs, stored_page
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
-from alphaledger.schemas.base import Name, Page
-from alphaledger.schemas.design import Design, NewPhase
+from alphaledger.schemas.base import Name, Page, Serial
+from alphaledger.schemas.design import Design, NewPhase, PhaseCorrection
 from alphaledger.schemas.experiment import (
     Experiment,
     ExperimentFilter,
@@ -18,7 +18,7 @@ from alphaledger.schemas.experiment import (
 )
 from alphaledger.schemas.insight import Allocation, Quantiles
 from alphaledger.schemas.plan import Plan, PlanRequest
-from alphaledger.service import amendment, finalization, reading, registration
+from alphaledger.service import amendment, finalization, phases, reading, registration
 
 router = APIRouter(tags=["experiments"], responses=GUARDED | documented(404))
 
@@ -73,8 +73,8 @@ def amend_experiment(
     id: Id,
     changes: Annotated[dict[str, Any], Body(examples=[{"owner": "Dana", "tags": ["checkout"]}])],
 ) -> Experiment:
-    """Replace fields of the design. After the first batch only `description`, `owner`, `tags` and a
-    metric's unset `missing` may change."""
+    """Replace fields of the design. After the first batch only `description`, `owner`, `tags`,
+    `futility`, `auto_finalize` and a metric's unset `missing` or `window` may change."""
     return amendment.amend(service, caller, id, changes)
 
 
@@ -88,8 +88,16 @@ def finalize_experiment(
 
 @router.post("/experiments/{id}/phases", status_code=201, responses=WITH_BODY, openapi_extra=needs("write"))
 def start_phase(service: Context, caller: Writer, id: Id, request: NewPhase) -> Phase:
-    """Start a new allocation. Before any data it replaces phase 1."""
-    return amendment.start_phase(service, caller, id, request)
+    """Start a new allocation. Before any data, the first one posted replaces the design's weights."""
+    return phases.start(service, caller, id, request)
+
+
+@router.patch("/experiments/{id}/phases/{phase}", responses=WITH_BODY, openapi_extra=needs("write"))
+def correct_phase(
+    service: Context, caller: Writer, id: Id, phase: Annotated[Serial, Path()], request: PhaseCorrection
+) -> Phase:
+    """Change a phase's weights or start, until it has data."""
+    return phases.correct(service, caller, id, phase, request)
 
 
 @router.get("/experiments/{id}/history", response_model=Page[Look], openapi_extra=needs("read"))

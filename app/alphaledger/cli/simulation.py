@@ -17,7 +17,7 @@ from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.design import Design, NewPhase
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.schemas.ledger import NewLedger
-from alphaledger.service import amendment, finalization, ingest, ledgers, registration
+from alphaledger.service import finalization, ingest, ledgers, phases, registration
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.context import Service, now, simulated_time
 from alphaledger.tables.body import Body
@@ -64,9 +64,7 @@ class _Run:
         registration.register(self.service, OPERATOR, Design.model_validate(fields))
 
     def start_phase(self, weights: list[float]) -> None:
-        self.phase = amendment.start_phase(
-            self.service, OPERATOR, self.story.id, NewPhase(weights=weights)
-        ).phase
+        self.phase = phases.start(self.service, OPERATOR, self.story.id, NewPhase(weights=weights)).phase
         self.weights = np.array(weights)
 
     def send(self, units: int) -> None:

@@ -33,9 +33,14 @@ class Experiment(experiment.Experiment):
 
     def _headline(self) -> str:
         parts = [f"finalized as {self.decision}" if self.decision else self.status]
-        if self.progress:
+        if self.progress and self.progress.ends:
+            parts.append(
+                f"{self.units:,} units, "
+                f"{self.progress.fraction:.0%} of the way to {shown(self.progress.ends)}"
+            )
+        elif self.progress:
             parts.append(f"{self.units:,} of {self.progress.target:,} units")
-        elif self.feed != "external":
+        elif self.feeding.analysed:
             parts.append(f"{self.units:,} units")
         parts.append("safe rollout" if self.alpha is None else f"level {self.alpha:.3g}")
         parts.append(f"ledger {self.ledger}" if self.ledger else "rehearsal")
@@ -43,11 +48,18 @@ class Experiment(experiment.Experiment):
 
     def _notes(self) -> list[str]:
         notes = [f"invalid: {self.invalid}"] if self.invalid else []
-        notes += [f"health, {flag.check}: {flag.detail}" for flag in self.health]
+        notes += [f"health, {flag.check}{' (blocks)' * flag.blocks}: {flag.detail}" for flag in self.health]
         if self.units:
             notes += [f"{r.metric} in {r.variant}: {r.reason}" for r in self.results if r.reason]
         for variant, gate in self.gates.items():
             notes.append(f"gate{variant and ' for '}{variant}: {gate.verdict} ({'; '.join(gate.reasons)})")
+        for variant, outlook in (self.outlook or {}).items():
+            left = [
+                f"{outlook.units_left:,} units" if outlook.units_left else "",
+                f"{outlook.days_left:g} days" if outlook.days_left else "",
+            ]
+            rest = f"; {' and '.join(filter(None, left))} left" if any(left) else ""
+            notes.append(f"outlook for {variant}: {outlook.advice} ({outlook.reason}{rest})")
         return notes
 
 

@@ -57,7 +57,7 @@ class Delivery(Request):
     """Where a batch belongs."""
 
     phase: Serial | None = Field(None, description="The phase in which its units were assigned")
-    as_of: Time | None = Field(None, description="A snapshot's time")
+    as_of: Time | None = Field(None, description="The time that the data runs up to")
     upload: Identifier | None = Field(None, description="Shared by the parts of one upload")
     more: bool = Field(False, description="On every part of an upload but the last")
     part: Serial | None = Field(None, description="Its place in the upload, from 1, so that no part is lost")
@@ -86,7 +86,7 @@ class Receipt(BaseModel):
 
 class Batch(BaseModel):
     batch: int
-    kind: Literal["observations", "summaries"]
+    kind: Literal["observations", "summaries", "restatement"]
     status: Literal["counted", "open", "voided"] = Field(description="`open`: its upload has more to come")
     rows: int
     skipped: int

@@ -2,20 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from alphaledger.schemas.base import Identifier, Name, Prose, Request, Size
+from alphaledger.schemas.base import Identifier, Name, Prose, Request, Size, Time
+from alphaledger.schemas.duration import Duration, written
+from alphaledger.schemas.feeds import DEFAULT_FEED, FEEDS, Feed, FeedName
+from alphaledger.schemas.horizons import ALWAYS_VALID, HORIZONS, NO_PLAN, Horizon, Method
 from alphaledger.schemas.metric import Metric
 
-Method = Literal["mixture", "planned", "spending", "exact"]
 Weight = Annotated[float, Field(ge=0, le=1e15)]
 Weights = Annotated[
     list[Weight] | dict[Name, Weight],
     Field(description="Shares of traffic on any scale: in the order of `variants`, or by variant"),
 ]
 SMALLEST_SHARE = 1e-9
+WEEK = timedelta(days=7)
 
 
 def ordered_weights(weights: list[float] | dict[str, float], variants: list[str]) -> list[float]:
@@ -50,15 +54,44 @@ class DesignFields(Request):
     lag: int | None = Field(None, ge=0, le=1_000_000, description="A longer lag than the ledger's")
     variants: list[Name] = Field([], description="The first is the control")
     weights: Weights | None = None
+    duration: Duration | None = Field(None, description="The longest it runs. Every post then gives its time")
+    starts: Time | None = Field(None, description="When the first units are exposed; default: registration")
+    min_duration: Duration | None = Field(
+        None, description="Nothing passes or wins before it. Default: 7d if `duration` is longer, else none"
+    )
+    futility: float | None = Field(
+        0.02,
+        ge=0,
+        le=0.5,
+        description="The chance of a win below which the advice is to stop; null for never",
+    )
+    auto_finalize: bool = Field(False, description="Finalize once no treatment's advice is `continue`")
     planned_units: Size | None = Field(None, description="Over all variants; it may run on")
     max_units: Size | None = Field(None, description="Over all variants; it ends there")
     method: Method | None = Field(None, description="Follows from the plan; may be `mixture` or `exact`")
-    feed: Literal["batches", "snapshots", "external"] | None = Field(
+    feed: FeedName | None = Field(
         None, description="`batches` unless stated. Summaries and rows without ids need it stated"
     )
     columns: Columns = Columns()
     metrics: list[Metric] = Field([], description="The first is the primary unless roles say otherwise")
     correction: Literal["by", "bh", "bonferroni"] = Field("by", description="For secondary metrics")
+
+    @property
+    def feeding(self) -> Feed:
+        return FEEDS[self.feed or DEFAULT_FEED]
+
+    @property
+    def horizon(self) -> Horizon:
+        return next((kind for field, kind in HORIZONS.items() if getattr(self, field)), NO_PLAN)
+
+    @property
+    def usual_min_duration(self) -> timedelta | None:
+        return WEEK if self.duration and self.duration > WEEK else None
+
+    def ranges(self, metric: Metric) -> list[tuple[float, float] | None]:
+        """The bounds on each of a metric's slots. `exact` predicts from a covariate on the same scale."""
+        exact = self.method == "exact" and metric.role != "secondary"
+        return [metric.span, None, metric.span if exact and metric.covariate else None, None]
 
 
 EXAMPLE: dict[str, Any] = {
@@ -80,7 +113,9 @@ class Design(DesignFields):
     def _coherent(self) -> Self:
         for position, metric in enumerate(self.metrics):
             metric.role = metric.role or ("secondary" if position else "primary")
-        for fault in self._external_faults() if self.feed == "external" else self._faults():
+        if "min_duration" not in self.model_fields_set:
+            self.min_duration = self.usual_min_duration
+        for fault in self._faults() if self.feeding.analysed else self._external_faults():
             raise ValueError(fault)
         if self.weights is not None:
             self.weights = ordered_weights(self.weights, self.variants)
@@ -89,7 +124,7 @@ class Design(DesignFields):
         return self
 
     def _external_faults(self) -> Iterator[str]:
-        for field in ("variants", "metrics", "weights", "planned_units", "max_units", "method"):
+        for field in ("variants", "metrics", "weights", *HORIZONS, "min_duration", "auto_finalize", "method"):
             if getattr(self, field):
                 yield f'an external experiment has no "{field}": its result comes at finalize'
         if self.ledger is None:
@@ -102,23 +137,30 @@ class Design(DesignFields):
             yield from (f'{field}: "{name}" stands twice' for name, n in Counter(names).items() if n > 1)
         if not self.has_primary and not any(metric.margin for metric in self.metrics):
             yield "metrics: a design needs a primary metric, or a guardrail with a margin"
-        if self.planned_units and self.max_units:
-            yield 'give "planned_units" or "max_units", not both'
-        if self.feed == "snapshots" and (self.max_units or self.method == "exact"):
-            yield 'a snapshot feed takes neither "max_units" nor method "exact": its values keep changing'
-        if self.method in ("planned", "spending") and self.method != self.default_method:
-            yield f'method "{self.method}" does not follow from this design; leave "method" out'
+        yield from self._plan_faults()
         if self.columns.unit == self.columns.variant:
             yield "columns: the unit and the variant need a column each"
         for metric in self.metrics:
             yield from (f'metric "{metric.name}": {fault}' for fault in self._metric_faults(metric))
+
+    def _plan_faults(self) -> Iterator[str]:
+        if len(plans := [f'"{field}"' for field in HORIZONS if getattr(self, field) is not None]) > 1:
+            yield f"give {' or '.join(plans)}, not {'both' if len(plans) == 2 else 'all'}"
+        if self.duration == timedelta(0):
+            yield "duration: it must be longer than 0, such as 14d"
+        if self.duration and self.min_duration and self.min_duration > self.duration:
+            yield f"min_duration: it is longer than the duration of {written(self.duration)}"
+        if self.feeding.restates and self.method == "exact":
+            yield 'a snapshot feed does not take method "exact": its values keep changing'
+        if self.method not in (None, *ALWAYS_VALID, self.default_method):
+            yield f'method "{self.method}" does not follow from this design; leave "method" out'
 
     def _metric_faults(self, metric: Metric) -> Iterator[str]:
         if metric.min_effect and metric.role != "primary":
             yield 'only a primary has a "min_effect"'
         if shared := {self.columns.unit, self.columns.variant} & set(metric.slots) - {None}:
             yield f'"{shared.pop()}" is the unit or variant column'
-        if metric.type == "quantile" and self.feed == "snapshots":
+        if metric.type == "quantile" and self.feeding.restates:
             yield "a quantile needs each unit's final value, so it can't come from snapshots"
         if self.method == "exact" and metric.role != "secondary" and metric.type != "quantile":
             if metric.type == "ratio" or metric.covariate_denominator:
@@ -130,21 +172,14 @@ class Design(DesignFields):
             if metric.missing == "skip":
                 yield 'method "exact" averages over every assigned unit, so "missing" can only be "zero"'
 
-    def ranges(self, metric: Metric) -> list[tuple[float, float] | None]:
-        """The bounds on each of a metric's slots. `exact` predicts from a covariate on the same scale."""
-        exact = self.method == "exact" and metric.role != "secondary"
-        return [metric.span, None, metric.span if exact and metric.covariate else None, None]
-
     @property
     def has_primary(self) -> bool:
         """Whether it claims a discovery, and so draws a level. A safe rollout does not."""
-        return self.feed == "external" or any(metric.role == "primary" for metric in self.metrics)
+        return not self.feeding.analysed or any(metric.role == "primary" for metric in self.metrics)
 
     @property
     def default_method(self) -> Method:
-        if self.max_units:
-            return "spending"
-        return "planned" if self.planned_units and self.feed != "snapshots" else "mixture"
+        return self.horizon.for_restated_totals if self.feeding.restates else self.horizon.for_final_values
 
     @property
     def planned_weights(self) -> list[float]:
@@ -155,3 +190,11 @@ class NewPhase(Request):
     model_config = ConfigDict(json_schema_extra={"examples": [{"weights": [50, 50]}]})
 
     weights: Weights
+    starts: Time | None = Field(None, description="When the allocation changed, or will; default: now")
+
+
+class PhaseCorrection(Request):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"weights": [90, 10]}]})
+
+    weights: Weights | None = None
+    starts: Time | None = None

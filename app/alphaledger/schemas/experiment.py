@@ -12,6 +12,19 @@ from alphaledger.schemas.metric import Role
 Status = Literal["running", "finalized"]
 Decision = Literal["win", "loss", "inconclusive", "invalid"]
 Verdict = Literal["better", "worse", "undecided"]
+Advice = Literal["continue", "ship", "stop"]
+Check = Literal[
+    "sample_ratio_mismatch",
+    "missing_values",
+    "multiple_exposure",
+    "coverage",
+    "stale_source",
+    "unmatched_ids",
+    "repeated_events",
+    "repeated_batch",
+    "drift",
+    "voided",
+]
 Interval = tuple[float | None, float | None]
 
 
@@ -20,6 +33,15 @@ class Lift(BaseModel):
 
     estimate: float
     interval: Interval | None
+
+
+class OpenWindows(BaseModel):
+    """Units whose values may still change. They are watched for harm, and prove nothing else."""
+
+    control_units: int
+    units: int
+    estimate: float | None = Field(description="So far, over open and closed windows together")
+    worse: bool
 
 
 class Result(BaseModel):
@@ -40,12 +62,33 @@ class Result(BaseModel):
     p_value: float
     verdict: Verdict
     cleared: bool | None = Field(description="For a guardrail with a margin: whether that harm is ruled out")
-    reason: str | None = Field(description="Why there is no interval")
+    reason: str | None = Field(description="Why there is no interval, or else why there is no lift")
+    skipped: tuple[int, int] = Field((0, 0), description="Units without a value: control's, treatment's")
+    covers: datetime | None = Field(
+        None, description="Its units were exposed up to this time, if posts say so"
+    )
+    open: OpenWindows | None = None
+    awaits: str | None = Field(None, description="What has to come before it can stand behind a pass")
+    final: bool = Field(False, description="It has had its last look, and is now only watched for harm")
 
 
 class Flag(BaseModel):
-    check: Literal["sample_ratio_mismatch", "drift", "voided"]
-    detail: str
+    check: Check
+    detail: str = Field(description="The numbers, and what to do")
+    blocks: bool = Field(False, description="While it does, the gate can't pass")
+    metric: str | None = None
+    variant: str | None = Field(None, description="If it names a treatment, it concerns no other")
+
+
+class Outlook(BaseModel):
+    """What to do about one treatment. It is advice: no guarantee depends on following it."""
+
+    advice: Advice
+    reason: str
+    chance_to_win: float | None = Field(description="Of passing the gate by the end; null while unknown")
+    units_left: int | None = Field(description="Over all variants, until the end")
+    days_left: float | None = Field(description="At the current rate")
+    expected_end: datetime | None
 
 
 class Gate(BaseModel):
@@ -62,7 +105,8 @@ class Gate(BaseModel):
 
 class Progress(BaseModel):
     units: int
-    target: int = Field(description="`planned_units` or `max_units`")
+    target: int | None = Field(description="`planned_units` or `max_units`; null with a `duration`")
+    ends: datetime | None = Field(None, description="`starts` plus `duration`")
     fraction: float
 
 
@@ -71,7 +115,7 @@ class Phase(BaseModel):
     weights: list[float]
     started_at: datetime
     units: list[int] = Field([], description="In the order of `variants`")
-    as_of: datetime | None = Field(None, description="Of its latest snapshot")
+    as_of: datetime | None = Field(None, description="Of its latest post that gave one")
     watermark: datetime | None = Field(None, description="Units assigned before this time have been sent")
 
 
@@ -95,6 +139,7 @@ class Experiment(DesignFields):
     gates: dict[str, Gate] = Field(
         description='By treatment ("" if external); empty for a rehearsal and on an `fcr` ledger'
     )
+    outlook: dict[str, Outlook] | None = Field(None, description="By treatment, while it runs")
     progress: Progress | None
     looks: int
     phases: list[Phase]
@@ -110,7 +155,7 @@ class Experiment(DesignFields):
 class Look(BaseModel):
     look: int
     batch: int
-    at: datetime = Field(description="A snapshot's `as_of`, or else when the batch arrived")
+    at: datetime = Field(description="The post's `as_of`, or else when it arrived")
     units: int
     significant: bool
     p_value: float | None
@@ -145,7 +190,8 @@ class ExperimentFilter(Paging):
     tag: Name | None = None
     q: Prose | None = Field(None, description="Text in the id, description, owner, team or tags")
     due: bool | None = Field(
-        None, description="Running, and a gate passes, no gate waits, or the plan is reached"
+        None,
+        description="Running, and the advice is to ship a treatment or to stop all, or the plan is reached",
     )
     brief: bool = Field(False, description="Only primary metrics and results, and gates without reasons")
 

@@ -43,7 +43,9 @@ class Metric(Request):
     )
     covariate: Name | None = Field(None, description="A column measured before assignment (CUPED)")
     covariate_denominator: Name | None = None
-    cap: Number | None = Field(None, description="Values above it count as it")
+    cap: Number | None = Field(
+        None, description="Values above it count as it; a ratio's denominator shrinks in step"
+    )
     bounds: tuple[Number, Number] | None = Field(None, description="Values outside, once capped, are errors")
     missing: Literal["zero", "skip"] | None = Field(None, description="Default: an empty cell is an error")
     window: Duration | None = Field(None, description="How long after its exposure a unit's value is final")

@@ -3,7 +3,8 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from alphaledger.schemas.base import Identifier, Number, Request
-from alphaledger.schemas.design import EXAMPLE, Design, Method
+from alphaledger.schemas.design import EXAMPLE, Design
+from alphaledger.schemas.horizons import Method
 
 
 class Baseline(Request):

@@ -7,6 +7,8 @@ from pydantic import ConfigDict, Field
 from alphaledger.schemas.base import Count, Name, Prose, Request, Serial, Time
 from alphaledger.schemas.data import Summary
 
+SourceCheck = Literal["stale_source", "unmatched_ids", "repeated_events"]
+
 
 class PhaseSummary(Summary):
     """Each unit is in one row of a metric: the `open` one until its window closes, then the other."""
@@ -17,7 +19,7 @@ class PhaseSummary(Summary):
 class Finding(Request):
     """Why a metric's values can't be trusted. It blocks the gate until a restatement comes without it."""
 
-    check: Literal["stale_source", "unmatched_ids"]
+    check: SourceCheck
     variant: Name | None = Field(None, description="If it concerns one variant's events")
     detail: Prose = Field(min_length=1, description="The numbers, and what to do")
 

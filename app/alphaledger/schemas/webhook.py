@@ -6,9 +6,9 @@ from typing import Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl
 
 from alphaledger.schemas.base import Identifier, Request
-from alphaledger.schemas.experiment import Decision, Flag, Gate
+from alphaledger.schemas.experiment import Decision, Flag, Gate, Outlook
 
-EventType = Literal["gate.changed", "health.flagged", "experiment.finalized"]
+EventType = Literal["gate.changed", "health.flagged", "outlook.changed", "experiment.finalized"]
 Format = Literal["json", "slack"]
 
 
@@ -19,7 +19,9 @@ class NewWebhook(Request):
 
     url: HttpUrl
     format: Format = "json"
-    events: list[EventType] = Field(list(get_args(EventType)), min_length=1, max_length=3)
+    events: list[EventType] = Field(
+        list(get_args(EventType)), min_length=1, max_length=len(get_args(EventType))
+    )
     ledgers: list[Identifier] | None = Field(None, min_length=1, max_length=1000, description="Default: all")
 
 
@@ -42,7 +44,8 @@ class EventData(BaseModel):
     ledger: str | None
     variant: str | None = None
     gate: Gate | None = None
-    previous: str | None = Field(None, description="The gate's verdict before")
+    previous: str | None = Field(None, description="The gate's verdict, or the advice, before")
+    outlook: Outlook | None = None
     flag: Flag | None = None
     decision: Decision | None = None
 

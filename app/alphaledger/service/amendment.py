@@ -1,23 +1,27 @@
-"""Correct a design, or start a new phase."""
+"""Correct a design."""
 
 from typing import Any
 
 from alphaledger.analysis.look import State
 from alphaledger.analysis.packing import pack_state
 from alphaledger.analysis.view import design_fields, opening_view
-from alphaledger.errors import Conflict, Invalid
-from alphaledger.schemas.design import Design, NewPhase, ordered_weights
-from alphaledger.schemas.experiment import Experiment, Phase
+from alphaledger.errors import Conflict
+from alphaledger.schemas.design import Design
+from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.explain import checked
-from alphaledger.service import records
+from alphaledger.service import records, replay
 from alphaledger.service.access import Caller
 from alphaledger.service.account import REQUESTED
 from alphaledger.service.context import Service, now
-from alphaledger.service.registration import check_size, differences, first_phase
+from alphaledger.service.registration import check_size, check_terms, differences, first_phase
 from alphaledger.store import batches, experiments
 
 SET_THE_LEVEL = {"id", "ledger", *REQUESTED}
 LABELS = {"description", "owner", "tags"}
+# These change the advice, and no verdict.
+ADVICE = {"futility", "auto_finalize"}
+# Of a metric: they may be stated late, but never changed.
+STATED_LATE = "missing", "window"
 
 
 def amend(service: Service, caller: Caller, id: str, changes: dict[str, Any]) -> Experiment:
@@ -38,12 +42,21 @@ def amend(service: Service, caller: Caller, id: str, changes: dict[str, Any]) ->
         if "tags" in changed:
             experiments.set_tags(connection, record.number, design.tags)
         setup = setup.replace(design=design)
+        check_terms(setup)
         if frozen:
-            _check_frozen(design, old, changed)
+            _check_frozen(design, old, changed, running=record.view.status == "running")
             view = record.view.model_copy(update=design_fields(setup) | {"updated_at": now()})
-            return records.save(connection, record, view, setup=setup.model_dump_json())
-        if changed & {"variants", "weights"}:
-            setup = setup.replace(phases=first_phase(design))
+            view = records.save(connection, record, view, setup=setup.model_dump_json())
+            if "futility" in changed or (setup.windows != record.setup.windows).any():
+                return replay.rebuild(connection, records.load(connection, caller, id))
+            return view
+        if len(design.variants) != len(old.variants) or (
+            record.setup.has_designs_weights and "weights" in changed
+        ):
+            setup = setup.replace(phases=first_phase(design), first_phase_posted=False)
+        if design.starts and setup.phases:
+            first = setup.phases[0].model_copy(update={"started_at": design.starts})
+            setup = setup.replace(phases=[first, *setup.phases[1:]])
         view = opening_view(setup, record.view.created_at).model_copy(update={"updated_at": now()})
         state = pack_state(State.start(setup))
         return records.save(connection, record, view, setup=setup.model_dump_json(), state=state)
@@ -59,6 +72,8 @@ def _patched(design: Design, changes: dict[str, Any], frozen: bool) -> Design:
             name = str(metric.get("name"))
             metrics[name] = metrics.get(name, {}) | metric
         changes = changes | {"metrics": list(metrics.values())}
+    if not frozen and design.min_duration == design.usual_min_duration:
+        del fields["min_duration"]  # It follows the duration.
     return checked(Design, fields | changes)
 
 
@@ -66,38 +81,16 @@ def _changed_kind(design: Design, old: Design) -> set[str]:
     return {"whether it has a primary"} if design.has_primary != old.has_primary else set()
 
 
-def _check_frozen(design: Design, old: Design, changed: set[str]) -> None:
+def _check_frozen(design: Design, old: Design, changed: set[str], running: bool) -> None:
+    late = STATED_LATE if running else ("missing",)
     if len(design.metrics) == len(old.metrics) and all(
-        new == was.model_copy(update={"missing": was.missing or new.missing})
+        new == was.model_copy(update={field: getattr(was, field) or getattr(new, field) for field in late})
         for new, was in zip(design.metrics, old.metrics, strict=True)
     ):
         changed = changed - {"metrics"}
-    if refused := changed - LABELS:
+    if refused := changed - LABELS - (ADVICE if running else set()):
         raise Conflict(
             f"{', '.join(sorted(refused))} can't change once there is data or a decision;"
-            " only description, owner, tags and a metric's unset missing can"
+            " only description, owner and tags can, and while it runs futility, auto_finalize"
+            " and a metric's unset missing or window"
         )
-
-
-def start_phase(service: Service, caller: Caller, id: str, request: NewPhase) -> Phase:
-    with service.database.write() as connection:
-        record = records.load(connection, caller, id, lock=True)
-        record.require_running("it takes no new phase")
-        setup = record.setup
-        if setup.design.feed == "external":
-            raise Conflict("an external experiment has no phases")
-        try:
-            weights = ordered_weights(request.weights, setup.design.variants)
-        except ValueError as error:
-            raise Invalid(str(error)) from None
-        earlier = setup.phases if batches.any_stored(connection, record.number) else []
-        if len(earlier) >= service.settings.max_phases:
-            raise Conflict(f"an experiment has at most {service.settings.max_phases} phases")
-        phase = Phase(phase=len(earlier) + 1, weights=weights, started_at=now())
-        shown = phase.model_copy(update={"units": [0] * len(weights)})
-        phases = [*record.view.phases[: len(earlier)], shown]
-        view = record.view.model_copy(update={"phases": phases, "updated_at": phase.started_at})
-        records.save(
-            connection, record, view, setup=setup.replace(phases=[*earlier, phase]).model_dump_json()
-        )
-        return shown

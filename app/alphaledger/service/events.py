@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from alphaledger.schemas.experiment import Experiment
+from alphaledger.schemas.experiment import Experiment, Flag
 from alphaledger.schemas.webhook import Event, EventData, EventType, NewWebhook
 from alphaledger.store import webhooks
 
@@ -32,7 +32,7 @@ def announce(connection: Connection, before: Experiment, after: Experiment) -> N
                     "created_at": event.timestamp,
                 }
                 for event in events
-                if event.type in webhook.events
+                if event.type in webhook.events and not _told_by_the_gate(event, events, webhook)
             ]
             webhooks.enqueue(connection, messages)
 
@@ -43,16 +43,32 @@ def _events(before: Experiment, after: Experiment) -> Iterator[Event]:
         return Event(type=type, timestamp=after.updated_at, data=data)
 
     for flag in after.health:
-        # A mismatch's detail changes with every batch, but each voiding is news of its own.
-        if not any(
-            old.check == flag.check and (flag.check != "voided" or old == flag) for old in before.health
-        ):
+        if not any(_kind(old) == _kind(flag) for old in before.health):
             yield event("health.flagged", flag=flag)
     for variant, gate in after.gates.items():
         if (old_gate := before.gates.get(variant)) and old_gate.verdict != gate.verdict:
-            yield event("gate.changed", variant=variant or None, gate=gate, previous=old_gate.verdict)
+            outlook = (after.outlook or {}).get(variant)
+            yield event(
+                "gate.changed", variant=variant or None, gate=gate, outlook=outlook, previous=old_gate.verdict
+            )
+    for variant, outlook in (after.outlook or {}).items():
+        if (old := (before.outlook or {}).get(variant)) and old.advice != outlook.advice:
+            yield event("outlook.changed", variant=variant, outlook=outlook, previous=old.advice)
     if after.decision != before.decision:
         yield event("experiment.finalized", decision=after.decision)
+
+
+def _told_by_the_gate(event: Event, events: list[Event], webhook: NewWebhook) -> bool:
+    """A gate's event carries the outlook too, so a webhook that takes both hears of one change once."""
+    changed = (other.data.variant for other in events if other.type == "gate.changed")
+    return (
+        event.type == "outlook.changed" and "gate.changed" in webhook.events and event.data.variant in changed
+    )
+
+
+def _kind(flag: Flag) -> tuple[object, ...]:
+    """A flag's detail changes with every batch, but each voiding is news of its own."""
+    return flag.check, flag.metric, flag.variant, flag.blocks, flag.check == "voided" and flag.detail
 
 
 def _slack(event: Event) -> str:
@@ -60,6 +76,8 @@ def _slack(event: Event) -> str:
     if data.gate:
         variant = f' for "{data.variant}"' if data.variant else ""
         lines = [f"the gate{variant} went from {data.previous} to {data.gate.verdict}", *data.gate.reasons]
+    elif data.outlook:
+        lines = [f'the advice for "{data.variant}" is now to {data.outlook.advice}', data.outlook.reason]
     elif data.flag:
         lines = [data.flag.check.replace("_", " "), data.flag.detail]
     else:

@@ -2,15 +2,17 @@
 
 import json
 import secrets
+from contextlib import suppress
 
 from sqlalchemy import Connection
 
 from alphaledger.analysis.conclusion import Conclusion, check, conclude, invalidated
 from alphaledger.analysis.matching import effects
-from alphaledger.errors import Conflict, Forbidden
+from alphaledger.analysis.view import settled
+from alphaledger.errors import Conflict, Forbidden, Unavailable
 from alphaledger.schemas.experiment import Experiment, Finalization
 from alphaledger.service import records, replay
-from alphaledger.service.access import Caller
+from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.account import Account
 from alphaledger.service.context import Service, now
 from alphaledger.service.ledgers import load_ledger
@@ -18,13 +20,26 @@ from alphaledger.service.records import Record
 from alphaledger.store import batches
 
 
-def finalize(service: Service, caller: Caller, id: str, request: Finalization) -> Experiment:
+def finalize_if_settled(service: Service, view: Experiment) -> Experiment:
+    """Act on `auto_finalize`. Not in the look's transaction, as the ledger has to be locked first."""
+    if view.auto_finalize and view.status == "running" and settled(view):
+        # An open upload, or a ledger that is busy: the next look or the sweep tries again.
+        with suppress(Conflict, Unavailable):
+            return finalize(service, OPERATOR, view.id, Finalization(), only_if_settled=True)
+    return view
+
+
+def finalize(
+    service: Service, caller: Caller, id: str, request: Finalization, only_if_settled: bool = False
+) -> Experiment:
     with service.database.write() as connection:
         ledger = records.head(connection, caller, id).row["ledger"]
         account = load_ledger(connection, ledger, lock=True) if ledger else None
         record = records.load(connection, caller, id, lock=True)
         if record.view.status == "finalized":
             return _again(connection, caller, account, record, request)
+        if only_if_settled and not settled(record.view):
+            return record.view
         check(record.setup, request)
         if upload := batches.open_upload(connection, record.number):
             raise Conflict(
@@ -73,9 +88,9 @@ def settle(
 ) -> Conclusion:
     """The conclusion at `level`. Where a randomized policy raised it, the batches are analysed again."""
     setup = record.setup
-    if level != setup.terms.level and setup.design.feed != "external":
-        raised = setup.replace(terms=setup.terms.model_copy(update={"level": level}))
-        view = replay.replay(connection, record, raised)[1].model_copy(update={"alpha": setup.terms.level})
+    if level != setup.terms.level and setup.design.feeding.analysed:
+        raised = setup.replace(terms=setup.terms.model_copy(update={"raised_level": level}))
+        view = replay.replay(connection, record, raised)[1]
     return conclude(setup, view, request, level)
 
 

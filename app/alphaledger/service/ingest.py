@@ -9,12 +9,14 @@ from typing import Any
 from sqlalchemy import Connection, RowMapping
 
 from alphaledger.analysis.look import ANALYSIS_VERSION
-from alphaledger.analysis.packing import pack_state, pack_tally, unpack_tally
+from alphaledger.analysis.packing import pack_post, pack_state, unpack_post
 from alphaledger.errors import Conflict, Invalid, Unavailable
 from alphaledger.schemas.data import Delivery, Receipt
 from alphaledger.service import records, repeats, replay
 from alphaledger.service.access import Caller
+from alphaledger.service.admission import check_sequence
 from alphaledger.service.context import Service, now
+from alphaledger.service.finalization import finalize_if_settled
 from alphaledger.service.parcel import Kind, Parcel, prepare
 from alphaledger.service.records import Record
 from alphaledger.store import batches
@@ -69,7 +71,7 @@ def ingest(
             )
         receipt, committed = _store(service, connection, record, submission, parcel, digest)
     committed()
-    return receipt, True
+    return receipt.model_copy(update={"experiment": finalize_if_settled(service, receipt.experiment)}), True
 
 
 def _first_try(connection: Connection, record: Record, submission: Submission) -> RowMapping | None:
@@ -111,7 +113,7 @@ def _store(
     _check_order(connection, record, to, parcel)
     search = None
     # Every snapshot has the same units again, so there only the parts of one upload must not overlap.
-    snapshots = setup.design.feed == "snapshots"
+    snapshots = setup.design.feeding.restates
     if parcel.frame is not None and parcel.hashes is not None:
         if to.upload or not snapshots:
             units = parcel.frame[setup.design.columns.unit or ""]
@@ -119,7 +121,7 @@ def _store(
                 service, connection, record, units, parcel.hashes, to.upload if snapshots else None
             )
             parcel = parcel.without(setup, search.earlier, to) if search.earlier else parcel
-    elif not (submission.key or to.until) and (
+    elif not (submission.key or to.until or parcel.post.origins) and (
         twin := batches.live_by(connection, record.number, "digest", digest)
     ):
         raise Conflict(
@@ -136,18 +138,18 @@ def _store(
         "joined": None if to.more else number,
         "phase": parcel.phase + 1,
         "phases": len(setup.phases),
-        "as_of": to.as_of,
+        "as_of": parcel.as_of,
         "until": to.until,
         "rows": parcel.rows,
         "skipped": parcel.skipped,
         "created_at": now(),
     }
-    batches.add(connection, **batch, tally=pack_tally(parcel.tally), units=parcel.units, data=parcel.data)
+    batches.add(connection, **batch, tally=pack_post(parcel.post), units=parcel.units, data=parcel.data)
     state, view = record.state, record.view
     if not to.more:
         parts = batches.close_upload(connection, record.number, to.upload, number) if to.upload else []
-        tally = reduce(add, [*map(unpack_tally, parts), parcel.tally])
-        view, looked = replay.step(setup, state, view, tally, batch, secondaries=True)
+        whole = reduce(add, [*(unpack_post(part, parcel.phase) for part in parts), parcel.post])
+        view, looked = replay.step(setup, state, view, whole, batch, secondaries=True)
         if looked:
             standing, look = looked
             state = standing.state
@@ -163,13 +165,8 @@ def _store(
 
 def _check_order(connection: Connection, record: Record, to: Delivery, parcel: Parcel) -> None:
     """Refuse a batch that does not follow what is stored."""
-    setup, phase = record.setup, record.view.phases[parcel.phase]
-    if setup.design.max_units and (record.state.closed(setup) & parcel.tally.present).any():
-        raise Conflict(
-            f"max_units ({setup.design.max_units:,}) is reached and its level is spent; finalize it"
-        )
-    if to.as_of and phase.as_of and to.as_of < phase.as_of:
-        raise Conflict(f"this snapshot is older than the latest, which is as of {phase.as_of.isoformat()}")
+    phase = record.view.phases[parcel.phase]
+    check_sequence(record.setup, record.state.totals, record.view.phases, parcel.post, parcel.as_of)
     if to.until and to.after != phase.watermark:
         stands = f"at {phase.watermark.isoformat()}" if phase.watermark else "unset"
         raise Conflict(f"the watermark of phase {phase.phase} is {stands}; another run has moved it")

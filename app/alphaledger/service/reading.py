@@ -3,7 +3,7 @@
 from pydantic_core import from_json, to_json
 from sqlalchemy import RowMapping
 
-from alphaledger.analysis import insight
+from alphaledger.analysis import proposals
 from alphaledger.analysis.view import EXTERNAL
 from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.base import Page, Paging
@@ -78,13 +78,13 @@ def _status(batch: RowMapping) -> str:
 def allocation(service: Service, caller: Caller, id: str) -> Allocation:
     with service.database.read() as connection:
         record = records.load(connection, caller, id)
-    return insight.allocation(record.setup, record.state, record.view)
+    return proposals.allocation(record.setup, record.state, record.view)
 
 
 def quantiles(service: Service, caller: Caller, id: str, metric: str | None) -> Quantiles:
     with service.database.read() as connection:
         record = records.load(connection, caller, id)
-    return insight.quantiles(record.setup, record.state, metric)
+    return proposals.quantiles(record.setup, record.state, metric)
 
 
 def ping(service: Service) -> None:

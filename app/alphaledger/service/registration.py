@@ -6,6 +6,7 @@ from dataclasses import asdict
 from sqlalchemy import Connection, exc
 
 from alphaledger.analysis import matching, planner
+from alphaledger.analysis.grid import BETTER
 from alphaledger.analysis.look import ANALYSIS_VERSION, State
 from alphaledger.analysis.packing import pack_state
 from alphaledger.analysis.setup import Setup, Terms
@@ -29,9 +30,14 @@ def check_size(settings: Settings, design: Design) -> None:
             raise Invalid(f"{field}: there are {len(getattr(design, field))}, and the limit is {limit}")
 
 
+def check_terms(setup: Setup) -> None:
+    if setup.design.auto_finalize and setup.terms.controls == "fcr" and setup.terms.level:
+        raise Invalid("auto_finalize: on an fcr ledger, somebody has to say whether the interval is reported")
+
+
 def first_phase(design: Design) -> list[Phase]:
     weights = design.planned_weights
-    return [Phase(phase=1, weights=weights, started_at=now())] if weights else []
+    return [Phase(phase=1, weights=weights, started_at=design.starts or now())] if weights else []
 
 
 def differences(design: Design, other: Design) -> list[str]:
@@ -107,11 +113,12 @@ def _setup(connection: Connection, account: Account | None, design: Design) -> S
             }
         )
     setup = Setup(design=design, terms=terms, phases=first_phase(design))
+    check_terms(setup)
     if account and terms.level and setup.method == "mixture" and not setup.target:
         past = [
             json.loads(found)
             for found in experiments.latest_effects(connection, account.name, matching.LATEST)
         ]
-        fitted = matching.fitted_information(past, setup.grid.level[setup.grid.primary][0])
+        fitted = matching.fitted_information(past, setup.grid.levels[BETTER, setup.grid.primary][0])
         return setup.replace(terms=terms.model_copy(update={"fitted_information": fitted}))
     return setup

@@ -11,9 +11,10 @@ from sqlalchemy import Connection, RowMapping
 from alphaledger import policies
 from alphaledger.analysis.conclusion import invalidated
 from alphaledger.analysis.look import ANALYSIS_VERSION
-from alphaledger.analysis.packing import unpack_tally
-from alphaledger.analysis.totals import Tally, Totals
+from alphaledger.analysis.packing import unpack_post
+from alphaledger.analysis.sums import Tally
 from alphaledger.schemas.experiment import Experiment, Finalization
+from alphaledger.schemas.metric import Metric
 from alphaledger.service import records, replay
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.account import apply
@@ -116,17 +117,21 @@ def _ledger(connection: Connection, name: str, told: dict[str, Told], report: Re
 def _experiment(connection: Connection, id: str, told: Told | None, report: Report) -> Iterator[str]:
     record = records.load(connection, OPERATOR, id)
     stored, setup = record.view, record.setup
+    current = record.row["analysis_version"] == ANALYSIS_VERSION
+    # Analysis 1 capped one side of a ratio, and skipped units without a covariate. Its decisions stand.
+    comparable = np.array([current or not _read_differently(metric) for metric in setup.design.metrics], bool)
     for batch in batches.tallies(connection, record.number):
         report.batches += 1
         if blobs := batches.blobs(connection, record.number, batch["number"]):
             frame, phase = stored_rows(blobs["units"], blobs["data"]), batch["phase"] - 1
             tally = tally_rows(setup, with_arms(setup, frame, phase), phase)
-            if frame.height != batch["rows"] or not _same(unpack_tally(batch["tally"]), tally):
+            held = unpack_post(batch["tally"], phase).closed[phase]
+            if frame.height != batch["rows"] or not _same(held.only(comparable), tally.only(comparable)):
                 yield f"the rows of batch {batch['number']} do not give its stored moments"
     state, view = replay.replay(connection, record, setup)
-    if setup.phases and not _same(
-        *(each.totals.extended(len(setup.phases)) for each in (record.state, state))
-    ):
+    held_sums, sums = (each.totals.closed.extended(len(setup.phases)) for each in (record.state, state))
+    # Analysis 1 also kept one count of units for all of a snapshot's metrics.
+    if not all(_same(held_sums.phase(at), sums.phase(at), units=current) for at in range(len(setup.phases))):
         yield "its batches do not add up to its stored totals"
     yield from _differences(records.GATES.validate_json(record.row["gates"]), stored.gates, "the gate")
     yield from _differences(stored.alpha if record.draw else None, told and told.draw.level, "its level")
@@ -136,7 +141,7 @@ def _experiment(connection: Connection, id: str, told: Told | None, report: Repo
             (stored.status == "finalized", stored.decision == "invalid"), ended, "its end"
         )
     # A decision stands even if a later release would analyse the same data differently.
-    if record.row["analysis_version"] == ANALYSIS_VERSION:
+    if current:
         if stored.status == "finalized":
             view = yield from _concluded(connection, record, view, told)
         yield from _differences(stored.model_dump(exclude=UNREPLAYED), view.model_dump(exclude=UNREPLAYED))
@@ -155,11 +160,17 @@ def _concluded(
     return invalidated(view, record.view.invalid) if record.view.invalid else view
 
 
-def _same(stored: Tally | Totals, replayed: Tally | Totals) -> bool:
-    def arrays(data: Tally | Totals) -> list[Any]:
-        histograms = (h for key in sorted(data.histograms) for h in data.histograms[key])  # type: ignore[index]
+def _read_differently(metric: Metric) -> bool:
+    return bool(
+        (metric.denominator and metric.cap is not None) or (metric.covariate and metric.missing == "skip")
+    )
+
+
+def _same(stored: Tally, replayed: Tally, units: bool = True) -> bool:
+    def arrays(data: Tally) -> list[Any]:
+        histograms = (h for key in sorted(data.histograms) for h in data.histograms[key])
         return [
-            data.units,
+            data.units * units,
             *vars(data.moments).values(),
             *(part for h in histograms for part in vars(h).values()),
         ]

@@ -9,6 +9,7 @@ from alphaledger.stats.distribution import (
     quantile_interval,
     same_quantile_p_value,
 )
+from alphaledger.stats.divided import Divided, SingleLook
 from alphaledger.stats.exact import ExactComparison, exact_sums, predicted_sums
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.matched import matched_prior_information
@@ -26,7 +27,7 @@ from alphaledger.stats.one_sample import (
     subexponential_sequence,
 )
 from alphaledger.stats.planned import Planned
-from alphaledger.stats.power import crossing_chance
+from alphaledger.stats.power import chance_at_the_end, crossing_chance
 from alphaledger.stats.quantiles import QuantileComparison
 from alphaledger.stats.spending import Spending
 from alphaledger.stats.uniform import (
@@ -45,6 +46,7 @@ __all__ = [
     "BetaBinomial",
     "Boundary",
     "Comparison",
+    "Divided",
     "ExactComparison",
     "GammaExponential",
     "Histogram",
@@ -54,6 +56,7 @@ __all__ = [
     "NormalMixture",
     "Planned",
     "QuantileComparison",
+    "SingleLook",
     "Spending",
     "Sprt",
     "Stitched",
@@ -61,6 +64,7 @@ __all__ = [
     "allocate_by_mean",
     "allocate_by_quantile",
     "band_radius",
+    "chance_at_the_end",
     "compare",
     "crossing_chance",
     "empirical_bernstein_sequence",

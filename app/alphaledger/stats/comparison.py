@@ -1,6 +1,6 @@
 """Treatment against control: the estimate, and its variance at any null value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ MIN_UNITS = 30
 SAME_CONSTANT = 1e-10
 # Larger values raise the variance at least twice as fast as more events of the same size would.
 STEEPEST_GROWTH = 2.5
+ENDS = np.array([[-1.0], [1.0]])
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,12 @@ class Comparison:
     lift_variance: Array  # What CUPED's centring adds at a relative null r, per r².
     event: Array  # The size of one event, were the values rare events.
     growth: Array  # How fast the variance per unit may grow with the mean; at least `event`.
+    largest_event: Array  # No value can lie further from the mean.
+    variance_gap: Array  # The treatment's variance per unit, less the control's.
     defined: Mask  # False where a ratio has no denominator.
     binary: Mask
     strata: Array  # For the binary comparisons: n_c, p_c, n_t, p_t and weight, by phase.
+    least_event: Array | float = 0.0  # See `with_events`.
 
     @property
     def ready(self) -> Mask:
@@ -59,8 +63,8 @@ class Comparison:
             variance[..., self.binary] = self._binary_variance(absolute[..., self.binary])
         shift = (null - absolute) * np.sign(control)
         variance += shift * (2 * self.arm_variance[0] + shift * (self.arm_variance[0] + self.lift_variance))
-        harm = self.growth * np.abs(absolute * ~self.binary)
-        harm += self.event * np.abs(shift) * np.abs(self.means).max(axis=0)
+        harm = np.maximum(self.growth, self.least_event) * np.abs(absolute * ~self.binary)
+        harm += np.maximum(self.event, self.least_event) * np.abs(shift) * np.abs(self.means).max(axis=0)
         excess = self.estimate - absolute - shift * control
         unseen = self.event * np.maximum((null - absolute) * excess, 0) + harm * np.asarray(
             margin, dtype=bool
@@ -68,12 +72,14 @@ class Comparison:
         return divide(excess, np.sqrt(np.maximum(variance, 0) + divide(unseen, self.units.min(axis=0))))
 
     def interval(self, critical: Array) -> Array:
-        """The lowest and highest null that `z` does not reject at a finite critical value."""
+        """The lowest and highest null that `z` does not reject at a finite critical value, or one each."""
         half = critical * np.sqrt(self.variance)
-        ends = np.stack([self.estimate - half, self.estimate + half])
+        ends = floats(self.estimate + ENDS * half)
         if self.binary.any():
             step = half + divide(critical**2, self.units.sum(axis=0))
-            estimate, critical, step = (values[self.binary] for values in (self.estimate, critical, step))
+            estimate, critical, step = (
+                values[..., self.binary] for values in (self.estimate, critical, step)
+            )
             ends[:, self.binary] = score_interval(estimate, critical, self._binary_variance, step)
         return ends
 
@@ -87,13 +93,23 @@ class Comparison:
         scale = divide(1, np.abs(control))
         with np.errstate(over="ignore", invalid="ignore"):
             lift, square = self.estimate * scale, (critical * scale) ** 2
-            score = np.array([[0], [1]]) * critical**2 * scale * divide(self.event, self.units.min(axis=0))
+            both = np.array([0, 1])[:, None, None]  # Without the score variance, and with it.
+            score = both * critical**2 * scale * divide(self.event, self.units.min(axis=0))
             a = 1 - square * (self.arm_variance[0] + self.lift_variance) + score
             b = lift + square * self.arm_variance[0] * np.sign(control) + score * lift / 2
             root = np.sqrt(np.maximum(b * b - a * (lift * lift - square * self.variance), 0))
-            ends = np.stack([divide(b - root, a).min(axis=0), divide(b + root, a).max(axis=0)])
+            ends = ENDS * (ENDS * divide(b + ENDS * root, a)).max(axis=0)
         ends = np.where(self.binary, np.maximum(ends, -1), ends)
         return np.where((a[0] > 0) & (control != 0) & (self.variance > 0), ends, [[-np.inf], [np.inf]])
+
+    def reach(self, critical: Array) -> Array:
+        """A half-width h in closed form, from h² = critical²·(se² + event·h/n)."""
+        step = critical**2 * divide(np.maximum(self.event, self.binary), self.units.min(axis=0)) / 2
+        return floats(step + np.hypot(step, critical * np.sqrt(self.variance)))
+
+    def with_events(self, size: Array) -> "Comparison":
+        """The same, where a margin has to allow for events of at least this size."""
+        return replace(self, least_event=np.minimum(size, self.largest_event))
 
     def _binary_variance(self, null: Array) -> Array:
         n_c, p_c, n_t, p_t, weight = self.strata
@@ -140,7 +156,7 @@ def compare(arms: Moments, binary: ArrayLike = False) -> Comparison:
     defined = (adjusted.defined | (shown == 0)).all(axis=1) & shown.any(axis=1)
     centre = adjusted.mean[0] + gap * n[1] / both
     ratio = (arms.mean[..., 1] != 1).any(axis=(0, 1))
-    event, growth = _event_sizes(weight, centre, overall, both, ratio)
+    event, growth, largest = _event_sizes(weight, centre, overall, both, ratio)
     return Comparison(
         units=units,
         means=np.where(defined, (shown * adjusted.mean).sum(axis=1), np.nan),
@@ -152,14 +168,16 @@ def compare(arms: Moments, binary: ArrayLike = False) -> Comparison:
         lift_variance=(square * adjusted.shared).sum(axis=0),
         event=event,
         growth=growth,
+        largest_event=largest,
+        variance_gap=(weight * (adjusted.squares[1] / n[1] - adjusted.squares[0] / n[0])).sum(axis=0),
         defined=defined.all(axis=0),
         binary=is_binary,
         strata=np.stack([n[0], adjusted.mean[0], n[1], adjusted.mean[1], square])[..., is_binary],
     )
 
 
-def _event_sizes(weight: Array, mean: Array, variance: Array, n: Array, ratio: Mask) -> tuple[Array, Array]:
-    """`event` and `growth`, from the mean, variance and size of both arms together in each phase.
+def _event_sizes(weight: Array, mean: Array, variance: Array, n: Array, ratio: Mask) -> tuple[Array, ...]:
+    """`event`, `growth` and `largest_event`, from both arms' mean, variance and size in each phase.
 
     An event's size is s²/|mean|, and no value can exceed s·√n. In what may be a share near 1, such as
     successes over requests, the rare event is a failure and 1 - mean takes the mean's place. Values other
@@ -178,4 +196,4 @@ def _event_sizes(weight: Array, mean: Array, variance: Array, n: Array, ratio: M
     largest = np.sqrt(spread) * np.sqrt((n * ~unused).sum(axis=0))
     event = np.where(spread < rare * largest, spread / rare, largest)
     skew = np.where(zero_or_one, 1, np.clip(event / rare, 1, STEEPEST_GROWTH))
-    return event * unit, np.minimum(event * skew, largest) * unit
+    return event * unit, np.minimum(event * skew, largest) * unit, largest * unit

@@ -4,29 +4,33 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
-from alphaledger.stats.arrays import floats
+from alphaledger.stats.arrays import Array, floats
 
 THRESHOLD = 1000.0
 # A loose prior finds gross errors early and a tight one finds small errors in large samples.
 CONCENTRATIONS = np.array([20.0, 2000.0])[:, None, None]
 
 
-def mismatch_log_e_value(counts: ArrayLike, weights: ArrayLike) -> float:
-    """ln e against assignment by `weights`; both are shaped (phase, arm), or (arm,).
+def mismatch_log_e_values(counts: Array, weights: Array) -> Array:
+    """ln e against assignment by `weights` (phase, arm), for counts shaped (..., phase, arm).
 
     e is the mean over k of B(k·w + n)/(B(k·w)·Π wⁿ), B the multivariate beta function (Lindon and
     Malek, 2022), over the arms with weight; phases multiply. A sound experiment ever reaches
     e = 1000 with probability at most 0.001.
     """
-    share = np.atleast_2d(floats(weights))
-    live = share > 0
-    share = np.where(live, share / share.sum(axis=1, keepdims=True), 1.0)
-    n = np.atleast_2d(floats(counts)) * live
+    live = weights > 0
+    share = np.where(live, weights / weights.sum(axis=1, keepdims=True), 1.0)
+    n = (counts * live)[..., None, :, :]
     prior = CONCENTRATIONS * share
-    arms = (gammaln(prior + n) - gammaln(prior) - n * np.log(share)).sum(axis=2)
+    arms = (gammaln(prior + n) - gammaln(prior) - n * np.log(share)).sum(axis=-1)
     whole = CONCENTRATIONS[..., 0]
-    log_e = arms + gammaln(whole) - gammaln(whole + n.sum(axis=1))
-    return float((np.logaddexp(*log_e) - np.log(2)).sum())
+    log_e = arms + gammaln(whole) - gammaln(whole + n.sum(axis=-1))
+    return floats((np.logaddexp(log_e[..., 0, :], log_e[..., 1, :]) - np.log(2)).sum(axis=-1))
+
+
+def mismatch_log_e_value(counts: ArrayLike, weights: ArrayLike) -> float:
+    """Of one experiment, whose counts and weights are shaped (phase, arm), or (arm,)."""
+    return float(mismatch_log_e_values(np.atleast_2d(floats(counts)), np.atleast_2d(floats(weights))))
 
 
 def mismatched(counts: ArrayLike, weights: ArrayLike) -> bool:

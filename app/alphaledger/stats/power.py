@@ -1,5 +1,7 @@
 """The chance of crossing a boundary at some look."""
 
+import math
+
 import numpy as np
 
 from alphaledger.stats.arrays import Array
@@ -16,3 +18,12 @@ def crossing_chance(thresholds: Array, information: Array) -> float:
         kept = np.clip((threshold - EDGES[:-1]) / WIDTH, 0, 1)
         survival = cut(carry(survival, np.array([ratio])), kept)
     return max(0.0, 1 - float(survival[0] @ MASS / MASS.sum()))
+
+
+def chance_at_the_end(z: float, critical: float, share: float) -> float:
+    """Φ((z − critical·√share)/√(1 − share)): the chance that the last look's z reaches `critical`.
+
+    `z` is today's, at `share` (below 1) of the final information. It assumes independent increments and a
+    flat prior on the effect, and is known as predictive power (Spiegelhalter, Freedman and Blackburn, 1986).
+    """
+    return math.erfc((critical * math.sqrt(share) - z) / math.sqrt(2 * (1 - share))) / 2

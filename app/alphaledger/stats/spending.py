@@ -81,6 +81,11 @@ class Spending:
         criticals[looks] = np.maximum.accumulate(solved, axis=1)
         return Spending(self.levels, np.where(looks, fraction, self.fraction), variance, survival, criticals)
 
+    @staticmethod
+    def last_critical(level: ArrayLike) -> Array:
+        """The last look's critical value to within 0.05, were there 14 to 100 even looks."""
+        return floats(-ndtri(0.62 * floats(level)))
+
     def critical(self, level: ArrayLike) -> Array:
         looked, criticals = self._finite()
         between = _interpolate(-ndtri(floats(level) / 2), -ndtri(self.levels / 2), criticals)

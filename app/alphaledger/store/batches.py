@@ -99,3 +99,9 @@ def unit_chunks(
 def blobs(connection: Connection, experiment: int, number: int) -> RowMapping | None:
     """A batch's `units` and `data`, unless it is voided or they were deleted."""
     return connection.execute(_BLOBS, {"owner": experiment, "batch": number}).mappings().first()
+
+
+def set_tally(connection: Connection, experiment: int, number: int, tally: bytes) -> None:
+    connection.execute(
+        batches.update().where(c.experiment == experiment, c.number == number).values(tally=tally)
+    )

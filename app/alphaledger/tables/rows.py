@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.totals import Tally
+from alphaledger.analysis.sums import Tally
 from alphaledger.errors import Invalid
 from alphaledger.schemas.base import LARGEST_VALUE
 from alphaledger.schemas.design import Design, DesignFields
@@ -26,6 +26,7 @@ UNIT_ADVICE = 'if rows have no ids, declare "columns": {"unit": null} and "feed"
 CELLS_AT_ONCE = 1 << 17
 # Fewer rows are compressed sooner than another thread wakes.
 MANY_ROWS = 10_000
+VALUE, DENOMINATOR, COVARIATE, COVARIATE_DENOMINATOR = range(4)
 
 
 def declared_columns(design: DesignFields) -> list[Column]:
@@ -34,11 +35,11 @@ def declared_columns(design: DesignFields) -> list[Column]:
     columns = {unit: Column(unit, "text", advice=UNIT_ADVICE)} if unit else {}
     columns[variant] = Column(variant, "text")
     for metric in design.metrics:
-        for name in filter(None, metric.slots):
+        for slot, name in ((slot, name) for slot, name in enumerate(metric.slots) if name):
             column = columns.get(name) or Column(name, "number", empty="null", advice=MISSING_ADVICE)
             if metric.type == "proportion" and name == metric.column:
                 column = replace(column, kind="binary")
-            columns[name] = column if metric.missing else replace(column, empty="error")
+            columns[name] = column if metric.missing or slot >= COVARIATE else replace(column, empty="error")
     return list(columns.values())
 
 
@@ -76,12 +77,15 @@ def tally_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> Tally:
     arm = frame[design.columns.variant].to_arrow().indices.to_numpy()
     members = {at: (arm == code).nonzero()[0] for code, at in enumerate(setup.weights[phase].nonzero()[0])}
     shape = len(design.variants), len(design.metrics)
-    tally = Tally(np.zeros(shape), Moments.empty(shape))
+    tally = Tally(np.zeros(shape), Moments.empty(shape), blank=np.zeros(shape))
     for group in _alike(design, frame.height):
         metric = design.metrics[group[0]]
-        slots = [
-            _values(design, frame, group, slot) if name else None for slot, name in enumerate(metric.slots)
-        ]
+        slots = _slots(design, frame, group)
+        for index in group:
+            cells = frame.get_column(design.metrics[index].column or "")
+            if design.metrics[index].missing == "zero" and cells.has_nulls():
+                blank = np.bincount(arm, cells.is_null().to_numpy(), len(members))
+                tally.blank[list(members), index] = blank
         for variant, rows in members.items():
             tally.units[variant] = len(rows)
             own = [None if values is None else values.take(rows, axis=1) for values in slots]
@@ -105,6 +109,29 @@ def _alike(design: DesignFields, rows: int) -> Iterator[list[int]]:
         yield from (kind[start : start + most] for start in range(0, len(kind), most))
 
 
+def _slots(design: Design, frame: pl.DataFrame, group: list[int]) -> list[Array | None]:
+    """Each slot of these metrics, shaped (metric, row). A value or denominator that stays empty is NaN."""
+    metrics = [design.metrics[index] for index in group]
+    slots = [
+        _values(design, frame, group, slot) if name else None for slot, name in enumerate(metrics[0].slots)
+    ]
+    value, denominator, covariate, weight = slots
+    assert value is not None
+    if denominator is not None and any(metric.cap is not None for metric in metrics):
+        # Capping the value alone would lower the ratio of exactly the heaviest units.
+        whole = np.array([frame.get_column(metric.column or "").to_numpy() for metric in metrics])
+        denominator = denominator * np.divide(
+            value, whole, out=np.ones_like(value), where=(whole > value) & (value > 0)
+        )
+    if (
+        covariate is not None
+        and (empty := np.isnan(covariate if weight is None else covariate + weight)).any()
+    ):
+        # As a ratio over the units that have one, the covariate adjusts those and leaves the others alone.
+        covariate, weight = np.where(empty, 0, covariate), np.where(empty, 0, 1 if weight is None else weight)
+    return [value, denominator, covariate, weight]
+
+
 def _values(design: Design, frame: pl.DataFrame, group: list[int], slot: int) -> Array:
     """One slot of these metrics, shaped (metric, row), capped and checked. A cell that stays empty is NaN."""
     metrics = [design.metrics[index] for index in group]
@@ -113,8 +140,11 @@ def _values(design: Design, frame: pl.DataFrame, group: list[int], slot: int) ->
         column = frame.get_column(metric.slots[slot] or "").to_numpy()
         if metric.missing == "zero":
             column = np.nan_to_num(column)
-        columns.append(np.minimum(column, metric.cap) if slot == 0 and metric.cap is not None else column)
-        spans.append(design.ranges(metric)[slot] or (-LARGEST_VALUE, LARGEST_VALUE))
+        span = design.ranges(metric)[slot]
+        if span and slot == COVARIATE:
+            column = np.nan_to_num(column, nan=span[0])
+        columns.append(np.minimum(column, metric.cap) if slot == VALUE and metric.cap is not None else column)
+        spans.append(span or (-LARGEST_VALUE, LARGEST_VALUE))
     values: Array = np.array(columns) if len(columns) > 1 else columns[0][None]
     low, high = np.array(spans).T[..., None]
     if (outside := (values < low) | (values > high)).any():

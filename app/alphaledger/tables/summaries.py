@@ -1,10 +1,13 @@
 """Summaries that the sender computed: whether they fit the design, and their tally."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from alphaledger.analysis.post import Post
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.totals import Tally
+from alphaledger.analysis.sums import Tally
 from alphaledger.errors import Invalid
 from alphaledger.policies.rules import require
 from alphaledger.schemas.data import Summary
@@ -15,7 +18,7 @@ from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
 from alphaledger.tables.columns import Column, Limits, quoted
 from alphaledger.tables.read import read_table
-from alphaledger.tables.rows import unknown_variant
+from alphaledger.tables.rows import COVARIATE_DENOMINATOR, unknown_variant
 from alphaledger.tables.text import BOM
 
 SUMMARIES = TypeAdapter(list[Summary])
@@ -49,14 +52,17 @@ def read_summaries(body: bytes, media_type: str, limits: Limits) -> list[Summary
         raise Invalid(f"row {int(row) + 1}{where}: {detail}") from None
 
 
-def tally_summaries(setup: Setup, summaries: list[Summary], phase: int) -> Tally:
-    if not summaries:
-        raise Invalid("the table has no rows")
+def post_of_summaries(setup: Setup, summaries: Iterable[tuple[int, Summary]]) -> Post:
+    """Each comes with the index of its phase."""
     design = setup.design
     variants = {name: at for at, name in enumerate(design.variants)}
     metrics = {metric.name: at for at, metric in enumerate(design.metrics)}
-    tally = Tally(np.full((len(variants), len(metrics)), -1.0), Moments.empty((len(variants), len(metrics))))
-    for row, summary in enumerate(summaries, 1):
+    closed, open, vouched = dict[int, Tally](), dict[int, Tally](), set[int]()
+    for row, (phase, summary) in enumerate(summaries, 1):
+        for tallies in (closed, open) if summary.open else (closed,):
+            if phase not in tallies:
+                tallies[phase] = Tally.absent(len(variants), len(metrics))
+        tally = (open if summary.open else closed)[phase]
         variant, index = variants.get(summary.variant), metrics.get(summary.metric)
         if variant is None or (not setup.weights[phase, variant] and (summary.units or summary.n)):
             raise Invalid(f'row {row}, column "variant": {unknown_variant(setup, phase, summary.variant)}')
@@ -66,6 +72,7 @@ def tally_summaries(setup: Setup, summaries: list[Summary], phase: int) -> Tally
                 f" the design has {', '.join(map(quoted, metrics))}"
             )
         metric = design.metrics[index]
+        vouched |= set() if summary.open is None else {index}
         try:
             require(tally.units[variant, index] < 0, "it stands twice; send one row for each")
             tally.units[variant, index] = summary.n if summary.units is None else summary.units
@@ -81,8 +88,9 @@ def tally_summaries(setup: Setup, summaries: list[Summary], phase: int) -> Tally
         except ValueError as error:
             where = f"metric {quoted(metric.name)} in variant {quoted(summary.variant)}"
             raise Invalid(f"row {row}, {where}: {error}") from None
-    tally.units[(tally.units < 0) & (tally.units >= 0).any(axis=0)] = 0
-    return tally
+    for tally in *closed.values(), *open.values():
+        tally.units[(tally.units < 0) & (tally.units >= 0).any(axis=0)] = 0
+    return Post(closed, open, sorted(vouched))
 
 
 def _given(summary: Summary) -> set[str]:
@@ -107,6 +115,8 @@ def _histogram(metric: Metric, summary: Summary) -> Histogram:
 def _moments(metric: Metric, summary: Summary, covariate_span: tuple[float, float] | None) -> Moments:
     n, given = summary.n, _given(summary)
     slots = [slot for slot, column in enumerate(metric.slots) if column]
+    if metric.covariate and not metric.covariate_denominator and len(summary.means or []) > len(slots):
+        slots.append(COVARIATE_DENOMINATOR)  # 1 for a unit that has a covariate, and 0 for the others.
     if len(slots) > 1 or "means" in given:
         names = ", ".join(quoted(column) for column in metric.slots if column)
         require(given == {"means", "covariance"}, f'give "means" and "covariance" of {names}, in that order')

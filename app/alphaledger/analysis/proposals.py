@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from alphaledger.analysis.gate import gates
+from alphaledger.analysis.decision import INVALIDATING, gates
 from alphaledger.analysis.look import State
 from alphaledger.analysis.results import known
 from alphaledger.analysis.setup import Setup
@@ -22,12 +22,13 @@ def allocation(setup: Setup, state: State, view: Experiment) -> Allocation:
     index = next((at for at, metric in enumerate(design.metrics) if metric.role == "primary"), None)
     if index is None:
         raise Conflict("adaptive allocation follows a primary metric, and this design has none")
-    if design.feed == "snapshots":
+    if design.feeding.restates:
         raise Conflict("adaptive allocation needs final values, and a snapshot feed's keep changing")
-    if state.mismatched:
-        raise Conflict("no allocation is proposed during a sample ratio mismatch")
-    metric, totals = design.metrics[index], state.totals.extended(len(setup.phases))
-    by_variant = gates(view.results, view.health, None, ended=False)
+    for flag in view.health:
+        if flag.blocks and flag.check in INVALIDATING and not flag.variant:
+            raise Conflict(f"no allocation is proposed during a {flag.check.replace('_', ' ')} flag")
+    metric, totals = design.metrics[index], state.totals.closed.extended(len(setup.phases))
+    by_variant = gates(design, view.results, view.health)
     live = setup.weights[-1] * [1, *(by_variant[name].verdict != "fail" for name in design.variants[1:])]
     higher = metric.better == "higher"
     best: int | None
@@ -72,7 +73,7 @@ def quantiles(setup: Setup, state: State, name: str | None) -> Quantiles:
         raise Invalid(f'?metric= names a metric of type "quantile"; this design has {names}')
     bands = []
     for arm, variant in enumerate(design.variants):
-        histogram = Histogram.pooled(state.totals.histograms_of(sketched[name], arm))
+        histogram = Histogram.pooled(state.totals.closed.histograms_of(sketched[name], arm))
         ends = quantile_band(histogram, PERCENTILES, level / (2 * len(design.variants)))
         points = [
             QuantilePoint(quantile=quantile, estimate=known(estimate), interval=(known(low), known(high)))

@@ -1,0 +1,57 @@
+"""What stands behind the totals. A new check is a function that yields concerns, and a line in `CHECKS`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from alphaledger.analysis.health import coverage, sources, split
+from alphaledger.analysis.health.concern import Awaited, Concern, Trust
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.totals import Totals
+from alphaledger.schemas.experiment import Flag
+from alphaledger.stats.arrays import Mask
+
+CHECKS: list[Callable[[Setup, Totals], Iterable[Concern | Awaited]]] = [
+    split.mismatch_or_uneven_skipping,
+    split.blank_columns,
+    split.multiple_exposure,
+    sources.faults,
+    sources.silence,
+    sources.repeats,
+    coverage.lagging,
+]
+FLAGS_OF_A_KIND = 10
+
+
+@dataclass(frozen=True)
+class Health:
+    flags: list[Flag]
+    awaited: dict[int, str]  # By metric: nothing is wrong with it, but a pass has to wait for this.
+    sound: Mask  # By comparison: it can show harm.
+    trusted: Mask  # And it can win or clear a margin.
+
+
+def examine(setup: Setup, totals: Totals) -> Health:
+    grid = setup.grid
+    found = [each for check in CHECKS for each in check(setup, totals)] if totals.arrivals.times else []
+    concerns = [each for each in found if isinstance(each, Concern)]
+    trust = np.full(len(grid.index), Trust.FULL)
+    for concern in concerns:
+        about = np.isin(grid.metric, concern.metrics) & (
+            not concern.variant or grid.treatment == concern.variant
+        )
+        trust[about] = np.minimum(trust[about], concern.trust)
+    awaited = {each.metric: each.what for each in found if isinstance(each, Awaited)}
+    return Health(_flags(setup, concerns), awaited, trust > Trust.NONE, trust == Trust.FULL)
+
+
+def _flags(setup: Setup, concerns: list[Concern]) -> list[Flag]:
+    """Those that block come first, so that a long list loses none that matters."""
+    flags, shown = [], Counter[tuple[str, int]]()
+    for concern in sorted(concerns, key=lambda concern: not concern.blocks):
+        shown[concern.check, concern.variant] += 1
+        if shown[concern.check, concern.variant] <= FLAGS_OF_A_KIND:
+            flags.append(concern.flag(setup.design))
+    return flags

@@ -1,0 +1,67 @@
+"""The check that every metric keeps up with the others, as far as its window allows."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+import numpy as np
+
+from alphaledger.analysis.arrivals import DAY, HOUR
+from alphaledger.analysis.health.concern import Awaited, Concern, Trust, decides
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.totals import IN_STEP, Totals
+from alphaledger.schemas.duration import written
+
+# A post up to this many times the largest before it is a usual one: a Monday's against a Sunday's.
+USUAL = 3
+
+
+def lagging(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
+    """Metrics that are posted apart lag for a moment. That is no fault, though the gate waits it out."""
+    arrivals, design = totals.arrivals, setup.design
+    exposed = totals.exposed.sum(axis=(0, 1))
+    # A snapshot's values keep changing, so there the same units can be out of date as well.
+    age = (totals.as_of.max(axis=1, keepdims=True) - totals.as_of).max(axis=0) * design.feeding.restates
+    age = age * (exposed > 0)
+    slack = max(HOUR, (1 - IN_STEP) * (arrivals.now - arrivals.times[0]))
+    behind = (exposed < IN_STEP * arrivals.total) | (age > slack)
+    if totals.restated or not behind.any():
+        return
+    gap, step = arrivals.now - arrivals.time_before, arrivals.total - arrivals.units_before
+    usual = step <= USUAL * (arrivals.usual_units or step) and gap <= USUAL * max(arrivals.usual_gap, DAY)
+    leader = int(exposed.argmax())
+    for metric in np.flatnonzero(behind).tolist():
+        window = max(setup.windows[metric] - setup.windows[leader], 0)
+        due, due_before = (_due(totals, window, earlier) for earlier in (False, True))
+        if exposed[metric] >= IN_STEP * due and age[metric] <= window + slack:
+            continue
+        if usual and exposed[metric] >= IN_STEP * due_before and age[metric] <= window + slack + gap:
+            yield Awaited(metric, "its latest data, as another metric is one post ahead")
+        elif decides(design, metric):
+            detail = _detail(setup, totals, metric, exposed[metric], due, age[metric])
+            yield Concern("coverage", detail, [metric], True, Trust.FULL)
+
+
+def _due(totals: Totals, window: float, earlier: bool) -> float:
+    """The units whose window had closed at the latest post, or at the one before."""
+    arrivals = totals.arrivals
+    time, units = (arrivals.time_before, arrivals.units_before) if earlier else (arrivals.now, arrivals.total)
+    # Posts that give no time and came all at once, as in a backfill, don't show when units were exposed.
+    if not window or (not arrivals.dated and time - window < arrivals.times[1]):
+        return units
+    return arrivals.by(time - window)
+
+
+def _detail(setup: Setup, totals: Totals, index: int, units: float, due: float, age: float) -> str:
+    metric, arrivals = setup.design.metrics[index], totals.arrivals
+    if units >= IN_STEP * due:
+        old = written(timedelta(hours=round(age / HOUR)))
+        return f'The latest snapshot of "{metric.name}" is {old} older than the others. Send it with them'
+    found = f'"{metric.name}" covers {units:,.0f} of {arrivals.total:,.0f} units'
+    if not metric.window:
+        return (
+            f'{found}. Send the rest. If it takes time to measure, state its "window";'
+            ' if some units have no value, count them in "units"'
+        )
+    if arrivals.dated or due < arrivals.total:
+        return f"{found}, and its window of {written(metric.window)} has closed for {due:,.0f}. Send the rest"
+    return f"{found}. Send the rest, or give each post its as_of, so that its window can explain the lag"

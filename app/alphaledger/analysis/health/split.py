@@ -1,0 +1,121 @@
+"""Checks that the arms hold comparable units."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from alphaledger.analysis.health.concern import Awaited, Concern, Trust, decides
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.totals import Totals
+from alphaledger.stats.arrays import Array, Mask, divide
+from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values
+
+# Shares of the units that were seen in two variants.
+MIXED_SHOWN, MIXED_BLOCKS, LEFT_OUT_BLOCKS = 0.01, 0.10, 0.01
+
+
+def _uneven(setup: Setup, counts: Array, tests: int = 1) -> dict[int, Mask]:
+    """By metric, whether counts shaped (phase, variant, metric) contradict the weights.
+
+    Key 0 is for the arms that still have traffic. An arm that has been dropped is compared with those
+    under its own key, so that its trouble does not block them.
+    """
+    weights, live = setup.weights, setup.weights[-1] > 0
+    alike = (counts == counts[..., :1]).all()
+    by_metric = np.moveaxis(counts[..., :1] if alike else counts, -1, 0)
+    found: dict[int, Mask] = {}
+    for arm in 0, *np.flatnonzero(~live).tolist():
+        among = live | (np.arange(len(live)) == arm)
+        fails = mismatch_log_e_values(by_metric, weights * among) >= np.log(THRESHOLD * tests)
+        if fails.any():
+            found[arm] = np.broadcast_to(fails, counts.shape[-1]) & ~found.get(0, np.False_)
+    return found
+
+
+def mismatch_or_uneven_skipping(setup: Setup, totals: Totals) -> Iterator[Concern]:
+    """Skipping is judged against the weights too, so it is only judged where those hold."""
+    closed, broken = totals.closed, np.zeros(len(totals.units), dtype=bool)
+    for counts in [closed.units] if totals.open is None else [totals.exposed, closed.units]:
+        for arm, fails in _uneven(setup, counts).items():
+            yield from _mismatches(setup, counts, arm, fails & ~broken)
+            broken |= fails & (arm == 0)
+    skipped = np.maximum(closed.units - closed.moments.n, 0)
+    skips = skipped.any(axis=(0, 1)) & ~broken
+    # Whichever of the skipped and the kept are fewer show a difference more clearly.
+    for counts in [skipped, closed.moments.n] if skips.any() else []:
+        for arm, fails in _uneven(setup, counts, tests=2 * int(skips.sum())).items():
+            for metric in np.flatnonzero(fails & skips).tolist():
+                yield _uneven_skipping(setup, skipped[..., metric], closed.units[..., metric], metric, arm)
+                skips[metric] = arm > 0
+
+
+def _mismatches(setup: Setup, counts: Array, arm: int, fails: Mask) -> Iterator[Concern]:
+    """One for each group of metrics with the same counts."""
+    design, groups = setup.design, dict[bytes, list[int]]()
+    for metric in np.flatnonzero(fails).tolist():
+        groups.setdefault(counts[..., metric].tobytes(), []).append(metric)
+    sizes = counts.sum(axis=(0, 1))
+    judged = sizes[setup.grid.metric[~setup.grid.secondary]].max()
+    for metrics in groups.values():
+        own = counts[..., metrics[0]]
+        arms = zip(design.variants, own.sum(axis=0), own.sum(axis=1) @ setup.weights, strict=True)
+        shown = ", ".join(
+            f'"{name}" has {seen:,.0f} units for {due:,.0f} expected' for name, seen, due in arms
+        )
+        where = "" if len(metrics) == len(design.metrics) else f'In "{design.metrics[metrics[0]].name}", '
+        advice = "Check the assignment and the pipeline; no look counts until the missing rows arrive"
+        # A secondary that has seen more units than the deciding metrics shows what is coming to them.
+        blocks = any(decides(design, metric) for metric in metrics) or bool(sizes[metrics[0]] > judged)
+        yield Concern("sample_ratio_mismatch", f"{where}{shown}. {advice}", metrics, blocks, Trust.NONE, arm)
+
+
+def _uneven_skipping(setup: Setup, skipped: Array, units: Array, metric: int, arm: int) -> Concern:
+    design = setup.design
+    shares = zip(design.variants, divide(skipped.sum(axis=0), units.sum(axis=0)), strict=True)
+    shown = ", ".join(f'{share:.1%} of the units in "{name}"' for name, share in shares)
+    detail = (
+        f'"{design.metrics[metric].name}" has no value for {shown}, so the other units are not'
+        " comparable. Fix the logging and send them again. If the treatment changes who has a value,"
+        ' measure a total ("missing": "zero") or a ratio instead'
+    )
+    return Concern("missing_values", detail, [metric], decides(design, metric), Trust.HARM, arm)
+
+
+def blank_columns(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
+    """With `missing: zero`, a column that was never filled would pass for one without events."""
+    closed, design = totals.closed, setup.design
+    if not closed.blank.any():
+        return
+    filled = closed.units - closed.blank
+    blank = (closed.units.sum(axis=0) > 0) & ~filled.any(axis=0)
+    uneven = _uneven(setup, filled) if blank.any() else {}
+    advice = "if nothing happened, send 0 in place of an empty cell"
+    for metric in np.flatnonzero(blank.any(axis=0)).tolist():
+        if not filled[..., metric].any():
+            yield Awaited(metric, f"its first value, as every cell has been empty; {advice}")
+        elif any(fails[metric] for fails in uneven.values()):
+            for arm in np.flatnonzero(blank[:, metric]).tolist():
+                detail = (
+                    f'Every cell of "{design.metrics[metric].name}" is empty in "{design.variants[arm]}", and'
+                    f" {filled[..., metric].sum():,.0f} are filled elsewhere. Check its logging; {advice}"
+                )
+                yield Concern("missing_values", detail, [metric], decides(design, metric), Trust.HARM, arm)
+
+
+def multiple_exposure(setup: Setup, totals: Totals) -> Iterator[Concern]:
+    mixed, left_out = (sum(counts) for counts in zip((0, 0), *totals.mixed.values(), strict=True))
+    everyone = totals.arrivals.total + left_out
+    if mixed <= MIXED_SHOWN * everyone:
+        return
+    blocks = mixed > MIXED_BLOCKS * everyone or left_out > LEFT_OUT_BLOCKS * everyone
+    fate = (
+        f"{left_out:,} of them were left out, as it is unknown which came first"
+        if left_out
+        else "Each counts in the variant that it saw first"
+    )
+    detail = (
+        f"{mixed:,} units ({mixed / everyone:.1%}) were seen in two variants. {fate}."
+        " Make the assignment stick to a unit, and log the time of each exposure"
+    )
+    metrics = range(len(setup.design.metrics))
+    yield Concern("multiple_exposure", detail, metrics, blocks, Trust.HARM if blocks else Trust.FULL)

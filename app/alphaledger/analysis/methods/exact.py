@@ -1,0 +1,115 @@
+"""The `exact` method: design-based sums, added batch by batch."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alphaledger.analysis.grid import Grid
+from alphaledger.analysis.methods.evidence import Evidence, Method, Panel
+from alphaledger.analysis.methods.nonparametric import evidence_of
+from alphaledger.analysis.setup import Setup
+from alphaledger.stats.arrays import Array, Mask
+from alphaledger.stats.exact import ExactComparison, exact_sums
+from alphaledger.stats.mismatch import mismatched
+from alphaledger.stats.moments import Moments
+
+
+@dataclass(frozen=True)
+class ExactMethod(Method):
+    """Moments are shaped (metric, variant), over the metrics that this method judges."""
+
+    sums: Array
+    added: dict[int, Moments]  # By phase: the units behind `sums`.
+    waiting: dict[int, Moments]  # By phase: batches whose arms are out of proportion.
+
+    @classmethod
+    def start(cls, setup: Setup, grid: Grid) -> Self:
+        metrics, bounds = _metrics(setup, grid)
+        nobody = Moments.empty((len(metrics), len(setup.design.variants)))
+        return cls(exact_sums(nobody, nobody, setup.weights[0], bounds), {}, {})
+
+    def _after(self, panel: Panel) -> Self:
+        """Add the post's units to the sums, with predictions from those added before.
+
+        The estimator weighs each unit by its chance of assignment, so a batch of one arm would bias it.
+        A batch whose arms are out of proportion therefore waits for the rest of its phase.
+        """
+        post, (metrics, bounds) = panel.post, _metrics(panel.setup, panel.grid)
+        nobody = Moments.empty((len(metrics), len(panel.setup.design.variants)))
+        sums, added, waiting = self.sums, dict(self.added), dict(self.waiting)
+        for phase, tally in sorted(post.closed.items()) if post else []:
+            weights, batch = panel.setup.weights[phase], _by_metric(tally.moments, metrics)
+            if post and post.origins:
+                batch = _new_units(batch, added.get(phase, nobody), bounds)
+            else:
+                batch = waiting.get(phase, nobody) + batch
+            waits = np.array([mismatched(n, weights) for n in batch.n])
+            waiting[phase] = Moments.empty(batch.n.shape)
+            waiting[phase][waits], batch[waits] = batch[waits], nobody[waits]
+            sums = sums + exact_sums(batch, sum(added.values(), nobody), weights, bounds)
+            added[phase] = added.get(phase, nobody) + batch
+        return type(self)(sums, added, waiting)
+
+    def weigh(self, panel: Panel, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
+        """A claim has to hold twice: for the sums as batches arrived, and for the plain difference in means.
+
+        The proof is the first one's, and needs batches that were chosen without regard to arms. Rows sorted
+        by arm can break that in batches too small, or too nearly balanced, for any check to notice.
+        The second is blind to the order of arrival.
+        """
+        setup, grid, method = panel.setup, panel.grid, self._after(panel)
+        metrics, bounds = _metrics(setup, grid)
+        phases = [_by_metric(panel.sums.moments[phase], metrics) for phase in range(len(panel.sums.units))]
+        whole = sum(
+            exact_sums(m, m, weights, bounds) for m, weights in zip(phases, setup.weights, strict=False)
+        )
+        both = ExactComparison.of(np.stack([method.sums, whole]), setup.weights, bounds)
+        shape = both.units.shape[1:]
+        null, side = grid.null.reshape(3, 1, *shape), grid.side.reshape(3, 1, *shape)
+        p = both.p_value(null, side).max(axis=1).reshape(3, -1)
+        if grid.relative.any():
+            p = np.where(grid.relative, both.p_value(null, side, relative=True).max(axis=1).reshape(3, -1), p)
+
+        def intervals(level: Array) -> Array:
+            ends = [both.interval(level.reshape(shape), relative) for relative in (False, True)]
+            return np.reshape([[low.min(axis=0), high.max(axis=0)] for low, high in ends], (2, 2, -1))
+
+        units = panel.sums.moments.n.sum(axis=0)[grid.arms, grid.metric]
+        ready = (both.units[0].ravel() > 0) & (units > 0).all(axis=0)
+        means = np.reshape([mean[1] for mean in both.means], (2, -1))
+        estimate = np.where(ready, both.estimate[1].ravel(), np.nan)
+        return method, evidence_of(grid, means, estimate, ready, p, intervals, moving=True)
+
+
+def _metrics(setup: Setup, grid: Grid) -> tuple[NDArray[np.intp], Array]:
+    """Their indices and their bounds."""
+    metrics = np.unique(grid.metric)
+    return metrics, np.array([setup.design.metrics[metric].span for metric in metrics])
+
+
+def _by_metric(moments: Moments, metrics: NDArray[np.intp]) -> Moments:
+    """From (variant, metric) to (chosen metric, variant)."""
+    return moments[np.arange(len(moments.n)), metrics[:, None]]
+
+
+def _new_units(restated: Moments, added: Moments, bounds: Array) -> Moments:
+    """What restated totals hold beyond those added before.
+
+    Late events of earlier units count with the new ones. Where that leaves values which no units could have,
+    or no new units, the metric waits for the next restatement.
+    """
+    new = restated.without(added)
+    low, high = bounds[:, None, :1], bounds[:, None, 1:]
+    values, variances = new.mean[..., 0::2], new.comoment.diagonal(0, -1, -2)[..., 0::2]
+    used = np.stack([new.n > 0, (new.n > 0) & (restated.comoment[..., 2, 2] > 0)], axis=-1)
+    slack = 1e-9 * (high - low)
+    inside = (
+        (values >= low - slack)
+        & (values <= high + slack)
+        & (variances >= -slack * (high - low) * restated.n[..., None])
+    )
+    possible = (inside | ~used).all(axis=(1, 2)) & (new.n >= 0).all(axis=1)
+    new[~possible] = Moments.empty(new.n.shape)[~possible]
+    return new

@@ -1,0 +1,40 @@
+"""The `mixture` method: it needs no plan, and holds for ever."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from alphaledger.analysis.grid import Grid
+from alphaledger.analysis.methods.evidence import Panel
+from alphaledger.analysis.methods.normal import Boundaries, NormalMethod, Observed
+from alphaledger.analysis.setup import Setup
+from alphaledger.stats.arrays import Array, Mask
+from alphaledger.stats.comparison import Comparison
+from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, PLAN_SHARE, Mixture
+
+
+def prior_information(setup: Setup, grid: Grid) -> Array | float:
+    return PLAN_SHARE * setup.target * grid.information_share if setup.target else setup.prior_information
+
+
+@dataclass(frozen=True)
+class MixtureMethod(NormalMethod):
+    @classmethod
+    def start(cls, setup: Setup, grid: Grid) -> Self:
+        return cls(Observed.nothing(grid))
+
+    def boundaries(
+        self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
+    ) -> tuple[Self, Boundaries]:
+        setup = panel.setup
+        mixture = Mixture(seen.information / prior_information(setup, panel.grid))
+        quick = not setup.target and setup.prior_information <= DEFAULT_PRIOR_INFORMATION
+        return self, Boundaries(mixture, None if quick else mixture)
+
+    @classmethod
+    def final_critical(cls, setup: Setup, grid: Grid, levels: Array, information: Array) -> Array:
+        return Mixture(information / prior_information(setup, grid)).critical(levels)
+
+    @classmethod
+    def criticals(cls, setup: Setup, level: float, shares: Array, information: Array, counts: Mask) -> Array:
+        x = shares / PLAN_SHARE if setup.target else information / setup.prior_information
+        return Mixture(x * counts).critical(level)

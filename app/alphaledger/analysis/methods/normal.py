@@ -1,0 +1,139 @@
+"""What the methods that rest on the central limit theorem share. They differ in their boundary alone."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from alphaledger.analysis.grid import BETTER, CLEARED, IS_MARGIN, WORSE, Grid
+from alphaledger.analysis.methods.evidence import DRIFT_LEVEL, Evidence, Method, Panel
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.sums import Sums
+from alphaledger.stats.arrays import Array, Mask, divide, floats
+from alphaledger.stats.boundary import Boundary
+from alphaledger.stats.comparison import ENDS, Comparison, compare
+from alphaledger.stats.divided import Divided
+from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
+
+
+def comparisons(sums: Sums, grid: Grid) -> Comparison:
+    phases = np.arange(len(sums.units))[:, None]
+    return compare(sums.moments[phases, grid.arms[:, None], grid.metric], grid.binary)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What earlier looks showed of the data itself."""
+
+    first_spread: Array  # The variance per unit at the first look.
+    information: Array  # See `after`. It is 0 until the first look.
+    variance_gaps: Array  # Sums over the looks; see `event`.
+    mean_gaps: Array
+
+    @classmethod
+    def nothing(cls, grid: Grid) -> Self:
+        return cls(*np.zeros((4, len(grid.index))))
+
+    def after(self, now: Comparison, looks: Mask, moving: bool) -> "Observed":
+        """Restated totals gain variance without gaining units, so their information follows that as well."""
+        spread = np.where(looks, now.variance * now.information, 0.0)
+        first = np.where(self.first_spread > 0, self.first_spread, spread)
+        information = now.information * looks
+        if moving:
+            information = np.maximum(
+                self.information, information * np.where(first > 0, divide(spread, first), 1)
+            )
+        weight = np.sqrt(now.information) * looks
+        return Observed(
+            first,
+            np.where(looks, information, self.information),
+            self.variance_gaps + weight * np.sign(now.estimate) * now.variance_gap,
+            self.mean_gaps + weight * np.abs(now.estimate),
+        )
+
+    def event(self, grid: Grid, now: Comparison) -> Array:
+        """The size of a rare harmful event, such as a score that drops from 100 to 50, on any scale.
+
+        Each such event adds its size to the harm and its square to the variance, so the size is the gap
+        between the arms' variances over that between their means. A treatment may also change the variance
+        alone, so the size is limited to twice the mean: enough for a drop to 0 or to the opposite sign.
+        """
+        size = grid.side[WORSE] * divide(self.variance_gaps, self.mean_gaps)
+        return np.where(grid.has_margin, np.clip(size, 0, 2 * np.abs(np.nan_to_num(now.means[0]))), 0.0)
+
+
+@dataclass(frozen=True)
+class Boundaries:
+    win: Boundary
+    # What the plan keeps for harm, beside the watch; None if `win` is itself as quick as the watch.
+    harm: Boundary | None
+    whole_level: Mask | bool = False  # This is the first look and the last, so nothing is left to watch for.
+
+
+@dataclass(frozen=True)
+class NormalMethod(Method):
+    observed: Observed
+
+    @abstractmethod
+    def boundaries(
+        self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
+    ) -> tuple[Self, Boundaries]: ...
+
+    @classmethod
+    @abstractmethod
+    def final_critical(cls, setup: Setup, grid: Grid, levels: Array, information: Array) -> Array:
+        """The z that wins at the end of the plan, were this the information then."""
+
+    @classmethod
+    @abstractmethod
+    def criticals(cls, setup: Setup, level: float, shares: Array, information: Array, counts: Mask) -> Array:
+        """For planning: the z that wins at each look of one comparison, at these shares of the plan."""
+
+    def weigh(self, panel: Panel, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
+        grid, now = panel.grid, comparisons(panel.sums, panel.grid)
+        ready = now.ready
+        seen = self.observed.after(now, ready & panel.watched, panel.moving)
+        method, found = self.boundaries(panel, now, seen, counts & ready, last)
+        if grid.has_margin.any():
+            now = now.with_events(seen.event(grid, now))
+        z = np.where(ready, grid.side * now.z(grid.null, grid.relative, IS_MARGIN), 0.0)
+        p, harm = found.win.p_value(z), found.win
+        if found.harm is not None and not grid.secondary.all():
+            watch = Mixture(seen.information / DEFAULT_PRIOR_INFORMATION)
+            # A secondary is tested for a difference either way, so both its sides have the same boundary.
+            harm = Divided(found.harm, watch, found.whole_level | grid.secondary)
+            p[WORSE] = harm.p_value(z[WORSE])
+
+        def intervals(levels: Array) -> Array:
+            criticals = grid.by_end(found.win.critical(levels[BETTER]), harm.critical(levels[WORSE]))
+            bounded = ready & np.isfinite(criticals)
+            criticals = np.where(bounded, criticals, 1.0)
+            return np.where(bounded, [now.interval(criticals), now.lift_interval(criticals)], ENDS * np.inf)
+
+        def steady() -> Array:
+            if grid.secondary.all():  # Their looks are never joined.
+                return floats(ENDS * np.full(len(ready), np.inf))
+            criticals = grid.by_end(found.win.critical(DRIFT_LEVEL), harm.critical(DRIFT_LEVEL))
+            bounded = ready & np.isfinite(criticals)
+            return np.where(
+                bounded, now.estimate + ENDS * now.reach(np.where(bounded, criticals, 1.0)), ENDS * np.inf
+            )
+
+        def forecast(growth: Array) -> Array:
+            levels = np.where(grid.primary, grid.levels[BETTER], grid.levels[CLEARED])
+            final = self.final_critical(panel.setup, grid, levels, np.maximum(seen.information, 1) * growth)
+            return np.array([np.where(grid.primary, z[BETTER], z[CLEARED]), final])
+
+        evidence = Evidence(
+            means=now.means,
+            estimate=np.where(now.defined & (now.information > 0), now.estimate, np.nan),
+            error=np.where(ready, np.sqrt(now.variance), np.nan),
+            ready=ready,
+            p=p,
+            intervals=intervals,
+            steady=steady,
+            forecast=forecast,
+            moving=np.full(len(ready), panel.moving),
+        )
+        return replace(method, observed=seen), evidence

@@ -1,0 +1,49 @@
+"""The `planned` method: it spends most of its level near the planned size, and never runs out."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from alphaledger.analysis.grid import Grid
+from alphaledger.analysis.methods.evidence import Panel
+from alphaledger.analysis.methods.normal import Boundaries, NormalMethod, Observed
+from alphaledger.analysis.setup import Setup
+from alphaledger.stats.arrays import Array, Mask, divide
+from alphaledger.stats.comparison import Comparison
+from alphaledger.stats.planned import Planned
+
+# The share of the plan at which the variance per unit is taken as known, and the rise in it that is no noise.
+SETTLED, CLEAR_RISE = 0.4, 1.25
+
+
+def _share(setup: Setup, grid: Grid, information: Array) -> Array:
+    return information / ((setup.target or 0) * grid.information_share)
+
+
+@dataclass(frozen=True)
+class PlannedMethod(NormalMethod):
+    settled_spread: Array  # The variance per unit; 0 until it is known.
+
+    @classmethod
+    def start(cls, setup: Setup, grid: Grid) -> Self:
+        return cls(Observed.nothing(grid), np.zeros(len(grid.index)))
+
+    def boundaries(
+        self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
+    ) -> tuple[Self, Boundaries]:
+        t, known = _share(panel.setup, panel.grid, now.information), self.settled_spread
+        # A late sale makes looks far less alike than their sizes suggest, just where the boundary is lowest.
+        # So once the variance per unit is known, a clear rise in it moves t on as well.
+        spread = now.variance * now.information
+        settles = (known == 0) & now.ready & panel.trusted & (t >= SETTLED)
+        boundary = Planned(t * np.maximum(divide(spread, known) / CLEAR_RISE, 1))
+        return replace(self, settled_spread=np.where(settles, spread, known)), Boundaries(boundary, boundary)
+
+    @classmethod
+    def final_critical(cls, setup: Setup, grid: Grid, levels: Array, information: Array) -> Array:
+        return Planned(_share(setup, grid, information)).critical(levels)
+
+    @classmethod
+    def criticals(cls, setup: Setup, level: float, shares: Array, information: Array, counts: Mask) -> Array:
+        return Planned(shares * counts).critical(level)

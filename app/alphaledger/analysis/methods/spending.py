@@ -1,0 +1,50 @@
+"""The `spending` method: it spends its level as the plan goes by, in units or in days, until none is left."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from alphaledger.analysis.grid import BETTER, CLEARED, WORSE, Grid
+from alphaledger.analysis.methods.evidence import Panel
+from alphaledger.analysis.methods.normal import Boundaries, NormalMethod, Observed
+from alphaledger.analysis.setup import Setup
+from alphaledger.stats.arrays import Array, Mask
+from alphaledger.stats.comparison import Comparison
+from alphaledger.stats.divided import WATCH_SHARE
+from alphaledger.stats.spending import LOOK_STEP, Spending
+
+
+@dataclass(frozen=True)
+class SpendingMethod(NormalMethod):
+    boundary: Spending
+
+    @classmethod
+    def start(cls, setup: Setup, grid: Grid) -> Self:
+        levels = grid.levels[BETTER], grid.levels[WORSE] * (1 - WATCH_SHARE), grid.levels[CLEARED]
+        return cls(Observed.nothing(grid), Spending.start(np.stack(levels, axis=1)))
+
+    def boundaries(
+        self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
+    ) -> tuple[Self, Boundaries]:
+        share = panel.share
+        if panel.setup.target:
+            # A ramp brings less information than its units suggest, and an evener split than planned more.
+            share = np.minimum(share, now.information / (panel.setup.target * panel.grid.information_share))
+        # Something is left for the last look, even if it has to wait for the least run or for a phase.
+        share = np.minimum(share, 1 - LOOK_STEP)
+        boundary = self.boundary.look(share, now.information**2 * now.variance, counts, last)
+        alone = last & counts & (self.observed.information == 0)
+        return replace(self, boundary=boundary), Boundaries(boundary, boundary, alone)
+
+    @classmethod
+    def final_critical(cls, setup: Setup, grid: Grid, levels: Array, information: Array) -> Array:
+        return Spending.last_critical(levels)
+
+    @classmethod
+    def criticals(cls, setup: Setup, level: float, shares: Array, information: Array, counts: Mask) -> Array:
+        boundary, criticals = Spending.start([[level]], ladder=np.empty(0)), []
+        for share, known, looks in zip(shares[:, None], information[:, None], counts[:, None], strict=True):
+            boundary = boundary.look(share, known, looks)
+            criticals.append(boundary.criticals[0, 0])
+        return np.array(criticals)

@@ -1,0 +1,100 @@
+"""Whether a post fits its experiment's feed and plan, and follows what is stored."""
+
+from datetime import UTC, datetime, timedelta
+
+from alphaledger.analysis.post import Origin, Post
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.totals import Totals
+from alphaledger.errors import Conflict, Invalid
+from alphaledger.schemas.data import Delivery
+from alphaledger.schemas.experiment import Phase
+from alphaledger.service.context import now
+
+# Allows for the end of today, and for a local time sent without its offset.
+AHEAD = timedelta(days=1)
+
+
+def check_delivery(setup: Setup, delivery: Delivery, has_ids: bool) -> None:
+    design, feed = setup.design, setup.design.feeding
+    if not feed.analysed:
+        raise Conflict("an external experiment takes no data; its result comes at finalize")
+    if design.feed is None and not has_ids:
+        raise Invalid(
+            "without unit ids, totals that restate earlier ones would be added up and make false wins, so the"
+            ' design must state its feed: "feed": "batches" if each post has new units only, or'
+            ' "feed": "snapshots" if each restates everything so far. PATCH sets it before the first batch'
+        )
+    if feed.restates and (delivery.as_of is None or delivery.until):
+        raise Invalid("a snapshot needs as_of, the time that it runs up to, and takes no watermark")
+    check_times(setup, delivery)
+
+
+def check_as_of_is_wanted(setup: Setup, delivery: Delivery) -> None:
+    """Where nothing in the design goes by time, a time most likely marks a snapshot sent as a batch."""
+    design = setup.design
+    if delivery.as_of and not (
+        design.feeding.restates or design.duration or design.min_duration or setup.windows.any()
+    ):
+        raise Invalid(
+            'as_of is for "feed": "snapshots", or for a design with a "duration" or a "window";'
+            " this experiment adds its batches up"
+        )
+
+
+def check_times(setup: Setup, delivery: Delivery) -> None:
+    design = setup.design
+    for name, time in ("as_of", delivery.as_of), ("until", delivery.until):
+        if time and time > now() + AHEAD:
+            raise Invalid(
+                f"{name}: {time.isoformat()} is in the future; give the time that the data runs up to"
+            )
+    time = delivery.as_of or delivery.until
+    if design.duration and not time:
+        raise Invalid(
+            'this design has a "duration", so every post needs as_of: the time that its data runs up to'
+        )
+    if (design.duration or design.min_duration) and time and time < setup.starts:
+        raise Invalid(
+            f"the data runs up to {time.isoformat()}, before the experiment starts at"
+            f' {setup.starts.isoformat()}; if it began earlier, set the design\'s "starts"'
+        )
+
+
+def check_sequence(
+    setup: Setup, totals: Totals, phases: list[Phase], post: Post, as_of: datetime | None
+) -> None:
+    restates = setup.design.feeding.restates
+    if totals.restated and not post.origins and not restates:
+        raise Conflict("sync restates this experiment's totals, and its next run would erase this batch")
+    if post.origins and not totals.restated and not restates:
+        for phase in phases:
+            if sum(phase.units) and not phase.watermark:
+                raise Conflict(
+                    f"phase {phase.phase} holds units that no sync sent, and they would be erased;"
+                    " void their batches first"
+                )
+    if post.origins and totals.origins:
+        _check_definitions(setup, totals.origins, post.origins)
+    if as_of and (restates or (post.origins and totals.restated)):
+        latest = totals.as_of.max() if post.origins else _latest_of_its_metrics(totals, post)
+        if as_of.timestamp() < latest:
+            time = datetime.fromtimestamp(latest, UTC).isoformat()
+            raise Conflict(f"this snapshot is older than the latest, which is as of {time}")
+
+
+def _latest_of_its_metrics(totals: Totals, post: Post) -> float:
+    tallies = (*post.closed.items(), *post.open.items())
+    times = (totals.as_of[at : at + 1, tally.present].max(initial=0) for at, tally in tallies)
+    return float(max(times))
+
+
+def _check_definitions(setup: Setup, pinned: list[Origin], sent: list[Origin]) -> None:
+    """Choosing a definition after seeing results would be a second try at the same level."""
+    for metric, first, new in zip(setup.design.metrics, pinned, sent, strict=True):
+        for part in sorted(first.definition.keys() | new.definition.keys()):
+            was, now_is = (origin.definition.get(part, "not set") for origin in (first, new))
+            if was != now_is:
+                raise Conflict(
+                    f'the definition of "{metric.name}" was pinned at the first sync, and its {part} has'
+                    f" changed from {was:.200} to {now_is:.200}. Change it back, or register a new experiment"
+                )

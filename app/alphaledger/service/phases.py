@@ -1,0 +1,88 @@
+"""Start a new allocation, or correct one that has no data yet."""
+
+from datetime import datetime
+from itertools import pairwise
+
+from sqlalchemy import Connection
+
+from alphaledger.analysis.setup import Setup
+from alphaledger.errors import Conflict, Invalid, NotFound
+from alphaledger.schemas.design import NewPhase, PhaseCorrection, ordered_weights
+from alphaledger.schemas.experiment import Phase
+from alphaledger.service import records, replay
+from alphaledger.service.access import Caller
+from alphaledger.service.context import Service, now
+from alphaledger.store import batches
+
+
+def start(service: Service, caller: Caller, id: str, request: NewPhase) -> Phase:
+    with service.database.write() as connection:
+        record = _running(connection, caller, id)
+        setup, starts = record.setup, request.starts
+        weights = _weights(setup, request.weights)
+        # A phase that starts later leaves time in which the design's own weights are used.
+        later = starts is not None and starts > (setup.design.starts or now())
+        if setup.has_designs_weights and not later and not batches.any_stored(connection, record.number):
+            first = Phase(phase=1, weights=weights, started_at=starts or setup.phases[0].started_at)
+            return _save(connection, caller, record, [first], 1)
+        if len(setup.phases) >= service.settings.max_phases:
+            raise Conflict(f"an experiment has at most {service.settings.max_phases} phases")
+        phase = Phase(phase=len(setup.phases) + 1, weights=weights, started_at=starts or now())
+        return _save(connection, caller, record, [*setup.phases, phase], phase.phase)
+
+
+def correct(service: Service, caller: Caller, id: str, number: int, request: PhaseCorrection) -> Phase:
+    with service.database.write() as connection:
+        record = _running(connection, caller, id)
+        setup, totals = record.setup, record.state.totals
+        if number > len(setup.phases):
+            raise NotFound(f'"{id}" has no phase {number}')
+        if totals.exposed[number - 1 : number].any() or batches.open_upload(connection, record.number):
+            raise Conflict(
+                f"phase {number} has data or an open upload, which rests on it; void or discard that first"
+            )
+        phases, old = list(setup.phases), setup.phases[number - 1]
+        weights = old.weights if request.weights is None else _weights(setup, request.weights)
+        phases[number - 1] = Phase(phase=number, weights=weights, started_at=request.starts or old.started_at)
+        return _save(connection, caller, record, phases, number)
+
+
+def _running(connection: Connection, caller: Caller, id: str) -> records.Record:
+    record = records.load(connection, caller, id, lock=True)
+    record.require_running("its phases stand")
+    if not record.setup.design.feeding.analysed:
+        raise Conflict("an external experiment has no phases")
+    return record
+
+
+def _weights(setup: Setup, weights: list[float] | dict[str, float]) -> list[float]:
+    try:
+        return ordered_weights(weights, setup.design.variants)
+    except ValueError as error:
+        raise Invalid(str(error)) from None
+
+
+def _check_order(phases: list[Phase], number: int, start: datetime | None) -> None:
+    """The first phase's start is only known if the design states it: a team may register late."""
+    for earlier, later in pairwise(phases if start else phases[1:]):
+        if number in (earlier.phase, later.phase) and later.started_at < earlier.started_at:
+            raise Invalid(
+                f"starts: phase {later.phase} can't start before phase {earlier.phase},"
+                f" which starts at {earlier.started_at.isoformat()}"
+            )
+
+
+def _save(
+    connection: Connection, caller: Caller, record: records.Record, phases: list[Phase], number: int
+) -> Phase:
+    """Store the phases, of which this one is new or changed."""
+    setup, view = record.setup, record.view
+    _check_order(phases, number, setup.design.starts)
+    setup = setup.replace(phases=phases, first_phase_posted=setup.first_phase_posted or number == 1)
+    shown = [*view.phases, phases[-1]][: len(phases)]
+    shown[number - 1] = phases[number - 1].model_copy(update={"units": [0] * len(setup.design.variants)})
+    view = view.model_copy(update={"phases": shown, "updated_at": now()})
+    records.save(connection, record, view, setup=setup.model_dump_json())
+    if number <= len(record.setup.phases):  # Looks may have been taken with its old weights or start.
+        replay.rebuild(connection, records.load(connection, caller, view.id))
+    return shown[number - 1]
