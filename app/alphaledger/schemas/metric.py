@@ -1,11 +1,15 @@
 """A metric of a design."""
 
-from typing import Literal, Self
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from alphaledger.schemas.base import Extent, Name, Number, Request
-from alphaledger.schemas.duration import Duration
+from alphaledger.schemas.base import Extent, Identifier, Name, Number, Prose, Request, Serial
+from alphaledger.schemas.counting import CountingFields, EventColumn, MetricEvents
+from alphaledger.schemas.duration import Duration, written
+from alphaledger.schemas.formats import Format
 
 Role = Literal["primary", "secondary", "guardrail"]
 
@@ -27,19 +31,16 @@ class Amount(Request):
         return self.relative or self.absolute or 0.0
 
 
-class Metric(Request):
-    name: Name
+class MetricFields(Request):
+    """What a metric is in every experiment. A library definition has these fields too."""
+
+    description: Prose | None = None
+    format: Format | None = None
     column: Name | None = Field(None, description="Default: the name")
     type: Literal["mean", "proportion", "ratio", "quantile"] = "mean"
-    denominator: Name | None = Field(None, description="A ratio's denominator column")
     quantile: float | None = Field(None, ge=1e-6, le=0.999999, description="0.95 for p95")
-    role: Role | None = Field(None, description="Default: the first metric is primary, the rest secondary")
-    better: Literal["higher", "lower"] = Field("higher", description="A guardrail must state it")
-    min_effect: Amount | None = Field(None, description="What a primary must exceed to win")
-    margin: Amount | None = Field(
-        None,
-        description="The harm that must be ruled out before a launch. A guardrail must state it; "
-        "null blocks on proven harm only",
+    better: Literal["higher", "lower"] = Field(
+        "higher", description="A guardrail must state it, unless it is from the library"
     )
     covariate: Name | None = Field(None, description="A column measured before assignment (CUPED)")
     covariate_denominator: Name | None = None
@@ -48,13 +49,61 @@ class Metric(Request):
     )
     bounds: tuple[Number, Number] | None = Field(None, description="Values outside, once capped, are errors")
     missing: Literal["zero", "skip"] | None = Field(None, description="Default: an empty cell is an error")
+
+
+class Metric(MetricFields):
+    name: Name = Field("", description="Needed unless it has `use`, which is its default")
+    use: Identifier | None = Field(None, description="A library definition, copied at registration")
+    version: Serial | None = Field(None, description="Of that definition; default: its latest")
+    denominator: Name | None = Field(None, description="A ratio's denominator column")
+    role: Role | None = Field(None, description="Default: the first metric is primary, the rest secondary")
+    min_effect: Amount | None = Field(None, description="What a primary must exceed to win")
+    margin: Amount | None = Field(
+        None,
+        description="The harm that must be ruled out before a launch. A guardrail must state it; "
+        "null blocks on proven harm only",
+    )
     window: Duration | None = Field(None, description="How long after its exposure a unit's value is final")
+    events: MetricEvents | None = Field(None, description="How its values follow from events")
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        self.column = self.column or self.name
+        if not (self.name or self.use):
+            raise ValueError('a metric needs a "name", or the library definition to "use"')
+        self.name = self.name or str(self.use)
+        faults = self._role_faults()
+        if not self.awaits_definition:
+            self.column = self.column or self.name
+            if self.events and "window" not in self.model_fields_set:
+                self.window = self.events.longest
+            faults |= self._faults() | self._event_faults()
+        for fault, found in faults.items():
+            if found:
+                raise ValueError(f'metric "{self.name}": {fault}')
+        return self
+
+    @property
+    def awaits_definition(self) -> bool:
+        """Whether it only names a library definition, so that its other fields are not yet known."""
+        return bool(self.use) and not (self.version and "events" in self.model_fields_set)
+
+    def _role_faults(self) -> dict[str, Any]:
         unstated = {"better", "margin"} - self.model_fields_set
-        faults = {
+        return {
+            '"version" needs the library definition to "use"': self.version and not self.use,
+            'a guardrail must state "better": "higher" or "lower"': (
+                self.role == "guardrail" and "better" in unstated and not self.use
+            ),
+            'a guardrail must state its "margin": the harm to rule out, or null for proven harm only': (
+                self.role == "guardrail" and "margin" in unstated
+            ),
+            'only a guardrail has a "margin"; set "role": "guardrail"': self.margin
+            and self.role != "guardrail",
+            'a "margin" must be above 0, or null': self.margin and not self.margin.size,
+        }
+
+    def _faults(self) -> dict[str, Any]:
+        return {
             'type "ratio" and "denominator" go together': (self.type == "ratio") != bool(self.denominator),
             'type "quantile" and "quantile" go together': (self.type == "quantile") != bool(self.quantile),
             '"covariate_denominator" needs a "covariate"': self.covariate_denominator and not self.covariate,
@@ -64,24 +113,44 @@ class Metric(Request):
             ),
             'a proportion takes no "cap"': self.type == "proportion" and self.cap is not None,
             '"bounds" are [lowest, highest]': self.bounds and self.bounds[0] >= self.bounds[1],
-            'a guardrail must state "better": "higher" or "lower"': (
-                self.role == "guardrail" and "better" in unstated
-            ),
-            'a guardrail must state its "margin": the harm to rule out, or null for proven harm only': (
-                self.role == "guardrail" and "margin" in unstated
-            ),
-            'only a guardrail has a "margin"; set "role": "guardrail"': self.margin
-            and self.role != "guardrail",
-            'a "margin" must be above 0, or null': self.margin and not self.margin.size,
             "a proportion's absolute margin or min_effect is below 1 (0.02 is two points)": (
                 self.type == "proportion"
                 and any((amount.absolute or 0) >= 1 for amount in (self.margin, self.min_effect) if amount)
             ),
         }
-        for fault, found in faults.items():
-            if found:
-                raise ValueError(f'metric "{self.name}": {fault}')
-        return self
+
+    def _event_faults(self) -> dict[str, Any]:
+        if not (events := self.events):
+            return {}
+        final = f"after {written(events.longest)}" if events.longest else "never"
+        return {
+            "a ratio's denominator comes from events if its value does, and only a ratio has one": (
+                bool(events.denominator) != bool(self.denominator)
+            ),
+            "a ratio's two sides need a column each": self.column == self.denominator,
+            f'a proportion is 0 or 1, so its aggregate is "any" and not "{events.aggregate}"': (
+                self.type == "proportion" and events.aggregate not in ("any", "min", "max")
+            ),
+            f'its events are final {final}, and "window" says otherwise': self.window != events.longest,
+            '"cuped" is a span before exposure, such as 14d': events.cuped == timedelta(0),
+        }
+
+    @property
+    def event_columns(self) -> dict[str, EventColumn]:
+        """Those of its `slots` that come from events, by name."""
+        if not (events := self.events):
+            return {}
+        sides = [
+            side and side.model_dump(include=set(CountingFields.model_fields))
+            for side in (events, events.denominator)
+        ]
+        earlier = {"window": None, "delay": None, "before": events.cuped}
+        covariates = [side | earlier if side and events.cuped else None for side in sides]
+        return {
+            name: EventColumn.model_validate(fields)
+            for name, fields in zip(self.slots, [*sides, *covariates], strict=True)
+            if name and fields
+        }
 
     @property
     def slots(self) -> tuple[str | None, ...]:
@@ -97,3 +166,18 @@ class Metric(Request):
     def sign(self) -> float:
         """1 if higher is better, -1 if lower is."""
         return 1.0 if self.better == "higher" else -1.0
+
+
+def event_columns(metrics: Iterable[Metric]) -> dict[str, EventColumn]:
+    """Every column that these metrics compute from events. Metrics that share one must agree on it."""
+    columns: dict[str, EventColumn] = {}
+    owners: dict[str, Metric] = {}
+    for metric in metrics:
+        for name, column in metric.event_columns.items():
+            first = owners.setdefault(name, metric)
+            if columns.setdefault(name, column) != column:
+                raise ValueError(
+                    f'metrics "{first.name}" and "{metric.name}" compute the column "{name}" in two ways; '
+                    'give one of them another "column" or "denominator"'
+                )
+    return columns

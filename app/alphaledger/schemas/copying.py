@@ -1,0 +1,74 @@
+"""A library definition, copied into a design's metric."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from alphaledger.errors import Invalid
+from alphaledger.schemas.counting import Counting, CountingFields
+from alphaledger.schemas.duration import written
+from alphaledger.schemas.explain import checked
+from alphaledger.schemas.library import Definition
+from alphaledger.schemas.metric import Metric, MetricFields
+
+OWN_FIELDS = {"name", "role", "min_effect", "margin"}
+"""What a metric is for in one experiment."""
+COLUMN_FIELDS = {"column", "denominator", "covariate", "covariate_denominator"}
+"""Where its values are, which does not change what they mean."""
+_COUNTING = set(CountingFields.model_fields)
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: int
+    definition: Definition
+    denominator: "Version | None" = None
+    """Of the definition that it divides by, as that stood when this version was made."""
+
+    def metric_fields(self) -> dict[str, Any]:
+        definition, below = self.definition, self._divisor()
+        fields = definition.model_dump(include=set(MetricFields.model_fields))
+        column = definition.column or self.name
+        denominator = f"{column}_denominator" if below else definition.denominator
+        if self.denominator:
+            denominator = self.denominator.definition.column or self.denominator.name
+        fields |= {"use": self.name, "version": self.number, "column": column, "denominator": denominator}
+        if not definition.sought:
+            return fields | {"events": None, "window": definition.window}
+        if definition.cuped is not None:
+            span = written(definition.cuped)
+            fields["covariate"] = definition.covariate or f"{column}_before_{span}"
+            if below:
+                fields["covariate_denominator"] = (
+                    definition.covariate_denominator or f"{denominator}_before_{span}"
+                )
+        events = definition.model_dump(include={*_COUNTING, "cuped"})
+        return fields | {"events": events | {"denominator": below}}
+
+    def _divisor(self) -> dict[str, Any] | None:
+        """A denominator without a window of its own takes the numerator's."""
+        below = self.denominator.definition if self.denominator else self.definition.denominator
+        if not isinstance(below, Counting | Definition):
+            return None
+        span = {} if below.window else self.definition.model_dump(include={"window", "delay"})
+        return below.model_dump(include=_COUNTING) | span
+
+    def metric(self) -> Metric:
+        """As a design gets it that adds nothing."""
+        return checked(Metric, self.metric_fields())
+
+
+def copied(version: Version, asked: Metric) -> dict[str, Any]:
+    """The fields of the metric that `asked` names. It may repeat what the definition says, and no more."""
+    defined, stated = version.metric(), asked.model_dump(include=asked.model_fields_set - {"version"})
+    free = OWN_FIELDS | COLUMN_FIELDS | (set() if defined.missing else {"missing"})
+    for field in sorted(stated.keys() - free):
+        if getattr(asked, field) != getattr(defined, field):
+            theirs, ours = (metric.model_dump_json(include={field})[1:-1] for metric in (defined, asked))
+            raise Invalid(
+                f'metric "{asked.name}": the design says {ours}, but version {version.number} of '
+                f'"{version.name}" in the library says {theirs}. Leave it out, or define another metric'
+            )
+    if "covariate" in stated and not asked.covariate:
+        stated.setdefault("covariate_denominator", None)
+    return defined.model_dump(exclude=OWN_FIELDS) | stated

@@ -1,0 +1,168 @@
+"""Which events count for a metric, and how they become one number for each unit."""
+
+from datetime import date, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    model_validator,
+)
+
+from alphaledger.schemas.base import Name, Number, Prose, Request
+from alphaledger.schemas.duration import LONGEST, Duration, written
+
+Aggregate = Literal["sum", "count", "any", "count_distinct", "mean", "min", "max"]
+NEED_NO_VALUE = ("count", "any")
+EMPTY_WITHOUT_EVENTS = ("mean", "min", "max")
+"""A unit without events has a sum of 0, but none of these."""
+
+
+def _texts(value: Any) -> list[Any]:
+    """YAML reads true and 2026-03-01 as a boolean and a date."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(item).lower() if isinstance(item, bool | date) else item for item in values]
+
+
+Choices = Annotated[
+    list[Prose],
+    Field(min_length=1, max_length=10_000),
+    BeforeValidator(_texts, json_schema_input_type=list[str | float | bool] | str | float | bool),
+    AfterValidator(lambda values: sorted(set(values))),
+]
+
+
+class Comparison(Request):
+    """All that are given must hold. An empty cell is not above or below anything, but does pass `not`."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    gt: Number | None = None
+    gte: Number | None = None
+    lt: Number | None = None
+    lte: Number | None = None
+    none_of: Choices | None = Field(None, alias="not", description="Any value but this one, or these")
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return self.model_dump(exclude={"none_of"}, exclude_none=True)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if not (self.limits or self.none_of):
+            raise ValueError('give "gt", "gte", "lt", "lte" or "not"')
+        for low in self.limits.keys() & {"gt", "gte"}:
+            for high in self.limits.keys() & {"lt", "lte"}:
+                room = self.limits[high] - self.limits[low]
+                if room < 0 or (room == 0 and (low, high) != ("gte", "lte")):
+                    raise ValueError(f'no number passes both "{low}" and "{high}"')
+        return self
+
+
+def _shape(value: Any) -> str:
+    return "compared" if isinstance(value, dict | Comparison) else "values"
+
+
+Condition = Annotated[
+    Annotated[Choices, Tag("values")] | Annotated[Comparison, Tag("compared")], Discriminator(_shape)
+]
+Where = Annotated[
+    dict[Name, Condition],
+    Field(max_length=50, description='By property: a value, a list of values, or such as {"gte": 10}'),
+]
+
+
+class Step(Request):
+    """One event of a funnel. Its name alone will do."""
+
+    event: Name
+    where: Where = Field({})
+
+
+def _step(value: Any) -> Any:
+    return {"event": value} if isinstance(value, str) else value
+
+
+Steps = Annotated[
+    list[Annotated[Step, BeforeValidator(_step, json_schema_input_type=Step | str)]],
+    Field(min_length=2, max_length=10),
+]
+
+
+class CountingFields(Request):
+    event: Name | None = None
+    where: Where = Field({})
+    steps: Steps | None = Field(None, description="A funnel: 1 if these came in this order, in the window")
+    value: Name | None = Field(None, description="The property that is aggregated")
+    aggregate: Aggregate | None = Field(None, description="Default without a `value`: `any`")
+    window: Duration | None = Field(None, description="For how long events count")
+    delay: Duration | None = Field(None, description="From a unit's first exposure until its window opens")
+
+    @property
+    def sought(self) -> list[Step]:
+        """The one event, or a funnel's steps."""
+        return self.steps or ([Step(event=self.event, where=self.where)] if self.event else [])
+
+    @property
+    def final_after(self) -> timedelta | None:
+        """From a unit's first exposure until its value stops changing; None if it never does."""
+        return self.window and self.window + (self.delay or timedelta(0))
+
+    def _settle(self) -> None:
+        """Fill in the defaults of a definition that has events, and refuse one that makes no sense."""
+        self.delay = self.delay or None
+        self.aggregate = self.aggregate or (None if self.value else "any")
+        faults = {
+            'give "event" or "steps", not both': self.event and self.steps,
+            'a funnel\'s "where" goes in its steps: {"event": ..., "where": ...}': self.steps and self.where,
+            'a funnel is finished or not, so it takes no "value" or "aggregate"': (
+                self.steps and (self.value or self.aggregate != "any")
+            ),
+            f'say what to do with "{self.value}": an "aggregate" such as sum': not self.aggregate,
+            f'aggregate "{self.aggregate}" needs a "value"': not (
+                self.value or self.aggregate in NEED_NO_VALUE
+            ),
+            "a window of 0 holds no events": self.window == timedelta(0),
+            'a "delay" needs a "window": day 7 is "delay": "7d", "window": "1d"': self.delay
+            and not self.window,
+            f'"delay" and "window" add up to more than {written(LONGEST)}': (
+                (self.final_after or LONGEST) > LONGEST
+            ),
+        }
+        for fault, found in faults.items():
+            if found:
+                raise ValueError(fault)
+
+
+class Counting(CountingFields):
+    """One number for each unit, from its events."""
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if not self.sought:
+            raise ValueError('give the "event" that counts, or a funnel\'s "steps"')
+        self._settle()
+        return self
+
+
+class MetricEvents(Counting):
+    """How all of a metric's columns follow from events."""
+
+    denominator: Counting | None = None
+    cuped: Duration | None = Field(None, description="The same over this span before exposure is a covariate")
+
+    @property
+    def longest(self) -> timedelta | None:
+        """From a unit's first exposure until both sides of a ratio are final."""
+        spans = [side.final_after for side in (self, self.denominator) if side]
+        return max(filter(None, spans)) if all(spans) else None
+
+
+class EventColumn(Counting):
+    """How one column of a design follows from events."""
+
+    before: Duration | None = Field(None, description="In place of a window: this span before exposure")
