@@ -75,14 +75,6 @@ class Moments:
         mean = np.where(self.n[..., None] == 0, other.mean, self.mean + gap * share[..., None])
         return Moments(n, mean, self.comoment + other.comoment + between)
 
-    def without(self, part: "Moments") -> "Moments":
-        """The sample that gives this one when `part` is added to it."""
-        n = self.n - part.n
-        mean = self.mean + (self.mean - part.mean) * divide(part.n, n)[..., None]
-        gap = mean - part.mean
-        between = gap[..., :, None] * gap[..., None, :] * divide(part.n * n, self.n)[..., None, None]
-        return Moments(n, mean, (self.comoment - part.comoment - between) * (n > 0)[..., None, None])
-
     def __getitem__(self, index: Any) -> "Moments":
         """Index the leading axes (without `...`)."""
         return Moments(self.n[index], self.mean[index], self.comoment[index])

@@ -42,8 +42,9 @@ def mismatch_or_uneven_skipping(setup: Setup, totals: Totals) -> Iterator[Concer
     skipped = np.maximum(closed.units - closed.moments.n, 0)
     skips = skipped.any(axis=(0, 1)) & ~broken
     # Whichever of the skipped and the kept are fewer show a difference more clearly.
-    for counts in [skipped, closed.moments.n] if skips.any() else []:
-        for arm, fails in _uneven(setup, counts, tests=2 * int(skips.sum())).items():
+    tests = 2 * int(skips.sum())
+    for counts in [skipped, closed.moments.n] if tests else []:
+        for arm, fails in _uneven(setup, counts, tests).items():
             for metric in np.flatnonzero(fails & skips).tolist():
                 yield _uneven_skipping(setup, skipped[..., metric], closed.units[..., metric], metric, arm)
                 skips[metric] = arm > 0

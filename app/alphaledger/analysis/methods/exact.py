@@ -39,12 +39,12 @@ class ExactMethod(Method):
         post, (metrics, bounds) = panel.post, _metrics(panel.setup, panel.grid)
         nobody = Moments.empty((len(metrics), len(panel.setup.design.variants)))
         sums, added, waiting = self.sums, dict(self.added), dict(self.waiting)
+        if post and post.origins:
+            # Late events change earlier units, so a restatement is one batch, with nothing to predict from.
+            sums, added, waiting = np.zeros_like(sums), {}, {}
         for phase, tally in sorted(post.closed.items()) if post else []:
-            weights, batch = panel.setup.weights[phase], _by_metric(tally.moments, metrics)
-            if post and post.origins:
-                batch = _new_units(batch, added.get(phase, nobody), bounds)
-            else:
-                batch = waiting.get(phase, nobody) + batch
+            weights = panel.setup.weights[phase]
+            batch = waiting.get(phase, nobody) + _by_metric(tally.moments, metrics)
             waits = np.array([mismatched(n, weights) for n in batch.n])
             waiting[phase] = Moments.empty(batch.n.shape)
             waiting[phase][waits], batch[waits] = batch[waits], nobody[waits]
@@ -92,24 +92,3 @@ def _metrics(setup: Setup, grid: Grid) -> tuple[NDArray[np.intp], Array]:
 def _by_metric(moments: Moments, metrics: NDArray[np.intp]) -> Moments:
     """From (variant, metric) to (chosen metric, variant)."""
     return moments[np.arange(len(moments.n)), metrics[:, None]]
-
-
-def _new_units(restated: Moments, added: Moments, bounds: Array) -> Moments:
-    """What restated totals hold beyond those added before.
-
-    Late events of earlier units count with the new ones. Where that leaves values which no units could have,
-    or no new units, the metric waits for the next restatement.
-    """
-    new = restated.without(added)
-    low, high = bounds[:, None, :1], bounds[:, None, 1:]
-    values, variances = new.mean[..., 0::2], new.comoment.diagonal(0, -1, -2)[..., 0::2]
-    used = np.stack([new.n > 0, (new.n > 0) & (restated.comoment[..., 2, 2] > 0)], axis=-1)
-    slack = 1e-9 * (high - low)
-    inside = (
-        (values >= low - slack)
-        & (values <= high + slack)
-        & (variances >= -slack * (high - low) * restated.n[..., None])
-    )
-    possible = (inside | ~used).all(axis=(1, 2)) & (new.n >= 0).all(axis=1)
-    new[~possible] = Moments.empty(new.n.shape)[~possible]
-    return new
