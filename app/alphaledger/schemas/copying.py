@@ -7,7 +7,7 @@ from alphaledger.errors import Invalid
 from alphaledger.schemas.counting import Counting, CountingFields
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.explain import checked
-from alphaledger.schemas.library import Definition
+from alphaledger.schemas.library import Change, Definition, Difference
 from alphaledger.schemas.metric import Metric, MetricFields
 
 OWN_FIELDS = {"name", "role", "min_effect", "margin"}
@@ -25,7 +25,36 @@ class Version:
     denominator: "Version | None" = None
     """Of the definition that it divides by, as that stood when this version was made."""
 
-    def metric_fields(self) -> dict[str, Any]:
+    @classmethod
+    def following(
+        cls, last: "Version | None", name: str, definition: Definition, denominator: "Version | None"
+    ) -> "Version":
+        """The version after `last`, or `last` itself if nothing differs."""
+        new = cls(name, last.number + 1 if last else 1, definition, denominator)
+        new.metric()  # Refuses what no design could use.
+        return last if last and last._shown() == new._shown() else new
+
+    def change_from(self, last: "Version | None", running: int) -> Change:
+        before, after = last._shown() if last else {}, self._shown()
+        return Change(
+            name=self.name,
+            action="unchanged" if last is self else "changed" if last else "added",
+            version=self.number,
+            differences=[
+                Difference(field=field, before=before.get(field), after=after.get(field))
+                for field in {**after, **before}
+                if before.get(field) != after.get(field)
+            ],
+            running=running,
+        )
+
+    def _shown(self) -> dict[str, Any]:
+        """All that it says. Of a denominator that is only the part which a ratio takes over."""
+        below = self.denominator.definition.stated() if self.denominator else {}
+        taken = {f"denominator.{name}": below[name] for name in below if name in {*_COUNTING, "column"}}
+        return self.definition.stated() | taken
+
+    def _metric_fields(self) -> dict[str, Any]:
         definition, below = self.definition, self._divisor()
         fields = definition.model_dump(include=set(MetricFields.model_fields))
         column = definition.column or self.name
@@ -55,13 +84,14 @@ class Version:
 
     def metric(self) -> Metric:
         """As a design gets it that adds nothing."""
-        return checked(Metric, self.metric_fields())
+        return checked(Metric, self._metric_fields())
 
 
 def copied(version: Version, asked: Metric) -> dict[str, Any]:
     """The fields of the metric that `asked` names. It may repeat what the definition says, and no more."""
     defined, stated = version.metric(), asked.model_dump(include=asked.model_fields_set - {"version"})
-    free = OWN_FIELDS | COLUMN_FIELDS | (set() if defined.missing else {"missing"})
+    may_be_added = ("missing",) if defined.events else ("missing", "window")
+    free = OWN_FIELDS | COLUMN_FIELDS | {field for field in may_be_added if getattr(defined, field) is None}
     for field in sorted(stated.keys() - free):
         if getattr(asked, field) != getattr(defined, field):
             theirs, ours = (metric.model_dump_json(include={field})[1:-1] for metric in (defined, asked))

@@ -58,14 +58,23 @@ class Definition(CountingFields, MetricFields):
         """The other definition that it is built on."""
         return self.denominator if self.sought and isinstance(self.denominator, str) else None
 
+    @property
+    def can_divide(self) -> bool:
+        return bool(self.sought) and self.type in ("mean", "proportion")
+
+    def stated(self) -> dict[str, Any]:
+        """The fields that have a value, as JSON has them."""
+        fields = self.model_dump(mode="json", include=set(Definition.model_fields), exclude_none=True)
+        return {name: value for name, value in fields.items() if value != {}}
+
 
 class Use(BaseModel):
-    experiment: str
+    id: str
     version: int
     status: Status
 
 
-class Entry(Definition):
+class LibraryEntry(Definition):
     """One version of a definition."""
 
     model_config = ConfigDict(extra="ignore", json_schema_extra=None)
@@ -109,7 +118,7 @@ class Change(BaseModel):
     name: str
     action: Literal["added", "changed", "unchanged"]
     version: int = Field(description="Its latest, once this is applied")
-    differences: list[Difference] = Field(description="From the version before")
+    differences: list[Difference] = Field(description="From the version before, if there is one")
     running: int = Field(description="Running experiments that use it. Each keeps the version it has")
 
 

@@ -1,0 +1,60 @@
+"""Routes for the library of metrics."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Response
+
+from alphaledger.api.dependencies import Context, Reader, Writer, answer, needs
+from alphaledger.api.problems import GUARDED, WITH_BODY, documented
+from alphaledger.api.routes import Route
+from alphaledger.schemas.base import Identifier, Page
+from alphaledger.schemas.library import (
+    ApplyOptions,
+    Changes,
+    Definition,
+    EntryFilter,
+    Library,
+    LibraryEntry,
+    LibraryFilter,
+)
+from alphaledger.service import library
+
+router = APIRouter(route_class=Route, tags=["library"], responses=GUARDED)
+Name = Annotated[Identifier, Path()]
+
+
+@router.put(
+    "/library/{name}",
+    status_code=201,
+    response_model=LibraryEntry,
+    responses=WITH_BODY | {200: {"model": LibraryEntry, "description": "The name was there already"}},
+    openapi_extra=needs("write"),
+)
+def define_metric(service: Context, caller: Writer, name: Name, definition: Definition) -> Response:
+    """Store a definition. One that differs from the latest is a new version, and changes no experiment."""
+    entry, created = library.put(service, caller, name, definition)
+    return answer(entry, 201 if created else 200)
+
+
+@router.post("/library", responses=WITH_BODY, openapi_extra=needs("write"))
+def apply_library(
+    service: Context, caller: Writer, request: Library, options: Annotated[ApplyOptions, Query()]
+) -> Changes:
+    """Store many definitions, all or none, and say what changed."""
+    return library.apply(service, caller, request.metrics, options.dry_run)
+
+
+@router.get("/library", openapi_extra=needs("read"))
+def list_definitions(
+    service: Context, caller: Reader, wanted: Annotated[LibraryFilter, Query()]
+) -> Page[LibraryEntry]:
+    """The latest version of each, oldest name first."""
+    return library.listing(service, caller, wanted)
+
+
+@router.get("/library/{name}", responses=documented(404), openapi_extra=needs("read"))
+def get_definition(
+    service: Context, caller: Reader, name: Name, wanted: Annotated[EntryFilter, Query()]
+) -> LibraryEntry:
+    """With the experiments that use it, of those that the token reaches."""
+    return library.entry(service, caller, name, wanted.version)

@@ -1,0 +1,92 @@
+"""The library of metrics, as `client.library`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from alphaledger.client.connection import Connection
+from alphaledger.client.documents import validated
+from alphaledger.client.text import printable
+from alphaledger.schemas import library
+from alphaledger.schemas.base import Identifier, Request
+from alphaledger.schemas.library import Change, Definition, Library, LibraryEntry
+
+Fields = Mapping[str, Any] | str | Path
+
+
+class Changes(library.Changes):
+    """Prints as a list of what is new and what differs."""
+
+    def __repr__(self) -> str:
+        lines = [line for change in self.changes for line in _lines(change)]
+        added, changed, unchanged = (
+            sum(change.action == action for change in self.changes)
+            for action in ("added", "changed", "unchanged")
+        )
+        if self.unlisted:
+            lines.append(f"In the library only, and kept: {', '.join(self.unlisted)}")
+        if self.dry_run:
+            lines.append(f"{added} to add, {changed} to change, {unchanged} unchanged. Nothing was stored.")
+        else:
+            lines.append(f"{added} added, {changed} changed, {unchanged} unchanged.")
+        return "\n".join(map(printable, lines))
+
+    __str__ = __repr__
+
+
+def _lines(change: Change) -> list[str]:
+    if change.action == "unchanged":
+        return []
+    if change.action == "added":
+        fields = (f"    {each.field}: {written(each.after)}" for each in change.differences)
+        return [f"+ {change.name}, version 1", *fields]
+    kept = f" (running experiments that keep theirs: {change.running})" if change.running else ""
+    fields = (
+        f"    {each.field}: {written(each.before)} -> {written(each.after)}" for each in change.differences
+    )
+    return [f"~ {change.name}, version {change.version}{kept}", *fields]
+
+
+def written(value: Any) -> str:
+    """A field's value on one line, much as it stands in a YAML file."""
+    match value:
+        case dict():
+            parts = (f"{key}: {written(part)}" for key, part in value.items() if part not in (None, {}))
+            return f"{{{', '.join(parts)}}}"
+        case list():
+            return f"[{', '.join(map(written, value))}]"
+        case float():
+            return f"{value:.15g}"
+    return "(none)" if value is None else str(value) or '""'
+
+
+class _Named(Request):
+    name: Identifier
+
+
+class LibraryClient:
+    def __init__(self, connection: Connection, items: Callable[..., Iterator[LibraryEntry]]) -> None:
+        self._connection, self._items = connection, items
+
+    def apply(self, definitions: Library | Fields, *, dry_run: bool = False) -> Changes:
+        """Stores every definition under `metrics`, or none. A `dry_run` only says what would change."""
+        body = validated(Library, definitions).model_dump(mode="json", exclude_unset=True)
+        response = self._connection.send("POST", "/library", params={"dry_run": dry_run}, json=body)
+        return self._connection.parse(Changes, response)
+
+    def put(self, name: str, definition: Definition | Fields | None = None, **fields: Any) -> LibraryEntry:
+        """Stores one definition. The same again is no new version."""
+        body = validated(Definition, definition or {}, **fields).model_dump(mode="json", exclude_unset=True)
+        return self._connection.parse(LibraryEntry, self._connection.send("PUT", _path(name), json=body))
+
+    def get(self, name: str, version: int | None = None) -> LibraryEntry:
+        response = self._connection.send("GET", _path(name), params={"version": version})
+        return self._connection.parse(LibraryEntry, response)
+
+    def entries(self, q: str | None = None) -> Iterator[LibraryEntry]:
+        """The latest version of each definition, or of those with `q` in their name or description."""
+        return self._items(LibraryEntry, "/library", {"q": q})
+
+
+def _path(name: str) -> str:
+    return f"/library/{validated(_Named, {'name': name}).name}"
