@@ -112,10 +112,10 @@ def _apply(
         after[name] = Version.following(before.get(name), name, definition, after[below] if below else None)
     new = [version for name, version in after.items() if version is not before.get(name)]
     if caller.ledgers is not None and (
-        name := library.used_outside(connection, [version.name for version in new], caller.ledgers)
+        shared := library.used_outside(connection, [version.name for version in new], caller.ledgers)
     ):
         raise Forbidden(
-            f'this would change "{name}", which experiments outside this token\'s ledgers use;'
+            f'this would change "{shared}", which experiments outside this token\'s ledgers use;'
             " define a metric under another name, or use a token for all ledgers"
         )
     if not dry_run:

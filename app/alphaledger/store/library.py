@@ -128,4 +128,5 @@ def running(connection: Connection, names: Collection[str], only: Collection[str
 def used_outside(connection: Connection, names: Collection[str], ledgers: Collection[str]) -> str | None:
     """One of these definitions that an experiment on another ledger, or a rehearsal, uses."""
     query = _using(names, None).where(or_(e.ledger.is_(None), e.ledger.not_in(ledgers)))
-    return connection.scalar(query.order_by(m.definition).limit(1))
+    found: str | None = connection.scalar(query.order_by(m.definition).limit(1))
+    return found
