@@ -265,3 +265,19 @@ def test_a_null_lift_has_its_reason(api):
     (result,) = api.analyse(summaries((1000, 0, 1), (1000, 1, 1)))
     assert (result["relative"], api.gate()) == (None, "pass")
     assert "control's mean is 0" in result["reason"]
+
+
+def test_a_win_waits_while_its_split_is_in_doubt_but_is_not_yet_a_mismatch(api):
+    api.analyse(summaries((10_000, 1000), (9500, 2000)), metrics=[RATE])
+    assert (flags(api.get()), api.gate()) == ([], "wait")
+    assert "10,000 to 9,500" in api.get("/gate")["reasons"][0]
+    api.send(win())
+    assert api.gate() == "pass"
+
+
+def test_snapshots_stay_blocked_while_the_events_of_a_gap_are_missing(api):
+    api.register(feed="snapshots", metrics=[RATE])
+    for today, (n, events) in enumerate([(2000, 200), (10_000, 200), (12_000, 400)], 1):
+        view = api.send(summaries((n, events), (n, events)), as_of=day(today))
+    assert flags(view) == [("stale_source", "value", True)]
+    assert flags(api.send(summaries((14_000, 1400), (14_000, 1400)), as_of=day(4))) == []

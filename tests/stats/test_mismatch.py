@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.stats import chi2, power_divergence
 
-from alphaledger.stats.mismatch import mismatch_log_e_value, mismatched
+from alphaledger.stats.mismatch import mismatch_log_e_value, mismatched, split_p_values
 
 
 def test_the_e_value_is_a_dirichlet_multinomial_likelihood_ratio():
@@ -32,3 +33,10 @@ def test_sound_assignment_is_flagged_less_than_once_in_a_thousand_at_any_unit(sh
 
 def test_a_loss_of_two_percent_of_one_arm_shows_in_half_a_million_units():
     assert mismatched([250_000, 245_000], [1, 1])
+
+
+def test_the_split_test_is_the_g_test_summed_over_phases():
+    counts, weights = np.array([[900.0, 120, 0], [480, 530, 1010]]), np.array([[9.0, 1, 0], [1, 1, 2]])
+    first = power_divergence([900, 120], [918, 102], lambda_=0).statistic
+    second = power_divergence([480, 530, 1010], [505, 505, 1010], lambda_=0).statistic
+    assert split_p_values(counts, weights) == pytest.approx(chi2.sf(first + second, 3))

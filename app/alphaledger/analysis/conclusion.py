@@ -64,7 +64,7 @@ def _has_sign(result: Result) -> bool:
     provisional = (
         result.open and result.open.worse and not (result.interval and _excludes_zero(result.interval))
     )
-    return result.role == "primary" and result.verdict != "undecided" and not provisional
+    return result.role == "primary" and result.verdict != "undecided" and not (provisional or result.awaits)
 
 
 def _excludes_zero(interval: Interval) -> bool:

@@ -8,9 +8,9 @@ import numpy as np
 from alphaledger.analysis.sums import Sums
 from alphaledger.stats.arrays import Array, Mask, divide
 
-# A run is implausible if its chance at the metric's own rate is below exp(-50). That is far beyond chance,
-# so that a rate which falls to a fifth at weekends is still safe.
-SURPRISE = 50.0
+# Of a run: -ln of its chance at the metric's own rate. The second is so far beyond chance that a rate
+# which falls to a fifth at weekends does not reach it.
+DOUBTFUL, IMPLAUSIBLE = 10.0, 50.0
 
 
 @dataclass(frozen=True)
@@ -18,25 +18,38 @@ class Silence:
     """Arrays are shaped (variant, metric)."""
 
     units: Array  # With a value.
-    squares: Array  # The values' sum of squares, which only an event raises.
+    total: Array  # Of the values.
+    squares: Array  # Their sum of squares, which only an event raises.
     quiet: Array  # Units since the last event.
-    expected: Array  # The events that those should have had, where that is implausibly many; else 0.
+    surprise: Array  # At that run.
     lost: Array  # Units of earlier implausible runs, whose zeros are still in the totals.
+    mean_before: Array  # Those runs.
 
     @classmethod
     def none(cls, variants: int, metrics: int) -> Self:
-        return cls(*np.zeros((5, variants, metrics)))
+        return cls(*np.zeros((7, variants, metrics)))
+
+    @property
+    def events(self) -> Array:
+        """For 0s and 1s their number; for amounts, that of equal ones which would vary as much."""
+        return divide(self.total**2, self.squares)
 
     def after(self, sums: Sums, restated: bool) -> "Silence":
-        """Totals that are `restated` get their late events, so there a run that ends leaves nothing."""
         n, mean = sums.moments.n, sums.moments.mean[..., 0]
-        units, squares = n.sum(axis=0), (sums.moments.comoment[..., 0, 0] + n * mean**2).sum(axis=0)
+        units, total = n.sum(axis=0), (n * mean).sum(axis=0)
+        squares = (sums.moments.comoment[..., 0, 0] + n * mean**2).sum(axis=0)
         same: Mask = np.abs(squares - self.squares) <= 1e-12 * squares
         quiet = np.maximum(self.quiet + units - self.units, 0) * same
-        lost = self.lost if restated else self.lost + self.quiet * (~same & (self.expected > 0))
-        expected = quiet
+        surprise, lost, before = quiet, self.lost, self.mean_before
         if quiet.any():
-            # For 0s and 1s this is the number of events; for amounts, of equal ones that would vary as much.
-            events, loud = divide((n * mean).sum(axis=0) ** 2, squares), np.maximum(units - quiet, 1)
-            expected = events * quiet / loud * (events * np.log1p(quiet / loud) >= SURPRISE)
-        return Silence(units, squares, quiet, expected, lost)
+            own = divide(total**2, squares) * np.log1p(quiet / np.maximum(units - quiet, 1))
+            # A load that stops does so for every arm, and together they show it sooner.
+            surprise = np.where(((quiet > 0) | (units == 0)).all(axis=0), own.sum(axis=0) * (quiet > 0), own)
+        if (ends := ~same & (self.surprise >= IMPLAUSIBLE)).any():
+            lost = lost + self.quiet * ends
+            before = np.where(ends, np.abs(divide(self.total, self.units - lost)), before)
+        if restated and lost.any():
+            # The late events have come if at least half of them are in this restatement, or in the totals.
+            at_once = np.abs(total - self.total) >= before * (units - self.units + lost / 2)
+            lost = lost * ~(at_once | (np.abs(total) >= before * (units - lost / 2)))
+        return Silence(units, total, squares, quiet, surprise, lost, before)

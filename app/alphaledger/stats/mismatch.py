@@ -1,10 +1,10 @@
-"""A sequential test for sample ratio mismatch."""
+"""Tests for sample ratio mismatch."""
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import gammaln
+from scipy.special import chdtrc, gammaln, xlogy
 
-from alphaledger.stats.arrays import Array, floats
+from alphaledger.stats.arrays import Array, divide, floats
 
 THRESHOLD = 1000.0
 # A loose prior finds gross errors early and a tight one finds small errors in large samples.
@@ -35,3 +35,16 @@ def mismatch_log_e_value(counts: ArrayLike, weights: ArrayLike) -> float:
 
 def mismatched(counts: ArrayLike, weights: ArrayLike) -> bool:
     return bool(mismatch_log_e_value(counts, weights) >= np.log(THRESHOLD))
+
+
+def split_p_values(counts: Array, weights: Array) -> Array:
+    """The G-test of counts shaped (..., phase, arm) against `weights`, for one look.
+
+    Pearson's test would be far too quick to reject where an arm expects less than a unit.
+    """
+    counts = counts * (weights > 0)
+    sizes = counts.sum(axis=-1, keepdims=True)
+    expected = sizes * weights / weights.sum(axis=1, keepdims=True)
+    statistic = 2 * xlogy(counts, divide(counts, expected)).sum(axis=(-1, -2))
+    freedom = (((weights > 0).sum(axis=1) - 1) * (sizes[..., 0] > 0)).sum(axis=-1)
+    return floats(chdtrc(np.maximum(freedom, 1), np.maximum(statistic, 0)))

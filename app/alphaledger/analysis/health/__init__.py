@@ -15,6 +15,7 @@ from alphaledger.stats.arrays import Mask
 
 CHECKS: list[Callable[[Setup, Totals], Iterable[Concern | Awaited]]] = [
     split.mismatch_or_uneven_skipping,
+    split.doubtful_split,
     split.blank_columns,
     split.multiple_exposure,
     sources.faults,

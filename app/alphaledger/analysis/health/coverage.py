@@ -12,7 +12,7 @@ from alphaledger.analysis.totals import IN_STEP, Totals
 from alphaledger.schemas.duration import written
 
 # A post up to this many times the largest before it is a usual one: a Monday's against a Sunday's.
-USUAL = 3
+USUAL = 4
 
 
 def lagging(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:

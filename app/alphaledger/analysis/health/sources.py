@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from alphaledger.analysis.health.concern import Concern, Trust, decides
+from alphaledger.analysis.health.concern import Awaited, Concern, Trust, decides
 from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.silence import DOUBTFUL, IMPLAUSIBLE
 from alphaledger.analysis.totals import Totals
 
 # Zeros from a load that was down shrink an effect by their share, so a few do no harm.
@@ -21,28 +22,37 @@ def faults(setup: Setup, totals: Totals) -> Iterator[Concern]:
             yield Concern(fault.check, fault.detail, [metric], decides(design, metric), Trust.HARM, arm)
 
 
-def silence(setup: Setup, totals: Totals) -> Iterator[Concern]:
+def silence(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
+    """A restatement's sender has the events' times, and so is the better judge of a gap that has ended."""
     design, runs = setup.design, totals.silence
-    silent = (runs.expected > 0) | (runs.lost > LOST_SHARE * runs.units)
-    for metric in np.flatnonzero(silent.any(axis=0)).tolist():
-        if totals.restated and totals.origins and totals.origins[metric].faults:
-            continue
+    if not (runs.surprise.any() or runs.lost.any()):
+        return
+    silent = (runs.surprise >= IMPLAUSIBLE) | ((runs.lost > LOST_SHARE * runs.units) & (not totals.restated))
+    for metric in np.flatnonzero((silent | (runs.surprise >= DOUBTFUL)).any(axis=0)).tolist():
         arms = np.flatnonzero(silent[:, metric]).tolist()
-        arm = arms[0] if len(arms) == 1 else 0
-        name = f'"{design.metrics[metric].name}"' + (
-            f' in "{design.variants[arm]}"' if len(arms) == 1 else ""
-        )
-        if expected := runs.expected[arms, metric].sum():
-            found = (
-                f"{name} is 0 for each of its last {runs.quiet[arms, metric].sum():,.0f} units,"
-                f" where about {expected:,.0f} events were due"
+        if not arms:
+            yield Awaited(
+                metric, f"its next event, as its last {runs.quiet[:, metric].sum():,.0f} units had none"
             )
-        else:
-            found = f"{name} was 0 for {runs.lost[arms, metric].sum():,.0f} units in a row"
-        restated = design.feeding.restates or totals.restated
-        remedy = "send the totals again" if restated else "void those batches and send them again"
-        detail = f"{found}. Check the load of its events, then {remedy}"
-        yield Concern("stale_source", detail, [metric], decides(design, metric), Trust.HARM, arm)
+        elif not (totals.restated and totals.origins and totals.origins[metric].faults):
+            arm = arms[0] if len(arms) == 1 else 0
+            detail = _silence_detail(setup, totals, metric, arms)
+            yield Concern("stale_source", detail, [metric], decides(design, metric), Trust.HARM, arm)
+
+
+def _silence_detail(setup: Setup, totals: Totals, metric: int, arms: list[int]) -> str:
+    design, runs, at = setup.design, totals.silence, (arms, metric)
+    name = f'"{design.metrics[metric].name}"' + (
+        f' in "{design.variants[arms[0]]}"' if len(arms) == 1 else ""
+    )
+    found = f"{name} was 0 for {runs.lost[at].sum():,.0f} units in a row"
+    if runs.surprise[at].max() >= IMPLAUSIBLE:
+        quiet = runs.quiet[at].sum()
+        due = runs.events[at].sum() * quiet / max(runs.units[at].sum() - quiet, 1)
+        found = f"{name} is 0 for each of its last {quiet:,.0f} units, where about {due:,.0f} events were due"
+    restated = design.feeding.restates or totals.restated
+    remedy = "send the totals again" if restated else "void those batches and send them again"
+    return f"{found}. Check the load of its events, then {remedy}"
 
 
 def repeats(setup: Setup, totals: Totals) -> Iterator[Concern]:

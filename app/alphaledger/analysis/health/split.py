@@ -8,10 +8,11 @@ from alphaledger.analysis.health.concern import Awaited, Concern, Trust, decides
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals import Totals
 from alphaledger.stats.arrays import Array, Mask, divide
-from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values
+from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values, split_p_values
 
 # Shares of the units that were seen in two variants.
 MIXED_SHOWN, MIXED_BLOCKS, LEFT_OUT_BLOCKS = 0.01, 0.10, 0.01
+DOUBTFUL_SPLIT = 0.002
 
 
 def _uneven(setup: Setup, counts: Array, tests: int = 1) -> dict[int, Mask]:
@@ -80,6 +81,23 @@ def _uneven_skipping(setup: Setup, skipped: Array, units: Array, metric: int, ar
         ' measure a total ("missing": "zero") or a ratio instead'
     )
     return Concern("missing_values", detail, [metric], decides(design, metric), Trust.HARM, arm)
+
+
+def doubtful_split(setup: Setup, totals: Totals) -> Iterator[Awaited]:
+    """Units that go missing bias the effect as fast as they show in the split, so a win could come first.
+
+    A pass therefore waits while an ordinary test doubts the split. That lasts only as long as the doubt.
+    """
+    closed, weights = totals.closed, setup.weights * (setup.weights[-1] > 0)
+    kinds = {"its split": closed.units}
+    if (skipped := closed.units - closed.moments.n).any():
+        kinds |= {"its units with a value": closed.moments.n, "its skipped units": np.maximum(skipped, 0)}
+    for what, counts in kinds.items():
+        p = split_p_values(counts.transpose(2, 0, 1), weights)
+        for metric in np.flatnonzero(p < DOUBTFUL_SPLIT).tolist():
+            shown = " to ".join(f"{count:,.0f}" for count in counts[..., metric].sum(axis=0))
+            odds = f"{shown} is unlikely under the weights (p = {p[metric]:.1g})"
+            yield Awaited(metric, f"more data on {what}: {odds}")
 
 
 def blank_columns(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
