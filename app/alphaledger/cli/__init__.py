@@ -17,6 +17,7 @@ from alphaledger.cli import (
     gate,
     ingest,
     ledger,
+    library,
     move,
     select,
     serve,
@@ -54,6 +55,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
 }
 for name, function in COMMANDS.items():
     app.command(name)(function)
+app.add_typer(library.library, name="library")
 app.add_typer(token.token, name="token")
 
 

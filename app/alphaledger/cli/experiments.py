@@ -69,12 +69,15 @@ def list_experiments(
     ledger: Annotated[str | None, typer.Option(help="Only on this ledger.")] = None,
     team: Annotated[str | None, typer.Option(help="Only of this team.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only with this tag.")] = None,
+    metric: Annotated[list[str] | None, typer.Option(help="Only with this metric or definition.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="At most this many. Default: all.")] = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """List experiments, newest first."""
-    filters = _given(q=search, status=status, decision=decision, ledger=ledger, team=team, tag=tag)
+    filters = _given(
+        q=search, status=status, decision=decision, ledger=ledger, team=team, tag=tag, metric=metric
+    )
     with Client(url) as client:
         found = islice(
             client.experiments(**filters, brief=not as_json, limit=min(limit or 1000, 1000)), limit

@@ -11,7 +11,7 @@ from alphaledger.schemas.base import Identifier, Name, Prose, Request, Size, Tim
 from alphaledger.schemas.duration import Duration, written
 from alphaledger.schemas.feeds import DEFAULT_FEED, FEEDS, Feed, FeedName
 from alphaledger.schemas.horizons import ALWAYS_VALID, HORIZONS, NO_PLAN, Horizon, Method
-from alphaledger.schemas.metric import Metric
+from alphaledger.schemas.metric import Metric, event_columns
 
 Weight = Annotated[float, Field(ge=0, le=1e15)]
 Weights = Annotated[
@@ -140,7 +140,10 @@ class Design(DesignFields):
         yield from self._plan_faults()
         if self.columns.unit == self.columns.variant:
             yield "columns: the unit and the variant need a column each"
-        for metric in self.metrics:
+        # The service copies the library's definitions in, and then checks the design again.
+        known = [metric for metric in self.metrics if not metric.awaits_definition]
+        event_columns(known)
+        for metric in known:
             yield from (f'metric "{metric.name}": {fault}' for fault in self._metric_faults(metric))
 
     def _plan_faults(self) -> Iterator[str]:

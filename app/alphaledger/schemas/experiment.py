@@ -188,6 +188,7 @@ class ExperimentFilter(Paging):
     ledger: Identifier | None = None
     team: Name | None = None
     tag: Name | None = None
+    metric: list[Name] = Field([], max_length=100, description="Has this metric, or uses this definition")
     q: Prose | None = Field(None, description="Text in the id, description, owner, team or tags")
     due: bool | None = Field(
         None,
