@@ -20,17 +20,15 @@ from pathlib import Path
 
 import duckdb
 
-from alphaledger.schemas.experiment import Experiment, Phase
-from alphaledger.schemas.metric import Metric
-from alphaledger.warehouse.aggregation import Aggregation
+from alphaledger.schemas.design import Design
 from alphaledger.warehouse.engine import connect
+from alphaledger.warehouse.restatement import restate
+from alphaledger.warehouse.scope import Scope
 from alphaledger.warehouse.source import Source
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
-EXPERIMENT = Experiment.model_construct(
-    variants=["control", "treatment"],
-    metrics=[Metric(name="revenue")],
-    phases=[Phase(phase=1, weights=[1, 1], started_at=NOW)],
+DESIGN = Design(
+    id="benchmark", variants=["control", "treatment"], metrics=[{"name": "revenue"}], feed="batches"
 )
 # Twenty orders a unit over four weeks, a quarter of them inside its window. A fifth of the units return.
 TABLES = {
@@ -87,7 +85,7 @@ def write(query, path):
 
 def compare(source, engine, repeats):
     def ours():
-        summaries = Aggregation(source, EXPERIMENT, NOW, engine).run().summaries[1]
+        summaries = restate(engine, Scope.of(source, DESIGN, {}, NOW)).restatement.rows
         return [(summary.n, summary.means[0], summary.covariance[0][0]) for summary in summaries]
 
     def by_hand(query):
@@ -129,11 +127,13 @@ def main():
     orders = {"table": "bench_orders", "unit": "user_id", "time": "ordered_at", "value": "total"}
     source = Source(
         experiment="benchmark",
-        connection=options.connection,
         assignments={"table": "bench_exposures", "unit": "user_id", "variant": "arm", "time": "exposed_at"},
         metrics={"revenue": {**orders, "aggregate": "sum", "window": "7d"}},
     )
-    with tempfile.TemporaryDirectory(dir=options.folder) as folder, connect(source) as engine:
+    with (
+        tempfile.TemporaryDirectory(dir=options.folder) as folder,
+        connect(options.connection, Path()) as engine,
+    ):
         load(engine.backend, Path(folder), options.events)
         print(f"{engine.backend.name}, {options.events:,} events")
         try:

@@ -12,11 +12,11 @@ import pytest
 
 from alphaledger.client.documents import validated
 from alphaledger.schemas.design import Design
-from alphaledger.schemas.experiment import Experiment, Phase
 from alphaledger.schemas.metric import Metric
 from alphaledger.warehouse import Source
-from alphaledger.warehouse.aggregation import Aggregation
 from alphaledger.warehouse.engine import connect
+from alphaledger.warehouse.restatement import restate
+from alphaledger.warehouse.scope import Scope
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 DAY, TICK = timedelta(days=1), timedelta(microseconds=1)
@@ -40,6 +40,7 @@ SOURCE = {
         "statuses": {**ORDERS, "value": "status", "aggregate": "count_distinct", "window": "7d"},
         "past_revenue": {**ORDERS, "value": "total", "aggregate": "sum", "before": "14d"},
         "past_orders": {**ORDERS, "aggregate": "count", "before": "14d"},
+        "past_largest": {**ORDERS, "value": "total", "aggregate": "max", "before": "14d"},
         "latency": {**VISITS, "value": "latency", "aggregate": "mean"},
         "bytes": {**VISITS, "value": "bytes", "aggregate": "sum"},
         "clock": {**VISITS, "value": "clock", "aggregate": "max"},
@@ -63,6 +64,15 @@ METRICS = [
         "covariate_denominator": "past_orders",
     },
     {"name": "latency", "missing": "skip", "covariate": "past_orders"},
+    {"name": "capped basket", **BASKET, "cap": 100},
+    {"name": "with gaps", "column": "orders", "covariate": "past_largest"},
+    {"name": "gaps as 0", "column": "orders", "covariate": "past_largest", "missing": "zero"},
+    {
+        "name": "basket with gaps",
+        **BASKET,
+        "covariate": "past_largest",
+        "covariate_denominator": "past_orders",
+    },
     {"name": "latency or 0", "column": "latency", "missing": "zero"},
     {"name": "p90", "column": "latency", "type": "quantile", "quantile": 0.9, "missing": "skip"},
     {"name": "median", "column": "revenue", "type": "quantile", "quantile": 0.6, "cap": 150},
@@ -80,8 +90,8 @@ def tables(units=600, seed=1):
         exposures.append((unit, arm, first, "checkout"))
         exposures += [(unit, arm, first + rng.random() * DAY, "checkout") for _ in range(rng.randrange(3))]
         exposures.append((unit, "blue", first - DAY, "another"))
-        if rng.random() < 0.03:
-            exposures.append((unit, VARIANTS[arm == "off"], first + DAY / 2, "checkout"))
+        if (chance := rng.random()) < 0.04:  # Some change variant later, and a few have both at once.
+            exposures.append((unit, VARIANTS[arm == "off"], first + (chance > 0.007) * TICK, "checkout"))
         edges = [-14 * DAY - TICK, -14 * DAY, -TICK, 0 * DAY, DAY, 7 * DAY - TICK, 7 * DAY]
         for _ in range(rng.choice([0, 0, 1, 3, 8])):
             at = first + rng.choice([rng.choice(edges), rng.uniform(-16, 9) * DAY])
@@ -125,7 +135,7 @@ def _table(rng, rows, types):
 
 
 def rows(tables, now=START + 100 * DAY):
-    """One row for each unit that was seen in one variant, as the tables stood at `now`."""
+    """One row for each unit whose first variant is known, as the tables stood at `now`."""
     seen, orders, visits = (defaultdict(list) for _ in range(3))
     for row in tables["exposures"].to_pylist():
         if row["test"] == "checkout" and row["user_id"] and row["exposed_at"] <= now:
@@ -134,18 +144,15 @@ def rows(tables, now=START + 100 * DAY):
         orders[row["customer"]].append(row | {"at": row["ordered at"].replace(tzinfo=UTC)})
     for row in tables["visits"].to_pylist():
         visits[row["user_id"]].append(row)
-    return [
-        _row(
-            unit,
-            found[0]["arm"],
-            min(row["exposed_at"] for row in found),
-            orders[str(unit)],
-            visits[unit],
-            now,
-        )
-        for unit, found in seen.items()
-        if len({row["arm"] for row in found}) == 1
-    ]
+    units = []
+    for unit, found in seen.items():
+        first = min(row["exposed_at"] for row in found)
+        if len(arms := {row["arm"] for row in found if row["exposed_at"] == first}) == 1:
+            mixed = len({row["arm"] for row in found}) > 1
+            units.append(
+                _row(unit, arms.pop(), first, orders[str(unit)], visits[unit], now) | {"mixed": mixed}
+            )
+    return units
 
 
 def _row(unit, variant, first, orders, visits, now):
@@ -165,6 +172,7 @@ def _row(unit, variant, first, orders, visits, now):
         "statuses": len({order["status"] for order in week} - {None}),
         "past_revenue": float(sum(order["total"] or 0 for order in past)),
         "past_orders": len(past),
+        "past_largest": max((float(o["total"]) for o in past if o["total"] is not None), default=None),
         "latency": sum(latencies) / len(latencies) if latencies else None,
         "bytes": float(sum(visit["bytes"] for visit in visits)),
         "clock": max((visit["clock"] for visit in visits), default=None),
@@ -172,17 +180,19 @@ def _row(unit, variant, first, orders, visits, now):
     }
 
 
-def experiment(metrics=METRICS, variants=VARIANTS, **design):
-    """What an aggregation reads of an experiment that has no data yet."""
-    design = Design(id="shop", variants=variants, metrics=metrics, feed="batches", **design)
-    phase = Phase(phase=1, weights=design.planned_weights, started_at=START)
-    return Experiment.model_construct(**dict(design), phases=[phase])
+def design(metrics=METRICS, variants=VARIANTS, **fields):
+    return Design(**{"id": "shop", "variants": variants, "metrics": metrics, "feed": "batches"} | fields)
 
 
-def aggregate(fields, design):
+def restated(fields, design, now=START + 100 * DAY, backend=None):
+    """What a run would send, without a service."""
     source = validated(Source, fields, experiment="shop")
-    with connect(source) as engine:
-        return Aggregation(source, design, START + 100 * DAY, engine).run()
+    with connect(source.connection.get_secret_value(), source.folder, backend) as engine:
+        return restate(engine, Scope.of(source, design, {}, now))
+
+
+def findings(restated):
+    return [finding for metric in restated.restatement.metrics.values() for finding in metric.findings]
 
 
 def source(id, metrics=METRICS, suffix=""):
@@ -202,10 +212,12 @@ def register(client, metrics=METRICS, **design):
 
 def assert_same(synced, posted, fields=None):
     """Two experiments have the same results, to 1e-9."""
-    assert synced.units == posted.units > 0
+    assert fields or synced.units == posted.units > 0
     for ours, theirs in zip(synced.results, posted.results, strict=True):
         assert theirs.estimate is not None
-        ours, theirs = (dict(_leaves(result.model_dump(include=fields))) for result in (ours, theirs))
+        ours, theirs = (
+            dict(_leaves(result.model_dump(include=fields, exclude={"covers"}))) for result in (ours, theirs)
+        )
         close = {key: pytest.approx(x, rel=1e-9, abs=0) for key, x in theirs.items() if isinstance(x, float)}
         assert ours == theirs | close
 

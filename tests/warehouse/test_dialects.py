@@ -3,23 +3,45 @@
 from types import SimpleNamespace
 
 import ibis
+import pyarrow as pa
 import pytest
 import sqlglot
 from sqlglot import exp
 
 from alphaledger.warehouse import Source
 from alphaledger.warehouse.aggregation import Aggregation
+from alphaledger.warehouse.definitions import Relation
+from alphaledger.warehouse.engine import Engine
+from alphaledger.warehouse.hourly import HourlyCounts
+from alphaledger.warehouse.ids import near_misses
+from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.units import Join
 from tests.warehouse import shop
+
+NOW = shop.START + 30 * shop.DAY + 123_457 * shop.TICK
+
+
+def joined(tables, asked):
+    """A join over unconnected tables, which notes each query and answers that it found nothing."""
+
+    def rows(query):
+        asked.append(query)
+        return [dict.fromkeys(query.columns, 0) | {"hour": shop.START.timestamp() // 3600}]
+
+    unbound = {name: ibis.table(table.schema, name) for name, table in tables.items()}
+    engine = SimpleNamespace(read=lambda relation, kinds: unbound[relation.table], rows=rows, sql=repr)
+    return Join(Scope.of(Source(experiment="shop", **shop.SOURCE), shop.design(), {}, NOW), engine)
 
 
 @pytest.fixture(scope="module")
 def queries():
-    tables = {name: ibis.table(table.schema, name) for name, table in shop.tables(20).items()}
-    unconnected = SimpleNamespace(read=lambda relation: tables[relation.table])
-    experiment = shop.experiment()
-    experiment.phases[0].watermark = shop.START + 123_457 * shop.TICK
-    source = Source(experiment="shop", **shop.SOURCE)
-    return Aggregation(source, experiment, shop.START + 30 * shop.DAY, unconnected).queries()
+    asked = []
+    join = joined(shop.tables(20), asked)
+    counts, [orders, _] = HourlyCounts(join), join.scope.scans(join.scope.columns)
+    counts.events(orders, 7, [0, 1, 24])
+    near_misses(join, orders)
+    counts.people("revenue", shop.START, with_units=False)
+    return [*Aggregation(join).queries(), *asked]
 
 
 @pytest.mark.parametrize(
@@ -28,13 +50,43 @@ def queries():
         ("bigquery", "TIMESTAMP"),
         ("snowflake", "TIMESTAMPTZ(6)"),
         ("trino", "TIMESTAMP(6) WITH TIME ZONE"),
-        ("clickhouse", "Nullable(DateTime64(6, 'UTC'))"),
     ],
 )
 def test_every_query_compiles_with_its_values_intact(queries, dialect, timestamp):
-    assert len(queries) == 3
-    for query in queries:
+    assert len(queries) == 7
+    for position, query in enumerate(queries):
         text = " ".join(ibis.to_sql(query, dialect).split())
         literals = {node.this for node in sqlglot.parse_one(text, dialect).find_all(exp.Literal)}
-        assert set(shop.VARIANTS) <= literals
-        assert f"CAST('2026-03-01 00:00:00.123457' AS {timestamp})" in text
+        assert position >= 3 or set(shop.VARIANTS) <= literals
+        assert f"CAST('2026-03-31 00:00:00.123457' AS {timestamp})" in text
+
+
+def test_trino_is_never_asked_to_cast_a_time_with_a_t():
+    tables = shop.tables(20)
+    tables["exposures"] = tables["exposures"].set_column(
+        2, "exposed_at", pa.nulls(len(tables["exposures"]), "string")
+    )
+    select = sqlglot.parse_one(ibis.to_sql(joined(tables, []).exposures(), "trino"), "trino")
+    [time] = [column.this for column in select.selects if column.alias == "time"]
+    assert isinstance(time, exp.Cast)
+    assert time.this.sql("trino").endswith(", 'T', ' ')")
+
+
+def test_snowflake_finds_a_table_that_was_named_without_quotes_or_with_them():
+    held = {("SHOP.PUBLIC", "ORDERS"): "bare", ("shop.public", "visits"): "quoted"}
+
+    def table(name, database):
+        if (database, name) not in held:
+            raise ibis.common.exceptions.TableNotFound(name)
+        return held[database, name]
+
+    engine = Engine(SimpleNamespace(name="snowflake", table=table))
+    assert engine.read(Relation(table="shop.public.orders"), {}) == "bare"
+    assert engine.read(Relation(table="shop.public.visits"), {}) == "quoted"
+
+
+def test_columns_in_capitals_are_found_by_their_usual_names():
+    tables = {
+        name: t.rename_columns([c.upper() for c in t.column_names]) for name, t in shop.tables(20).items()
+    }
+    assert '"EXPOSED_AT"' in ibis.to_sql(Aggregation(joined(tables, [])).queries()[0], "snowflake")

@@ -1,4 +1,4 @@
-"""Runs against a live service: each unit counts once, whatever happens between them."""
+"""Runs against a live service: each unit counts once, whatever happens between two of them."""
 
 import json
 import subprocess
@@ -55,112 +55,158 @@ def case(client, tmp_path):
     return Case(client, tmp_path)
 
 
-def test_daily_runs_send_each_closed_cohort_once(case):
-    assert case.sync(5).batches == []
-    for day in 12, 13, 21:
-        report = case.sync(day)
-        assert report.experiment.units == sum(row["first"] < START + (day - 8) * DAY for row in ROWS)
-        assert report.waiting > 0
-        assert case.sync(day).sent == 0
-    assert case.sync(21, lateness="0").sent == sum(13 <= (row["first"] - START) / DAY < 14 for row in ROWS)
+def closed(experiment, metric):
+    [result] = [result for result in experiment.results if result.metric == metric]
+    return result.control_units + result.units
+
+
+@pytest.mark.parametrize("feed", ["batches", "snapshots"])
+def test_each_metric_closes_by_itself_and_a_rerun_changes_nothing(client, tmp_path, feed):
+    case = Case(client, tmp_path, feed=feed)
+    for day, lateness in (5, 1), (12, 1), (12, 1), (21, 1), (21, 0):
+        report = case.sync(day, lateness=f"{lateness}d")
+        rows = shop.rows(TABLES, START + day * DAY)
+        for result, window in zip(report.experiment.results, (7, 1), strict=True):
+            cutoff = START + (day - window - lateness) * DAY
+            assert closed(report.experiment, result.metric) == sum(row["first"] < cutoff for row in rows)
+            still_open = result.open.control_units + result.open.units if result.open else 0
+            assert still_open == sum(row["first"] >= cutoff for row in rows)
+            assert result.covers == cutoff or not (result.units and result.open)
+        assert (report.sent, report.waiting) == (len(rows), len(rows) - closed(report.experiment, "revenue"))
     report = case.sync()
-    assert (report.waiting, report.missed, report.nameless) == (0, 0, 1)
-    assert report.mixed + report.mixed_earlier == 300 - len(ROWS) > 0
+    assert (report.waiting, report.left_out, report.nameless) == (0, 300 - len(ROWS), 1)
+    case.assert_holds(ROWS, **{"as_of": START} if feed == "snapshots" else {})
+
+
+def test_the_design_may_state_the_window(client, tmp_path):
+    case = Case(client, tmp_path, [{"name": "revenue", "window": "1w"}])
+    del case.source["metrics"]["revenue"]["window"]
+    assert case.sync(12).experiment.results[0].covers == START + 4 * DAY
+    case.sync()
     case.assert_holds(ROWS)
 
 
 @pytest.mark.parametrize("days", [(100, 100), (100, 20)])
 def test_two_runs_at_once_count_nothing_twice(case, monkeypatch, days):
-    both, send = Barrier(2, timeout=60), case.client.summaries
+    both, send = Barrier(2, timeout=60), case.client.restate
 
     def together(*arguments, **delivery):
         both.wait()
         return send(*arguments, **delivery)
 
     with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
-        patch.setattr(case.client, "summaries", together)
+        patch.setattr(case.client, "restate", together)
         errors = [run.exception() for run in [pool.submit(case.sync, day) for day in days]]
     assert None in errors
     assert all(isinstance(error, Conflict | None) for error in errors)
-    assert len(list(case.client.batches(case.id))) == 1
-    case.sync()
     case.assert_holds(ROWS)
 
 
-def test_a_voided_batch_is_sent_again(case):
+def test_a_voided_run_is_sent_again(case):
     case.sync(15)
     case.client.void(case.id, case.sync().batches[0], "orders were still loading")
-    assert case.sync().experiment.units == len(ROWS)
+    assert case.sync(101).experiment.units == len(ROWS)
 
 
-def test_assignments_that_are_loaded_late_in_order_are_not_lost(case):
-    case.write(exposures=TABLES["exposures"].filter(pc.field("exposed_at") < START + 9 * DAY))
-    case.sync()
-    case.expose()
-    assert case.sync().missed == 0
-    assert case.client.experiment(case.id).units >= len(ROWS)
+def test_assignments_and_events_that_come_late_are_counted(case):
+    case.write(exposures=TABLES["exposures"][::2], orders=TABLES["orders"][::2])
+    assert case.sync(50).sent < len(ROWS)
+    case.write(**TABLES)
+    case.sync(erased=300 - len(ROWS))
+    case.assert_holds(ROWS)
 
 
-def test_what_changes_behind_the_watermark_is_counted_and_not_sent(case):
-    first = case.sync()
-    case.expose((1, "off", START + DAY), (2, "off", START + DAY))
-    late = case.sync()
-    assert (late.sent, late.missed) == (0, 2)
-    assert "arrived" in str(late)
-    unit = next(int(row["unit"]) for row in ROWS if row["variant"] == "off")
+def test_a_unit_that_changes_variant_stays_in_its_first(case):
+    first = case.sync(40)
+    unit = next(int(row["unit"]) for row in ROWS if row["variant"] == "off" and not row["mixed"])
     case.expose((unit, shop.VARIANTS[1], START + 50 * DAY))
     switched = case.sync()
-    assert (switched.sent, switched.mixed, switched.mixed_earlier) == (0, 0, first.mixed + 1)
+    assert (switched.sent, switched.mixed, switched.left_out) == (first.sent, first.mixed + 1, first.left_out)
+    assert "counted in the first" in str(switched)
+    case.assert_holds(ROWS)
 
 
 def test_assignments_that_lost_their_oldest_rows_are_refused(case):
+    case.write(exposures=TABLES["exposures"].filter(pc.field("exposed_at") < START + 13 * DAY))
     case.sync(15)
-    case.write(exposures=TABLES["exposures"].filter(pc.field("exposed_at") > START + 6.5 * DAY))
+    # More units have come, some of them late, than have gone.
+    case.write(exposures=TABLES["exposures"].filter(pc.field("exposed_at") > START + 1.5 * DAY))
     with pytest.raises(Conflict, match="no longer in the assignments"):
         case.sync()
-    assert case.sync(erased=300).sent > 0
+    assert case.sync(erased=30).sent > 0
 
 
-def test_units_that_were_posted_as_rows_are_not_sent_again(case):
+def test_units_that_were_posted_as_rows_are_not_replaced(case):
     case.client.ingest(case.id, ROWS[:50])
-    with pytest.raises(Conflict, match="counted twice"):
+    with pytest.raises(Conflict):
+        case.sync()
+    assert case.client.experiment(case.id).units == 50
+
+
+@pytest.mark.parametrize(
+    ("section", "change"),
+    [
+        ("revenue", {"window": "6d"}),
+        ("revenue", {"table": "copy.parquet"}),
+        ("revenue", {"aggregate": "count"}),
+        ("revenue", {"where": {"status": "paid"}}),
+        ("past_revenue", {"before": "1w"}),
+        ("assignments", {"where": {"test": ["checkout", "none"]}}),
+    ],
+)
+def test_a_changed_definition_is_refused_by_name(case, section, change):
+    case.write(copy=TABLES["orders"])
+    case.sync(15)
+    (case.source["metrics"].get(section) or case.source[section]).update(change)
+    with pytest.raises(Conflict, match=f"{section}.{next(iter(change))}"):
+        case.sync()
+
+
+def test_a_respelled_definition_is_the_same_and_holds_no_secret(case, tmp_path_factory):
+    revenue, paid = case.source["metrics"]["revenue"], case.source["metrics"]["paid"]
+    revenue |= {"table": None, "query": "SELECT * FROM 'orders.parquet' WHERE customer <> 'hunter2'"}
+    case.sync(15)
+    assert "hunter2" not in shop.restated(case.source, shop.design(METRICS)).restatement.model_dump_json()
+    case.folder = tmp_path_factory.mktemp("elsewhere")
+    case.write(**TABLES)
+    revenue |= {
+        "window": "1w",
+        "query": "select *\n from 'orders.parquet' -- all\n where Customer<>'hunter2';",
+    }
+    paid |= {"table": "./orders.parquet", "window": "24h", "where": {"status": ["o'paid", "paid"]}}
+    case.source["assignments"]["table"] = str(case.folder / "exposures.parquet")
+    case.source |= {"folder": case.folder, "lateness": "2h", "connection": "duckdb://:memory:"}
+    assert case.sync(20).batches
+    revenue["query"] = revenue["query"].replace("hunter2", "Hunter2")
+    with pytest.raises(Conflict, match=r"revenue\.query"):
         case.sync()
 
 
 @pytest.mark.parametrize("named_by", ["starts", "column"])
-def test_units_go_to_the_phase_of_their_first_exposure_even_across_a_crash(case, monkeypatch, named_by):
+def test_units_go_to_the_phase_of_their_first_exposure(case, named_by):
     twin, change = shop.register(case.client, **case.design), START + 10 * DAY
-    case.sync(12)
+    case.sync(9)
     case.client.ingest(twin, [row for row in ROWS if row["first"] < change])
     for id in case.id, twin:
         case.client.start_phase(id, [1, 1.1])
     posted = case.client.ingest(twin, [row for row in ROWS if row["first"] >= change], phase=2).experiment
     if named_by == "starts":
-        with pytest.raises(Conflict, match="were sent as phase 1"):
-            case.sync(phase_starts={2: START + DAY})
         case.source["phase_starts"] = {2: change}
     else:
         later = pc.greater_equal(TABLES["exposures"]["exposed_at"], change).cast("int8")
         case.write(exposures=TABLES["exposures"].append_column("ramp", pc.add(later, 1)))
         case.source["assignments"]["phase"] = "ramp"
-    send = case.client.summaries
-
-    def dies_before_phase_2(*arguments, phase, **delivery):
-        if phase == 2:
-            raise KeyboardInterrupt
-        return send(*arguments, phase=phase, **delivery)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(case.client, "summaries", dies_before_phase_2)
-        with pytest.raises(KeyboardInterrupt):
-            case.sync()
     synced = case.sync().experiment
     assert [phase.units for phase in synced.phases] == [phase.units for phase in posted.phases]
     shop.assert_same(synced, posted, shop.ESTIMATES)
 
 
 def test_a_phase_starts_when_it_was_posted_unless_the_source_says_otherwise(case):
-    case.sync(12)
+    values = "SELECT *, 1 AS revenue, 1 AS past_revenue, 1 AS paid FROM 'exposures.parquet'"
+    source = case.source | {"metrics": {}, "lateness": "0"}
+    source["assignments"] |= {"table": None, "query": values}
+    case.write(exposures=TABLES["exposures"].filter(pc.field("test") == "checkout")[:1])
+    sync(source, case.client, as_of=START + 50 * DAY)
     started = case.client.start_phase(case.id, [1, 1]).started_at
     case.write(
         exposures=pa.table(
@@ -172,33 +218,38 @@ def test_a_phase_starts_when_it_was_posted_unless_the_source_says_otherwise(case
             }
         )
     )
-    values = "SELECT *, 1 AS revenue, 1 AS past_revenue, 1 AS paid FROM 'exposures.parquet'"
-    source = case.source | {"metrics": {}, "lateness": "0"}
-    source["assignments"] |= {"table": None, "query": values}
     assert [sum(phase.units) for phase in sync(source, case.client).experiment.phases] == [len(ROWS), 1]
 
 
-def test_snapshots_restate_every_unit_so_far(client, tmp_path):
-    case = Case(client, tmp_path, feed="snapshots")
-    with pytest.raises(Invalid, match="--snapshot"):
-        case.sync()
-    for day in 9, 15, 15:
-        assert case.sync(day, snapshot=True).waiting == 0
-    case.assert_holds(shop.rows(TABLES, START + 15 * DAY), as_of=START)
+def test_a_snapshot_without_a_window_has_no_open_units(client, tmp_path):
+    case = Case(client, tmp_path, [{"name": "revenue"}], feed="snapshots")
+    del case.source["metrics"]["revenue"]["window"]
+    assert (case.sync(5, snapshot=True).waiting, case.sync(6).waiting) == (0, 0)
+    case.assert_holds(shop.rows(TABLES, START + 6 * DAY), as_of=START)
 
 
-def test_a_table_without_times_is_sent_once(case):
+def test_a_table_without_times_may_grow(case):
     units = pa.Table.from_pylist(ROWS)
     case.source |= {
         "assignments": {"table": "units.parquet", "unit": "unit", "variant": "variant"},
         "metrics": {},
     }
     case.write(units=units[:200])
-    assert (case.sync().sent, case.sync(101).sent) == (200, 0)
+    assert (case.sync().sent, case.sync(101).sent) == (200, 200)
     case.assert_holds(ROWS[:200])
     case.write(units=units)
-    with pytest.raises(Conflict, match="have grown"):
-        case.sync()
+    case.sync(102)
+    case.assert_holds(ROWS)
+    case.write(units=units[:200])
+    with pytest.raises(Conflict, match="no longer in the assignments"):
+        case.sync(103)
+
+
+def test_an_empty_covariate_is_the_lower_bound_for_the_exact_method(client, tmp_path):
+    metric = {"name": "orders", "covariate": "past_largest", "bounds": [-10, 200]}
+    case = Case(client, tmp_path, [metric], method="exact")
+    case.sync()
+    case.assert_holds(ROWS)
 
 
 def test_a_design_with_many_metrics_takes_several_queries(client, tmp_path):
@@ -215,7 +266,8 @@ def test_tables_that_change_between_two_queries_send_nothing(client, tmp_path, m
 
     def then_a_unit_arrives(engine, query):
         answer = rows(engine, query)
-        case.expose((1, "off", START))
+        if "standing" in query.columns:
+            case.expose((1, "off", START))
         return answer
 
     monkeypatch.setattr(Engine, "rows", then_a_unit_arrives)

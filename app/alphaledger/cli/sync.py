@@ -11,7 +11,7 @@ from alphaledger.cli.output import Json, Url, emit
 def sync(
     source: Annotated[Path, typer.Argument(help="A YAML file that names the tables.", show_default=False)],
     snapshot: Annotated[
-        bool, typer.Option("--snapshot", help="Restate all units, for a snapshot feed.")
+        bool, typer.Option("--snapshot", help="Refuse a design whose feed is not snapshots.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the SQL, and send nothing.")] = False,
     as_of: Annotated[

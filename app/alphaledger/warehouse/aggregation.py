@@ -1,195 +1,230 @@
-"""The queries of one run, and the checks that their answers must pass before anything is sent."""
+"""The queries that give every metric's summaries, and the faults in the data that refuse a run."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 import ibis
 from ibis import Table
 
 from alphaledger.errors import Invalid, Unavailable
-from alphaledger.schemas.data import Summary
-from alphaledger.schemas.experiment import Experiment
-from alphaledger.warehouse.cohort import Cohort
-from alphaledger.warehouse.engine import Engine
-from alphaledger.warehouse.moments import Group, Measure, Row
-from alphaledger.warehouse.source import Source
-from alphaledger.warehouse.units import Join, State
+from alphaledger.schemas.restatement import PhaseSummary
+from alphaledger.warehouse import cells
+from alphaledger.warehouse.engine import Row, shown
+from alphaledger.warehouse.moments import NOT_FINITE, Group, Measure
+from alphaledger.warehouse.units import Join, Standing, counted
 
-# A metric takes up to 31 columns of a query, and Postgres allows 1,664.
-METRICS_PER_QUERY = 50
+# A metric takes up to 35 columns of a query, and Postgres allows 1,664.
+METRICS_PER_QUERY = 45
+_NO_TIME = (
+    "empty or not an ISO 8601 time (2026-03-31 14:00:00, with an offset such as +01:00 and no zone name)"
+)
 
 
 @dataclass(frozen=True)
-class Totals:
-    summaries: dict[int, list[Summary]]
-    """By phase, for the phases that have units due."""
-    latest: dict[int, datetime]
-    """By phase, the last first exposure among those units."""
-    units: Counter[tuple[State, int]]
-    """By state and phase."""
+class Census:
+    """How many units the assignments hold."""
+
+    counted: int
+    waiting: int
+    """Those of them whose window is still open for some metric."""
+    mixed: int
+    left_out: int
     nameless: int
     """Assignment rows without a unit."""
-    eventless: list[str]
-    """Columns for which no due unit has an event."""
+    exposed_before: dict[datetime, int]
+    """For each time that was asked about, the units first exposed before it, counted or left out."""
 
-    def count(self, state: State) -> int:
-        return sum(units for (kind, _), units in self.units.items() if kind == state)
+
+@dataclass(frozen=True)
+class Aggregates:
+    summaries: list[PhaseSummary]
+    census: Census
+    seen: dict[str, Counter[int]]
+    """By column of events and by arm, the units that have an event."""
 
 
 class Aggregation:
-    def __init__(self, source: Source, experiment: Experiment, now: datetime, engine: Engine) -> None:
-        self.engine, self.cohort = engine, Cohort.of(source, experiment, now)
-        self.join = Join(source, self.cohort, engine.read)
-        fields = {name: self.join.field(name) for name in self.cohort.columns}
+    """Units are grouped by `age`, the number of cutoffs that they have passed. So one query serves metrics
+    with any windows: each adds up the ages that are closed for it, and those that are open.
+    """
+
+    def __init__(self, join: Join, checkpoints: Sequence[datetime] = ()) -> None:
+        self.join, self.scope, self.engine, self.checkpoints = join, join.scope, join.engine, checkpoints
+        metrics = self.scope.design.metrics
+        cutoffs = [self.scope.cutoff(metric) for metric in metrics]
+        self.cutoffs = sorted(set(filter(None, cutoffs)), reverse=True)
+        fields = {name: join.field(name) for name in self.scope.columns}
         self.measures = [
-            Measure(metric, f"metric_{i}", fields, experiment.method == "exact")
-            for i, metric in enumerate(experiment.metrics)
+            Measure(
+                metric, f"metric_{i}", fields, self.scope, self.cutoffs.index(cutoff) + 1 if cutoff else 0
+            )
+            for i, (metric, cutoff) in enumerate(zip(metrics, cutoffs, strict=True))
         ]
         starts = range(0, len(self.measures), METRICS_PER_QUERY)
         self.parts = [self.measures[start : start + METRICS_PER_QUERY] for start in starts]
-        self.quantiles = [measure for measure in self.measures if measure.metric.type == "quantile"]
 
     def queries(self) -> list[Table]:
-        return [*map(self._moments, self.parts), *map(self._histogram, self.quantiles)]
+        quantiles = [measure for measure in self.measures if measure.metric.type == "quantile"]
+        return [*map(self._moments, self.parts), *map(self._histogram, quantiles)]
 
-    def run(self) -> Totals:
+    def run(self) -> Aggregates:
         answers = [self._answer(part) for part in self.parts]
-        due: dict[Group, Row] = _due(answers[0])
-        for answer in map(_due, answers[1:]):
-            _same(_counts(due, "units"), _counts(answer, "units"))
-            due = {group: {**row, **answer[group]} for group, row in due.items()}
-        buckets = {measure.key: self._buckets(measure, due) for measure in self.quantiles if due}
+        summaries: list[PhaseSummary] = []
+        seen: dict[str, Counter[int]] = {}
+        for part, answer in zip(self.parts, answers, strict=True):
+            _same(_sizes(answers[0]), _sizes(answer))
+            groups = _groups(answer)
+            for measure in part:
+                summaries += self._summaries(measure, groups)
+                for name in measure.names:
+                    if self.scope.columns[name].has_events:
+                        seen[name] = Counter()
+                        for (_, arm), rows in groups.items():
+                            seen[name][arm] += sum(row[f"{self.join.field(name)}_seen"] for row in rows)
+        return Aggregates(summaries, self._census(answers[0]), seen)
 
-        summaries: dict[int, list[Summary]] = defaultdict(list)
-        latest: dict[int, datetime] = {}
-        for (phase, arm), row in sorted(due.items()):
-            last = row["latest"].replace(tzinfo=row["latest"].tzinfo or UTC)
-            latest[phase] = max(last, latest.get(phase, last))
-            for measure in self.measures:
-                found = buckets.get(measure.key, {}).get((phase, arm), [])
-                summaries[phase].append(measure.summary(self.cohort.variants[arm], (phase, arm), row, found))
-        units: Counter[tuple[State, int]] = Counter()
-        for row in answers[0]:
-            units[State(row["state"]), int(row["phase"])] += row["units"]
-        nameless = sum(int(row["exposures"]) for row in answers[0] if row["state"] == State.NAMELESS)
-        return Totals(dict(summaries), latest, units, nameless, self._eventless(due) if due else [])
+    def _census(self, rows: Sequence[Row]) -> Census:
+        kept, left_out, nameless = (
+            [row for row in rows if row["standing"] == standing]
+            for standing in (Standing.COUNTED, Standing.LEFT_OUT, Standing.NAMELESS)
+        )
+        return Census(
+            counted=sum(row["units"] for row in kept),
+            waiting=sum(row["units"] for row in kept if row["age"] < len(self.cutoffs)),
+            mixed=sum(row["mixed_units"] for row in kept + left_out),
+            left_out=sum(row["units"] for row in left_out),
+            nameless=sum(row["most_exposures"] for row in nameless),
+            exposed_before={
+                time: sum(row[f"before_{i}"] for row in kept + left_out)
+                for i, time in enumerate(self.checkpoints)
+            },
+        )
+
+    def _summaries(self, measure: Measure, groups: Mapping[Group, Sequence[Row]]) -> list[PhaseSummary]:
+        buckets: dict[tuple[Group, bool], list[Row]] = defaultdict(list)
+        is_quantile = measure.metric.type == "quantile"
+        if is_quantile and groups:
+            for row in sorted(self.engine.rows(self._histogram(measure)), key=lambda row: row["low"]):
+                buckets[(int(row["phase"]), row["arm"]), bool(row["closed"])].append(row)
+        summaries = []
+        for group, ages in sorted(groups.items()):
+            for closed in True, False:
+                rows = [row for row in ages if (row["age"] >= measure.closing_age) == closed]
+                if is_quantile:
+                    _same(measure.count(rows), sum(bucket["count"] for bucket in buckets[group, closed]))
+                if rows:
+                    summaries.append(measure.summary(group, rows, buckets[group, closed], closed))
+        return summaries
 
     def _units(self, measures: Iterable[Measure]) -> Table:
-        return self.join.units(list(dict.fromkeys(name for measure in measures for name in measure.names)))
+        units = self.join.units(list(dict.fromkeys(name for measure in measures for name in measure.names)))
+        first = units["first"]
+        ages = [(first < cells.instant(cutoff, first), age) for age, cutoff in enumerate(self.cutoffs, 1)]
+        return units.mutate(age=ibis.cases(*ages[::-1], else_=0) if ages else 0)
 
-    def _faults(self, units: Table, measures: Sequence[Measure]) -> list[tuple[str, ibis.Value]]:
-        """What may be wrong with a due unit, and the test for it."""
+    def _faults(self, units: Table, measures: Sequence[Measure]) -> list[tuple[str, str, ibis.Value]]:
+        """What may be wrong with a unit: the column, the problem, and the test for it."""
         faults = [
-            (f'metrics.{name}: it has an event whose "{column.time}" is {_NO_TIME}', units[flag])
-            for name, column in self.cohort.columns.items()
+            (name, f'has an event whose "{column.time}" is {_NO_TIME}', units[flag])
+            for name, column in self.scope.columns.items()
             if (flag := f"{self.join.field(name)}_undated") in units.columns
         ]
-        for measure in measures:
-            faults += [(f'column "{name}" {problem}', test) for name, problem, test in measure.faults(units)]
-        return faults
+        return faults + [fault for measure in measures for fault in measure.faults(units)]
 
     def _checked(self, measures: Sequence[Measure]) -> Table:
         units = self._units(measures)
-        tests = [(test, i) for i, (_, test) in enumerate(self._faults(units, measures))]
+        tests = [(test, i) for i, (_, _, test) in enumerate(self._faults(units, measures))]
         values = {name: value for measure in measures for name, value in measure.values(units).items()}
         return units.mutate(fault=ibis.cases(*tests), **values)
 
     def _moments(self, measures: Sequence[Measure]) -> Table:
-        """A row per state, phase and arm."""
+        """A row per standing, phase, arm and age."""
         table = self._checked(measures)
-        return table.group_by("state", "phase", "arm").aggregate(
+        first = table["first"]
+        return table.group_by("standing", "phase", "arm", "age").aggregate(
             units=table.count(),
-            exposures=table.exposures.max(),
-            latest=table["first"].max(),
-            fault=table.fault.min(),
+            mixed_units=table.count(where=table.mixed),
+            most_exposures=table.exposures.max(),
+            first_fault=table.fault.min(),
+            **{
+                f"before_{i}": table.count(where=first < cells.instant(time, first))
+                for i, time in enumerate(self.checkpoints)
+            },
             **{name: table[name].count() for name in table.columns if name.endswith("_seen")},
             **{name: value for measure in measures for name, value in measure.aggregates(table).items()},
         )
 
     def _histogram(self, measure: Measure) -> Table:
-        units = self._units([measure])
-        return measure.histogram(units.filter(units.state == State.DUE.value))
+        return measure.histogram(counted(self._units([measure])))
 
     def _answer(self, measures: Sequence[Measure]) -> list[Row]:
         rows = self._refusing_faults(measures)
-        if sum(measure.centre(_due(rows)) for measure in measures):
+        if sum(measure.centre(_groups(rows)) for measure in measures):
             rows = self._refusing_faults(measures)
         return rows
 
     def _refusing_faults(self, measures: Sequence[Measure]) -> list[Row]:
-        rows: list[Row] = [*self.engine.rows(self._moments(measures))]
-        if states := [row["state"] for row in rows if row["state"] >= State.UNDATED]:
-            count = sum(row["units"] for row in rows if row["state"] == min(states))
-            raise Invalid(f"assignments: {self._misassigned(State(min(states)))} (units affected: {count:,})")
-        if faults := [row["fault"] for row in _due(rows).values() if row["fault"] is not None]:
-            table = self._checked(measures)
-            unit = self._example(
-                table.filter(table.state == State.DUE.value, table.fault == min(faults)).unit
+        rows = self.engine.rows(self._moments(measures))
+        if wrong := [row["standing"] for row in rows if row["standing"] >= Standing.UNDATED]:
+            count = sum(row["units"] for row in rows if row["standing"] == min(wrong))
+            raise Invalid(
+                f"assignments: {self._misassigned(Standing(min(wrong)))} (units affected: {count:,})"
             )
-            raise Invalid(f"unit {unit}, {self._faults(self._units(measures), measures)[min(faults)][0]}")
+        faults = [row["first_fault"] for row in rows if row["standing"] == Standing.COUNTED]
+        if (fault := min((fault for fault in faults if fault is not None), default=None)) is not None:
+            table = counted(self._checked(measures))
+            unit = self.engine.example(table.filter(table.fault == fault).unit)
+            name, problem, _ = self._faults(self._units(measures), measures)[fault]
+            cause = self._unreadable(name) if problem == NOT_FINITE else ""
+            raise Invalid(f'unit {unit}, column "{name}" {problem}{cause}')
         return rows
 
-    def _misassigned(self, state: State) -> str:
-        spec, units, rows = self.join.source.assignments, self.join.assigned(), self.join.exposures()
-        unit = self._example(units.filter(units.state == state.value).unit)
-        if state == State.UNDATED:
+    def _unreadable(self, name: str) -> str:
+        """Where a column has text that is not a number, an example of it."""
+        column = self.scope.columns[name]
+        relation = column if column.has_events else self.scope.assignments
+        table = self.join.table(relation)
+        cell = cells.column(table, column.value or name)
+        if cell.type().is_string():
+            wrong = table.filter(*cells.matches(table, relation), ~cells.is_finite(cells.number(cell)))
+            for row in self.engine.rows(wrong.select(example=cell.get_name()).limit(1)):
+                place = f'"{relation.table}"' if relation.table else "its query"
+                return f'; "{cell.get_name()}" in {place} holds {shown(row["example"])}'
+        return ""
+
+    def _misassigned(self, standing: Standing) -> str:
+        spec, variants = self.scope.assignments, self.scope.design.variants
+        units, rows = self.join.assigned(), self.join.exposures()
+        unit = self.engine.example(units.filter(units.standing == standing.value).unit)
+        if standing == Standing.UNDATED:
             return f'unit {unit} has a row whose "{spec.time}" is {_NO_TIME}'
-        if state == State.UNKNOWN_PHASE:
+        if standing == Standing.UNKNOWN_PHASE:
             return f'unit {unit} has a "{spec.phase}" that is not a phase of the experiment'
-        if state == State.REPEATED:
-            name = next(name for name, column in self.cohort.columns.items() if not column.has_events)
+        if standing == Standing.REPEATED:
+            name = next(name for name, column in self.scope.columns.items() if not column.has_events)
             return f'unit {unit} has several rows, but "{name}" is read from this table, so it needs one'
-        stray = rows.filter(rows.unit.notnull(), rows.variant.fill_null("").notin(self.cohort.variants))
+        stray = rows.filter(rows.unit.notnull(), rows.variant.fill_null("").notin(variants))
         return (
-            f'{self._example(stray.variant.fill_null(""))} in column "{spec.variant}" is not a variant '
-            f'({", ".join(self.cohort.variants)}); leave such rows out with "where"'
+            f'{self.engine.example(stray.variant.fill_null(""))} in column "{spec.variant}" is not a variant '
+            f'({", ".join(variants)}); leave such rows out with "where"'
         )
 
-    def _example(self, column: ibis.Column) -> str:
-        [row] = self.engine.rows(column.cast("string").min().name("example").as_table())
-        return json.dumps(str(row["example"])[:60], ensure_ascii=False)
 
-    def _buckets(self, measure: Measure, due: dict[Group, Row]) -> dict[Group, list[Row]]:
-        buckets: dict[Group, list[Row]] = defaultdict(list)
-        for row in sorted(self.engine.rows(self._histogram(measure)), key=lambda row: row["low"]):
-            buckets[int(row["phase"]), row["arm"]].append(row)
-        counts = {group: sum(row["count"] for row in rows) for group, rows in buckets.items()}
-        _same(_counts(due, f"{measure.key}_n"), counts)
-        return buckets
-
-    def _eventless(self, due: dict[Group, Row]) -> list[str]:
-        """Ids written in two ways would make every value 0, and 0 errors in both arms clears a guardrail."""
-        names = []
-        for name, column in self.cohort.columns.items():
-            if column.has_events and not _counts(due, f"{self.join.field(name)}_seen"):
-                names.append(name)
-                units, events = self.join.exposures(), self.engine.read(column).view()
-                ours, theirs = self.join.ids(units, events, column)
-                named = events.filter(theirs.notnull()).select(owner=theirs)
-                shared = named.join(units, named.owner == ours).select("owner")
-                if not self.engine.rows(shared.limit(1)) and self.engine.rows(named.limit(1)):
-                    raise Invalid(
-                        f'metrics.{name}: no id in "{column.unit}" (such as {self._example(named.owner)}) '
-                        f"is an assigned unit's (such as {self._example(units.unit)}); if the ids are right "
-                        "and no unit has had an event yet, give a query that keeps the assigned units only"
-                    )
-        return names
+def _groups(rows: Iterable[Row]) -> dict[Group, list[Row]]:
+    """The rows of the counted units, by age."""
+    groups: dict[Group, list[Row]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row["age"]):
+        if row["standing"] == Standing.COUNTED:
+            groups[int(row["phase"]), row["arm"]].append(row)
+    return groups
 
 
-_NO_TIME = "empty or not an ISO 8601 time (2026-03-31 14:00:00)"
+def _sizes(rows: Iterable[Row]) -> dict[tuple[Group, int], int]:
+    return {(group, row["age"]): row["units"] for group, ages in _groups(rows).items() for row in ages}
 
 
-def _due(rows: Iterable[Row]) -> dict[Group, Row]:
-    return {(int(row["phase"]), row["arm"]): row for row in rows if row["state"] == State.DUE}
-
-
-def _counts(due: dict[Group, Row], name: str) -> dict[Group, int]:
-    return {group: row[name] for group, row in due.items() if row[name]}
-
-
-def _same(first: dict[Group, int], second: dict[Group, int]) -> None:
+def _same(first: object, second: object) -> None:
     if first != second:
         raise Unavailable("the tables changed between two queries, so nothing was sent; run it again")

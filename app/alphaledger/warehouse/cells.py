@@ -10,10 +10,18 @@ from ibis import Table
 
 from alphaledger.errors import Invalid
 from alphaledger.schemas.base import LARGEST_VALUE
-from alphaledger.warehouse.source import Relation
+from alphaledger.warehouse.definitions import Relation
 
 # Ibis picks an expression's class from its data type at run time.
 Expression = Any
+
+END_OF_DAY = timedelta(seconds=86399)
+UNREADABLE = 1e200
+"""Stands for a value that is no finite number. Unlike NULL and NaN, no engine's aggregate passes over it."""
+# Patterns have no backslash, which engines read differently.
+_NUMBER = "^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,3})?$"
+_CLOCK = "[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]+)?)?"
+_ISO_TIME = f"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([T ]{_CLOCK} ?(Z|UTC|GMT|[+-][0-9]{{2}}(:?[0-9]{{2}})?)?)?$"
 
 
 @ibis.udf.scalar.builtin(name="trim")  # type: ignore[untyped-decorator]
@@ -22,9 +30,11 @@ def _trim(text: str) -> str:  # type: ignore[empty-body]
 
 
 def column(table: Table, name: str | None) -> Expression:
-    if name not in table.columns:
+    """In any case, if no column is spelled exactly so: Snowflake keeps bare names in capitals."""
+    found = [name] if name in table.columns else [c for c in table.columns if c.lower() == str(name).lower()]
+    if len(found) != 1:
         raise Invalid(f'no column "{name}"; there are: {", ".join(table.columns[:30])}')
-    return table[name]
+    return table[found[0]]
 
 
 def is_whole(cell: Expression) -> bool:
@@ -44,11 +54,19 @@ def text(cell: Expression) -> Expression:
 
 
 def number(cell: Expression) -> Expression:
-    """A double; true and false are 1 and 0. Other text makes the engine fail, and is never skipped."""
+    """A double; true and false are 1 and 0, and other text is `UNREADABLE`.
+
+    It is not left to the cast to fail, since ClickHouse and Spark may give NULL, and the value would vanish.
+    """
     kind = cell.type()
     if kind.is_string():
         word = text(cell)
-        return word.lower().cases(("true", "1"), ("false", "0"), else_=word).cast("float64")
+        return ibis.cases(
+            (word.re_search(_NUMBER), word),
+            (word.lower() == "true", "1"),
+            (word.lower() == "false", "0"),
+            (word.notnull(), repr(UNREADABLE)),
+        ).cast("float64")
     if kind.is_boolean():
         return cell.cast("int32").cast("float64")
     if kind.is_numeric() or kind.is_null():
@@ -67,10 +85,15 @@ def is_finite(value: Expression) -> Expression:
     return value.abs() <= real(LARGEST_VALUE)
 
 
+def marked(value: Expression) -> Expression:
+    """With `UNREADABLE` for NaN and infinity. A minimum or a maximum would hide a NaN."""
+    return (is_finite(value) | value.isnull()).ifelse(value, real(UNREADABLE))
+
+
 def instant(time: datetime, like: Expression = None) -> Expression:
     """A constant of the same kind as `like`, so that no column is converted to be compared with it.
 
-    Ibis's own constants keep only milliseconds on Trino, which would move a watermark.
+    Ibis's own constants keep only milliseconds on Trino, which would move a cutoff.
     """
     zoned = like is not None and like.type().timezone
     written = f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}"
@@ -87,6 +110,11 @@ def span(length: timedelta) -> Expression:
     return ibis.interval(seconds=int(length.total_seconds()))
 
 
+def hour(time: Expression) -> Expression:
+    """Whole hours since 1970."""
+    return (time.epoch_seconds() / 3600).floor()
+
+
 def time(cell: Expression, *, day_ends: bool = False) -> Expression:
     """A timestamp; null for text that is not ISO 8601. One with no zone is in the session's, which is UTC.
 
@@ -96,14 +124,16 @@ def time(cell: Expression, *, day_ends: bool = False) -> Expression:
     kind = cell.type()
     if kind.is_timestamp():
         return cell.cast(kind.copy(scale=6)) if (kind.scale or 0) > 6 else cell
-    day = span(timedelta(seconds=86399))
+    day = span(END_OF_DAY)
     if kind.is_date():
         return cell.cast("timestamp") + day if day_ends else cell.cast("timestamp")
     if kind.is_string():
         word = text(cell)
-        # Engines would read 01/02/26 as a day of the year 1, or guess which number is the month.
-        iso = word.re_search("^[0-9]{4}-[0-9]{2}-[0-9]{2}").ifelse(word, ibis.null("string"))
-        read = iso.cast(dt.Timestamp("UTC", 6))
+        # Engines would read 01/02/26 as a day of the year 1, and BST as Bangladesh's time or as UTC.
+        iso = word.re_search(_ISO_TIME).ifelse(word, ibis.null("string"))
+        # This is the spelling that they all take: Trino refuses a T. What has no zone is in UTC anyway.
+        plain = iso.re_replace(" ?(Z|UTC|GMT)$", "").replace(" +", "+").replace(" -", "-").replace("T", " ")
+        read = plain.cast(dt.Timestamp("UTC", 6))
         return (word.length() == 10).ifelse(read + day, read) if day_ends else read
     raise Invalid(f'column "{cell.get_name()}" holds {kind}, not times; convert it in a query')
 

@@ -1,11 +1,13 @@
 """A connection: it opens tables, runs queries, and keeps credentials out of its errors."""
 
+import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlsplit
 
@@ -14,39 +16,67 @@ import sqlglot
 from ibis import BaseBackend, Table
 
 from alphaledger.errors import Invalid, Refusal, Unavailable
-from alphaledger.warehouse.source import Relation, Source
+from alphaledger.warehouse import delimited
+from alphaledger.warehouse.definitions import ColumnDefinition, Relation
+from alphaledger.warehouse.scope import Kind
 
-_FILE = re.compile(r"\.(parquet|(csv|tsv)(\.gz|\.zst)?)$", re.IGNORECASE)
+Row = Mapping[str, Any]
+
+_READ_FILES = ("duckdb", "pyspark")
 _ZONED = "timestamp('UTC')"
 _EXTRAS = {"duckdb": "warehouse", "postgres": "postgres", "postgresql": "postgres", "pyspark": "spark"}
 
 
 @dataclass
 class Engine:
-    backend: Any
-    folder: Path
-    secrets: list[str] = field(default_factory=list)
-    _tables: dict[tuple[str | None, str | None], Table] = field(default_factory=dict)
+    """Any Ibis backend, as the join uses it. `close` removes the copies that it made of CSV files."""
 
-    def read(self, relation: Relation) -> Table:
-        key = relation.table, relation.query
+    backend: Any
+    folder: Path = Path()
+    secrets: list[str] = field(default_factory=list)
+    _tables: dict[tuple[object, ...], Table] = field(default_factory=dict)
+    _copies: list[TemporaryDirectory[str]] = field(default_factory=list)
+
+    def read(self, relation: Relation, kinds: Mapping[str, Kind]) -> Table:
+        """`kinds` names the columns that are needed, for a file whose cells have no types."""
+        name, day_ends = relation.table, isinstance(relation, ColumnDefinition)
+        is_text = bool(name and delimited.SUFFIX.search(name) and self.backend.name in _READ_FILES)
+        key = (name, day_ends, *kinds.items()) if is_text else (name, relation.query)
         if key not in self._tables:
-            with _explained(Invalid, f'"{relation.table}"' if relation.table else "query", self.secrets):
-                self._tables[key] = (
-                    self._table(relation.table) if relation.table else self._query(str(relation.query))
-                )
+            with _explained(Invalid, f'"{name}"' if name else "query", self.secrets):
+                if not name:
+                    self._tables[key] = self._query(str(relation.query))
+                else:
+                    self._tables[key] = self._text(name, kinds, day_ends) if is_text else self._table(name)
         return self._tables[key]
 
-    def rows(self, query: Table) -> list[dict[str, Any]]:
+    def close(self) -> None:
+        while self._copies:
+            self._copies.pop().cleanup()
+
+    def rows(self, query: Table) -> list[Row]:
         with _explained(Invalid, f"{self.backend.name} could not run the query", self.secrets):
+            if self.backend.name == "clickhouse":
+                # Ibis would change a setting, which a read-only session refuses.
+                return list(self.backend.con.query(self.sql(query)).named_results())
             return list(self.backend.to_pyarrow(query).to_pylist())
+
+    def example(self, column: ibis.Column) -> str:
+        """One of its values, quoted for a message."""
+        [row] = self.rows(column.cast("string").min().name("example").as_table())
+        return shown(row["example"])
 
     def sql(self, query: Table) -> str:
         return str(self.backend.compile(query, pretty=True))
 
     def require_utc(self) -> None:
-        """Ibis sets a session's zone to UTC when it connects, but its owner may have changed it since."""
-        if self.backend.name in _EXTRAS:
+        """Ibis sets a session's zone to UTC, except on ClickHouse. Its owner may have changed it since."""
+        if self.backend.name == "clickhouse":
+            if self.backend.con.command("SELECT timezone()") not in ("UTC", "Etc/UTC"):
+                raise Invalid(
+                    "connection: set the session's time zone to UTC, as with ?session_timezone=UTC in the URL"
+                )
+        elif self.backend.name in _EXTRAS:
             january, july = (
                 ibis.literal(time).cast(_ZONED) == ibis.literal(f"{time}+00:00").cast(_ZONED)
                 for time in ("2026-01-01 00:00:00", "2026-07-01 00:00:00")
@@ -54,25 +84,33 @@ class Engine:
             if not self.rows((january & july).name("utc").as_table())[0]["utc"]:
                 raise Invalid("connection: set the session's time zone to UTC")
 
+    def _path(self, name: str) -> str:
+        return name if "://" in name else str((self.folder / name).absolute())
+
     def _table(self, name: str) -> Table:
-        if not _FILE.search(name) or self.backend.name not in ("duckdb", "pyspark"):
-            *namespace, table = name.split(".")
-            return self.backend.table(table, database=".".join(namespace) or None)
-        path = name if "://" in name else str((self.folder / name).absolute())
-        if name.lower().endswith(".parquet"):
-            return self.backend.read_parquet(path)
+        if name.lower().endswith(".parquet") and self.backend.name in _READ_FILES:
+            return self.backend.read_parquet(self._path(name))
+        # Ibis quotes every name, and Snowflake keeps one that was written without quotes in capitals.
+        if self.backend.name == "snowflake":
+            with suppress(ibis.common.exceptions.TableNotFound):
+                return self._named(name.upper())
+        return self._named(name)
+
+    def _named(self, name: str) -> Table:
+        *namespace, table = name.split(".")
+        return self.backend.table(table, database=".".join(namespace) or None)
+
+    def _text(self, name: str, kinds: Mapping[str, Kind], day_ends: bool) -> Table:
         if self.backend.name != "duckdb":
             raise Invalid("only DuckDB reads CSV files; make it a table, or Parquet")
-        # All text, and no line skipped: types come from the design, never from a guess at the first rows.
-        options = {"all_varchar": True, "skip": 0, "comment": "", "quote": '"', "escape": '"'}
-        header = self.backend.read_csv(path, header=False, **options).limit(1).to_pyarrow().to_pylist()
-        names = [cell.strip().lower() for row in header for cell in row.values() if cell]
-        # DuckDB takes a file that no separator fits for a single column.
-        if len(names) < 2:
-            raise Invalid(f'"{name}" needs a header on its first line, and as many cells on every other line')
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise Invalid(f'column "{twice[0]}" stands twice in the header of "{name}"')
-        return self.backend.read_csv(path, **options)
+        self._copies.append(copy := TemporaryDirectory(prefix="alphaledger-"))
+        try:
+            path = delimited.convert(
+                self.backend.con, self._path(name), kinds, Path(copy.name), day_ends=day_ends
+            )
+        except Invalid as error:
+            raise Invalid(f'"{name}": {error}') from None
+        return self.backend.read_parquet(path)
 
     def _query(self, query: str) -> Table:
         parsed = sqlglot.parse(query, read=self.backend.dialect)
@@ -80,14 +118,16 @@ class Engine:
         if len(statements) != 1 or not isinstance(select := statements[0], sqlglot.exp.Query):
             raise Invalid("a query is one SELECT")
         query = select.sql(self.backend.dialect, comments=False)
-        if self.backend.name not in ("duckdb", "postgres"):
+        if self.backend.name not in ("duckdb", "postgres", "clickhouse"):
             return self.backend.sql(query)
-        # To learn a query's columns, Ibis 12 calls a method that DuckDB 2 no longer has. On Postgres it
-        # creates a view, which a replica can't do.
+        # To learn a query's columns, Ibis 12 calls a method that DuckDB 2 no longer has. On Postgres and
+        # ClickHouse it creates a view, which a read-only session can't do.
         probe = sqlglot.subquery(select, "t").select("*").limit(0).sql(self.backend.dialect)
         if self.backend.name == "duckdb":
             relation = self.backend.con.sql(probe)
             columns = list(zip(relation.columns, relation.types, strict=True))
+        elif self.backend.name == "clickhouse":
+            columns = [row[:2] for row in self.backend.con.query(f"DESCRIBE ({probe})").result_rows]
         else:
             with self.backend.begin() as cursor:
                 columns = [(column.name, column.type_display) for column in cursor.execute(probe).description]
@@ -95,15 +135,20 @@ class Engine:
         return self.backend.sql(query, schema=[(name, kind(str(written))) for name, written in columns])
 
 
+def shown(value: object) -> str:
+    """A cell as it stands in a message."""
+    return json.dumps(str(value)[:60], ensure_ascii=False)
+
+
 @contextmanager
-def connect(source: Source, backend: BaseBackend | None = None) -> Iterator[Engine]:
-    """Connect as the source says, or use the caller's `backend` and leave it open."""
+def connect(template: str, folder: Path, backend: BaseBackend | None = None) -> Iterator[Engine]:
+    """Connect to the URL, with its variables filled in; or use the caller's `backend` and leave it open."""
     if backend is not None:
-        engine = Engine(backend, source.folder)
-        engine.require_utc()
-        yield engine
+        with closing(Engine(backend, folder)) as engine:
+            engine.require_utc()
+            yield engine
         return
-    url, secrets = _expanded(source.connection.get_secret_value())
+    url, secrets = _expanded(template)
     scheme, _, rest = url.partition("://")
     if (not rest and "://" not in url) or not scheme.isalnum():
         raise Invalid(
@@ -111,14 +156,17 @@ def connect(source: Source, backend: BaseBackend | None = None) -> Iterator[Engi
         )
     with _explained(Unavailable, "connection", secrets):
         try:
-            opened = _open(url, source.folder)
+            opened = _open(url, folder)
         except ImportError:
             extra = f".[{_EXTRAS[scheme]}]" if scheme in _EXTRAS else f"ibis-framework[{scheme}]"
             raise Invalid(
                 f"connection: {scheme} needs its driver: in alphaledger's folder, pip install '{extra}'"
             ) from None
     try:
-        yield Engine(opened, source.folder, secrets)
+        with closing(Engine(opened, folder, secrets)) as engine:
+            if opened.name == "clickhouse":
+                engine.require_utc()
+            yield engine
     finally:
         # A Spark session is one per process, and may be the caller's.
         if opened.name != "pyspark":

@@ -4,27 +4,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import combinations_with_replacement
-from math import sqrt
 from operator import and_
 from typing import Any
 
 import ibis
+import numpy as np
 from ibis import Table
 
 from alphaledger.schemas.base import LARGEST_VALUE
-from alphaledger.schemas.data import Summary
 from alphaledger.schemas.metric import Metric
+from alphaledger.schemas.restatement import PhaseSummary
+from alphaledger.stats.arrays import Array
 from alphaledger.stats.histogram import BUCKETS_PER_E, LARGEST, SMALLEST
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.cells import Expression
+from alphaledger.warehouse.engine import Row
+from alphaledger.warehouse.scope import Scope
 
-Row = Mapping[str, Any]
 Group = tuple[int, int]
 """A phase and an arm."""
 
 # An engine's one-pass variance loses digits as the mean moves away from 0. Past this many standard
 # deviations, the query is run again on the values minus their mean.
 FAR = 1000
+NOT_FINITE = f"is NaN, infinite, beyond {LARGEST_VALUE:g} or not a number"
 
 
 @dataclass
@@ -34,7 +37,9 @@ class Measure:
     """Starts the names of its expressions."""
     fields: Mapping[str, str]
     """The field of the units that holds each of its columns."""
-    exact: bool
+    scope: Scope
+    closing_age: int
+    """The least `age` of a unit whose window has closed."""
     centres: dict[Group, list[float]] = field(default_factory=dict)
 
     @property
@@ -42,56 +47,101 @@ class Measure:
         return [name for name in self.metric.slots if name]
 
     @property
+    def _marks_covariate(self) -> bool:
+        """Whether a column of 0 and 1, for "has a covariate", follows the metric's own."""
+        metric = self.metric
+        if not metric.covariate or metric.covariate_denominator or metric.missing == "zero":
+            return False
+        may_be_empty = self.scope.columns[metric.covariate].aggregate in (None, "mean", "min", "max")
+        return may_be_empty and not self.scope.design.ranges(metric)[2]
+
+    @property
+    def _size(self) -> int:
+        return len(self.names) + self._marks_covariate
+
+    @property
     def _counted(self) -> bool:
-        return self.metric.type == "proportion" and len(self.names) == 1
+        return self.metric.type == "proportion" and self._size == 1
 
     @property
     def _pairs(self) -> list[tuple[int, int]]:
         if self._counted or self.metric.type == "quantile":
             return []
-        return list(combinations_with_replacement(range(len(self.names)), 2))
+        return list(combinations_with_replacement(range(self._size), 2))
 
     def values(self, units: Table) -> dict[str, Expression]:
         """Its columns after `missing` and `cap`; all null for a unit that is skipped or at fault."""
-        values = self._filled(units)
-        usable = reduce(and_, map(cells.is_finite, values))
-        values[0] = self._capped(values[0])
+        filled = self._filled(units)
+        values = [*self._capped(filled), *self._covariates(filled)]
+        tests = [cells.is_finite(value) for value in filled[:2] if value is not None]
+        tests += [~outside for _, _, outside in self._forbidden(filled)]
+        usable = reduce(and_, [*tests, *map(cells.is_finite, values[len(self._capped(filled)) :])])
         return {f"{self.key}_{i}": usable.ifelse(x, ibis.null("float64")) for i, x in enumerate(values)}
 
     def _filled(self, units: Table) -> list[Expression]:
-        values = [units[self.fields[name]] for name in self.names]
-        return [value.fill_null(0) for value in values] if self.metric.missing == "zero" else values
+        """By slot, with None for one that the metric lacks."""
+        values = [units[self.fields[name]] if name else None for name in self.metric.slots]
+        if self.metric.missing == "zero":
+            return [None if value is None else value.fill_null(0) for value in values]
+        return values
 
-    def _capped(self, value: Expression) -> Expression:
-        if self.metric.cap is None:
-            return value
-        return (value > cells.real(self.metric.cap)).ifelse(cells.real(self.metric.cap), value)
+    def _capped(self, filled: Sequence[Expression]) -> list[Expression]:
+        """The value and any denominator. A cap scales both, so that a unit keeps its own ratio."""
+        value, denominator = filled[:2]
+        if self.metric.cap is not None:
+            cap = cells.real(self.metric.cap)
+            if denominator is not None and self.metric.cap > 0:
+                denominator = (value > cap).ifelse(denominator * (cap / value.nullif(0)), denominator)
+            value = (value > cap).ifelse(cap, value)
+        return [value] if denominator is None else [value, denominator]
+
+    def _covariates(self, filled: Sequence[Expression]) -> list[Expression]:
+        """Never empty: dropping the units that lack a covariate would change whose effect is measured."""
+        covariate, denominator = filled[2:]
+        if covariate is None:
+            return []
+        if denominator is not None:
+            whole = covariate.notnull() & denominator.notnull()
+            return [whole.ifelse(value, cells.real(0)) for value in (covariate, denominator)]
+        if self._marks_covariate:
+            return [covariate.fill_null(0), covariate.notnull().ifelse(cells.real(1), cells.real(0))]
+        bounds = self.scope.design.ranges(self.metric)[2]
+        return [covariate.fill_null(cells.real(bounds[0] if bounds else 0))]
+
+    def _forbidden(self, filled: Sequence[Expression]) -> Iterator[tuple[str, str, Expression]]:
+        """Values that the design rules out: the column, the problem, and which units have it."""
+        metric = self.metric
+        if metric.type == "proportion":
+            problem = 'is not 0 or 1; a proportion of events is "aggregate: any"'
+            yield self.names[0], problem, (filled[0] != 0) & (filled[0] != 1)
+        for slot, bounds in enumerate(self.scope.design.ranges(metric)):
+            if bounds and (slot or metric.type != "proportion"):
+                value = self._covariates(filled)[0] if slot else self._capped(filled)[0]
+                outside = (value < cells.real(bounds[0])) | (value > cells.real(bounds[1]))
+                yield (
+                    str(metric.slots[slot]),
+                    f"is outside the bounds [{bounds[0]:g}, {bounds[1]:g}]",
+                    outside,
+                )
 
     def faults(self, units: Table) -> Iterator[tuple[str, str, Expression]]:
-        """What the service would refuse in a row: the column, the problem, and which units have it."""
-        metric, values = self.metric, self._filled(units)
-        for name, value in zip(self.names, values, strict=True):
-            if not metric.missing:
-                yield name, 'is empty; set the metric\'s "missing" to "zero" or "skip"', value.isnull()
-            yield name, f"is NaN, infinite or beyond {LARGEST_VALUE:g}", ~cells.is_finite(value)
-        if metric.type == "proportion":
-            yield (
-                self.names[0],
-                'is not 0 or 1; a proportion of events is "aggregate: any"',
-                values[0].notin([0, 1]),
-            )
-        if metric.span:
-            low, high = metric.span
-            bounded = [(self.names[0], self._capped(values[0]))] if metric.type != "proportion" else []
-            if self.exact and metric.covariate:
-                bounded.append((metric.covariate, values[self.names.index(metric.covariate)]))
-            for name, value in bounded:
-                outside = (value < cells.real(low)) | (value > cells.real(high))
-                yield name, f"is outside the bounds [{low:g}, {high:g}]", outside
+        """What the service would refuse in a row: the column, the problem, and which units have it.
+
+        A value so far may be empty or out of bounds, and end up right. Its unit is skipped while it is open.
+        """
+        filled, closed = self._filled(units), units.age >= self.closing_age
+        for slot, (name, value) in enumerate(zip(self.metric.slots, filled, strict=True)):
+            if name and slot < 2 and not self.metric.missing:
+                problem = 'is empty; set the metric\'s "missing" to "zero" or "skip"'
+                yield name, problem, closed & value.isnull()
+            if name:
+                yield name, NOT_FINITE, cells.marked(value) == cells.real(cells.UNREADABLE)
+        for name, problem, test in self._forbidden(filled):
+            yield name, problem, closed & test
 
     def aggregates(self, table: Table) -> dict[str, Expression]:
         """Over a table that has its `values`."""
-        values = [table[f"{self.key}_{i}"] for i in range(len(self.names))]
+        values = [table[f"{self.key}_{i}"] for i in range(self._size)]
         found = {"n": values[0].count()}
         if self._counted:
             found["successes"] = values[0].sum()
@@ -110,54 +160,80 @@ class Measure:
         ]
         return value - ibis.cases(*centres, else_=cells.real(0)) if centres else value
 
-    def centre(self, rows: Mapping[Group, Row]) -> bool:
+    def centre(self, groups: Mapping[Group, Sequence[Row]]) -> bool:
         """Take the means of a first pass as centres where they are far from 0; say whether any is."""
-        for group, row in rows.items():
-            if self._pairs and row[f"{self.key}_n"]:
-                means, covariance = self._moments(group, row)
-                if any(
-                    row[f"{self.key}_low_{i}"] < row[f"{self.key}_high_{i}"]
-                    and abs(mean) > FAR * sqrt(covariance[i][i])
-                    for i, mean in enumerate(means)
-                ):
-                    self.centres[group] = means
+        for group, rows in groups.items():
+            if self._pairs and self.count(rows):
+                means, covariance = self._moments(group, rows)
+                low, high = self._ends(rows)
+                if ((low < high) & (abs(means) > FAR * np.sqrt(covariance.diagonal()))).any():
+                    self.centres[group] = means.tolist()
         return bool(self.centres)
 
-    def _moments(self, group: Group, row: Row) -> tuple[list[float], list[list[float]]]:
-        size = len(self.names)
-        ends = [(row[f"{self.key}_low_{i}"], row[f"{self.key}_high_{i}"]) for i in range(size)]
-        centre = self.centres.get(group, [0.0] * size)
-        # Held within the ends, the mean of a constant column is exactly its value.
-        means = [
-            min(max(centre[i] + row[f"{self.key}_mean_{i}"], low), high) for i, (low, high) in enumerate(ends)
-        ]
-        covariance = [[0.0] * size for _ in range(size)]
-        for i, j in self._pairs:
-            if ends[i][0] < ends[i][1] and ends[j][0] < ends[j][1]:
-                value = row[f"{self.key}_co_{i}_{j}"]
-                covariance[i][j] = covariance[j][i] = max(value, 0.0) if i == j else value
-        return means, covariance
+    def count(self, rows: Sequence[Row]) -> int:
+        """How many units have a value."""
+        return sum(row[f"{self.key}_n"] for row in rows)
 
-    def histogram(self, due: Table) -> Table:
-        """A row per phase, arm and bucket."""
-        table = due.select("phase", "arm", **self.values(due))
+    def _read(self, rows: Sequence[Row], name: str) -> Array:
+        """Shaped (row, column), without the rows in which no unit has a value."""
+        names = [f"{self.key}_{name}_{i}" for i in range(self._size)]
+        return np.array([[row[name] for name in names] for row in rows if self.count([row])], dtype=float)
+
+    def _ends(self, rows: Sequence[Row]) -> tuple[Array, Array]:
+        return self._read(rows, "low").min(axis=0), self._read(rows, "high").max(axis=0)
+
+    def _moments(self, group: Group, rows: Sequence[Row]) -> tuple[Array, Array]:
+        """The means and the sample covariance of the units of several rows together."""
+        rows = [row for row in rows if self.count([row])]
+        counts, parts = np.array([self.count([row]) for row in rows]), self._read(rows, "mean")
+        means = (counts / counts.sum()) @ parts
+        comoment = (parts - means).T @ (counts[:, None] * (parts - means))
+        (low, high), covariance = self._ends(rows), np.zeros_like(comoment)
+        for i, j in self._pairs:
+            if low[i] < high[i] and low[j] < high[j]:
+                within = sum(
+                    (n - 1) * row[f"{self.key}_co_{i}_{j}"]
+                    for n, row in zip(counts, rows, strict=True)
+                    if n > 1
+                )
+                value = (within + comoment[i, j]) / (counts.sum() - 1)
+                covariance[i, j] = covariance[j, i] = max(value, 0.0) if i == j else value
+        # Held within the ends, the mean of a constant column is exactly its value.
+        return np.clip(means + self.centres.get(group, 0.0), low, high), covariance
+
+    def histogram(self, units: Table) -> Table:
+        """A row per phase, arm, `closed` and bucket."""
+        table = units.select(
+            "phase", "arm", closed=(units.age >= self.closing_age).ifelse(1, 0), **self.values(units)
+        )
         table = table.filter(table[f"{self.key}_0"].notnull())
         value = table[f"{self.key}_0"]
         size = ibis.least(ibis.greatest(value.abs(), cells.real(SMALLEST)), cells.real(LARGEST))
         keys = {"side": value.sign(), "bucket": (BUCKETS_PER_E * size.ln() + 0.5).floor()}
-        return table.group_by("phase", "arm", **keys).aggregate(
+        return table.group_by("phase", "arm", "closed", **keys).aggregate(
             low=value.min(), high=value.max(), count=value.count()
         )
 
-    def summary(self, variant: str, group: Group, row: Row, buckets: Sequence[Row]) -> Summary:
-        n = row[f"{self.key}_n"]
+    def summary(
+        self, group: Group, rows: Sequence[Row], buckets: Sequence[Row], closed: bool
+    ) -> PhaseSummary:
+        """Of the units of these rows, which are all closed or all open."""
+        n = self.count(rows)
         given: dict[str, Any]
         if self.metric.type == "quantile":
             given = {"histogram": [{name: b[name] for name in ("low", "high", "count")} for b in buckets]}
         elif self._counted:
-            given = {"successes": round(row[f"{self.key}_successes"] or 0)}
+            given = {"successes": round(sum(row[f"{self.key}_successes"] or 0 for row in rows))}
         else:
-            zeros = [0.0] * len(self.names)
-            means, covariance = self._moments(group, row) if n else (zeros, [zeros] * len(zeros))
-            given = {"means": means, "covariance": covariance}
-        return Summary(variant=variant, metric=self.metric.name, n=n, units=row["units"], **given)
+            empty = np.zeros(self._size), np.zeros((self._size, self._size))
+            means, covariance = self._moments(group, rows) if n else empty
+            given = {"means": means.tolist(), "covariance": covariance.tolist()}
+        return PhaseSummary(
+            phase=group[0],
+            variant=self.scope.design.variants[group[1]],
+            metric=self.metric.name,
+            n=n,
+            units=sum(row["units"] for row in rows),
+            open=None if closed else True,
+            **given,
+        )

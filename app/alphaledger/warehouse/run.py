@@ -1,4 +1,4 @@
-"""One run: read the experiment, aggregate what is due, and send it."""
+"""One run: read the experiment, restate all its units, and send them."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -14,10 +14,10 @@ from alphaledger.client.documents import validated
 from alphaledger.client.text import printable
 from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.data import Delivery
-from alphaledger.warehouse.aggregation import Aggregation, Totals
-from alphaledger.warehouse.engine import connect
+from alphaledger.warehouse.engine import Engine, connect
+from alphaledger.warehouse.restatement import Restated, queries, restate
+from alphaledger.warehouse.scope import Scope
 from alphaledger.warehouse.source import Source
-from alphaledger.warehouse.units import State
 
 Origin = Source | Mapping[str, Any] | str | Path
 """A source, its fields, or the path of its YAML file."""
@@ -27,29 +27,37 @@ _TICK = timedelta(microseconds=1)
 class Report(BaseModel):
     """What a run sent, and what it left out."""
 
-    batches: list[int] = Field(description="One for each phase that had units due")
-    sent: int
-    waiting: int = Field(description="Units whose window is still open")
-    mixed: int = Field(description="Units of this run that were seen in two variants, and left out")
-    mixed_earlier: int = Field(description="Units of earlier runs that have by now been seen in two variants")
-    missed: int = Field(description="At least this many units turned up after their cohort was sent")
+    batches: list[int] = Field(description="The restatement's; empty if there were no units to send")
+    sent: int = Field(description="All units so far, whether their windows are open or closed")
+    waiting: int = Field(description="Those of them whose window is still open for some metric")
+    mixed: int = Field(description="Units seen in two variants")
+    left_out: int = Field(description="Those of them whose first variant is unknown; the rest count in it")
     nameless: int = Field(description="Assignment rows without a unit")
-    eventless: list[str] = Field(description="Columns for which no unit that was sent has an event")
+    eventless: list[str] = Field(description="Columns for which no unit has an event")
+    doubts: dict[str, datetime] = Field(
+        description="By column, the start of a silence that may be a weekend, and keeps windows open"
+    )
     experiment: Experiment
 
     def __repr__(self) -> str:
         counts = {
-            "Waiting for their window to close": self.waiting,
-            "Left out, seen in two variants": self.mixed,
-            "From earlier runs, now seen in two variants (those that were sent stay)": self.mixed_earlier,
-            'Never sent, as their cohort had gone before they arrived (raise "lateness")': self.missed,
+            "With a window still open": self.waiting,
+            "Seen in two variants, and counted in the first": self.mixed - self.left_out,
+            "Seen in two variants in an unknown order, and left out": self.left_out,
             "Assignment rows without a unit": self.nameless,
         }
-        lines = [f"Sent {self.sent:,} units." if self.batches else "No units are due."]
-        if not (self.experiment.units or any(counts.values())):
+        lines = [f"Sent {self.sent:,} units." if self.batches else "No units were sent."]
+        if not (self.sent or any(counts.values())):
             lines.append('The assignments have no rows so far; if they should, check their "where".')
         lines += [f"{label}: {count:,}" for label, count in counts.items() if count]
-        lines += [printable(f'No unit that was sent has an event for "{name}".') for name in self.eventless]
+        lines += [printable(f'No unit has an event for "{name}".') for name in self.eventless]
+        lines += [
+            printable(
+                f'"{name}" fell silent at {time:%Y-%m-%d %H:%M} UTC. Windows that reach past that time stay '
+                'open until the events come, the next week shows it to be usual, or the days are "trusted".'
+            )
+            for name, time in self.doubts.items()
+        ]
         return "\n".join([*lines, "", str(self.experiment)])
 
     __str__ = __repr__
@@ -63,36 +71,34 @@ def sync(
     as_of: datetime | str | None = None,
     connection: BaseBackend | None = None,
 ) -> Report:
-    """Aggregate the units that are due in the source's engine, and send their summaries.
+    """Aggregate every unit so far in the source's engine, and replace the experiment's totals.
 
     `as_of` runs as if at that earlier time. `connection` is an open Ibis backend to use in place of the
-    source's URL. Nothing is counted twice, however often and from however many places this runs.
+    source's URL. `snapshot` refuses a design with another feed. Nothing is counted twice, however often and
+    from however many places this runs.
     """
     with (
         nullcontext(client) if client else Client() as service,
-        _prepared(source, service, snapshot, as_of, connection) as (aggregation, experiment),
+        _prepared(source, service, snapshot, as_of, connection) as (fields, experiment, engine, scope),
     ):
-        totals, cohort = aggregation.run(), aggregation.cohort
-        missed = 0 if snapshot else _missed(totals, experiment, aggregation.join.source)
-        batches = []
-        for phase, rows in totals.summaries.items():
-            # The watermark stops at the last unit seen, so a table that is loaded late loses none.
-            until = totals.latest[phase] + _TICK
-            place: dict[str, Any] = (
-                {"as_of": cohort.now} if snapshot else {"after": cohort.watermarks[phase], "until": until}
-            )
-            receipt = service.summaries(experiment.id, rows, phase=phase, **place)
-            batches.append(receipt.batch)
-            experiment = receipt.experiment
+        held = _held(experiment)
+        restated = restate(engine, scope, list(held) if scope.assignments.time else [])
+        _refuse_vanished(restated, experiment, held, fields.erased)
+        if not experiment.units:
+            _refuse_unmatched(restated)
+        census, batches = restated.census, []
+        if census.counted or experiment.units:
+            receipt = service.restate(experiment.id, restated.restatement)
+            batches, experiment = [receipt.batch], receipt.experiment
     return Report(
         batches=batches,
-        sent=totals.count(State.DUE),
-        waiting=totals.count(State.OPEN),
-        mixed=totals.count(State.MIXED),
-        mixed_earlier=totals.count(State.MIXED_EARLIER),
-        missed=missed,
-        nameless=totals.nameless,
-        eventless=totals.eventless,
+        sent=census.counted,
+        waiting=census.waiting,
+        mixed=census.mixed,
+        left_out=census.left_out,
+        nameless=census.nameless,
+        eventless=restated.eventless,
+        doubts=restated.doubts,
         experiment=experiment,
     )
 
@@ -105,18 +111,18 @@ def sql(
     as_of: datetime | str | None = None,
     connection: BaseBackend | None = None,
 ) -> list[str]:
-    """The queries that `sync` would run now. It reads the tables' column types, and sends nothing."""
+    """The queries that would compute the summaries now. It reads column types and the first exposure."""
     with (
         nullcontext(client) if client else Client() as service,
-        _prepared(source, service, snapshot, as_of, connection) as (aggregation, _),
+        _prepared(source, service, snapshot, as_of, connection) as (_, _, engine, scope),
     ):
-        return [aggregation.engine.sql(query) for query in aggregation.queries()]
+        return queries(engine, scope)
 
 
 @contextmanager
 def _prepared(
     origin: Origin, client: Client, snapshot: bool, as_of: datetime | str | None, backend: BaseBackend | None
-) -> Iterator[tuple[Aggregation, Experiment]]:
+) -> Iterator[tuple[Source, Experiment, Engine, Scope]]:
     source = validated(Source, origin)
     if isinstance(origin, str | Path):
         source.folder = Path(origin).parent / source.folder
@@ -127,34 +133,48 @@ def _prepared(
     experiment = client.experiment(source.experiment)
     if experiment.status == "finalized":
         raise Conflict(f'experiment "{experiment.id}" is finalized, and takes no more data')
-    if experiment.feed == "snapshots" and not snapshot:
-        raise Invalid(f'experiment "{experiment.id}" is fed by snapshots; run with --snapshot')
-    if experiment.feed != (feed := "snapshots" if snapshot else "batches"):
-        raise Invalid(f'the design of "{experiment.id}" must state "feed: {feed}" to be fed this way')
-    marks = [phase.watermark for phase in experiment.phases if phase.watermark]
-    if source.assignments.time and marks and time + _TICK < max(marks):
-        raise Conflict(f"units up to {max(marks).isoformat()} have been sent, which is after as_of")
-    with connect(source, backend) as engine:
-        yield Aggregation(source, experiment, time, engine), experiment
+    if experiment.feed not in (feeds := ["snapshots"] if snapshot else ["batches", "snapshots"]):
+        stated = " or ".join(f'"feed: {feed}"' for feed in feeds)
+        raise Invalid(f'the design of "{experiment.id}" must state {stated} to be fed this way')
+    if (latest := max((phase.as_of for phase in experiment.phases if phase.as_of), default=time)) > time:
+        raise Conflict(f"the totals of {latest.isoformat()} have been sent, which is after as_of")
+    scope = Scope.of(
+        source, experiment, {phase.phase: phase.started_at for phase in experiment.phases[1:]}, time
+    )
+    with connect(source.connection.get_secret_value(), source.folder, backend) as engine:
+        yield source, experiment, engine, scope
 
 
-def _missed(totals: Totals, experiment: Experiment, source: Source) -> int:
-    """Check the units behind the watermarks against those that the service holds."""
-    for phase in experiment.phases:
-        if sum(phase.units) and not phase.watermark:
-            raise Conflict(
-                f"phase {phase.phase} holds units that no sync sent, and they would be counted twice; "
-                "void their batches first"
-            )
-    held, behind = sum(sum(phase.units) for phase in experiment.phases), totals.count(State.SENT)
-    if (gone := held - behind - totals.count(State.MIXED_EARLIER)) > source.erased:
+def _held(experiment: Experiment) -> dict[datetime, int]:
+    """For some times, how many units exposed before them the service holds at least."""
+    sent = [phase.as_of for phase in experiment.phases if phase.as_of]
+    held = {max(sent) + _TICK: experiment.units} if sent else {}
+    # Late assignments make up for a loss in that count, and hardly in one of closed windows.
+    for metric in experiment.metrics:
+        results = [result for result in experiment.results if result.metric == metric.name]
+        if results and results[0].covers:
+            control = max(result.control_units + result.skipped[0] for result in results)
+            closed = control + sum(result.units + result.skipped[1] for result in results)
+            held.setdefault(results[0].covers + _TICK, closed)
+    return held
+
+
+def _refuse_vanished(
+    restated: Restated, experiment: Experiment, held: Mapping[datetime, int], erased: int
+) -> None:
+    """Counting up to earlier times keeps new units from hiding the loss of old ones."""
+    census = restated.census
+    losses = [held[time] - units for time, units in census.exposed_before.items()]
+    if (gone := max([experiment.units - census.counted - census.left_out, *losses])) > erased:
         raise Conflict(
-            f"{gone:,} of the units that were sent are no longer in the assignments, and one that returns "
-            'would be counted twice; keep every row since the start, or allow for erased users with "erased"'
+            f"{gone:,} of the units that were sent are no longer in the assignments, so nothing was sent; "
+            'keep every row since the start, or allow for erased users with "erased"'
         )
-    if behind > held and not source.assignments.time:
-        raise Conflict(
-            'the assignments have grown, but without a "time" column new units look like those that '
-            "were sent; name one, or use a design with snapshots"
-        )
-    return max(0, behind - held)
+
+
+def _refuse_unmatched(restated: Restated) -> None:
+    """The first run pins the definitions, and the cure for ids that don't match may be to change them."""
+    for provenance in restated.restatement.metrics.values():
+        for finding in provenance.findings:
+            if finding.check == "unmatched_ids":
+                raise Invalid(finding.detail)

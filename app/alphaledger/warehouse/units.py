@@ -1,11 +1,11 @@
 """The join: assignments and events to one row per unit, as one expression for every engine."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from enum import IntEnum
-from functools import reduce
+from functools import cached_property, reduce
 from operator import and_, or_
 
 import ibis
@@ -14,23 +14,25 @@ from ibis import Table
 from alphaledger.errors import Invalid
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.cells import Expression
-from alphaledger.warehouse.cohort import Cohort
-from alphaledger.warehouse.source import Column, Relation, Source
+from alphaledger.warehouse.definitions import ColumnDefinition, Relation
+from alphaledger.warehouse.engine import Engine
+from alphaledger.warehouse.scope import Scope
+
+Scan = Mapping[str, ColumnDefinition]
+"""The columns that come from one table of events, by name."""
 
 
-class State(IntEnum):
+class Standing(IntEnum):
     """What becomes of a unit. From `UNDATED` on, the run is refused."""
 
-    DUE = 0
-    SENT = 1
-    OPEN = 2
-    MIXED = 3
-    MIXED_EARLIER = 4
-    NAMELESS = 5
-    UNDATED = 6
-    UNKNOWN_VARIANT = 7
-    UNKNOWN_PHASE = 8
-    REPEATED = 9
+    COUNTED = 0
+    LEFT_OUT = 1
+    """Seen in two variants, and which came first is unknown."""
+    NAMELESS = 2
+    UNDATED = 3
+    UNKNOWN_VARIANT = 4
+    UNKNOWN_PHASE = 5
+    REPEATED = 6
 
 
 @contextmanager
@@ -47,32 +49,33 @@ def _all(conditions: Sequence[Expression]) -> Expression:
 
 @dataclass(frozen=True)
 class Join:
-    source: Source
-    cohort: Cohort
-    read: Callable[[Relation], Table]
+    scope: Scope
+    engine: Engine
 
     def field(self, name: str) -> str:
         """What a design's column is called in SQL, where it must not collide with another name."""
-        return f"value_{list(self.cohort.columns).index(name)}"
+        return f"value_{list(self.scope.columns).index(name)}"
+
+    def table(self, relation: Relation) -> Table:
+        return self.engine.read(relation, self.scope.kinds(relation))
+
+    @cached_property
+    def began(self) -> datetime | None:
+        """The hour of the first exposure. As a constant it lets an engine skip years of earlier events."""
+        [row] = self.engine.rows(cells.hour(self.exposures().time.min()).name("hour").as_table())
+        return None if row["hour"] is None else datetime.fromtimestamp(3600 * int(row["hour"]), UTC)
 
     def units(self, names: Sequence[str]) -> Table:
-        """A row per unit: `unit`, `state`, `phase`, `arm`, `first` (its first exposure), `exposures`, and
-        for each of the named columns its `field`. A column of events adds `<field>_seen`, null for a unit
-        without events, and `<field>_undated`, true if that table has events of the unit without a time.
+        """The rows of `assigned`, with the `field` of each named column. A column of events adds
+        `<field>_seen`, null for a unit without events, and `<field>_undated`, true if that table has events
+        of the unit without a time.
         """
-        scans: dict[tuple[str | None, ...], dict[str, Column]] = {}
-        for name in names:
-            if (column := self.cohort.columns[name]).has_events:
-                scans.setdefault((column.table, column.query, column.unit, column.time), {})[name] = column
-        assigned = joined = self.assigned([n for n in names if not self.cohort.columns[n].has_events])
-        # For `==`, Postgres would guess at 1 row in 200, and choose a slower plan.
-        due = assigned.filter(assigned.state <= State.DUE.value).select("unit", "first")
+        assigned = joined = self.assigned([n for n in names if not self.scope.columns[n].has_events])
         kept = {name: assigned[name] for name in assigned.columns}
-        for position, columns in enumerate(scans.values()):
-            with _about(f"metrics.{next(iter(columns))}"):
-                totals = self._totals(due, columns).rename({f"unit_{position}": "unit"})
+        for position, scan in enumerate(self.scope.scans(names)):
+            totals = self._per_unit(counted(assigned), scan).rename({f"unit_{position}": "unit"})
             joined = joined.left_join(totals, assigned.unit == totals[f"unit_{position}"])
-            for name, column in columns.items():
+            for name, column in scan.items():
                 field = self.field(name)
                 value = totals[field].cast("float64")
                 # A unit without events has a sum of 0, but no mean.
@@ -83,16 +86,15 @@ class Join:
 
     def exposures(self, names: Sequence[str] = ()) -> Table:
         """The rows of the assignments up to now, under fixed names."""
-        spec, now = self.source.assignments, self.cohort.now
+        spec, now = self.scope.assignments, self.scope.now
         with _about("assignments"):
-            table = self.read(spec)
-            unit = cells.column(table, spec.unit)
+            table = self.table(spec)
             time = cells.time(cells.column(table, spec.time)) if spec.time else None
             conditions = cells.matches(table, spec)
             if time is not None:
                 conditions.append((time <= cells.instant(now, time)) | time.isnull())
             fields = {
-                "unit": unit if cells.is_whole(unit) else cells.text(unit),
+                "unit": _id(cells.column(table, spec.unit)),
                 "variant": cells.text(cells.column(table, spec.variant)),
                 "time": cells.instant(now) if time is None else time,
             }
@@ -100,116 +102,143 @@ class Join:
                 fields["phase"] = cells.number(cells.column(table, spec.phase))
         for name in names:
             with _about(f'column "{name}" has no events under "metrics", so it is read from the assignments'):
-                value = cells.column(table, self.cohort.columns[name].value or name)
+                value = cells.column(table, self.scope.columns[name].value or name)
                 fields[self.field(name)] = cells.number(value)
         return (table.filter(*conditions) if conditions else table).select(**fields)
 
-    def assigned(self, names: Sequence[str] = ()) -> Table:
-        """A row per unit, from the assignments alone."""
-        cohort, rows = self.cohort, self.exposures(names)
+    def assigned(self, names: Sequence[str] = (), one_in: int = 1) -> Table:
+        """A row per unit, from the assignments alone: `unit`, `standing`, `phase`, `arm`, `mixed`, `first`
+        (its first exposure), `exposures`, and the `field` of each named column. `one_in` takes a sample.
+        """
+        scope, rows = self.scope, self.exposures(names)
+        if one_in > 1:
+            key = rows.unit if cells.is_whole(rows.unit) else rows.unit.hash()
+            rows = rows.filter(key % one_in == 0)
+        arms = range(len(scope.design.variants))
         # Numbers are grouped faster than names.
-        arm = rows.variant.cases(*((name, i) for i, name in enumerate(cohort.variants)), else_=-1)
-        rows = rows.mutate(arm=arm)
+        rows = rows.mutate(arm=rows.variant.cases(*zip(scope.design.variants, arms, strict=True), else_=-1))
+        values = [self.field(name) for name in names]
+        if values and scope.assignments.time:
+            is_first = rows.time == rows.time.min().over(group_by=rows.unit)
+            rows = rows.mutate(**{name: is_first.ifelse(rows[name], ibis.null("float64")) for name in values})
         units = rows.group_by("unit").aggregate(
             first=rows.time.min(),
             exposures=rows.count(),
             dated=rows.time.count(),
-            arm=rows.arm.min(),
-            last_arm=rows.arm.max(),
-            **{self.field(name): rows[self.field(name)].min() for name in names},
+            low_arm=rows.arm.min(),
+            high_arm=rows.arm.max(),
+            **{f"first_{arm}": (rows.arm == arm).ifelse(rows.time, ibis.null()).min() for arm in arms},
+            **{name: rows[name].min() for name in values},
             # Phases are numbered in order, so the least is that of the first exposure.
             **({"phase": rows.phase.fill_null(0).min()} if "phase" in rows.columns else {}),
         )
-        first = units["first"]
-        if "phase" not in units.columns:
+        first, mixed = units["first"], units.low_arm != units.high_arm
+        if "phase" in units.columns:
+            phase = units.phase
+        else:
             starts = [
-                (first >= cells.instant(at, first), phase) for phase, at in sorted(cohort.starts.items())
+                (first >= cells.instant(at, first), phase) for phase, at in sorted(scope.starts.items())
             ]
-            units = units.mutate(phase=ibis.cases(*starts[::-1], else_=1) if starts else 1)
-            first = units["first"]
-        mixed = units.arm != units.last_arm
+            phase = ibis.cases(*starts[::-1], else_=1) if starts else ibis.literal(1)
+        began_in = [(units[f"first_{arm}"] == first, arm) for arm in arms]
+        arm = ibis.cases(*began_in, else_=-1)
         rules = [
-            (units.unit.isnull(), State.NAMELESS),
-            (units.dated < units.exposures, State.UNDATED),
-            (units.arm < 0, State.UNKNOWN_VARIANT),
-            (units.phase.notin(list(cohort.watermarks)), State.UNKNOWN_PHASE),
+            (units.unit.isnull(), Standing.NAMELESS),
+            (units.dated < units.exposures, Standing.UNDATED),
+            (units.low_arm < 0, Standing.UNKNOWN_VARIANT),
         ]
-        if not all(column.has_events for column in cohort.columns.values()):
-            rules.append(((units.exposures > 1) & ~mixed, State.REPEATED))
-        for phase, watermark in cohort.watermarks.items():
-            if watermark:
-                sent = units.phase == phase
-                if self.source.assignments.time:
-                    sent &= first < cells.instant(watermark, first)
-                rules += [(sent & mixed, State.MIXED_EARLIER), (sent, State.SENT)]
-        if cohort.closed:
-            rules.append((first >= cells.instant(cohort.closed, first), State.OPEN))
-        rules.append((mixed, State.MIXED))
-        state = ibis.cases(*((test, outcome.value) for test, outcome in rules), else_=State.DUE.value)
+        if scope.assignments.phase:
+            rules.append((phase.notin(scope.phases), Standing.UNKNOWN_PHASE))
+        if not all(column.has_events for column in scope.columns.values()):
+            rules.append(((units.exposures > 1) & ~mixed, Standing.REPEATED))
+        rules.append((mixed & (arm != ibis.cases(*began_in[::-1], else_=-1)), Standing.LEFT_OUT))
+        standing = ibis.cases(*((test, kind.value) for test, kind in rules), else_=Standing.COUNTED.value)
         return units.select(
-            *(name for name in units.columns if name not in ("dated", "last_arm")), state=state
+            "unit", "first", "exposures", *values, phase=phase, arm=arm, mixed=mixed, standing=standing
         )
 
-    def ids(self, units: Table, events: Table, column: Column) -> tuple[Expression, Expression]:
-        """The ids of `units` and of the column's events, comparable: as text unless both are integers."""
-        theirs = cells.column(events, column.unit)
-        if cells.is_whole(units.unit) and cells.is_whole(theirs):
-            return units.unit, theirs
-        return units.unit.cast("string"), cells.text(theirs)
-
-    def _totals(self, due: Table, columns: Mapping[str, Column]) -> Table:
-        """The aggregates of the units that have events, for all columns of one table in one scan."""
-        spec = next(iter(columns.values()))
-        table = self.read(spec)
-        ours, theirs = self.ids(due, table, spec)
-        fields = {"owner": theirs, "time": cells.time(cells.column(table, spec.time), day_ends=True)}
-        for name, column in columns.items():
-            if column.value:
-                fields[self.field(name)] = _operand(cells.column(table, column.value), column)
-            if column.where:
-                fields[f"{self.field(name)}_where"] = _all(cells.matches(table, column))
+    def events(self, scan: Scan, since: datetime | None = None) -> Table:
+        """The rows of a table from `since` until now, and those without a time: `owner`, `time`, and for each
+        column its `field` if it has a value and `<field>_where` if it has a condition.
+        """
+        spec = next(iter(scan.values()))
+        with _about(f"metrics.{next(iter(scan))}"):
+            table = self.table(spec)
+            owner = _id(cells.column(table, spec.unit))
+            fields = {"owner": owner, "time": cells.time(cells.column(table, spec.time), day_ends=True)}
+            for name, column in scan.items():
+                if column.value:
+                    fields[self.field(name)] = _operand(cells.column(table, column.value), column)
+                if column.where:
+                    fields[f"{self.field(name)}_where"] = _all(cells.matches(table, column))
         events = table.select(**fields)
+        limits = [events.time <= cells.instant(self.scope.now, events.time)]
+        if since:
+            limits.append(events.time >= cells.instant(since, events.time))
+        return events.filter(_all(limits) | events.time.isnull())
 
-        # Constant limits let the engine skip partitions, so a daily run reads days and not years.
-        reach = max(column.before or timedelta(0) for column in columns.values())
-        limits = [events.time <= cells.instant(self.cohort.now, events.time)]
-        if since := self.cohort.earliest:
-            limits.append(events.time >= cells.instant(since - reach, events.time))
-        events = events.filter(_all(limits) | events.time.isnull())
-        if all(column.where for column in columns.values()):
-            events = events.filter(reduce(or_, (events[f"{self.field(name)}_where"] for name in columns)))
+    def recent(self, scan: Scan) -> Table:
+        """The `events` that could count for some unit."""
+        reach = max(column.before or timedelta(0) for column in scan.values())
+        events = self.events(scan, self.began and self.began - reach)
+        if all(column.where for column in scan.values()):
+            return events.filter(reduce(or_, (events[f"{self.field(name)}_where"] for name in scan)))
+        return events
 
-        pairs = events.join(due, events.owner == ours).select(*fields, "unit", "first")
-        inside = {self.field(name): _inside(pairs, self.field(name), c) for name, c in columns.items()}
-        pairs = pairs.filter(reduce(or_, inside.values()) | pairs.time.isnull())
-        totals = {}
-        for name, column in columns.items():
+    def pairs(self, units: Table, scan: Scan) -> Table:
+        """The events that count for a column of the scan, or have no time, each beside its unit."""
+        events = self.recent(scan)
+        pairs = events.join(units, same_id(events.owner, units.unit)).select(*events.columns, *units.columns)
+        return pairs.filter(reduce(or_, (self.inside(pairs, name) for name in scan)) | pairs.time.isnull())
+
+    def inside(self, pairs: Table, name: str) -> Expression:
+        """Whether an event counts for a column. A span holds its start and not its end."""
+        column = self.scope.columns[name]
+        time, first = cells.alike(pairs.time, pairs["first"]), cells.alike(pairs["first"], pairs.time)
+        if column.before:
+            tests = [time >= first - cells.span(column.before), time < first]
+        else:
+            tests = [time >= first, *([time < first + cells.span(column.window)] if column.window else [])]
+        return _all([*tests, pairs[f"{self.field(name)}_where"]] if column.where else tests)
+
+    def _per_unit(self, units: Table, scan: Scan) -> Table:
+        """The aggregates of the units that have events."""
+        pairs, totals = self.pairs(units.select("unit", "first"), scan), {}
+        for name, column in scan.items():
             field = self.field(name)
-            where = _inside(pairs, field, column) if len(columns) > 1 else None
+            where = self.inside(pairs, name) if len(scan) > 1 else None
             totals[field] = _aggregate(pairs[field] if column.value else pairs.time, where, column)
             totals[f"{field}_undated"] = pairs.time.isnull().any()
         return pairs.group_by("unit").aggregate(**totals)
 
 
-def _inside(pairs: Table, field: str, column: Column) -> Expression:
-    """Whether an event counts. A span holds its start and not its end."""
-    time, first = cells.alike(pairs.time, pairs["first"]), cells.alike(pairs["first"], pairs.time)
-    if column.before:
-        tests = [time >= first - cells.span(column.before), time < first]
-    else:
-        tests = [time >= first, *([time < first + cells.span(column.window)] if column.window else [])]
-    return _all([*tests, pairs[f"{field}_where"]] if column.where else tests)
+def counted(units: Table) -> Table:
+    # For `==`, Postgres would guess at 1 row in 200, and choose a slower plan.
+    return units.filter(units.standing <= Standing.COUNTED.value)
 
 
-def _operand(cell: Expression, column: Column) -> Expression:
+def same_id(one: Expression, other: Expression) -> Expression:
+    """Ids are compared as text unless both are integers."""
+    if cells.is_whole(one) and cells.is_whole(other):
+        return one == other
+    return one.cast("string") == other.cast("string")
+
+
+def _id(cell: Expression) -> Expression:
+    return cell if cells.is_whole(cell) else cells.text(cell)
+
+
+def _operand(cell: Expression, column: ColumnDefinition) -> Expression:
     kind = cell.type()
     if column.aggregate in ("count", "count_distinct"):
         return cells.text(cell) if kind.is_string() else cell
+    if column.aggregate in ("min", "max", "any"):
+        return cells.marked(cells.number(cell))
     # Decimals add up exactly. Integers could overflow, and single-precision sums lose digits.
     return cell if kind.is_decimal() and column.aggregate == "sum" else cells.number(cell)
 
 
-def _aggregate(value: Expression, inside: Expression, column: Column) -> Expression:
+def _aggregate(value: Expression, inside: Expression, column: ColumnDefinition) -> Expression:
     """Null where no event counts."""
     match column.aggregate:
         case "count":
@@ -220,9 +249,8 @@ def _aggregate(value: Expression, inside: Expression, column: Column) -> Express
             return value.count(where=inside).nullif(0).sign()
         case "any":
             largest = value.abs().max(where=inside)
-            return cells.is_finite(largest).ifelse(largest.sign(), largest)
+            return cells.is_finite(largest).ifelse((largest > 0).ifelse(cells.real(1), largest), largest)
         case "min":
-            # Engines sort NaN last, where a minimum would hide it.
             largest = value.max(where=inside)
             return cells.is_finite(largest).ifelse(value.min(where=inside), largest)
     return getattr(value, str(column.aggregate))(where=inside)

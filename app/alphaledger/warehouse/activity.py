@@ -1,0 +1,273 @@
+"""The findings of loads that stopped, left a hole or ran twice."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from math import ceil
+
+import numpy as np
+
+from alphaledger.schemas.restatement import Finding
+from alphaledger.stats.arrays import Array
+from alphaledger.warehouse.engine import Row
+from alphaledger.warehouse.hourly import HourlyCounts
+from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.silence import (
+    DAY,
+    LONG_WEEKEND,
+    SHORTEST,
+    WEEK,
+    Activity,
+    Mask,
+    Span,
+    absent,
+    age_classes,
+    repeats,
+    silences,
+)
+from alphaledger.warehouse.units import Scan
+
+SAMPLE = 10_000
+"""Units with events in each arm. More would show nothing that these don't."""
+# Primes, so that a sample has no pattern in common with ids or with an assignment by `id % n`.
+_ONE_IN = (7, 13, 23, 47, 97, 199, 401, 809, 1601, 3203, 6421)
+HISTORY = 4 * WEEK
+"""Hours before the first exposure from which a table's own rate is learned."""
+LONGEST = 400 * DAY
+_HOUR = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The hours, since 1970, in which a column's events are judged."""
+
+    start: int
+    end: int
+    window: int
+    exposed: Array
+    """By arm and hour, the units first exposed."""
+    judged: Mask
+    """False on the days that the column trusts."""
+
+    def counts(self, rows: Sequence[Row], name: str, classes: int = 1) -> Array:
+        """By arm, hour and class of age."""
+        counts = np.zeros((*self.exposed.shape, classes))
+        for row in rows:
+            if row[name] and self.start <= row["hour"] < self.end:
+                counts[row.get("arm", 0), int(row["hour"]) - self.start, row.get("age", 0)] += float(
+                    row[name]
+                )
+        return counts
+
+    def activity(self, events: Array, ages: list[int], arms: Sequence[int]) -> Activity:
+        own = events[arms].sum(axis=0)
+        return Activity(self.start, self.exposed[arms].sum(axis=0), own, ages, self.judged, own.any(axis=1))
+
+
+@dataclass
+class ActivityCheck:
+    scope: Scope
+    counts: HourlyCounts
+    seen: Mapping[str, Counter[int]]
+    """By column of events and by arm, the units that have an event."""
+    doubts: dict[str, datetime] = field(default_factory=dict)
+    """Filled by `findings`: by column, the start of a recent silence that may or may not be a weekend."""
+    _exposures: dict[int, list[Row]] = field(default_factory=dict)
+
+    def findings(self) -> dict[str, list[Finding]]:
+        """By column. Those from before exposure are left out: what they lack, they lack in every arm."""
+        scope = self.scope
+        found: dict[str, list[Finding]] = {}
+        for scan in scope.scans(name for name, column in scope.columns.items() if not column.before):
+            one_in = self._one_in(scan)
+            in_scan = self._of_events(scan, one_in)
+            # A sample can only raise a suspicion: what is reported holds for the whole table.
+            found |= self._of_events(scan, 1) if one_in > 1 and any(in_scan.values()) else in_scan
+        return found | {name: list(self._of_assignments(name)) for name in self._maturing}
+
+    @property
+    def _maturing(self) -> list[str]:
+        """The columns of the assignments whose values keep changing for a while."""
+        return [name for name, c in self.scope.columns.items() if c.window and not c.has_events]
+
+    @property
+    def _arms(self) -> list[int]:
+        return list(range(len(self.scope.design.variants)))
+
+    def _one_in(self, scan: Scan) -> int:
+        fewest = min(min(self.seen[name].values()) for name in scan)
+        one_in = max((prime for prime in _ONE_IN if fewest >= prime * SAMPLE), default=1)
+        return one_in if one_in > 1 and self.counts.can_sample else 1
+
+    def _window(self, name: str) -> int:
+        window = self.scope.columns[name].window
+        return min(ceil(window / _HOUR), LONGEST) if window else LONGEST
+
+    def _timeline(self, name: str, one_in: int, until: datetime, history: int = 1) -> Timeline | None:
+        """None if no hour can be judged yet."""
+        if one_in not in self._exposures:
+            self._exposures[one_in] = self.counts.exposures(one_in)
+        rows, window = self._exposures[one_in], self._window(name)
+        if not (hours := [int(row["hour"]) for row in rows]):
+            return None
+        end = min(_hour(until), max(hours) + window + LONG_WEEKEND)
+        if end <= min(hours):
+            return None
+        start = max(min(hours) - history, end - LONGEST)
+        days = np.arange(start, end).astype("datetime64[h]").astype("datetime64[D]").astype(str)
+        judged = ~np.isin(days, self.scope.columns[name].trusted)
+        timeline = Timeline(start, end, window, np.zeros((len(self._arms), end - start)), judged)
+        return replace(timeline, exposed=timeline.counts(rows, "units")[..., 0])
+
+    def _of_events(self, scan: Scan, one_in: int) -> dict[str, list[Finding]]:
+        horizon = self.scope.horizon
+        timelines = {name: line for name in scan if (line := self._timeline(name, one_in, horizon))}
+        if not timelines:
+            return {}
+        ages = age_classes(max(map(self._window, scan)))
+        rows = self.counts.events(scan, one_in, ages)
+        return {name: self._of_column(name, line, rows[name], one_in) for name, line in timelines.items()}
+
+    def _of_column(self, name: str, timeline: Timeline, rows: Sequence[Row], one_in: int) -> list[Finding]:
+        ages = age_classes(timeline.window)
+        events = timeline.counts(rows, "events", len(ages) - 1)
+        found = [*self._silent(name, timeline, events, ages), *self._absent(name, timeline, events, ages)]
+        everyone = timeline.activity(events, ages, self._arms)
+        if not found and _has_gap(~everyone.busy & everyone.at_risk.any(axis=1)):
+            found += self._of_table(name, one_in)
+        if self.scope.columns[name].counts_copies:
+            doubled = timeline.counts(rows, "doubled", len(ages) - 1)
+            found += self._repeated(name, timeline, events.sum(axis=2), doubled.sum(axis=2))
+        return found
+
+    def _untrusted(self, name: str) -> Iterator[tuple[int, str, list[int]]]:
+        """Each variant that the column doesn't trust: its arm, its name and the other arms."""
+        for arm, variant in enumerate(self.scope.design.variants):
+            if variant not in self.scope.columns[name].trusted:
+                yield arm, variant, [other for other in self._arms if other != arm]
+
+    def _silent(self, name: str, timeline: Timeline, events: Array, ages: list[int]) -> Iterator[Finding]:
+        for_arms = [(v, [arm], events[others].sum(axis=(0, 2))) for arm, v, others in self._untrusted(name)]
+        for variant, arms, others in [(None, self._arms, None), *for_arms]:
+            activity = timeline.activity(events, ages, arms)
+            # The whole table is read only if there is something for it to explain.
+            if not any(silences(activity, others)):
+                continue
+            longer = np.pad(timeline.exposed, [(0, 0), (HISTORY, 0)])
+            history = replace(timeline, start=timeline.start - HISTORY, exposed=longer)
+            rows = history.counts(self.counts.table(name, _time(history.start)), "rows").sum(axis=(0, 2))
+            spans = list(silences(activity, others, rows[HISTORY:] > 0))
+            if span := _worst(spans):
+                yield self._silence(
+                    name, span, timeline.end, f'in "{variant}"' if variant else "for these units", variant
+                )
+                if not variant:
+                    return
+            for span in spans:
+                if span.doubtful and self._is_unsettled(span, rows[: span.start - history.start]):
+                    self.doubts[name] = min(_time(span.start), self.doubts.get(name, self.scope.horizon))
+
+    def _is_unsettled(self, span: Span, before: Array) -> bool:
+        """Whether neither the table's rows in the hours before it nor the next week show what it was."""
+        length, week = min(span.end - span.start, LONG_WEEKEND), before[-WEEK:]
+        was_closed = before[:-WEEK].any() and week[:length].mean() < 0.2 * week.mean()
+        return not was_closed and _hour(self.scope.horizon) < span.start + length + WEEK
+
+    def _absent(self, name: str, timeline: Timeline, events: Array, ages: list[int]) -> Iterator[Finding]:
+        """A secondary metric is left alone: it often counts the use of something that one variant lacks."""
+        if all(m.role == "secondary" for m in self.scope.design.metrics if name in m.slots):
+            return
+        for arm, variant, others in self._untrusted(name):
+            own, rest = (timeline.activity(events, ages, arms) for arms in ([arm], others))
+            if not self.seen[name][arm] and absent(own, rest):
+                detail = (
+                    f'"{name}" has no event at all in "{variant}", and has one for '
+                    f"{self.seen[name].total():,} units of the other variants. Check that its events are "
+                    f'logged. If it really has none, list the variant under "{_trusted(name)}" in the source'
+                )
+                yield Finding(check="stale_source", variant=variant, detail=detail)
+
+    def _repeated(self, name: str, timeline: Timeline, events: Array, doubled: Array) -> Iterator[Finding]:
+        events, doubled = events * timeline.judged, doubled * timeline.judged
+        groups = [(None, self._arms), *((variant, [arm]) for arm, variant, _ in self._untrusted(name))]
+        for variant, arms in groups:
+            own = events[arms].sum(axis=0), doubled[arms].sum(axis=0)
+            if span := _worst(repeats(timeline.start, *own, events.sum(), doubled.sum())):
+                whose = f' in "{variant}"' if variant else ""
+                detail = (
+                    f'Every event of "{name}"{whose} from {_when(span.start)} to {_when(span.end)} stands '
+                    "twice or more, with the same unit and time, unlike the rest. A load probably ran twice: "
+                    f"delete the copies. If they are real, list the {'variant' if variant else 'days'} under "
+                    f'"{_trusted(name)}" in the source'
+                )
+                yield Finding(check="repeated_events", variant=variant, detail=detail)
+                return
+
+    def _of_table(self, name: str, one_in: int) -> Iterator[Finding]:
+        """Where the units' events are too few to judge by, the table's other rows may show a stop."""
+        timeline = self._timeline(name, one_in, self.scope.horizon, HISTORY + 1)
+        assert timeline
+        since = _time(timeline.start)
+        rows = timeline.counts(self.counts.table(name, since), "rows")[0]
+        busy, ages = rows.any(axis=1), [0, timeline.window + 1]
+        in_windows = (
+            timeline.activity(np.zeros((*timeline.exposed.shape, 1)), ages, self._arms).at_risk[:, 0] > 0
+        )
+        table = Activity(
+            timeline.start, 1.0 * (busy.cumsum() > 0), rows, [0, 1], timeline.judged & in_windows, busy
+        )
+        if not _worst(silences(table)):
+            return
+        # The units' own events end when the experiment's traffic does, so only other people's are a measure.
+        people = self.counts.people(name, since, with_units=not self.seen[name].total())
+        if span := _worst(silences(replace(table, events=timeline.counts(people, "people")[0]))):
+            yield self._silence(name, span, timeline.end, "for anybody")
+
+    def _of_assignments(self, name: str) -> Iterator[Finding]:
+        """A table that is no longer refreshed keeps its last units at 0, while their windows close."""
+        scope = self.scope
+        if timeline := self._timeline(name, 1, scope.horizon - (scope.columns[name].window or timedelta(0))):
+            values = timeline.counts(self.counts.values(name), "units")
+            if span := _worst(silences(timeline.activity(values, [0, 1], self._arms))):
+                detail = (
+                    f'"{name}" is 0 or empty for every unit exposed from {_when(span.start)} to '
+                    f"{_when(span.end)}, where the other units' rate gives about {span.events:,.0f} a value. "
+                    "Bring the assignments up to date. If those values are right, list the days under "
+                    f'"{_trusted(name)}" in the source'
+                )
+                yield Finding(check="stale_source", detail=detail)
+
+    def _silence(self, name: str, span: Span, end: int, whose: str, variant: str | None = None) -> Finding:
+        is_current = span.end == end == _hour(self.scope.horizon)
+        detail = (
+            f'"{name}" has no event {whose} from {_when(span.start)} to {_when(span.end)}, where its '
+            f"rate at other times gives {span.events:,.0f} or more. Load the missing events"
+            + (', or raise "lateness" if they take this long to arrive' if is_current else "")
+            + f'. If there really were none, list those days under "{_trusted(name)}" in the source'
+        )
+        return Finding(check="stale_source", variant=variant, detail=detail)
+
+
+def _has_gap(silent: Mask) -> bool:
+    return bool((np.convolve(silent, np.ones(SHORTEST)) == SHORTEST).any())
+
+
+def _worst(spans: Iterable[Span]) -> Span | None:
+    return max((span for span in spans if not span.doubtful), key=lambda span: span.events, default=None)
+
+
+def _trusted(name: str) -> str:
+    return f"metrics.{name}.trusted"
+
+
+def _hour(time: datetime) -> int:
+    return int(time.timestamp() // 3600)
+
+
+def _time(hour: int) -> datetime:
+    return datetime.fromtimestamp(hour * 3600, UTC)
+
+
+def _when(hour: int) -> str:
+    return f"{_time(hour):%Y-%m-%d %H:%M} UTC"

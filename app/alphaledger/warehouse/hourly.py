@@ -1,0 +1,107 @@
+"""Exposures and events counted by hour in the engine, for the checks on a table's loads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import ibis
+import ibis.expr.operations as ops
+from ibis import Table
+
+from alphaledger.warehouse import cells
+from alphaledger.warehouse.cells import Expression
+from alphaledger.warehouse.engine import Row
+from alphaledger.warehouse.units import Join, Scan, counted, same_id
+
+
+@dataclass
+class HourlyCounts:
+    """An `hour` counts from 1970. `one_in` takes a sample of the units, the same one in every query."""
+
+    join: Join
+    _answers: dict[str, list[Row]] = field(default_factory=dict)
+
+    @property
+    def can_sample(self) -> bool:
+        return cells.is_whole(self.join.exposures().unit) or self.join.engine.backend.has_operation(ops.Hash)
+
+    def exposures(self, one_in: int) -> list[Row]:
+        """The `units` by `arm` and `hour` of first exposure."""
+        units = counted(self.join.assigned(one_in=one_in))
+        return self._rows(
+            units.group_by("arm", hour=cells.hour(units["first"])).aggregate(units=units.count())
+        )
+
+    def values(self, name: str) -> list[Row]:
+        """The same for the `units` whose value in a column of the assignments is neither empty nor 0."""
+        units = counted(self.join.assigned([name]))
+        units = units.filter(units[self.join.field(name)] != 0)
+        return self._rows(
+            units.group_by("arm", hour=cells.hour(units["first"])).aggregate(units=units.count())
+        )
+
+    def events(self, scan: Scan, one_in: int, ages: Sequence[int]) -> dict[str, list[Row]]:
+        """For each column, by `arm`, `hour` and class of `age`: the units with `events`, and those whose
+        rows are `doubled`, at least twice as many as their times. A unit weighs 1 over all its hours.
+        """
+        units = counted(self.join.assigned(one_in=one_in)).select("unit", "first", "arm")
+        pairs = self.join.pairs(units, scan)
+        pairs = pairs.filter(pairs.time.notnull()).mutate(hour=cells.hour(pairs.time))
+        age = pairs.hour - cells.hour(pairs["first"])
+        classes = ibis.cases(*((age < bound, i) for i, bound in enumerate(ages[1:])), else_=len(ages) - 2)
+        keys = {name: self.join.field(name) for name in scan}
+        counts: dict[str, Expression] = {}
+        for name, key in keys.items():
+            inside = self.join.inside(pairs, name)
+            inside = inside & pairs[key].notnull() if scan[name].value else inside
+            counts[f"{key}_rows"] = pairs.time.count(where=inside)
+            if scan[name].counts_copies:
+                counts[f"{key}_times"] = pairs.time.nunique(where=inside)
+        visits, weights = pairs.group_by("unit", "arm", "hour", age=classes).aggregate(**counts), {}
+        for key in keys.values():
+            active = (visits[f"{key}_rows"] > 0).ifelse(cells.real(1), cells.real(0))
+            weights[f"{key}_weight"] = active / active.sum().over(group_by=visits.unit).nullif(0)
+        visits, totals = visits.mutate(**weights), {}
+        for name, key in keys.items():
+            totals[f"{key}_events"] = visits[f"{key}_weight"].sum()
+            if scan[name].counts_copies:
+                twice = visits[f"{key}_rows"] >= 2 * visits[f"{key}_times"]
+                totals[f"{key}_doubled"] = visits[f"{key}_weight"].sum(where=twice)
+        rows = self.join.engine.rows(visits.group_by("arm", "hour", "age").aggregate(**totals))
+        return {
+            name: [
+                {"arm": row["arm"], "hour": row["hour"], "age": row["age"]}
+                | {"events": row[f"{key}_events"], "doubled": row.get(f"{key}_doubled")}
+                for row in rows
+                if row[f"{key}_events"]
+            ]
+            for name, key in keys.items()
+        }
+
+    def table(self, name: str, since: datetime) -> list[Row]:
+        """The `rows` of a column's table by `hour`, of anybody and of any kind."""
+        events = self._visits(name, since)
+        return self._rows(events.group_by("hour").aggregate(rows=events.count()))
+
+    def people(self, name: str, since: datetime, *, with_units: bool) -> list[Row]:
+        """The `people` behind those rows by `hour`. Each weighs 1 over all its hours together."""
+        events = self._visits(name, since)
+        if not with_units:
+            units = self.join.exposures().select("unit", assigned=ibis.literal(1)).distinct()
+            events = events.left_join(units, same_id(events.owner, units.unit))
+            # Where there is no match, ClickHouse fills in 0 and not NULL.
+            events = events.filter(events.assigned.fill_null(0) == 0).select("owner", "hour")
+        visits = events.distinct()
+        visits = visits.mutate(weight=cells.real(1) / visits.hour.count().over(group_by=visits.owner))
+        return self._rows(visits.group_by("hour").aggregate(people=visits.weight.sum()))
+
+    def _visits(self, name: str, since: datetime) -> Table:
+        events = self.join.events({name: self.join.scope.columns[name]}, since)
+        return events.filter(events.time.notnull()).select("owner", hour=cells.hour(events.time))
+
+    def _rows(self, query: Table) -> list[Row]:
+        """Columns that share a table ask the same questions."""
+        key = self.join.engine.sql(query)
+        if key not in self._answers:
+            self._answers[key] = self.join.engine.rows(query)
+        return self._answers[key]

@@ -1,0 +1,72 @@
+"""A metric's definition as the service pins it: equal for harmless respellings, and free of secrets."""
+
+import json
+import posixpath
+import re
+from hashlib import sha256
+from pathlib import Path
+
+import sqlglot
+from sqlglot import TokenType
+
+from alphaledger.schemas.duration import written
+from alphaledger.schemas.metric import Metric
+from alphaledger.warehouse.definitions import Relation
+from alphaledger.warehouse.engine import Engine
+from alphaledger.warehouse.scope import Scope
+
+LONGEST_PART = 1000
+
+
+def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
+    """By the field's place in a source. Phases are no part of it, since they are added as time goes on."""
+    sections = {"assignments": _relation(scope.assignments, engine) | {"variant": scope.assignments.variant}}
+    for name in filter(None, metric.slots):
+        column = scope.columns[name]
+        sections[f"metrics.{name[:150]}"] = _relation(column, engine) | {
+            "value": column.value if column.has_events else column.value or name,
+            "aggregate": column.aggregate,
+            "window": written(column.window) if column.window else None,
+            "before": written(column.before) if column.before else None,
+        }
+    return {
+        f"{section}.{field}": text if len(text) <= LONGEST_PART else _digest(text)
+        for section, fields in sections.items()
+        for field, text in fields.items()
+        if text
+    }
+
+
+def _relation(relation: Relation, engine: Engine) -> dict[str, str | None]:
+    where = {name: sorted(set(values)) for name, values in sorted(relation.where.items())}
+    return {
+        "table": relation.table and _table(relation.table, engine.folder),
+        "query": relation.query and _query(relation.query, engine),
+        "where": json.dumps(where, ensure_ascii=False) if where else None,
+        "unit": relation.unit,
+        "time": relation.time,
+    }
+
+
+def _table(name: str, folder: Path) -> str:
+    if "://" in name:
+        # A URL carries its credentials before the host or after the path.
+        return re.sub(r"(?<=://)[^/]*@|\?.*=.*", "", name)
+    path, home = Path(posixpath.normpath(name)), posixpath.normpath(folder.absolute())
+    return (path.relative_to(home) if path.is_relative_to(home) else path).as_posix()
+
+
+def _query(query: str, engine: Engine) -> str:
+    """A digest, since a query may hold a key. Spacing, comments and the case of bare words don't count."""
+    words = [
+        [token.token_type == TokenType.IDENTIFIER, token.text]
+        if token.token_type == TokenType.IDENTIFIER or token.token_type.name.endswith("STRING")
+        else " ".join(token.text.lower().split())
+        for token in sqlglot.tokenize(query, read=engine.backend.dialect)
+        if token.token_type != TokenType.SEMICOLON
+    ]
+    return _digest(json.dumps(words))
+
+
+def _digest(text: str) -> str:
+    return f"sha256:{sha256(text.encode()).hexdigest()[:16]}"

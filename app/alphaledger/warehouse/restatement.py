@@ -1,0 +1,104 @@
+"""Tables, definitions, a design and a time, to the totals of every unit and what stands behind them.
+
+Nothing here speaks to the service or reads a source file, so it runs wherever there is an engine.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from alphaledger.schemas.restatement import Finding, PhaseSummary, Provenance, Restatement
+from alphaledger.warehouse.activity import HISTORY, ActivityCheck
+from alphaledger.warehouse.aggregation import Aggregation, Census
+from alphaledger.warehouse.engine import Engine
+from alphaledger.warehouse.hourly import HourlyCounts
+from alphaledger.warehouse.ids import near_misses
+from alphaledger.warehouse.pinning import definition
+from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.units import Join, same_id
+
+
+@dataclass(frozen=True)
+class Restated:
+    restatement: Restatement
+    census: Census
+    eventless: list[str]
+    """Columns for which no unit has an event."""
+    doubts: dict[str, datetime]
+    """By column, the start of a silence that keeps windows open while it may or may not be a weekend."""
+
+
+def restate(engine: Engine, scope: Scope, checkpoints: Sequence[datetime] = ()) -> Restated:
+    """`checkpoints` are times for which the census is to count the units exposed before them."""
+    join = Join(scope, engine)
+    aggregates = Aggregation(join, checkpoints).run()
+    loads = ActivityCheck(scope, HourlyCounts(join), aggregates.seen)
+    findings = {}
+    if aggregates.census.counted:
+        findings = loads.findings()
+        # Ids that don't match look like silence too, and are the better explanation.
+        for scan in scope.scans(scope.columns):
+            findings |= near_misses(join, scan)
+    doubts = {name: time for name, time in loads.doubts.items() if not findings.get(name)}
+    if doubts:
+        scope = replace(scope, doubts=doubts)
+        aggregates = Aggregation(Join(scope, engine), checkpoints).run()
+    census = aggregates.census
+    eventless = [name for name, arms in aggregates.seen.items() if census.counted and not arms.total()]
+    causes = {name: cause for name in eventless if (cause := _why_eventless(join, name))}
+    rows, metrics = [], {}
+    for metric in scope.design.metrics:
+        own = [row for row in aggregates.summaries if row.metric == metric.name]
+        found = {name: findings.get(name, []) for name in metric.slots if name}
+        if unknown := [name for name in metric.slots[:2] if name in causes]:
+            own = list(map(_without_values, own))
+            # Until a window has closed, a rare event may simply be still to come.
+            if any(not row.open for row in own):
+                found |= {name: found[name] or [causes[name]] for name in unknown}
+        rows += own
+        metrics[metric.name] = Provenance(
+            definition=definition(metric, scope, engine),
+            covers=scope.cutoff(metric),
+            findings=[finding for column in found.values() for finding in column][:100],
+        )
+    restatement = Restatement(
+        as_of=scope.now, rows=rows, metrics=metrics, mixed=census.mixed, left_out=census.left_out
+    )
+    return Restated(restatement, census, eventless, doubts)
+
+
+def queries(engine: Engine, scope: Scope) -> list[str]:
+    """The SQL that computes the summaries."""
+    return [engine.sql(query) for query in Aggregation(Join(scope, engine)).queries()]
+
+
+def _without_values(row: PhaseSummary) -> PhaseSummary:
+    """Zeros in every arm would clear a guardrail."""
+    return PhaseSummary(**row.model_dump(include={"phase", "variant", "metric", "units", "open"}), n=0)
+
+
+def _why_eventless(join: Join, name: str) -> Finding | None:
+    """None if the table shows that such events are logged, for these units, so that the zeros are real."""
+    column, engine = join.scope.columns[name], join.engine
+    if set(join.scope.design.variants) <= set(column.trusted):
+        return None
+    advice = f'If there really are none, list every variant under "metrics.{name}.trusted" in the source'
+    events, units, field = join.events({name: column}), join.exposures().select("unit"), join.field(name)
+    tests = [events[f"{field}_where"]] if column.where else []
+    tests += [events[field].notnull()] if column.value else []
+    if not engine.rows(events.filter(events.owner.notnull(), *tests).select("owner").limit(1)):
+        detail = f'"{name}" has never had an event, so it has no value. Check its table and "where". {advice}'
+        return Finding(check="stale_source", detail=detail)
+    if not engine.rows(events.join(units, same_id(events.owner, units.unit)).select("owner").limit(1)):
+        detail = (
+            f'No id in "{column.unit}" (such as {engine.example(events.owner)}) is an assigned unit\'s '
+            f'(such as {engine.example(units.unit)}), so "{name}" has no value. Check that they are the '
+            f"same ids. {advice}"
+        )
+        return Finding(check="unmatched_ids", detail=detail)
+    assert join.began
+    since = join.began - timedelta(hours=HISTORY)
+    if not engine.rows(join.events({name: column}, since).select("owner").limit(1)):
+        detail = f'The table of "{name}" has no row since {since:%Y-%m-%d}. Load the missing events. {advice}'
+        return Finding(check="stale_source", detail=detail)
+    return None

@@ -1,0 +1,148 @@
+"""What a restatement is about: the definitions fitted to a design, at one time."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Literal, Self
+
+from alphaledger.errors import Invalid
+from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.duration import written
+from alphaledger.schemas.metric import Metric
+from alphaledger.warehouse.definitions import Assignments, ColumnDefinition, Definitions, Relation
+
+Kind = Literal["text", "number", "binary", "time"]
+
+
+@dataclass(frozen=True)
+class Scope:
+    design: DesignFields
+    assignments: Assignments
+    columns: dict[str, ColumnDefinition]
+    """Every column of the design, with the window that applies to it."""
+    now: datetime
+    lateness: timedelta
+    phases: list[int]
+    starts: dict[int, datetime]
+    """Of the phases after the first; empty if a column names the phase."""
+    doubts: Mapping[str, datetime] = field(default_factory=dict)
+    """By column, a time from which its events may be missing. No window that reaches past it is closed."""
+
+    @classmethod
+    def of(
+        cls, definitions: Definitions, design: DesignFields, posted: Mapping[int, datetime], now: datetime
+    ) -> Self:
+        """`posted` has the start of each phase after the first, by its number."""
+        columns, starts = _columns(definitions, design), _starts(definitions, posted)
+        return cls(design, definitions.assignments, columns, now, definitions.lateness, [1, *posted], starts)
+
+    @property
+    def horizon(self) -> datetime:
+        """Every row from before this time should have reached its table."""
+        return self.now - self.lateness
+
+    def cutoff(self, metric: Metric) -> datetime | None:
+        """A unit first exposed before this time is closed for the metric. None if every unit is."""
+        window = _longest(metric, self.columns)
+        if not self.assignments.time or (window is None and self.design.feed == "snapshots"):
+            return None
+        doubted = [name for name in self.doubts if name in metric.slots]
+        held = [self.doubts[name] - (self.columns[name].window or timedelta(0)) for name in doubted]
+        return min([self.horizon - (window or timedelta(0)), *held])
+
+    def scans(self, names: Iterable[str]) -> list[dict[str, ColumnDefinition]]:
+        """Those of the named columns that come from events, grouped by their table."""
+        scans: dict[tuple[str | None, ...], dict[str, ColumnDefinition]] = {}
+        for name in names:
+            if (column := self.columns[name]).has_events:
+                scans.setdefault(column.scan, {})[name] = column
+        return list(scans.values())
+
+    def kinds(self, relation: Relation) -> dict[str, Kind]:
+        """The columns that are read from a relation, and what each holds. A text file can't say."""
+        kinds: dict[str | None, Kind] = {}
+        if isinstance(relation, ColumnDefinition):
+            readers = [column for column in self.columns.values() if column.scan == relation.scan]
+            for column in readers:
+                if column.aggregate in ("count", "count_distinct"):
+                    kinds.setdefault(column.value, "text")
+                else:
+                    kinds[column.value] = "number"
+            labels: list[str | None] = [name for column in readers for name in column.where]
+        else:
+            binary = {metric.column for metric in self.design.metrics if metric.type == "proportion"}
+            for name, column in self.columns.items():
+                if not column.has_events:
+                    kinds[column.value or name] = "binary" if name in binary else "number"
+            kinds[self.assignments.phase] = "number"
+            labels = [self.assignments.variant, *relation.where]
+        kinds.update(dict.fromkeys([relation.unit, *labels], "text"))
+        kinds[relation.time] = "time"
+        return {name: kind for name, kind in kinds.items() if name}
+
+
+def _longest(metric: Metric, columns: Mapping[str, ColumnDefinition]) -> timedelta | None:
+    windows = [columns[name].window for name in metric.slots if name]
+    return max((window for window in windows if window is not None), default=None)
+
+
+def _columns(definitions: Definitions, design: DesignFields) -> dict[str, ColumnDefinition]:
+    names = [name for metric in design.metrics for name in metric.slots if name]
+    columns = {name: definitions.metrics.get(name, ColumnDefinition()) for name in names}
+    if unknown := [name for name in definitions.metrics if name not in columns]:
+        raise Invalid(f"metrics.{unknown[0]}: the design has no such column; it has: {', '.join(columns)}")
+    # Without a time of exposure a table's values are taken as final, as those of posted rows are.
+    if definitions.assignments.time:
+        _take_windows(design, columns)
+    covariates = {name for metric in design.metrics for name in metric.slots[2:]}
+    for name, column in columns.items():
+        if column.has_events and not column.before:
+            if name in covariates:
+                raise Invalid(f'metrics.{name}: a covariate comes from before exposure; give "before: 14d"')
+            if not column.window and design.feed != "snapshots":
+                raise Invalid(f'metrics.{name}: give a "window", such as 7d, after which a value is final')
+        if column.window and not definitions.assignments.time:
+            raise Invalid(f'metrics.{name}: a "window" needs a "time" column in the assignments')
+        for entry in column.trusted:
+            if entry not in design.variants and not _is_day(entry):
+                raise Invalid(
+                    f'metrics.{name}.trusted: "{entry}" is neither a day (2026-12-25) nor a variant '
+                    f"({', '.join(design.variants)})"
+                )
+    return columns
+
+
+def _is_day(text: str) -> bool:
+    try:
+        return datetime.fromisoformat(text).date().isoformat() == text
+    except ValueError:
+        return False
+
+
+def _take_windows(design: DesignFields, columns: dict[str, ColumnDefinition]) -> None:
+    """Give the design's window to the columns that state none, and refuse a contradiction."""
+    stated = [(metric, metric.window) for metric in design.metrics if metric.window is not None]
+    # Shortest first: a column that two metrics share has to close within both of their windows.
+    for metric, window in sorted(stated, key=lambda pair: pair[1]):
+        for name in filter(None, metric.slots[:2]):
+            if window and columns[name].window is None and not columns[name].before:
+                columns[name] = columns[name].model_copy(update={"window": window})
+        if (longest := _longest(metric, columns) or timedelta(0)) != window:
+            raise Invalid(
+                f'metric "{metric.name}" has a window of {written(window)} in the design, but its columns '
+                f"close after {written(longest)}; make the two agree, or leave one out"
+            )
+
+
+def _starts(definitions: Definitions, posted: Mapping[int, datetime]) -> dict[int, datetime]:
+    if definitions.assignments.phase:
+        return {}
+    if unknown := definitions.phase_starts.keys() - posted.keys():
+        raise Invalid(f"phase_starts: {min(unknown)} is not a phase after the first; post the phase first")
+    starts = {**posted, **definitions.phase_starts}
+    if starts and not definitions.assignments.time:
+        raise Invalid('assignments: with several phases, name a "time" or a "phase" column')
+    if any(earlier >= later for earlier, later in pairwise(starts.values())):
+        raise Invalid("phase_starts: each phase must start after the one before it")
+    return starts

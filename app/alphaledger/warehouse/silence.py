@@ -1,0 +1,205 @@
+"""Whether events are missing or repeated, judged from their counts by hour. No engine is involved.
+
+Evidence is −log of a chance. If N events fall at random into time that is R long, or into a further r, the
+chance that none falls into r is (R / (R + r))^N. That needs no estimate of the rate, so it holds for a few
+events too (the conditional test of two Poisson rates; Przyborowski and Wilenski, 1940). Time is measured
+in hours of units' open windows. A unit's events weigh 1 together, so that one busy unit proves nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import lgamma
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alphaledger.stats.arrays import Array
+
+Mask = NDArray[np.bool_]
+
+ENOUGH = 14.0
+"""Evidence at which chance is ruled out: about one in a million, since a table has many gaps to try."""
+SHORTEST = 3
+"""Hours. Counts by hour can't place a shorter silence."""
+DAY, WEEK = 24, 168
+LONG_WEEKEND = 4 * DAY
+# Hour 0 of 1970 began a Thursday. Any country's weekend lies between Friday 00:00 and Monday 08:00 UTC.
+WEEKEND = range(DAY, 4 * DAY + 8)
+# An hour of the week counts as seen once far more than this many events were due in it.
+UNSEEN = 0.05
+
+
+def age_classes(window: int) -> list[int]:
+    """Bounds on the hours since exposure, within which the rate of events is taken to be level."""
+    bounds = [0, 1, 2, 4, 8, 16, DAY]
+    while bounds[-1] <= window:
+        bounds.append(bounds[-1] + DAY * max(1, bounds[-1] // (6 * DAY)))
+    return [bound for bound in bounds if bound <= window] + [window + 1]
+
+
+@dataclass(frozen=True)
+class Span:
+    """Hours since 1970, without the `end`."""
+
+    start: int
+    end: int
+    events: float
+    """How many were due in it, or were repeated."""
+    doubtful: bool = False
+    """Whether it may be a night or a weekend, the first that has been seen."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    start: int
+    """The first hour of every array, since 1970."""
+    exposed: Array
+    """By hour, the units first exposed."""
+    events: Array
+    """By hour and class of age."""
+    ages: list[int]
+    """The bounds of those classes."""
+    judged: Mask
+    """The hours in which a silence would matter."""
+    busy: Mask
+    """The hours that have any event."""
+
+    @cached_property
+    def at_risk(self) -> Array:
+        """By hour and class of age, the units that could have had an event."""
+        return self._at_risk(np.arange(len(self.exposed)), 0, len(self.exposed))
+
+    def _at_risk(self, hours: NDArray[Any], earliest: Any, latest: Any) -> Array:
+        """Only of the units exposed from `earliest` to `latest`, which may be given by class."""
+        before = np.concatenate([[0], self.exposed.cumsum()])
+        low = np.maximum(hours[:, None] - np.array(self.ages[1:]) + 1, earliest)
+        high = np.minimum(hours[:, None] - np.array(self.ages[:-1]), latest) + 1
+        counts = before[np.clip(high, 0, len(before) - 1)] - before[np.clip(low, 0, len(before) - 1)]
+        return np.asarray(np.maximum(counts, 0))
+
+    def due_in(self, start: int, end: int, rates: Array) -> Array:
+        """`at_risk` in these hours, without one at each side, for events with these rates by class of age.
+
+        A unit that spent only part of a class there may have been past the ages at which events really come.
+        It counts as far as the classes on both sides show that they come at every age.
+        """
+        hours, (low, high) = np.arange(start, end), np.array([self.ages[:-1], self.ages[1:]])
+        whole = self._at_risk(hours, start + 1 - low, end - 1 - high)
+        partial = (self.at_risk[start:end] - whole) * ((hours > start) & (hours < end - 1))[:, None]
+        around = np.concatenate([[0], rates, [0]])
+        level = _ratio(np.minimum(rates, np.minimum(around[:-2], around[2:])), rates)
+        return np.asarray((whole + partial * level) * self.judged[start:end, None])
+
+    @cached_property
+    def ordinary(self) -> Array:
+        """The events without their storms: an hour or a day of far more than usual sets no standard."""
+        seen, due = self.events.sum(axis=1), self._due(self.events)
+        if not seen.any():
+            return self.events
+        storms = seen > 10 + 10 * due * np.quantile(_ratio(seen, due)[seen > 0], 0.3, method="lower")
+        # Many such hours are the rule, and the others are the stragglers of a table that has stopped.
+        events = (
+            self.events * ~storms[:, None] if storms.sum() <= max(2, 0.05 * (due > 0).sum()) else self.events
+        )
+        day = (self.start + np.arange(len(seen))) // DAY - self.start // DAY
+        seen, due = (
+            np.bincount(day, counts).astype(float) for counts in (events.sum(axis=1), self._due(events))
+        )
+        if (seen > 0).sum() < 3:
+            return events
+        limit = 3 + 3 * due * np.median(_ratio(seen, due)[seen > 0])
+        return np.asarray(events * np.minimum(1, _ratio(limit, seen))[day, None])
+
+    def _due(self, events: Array) -> Array:
+        """By hour, if each class of age had a level rate."""
+        return self.at_risk @ _ratio(events.sum(axis=0), self.at_risk.sum(axis=0))
+
+
+def silences(activity: Activity, others: Array | None = None, table: Mask | None = None) -> Iterator[Span]:
+    """The spans without events that the rest of the time makes implausible.
+
+    `others` has, by hour, the events of the other variants. While those go on, it is no night or weekend.
+    `table` has the hours with a row of any kind. If it wakes after a weekend, the silence may be one.
+    """
+    for start, end in _runs(~activity.busy):
+        if end - start < SHORTEST:
+            continue
+        by_age, outside = activity.ordinary.sum(axis=0), activity.at_risk.copy()
+        outside[start:end] = 0
+        rates = _ratio(by_age, outside.sum(axis=0))
+        inside = activity.due_in(start, end, rates)
+        if _evidence(by_age, outside.sum(axis=0), inside.sum(axis=0)) < ENOUGH:
+            continue
+        is_open = others is not None and others[start:end].mean() > 0.75 * others[activity.busy].mean()
+        wakes = table is not None and table[start + DAY : start + LONG_WEEKEND].any()
+        may_be_closed = (end - start < LONG_WEEKEND or bool(wakes)) and not is_open
+        due, missed = outside @ rates, inside @ rates
+        if _seasonal_evidence(activity, start, due, missed, False) >= ENOUGH:
+            doubtful = may_be_closed and _seasonal_evidence(activity, start, due, missed, True) < ENOUGH
+            yield Span(activity.start + start, activity.start + end, float(missed.sum()), doubtful)
+
+
+def _seasonal_evidence(
+    activity: Activity, start: int, due: Array, missed: Array, may_be_closed: bool
+) -> float:
+    """Compares the silence with the same hours of other weeks, or where there are none, of other days.
+
+    `due` and `missed` are the events that a level rate gives each hour outside the silence and inside it.
+    Hours that have never been seen may be a night or a weekend, unless the silence is too long for either.
+    """
+    hours = activity.start + np.arange(len(due))
+    silent, events = hours[start : start + len(missed)], activity.ordinary.sum(axis=1)
+    # Some days are slow, and a silence within one has no other day to make up for it.
+    missed, evidence = missed / 2 if len(missed) < DAY else missed, []
+    for period in WEEK, DAY:
+        seen, usual = (np.bincount(hours % period, counts, period) for counts in (events, due))
+        evidence.append(_evidence(seen, usual, np.bincount(silent % period, missed, period)))
+        missed = missed * UNSEEN / (UNSEEN + usual[silent % period])
+        if may_be_closed:
+            missed = missed * ~np.isin(silent % WEEK, WEEKEND)
+    if not may_be_closed:
+        evidence.append(_evidence(events.sum(), due.sum(), missed.sum()))
+    return max(evidence)
+
+
+def absent(arm: Activity, others: Activity) -> bool:
+    """Whether the other variants have too many events for this one to have none by chance."""
+    events, outside = others.events.sum(axis=0), others.at_risk.sum(axis=0)
+    inside = arm.due_in(0, len(arm.exposed), _ratio(events, outside))
+    return _evidence(events, outside, inside.sum(axis=0)) >= ENOUGH
+
+
+def repeats(
+    start: int, events: Array, doubled: Array, all_events: float, all_doubled: float
+) -> Iterator[Span]:
+    """The spans in which every event stands twice or more, though few do elsewhere.
+
+    `events` and `doubled` are by hour. With D of all N events doubled, the chance that n given ones all are
+    is C(D, n) / C(N, n). Tables whose rows come in pairs anyway, such as lines of orders, give no evidence.
+    """
+    hours = events.nonzero()[0]
+    for first, last in _runs(np.isclose(doubled[hours], events[hours])):
+        n = events[hours[first:last]].sum()
+        is_unusual = all_doubled - n < 0.8 * (all_events - n)
+        if is_unusual and _log_ordered(all_events, n) - _log_ordered(all_doubled, n) >= 1.5 * ENOUGH:
+            yield Span(start + int(hours[first]), start + int(hours[last - 1]) + 1, float(n))
+
+
+def _log_ordered(total: float, n: float) -> float:
+    return lgamma(total + 1) - lgamma(total - n + 1)
+
+
+def _evidence(events: Any, outside: Any, inside: Any) -> float:
+    return float(np.sum(events * np.log1p(_ratio(inside, outside))))
+
+
+def _ratio(top: Any, bottom: Any) -> Array:
+    """0 where the bottom is."""
+    return np.asarray(np.divide(top, bottom, out=np.zeros(np.shape(top)), where=np.asarray(bottom) > 0))
+
+
+def _runs(mask: Mask) -> list[list[int]]:
+    """The start and end of each stretch of trues."""
+    return list(np.diff(np.concatenate([[0], mask, [0]])).nonzero()[0].reshape(-1, 2).tolist())
