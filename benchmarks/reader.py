@@ -1,15 +1,18 @@
 """The checked reader against Polars' bare typed read of the same body.
 
 python -m benchmarks.reader
+python -m benchmarks.reader refusals  # what wrong and forged bodies cost; Linux only
 """
 
 import io
+import sys
 import time
 
 import numpy as np
 import polars as pl
 
 from alphaledger.tables.read import Column, read_table
+from tests.tables import forgeries
 
 COLUMNS = [
     Column("unit", "text"),
@@ -49,7 +52,7 @@ def seconds(function, *arguments):
 
 def main():
     print(f"{'format':38}{'rows':>10}{'reader ms':>11}{'Polars ms':>11}{'ratio':>7}")
-    for rows, repeats in (100, 300), (100_000, 30), (1_000_000, 5):
+    for rows, repeats in (10, 300), (100_000, 30), (1_000_000, 5):
         frame = observations(rows)
         for media_type, (write, bare) in FORMATS.items():
             getattr(frame, write)(out := io.BytesIO())
@@ -61,5 +64,27 @@ def main():
             print(f"{media_type:38}{rows:10,}{ours:11.2f}{theirs:11.2f}{ours / theirs:7.1f}")
 
 
+def refusals():
+    """Each in a fresh process, at the default limits. The forged files stand for 1,800 MiB."""
+    limits = {"observations": 1024 * forgeries.MIB, "summaries": 32 * forgeries.MIB}
+    cases = [
+        *(
+            (name, "summaries", "application/json", make())
+            for name, make in forgeries.WRONG_SUMMARIES.items()
+        ),
+        *((name, "observations", *case) for name, case in forgeries.EMPTINESS.items()),
+        *((forge.__name__, "observations", *forge(1800)) for forge in forgeries.FORGERIES),
+    ]
+    print(
+        f"{'body':32}{'to':14}{'bytes':>12}{'status':>7}{'ms':>7}{'stall ms':>9}{'MiB':>6}{'child MiB':>10}"
+    )
+    for name, route, media_type, body in cases:
+        seen = forgeries.measured(route, media_type, body, limits[route])
+        print(
+            f"{name:32}{route:14}{len(body):12,}{seen['status']:7}{1000 * seen['seconds']:7.0f}"
+            f"{1000 * seen['stall']:9.0f}{seen['own']:6.0f}{seen['child']:10.0f}"
+        )
+
+
 if __name__ == "__main__":
-    main()
+    refusals() if sys.argv[1:] == ["refusals"] else main()

@@ -112,10 +112,42 @@ EMPTINESS = {
     "a million blank rows": (CSV, b"unit,spend\n" + b",\n" * 1_000_000),
 }
 
+
+def _array(item, count):
+    return b"[" + b",".join([item] * count) + b"]"
+
+
+def _summary(name, value):
+    return b'[{"variant":"a","metric":"m","n":5,"%b":%b}]' % (name, value)
+
+
+def _many_keys():
+    return b"{" + b",".join(b'"k%d":1' % n for n in range(300_000)) + b"}"
+
+
+WRONG_SUMMARIES = {
+    "400,000 raw rows": lambda: _array(
+        b'{"unit":"u1234567","variant":"control","paid":0,"spend":12.25}', 400_000
+    ),
+    "a million empty rows": lambda: EMPTY_OBJECTS,
+    "a million empty buckets": lambda: _summary(b"histogram", EMPTY_OBJECTS),
+    "190,000 empty buckets": lambda: _summary(b"histogram", _array(b"{}", 190_000)),
+    "a bucket with 300,000 keys": lambda: _summary(b"histogram", _array(_many_keys(), 1)),
+    "a row with 300,000 keys": lambda: _array(_many_keys(), 1),
+    "a covariance of 1,000 by 1,000": lambda: _summary(b"covariance", _array(_array(b"1.5", 1000), 1000)),
+    "a million wrong means": lambda: _summary(b"means", _array(b'"x"', 1_000_000)),
+}
+
+
+def restating(rows, metrics=b"{}"):
+    return b'{"as_of":"2026-01-01T00:00:00Z","metrics":%b,"rows":%b}' % (metrics, rows)
+
+
 _MEASURE = """
 import json, resource, sys, threading, time
 from alphaledger.errors import Refusal
 from alphaledger.tables.read import Column, Limits, read_table
+from alphaledger.tables.restatements import read_restatement
 from alphaledger.tables.summaries import read_summaries
 
 def peak():
@@ -125,7 +157,9 @@ def peak():
 def work():
     try:
         if route == "summaries":
-            read_summaries(body, media_type, Limits(bytes=int(limit)))
+            all(read_summaries(body, media_type, Limits(bytes=int(limit))))
+        elif route == "restatements":
+            all(read_restatement(body).rows)
         else:
             read_table(body, media_type, [Column("unit", "text")], limits=Limits(bytes=int(limit)))
     except Refusal as refusal:

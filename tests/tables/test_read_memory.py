@@ -9,8 +9,8 @@ import pytest
 
 from alphaledger.errors import Invalid
 from alphaledger.tables.read import read_table
-from tests.tables.bodies import CLEAN, COLUMNS, PARQUET, ROWS, UNIT, XLSX, encode
-from tests.tables.forgeries import EMPTINESS, FORGERIES, MIB, measured
+from tests.tables.bodies import CLEAN, COLUMNS, JSON, PARQUET, ROWS, UNIT, XLSX, encode
+from tests.tables.forgeries import EMPTINESS, FORGERIES, MIB, WRONG_SUMMARIES, measured, restating
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 
@@ -30,6 +30,32 @@ def test_a_million_empty_things_are_refused_in_little_memory(name):
     seen = measured("observations", *EMPTINESS[name], 1024 * MIB)
     assert seen["status"] in (413, 422)
     assert seen["own"] < 100
+
+
+@pytest.mark.parametrize("name", WRONG_SUMMARIES)
+def test_wrong_summaries_are_refused_at_the_first_row_in_little_memory(name):
+    seen = measured("summaries", JSON, WRONG_SUMMARIES[name](), 32 * MIB)
+    assert seen["status"] in (413, 422)
+    assert "row 1" in seen["detail"]
+    assert seen["own"] < 100
+
+
+@pytest.mark.parametrize("field", ["rows", "metrics"])
+def test_a_wrong_restatement_is_refused_in_little_memory(field):
+    wrong = {
+        "rows": WRONG_SUMMARIES["400,000 raw rows"](),
+        "metrics": WRONG_SUMMARIES["a row with 300,000 keys"]()[1:-1],
+    }
+    seen = measured("restatements", JSON, restating(**{"rows": b"[]", field: wrong[field]}), 32 * MIB)
+    assert seen["status"] in (413, 422)
+    assert seen["own"] < 100
+
+
+def test_sound_summaries_are_held_one_at_a_time():
+    row = b'{"variant":"a","metric":"m","n":5,"successes":1}'
+    seen = measured("summaries", JSON, b"[" + b",".join([row] * 100_000) + b"]", 32 * MIB)
+    assert seen["status"] == 201
+    assert seen["own"] < 30
 
 
 def test_a_reader_in_its_own_process_gives_rows_and_refusals():

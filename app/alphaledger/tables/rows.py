@@ -18,6 +18,7 @@ from alphaledger.schemas.design import Design, DesignFields
 from alphaledger.stats.arrays import Array
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
+from alphaledger.tables import scaled
 from alphaledger.tables.columns import Column, quoted
 
 MISSING_ADVICE = 'fix it, or leave the cell empty and set the metric\'s missing to "zero" or "skip"'
@@ -26,6 +27,8 @@ UNIT_ADVICE = 'if rows have no ids, declare "columns": {"unit": null} and "feed"
 CELLS_AT_ONCE = 1 << 17
 # Fewer rows are compressed sooner than another thread wakes.
 MANY_ROWS = 10_000
+# So few rows gain no room from compression, which would double the time to write them.
+FEW_ROWS = 16
 VALUE, DENOMINATOR, COVARIATE, COVARIATE_DENOMINATOR = range(4)
 
 
@@ -57,13 +60,26 @@ def with_arms(setup: Setup, frame: pl.DataFrame, phase: int) -> pl.DataFrame:
     labels = frame[setup.design.columns.variant]
     # A variant with no weight in this phase is as wrong as an unknown one.
     live = [name for name, weight in zip(setup.design.variants, setup.weights[phase], strict=True) if weight]
-    arms = labels.cast(_enum(*live), strict=False)
+    arms = _as_enum(labels, live)
     if arms.has_nulls():
         row = arms.is_null().arg_true()[0]
         raise Invalid(
             f"row {row + 1}, column {quoted(labels.name)}: {unknown_variant(setup, phase, labels[row])}"
         )
     return frame.clone().replace_column(frame.get_column_index(labels.name), arms).rechunk()
+
+
+def _as_enum(labels: pl.Series, names: list[str]) -> pl.Series:
+    """Null where a label is none of the names."""
+    if len(labels) > MANY_ROWS and len(names) <= 4:
+        # Comparing each label with a few names takes a third of the time of looking it up.
+        matches = [labels == name for name in names]
+        if sum(match.sum() for match in matches) == len(labels):
+            codes = np.zeros(len(labels), np.uint8)
+            for code, match in enumerate(matches[1:], 1):
+                codes += match.to_numpy().view(np.uint8) * np.uint8(code)
+            return pl.Series(labels.name, codes).cat.to(_enum(*names))
+    return labels.cast(_enum(*names), strict=False)
 
 
 @lru_cache(maxsize=512)
@@ -166,15 +182,23 @@ def _whole(slots: list[Array | None]) -> list[Array | None]:
 def to_blob(frame: pl.DataFrame) -> bytes:
     """A compressed Arrow stream."""
     table, buffer = frame.to_arrow(compat_level=pl.CompatLevel.oldest()), io.BytesIO()
+    if many := frame.height > MANY_ROWS:
+        table = scaled.shrunk(table)
     # Polars has no choice of level. Level 1 packs ids as tightly, in a quarter of the time.
-    options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=frame.height > MANY_ROWS)
+    codec = pa.Codec("zstd", 1) if frame.height > FEW_ROWS else None
+    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=many)
     with pa.ipc.new_stream(buffer, table.schema, options=options) as writer:
         writer.write_table(table)
     return buffer.getvalue()
 
 
 def from_blob(blob: bytes) -> pl.DataFrame:
-    return pl.read_ipc_stream(blob)
+    frame = pl.read_ipc_stream(blob)
+    return (
+        scaled.restored(frame, pa.ipc.open_stream(blob).schema)
+        if any(dtype.is_integer() for dtype in frame.dtypes)
+        else frame
+    )
 
 
 def stored_rows(units: bytes | None, data: bytes) -> pl.DataFrame:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
 
 from alphaledger.analysis.post import Post
 from alphaledger.analysis.setup import Setup
@@ -11,7 +10,6 @@ from alphaledger.analysis.sums import Tally
 from alphaledger.errors import Invalid
 from alphaledger.policies.rules import require
 from alphaledger.schemas.data import Summary
-from alphaledger.schemas.explain import explain
 from alphaledger.schemas.metric import Metric
 from alphaledger.stats.arrays import Array
 from alphaledger.stats.histogram import Histogram
@@ -19,9 +17,8 @@ from alphaledger.stats.moments import Moments
 from alphaledger.tables.columns import Column, Limits, quoted
 from alphaledger.tables.read import read_table
 from alphaledger.tables.rows import COVARIATE_DENOMINATOR, unknown_variant
-from alphaledger.tables.text import BOM
+from alphaledger.tables.summary_rows import SummaryRows, json_summaries
 
-SUMMARIES = TypeAdapter(list[Summary])
 FLAT_COLUMNS = [
     Column("variant", "text"),
     Column("metric", "text"),
@@ -36,20 +33,12 @@ FORMS = {"mean", "variance"}, {"successes"}, {"means", "covariance"}, {"histogra
 SLACK = 1e-6
 
 
-def read_summaries(body: bytes, media_type: str, limits: Limits) -> list[Summary]:
+def read_summaries(body: bytes, media_type: str, limits: Limits) -> SummaryRows[Summary]:
     """A JSON array, or a flat table in any other format that rows may have."""
-    try:
-        if media_type.partition(";")[0].strip().lower() == "application/json":
-            return SUMMARIES.validate_json(body.removeprefix(BOM))
-        return SUMMARIES.validate_python(read_table(body, media_type, FLAT_COLUMNS, limits=limits).to_dicts())
-    except ValidationError as failure:
-        error = failure.errors()[0]
-        if not error["loc"]:
-            raise Invalid(f"summaries are a JSON array of rows; {explain([error])}") from None
-        row, *column = error["loc"]
-        where = f", column {quoted(str(column[0]))}" if column else ""
-        detail = explain([{**error, "loc": column if len(column) > 1 else ()}])
-        raise Invalid(f"row {int(row) + 1}{where}: {detail}") from None
+    if media_type.partition(";")[0].strip().lower() == "application/json":
+        return json_summaries(Summary, body)
+    table = read_table(body, media_type, FLAT_COLUMNS, limits=limits)
+    return SummaryRows(Summary, lambda: (piece.to_dicts() for piece in table.iter_slices(1000)))
 
 
 def post_of_summaries(setup: Setup, summaries: Iterable[tuple[int, Summary]]) -> Post:

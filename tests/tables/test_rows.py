@@ -1,0 +1,46 @@
+"""Stored rows come back exactly, and large batches take the same arms as small ones."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from alphaledger.tables import rows
+
+COUNT = 2 * rows.MANY_ROWS
+RANDOM = np.random.default_rng(0)
+PRICES = RANDOM.lognormal(3, 1, COUNT).round(2)
+COLUMNS = {
+    "flags": RANDOM.integers(0, 2, COUNT),
+    "prices": PRICES,
+    "losses": -PRICES,
+    "one finer value": [*PRICES[:-1], 0.001],
+    "one huge value": [*PRICES[:-1], 1e100],
+    "one empty cell": [*PRICES[:-1], None],
+    "any digits": RANDOM.normal(size=COUNT),
+    **{
+        f"up to {edge}": [0] * (COUNT - 1) + [edge]
+        for edge in (127, 128, -128, -129, 2**15, 2**31 - 1, 2**31)
+    },
+}
+
+
+@pytest.mark.parametrize("height", [0, 3, 100, COUNT])
+def test_stored_rows_come_back_exactly(height):
+    frame = pl.DataFrame({name: pl.Series(list(cells), dtype=pl.Float64) for name, cells in COLUMNS.items()})
+    frame = frame.with_columns(variant=pl.lit("a")).tail(height)
+    stored = rows.stored_rows(None, rows.to_blob(frame.cast({"variant": pl.Enum(["a"])})))
+    assert stored.schema == frame.schema
+    assert stored.rows() == frame.rows()
+
+
+def test_numbers_with_few_decimals_take_less_room(monkeypatch):
+    size = len(rows.to_blob(frame := pl.DataFrame({"price": PRICES})))
+    monkeypatch.setattr(rows, "MANY_ROWS", COUNT)
+    assert size < 0.85 * len(rows.to_blob(frame))
+
+
+@pytest.mark.parametrize("last", ["a", "unknown"])
+def test_many_labels_become_the_enum_that_a_cast_gives(last):
+    names = ["c", "a", "b"]
+    labels = pl.Series("variant", [*RANDOM.choice(names, COUNT).tolist(), last])
+    assert rows._as_enum(labels, names).equals(labels.cast(pl.Enum(names), strict=False), check_dtypes=True)
