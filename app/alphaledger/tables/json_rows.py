@@ -18,8 +18,8 @@ from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import locate, quoted
 
 PIECE = 1 << 16
-MAX_NESTED = 200_000
-"""The lists and objects that one row may hold."""
+MAX_VALUES = 400_000
+"""That one row may hold, as counted by its commas and opening brackets."""
 _BETWEEN_OBJECTS = re.compile(rb'\}\s*+,\s*+(?=\{\s*+["}])')
 _PLACE = re.compile(r" at line (\d+) column (\d+)$")
 
@@ -67,7 +67,7 @@ def _gap_between_rows(held: bytes, start: int, before: int) -> re.Match[bytes] |
     misses = 0
     while gap := _BETWEEN_OBJECTS.search(held, start):
         rest = b"[" + held[gap.end() :]
-        _limit_nesting(rest, before + 1)
+        _limit_values(rest, before + 1)
         try:
             jiter.from_json(rest)
         except ValueError as error:
@@ -82,7 +82,7 @@ def _gap_between_rows(held: bytes, start: int, before: int) -> re.Match[bytes] |
 
 def _parse_array(piece: bytes, before: int, *, last: bool) -> list[Any]:
     """No rows if the piece turns out to end inside one."""
-    _limit_nesting(piece, before + 1)
+    _limit_values(piece, before + 1)
     try:
         return list(jiter.from_json(piece))
     except ValueError as error:
@@ -106,7 +106,7 @@ def line_pieces(source: IO[bytes], reading: Reading) -> Iterator[Piece]:
             piece, start = piece.removeprefix(text.BOM), False
         if not before and piece.lstrip().startswith(b"["):
             raise Invalid("NDJSON has one object a line, but this is an array; send or name it as JSON")
-        _limit_nesting(piece, before + 1)
+        _limit_values(piece, before + 1)
         lines, rows = list(filter(bytes.strip, piece.split(b"\n"))), list[Any]()
         try:
             rows.extend(map(jiter.from_json, lines))
@@ -134,9 +134,9 @@ def _objects(
     return rows
 
 
-def _limit_nesting(piece: bytes, row: int) -> None:
-    if len(piece) > MAX_NESTED and text.count(piece, "{") + text.count(piece, "[") > MAX_NESTED:
-        raise TooLarge(f"a row near row {row} holds more than {MAX_NESTED:,} lists and objects")
+def _limit_values(piece: bytes, row: int) -> None:
+    if len(piece) > MAX_VALUES and sum(text.count(piece, mark) for mark in "{[,") > MAX_VALUES:
+        raise TooLarge(f"the JSON near row {row} holds more than {MAX_VALUES:,} values in one row")
 
 
 def _is_cut_off(error: ValueError) -> bool:
