@@ -8,6 +8,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -26,10 +27,22 @@ Reader = Callable[[IO[bytes], Reading], Iterator[pl.DataFrame]]
 _BYTES_TO_START = 256 << 20
 _SECONDS = 300
 _STARTED = b"started"
+# However small the bodies, each process may take the whole limit.
+_SLOTS = threading.Semaphore(2)
+_SECONDS_FOR_A_SLOT = 3
 
 
 def read(reader: Reader, source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
     """What `reader` gives, or a refusal if it needs more memory than the limit on bytes."""
+    if not _SLOTS.acquire(timeout=_SECONDS_FOR_A_SLOT):
+        raise Unavailable("other workbooks or Parquet files are being read; try again, or send CSV")
+    try:
+        return _in_a_process(reader, source, reading)
+    finally:
+        _SLOTS.release()
+
+
+def _in_a_process(reader: Reader, source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
     source.seek(0)
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     with (
