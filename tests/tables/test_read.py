@@ -13,10 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from alphaledger.errors import Invalid, Unsupported
+from alphaledger.errors import Invalid, TooLarge, Unsupported
 from alphaledger.tables import columnar, json_rows, text
+from alphaledger.tables.cells import Reading
 from alphaledger.tables.read import (
     Column,
+    Limits,
+    read_body,
     read_file,
     read_frame,
     read_table,
@@ -232,3 +235,17 @@ def test_pandas_may_mix_types_and_means_empty_by_nan():
         ("7", 1.5),
         ("007", 0),
     ]
+
+
+@every_format
+def test_undeclared_columns_may_be_taken_as_text(media_type):
+    body = encode(pl.DataFrame({"Unit": ["a", "b"], "plan": ["pro", None], "seats": [3, 4]}), media_type)
+    frame = read_body(body, media_type, Reading([UNIT], Limits(), others=2), False)
+    assert frame.to_dict(as_series=False) == {"unit": ["a", "b"], "plan": ["pro", None], "seats": ["3", "4"]}
+    with pytest.raises(TooLarge, match="more than 1 columns"):
+        read_body(body, media_type, Reading([UNIT], Limits(), others=1), False)
+
+
+def test_a_bare_date_may_stand_for_the_end_of_its_day():
+    read = cells(Column("at", "time", day_ends=True), "2024-01-31", "2024-01-31 00:00")
+    assert read == [datetime(2024, 1, 31, 23, 59, 59, tzinfo=UTC), datetime(2024, 1, 31, tzinfo=UTC)]

@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
 from alphaledger.errors import Invalid, TooLarge
-from alphaledger.tables.columns import PADDING, Column, Limits, quoted
-from alphaledger.tables.spellings import TIME, BadCell, numbers, refuse, times
+from alphaledger.tables.columns import PADDING, Column, Limits, loose, quoted
+from alphaledger.tables.spellings import END_OF_DAY, TIME, BadCell, numbers, refuse, times
 
 ByColumn = dict[Column, pl.Series]
 FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
@@ -19,13 +19,29 @@ _SMALLEST_CELL_BUDGET = 64 << 20
 
 
 class Reading:
-    """One table being read, a block at a time: its columns, its limits and what earlier blocks showed."""
+    """One table being read, a block at a time: its columns, its limits and what earlier blocks showed.
 
-    def __init__(self, columns: Sequence[Column], limits: Limits) -> None:
-        self.columns, self.limits = columns, limits
+    It takes up to `others` columns that are not declared, as text. With 0 they are passed over.
+    """
+
+    def __init__(self, columns: Sequence[Column], limits: Limits, others: int = 0) -> None:
+        self.columns, self.limits, self.others = columns, limits, others
+        self.point = True  # The format says that 1.234 has decimals.
+        self._declared = {loose(column.name) for column in columns}
         self.rows = 0
         self._cells = 0
         self._proved: defaultdict[Column, set[str]] = defaultdict(set)
+
+    def meet(self, header: Iterable[str]) -> Sequence[Column]:
+        """The columns to read, now that the table has shown these names."""
+        if self.others:
+            known = {"", *(column.name for column in self.columns)}
+            names = (name for name in dict.fromkeys(map(str.strip, header)) if name not in known)
+            new = [Column(name, "text", True, "null") for name in names if loose(name) not in self._declared]
+            self.columns = [*self.columns, *new]
+            if len(self.columns) > len(self._declared) + self.others:
+                raise TooLarge(f"the table has more than {self.others} columns beside its fixed ones")
+        return self.columns
 
     def admit(self, *, size: int = 0, rows: int = 0) -> None:
         """Refuses a table known to have `size` bytes or `rows` rows, if that is past a limit."""
@@ -53,7 +69,7 @@ class Reading:
         """The next rows, as declared. Unless `padded`, text is known to be trimmed, and null if empty."""
         height = len(next(iter(raw.values())))
         self.admit(rows=self.rows + height)
-        checked = []
+        self.point, checked = point, []
         for column in self.columns:
             if (cells := raw.get(column)) is None:
                 cells = pl.Series(dtype=DTYPES[column.kind]).clear(height)
@@ -91,8 +107,12 @@ class Reading:
 
     def _time(self, cells: pl.Series, column: Column) -> pl.Series:
         if cells.dtype.is_temporal():
-            return cells.cast(TIME)
-        return times(_text(cells), self._proved[column])
+            return cells.cast(TIME) + END_OF_DAY * (column.day_ends and cells.dtype == pl.Date)
+        texts = _text(cells)
+        values = times(texts, self._proved[column])
+        if column.day_ends and not texts.str.contains(":", literal=True).all():
+            return values.zip_with(texts.str.contains(r":|\dT\d"), values + END_OF_DAY)
+        return values
 
     def _number(self, cells: pl.Series, column: Column, point: bool) -> pl.Series:
         dtype = cells.dtype

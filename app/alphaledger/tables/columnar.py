@@ -3,7 +3,7 @@
 import io
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from typing import IO, Any
@@ -49,7 +49,7 @@ def read_parquet(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
 
 def _measured(body: bytes, file: Any, reading: Reading) -> dict[int, int] | None:
     """Each row group's bytes in the columns that are read, if its pages can tell. Refuses too many."""
-    names = {field.name for field in _fields(file.schema_arrow, reading.columns).values()}
+    names = {field.name for field in _fields(file.schema_arrow, reading).values()}
     leaves = [file.schema.column(at) for at in range(file.metadata.num_columns)]
     read = [at for at, leaf in enumerate(leaves) if leaf.path in names]
     sizes, total, predictable = defaultdict[int, int](int), 0, len(read) == len(names)
@@ -73,7 +73,7 @@ def _parquet_frames(
     source: Any, file: Any, reading: Reading, sizes: dict[int, int]
 ) -> Iterator[pl.DataFrame]:
     with _damage("Parquet"):
-        fields, footer = _fields(file.schema_arrow, reading.columns), file.metadata
+        fields, footer = _fields(file.schema_arrow, reading), file.metadata
         groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
         if any(group.num_rows < 0 for group in groups):
             raise ValueError("a row group has a negative size")
@@ -139,7 +139,7 @@ def read_arrow(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
         file = batches = pa.ipc.open_file(source) if is_file else pa.ipc.open_stream(source)
         if is_file:
             batches = map(file.get_batch, range(file.num_record_batches))
-        fields = _fields(file.schema, reading.columns)
+        fields = _fields(file.schema, reading)
         yield from _checked(_reserved(batches, len(fields), reading), fields, reading)
 
 
@@ -169,7 +169,8 @@ def _damage(name: str) -> Iterator[None]:
         raise Invalid(f"the data is not {name}, or is cut off or damaged ({cause})") from None
 
 
-def _fields(schema: Any, columns: Sequence[Column]) -> dict[Column, Any]:
+def _fields(schema: Any, reading: Reading) -> dict[Column, Any]:
+    columns = reading.meet(schema.names)
     fields = {column: schema.field(place) for column, place in require(schema.names, columns).items()}
     for column, field in fields.items():
         if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):

@@ -16,13 +16,17 @@ HEADER_ROWS = 50
 
 @dataclass(frozen=True)
 class Column:
-    """A column to read. An `optional` one that the file lacks is all null; `advice` ends a cell's error."""
+    """A column to read. An `optional` one that the file lacks is all null; `advice` ends a cell's error.
+
+    With `day_ends`, a bare date stands for the last second of its day.
+    """
 
     name: str
     kind: Literal["text", "number", "binary", "time"]
     optional: bool = False
     empty: Literal["error", "zero", "null"] = "error"
     advice: str = ""
+    day_ends: bool = False
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,7 @@ def _in_a_process(reader: Reader, source: IO[bytes], reading: Reading) -> Iterat
     frames: list[pl.DataFrame] | Refusal = pickle.loads(memoryview(output)[len(_STARTED) :])
     if isinstance(frames, Refusal):
         raise frames
+    reading.meet(name for frame in frames for name in frame.columns)
     reading.rows += sum(frame.height for frame in frames)
     return iter(frames)
 

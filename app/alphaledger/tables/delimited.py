@@ -65,7 +65,7 @@ def _header(block: bytes, reading: Reading) -> tuple[_Layout, int]:
     """The layout that the header gives, and where the rows start."""
     columns = tuple(reading.columns)
     first = next(_LINE.finditer(block, 0, _HEAD))
-    if first.end() < 1 << 14 and (layout := _usual_layout(first[0], columns)):
+    if first.end() < 1 << 14 and not reading.others and (layout := _usual_layout(first[0], columns)):
         return layout, first.end()
     head = block[:_HEAD]
     lines = list(islice(_LINE.finditer(head), HEADER_ROWS))
@@ -75,6 +75,7 @@ def _header(block: bytes, reading: Reading) -> tuple[_Layout, int]:
         for separator in _SEPARATORS
     ]
     line, separator = candidates[find_header((_names(line[0], mark) for line, mark in candidates), columns)]
+    columns = tuple(reading.meet(_names(line[0], separator)))
     return _layout(line[0], separator, columns), line.end()
 
 

@@ -85,6 +85,10 @@ def read_table(
     limits: Limits = _DEFAULT_LIMITS,
 ) -> pl.DataFrame:
     """The table in a request's body, whose format is its Content-Type."""
+    return read_body(body, media_type, Reading(columns, limits), gzipped)
+
+
+def read_body(body: bytes, media_type: str, reading: Reading, gzipped: bool) -> pl.DataFrame:
     form = _BY_MEDIA_TYPE.get(media_type.partition(";")[0].strip().lower())
     if form is None:
         raise Unsupported(
@@ -94,7 +98,6 @@ def read_table(
         raise Invalid("the body is empty")
     if body.startswith(_GZIP) and not gzipped:
         raise Invalid('the body is gzipped; send it with "Content-Encoding: gzip"')
-    reading = Reading(columns, limits)
     if not gzipped:
         reading.admit(size=len(body))
     return _joined(_frames(io.BytesIO(body), form, reading, gzipped))
@@ -185,4 +188,4 @@ def _refuse_a_bomb(source: IO[bytes], reading: Reading) -> None:
 
 def _joined(frames: Iterator[pl.DataFrame]) -> pl.DataFrame:
     first, *rest = frames
-    return pl.concat([first, *rest]) if rest else first
+    return pl.concat([first, *rest], how="diagonal") if rest else first

@@ -36,6 +36,8 @@ def _frames(pieces: Iterator[Piece], reading: Reading) -> Iterator[pl.DataFrame]
     for piece in chain(pieces, [None]):
         if piece and piece.rows:
             reading.admit(rows=reading.rows + rows + len(piece.rows))
+            if reading.others:
+                reading.meet(dict.fromkeys(chain.from_iterable(piece.rows)))
             reading.reserve(len(piece.rows) * len(reading.columns))
             held.append((len(piece.rows), _columns(piece.rows, rows, reading)))
             found.update(held[-1][1])
@@ -94,10 +96,10 @@ def _series(values: list[Any], column: Column, before: int, reading: Reading) ->
             raise reading.bad_cell(
                 before + index, column, "the cell holds a list or an object, not one value"
             )
-    return pl.Series(list(map(_spelled, values)), dtype=pl.String)
+    return pl.Series(list(map(spelled, values)), dtype=pl.String)
 
 
-def _spelled(value: str | float | None) -> str | None:
+def spelled(value: str | float | None) -> str | None:
     """As the text that a CSV file would hold."""
     if value is None or type(value) is str:
         return value

@@ -9,6 +9,7 @@ import polars as pl
 from alphaledger.tables.columns import quoted
 
 TIME = pl.Datetime("us", "UTC")
+END_OF_DAY = timedelta(seconds=86399)
 
 
 class BadCell(Exception):

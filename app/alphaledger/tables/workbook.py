@@ -108,7 +108,8 @@ def _sheet(book: fastexcel.ExcelReader, name: str, reading: Reading) -> dict[Col
 
     candidates = [[cell or "" for cell in row] for row in load("string").head(HEADER_ROWS).rows()] or [[]]
     header = find_header(candidates, reading.columns)
-    places = require(candidates[header], reading.columns)
+    require(candidates[header], reading.columns)  # Or a sheet of notes would add its columns.
+    places = require(candidates[header], reading.meet(candidates[header]))
     texts = pl.DataFrame([trimmed(cells) for cells in load("string")])
     filled = texts.select(pl.any_horizontal(pl.all().is_not_null()) & (pl.row_index() > header)).to_series()
     raw = {}
