@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from alphaledger.errors import Invalid
-from alphaledger.schemas.counting import Counting, CountingFields
+from alphaledger.schemas.counting import CountingFields
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.explain import checked
 from alphaledger.schemas.library import Change, Definition, Difference
@@ -75,16 +75,16 @@ class Version:
         return fields | {"events": events | {"denominator": below}}
 
     def _divisor(self) -> dict[str, Any] | None:
-        """A denominator without a window of its own takes the numerator's."""
         below = self.denominator.definition if self.denominator else self.definition.denominator
-        if not isinstance(below, Counting | Definition):
-            return None
-        span = {} if below.window else self.definition.model_dump(include={"window", "delay"})
-        return below.model_dump(include=_COUNTING) | span
+        return below.model_dump(include=_COUNTING) if isinstance(below, CountingFields) else None
 
     def metric(self) -> Metric:
         """As a design gets it that adds nothing."""
-        return checked(Metric, self._metric_fields())
+        try:
+            return checked(Metric, self._metric_fields())
+        except Invalid as error:
+            subject = f'metric "{self.name}": '
+            raise Invalid(subject + str(error).removeprefix(subject).removeprefix("events: ")) from None
 
 
 def copied(version: Version, asked: Metric) -> dict[str, Any]:

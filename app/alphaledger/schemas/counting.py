@@ -30,7 +30,7 @@ def _texts(value: Any) -> list[Any]:
 
 Choices = Annotated[
     list[Prose],
-    Field(min_length=1, max_length=10_000),
+    Field(min_length=1),
     BeforeValidator(_texts, json_schema_input_type=list[str | float | bool] | str | float | bool),
     AfterValidator(lambda values: sorted(set(values))),
 ]
@@ -152,14 +152,25 @@ class Counting(CountingFields):
 class MetricEvents(Counting):
     """How all of a metric's columns follow from events."""
 
-    denominator: Counting | None = None
+    denominator: Counting | None = Field(None, description="Without a window, it takes the numerator's")
     cuped: Duration | None = Field(None, description="The same over this span before exposure is a covariate")
+
+    @model_validator(mode="after")
+    def _both_sides_close(self) -> Self:
+        if self.denominator and not self.denominator.window:
+            self.denominator = self.denominator.model_copy(
+                update={"window": self.window, "delay": self.delay}
+            )
+        elif self.denominator and not self.window:
+            raise ValueError('the denominator has a "window", so the numerator needs one too')
+        return self
 
     @property
     def longest(self) -> timedelta | None:
         """From a unit's first exposure until both sides of a ratio are final."""
-        spans = [side.final_after for side in (self, self.denominator) if side]
-        return max(filter(None, spans)) if all(spans) else None
+        return max(
+            (side.final_after for side in (self, self.denominator) if side and side.final_after), default=None
+        )
 
 
 class EventColumn(Counting):
