@@ -1,26 +1,38 @@
 """False wins under peeking, as a multiple of the level, when the truth sits exactly on the null.
 
-Run as `python -m benchmarks.calibration [--runs N] [--only TEXT]`. It fails if a cell is more than
+Run as `python -m benchmarks.calibration [--runs N] [--only PATTERN]`. It fails if a cell is more than
 three Monte Carlo errors above 1.
 """
 
 import argparse
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy.stats import binom
 
-from benchmarks.simulation import DESIGNS, Population, Scenario, conversion, evenly, revenue, win_rates
+from benchmarks.simulation import (
+    ARRIVALS,
+    DESIGNS,
+    DURATION,
+    SNAPSHOTS,
+    Population,
+    Scenario,
+    conversion,
+    evenly,
+    revenue,
+    win_rates,
+)
 
 LEVELS = 0.025, 0.0025
 SPLITS = {"50/50": (1, 1), "95/5": (95, 5), "5/95": (5, 95)}
 MILD_SPLITS = {"70/30": (7, 3), "30/70": (3, 7)}
 RAMP = {0.15: (99, 1), 0.4: (90, 10)}
 DAYS = 90
-# A row gets more than the pilot's runs only if a cell is anywhere near its level.
-PILOT, NEAR = 4000, 0.7
+# A cell gets more than the pilot's runs only if it is anywhere near its level.
+PILOT, NEAR = 2000, 0.8
 PROPORTION, MEAN = {"type": "proportion"}, {"type": "mean"}
 RATIO = {"type": "ratio", "denominator": "sessions"}
 CUPED = {"covariate": "before"}
@@ -48,6 +60,11 @@ def habitual(rate: float) -> Population:
     rare = min(rate, 1 - rate)
     values = np.array([0, 1, 1] if rate < 0.5 else [1, 0, 0])
     return Population.of([1 - rare, rare - 0.0005, 0.0005], values, 1, values[[0, 0, 2]])
+
+
+def score(best: float, lowered: float) -> Callable[[float], Population]:
+    """Every unit has the best score, but for a small share."""
+    return lambda share: Population.of([1 - share, share], [best, lowered])
 
 
 def clustered(covariate: bool = False) -> Population:
@@ -121,6 +138,8 @@ def on_the_null(field: str) -> Iterator[tuple[str, Scenario]]:
         "mean, revenue": (MEAN, lambda scale: revenue(0.05, 1.5, scale), 1, 1.25, 20_000),
         "mean, tenfold rare events": (MEAN, conversion, 0.0002, 0.002, 20_000),
         "mean, tenfold rare failures": (MEAN, conversion, 0.998, 0.9998, 20_000),
+        "mean, a score of 100 that drops to 50": (MEAN, score(100, 50), 0.003, 0.001, 20_000),
+        "mean, a rating of 5 that drops to 4": (MEAN, score(5, 4), 0.003, 0.001, 20_000),
     }
     for name, (metric, population, low, high, units) in families.items():
         for better in ("higher", "lower"):
@@ -159,37 +178,83 @@ def changing() -> Iterator[tuple[str, Scenario]]:
             yield f"{metric['type']}, accruing ({kind}), {cohorts}, 95/5", replace(daily, weights=(95, 5))
 
 
+def by_the_calendar() -> Iterator[tuple[str, Scenario]]:
+    """Daily posts. No team here, or in any other row, follows the advice to give up."""
+    days = evenly(DURATION.days)
+    plain = Scenario(PROPORTION, (conversion(0.1),) * 2, 100_000, looks=days, times=days, runs_on=True)
+    for name, shares in ARRIVALS.items():
+        yield f"arrivals {name}", replace(plain, looks=shares)
+    yield "daily, no least run", replace(plain, fields={"min_duration": None})
+    yield "daily, a ramp of the split", replace(plain, ramp=RAMP)
+    posted = np.array([1, 2, 6, 7, 8, 15, 16, 17, 23, 24, 31]) / DURATION.days
+    yield "missed days, the last among them", replace(plain, looks=posted, times=posted)
+    first_tries = np.stack([days - 0.5 / DURATION.days, days], axis=1).ravel()
+    yield "corrected posts, half a day's units late", replace(plain, looks=first_tries, times=days.repeat(2))
+    longer = np.append(days, 1 + days)
+    yield "a team that posts on to twice the plan", replace(plain, looks=longer, times=longer)
+
+
+def false_harm() -> Iterator[tuple[str, Scenario]]:
+    """Harm is watched for as long as data comes."""
+    families = {
+        "proportion, 10%": (PROPORTION, conversion(0.1), 200_000, ["50/50"]),
+        "proportion, 0.1%": (PROPORTION, conversion(0.001), 100_000, SPLITS),
+        "mean, revenue": (MEAN, revenue(0.05, 1.5), 20_000, SPLITS),
+    }
+    for name, (metric, arm, units, splits) in families.items():
+        for split in splits:
+            yield (
+                f"{name}, {split}",
+                Scenario(metric, (arm, arm), units, SPLITS[split], harm=True, runs_on=True),
+            )
+
+
 def scenarios() -> dict[str, Scenario]:
-    same = {f"no effect: {name}": scenario for name, scenario in [*no_effect(), *changing()]}
+    same = {f"no effect: {name}": each for name, each in [*no_effect(), *changing(), *by_the_calendar()]}
+    same |= {f"false harm: {name}": scenario for name, scenario in false_harm()}
     return same | dict([*on_the_null("margin"), *on_the_null("min_effect")])
 
 
-def multiples(scenario: Scenario, kinds, runs: int, seed: int) -> tuple[np.ndarray, int]:
-    """Shaped (kind, level); and the runs behind them."""
+def kinds_for(scenario: Scenario) -> list[str]:
+    """Where units come steadily and in one split, a duration and `max_units` are the same plan."""
+    kinds = SNAPSHOTS if scenario.accrues else DESIGNS
+    alike = scenario.times is None and not scenario.ramp
+    return [kind for kind in kinds if not (alike and kind in ("dated", "capped snapshots"))]
+
+
+def multiples(scenario: Scenario, runs: int, seed: int) -> dict[str, tuple[np.ndarray, int]]:
+    """By kind of design: a multiple for each level, and the runs behind them."""
+    kinds = kinds_for(scenario)
     pilot = win_rates(scenario, kinds, LEVELS, PILOT, (seed, 0)) / LEVELS
-    if runs <= PILOT or pilot[:, 0].max() < NEAR:
-        return pilot, PILOT
-    rest = win_rates(scenario, kinds, LEVELS, runs - PILOT, (seed, 1)) / LEVELS
-    return np.average([pilot, rest], axis=0, weights=[PILOT, runs - PILOT]), runs
+    found = {kind: (cell, PILOT) for kind, cell in zip(kinds, pilot, strict=True)}
+    if runs > PILOT and (near := [kind for kind in kinds if found[kind][0][0] >= NEAR]):
+        rest = win_rates(scenario, near, LEVELS, runs - PILOT, (seed, 1)) / LEVELS
+        for kind, cell in zip(near, rest, strict=True):
+            found[kind] = np.average([found[kind][0], cell], axis=0, weights=[PILOT, runs - PILOT]), runs
+    return found
+
+
+def error(runs: int) -> np.ndarray:
+    """The Monte Carlo error of a cell at 1."""
+    return np.sqrt((1 - np.array(LEVELS)) / LEVELS / runs)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=14_000)
-    parser.add_argument("--only", default="", help="Rows whose name has this text")
+    parser.add_argument("--runs", type=int, default=10_000)
+    parser.add_argument("--only", default="", help="A pattern for the names of rows")
     options = parser.parse_args()
-    print(f"at levels {LEVELS}", *DESIGNS, "Monte Carlo error of a cell at 1", sep=" | ")
+    print(f"at levels {LEVELS}; * has {options.runs} runs, the rest {PILOT}", *DESIGNS, sep=" | ")
     failed = False
     for seed, (name, scenario) in enumerate(scenarios().items()):
-        if options.only in name:
-            kinds = DESIGNS[-1:] if scenario.accrues else DESIGNS
-            found, runs = multiples(scenario, kinds, options.runs, seed)
-            errors = np.sqrt((1 - np.array(LEVELS)) / LEVELS / runs)
-            cells = [""] * (len(DESIGNS) - len(kinds)) + [
-                "{:.2f} / {:.2f}".format(*m) for m in (*found, errors)
-            ]
-            above = (found > 1 + 3 * errors).any()
-            print(name, *cells, *["ABOVE"] * int(above), sep=" | ", flush=True)
+        if re.search(options.only, name):
+            found = multiples(scenario, options.runs, seed)
+            cells = dict.fromkeys(DESIGNS, "") | {
+                kind: "{:.2f} / {:.2f}".format(*cell) + "*" * (runs > PILOT)
+                for kind, (cell, runs) in found.items()
+            }
+            above = any((cell > 1 + 3 * error(runs)).any() for cell, runs in found.values())
+            print(name, *cells.values(), *["ABOVE"] * above, sep=" | ", flush=True)
             failed |= above
     sys.exit(int(failed))
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from alphaledger.analysis.grid import BETTER, CLEARED, IS_MARGIN
+from alphaledger.analysis.grid import BETTER, CLEARED, IS_MARGIN, WORSE
 from alphaledger.analysis.look import Standing, State, advance
 from alphaledger.analysis.methods.normal import comparisons
 from alphaledger.analysis.post import Post, Stamp
@@ -22,7 +22,17 @@ from alphaledger.stats.arrays import divide
 from alphaledger.stats.moments import ABSENT, Moments
 from alphaledger.stats.planned import Planned
 
-DESIGNS = "mixture", "planned", "spending", "snapshots"
+# Each kind of design: the field that holds its plan, and its feed.
+DESIGNS = {
+    "mixture": (None, "batches"),
+    "planned": ("planned_units", "batches"),
+    "spending": ("max_units", "batches"),
+    "dated": ("duration", "batches"),
+    "snapshots": ("planned_units", "snapshots"),
+    "capped snapshots": ("max_units", "snapshots"),
+    "dated snapshots": ("duration", "snapshots"),
+}
+SNAPSHOTS = tuple(kind for kind, (_, feed) in DESIGNS.items() if feed == "snapshots")
 # Shares of the planned size at which data arrives: often at first, and on to three times the plan.
 PEEKS = np.concatenate([np.geomspace(0.002, 0.03, 8), np.linspace(0.04, 1, 33), np.geomspace(1.05, 3, 9)])
 CHUNK = 10_000
@@ -31,6 +41,19 @@ START, DURATION = datetime(2026, 1, 1, tzinfo=UTC), timedelta(days=28)
 
 def evenly(looks: int) -> np.ndarray:
     return np.arange(1, looks + 1) / looks
+
+
+def _shares(daily: np.ndarray) -> np.ndarray:
+    return np.append(daily.cumsum()[:-1] / daily.sum(), 1)
+
+
+# The share of the units that has come by the end of each day of `DURATION`.
+ARRIVALS = {
+    "steady": evenly(DURATION.days),
+    "slowing down": _shares(np.arange(1, DURATION.days + 1) ** -0.7),
+    "following the week": _shares(np.resize([1, 1, 1, 1, 1, 0.3, 0.3], DURATION.days)),
+    "ramping up": _shares(np.repeat([0.1, 0.5, 1, 1], 7)),
+}
 
 
 @dataclass(frozen=True)
@@ -91,6 +114,10 @@ class Scenario:
     weights: Sequence[float] = (1, 1)
     ramp: dict[float, Sequence[float]] = field(default_factory=dict)  # Other weights, until that share.
     looks: np.ndarray = field(default_factory=lambda: PEEKS)
+    times: np.ndarray | None = None  # Of the looks, as shares of `DURATION`. Default: units come steadily.
+    fields: dict = field(default_factory=dict)  # Of the design.
+    harm: bool = False  # What counts is `worse`, rather than a win or a cleared margin.
+    runs_on: bool = False  # Data keeps coming after the plan's last look.
 
     @property
     def accrues(self) -> bool:
@@ -98,16 +125,19 @@ class Scenario:
 
     @property
     def test(self) -> int:
-        return CLEARED if self.metric.get("margin") else BETTER
+        return WORSE if self.harm else CLEARED if self.metric.get("margin") else BETTER
+
+    @property
+    def dates(self) -> np.ndarray:
+        return self.looks if self.times is None else self.times
 
     def design(self, kind: str, plan: int | None = None) -> dict:
-        plan = plan or self.units
-        fields = {
-            "planned": {"planned_units": plan},
-            "spending": {"max_units": plan},
-            "snapshots": {"feed": "snapshots", "planned_units": plan},
-            "exact": {"method": "exact"},
-        }
+        if kind == "exact":
+            fields = {"method": "exact"}
+        else:
+            planned, feed = DESIGNS[kind]
+            size = DURATION if planned == "duration" else plan or self.units
+            fields = {"feed": feed} | ({planned: size} if planned else {})
         metrics = [
             {"name": "value", "role": "guardrail" if self.test == CLEARED else "primary"} | self.metric
         ]
@@ -117,7 +147,7 @@ class Scenario:
             "weights": list(self.weights),
             "metrics": metrics,
         }
-        return common | fields.get(kind, {})
+        return common | fields | self.fields
 
     def setup(self, kind: str, level: float, copies: int = 1, plan: int | None = None) -> Setup:
         """Each of the `copies` is tested at `level`."""
@@ -143,7 +173,7 @@ class Scenario:
             moments = Moments.empty((2, copies))
             for at, arm in enumerate(arms):
                 moments[at] = arm.moments(counts[at], look)
-            batches.append(Batch(phase, moments, share))
+            batches.append(Batch(phase, moments, self.dates[look]))
         return batches
 
 
@@ -166,7 +196,9 @@ def setup_of(design: Design, terms: Terms | None = None, phases: Sequence = ()) 
     return Setup.model_construct(design=design, terms=terms or Terms(), phases=listed)
 
 
-def standings(setup: Setup, batches: list[Batch], chosen=slice(None), restate=False) -> Iterator[Standing]:
+def standings(
+    setup: Setup, batches: list[Batch], chosen=slice(None), restate=False, runs_on=False
+) -> Iterator[Standing]:
     """The look after each batch, up to the design's last. With `restate`, batches are sent as snapshots."""
     state, held = State.start(setup), {}
     for number, batch in enumerate(batches, 1):
@@ -176,11 +208,11 @@ def standings(setup: Setup, batches: list[Batch], chosen=slice(None), restate=Fa
         standing = advance(setup, state, Post.of(tally, batch.phase), Stamp(number, time, time))
         yield standing
         state = standing.state
-        if standing.stage.reached.all():
+        if standing.stage.reached.all() and not runs_on:
             return
 
 
-def _paths(scenario: Scenario, batches: list[Batch]) -> tuple[np.ndarray, np.ndarray]:
+def paths_of(scenario: Scenario, batches: list[Batch]) -> tuple[np.ndarray, np.ndarray]:
     """z, and the share of the planned information, shaped (look, replication)."""
     setup = scenario.setup("mixture", 0.025, batches[0].moments.n.shape[1])
     grid, sums, test, paths = setup.grid, State.start(setup).totals.closed, scenario.test, []
@@ -193,15 +225,22 @@ def _paths(scenario: Scenario, batches: list[Batch]) -> tuple[np.ndarray, np.nda
     return tuple(np.swapaxes(paths, 0, 1))
 
 
-def _may_cross(
-    kind: str, level: float, z: np.ndarray, information: np.ndarray, looks: np.ndarray
+def may_cross(
+    scenario: Scenario, kind: str, level: float, z: np.ndarray, information: np.ndarray
 ) -> np.ndarray:
     """Replications that reach a floor under the boundary. Analysing the others would only cost time."""
-    if kind != "spending":
-        return (z >= Planned(1).critical(level)).any(axis=0)
-    fraction = np.where(looks[:, None] >= 1, 1, np.clip(information, 1e-9, 1))
+    always_valid = (z >= Planned(1).critical(level)).any(axis=0)
+    planned = DESIGNS[kind][0]
+    if planned not in ("max_units", "duration"):
+        return always_valid
+    if scenario.accrues:  # Its units come at their own pace, so any look may be the last.
+        return (ndtr(-z) <= level).any(axis=0)
+    shares = (scenario.dates if planned == "duration" else scenario.looks)[:, None]
+    fraction = np.where(shares >= 1, 1, shares if planned == "duration" else np.clip(information, 1e-9, 1))
     spent = 2 * ndtr(ndtri(level / 2) / np.sqrt(fraction))
-    return (ndtr(-z) <= 1.05 * spent)[: np.searchsorted(looks, 1) + 1].any(axis=0)
+    last = scenario.dates[min(np.searchsorted(shares[:, 0], 1), len(shares) - 1)]
+    spends = (ndtr(-z) <= 1.05 * spent)[scenario.dates <= last].any(axis=0)
+    return spends | (always_valid & (scenario.harm or kind in SNAPSHOTS))
 
 
 def win_rates(
@@ -211,16 +250,25 @@ def win_rates(
     rng, wins = np.random.default_rng(seed), np.zeros((len(kinds), len(levels)))
     for done in range(0, runs, CHUNK):
         batches = scenario.draw(rng, min(CHUNK, runs - done))
-        paths = _paths(scenario, batches)
-        for row, column in np.ndindex(wins.shape):
-            kind, level = kinds[row], levels[column]
-            if len(chosen := np.flatnonzero(_may_cross(kind, level, *paths, scenario.looks))):
-                wins[row, column] += won(scenario, batches, kind, level, chosen).sum()
+        paths = paths_of(scenario, batches)
+        for row, kind in enumerate(kinds):
+            # Only spending follows a boundary of its own for each level; other p-values serve every level.
+            spends = scenario.setup(kind, levels[0]).method == "spending"
+            for column, level in enumerate(levels):
+                if spends or not column:
+                    judged = level if spends else max(levels)
+                    chosen = np.flatnonzero(may_cross(scenario, kind, judged, *paths))
+                    p = least_p(scenario, batches, kind, judged, chosen) if len(chosen) else np.ones(0)
+                wins[row, column] += (p <= level).sum()
     return wins / runs
 
 
-def won(scenario: Scenario, batches: list[Batch], kind: str, level: float, chosen=slice(None), plan=None):
-    """For each chosen replication, whether it wins at some look."""
+def least_p(scenario: Scenario, batches: list[Batch], kind: str, level: float, chosen=slice(None), plan=None):
+    """For each chosen replication, its smallest p-value at any look."""
     setup = scenario.setup(kind, level, batches[0].moments.n[:, chosen].shape[1], plan)
-    looks = standings(setup, batches, chosen, restate=kind == "snapshots" and not scenario.accrues)
-    return np.any([standing.p[scenario.test] <= level for standing in looks], axis=0)
+    looks = standings(setup, batches, chosen, kind in SNAPSHOTS and not scenario.accrues, scenario.runs_on)
+    return np.min([standing.p[scenario.test] for standing in looks], axis=0)
+
+
+def won(scenario: Scenario, batches: list[Batch], kind: str, level: float, chosen=slice(None), plan=None):
+    return least_p(scenario, batches, kind, level, chosen, plan) <= level

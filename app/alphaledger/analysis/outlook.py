@@ -2,94 +2,76 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from alphaledger.analysis.arrivals import DAY
 from alphaledger.analysis.decision import blocking, deciding, size, uncounted, worded
+from alphaledger.analysis.forecast import Forecast, Remainder, gives_up
 from alphaledger.analysis.grid import BETTER
 from alphaledger.analysis.look import Standing
 from alphaledger.analysis.setup import Setup
 from alphaledger.schemas.experiment import Advice, Gate, Outlook, Result
-from alphaledger.stats.arrays import Array, divide
 from alphaledger.stats.mixture import PLAN_SHARE, Mixture
-from alphaledger.stats.power import chance_at_the_end, crossing_chance
+from alphaledger.stats.power import crossing_chance
 from alphaledger.stats.roots import crossing
 
-# Before this share of the final information, z says too little to give up on.
-EARLIEST_STOP = 0.25
-# Of the information; keeps the forecast defined when no more units are expected.
-NEARLY_ALL = 0.999
-FURTHEST = 3650 * DAY
+# The most units that a design with a duration needs, over those of a test with one look.
+DATED_COST = 1.08
 
 
-@dataclass(frozen=True)
-class Remainder:
-    """What is left of the plan, or of twice today's size where there is no end."""
-
-    units: float | None
-    seconds: float | None
-    end: str  # In words.
-
-    @classmethod
-    def of(cls, setup: Setup, standing: Standing) -> "Remainder":
-        arrivals, target = standing.state.totals.arrivals, setup.target
-        total, rate = (arrivals.total, arrivals.rate()) if arrivals.times else (0, None)
-        if setup.ends:
-            seconds = max(
-                setup.ends.timestamp() - (arrivals.now if arrivals.times else setup.starts.timestamp()), 0
-            )
-            return cls(None if rate is None else rate * seconds, seconds, f"by {setup.ends:%Y-%m-%d}")
-        if target and (total < target or setup.design.horizon.ends):
-            units, end = max(target - total, 0), f"by {target:,} units"
-        else:
-            units, end = total, f"by {2 * total:,.0f} units, twice today's"
-        return cls(
-            units if total or target else None,
-            units / rate if rate and units < rate * FURTHEST else None,
-            end,
-        )
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """For one primary or margin that is still open."""
+class Odds(NamedTuple):
+    """For one primary or margin."""
 
     chance: float
     share: float  # Of the final information.
 
 
-Forecasts = dict[tuple[str, str], Forecast]  # By metric and treatment.
+Forecasts = dict[tuple[str, str], Odds]  # By metric and treatment.
 
 
 def outlooks(
     setup: Setup, standing: Standing, results: list[Result], gates: dict[str, Gate]
 ) -> dict[str, Outlook]:
-    remainder, arrivals = Remainder.of(setup, standing), standing.state.totals.arrivals
-    forecasts = (
-        _forecasts(setup, standing, remainder) if any(g.verdict == "wait" for g in gates.values()) else {}
-    )
+    """A treatment that has no hope by its plan, but may run on, is judged by the later end."""
+    arrivals, judged = standing.state.totals.arrivals, deciding(results)
     now = arrivals.now if arrivals.times else setup.starts.timestamp()
-    found = {}
-    for variant, own in deciding(results).items():
-        advice, reason, chance = _advise(setup, standing, own, gates[variant], forecasts, remainder)
-        units, seconds = (remainder.units, remainder.seconds) if advice == "continue" else (0, 0)
-        if advice == "continue" and seconds is not None and setup.design.horizon.ends:
+    waits, hint = any(gate.verdict == "wait" for gate in gates.values()), _plan_hint(setup)
+    found: dict[str, Outlook] = {}
+    for remainder in Remainder.each(setup, arrivals):
+        unsettled = [name for name in judged if name not in found or found[name].advice == "stop"]
+        forecasts = _forecasts(setup, standing, remainder) if waits and unsettled else {}
+        seconds = remainder.seconds
+        if seconds is not None and setup.design.horizon.ends:
             seconds += _wait_for_windows(setup, standing, seconds)
-        found[variant] = Outlook(
-            advice=advice,
-            reason=reason,
-            chance_to_win=chance,
-            units_left=None if units is None else math.ceil(units),
-            days_left=None if seconds is None else round(seconds / DAY, 1),
-            expected_end=None if seconds is None else datetime.fromtimestamp(round(now + seconds), UTC),
-        )
+        going_on, over = _left(remainder.units, seconds, now), _left(0, 0, now)
+        for variant in unsettled:
+            gate = gates[variant]
+            advice, reason, chance = _advise(setup, standing, judged[variant], gate, forecasts, remainder)
+            units, days, end = going_on if advice == "continue" else over
+            found[variant] = Outlook(
+                advice=advice,
+                reason=reason + hint * (gate.verdict == "wait" and chance is not None),
+                chance_to_win=chance,
+                units_left=units,
+                days_left=days,
+                expected_end=end,
+            )
     return found
+
+
+def _left(
+    units: float | None, seconds: float | None, now: float
+) -> tuple[int | None, float | None, datetime | None]:
+    whole = None if units is None else math.ceil(units - 1e-6)
+    if seconds is None:
+        return whole, None, None
+    return whole, round(seconds / DAY, 1), datetime.fromtimestamp(round(now + seconds), UTC)
 
 
 def _advise(
@@ -114,8 +96,7 @@ def _advise(
     if settled and not setup.weights[-1, setup.design.variants.index(variant)]:
         return "stop", "it has no traffic in the latest phase", 0
     may_stop = setup.design.futility is not None and not standing.stage.early.any()
-    advice, reason, chance = _by_chance(setup, results, forecasts, remainder, may_stop)
-    return advice, reason + _plan_hint(setup), chance
+    return _by_chance(setup, results, forecasts, remainder, may_stop)
 
 
 def _by_chance(
@@ -142,8 +123,8 @@ def _by_chance(
     if may_stop and unwon and all(_too_small(setup, result) for result in unwon):
         minimum = next(metric.min_effect for metric in setup.design.metrics if metric.name == unwon[0].metric)
         return "stop", f"the minimum effect on {_named(wins)} is ruled out{size(unwon[0], minimum)}", chance
-    known = all(each.share >= EARLIEST_STOP for each in (wins or margins).values())
-    hopeless = may_stop and known and chance < (setup.design.futility or 0)
+    share = min((each.share for each in (wins or margins).values()), default=1)
+    hopeless = may_stop and gives_up(chance, share, setup.design.futility)
     return "stop" if hopeless else "continue", odds, chance
 
 
@@ -152,35 +133,14 @@ def _named(metrics: Iterable[str]) -> str:
 
 
 def _forecasts(setup: Setup, standing: Standing, remainder: Remainder) -> Forecasts:
-    """Units that a metric has yet to get count as coming."""
-    grid, design, totals = setup.grid, setup.design, standing.state.totals
-    wanted = (grid.primary | grid.has_margin) & standing.evidence.ready
-    if remainder.units is None or not wanted.any():
-        return {}
-    control, treatment = totals.closed.units[:, grid.arms, grid.metric].swapaxes(0, 1)
-    information = divide(control * treatment, control + treatment).sum(axis=0)
-    final = totals.arrivals.total + remainder.units
-    if setup.ends and not remainder.seconds:
-        final = totals.arrivals.by(setup.ends.timestamp())
-    weights = setup.weights[-1, grid.arms]
-    coming = np.maximum(final - totals.units[grid.metric], 0) * weights.prod(axis=0) / weights.sum(axis=0)
-    share = np.minimum(divide(information, information + coming), NEARLY_ALL)
-    if setup.ends and design.feeding.restates:  # Values keep growing even when no new units come.
-        share = np.minimum(share, standing.stage.share[grid.metric])
-    share = np.maximum(share, 1e-9)
-    # Twice today's size is no end to give up by while an experiment is still small.
-    matured: Array = (
-        share
-        if setup.target or setup.ends
-        else np.minimum(share, information * PLAN_SHARE / setup.prior_information / 4)
+    grid, design, forecast = setup.grid, setup.design, Forecast.of(setup, standing, remainder)
+    known = ~np.isnan(forecast.z)
+    columns = (
+        each[known].tolist() for each in (grid.metric, grid.treatment, forecast.chance, forecast.share)
     )
-    z, critical = standing.evidence.forecast(1 / share).tolist()
     return {
-        (design.metrics[grid.metric[at]].name, design.variants[grid.treatment[at]]): Forecast(
-            0.0 if standing.ended[at] else chance_at_the_end(z[at], critical[at], share[at]), matured[at]
-        )
-        for at in np.flatnonzero(wanted).tolist()
-        if math.isfinite(z[at] + critical[at])
+        (design.metrics[metric].name, design.variants[variant]): Odds(chance, share)
+        for metric, variant, chance, share in zip(*columns, strict=True)
     }
 
 
@@ -212,10 +172,14 @@ def _percent(chance: float) -> str:
 
 
 def _plan_hint(setup: Setup) -> str:
-    if setup.target or setup.ends or setup.method != "mixture" or setup.terms.e_values:
+    """A duration changes no boundary of a quantile, of a stated method or of a ledger of e-values."""
+    if setup.target or setup.ends or setup.design.method or setup.terms.e_values:
         return ""
-    saving = _saving(round(math.log10(setup.grid.levels[BETTER, ~setup.grid.secondary][0]), 1))
-    return f'. With a "duration", the same result would need some {saving:.0%} fewer units'
+    grid = setup.panels.get("mixture")
+    if grid is None or not (levels := grid.levels[BETTER, grid.primary | grid.has_margin]).size:
+        return ""
+    saving = _saving(round(math.log10(levels[0]), 1))
+    return f'. With a "duration", a test like this needs at least {saving:.0%} fewer units'
 
 
 @lru_cache
@@ -226,4 +190,4 @@ def _saving(log_level: float) -> float:
     drift = crossing(
         lambda z: np.array(crossing_chance(criticals - z * np.sqrt(shares), shares) - 0.8), 1.0, 12.0
     )
-    return round(float(1 - 1.05 * ((ndtri(0.8) - ndtri(level)) / drift) ** 2) * 20) / 20
+    return math.floor(20 * (1 - DATED_COST * ((ndtri(0.8) - ndtri(level)) / drift) ** 2)) / 20

@@ -9,7 +9,9 @@ import typer
 from alphaledger.cli.output import ExperimentId, Json, Url, emit, table
 from alphaledger.client import Client, Experiment
 from alphaledger.client.documents import read_document
+from alphaledger.client.views import plan_text
 from alphaledger.schemas.experiment import Decision, Status
+from alphaledger.schemas.horizons import HORIZONS
 
 DesignFile = Annotated[Path, typer.Argument(metavar="DESIGN", help="A YAML or JSON file.")]
 
@@ -18,34 +20,58 @@ def plan(
     design: DesignFile,
     mean: Annotated[float | None, typer.Option(help="The primary metric's mean today.")] = None,
     variance: Annotated[float | None, typer.Option(help="Its variance; a proportion needs none.")] = None,
+    quantile: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SHARE=VALUE", help="For a quantile metric, two near its own, as 0.9=700."),
+    ] = None,
     relative: Annotated[float | None, typer.Option(help="The lift to detect: 0.05 is 5%.")] = None,
     absolute: Annotated[float | None, typer.Option(help="Or the effect in the metric's units.")] = None,
+    duration: Annotated[
+        str | None, typer.Option(help="Such as 14d, in place of the design's own plan.")
+    ] = None,
+    guardrail: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=MEAN[,VARIANCE]", help="Another margin to clear, as it is today."),
+    ] = None,
     power: Annotated[float | None, typer.Option(help="The chance to detect it. Default: 0.8.")] = None,
-    units_per_day: Annotated[float | None, typer.Option(help="To get the answer in days too.")] = None,
+    units_per_day: Annotated[float | None, typer.Option(help="New units a day, over all variants.")] = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Say how many units a design needs. Nothing is drawn."""
+    """Say how long a design needs for an effect or, given none, what it can find. Nothing is drawn."""
     fields = read_document(design)
-    baseline = _given(mean=mean, variance=variance)
+    baseline = _given(mean=mean, variance=variance, quantiles=_pairs(quantile, "--quantile") or None)
     if baseline and isinstance(fields.get("baseline"), dict):
         baseline = fields["baseline"] | baseline
     if not baseline and "baseline" not in fields:
         raise typer.BadParameter("give the primary metric's mean today", param_hint="--mean")
-    effect = _given(relative=relative, absolute=absolute)
+    if duration:
+        fields = {name: value for name, value in fields.items() if name not in HORIZONS}
+    guardrails = {name: _baseline(text) for name, text in _pairs(guardrail, "--guardrail").items()}
+    if guardrails and isinstance(fields.get("guardrails"), dict):
+        guardrails = fields["guardrails"] | guardrails
     with Client(url) as client:
         answer = client.plan(
-            fields, baseline=baseline or None, effect=effect or None, power=power, units_per_day=units_per_day
+            fields,
+            baseline=baseline or None,
+            guardrails=guardrails or None,
+            effect=_given(relative=relative, absolute=absolute) or None,
+            duration=duration,
+            power=power,
+            units_per_day=units_per_day,
         )
-    rows = {
-        "units, over all variants": answer.units,
-        "days": answer.days,
-        "power": f"{answer.power:.0%}",
-        "level": answer.alpha,
-        "boundary": answer.method,
-        "units with a single look": answer.fixed_horizon_units,
-    }
-    emit(answer, as_json, lambda: table(_given(**rows).items()))
+    emit(answer, as_json, lambda: plan_text(answer))
+
+
+def _pairs(options: list[str] | None, name: str) -> dict[str, str]:
+    for option in options or []:
+        if "=" not in option:
+            raise typer.BadParameter(f'"{option}" needs a "=", and a number after it', param_hint=name)
+    return dict(option.rsplit("=", 1) for option in options or [])
+
+
+def _baseline(text: str) -> dict[str, str]:
+    return dict(zip(("mean", "variance"), text.split(",", 1), strict=False))
 
 
 def register(design: DesignFile, url: Url = None, as_json: Json = False) -> None:
@@ -55,7 +81,7 @@ def register(design: DesignFile, url: Url = None, as_json: Json = False) -> None
 
 
 def status(id: ExperimentId, url: Url = None, as_json: Json = False) -> None:
-    """Show an experiment's results, health and gate."""
+    """Show an experiment's results, health, gate and outlook."""
     with Client(url) as client:
         emit(client.experiment(id), as_json)
 

@@ -5,7 +5,7 @@ from html import escape
 from pydantic import Field
 
 from alphaledger.client.text import printable, shown, table
-from alphaledger.schemas import data, experiment
+from alphaledger.schemas import data, experiment, plan
 
 _HEADER = ("metric", "role", "variant", "control", "mean", "difference", "interval", "lift", "verdict")
 
@@ -52,7 +52,11 @@ class Experiment(experiment.Experiment):
         if self.units:
             notes += [f"{r.metric} in {r.variant}: {r.reason}" for r in self.results if r.reason]
         for variant, gate in self.gates.items():
-            notes.append(f"gate{variant and ' for '}{variant}: {gate.verdict} ({'; '.join(gate.reasons)})")
+            # A waiting gate repeats the outlook, which has a line of its own here.
+            outlook = (self.outlook or {}).get(variant)
+            repeats = outlook.reason if outlook and gate.verdict == "wait" else None
+            reasons = "; ".join(text for text in gate.reasons if not (repeats and text.endswith(repeats)))
+            notes.append(f"gate{variant and ' for '}{variant}: {gate.verdict} ({reasons})")
         for variant, outlook in (self.outlook or {}).items():
             left = [
                 f"{outlook.units_left:,} units" if outlook.units_left else "",
@@ -83,6 +87,23 @@ class Receipt(data.Receipt):
         return f"Stored {self.rows:,} rows" + (
             f" and skipped {self.skipped:,} copies." if self.skipped else "."
         )
+
+
+def plan_text(answer: plan.Plan) -> str:
+    expected = answer.expected
+    rows = {
+        "units, over all variants": answer.units,
+        "days": answer.days,
+        "power": f"{answer.power:.0%}",
+        "expected units with the effect": expected.with_effect.units,
+        "expected units without it": expected.without_effect.units,
+        "power if it gives up when advised": f"{expected.power:.0%}",
+        "level": answer.alpha,
+        "boundary": answer.method,
+        "units with a single look": answer.fixed_horizon_units,
+    }
+    figures = table((name, value) for name, value in rows.items() if value is not None)
+    return "\n".join([figures, "", *map(printable, answer.advice)])
 
 
 def _row(result: experiment.Result) -> tuple[object, ...]:

@@ -1,16 +1,29 @@
 """Sizing an experiment before it starts."""
 
+from typing import Annotated
+
 from pydantic import BaseModel, ConfigDict, Field
 
-from alphaledger.schemas.base import Identifier, Number, Request
-from alphaledger.schemas.design import EXAMPLE, Design
-from alphaledger.schemas.horizons import Method
+from alphaledger.schemas.base import Identifier, Name, Number, Request
+from alphaledger.schemas.design import EXAMPLE, Design, Method
+from alphaledger.schemas.duration import Duration
+
+Share = Annotated[float, Field(ge=1e-6, le=0.999999)]
+Positive = Annotated[float, Field(ge=1e-15, le=1e15)]
 
 
 class Baseline(Request):
-    mean: Number
+    """A metric as it is today."""
+
+    mean: Number | None = None
     variance: float | None = Field(
         None, gt=0, le=1e200, description="Per unit, after any CUPED; a proportion's follows from its mean"
+    )
+    quantiles: dict[Share, Positive] | None = Field(
+        None,
+        min_length=2,
+        max_length=100,
+        description='For a quantile metric, in place of the others: two near its own, as {"0.9": 700, …}',
     )
 
 
@@ -28,10 +41,19 @@ class PlanRequest(Design):
 
     id: Identifier = "plan"
     baseline: Baseline = Field(description="Of the first primary, or of a safe rollout's first margin")
-    effect: Effect | None = Field(None, description="Not needed for a safe rollout, which assumes none")
+    guardrails: dict[Name, Baseline] = Field(
+        {}, max_length=10, description="The baselines of other margins to clear, by metric"
+    )
+    effect: Effect | None = Field(
+        None,
+        description="Leave it out to ask what effect the design's own plan can find. "
+        "A safe rollout assumes none",
+    )
     power: float = Field(0.8, ge=0.1, le=0.99)
-    units_per_day: float | None = Field(None, ge=1e-3, le=1e15)
-    looks: int = Field(14, ge=1, le=100, description="Batches of equal size in which the data arrives")
+    units_per_day: float | None = Field(None, ge=1e-3, le=1e15, description="New units, over all variants")
+    looks: int = Field(
+        14, ge=1, le=100, description="Posts of equal size. With a `duration`, the default is one a day"
+    )
 
 
 class PowerPoint(BaseModel):
@@ -39,11 +61,43 @@ class PowerPoint(BaseModel):
     power: float
 
 
+class Length(BaseModel):
+    units: int
+    days: float | None
+
+
+class Expected(BaseModel):
+    """Averages for a team that follows the outlook: it ships at a pass, and gives up when advised to."""
+
+    with_effect: Length
+    without_effect: Length = Field(description="In a safe rollout: when the harm equals the margin")
+    power: float = Field(description="What is left of the power, since giving up is sometimes a mistake")
+
+
+class Option(BaseModel):
+    """A limit that the design could be registered with."""
+
+    duration: Duration | None = Field(description="Null without `units_per_day`; use `units` as `max_units`")
+    units: int = Field(description="The longest run")
+    power: float = Field(description="For the plan's `effect`")
+    detects: Effect | None = Field(
+        description="The smallest effect that it finds with the power asked for; in a safe rollout, the "
+        "smallest margin that it clears. Null if there is none"
+    )
+    expected: Expected
+
+
 class Plan(BaseModel):
     alpha: float | None = Field(description="The level that this design would draw now")
     method: Method
-    units: int = Field(description="Over all variants; register with this as `planned_units` or `max_units`")
-    power: float
-    days: int | None
+    units: int = Field(description="The longest run, over all variants")
+    power: float = Field(description="Of a win, with every margin that has a baseline cleared")
+    days: int | None = Field(description="The longest run")
+    effect: Effect | None = Field(description="The one asked for, or else the smallest that can be found")
+    expected: Expected
+    stated: Option | None = Field(description="The design's own `duration`, given `units_per_day`")
+    recommended: Option = Field(description="A generous `duration`, which giving up early makes cheap")
+    saving: float | None = Field(description="The share of `units` that a `duration` would save, if any")
+    advice: list[str] = Field(description="All this in words")
     fixed_horizon_units: int = Field(description="What a test with a single look would need")
     curve: list[PowerPoint] = Field(description="The power of the same design at other sizes")

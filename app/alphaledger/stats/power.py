@@ -1,10 +1,10 @@
 """The chance of crossing a boundary at some look."""
 
-import math
-
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr
 
-from alphaledger.stats.arrays import Array
+from alphaledger.stats.arrays import Array, floats
 from alphaledger.stats.survival import EDGES, MASS, WIDTH, carry, cut
 
 
@@ -20,10 +20,10 @@ def crossing_chance(thresholds: Array, information: Array) -> float:
     return max(0.0, 1 - float(survival[0] @ MASS / MASS.sum()))
 
 
-def chance_at_the_end(z: float, critical: float, share: float) -> float:
+def chance_at_the_end(z: ArrayLike, critical: ArrayLike, share: ArrayLike) -> Array:
     """Φ((z − critical·√share)/√(1 − share)): the chance that the last look's z reaches `critical`.
 
     `z` is today's, at `share` (below 1) of the final information. It assumes independent increments and a
     flat prior on the effect, and is known as predictive power (Spiegelhalter, Freedman and Blackburn, 1986).
     """
-    return math.erfc((critical * math.sqrt(share) - z) / math.sqrt(2 * (1 - share))) / 2
+    return floats(ndtr((floats(z) - floats(critical) * np.sqrt(share)) / np.sqrt(1 - floats(share))))

@@ -83,8 +83,12 @@ class Spending:
 
     @staticmethod
     def last_critical(level: ArrayLike) -> Array:
-        """The last look's critical value to within 0.05, were there 14 to 100 even looks."""
-        return floats(-ndtri(0.62 * floats(level)))
+        """The last look's critical value after 14 to 100 even looks, fitted to within 0.05.
+
+        That holds at levels from 0.05 to 1e-6. With fewer looks it is too high, by 0.22 at the most.
+        """
+        alone = -ndtri(floats(level))
+        return floats(alone + 0.36 / np.maximum(alone, 1))
 
     def critical(self, level: ArrayLike) -> Array:
         looked, criticals = self._finite()

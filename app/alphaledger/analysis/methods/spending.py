@@ -1,6 +1,7 @@
 """The `spending` method: it spends its level as the plan goes by, in units or in days, until none is left."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -43,8 +44,17 @@ class SpendingMethod(NormalMethod):
 
     @classmethod
     def criticals(cls, setup: Setup, level: float, shares: Array, information: Array, counts: Mask) -> Array:
-        boundary, criticals = Spending.start([[level]], ladder=np.empty(0)), []
-        for share, known, looks in zip(shares[:, None], information[:, None], counts[:, None], strict=True):
-            boundary = boundary.look(share, known, looks)
-            criticals.append(boundary.criticals[0, 0])
-        return np.array(criticals)
+        known = (information / max(information[-1], 1e-300)).round(9)
+        return np.array(_criticals(level, *(tuple(each.tolist()) for each in (shares, known, counts))))
+
+
+@lru_cache(maxsize=64)
+def _criticals(
+    level: float, shares: tuple[float, ...], information: tuple[float, ...], counts: tuple[bool, ...]
+) -> tuple[float, ...]:
+    """Cached, since the planner tries many sizes and the boundary is the same for all."""
+    boundary, criticals = Spending.start([[level]], ladder=np.empty(0)), []
+    for share, known, looks in zip(shares, information, counts, strict=True):
+        boundary = boundary.look(np.array([share]), np.array([known]), looks, last=share >= 1)
+        criticals.append(float(boundary.criticals[0, 0]))
+    return tuple(criticals)

@@ -1,0 +1,1 @@
+"""What the planner expects of an experiment that has not begun."""

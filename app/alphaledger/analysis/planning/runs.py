@@ -1,0 +1,165 @@
+"""A run of some size: its power, what it can find, and how soon it ends under the outlook's advice."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+import numpy as np
+from scipy.special import ndtri
+
+from alphaledger.analysis.arrivals import DAY
+from alphaledger.analysis.forecast import NEARLY_ALL, gives_up, open_end
+from alphaledger.analysis.planning.assumptions import Assumption, Looks
+from alphaledger.analysis.setup import Setup
+from alphaledger.schemas.design import WEEK
+from alphaledger.schemas.plan import Expected, Length
+from alphaledger.stats.arrays import Array, Mask
+from alphaledger.stats.divided import WATCH_SHARE
+from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
+from alphaledger.stats.power import chance_at_the_end, crossing_chance
+from alphaledger.stats.roots import crossing
+
+USUAL_LOOKS = 14
+# Looking more often than this changes the power by less than half a point.
+MOST_DAILY_LOOKS = 42
+# Simulated runs behind an expected length, which is then good to about 1%.
+PATHS = 4000
+
+
+@dataclass(frozen=True)
+class Runs:
+    """A design under its assumptions, at any size. Its tests are taken as independent."""
+
+    setup: Setup
+    tests: list[Assumption]  # The first is the one that the effect is about.
+    units_per_day: float | None
+    looks: int | None  # None is the default.
+
+    def improved(self, by: float) -> "Runs":
+        return replace(self, tests=[self.tests[0].improved(by), *self.tests[1:]])
+
+    def days(self, units: float) -> float | None:
+        return units / self.units_per_day if self.units_per_day else None
+
+    @property
+    def fewest_units(self) -> float:
+        """Those of the least run."""
+        return (self.units_per_day or 0) * (self.setup.design.min_duration or timedelta(0)) / timedelta(1)
+
+    def power(self, units: float) -> float:
+        looks = self._looks(units)
+        return math.prod(crossing_chance(t.thresholds(self.setup, looks), looks.shares) for t in self.tests)
+
+    def one_look_units(self, power: float) -> float:
+        """For a fixed-horizon z-test of whichever test needs the most."""
+        roots = [float(ndtri(power) - ndtri(test.level)) * test.deviation / test.gap for test in self.tests]
+        return max(root * root for root in roots)
+
+    def units_for(self, power: float) -> float:
+        least = max(self.one_look_units(power) / 2, self.fewest_units, 2)
+        return _least(self.power, power, least, least * 1e7)
+
+    def detects(self, units: float, power: float) -> float | None:
+        """The smallest improvement that has this power; or for a margin, the smallest margin."""
+        first = self.tests[0]
+        error = first.improved(0).deviation / math.sqrt(units)
+        room = first.distance_to_bound(-first.metric.sign) if first.metric.margin else first.room - first.null
+
+        def chance(gap: float) -> float:
+            changed = replace(first, null=-gap) if first.metric.margin else first.improved(first.null + gap)
+            return replace(self, tests=[changed, *self.tests[1:]]).power(units)
+
+        widest = min(1000 * error, 0.999 * room)
+        # Where the variance grows with the effect, the power may fall again for huge ones, so go in steps.
+        for most in (min(10 * error, widest), widest) if widest > 0 else ():
+            if chance(most) >= power:
+                gap = _least(chance, power, most / 1000, most)
+                return gap if first.metric.margin else first.null + gap
+        return None
+
+    def expected(self, units: float) -> Expected:
+        first, looks = self.tests[0], self._looks(units)
+        noise = np.random.default_rng(0).standard_normal((len(self.tests), PATHS // 2, len(looks.units)))
+        noise = np.concatenate([noise, -noise], axis=1).cumsum(axis=-1)
+        noise /= np.sqrt(np.arange(1, len(looks.units) + 1))
+        # A boundary on z hardly depends on the effect, so the one found here serves without it too.
+        tests = [self._boundaries(test, looks) for test in self.tests]
+        drifts = np.array([test.drift(looks.units) for test in self.tests])[:, None]
+        idle = drifts.copy()
+        idle[0] = 0 if first.metric.margin else first.improved(0).drift(looks.units)
+        (real, lost), (null, _) = (self._ends(looks, tests, each + noise) for each in (drifts, idle))
+        with_effect, without = (Length(units=round(n), days=_rounded(self.days(n))) for n in (real, null))
+        power = max(self.power(units) - lost, 0)
+        return Expected(with_effect=with_effect, without_effect=without, power=power)
+
+    def _looks(self, units: float) -> Looks:
+        design, days = self.setup.design, self.days(units)
+        least = design.min_duration
+        if design.duration and days is None:
+            days = design.duration / timedelta(1)
+        elif design.duration and days and not least and not design.usual_min_duration and days > WEEK.days:
+            least = WEEK  # The default, once the design is registered with this longer duration.
+        daily = min(max(round(days), WEEK.days), MOST_DAILY_LOOKS) if days and design.duration else None
+        count = self.looks or daily or USUAL_LOOKS
+        shares = np.arange(1, count + 1) / count
+        early = least / timedelta(1) / days if least and days else 0
+        return Looks(units * shares, shares, shares >= min(early, 1) - 1e-9)
+
+    def _horizons(self, looks: Looks) -> Array:
+        """At each look, the furthest end by which the outlook has to see no hope."""
+        if self.setup.design.horizon.ends:
+            return np.full(len(looks.units), looks.units[-1])
+        if self.setup.target:
+            return np.maximum(looks.units[-1], 2 * looks.units)
+        rate = self.units_per_day and self.units_per_day / DAY
+        return open_end(looks.units, looks.units / (rate or 1), rate)
+
+    def _boundaries(self, test: Assumption, looks: Looks) -> tuple[Array, Array]:
+        """At each look, the z that wins there, and the z that would win at the end."""
+        now = test.thresholds(self.setup, looks) + test.drift(looks.units)
+        if self.setup.design.horizon.ends:
+            return now, now[-1:]
+        ends = self._horizons(looks)
+        later = Looks(ends, ends / looks.units[-1], np.ones(len(ends), dtype=bool))
+        return now, test.thresholds(self.setup, later) + test.drift(ends)
+
+    def _ends(self, looks: Looks, boundaries: list[tuple[Array, Array]], z: Array) -> tuple[float, float]:
+        """For z shaped (test, path, look): the mean units used, and the share of passes given up on."""
+        design, share = self.setup.design, np.minimum(looks.units / self._horizons(looks), NEARLY_ALL)
+        now, final = (np.array(each)[:, None] for each in zip(*boundaries, strict=True))
+        met = z >= now if design.feeding.restates else np.logical_or.accumulate(z >= now, axis=-1)
+        chance = np.where(met, 1, chance_at_the_end(z, final, share)).prod(axis=0)
+        stops = gives_up(chance, share, design.futility) | self._minimum_ruled_out(looks, z[0])
+        passes, stops = met.all(axis=0), stops & looks.counts
+        ends = passes | stops
+        ends[:, -1] = True
+        last = ends.argmax(axis=-1)
+        lost = passes.any(axis=-1) & ~passes[np.arange(len(last)), last]
+        return float(looks.units[last].mean()), float(lost.mean())
+
+    def _minimum_ruled_out(self, looks: Looks, z: Array) -> Mask | bool:
+        """An interval's end on the side of harm comes from the watch that every plan keeps."""
+        first = self.tests[0]
+        if first.null <= 0 or self.setup.design.futility is None:
+            return False
+        information = looks.units * self.setup.grid.information_share[first.at]
+        watch = Mixture(information / DEFAULT_PRIOR_INFORMATION).critical(first.level * WATCH_SHARE)
+        return np.asarray(z < -watch)
+
+
+def _least(chance: Callable[[float], float], power: float, low: float, high: float) -> float:
+    """The least value in a range whose chance reaches the power, to within a hundredth of a point."""
+
+    def excess(log_value: Array) -> Array:
+        # The probit of the power is nearly a straight line, which takes far fewer steps.
+        found = ndtri(np.clip(chance(math.exp(log_value)), 1e-12, 1 - 1e-12)) - ndtri(power)
+        return np.array(0.0 if 0 <= found < 3e-4 else found)
+
+    if chance(near := min(8 * low, high)) >= power:
+        high = near
+    return math.exp(crossing(excess, math.log(low), math.log(high)))
+
+
+def _rounded(days: float | None) -> float | None:
+    return None if days is None else round(days, 1)
