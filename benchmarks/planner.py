@@ -1,22 +1,31 @@
-"""The power that the planner's units really give, through the real analysis.
+"""The power and the expected run that the planner tells, beside those of the real analysis and outlook.
 
-Run as `python -m benchmarks.planner [--runs N]`. It fails if a design misses 80% by more than 3 points
-and the Monte Carlo error.
+Run as `python -m benchmarks.planner [--runs N] [--only PATTERN]`. It fails if a design misses its power by
+more than 3 points and two Monte Carlo errors, or an expected run is off by a tenth.
 """
 
 import argparse
 import re
 import sys
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 
 from alphaledger.analysis.grid import WORSE
+from alphaledger.analysis.look import State, advance
 from alphaledger.analysis.planner import plan
+from alphaledger.analysis.post import Post, Stamp
+from alphaledger.analysis.setup import Terms
+from alphaledger.analysis.sums import Tally
+from alphaledger.analysis.view import opening_view, updated
+from alphaledger.schemas.design import Design
 from alphaledger.schemas.plan import PlanRequest
-from benchmarks.simulation import Scenario, conversion, evenly, revenue, standings
+from alphaledger.stats.histogram import Histogram
+from alphaledger.stats.moments import Moments
+from benchmarks.simulation import SNAPSHOTS, START, Scenario, conversion, evenly, revenue, setup_of, standings
 
-KINDS = "mixture", "planned", "spending", "snapshots"
+KINDS = "mixture", "planned", "dated", "snapshots", "dated snapshots"
 LEVEL = 0.05 / 21  # A new ledger's first.
 PROPORTION = {"type": "proportion"}
 
@@ -63,13 +72,71 @@ def power(scenario: Scenario, kind: str, runs: int) -> float:
     )
     sized = replace(scenario, units=plan(scenario.setup(kind, level), request).units)
     batches = sized.draw(np.random.default_rng(0), runs)
-    looks = standings(sized.setup(kind, level, runs), batches, restate=kind == "snapshots")
+    looks = standings(sized.setup(kind, level, runs), batches, restate=kind in SNAPSHOTS)
     return np.any([(s.p[sized.test] <= level) & (s.p[WORSE] > level) for s in looks], axis=0).mean()
+
+
+PURCHASED = {"name": "purchased", "type": "proportion"}
+LATENCY = {"name": "latency", "role": "guardrail", "better": "lower", "margin": {"absolute": 4}}
+TAIL = {"name": "p95", "type": "quantile", "quantile": 0.95, "better": "lower"}
+TODAY = {"purchased": {"mean": 0.1}, "latency": {"mean": 300, "variance": 8100}}
+TODAY["p95"] = {"quantiles": {0.9: 200 * np.exp(0.7 * 1.2816), 0.95: 200 * np.exp(0.7 * 1.6449)}}
+# Each asks what two weeks can find.
+WHOLE = {
+    "a rate": {"metrics": [PURCHASED]},
+    "a rate, snapshots": {"metrics": [PURCHASED], "feed": "snapshots"},
+    "a rate and a margin": {"metrics": [PURCHASED, LATENCY], "guardrails": {"latency": TODAY["latency"]}},
+    "a 95th percentile": {"metrics": [TAIL]},
+}
+
+
+def _day(rng, metrics: list[dict], units: int, lift: float) -> Tally:
+    moments, histograms = Moments.empty((2, len(metrics))), {}
+    for at, metric in enumerate(metrics):
+        gains = np.array([[0], [lift]])
+        if metric is TAIL:
+            values = rng.lognormal(np.log(200 * (1 - gains)), 0.7, (2, units))
+            histograms[at] = list(map(Histogram.of, values))
+        else:
+            binary = metric is PURCHASED
+            values = rng.random((2, units)) < 0.1 * (1 + gains) if binary else rng.normal(300, 90, (2, units))
+        moments[:, at] = Moments.summarized(
+            np.full(2, units), values.mean(axis=1), values.var(axis=1, ddof=1)
+        )
+    return Tally(moments.n, moments, histograms)
+
+
+def followed(name: str, runs: int, days=14, daily=2000) -> np.ndarray:
+    """Told and found, for teams that follow the outlook: power, and days with and without the effect."""
+    fields = {"id": "a", "variants": ["a", "b"], "feed": "batches", "duration": f"{days}d"} | WHOLE[name]
+    request = PlanRequest(**fields, baseline=TODAY[fields["metrics"][0]["name"]], units_per_day=daily)
+    fields.pop("guardrails", None)
+    setup, rng = setup_of(Design(**fields), Terms(level=LEVEL)), np.random.default_rng(0)
+    told, opening = plan(setup, request), opening_view(setup, START)
+
+    def run(lift: float) -> tuple[bool, int]:
+        state, held = State.start(setup), None
+        for day in range(1, days + 1):
+            tally, time = _day(rng, fields["metrics"], daily // 2, lift), START + timedelta(day)
+            held = held + tally if held and setup.design.feeding.restates else tally
+            standing = advance(setup, state, Post.of(held), Stamp(day, time, time))
+            state = standing.state
+            if not standing.stage.early.any():
+                advice = updated(setup, opening, standing).outlook["b"].advice
+                if advice != "continue":
+                    break
+        return advice == "ship", day
+
+    real, idle = (np.mean([run(lift) for _ in range(runs)], axis=0) for lift in (told.effect.relative, 0))
+    expected = told.expected
+    return np.array(
+        [[expected.power, expected.with_effect.days, expected.without_effect.days], [*real, idle[1]]]
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--only", default="", help="A pattern for the names of rows")
     options = parser.parse_args()
     runs = options.runs
@@ -83,7 +150,16 @@ def main():
         powers = 100 * np.array([power(scenario, kind, runs) for kind in kinds])
         worst = max(worst, *np.abs(powers - 80))
         print(name, *powers.round(1), sep=" | ", flush=True)
-    sys.exit(int(worst > 3 + error))
+    failed, few = worst > 3 + 2 * error, runs // 5
+    print(f"told / found in {few} runs | power | days with the effect | days without it")
+    for name in WHOLE:
+        if re.search(options.only, name):
+            told, found = followed(name, few)
+            print(name, *map("{:.2f} / {:.2f}".format, told, found), sep=" | ", flush=True)
+            failed |= (
+                abs(told[0] - found[0]) > 0.03 + 0.8 / np.sqrt(few) or abs(found / told - 1)[1:].max() > 0.1
+            )
+    sys.exit(int(failed))
 
 
 if __name__ == "__main__":

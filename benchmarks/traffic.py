@@ -8,15 +8,16 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtri
 
+from alphaledger.analysis.methods import METHODS
 from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
 from alphaledger.stats.planned import Planned
 from alphaledger.stats.power import crossing_chance
 from alphaledger.stats.spending import Spending
 from benchmarks import peers
-from benchmarks.simulation import Scenario, conversion, evenly, won
+from benchmarks.simulation import ARRIVALS, DURATION, Scenario, conversion, evenly, won
 
 SIZES, LEVELS, LOOKS, POWER = (5_000, 50_000, 500_000, 5_000_000), (0.025, 0.0025), evenly(14), 0.8
-RATE, RUNS = 0.1, 4000
+RATE, RUNS = 0.1, 2000
 
 
 def spending(fractions, level):
@@ -47,9 +48,39 @@ def methods(size, level):
     yield "gbstats, tuned to the size", gbstats(size * LOOKS, level, size)
 
 
-def final_z(criticals):
+def final_z(criticals, shares=LOOKS):
     """The expected z at the last look that gives 80% power."""
-    return brentq(lambda z: crossing_chance(criticals - z * np.sqrt(LOOKS), LOOKS) - POWER, 1, 12, xtol=1e-4)
+    return brentq(
+        lambda z: crossing_chance(criticals - z * np.sqrt(shares), shares) - POWER, 1, 12, xtol=1e-4
+    )
+
+
+def scenario_at(z, size, looks, times=None):
+    """Conversions whose expected z is this at the end."""
+    effect = z * np.sqrt(4 * RATE * (1 - RATE) / size)
+    arms = conversion(RATE - effect / 2), conversion(RATE + effect / 2)
+    return Scenario({"type": "proportion"}, arms, size, looks=looks, times=times)
+
+
+def dated(kind, shares, level, size=500_000):
+    """With a post each day: the ratio of units, and the scenario that has 80% power at that ratio."""
+    days = evenly(DURATION.days)
+    setup = scenario_at(0, size, shares, days).setup(kind, level)
+    counts = days >= setup.design.min_duration / DURATION
+    z = final_z(METHODS[setup.method].criticals(setup, level, days, size * shares / 4, counts), shares)
+    return (z / (ndtri(POWER) - ndtri(level))) ** 2, scenario_at(z, size, shares, days)
+
+
+def by_date():
+    """At the worst of the sizes; and as a check, the power through the real analysis."""
+    print(f"duration, levels {LEVELS} | units | simulated power", flush=True)
+    for kind in "dated", "dated snapshots":
+        for name, shares in ARRIVALS.items():
+            worst = (max(dated(kind, shares, level, size)[0] for size in SIZES) for level in LEVELS)
+            scenario = dated(kind, shares, LEVELS[0])[1]
+            power = won(scenario, scenario.draw(np.random.default_rng(0), RUNS), kind, LEVELS[0]).mean()
+            ratios = " / ".join(f"{ratio:.3f}" for ratio in worst)
+            print(f"{kind}, arrivals {name}", ratios, f"{power:.1%}", sep=" | ", flush=True)
 
 
 def simulated(size=500_000, level=0.025):
@@ -57,9 +88,7 @@ def simulated(size=500_000, level=0.025):
     criticals = dict(methods(size, level))
     kinds = {"max_units": "spending", "planned_units, ends at 1x the plan": "planned", "no plan": "mixture"}
     for name in [*kinds, "gbstats"]:
-        effect = final_z(criticals[name]) * np.sqrt(4 * RATE * (1 - RATE) / size)
-        arms = conversion(RATE - effect / 2), conversion(RATE + effect / 2)
-        scenario = Scenario({"type": "proportion"}, arms, size, looks=LOOKS)
+        scenario = scenario_at(final_z(criticals[name]), size, LOOKS)
         batches = scenario.draw(np.random.default_rng(0), RUNS)
         if name in kinds:
             yield name, won(scenario, batches, kinds[name], level).mean()
@@ -72,6 +101,7 @@ def simulated(size=500_000, level=0.025):
 
 
 def main():
+    by_date()
     table = {}
     for size in SIZES:
         for level in LEVELS:

@@ -46,11 +46,11 @@ class Remainder:
     end: str  # In words.
 
     @classmethod
-    def each(cls, setup: Setup, arrivals: Arrivals) -> list[Self]:
+    def each(cls, setup: Setup, arrivals: Arrivals) -> list["Remainder"]:
         """The design's end; and where it may run on past a plan that is near, the end that it would get."""
         total, rate = (arrivals.total, _rate(arrivals)) if arrivals.times else (0, None)
 
-        def by_size(units: float, why: str = "") -> Self:
+        def by_size(units: float, why: str = "") -> Remainder:
             left = max(units - total, 0)
             seconds = left / rate if rate and left < rate * FURTHEST else None
             return cls(left, seconds, f"by {units:,.0f} units{why}")

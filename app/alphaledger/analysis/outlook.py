@@ -190,4 +190,4 @@ def _saving(log_level: float) -> float:
     drift = crossing(
         lambda z: np.array(crossing_chance(criticals - z * np.sqrt(shares), shares) - 0.8), 1.0, 12.0
     )
-    return math.floor(20 * (1 - DATED_COST * ((ndtri(0.8) - ndtri(level)) / drift) ** 2)) / 20
+    return math.floor(20 * float(1 - DATED_COST * ((ndtri(0.8) - ndtri(level)) / drift) ** 2)) / 20

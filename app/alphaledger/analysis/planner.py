@@ -124,7 +124,10 @@ def _smallest_effect(runs: Runs, units: int, power: float) -> float:
                 f'{units:,} units clear the margin of "{margin.metric.name}" with a chance of only'
                 f" {chance:.0%}, whatever the effect; run for longer, or widen the margin"
             )
-    raise Invalid(f"{units:,} units are too few to pass with a chance of {power:.0%}; run for longer")
+    raise Invalid(
+        f"the plan's units ({units:,}) are too few to find any effect with a chance of {power:.0%};"
+        ' give an "effect" to learn how many it takes'
+    )
 
 
 def _dated(runs: Runs) -> Runs:

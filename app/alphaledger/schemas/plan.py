@@ -5,8 +5,9 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from alphaledger.schemas.base import Identifier, Name, Number, Request
-from alphaledger.schemas.design import EXAMPLE, Design, Method
+from alphaledger.schemas.design import EXAMPLE, Design
 from alphaledger.schemas.duration import Duration
+from alphaledger.schemas.horizons import Method
 
 Share = Annotated[float, Field(ge=1e-6, le=0.999999)]
 Positive = Annotated[float, Field(ge=1e-15, le=1e15)]

@@ -52,7 +52,7 @@ class Assumption(ABC):
 
     @property
     def values(self) -> Array:
-        return self.control + np.array([0, self.metric.sign * self.improvement])
+        return np.array([self.control, self.control + self.metric.sign * self.improvement])
 
     @property
     def gap(self) -> float:

@@ -111,7 +111,7 @@ class Runs:
         if self.setup.design.horizon.ends:
             return np.full(len(looks.units), looks.units[-1])
         if self.setup.target:
-            return np.maximum(looks.units[-1], 2 * looks.units)
+            return np.asarray(np.maximum(looks.units[-1], 2 * looks.units))
         rate = self.units_per_day and self.units_per_day / DAY
         return open_end(looks.units, looks.units / (rate or 1), rate)
 
@@ -131,7 +131,7 @@ class Runs:
         met = z >= now if design.feeding.restates else np.logical_or.accumulate(z >= now, axis=-1)
         chance = np.where(met, 1, chance_at_the_end(z, final, share)).prod(axis=0)
         stops = gives_up(chance, share, design.futility) | self._minimum_ruled_out(looks, z[0])
-        passes, stops = met.all(axis=0), stops & looks.counts
+        passes, stops = np.asarray(met.all(axis=0)), stops & looks.counts
         ends = passes | stops
         ends[:, -1] = True
         last = ends.argmax(axis=-1)

@@ -1,0 +1,231 @@
+"""What a programme finds, and on how much traffic, when its tests have a duration and follow the outlook.
+
+500 experiments at 10% conversion, 20 running at once, with a post on each of 28 days. Sizes and traffic
+are in units of 500,000 users a test. Run as `python -m benchmarks.giving_up [--runs N] [--effects NAME]`.
+It fails if a target is missed. With the peers installed, it has their rows as well.
+"""
+
+import argparse
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtr, ndtri
+from scipy.stats import false_discovery_control
+
+from alphaledger.analysis.forecast import Forecast, Remainder, gives_up
+from alphaledger.analysis.grid import BETTER
+from alphaledger.analysis.methods import METHODS
+from alphaledger.policies import Ledger, Rules
+from alphaledger.schemas.design import Design
+from alphaledger.stats.moments import Moments
+from alphaledger.stats.power import chance_at_the_end
+from benchmarks.error_rates import ALPHA
+from benchmarks.simulation import (
+    DURATION,
+    SNAPSHOTS,
+    Batch,
+    Scenario,
+    conversion,
+    evenly,
+    may_cross,
+    paths_of,
+    standings,
+)
+
+EXPERIMENTS, UNITS, RUNNING, CONVERSION = 500, 500_000, 20, 0.1
+DAYS, FUTILITY = evenly(DURATION.days), Design.model_fields["futility"].default
+# Effects, in standard errors of a test of 500,000 users.
+EFFECTS = {
+    "10% real": lambda rng, n: (rng.random(n) < 0.1) * np.abs(rng.normal(3, 1, n)),
+    "30% real": lambda rng, n: (rng.random(n) < 0.3) * np.abs(rng.normal(3, 1, n)),
+    "heavy-tailed": lambda rng, n: np.clip(rng.standard_t(3, n), -50, 50),
+}
+LARGER, LARGEST = 1.17, 2.3
+# Chances that count as 2%, 20% and 80%.
+BANDS = (0.01, 0.03), (0.15, 0.25), (0.75, 0.85)
+AT_ONCE = 10  # Programmes.
+TODAY, ONE_LOOK = "max_units, run to the end", "one look, offline Benjamini-Hochberg"
+
+
+def draw(rng: np.random.Generator, effects: np.ndarray, size: float) -> tuple[Scenario, list[Batch]]:
+    daily = round(size * UNITS / 2 / len(DAYS))
+    lifts = effects * np.sqrt(4 * CONVERSION * (1 - CONVERSION) / UNITS)
+    rates = rng.binomial(daily, CONVERSION + np.stack([0 * lifts, lifts]), (len(DAYS), 2, len(lifts))) / daily
+    batches = [
+        Batch(0, Moments.summarized(daily + 0 * rate, rate, rate * (1 - rate) * daily / (daily - 1)), day)
+        for rate, day in zip(rates, DAYS, strict=True)
+    ]
+    arms = (conversion(CONVERSION),) * 2
+    return Scenario({"type": "proportion"}, arms, 2 * daily * len(DAYS), looks=DAYS), batches
+
+
+@dataclass(frozen=True)
+class Courses:
+    """What the service shows of each experiment if it runs to its end, shaped (day, experiment).
+
+    None of it depends on the level, which the ledger sets later from the experiments before.
+    """
+
+    method: str
+    p: np.ndarray
+    z: np.ndarray
+    share: np.ndarray
+    early: np.ndarray
+
+    @classmethod
+    def of(cls, scenario: Scenario, batches: list[Batch], kind: str) -> "Courses":
+        count = batches[0].moments.n.shape[1]
+        # Its forecast has the same z and share as on batches, and its boundary costs far less to follow.
+        setup, seen = scenario.setup("dated snapshots", ALPHA, count), []
+        for standing in standings(setup, batches, restate=True):
+            (remainder,) = Remainder.each(setup, standing.state.totals.arrivals)
+            forecast = Forecast.of(setup, standing, remainder)
+            seen.append([standing.p[BETTER], forecast.z, forecast.share, standing.stage.early])
+        p, z, share, early = np.swapaxes(seen, 0, 1)
+        if kind not in SNAPSHOTS:
+            chosen = np.flatnonzero(may_cross(scenario, kind, ALPHA, *paths_of(scenario, batches)))
+            setup, p = scenario.setup(kind, 0.0025, len(chosen)), np.ones_like(p)
+            p[:, chosen] = [standing.p[BETTER] for standing in standings(setup, batches, chosen)]
+        return cls(setup.method, p, z, share, early > 0)
+
+    def chance(self, at: int, level: float) -> np.ndarray:
+        critical = METHODS[self.method].final_critical(None, None, np.array(level), None)
+        return chance_at_the_end(self.z[:, at], critical, self.share[:, at])
+
+    def last_day(self, at: int, level: float, futility: float | None) -> int:
+        stops = gives_up(self.chance(at, level), self.share[:, at], futility) & ~self.early[:, at]
+        return int(np.append((stops | (self.p[:, at] <= level))[:-1], True).argmax())
+
+
+def on_a_ledger(courses: Courses, first: int, futility: float | None) -> np.ndarray:
+    """For each experiment of a programme: whether it won, the share of its plan that it used, its level."""
+    ledger, draws, ends = Ledger(Rules()), [], []
+    for step in range(EXPERIMENTS + RUNNING):
+        if (old := step - RUNNING) >= 0:
+            level = draws[old].level
+            day = courses.last_day(first + old, level, futility)
+            ends.append([ledger.judge(draws[old], p_value=courses.p[day, first + old]), DAYS[day], level])
+        if step < EXPERIMENTS:
+            draws.append(ledger.register())
+    return np.transpose(ends)
+
+
+def giving_up(z: np.ndarray, critical: float) -> np.ndarray:
+    """The last day of tests that have no outlook of their own, under the same rule."""
+    shares = DAYS[:-1, None]
+    stops = gives_up(chance_at_the_end(z[:-1], critical, shares), shares, FUTILITY)
+    return np.vstack([stops, np.ones(z.shape[1], bool)]).argmax(axis=0)
+
+
+def others(z: np.ndarray, counts: np.ndarray, daily: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Wins and shares used. Neither has a level while it runs, so each is told one from hindsight."""
+    final, whole = ndtr(-z[-1]), np.ones(EXPERIMENTS)
+    found = false_discovery_control(final) <= ALPHA
+    yield ONE_LOOK, found, whole
+    level = ALPHA * max(found.sum(), 1) / EXPERIMENTS
+    days = giving_up(z, -ndtri(level))
+    finished = np.where(DAYS[days] == 1, final, 1)
+    yield f"{ONE_LOOK}, giving up", false_discovery_control(finished) <= ALPHA, DAYS[days]
+    if find_spec("gbstats"):
+        from benchmarks import peers
+
+        p = np.ones_like(z)
+        for day, at in np.argwhere(z > 1.5):  # Below that, its p-value is 1.
+            p[day, at] = peers.win_p_value(
+                *(peers.proportion(daily * (day + 1), n) for n in counts[day, :, at])
+            )
+        p, n = np.minimum.accumulate(p), daily * len(DAYS)
+        yield "gbstats with ADDIS", peers.discoveries("Addis", p[-1]), whole
+
+        def excess(z: float) -> float:
+            return peers.win_p_value(peers.mean(n, 1, 1), peers.mean(n, 1 + z * np.sqrt(2 / n), 1)) - level
+
+        days = giving_up(z, brentq(excess, 1, 20))
+        yield (
+            "gbstats with ADDIS, giving up",
+            peers.discoveries("Addis", p[days, range(EXPERIMENTS)]),
+            DAYS[days],
+        )
+
+
+def honesty(courses: Courses, first: int, levels: np.ndarray) -> np.ndarray:
+    """By band: the days on which a running test was given that chance, and those of tests that then won."""
+    counts = np.zeros((len(BANDS), 2))
+    for at, level in enumerate(levels, first):
+        won = np.logical_or.accumulate(courses.p[:, at] <= level)
+        chance = courses.chance(at, level)[~won & ~courses.early[:, at] & (DAYS < 1)]
+        counts += np.outer([((low <= chance) & (chance <= high)).sum() for low, high in BANDS], [1, won[-1]])
+    return counts
+
+
+def simulate(name: str, runs: int) -> tuple[dict[tuple[str, float], np.ndarray], np.ndarray]:
+    """By method and size, each programme's traffic, power, true wins and false share; and `honesty`."""
+    rng, rows, given = np.random.default_rng(0), defaultdict(list), np.zeros((len(BANDS), 2))
+    designs = {"duration": "dated", "duration, snapshots": "dated snapshots", TODAY: "spending"}
+    for done in range(0, runs, AT_ONCE):
+        effects = EFFECTS[name](rng, EXPERIMENTS * min(AT_ONCE, runs - done))
+        for size in 1, LARGER, LARGEST:
+            scenario, batches = draw(rng, effects, size)
+            daily = scenario.units // 2 // len(DAYS)
+            counts = np.cumsum([(batch.moments.mean[..., 0] * daily).round() for batch in batches], axis=0)
+            labels = [label for label in designs if size == 1 or label != TODAY]
+            every = {label: Courses.of(scenario, batches, designs[label]) for label in labels}
+            for first in range(0, len(effects), EXPERIMENTS):
+                own, ends = slice(first, first + EXPERIMENTS), []
+                for label, courses in every.items():
+                    won, used, levels = on_a_ledger(courses, first, None if label == TODAY else FUTILITY)
+                    ends.append((label, won > 0, used))
+                    if (label, size) == ("duration", 1):
+                        given += honesty(courses, first, levels)
+                if size != LARGER:
+                    ends += others(every["duration"].z[:, own], counts[..., own], daily)
+                for label, won, used in ends:
+                    real, true = (effects[own] > 0).sum(), (won & (effects[own] > 0)).sum()
+                    false = (won.sum() - true) / max(won.sum(), 1)
+                    rows[label, size].append([size * used.mean(), true / real, true, false])
+    return {key: np.array(values) for key, values in rows.items()}, given
+
+
+def targets(rows: dict[tuple[str, float], np.ndarray]) -> dict[str, bool]:
+    traffic, power, wins, rate = ({key: row[:, at].mean() for key, row in rows.items()} for at in range(4))
+    same, larger, largest = (("duration", size) for size in (1, LARGER, LARGEST))
+    kept = wins[same] / wins[TODAY, 1]
+    return {
+        f"95% of the wins ({kept:.1%}) on 0.45 of the traffic": kept >= 0.95 and traffic[same] <= 0.45,
+        "power 0.57 on 0.50 of the traffic": power[larger] >= 0.57 and traffic[larger] <= 0.5,
+        "power 0.82 on the same traffic": power[largest] >= 0.82 and traffic[largest] <= 1,
+        "FDR at most 0.05": max(rate[same], rate[larger], rate[largest]) <= ALPHA,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=30, help="Programmes")
+    parser.add_argument("--effects", choices=list(EFFECTS), action="append")
+    options, met = parser.parse_args(), {}
+    for name in options.effects or EFFECTS:
+        rows, given = simulate(name, options.runs)
+        print(f"\n{name} | largest size | traffic | power | true wins | FDR")
+        for (label, size), row in sorted(rows.items()):
+            means, errors = row.mean(axis=0), row.std(axis=0) / np.sqrt(len(row))
+            print(label, size, *(f"{m:.3f} ± {e:.3f}" for m, e in zip(means, errors, strict=True)), sep=" | ")
+        for (low, high), (days, won) in zip(BANDS, given, strict=True):
+            print(
+                f"given {low:.0%} to {high:.0%}: {won / days:.1%} went on to win ({days:.0f} days)",
+                flush=True,
+            )
+        if name == "10% real":
+            met = targets(rows)
+            print(
+                *(f"{'met' if reached else 'MISSED'}: {target}" for target, reached in met.items()), sep="\n"
+            )
+    sys.exit(int(not all(met.values())))
+
+
+if __name__ == "__main__":
+    main()
