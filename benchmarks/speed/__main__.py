@@ -2,15 +2,16 @@
 
 import argparse
 
-from benchmarks.speed import features, ratios, stages
+from benchmarks.speed import crowd, features, neighbours, ratios, stages
 from benchmarks.speed.rig import running
 
 GROUPS = {
     "ratios": [
-        ratios.large, ratios.ids, ratios.as_json, ratios.small, ratios.poll, ratios.growth, ratios.gate,
-        ratios.busy, ratios.cold,
+        ratios.large, ratios.ids, ratios.as_json, ratios.small, crowd.crowd, ratios.poll, ratios.growth,
+        ratios.gate, ratios.busy, ratios.cold,
     ],
     "features": [features.many, features.wide, features.long, features.kinds],
+    "neighbours": [neighbours.neighbours],
     "stages": [stages.stages],
 }  # fmt: skip
 NAMES = [*GROUPS, *(part.__name__ for parts in GROUPS.values() for part in parts if len(parts) > 1)]

@@ -24,6 +24,7 @@ class Http:
     """One connection. httpx takes as long as a poll does, and that would pull every ratio toward 1."""
 
     def __init__(self, server: Server) -> None:
+        self.port = server.port
         self._connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=600)
         self._headers = {"Authorization": f"Bearer {server.token}"}
         self._used = 0.0

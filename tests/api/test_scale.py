@@ -1,7 +1,9 @@
 """What the service does in pieces once it is large gives what the whole would."""
 
 import numpy as np
+import polars as pl
 import pytest
+from sqlalchemy import event, select
 
 from alphaledger.store import batches, paging
 from alphaledger.tables import rows as reduction
@@ -63,3 +65,47 @@ def test_a_process_that_saw_no_batch_finds_a_repeat_in_any_of_them(api, monkeypa
     for first in range(0, 70, 10):
         refused(api.response(rows(first, value=[[1]])), 409, f'"u{first}"')
     assert api.send(rows(70, value=[[1], [2]]))["units"] == 72
+
+
+def test_a_file_that_repeats_many_batches_takes_a_few_queries(api):
+    api.register()
+    table, statements = rows(value=[range(100), range(100)]), []
+    for part in table.iter_slices(4):
+        api.send(part)
+    event.listen(
+        api.service.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2])
+    )
+    refused(api.response(table), 409, "200 units")
+    assert sum("FROM batches" in statement for statement in statements) < 10
+    receipt = ok(api.response(pl.concat([table, rows(200, value=[[1], [2]])]), on_repeat="skip"), 201)
+    assert (receipt["rows"], receipt["skipped"]) == (2, 200)
+
+
+def test_a_snapshot_s_rows_go_once_it_is_superseded_and_its_moments_stay(api):
+    def holding_rows():
+        with api.service.database.read() as connection:
+            return sorted(connection.scalars(select(batches.c.number).where(batches.c.data.is_not(None))))
+
+    api.register(feed="snapshots")
+    first = api.send(rows(value=[[1, 2], [3, 5]]), as_of="2026-01-01", phase=1)
+    ok(api.http.post("/experiments/test/phases", json={"weights": [1, 1]}))
+    api.send(rows(50, value=[[1], [3]]), as_of="2026-01-02", phase=2)
+    api.send(rows(value=[[1, 2, 3]]), as_of="2026-01-03", phase=1, upload="day", more=True)
+    assert holding_rows() == [1, 2, 3]
+    api.send(rows(3, value=[[], [3, 5, 9]]), as_of="2026-01-03", phase=1, upload="day")
+    assert holding_rows() == [2, 3, 4]
+    for number in 2, 4:
+        view = ok(api.http.post(f"/experiments/test/batches/{number}/void", json={"reason": "Bots"}))
+    assert (view["units"], view["results"][0]["mean"]) == (4, first["results"][0]["mean"])
+
+
+def test_a_part_of_an_open_upload_leaves_the_view_and_state_unwritten(api):
+    api.register()
+    statements = []
+    event.listen(
+        api.service.database.engine, "before_cursor_execute", lambda *call: statements.append(call[2])
+    )
+    api.send(rows(value=[[1], [2]]), upload="day", more=True)
+    (update,) = (statement for statement in statements if statement.startswith("UPDATE experiments"))
+    assert "view" not in update
+    assert "state" not in update

@@ -60,22 +60,26 @@ def test_a_token_tied_to_a_ledger_reaches_nothing_else(api):
     api.register("mine", ledger="own")
     assert [item["id"] for item in ok(api.http.get("/experiments"))["items"]] == ["mine"]
     assert [item["name"] for item in ok(api.http.get("/ledgers"))["items"]] == ["own"]
-    for path in "", "/gate", "/history", "/batches", "/allocation", "/quantiles":
-        refused(api.http.get(f"/experiments/test{path}"), 403)
-    for path in (
-        "/experiments/rehearsal",
-        "/ledgers/default",
-        "/ledgers/default/entries",
-        "/tokens",
-        "/webhooks",
-    ):
+    paths = "", "/gate", "/history", "/batches", "/allocation", "/quantiles"
+    calls = [("GET", path, None) for path in paths] + [
+        ("PATCH", "", {"owner": "Dana"}),
+        ("POST", "/finalize", {}),
+        ("POST", "/summaries", []),
+        ("POST", "/phases", {"weights": [1, 2]}),
+        ("POST", "/batches/1/void", {"reason": "Bots"}),
+        ("DELETE", "/uploads/open", None),
+    ]
+    for id in "test", "rehearsal", "none":
+        for method, path, body in calls:
+            response = api.http.request(method, f"/experiments/{id}{path}", json=body)
+            refused(response, 404)
+            assert response.json()["detail"] == f'there is no experiment "{id}"'
+    for path in "/ledgers/default", "/ledgers/none", "/ledgers/default/entries", "/tokens", "/webhooks":
         refused(api.http.get(path), 403)
     for path, body in [
         ("/experiments", design("other")),
-        ("/experiments", design(ledger="own")),
-        ("/experiments/test/finalize", {}),
-        ("/experiments/test/summaries", []),
         ("/tokens", {"name": "wider", "scope": "admin"}),
         ("/ledgers", {"name": "another"}),
     ]:
         refused(api.http.post(path, json=body), 403)
+    refused(api.http.post("/experiments", json=design(ledger="own")), 409, "is taken")

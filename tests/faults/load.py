@@ -6,11 +6,15 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import numpy as np
 import pytest
+from sqlalchemy import select
 
+from alphaledger.store.database import Database
+from alphaledger.store.schema import batches, experiments
 from tests.harness.api import Api, ok, rows
 
 PER_ARM = 1000
@@ -45,6 +49,16 @@ def batch(number):
     return rows(2 * PER_ARM * number, value=np.full((2, PER_ARM), number))
 
 
+def lengthen(database_url, id, count):
+    """Copies an experiment's one batch, far sooner than posts would. The next replay counts the copies."""
+    own = experiments.c.id == id
+    with closing(Database(database_url)) as database, database.write() as connection:
+        first = connection.execute(select(batches).join(experiments).where(own)).one()._asdict()
+        copies = [first | {"number": n, "joined": n, "key": None} for n in range(2, count + 1)]
+        connection.execute(batches.insert(), copies)
+        connection.execute(experiments.update().where(own).values(batches=count))
+
+
 def stored(server, id="test"):
     items, page = [], {"next": 0}
     while page["next"] is not None:
@@ -57,7 +71,8 @@ def stored(server, id="test"):
 def assert_counted_once(server, numbers, id="test"):
     assert sorted(int(each["key"]) for each in stored(server, id)) == sorted(numbers)
     view = Api(server.http).get(id=id)
-    assert (view["units"], view["looks"]) == (2 * PER_ARM * len(numbers), len(numbers))
+    assert view["units"] == 2 * PER_ARM * len(numbers)
+    assert 0 < view["looks"] <= len(numbers)  # Batches that came together shared one.
     assert view["results"][0]["mean"] == pytest.approx(np.mean(list(numbers)))
 
 

@@ -4,6 +4,7 @@ import gzip
 import http.client
 import io
 import json
+import select
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -112,22 +113,50 @@ def test_parquet_that_unpacks_past_the_limit_is_refused(capped):
         refused(capped.http.post(OBSERVATIONS, content=body.getvalue(), headers=headers), 413)
 
 
+def answer(connection):
+    with connection, http.client.HTTPResponse(connection) as response:
+        response.begin()
+        return response.status, json.load(response)["detail"]
+
+
 def test_past_the_bytes_held_at_once_large_bodies_get_503_and_small_ones_go_on(small):
-    api = Api(small.http)
-    holders = [announce(small, OBSERVATIONS, 8 * MIB) for _ in range(2)]
-    assert [status for _, status in holders] == [100, 100]
-    large = pl.concat([batch(1)] * 30)
-    busy = api.response(large)
+    api, large = Api(small.http), pl.concat([batch(1)] * 30)
+    holders = [announce(small, OBSERVATIONS, 8 * MIB)[0] for _ in range(2)]
+    api.send(large, key="large")  # A size that is only declared takes nothing.
+    for holder in holders:
+        holder.sendall(b" " * (8 * MIB - 1))
+    until(lambda: first_answer(small, OBSERVATIONS, MIB) == 503)
+    busy = api.response(large, key="busy")
     refused(busy, 503, "busy")
     assert busy.headers["Retry-After"] == "1"
-    api.send(batch(1))
-    holders[0][0].close()
-    until(lambda: api.response(large).status_code == 201)
-    # A sender that stalls is dropped, so it can't keep its share.
-    stalled = http.client.HTTPResponse(holders[1][0])
-    stalled.begin()
-    assert (stalled.status, json.load(stalled)["detail"]) == (422, "the body stopped arriving")
-    holders[1][0].close()
+    api.send(batch(1), key="small")
+    holders[0].close()
+    until(lambda: api.response(large, key="later").status_code == 201)
+    # A sender that stalls is dropped, however much it has sent, so it can't keep its share.
+    status, detail = answer(holders[1])
+    assert (status, "stopped arriving" in detail) == (422, True)
+
+
+def test_a_body_that_trickles_is_dropped_whatever_its_size_or_route(small):
+    kinds = (OBSERVATIONS, 8 * MIB), (OBSERVATIONS, 5000), ("/experiments", 5000)
+    trickling = senders = [announce(small, path, size)[0] for path, size in kinds]
+    for sender in senders:
+        assert sender.recv(1000).endswith(b"Continue\r\n\r\n")
+    for _ in range(150):
+        answered = select.select(trickling, [], [], 0.2)[0]
+        if not (trickling := [sender for sender in trickling if sender not in answered]):
+            break
+        for sender in trickling:
+            sender.sendall(b" ")
+    assert not trickling
+    for status, detail in map(answer, senders):
+        assert (status, "32,768 bytes a second" in detail) == (422, True)
+
+
+@pytest.mark.parametrize("path", ["/experiments", "/plan", "/ledgers", "/experiments/test/phases"])
+def test_a_megabyte_of_faults_is_refused_in_little_memory(capped, path):
+    body = json.dumps(dict.fromkeys(["metrics", "gamma", "weights"], [{}] * 100_000), separators=(",", ":"))
+    refused(capped.http.post(path, content=body, headers=JSON), 422, "20,000 values")
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -211,5 +211,5 @@ def test_no_route_is_open_beyond_its_scope(site, method, path):
             assert status(site.tokens[lower]) == 403
         # Lists leave out what a token can't reach.
         if (method, path) not in (("GET", "/experiments"), ("GET", "/ledgers")):
-            assert status(site.stranger) == 403
+            assert status(site.stranger) == (404 if path.startswith("/experiments/") else 403)
     assert status(site.tokens.get(scope)) not in (401, 403)

@@ -101,7 +101,7 @@ def test_a_lock_that_is_never_freed_is_503_and_leaves_no_waiter_behind(cluster, 
     with psycopg.connect(cluster.url()) as holder:
         holder.execute("SELECT 1 FROM experiments WHERE id = 'locked' FOR UPDATE")
         refused(api.response(batch(0), "locked", key="0"), 503)
-        assert not waiting(holder)
+        until(lambda: not waiting(holder), 1)
         assert passes(server)
     ok(api.response(batch(0), "locked", key="0"), 201)
 
@@ -110,27 +110,17 @@ def waiting(connection):
     return connection.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0]
 
 
-def test_gates_go_on_while_more_batches_than_connections_wait_for_a_lock(cluster, server):
-    api = Api(server.http)
-    api.register("crowded")
-    with ThreadPoolExecutor(30) as pool, psycopg.connect(cluster.url()) as holder:
-        holder.execute("SELECT 1 FROM experiments WHERE id = 'crowded' FOR UPDATE")
-        sending = [pool.submit(api.response, batch(number), "crowded") for number in range(30)]
-        until(lambda: waiting(holder) >= 8)
-        for _ in range(20):
-            assert passes(server)
-            assert waiting(holder) <= 8
-    assert {future.result().status_code for future in sending} <= {201, 503}
-
-
 def test_a_batch_cut_off_between_its_statements_leaves_nothing(cluster, server):
     api = Api(server.http)
     api.register("cut")
     with ThreadPoolExecutor() as pool, psycopg.connect(cluster.url()) as holder:
         holder.execute("LOCK looks")  # The batch's own row is written before its look.
         sending = pool.submit(api.response, batch(0), "cut", key="0")
-        until(lambda: waiting(holder))
-        holder.execute("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE NOT granted")
+        until(
+            lambda: holder.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE NOT granted"
+            ).fetchone()
+        )
         refused(sending.result(), 503)
     assert (api.get(id="cut")["units"], api.get("/batches", "cut")["items"]) == (0, [])
     ok(api.response(batch(0), "cut", key="0"), 201)

@@ -13,6 +13,7 @@ from alphaledger.api import (
     gate,
     health,
     ledgers,
+    library,
     metrics,
     pages,
     problems,
@@ -22,7 +23,8 @@ from alphaledger.api import (
 from alphaledger.api.limits import BodyLimit
 from alphaledger.api.observer import Observer
 from alphaledger.api.prefix import PrefixedLocation
-from alphaledger.service import courier, retention
+from alphaledger.api.small_batches import SmallBatches
+from alphaledger.service import chores, courier
 from alphaledger.service.context import Service
 from alphaledger.settings import Settings
 
@@ -39,10 +41,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         stopping = asyncio.Event()
-        chores = asyncio.gather(courier.run(service, stopping), retention.run(service, stopping))
+        running = asyncio.gather(courier.run(service, stopping), chores.run(service, stopping))
         yield
         stopping.set()
-        await chores
+        await running
         service.database.close()
 
     app = FastAPI(
@@ -61,11 +63,12 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
+    app.state.small_batches = SmallBatches(service)
     app.state.durations = metrics.request_durations()
     app.add_middleware(BodyLimit, service=service)
     app.add_middleware(PrefixedLocation)
     app.add_middleware(Observer, durations=app.state.durations)
     problems.install(app)
-    for module in experiments, gate, data, ledgers, tokens, webhooks, health, metrics, pages:
+    for module in data, experiments, gate, ledgers, library, tokens, webhooks, health, metrics, pages:
         app.include_router(module.router)
     return app

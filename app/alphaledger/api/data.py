@@ -1,45 +1,34 @@
 """Routes for data: send it, list it, take it back."""
 
-import io
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Header, Path, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 from pydantic import BaseModel
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect
 
-from alphaledger.api.dependencies import Admin, Context, Id, Pages, Reader, Secret, Writer, answer, needs
-from alphaledger.api.limits import SMALL
+from alphaledger.api.dependencies import (
+    Admin,
+    Context,
+    Id,
+    Pages,
+    Reader,
+    Writer,
+    bearer,
+    needs,
+)
+from alphaledger.api.posting import Addressed, receive
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
-from alphaledger.errors import Invalid, Unsupported
+from alphaledger.api.routes import Route
+from alphaledger.api.writes import KEY_HEADER, KEY_MEANING
 from alphaledger.schemas.base import Page, Serial
 from alphaledger.schemas.data import Batch, Delivery, Receipt, Summary, Voiding
 from alphaledger.schemas.experiment import Experiment
-from alphaledger.schemas.explain import checked
 from alphaledger.schemas.restatement import Restatement
-from alphaledger.service import correction, ingest, reading
-from alphaledger.service.access import authenticate
-from alphaledger.service.parcel import Kind
-from alphaledger.tables.body import Body
+from alphaledger.service import correction, reading
 from alphaledger.tables.read import MEDIA_TYPES
 
-router = APIRouter(tags=["data"], responses=GUARDED | documented(404))
+router = APIRouter(route_class=Route, tags=["data"], responses=GUARDED | documented(404))
 
 
-async def _delivery(request: Request) -> Delivery:
-    """FastAPI would inspect the model's fields again on every request, at half the cost of a look."""
-    return checked(Delivery, dict(request.query_params))
-
-
-Where = Annotated[Delivery, Depends(_delivery)]
-Key = Annotated[
-    str | None,
-    Header(
-        alias="Idempotency-Key",
-        max_length=255,
-        description="Makes a retry safe: it is 200 and changes nothing",
-    ),
-]
 ROWS = [
     {"unit": "u1", "variant": "control", "purchased": 0, "latency": 212},
     {"unit": "u2", "variant": "one_page", "purchased": 1, "latency": 198},
@@ -64,12 +53,19 @@ def _table(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> dict[st
 
 
 def _posting(content: dict[str, Any], parameters: list[dict[str, Any]]) -> dict[str, Any]:
-    body = {"required": True, "content": content}
+    """What FastAPI would say of a route, had `receive` left the request to it."""
+    body, fields = {"required": True, "content": content}, Addressed.model_json_schema()["properties"]
+    parameters = [
+        {"name": "id", "in": "path", "required": True, "schema": fields["id"]},
+        *parameters,
+        {"name": KEY_HEADER, "in": "header", "description": KEY_MEANING, "schema": fields[KEY_HEADER]},
+    ]
     return {
         "status_code": 201,
         "response_model": Receipt,
         "responses": WITH_BODY | {200: {"model": Receipt, "description": "A retry; nothing changed"}},
-        "openapi_extra": needs("write") | {"parameters": parameters, "requestBody": body},
+        "openapi_extra": needs("write")
+        | {"parameters": parameters, "requestBody": body, "security": [{bearer.scheme_name: []}]},
     }
 
 
@@ -88,59 +84,24 @@ def _inlined(model: type[BaseModel]) -> dict[str, Any]:
     return dict(filled(schema))
 
 
-async def _receive(
-    service: Context,
-    secret: str,
-    id: str,
-    kind: Kind,
-    request: Request,
-    delivery: Delivery,
-    key: str | None,
-) -> Response:
-    # The ingest checks the token too, but a stranger must not get to fill the memory first.
-    if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > SMALL:
-        await run_in_threadpool(authenticate, service, secret, "write")
-    encoding = request.headers.get("content-encoding", "").strip().lower()
-    if encoding not in ("", "identity", "gzip", "x-gzip"):
-        raise Unsupported(f'Content-Encoding "{encoding}" is not read; use gzip or none')
-    data = io.BytesIO()
-    try:
-        # Joining the chunks afterwards would double the memory, and stall every other request meanwhile.
-        async for chunk in request.stream():
-            data.write(chunk)
-    except ClientDisconnect:
-        raise Invalid("the body was cut off") from None
-    body = Body(data.getvalue(), request.headers.get("content-type", ""), gzipped="gzip" in encoding)
-    # The key is a structured-field string, whose quotes are not part of it.
-    submission = ingest.Submission(kind, body, delivery, (key or "").strip().strip('"') or None)
-    receipt, created = await run_in_threadpool(ingest.post, service, secret, id, submission)
-    return answer(receipt, 201 if created else 200)
-
-
 @router.post("/experiments/{id}/observations", **_table({"type": "object"}, ROWS))
-async def post_observations(
-    service: Context, secret: Secret, id: Id, request: Request, delivery: Where, key: Key = None
-) -> Response:
+async def post_observations(request: Request) -> Response:
     """One row a unit, in the format that `Content-Type` names, gzipped if `Content-Encoding` says so."""
-    return await _receive(service, secret, id, "observations", request, delivery, key)
+    return await receive(request, "observations")
 
 
 @router.post("/experiments/{id}/summaries", **_table(_inlined(Summary), SUMMARIES))
-async def post_summaries(
-    service: Context, secret: Secret, id: Id, request: Request, delivery: Where, key: Key = None
-) -> Response:
+async def post_summaries(request: Request) -> Response:
     """One row for each variant and metric. The design must state its `feed`."""
-    return await _receive(service, secret, id, "summaries", request, delivery, key)
+    return await receive(request, "summaries")
 
 
 @router.post(
     "/experiments/{id}/restatements", **_posting({"application/json": {"schema": _inlined(Restatement)}}, [])
 )
-async def post_restatement(
-    service: Context, secret: Secret, id: Id, request: Request, key: Key = None
-) -> Response:
+async def post_restatement(request: Request) -> Response:
     """All totals, computed afresh from exposures and events. It is what `alphaledger sync` sends."""
-    return await _receive(service, secret, id, "restatement", request, Delivery(), key)
+    return await receive(request, "restatement")
 
 
 @router.get("/experiments/{id}/batches", openapi_extra=needs("read"))

@@ -6,21 +6,21 @@ from fastapi import APIRouter, Body, Header, Path, Query, Response
 
 from alphaledger.api.dependencies import Context, Id, Reader, Secret, Writer, answer, needs, stored_page
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
+from alphaledger.api.routes import Route
 from alphaledger.schemas.base import Name, Page, Serial
 from alphaledger.schemas.design import Design, NewPhase, PhaseCorrection
 from alphaledger.schemas.experiment import (
     Experiment,
-    ExperimentFilter,
     Finalization,
-    HistoryFilter,
     Look,
     Phase,
 )
+from alphaledger.schemas.filters import ExperimentFilter, HistoryFilter
 from alphaledger.schemas.insight import Allocation, Quantiles
 from alphaledger.schemas.plan import Plan, PlanRequest
 from alphaledger.service import amendment, finalization, phases, reading, registration
 
-router = APIRouter(tags=["experiments"], responses=GUARDED | documented(404))
+router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED | documented(404))
 
 
 class HistoryPaging(HistoryFilter):

@@ -1,7 +1,9 @@
-"""Bound the memory that bodies take: each one's size, the bytes held at once, and how many are unpacked."""
+"""Bound what bodies take: each one's size and time, the bytes held at once, and how many are unpacked."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import HTTPConnection
@@ -14,7 +16,6 @@ from alphaledger.service.context import Service
 
 # A body up to this size may be read before its token is checked.
 SMALL = 256 * 1024
-PLAIN_TEXT = (b"text/", b"application/json", b"application/x-ndjson")
 BUSY = "the service is busy with other batches; try again shortly"
 
 
@@ -24,91 +25,101 @@ class BodyLimit:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self.app, self.service, self.settings = app, service, service.settings
         self.held = 0
-        self.large_turns = asyncio.Semaphore(self.settings.concurrent_bodies)
-        # Batches that wait for one lock must leave connections and threads for gates and polls.
-        self.small_turns = asyncio.Semaphore(min(16, max(1, self.settings.database_connections // 2)))
+        self.set_aside = 0
+        self.turns = asyncio.Semaphore(self.settings.concurrent_bodies)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] == "GET":
             return await self.app(scope, receive, send)
-        headers = dict(scope["headers"])
-        is_data = scope["path"].endswith(("/observations", "/summaries")) and scope["path"].count("/") > 2
-        # A few kilobytes of gzip, Parquet or Arrow may unpack to the limit.
-        packed = b"content-encoding" in headers or not headers.get(b"content-type", b"").startswith(
-            PLAIN_TEXT
-        )
-        intake = Intake(self, scope, receive, is_data, packed, int(headers.get(b"content-length", 0)))
+        declared = int(dict(scope["headers"]).get(b"content-length", 0))
+        intake = scope["intake"] = Intake(self, scope, receive, declared, self.settings.max_document_bytes)
         try:
             await self.app(scope, intake.receive, send)
         finally:
-            self.held -= intake.reserved
-            if intake.turn:
-                intake.turn.release()
+            intake.release()
 
 
 @dataclass(slots=True)
 class Intake:
-    """One body on its way in."""
+    """One body on its way in. A route that takes more than a document raises `limit` before it reads."""
 
     shared: BodyLimit
     scope: Scope
     source: Receive
-    is_data: bool
-    packed: bool
     declared: int
+    limit: int
+    advice: str = ""  # For a body past the limit.
     received: int = 0
-    reserved: int = 0
-    turn: asyncio.Semaphore | None = None
+    _held: int = field(default=0, init=False)
+    _set_aside: int = field(default=0, init=False)
+    _token_checked: bool = field(default=False, init=False)
+    _deadline: float | None = field(default=None, init=False)
 
     async def receive(self) -> Message:
-        await self._admit(self.declared)
-        message = await (self._promptly() if self.reserved else self.source())
-        self.received += len(message.get("body", b""))
+        settings, clock = self.shared.settings, asyncio.get_running_loop().time
+        if self._deadline is None:
+            await self._admit(self.declared)
+            self._deadline = clock() + settings.body_timeout_seconds
+        try:
+            async with asyncio.timeout_at(self._deadline):
+                message = await self.source()
+        except TimeoutError:
+            raise Invalid(
+                f"the body stopped arriving, or came slower than {settings.least_body_rate:,} bytes a second"
+            ) from None
+        size = len(message.get("body", b""))
+        self.received += size
         await self._admit(self.received)
-        # Only once it has all arrived, so that a slow sender holds up nobody.
-        if self.is_data and message["type"] == "http.request" and not message.get("more_body"):
-            await self._take_turn()
+        # Bytes buy time at the least rate, but a quick start can't be saved up for a slow end.
+        self._deadline = min(
+            self._deadline + size / settings.least_body_rate, clock() + settings.body_timeout_seconds
+        )
+        # Only bytes that have come are counted, so that declaring a size takes nothing from others.
+        if self.received > SMALL:
+            self.shared.held += self.received - self._held
+            self._held = self.received
         return message
 
-    async def _promptly(self) -> Message:
-        try:
-            async with asyncio.timeout(self.shared.settings.body_timeout_seconds):
-                return await self.source()
-        except TimeoutError:
-            raise Invalid("the body stopped arriving") from None
-
     async def _admit(self, size: int) -> None:
-        settings = self.shared.settings
-        if size > (limit := settings.max_body_bytes if self.is_data else settings.max_document_bytes):
-            advice = "; send it in parts, with ?upload=ID&more=true" if self.is_data else ""
-            raise TooLarge(f"the body is larger than the limit of {limit:,} bytes{advice}")
-        if size > SMALL and size > self.reserved:
-            # The routes for data check the token first; FastAPI reads any other body before it does.
-            if not self.is_data and not self.reserved:
-                await self._check_token()
-            self._reserve(size)
+        if size > self.limit:
+            raise TooLarge(f"the body is larger than the limit of {self.limit:,} bytes{self.advice}")
+        if size > SMALL:
+            await self._check_token()
+            others = self.shared.held - self._held
+            if others and others + size > self.shared.settings.max_buffered_bytes:
+                self.release()
+                raise Unavailable(BUSY)
 
     async def _check_token(self) -> None:
-        secret = await bearer(HTTPConnection(self.scope))
-        await run_in_threadpool(authenticate, self.shared.service, secret, "read")
+        """For the scope that its route states, since a stranger must not get to fill the memory."""
+        if not self._token_checked:
+            secret = await bearer(HTTPConnection(self.scope))
+            scope = (self.scope["route"].openapi_extra or {}).get("x-scope", "read")
+            await run_in_threadpool(authenticate, self.shared.service, secret, scope)
+            self._token_checked = True
 
-    def _reserve(self, size: int) -> None:
-        others = self.shared.held - self.reserved
-        if others and others + size > self.shared.settings.max_buffered_bytes:
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """To unpack a body that has all arrived."""
+        try:
+            async with asyncio.timeout(self.shared.settings.body_timeout_seconds):
+                await self.shared.turns.acquire()
+        except TimeoutError:
+            raise Unavailable(BUSY) from None
+        try:
+            yield
+        finally:
+            self.shared.turns.release()
+
+    def set_aside(self, size: int) -> None:
+        """It waits for a lock with this many bytes. Those who wait have room of their own, or leave."""
+        self.release()
+        others = self.shared.set_aside
+        if others and others + size > self.shared.settings.max_buffered_bytes / 2:
             raise Unavailable(BUSY)
-        self.shared.held, self.reserved = others + size, size
+        self.shared.set_aside, self._set_aside = others + size, size
 
-    async def _take_turn(self) -> None:
-        turns = self.shared.large_turns if self.packed or self.reserved else self.shared.small_turns
-        if not turns.locked():
-            await turns.acquire()
-        else:
-            if self.packed and not self.reserved:  # This line is slow, so a place in it has to be paid for.
-                await self._check_token()
-                self._reserve(self.received)
-            try:
-                async with asyncio.timeout(self.shared.settings.body_timeout_seconds):
-                    await turns.acquire()
-            except TimeoutError:
-                raise Unavailable(BUSY) from None
-        self.turn = turns
+    def release(self) -> None:
+        self.shared.held -= self._held
+        self.shared.set_aside -= self._set_aside
+        self._held = self._set_aside = 0

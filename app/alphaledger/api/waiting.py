@@ -12,7 +12,6 @@ from alphaledger.store.database import BRIEF_WAIT_SECONDS, Database, brief_waits
 from alphaledger.store.locks import Locked
 
 Result = TypeVar("Result")
-PAUSE_SECONDS = 0.02
 # A try that lasts longer has got its lock, or is at long work that needs none yet.
 TRY_SECONDS = 4 * BRIEF_WAIT_SECONDS
 
@@ -23,6 +22,11 @@ async def in_thread(work: Callable[[], Result]) -> Result:
     """One try, which raises `Locked` rather than wait."""
     with brief_waits():
         return await run_in_threadpool(work)
+
+
+async def pause(since: float) -> None:
+    """Between two tries: a tenth of the wait so far, so that a lock that stays costs little work."""
+    await asyncio.sleep(min(max(0.01, (time.monotonic() - since) / 10), 0.5))
 
 
 async def until_unlocked(database: Database, attempt: Callable[[], Awaitable[Result]]) -> Result:
@@ -45,7 +49,7 @@ async def until_unlocked(database: Database, attempt: Callable[[], Awaitable[Res
         try:
             await asyncio.wait([trying], timeout=TRY_SECONDS)
             if trying.done() and isinstance(trying.exception(), Locked):
-                await asyncio.sleep(PAUSE_SECONDS)
+                await pause(started)
         finally:
             queue.release()
         try:

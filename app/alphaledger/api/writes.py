@@ -8,21 +8,17 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import Header, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from alphaledger.api.dependencies import answer, bearer
 from alphaledger.api.waiting import in_thread, until_unlocked
 from alphaledger.service.context import Service
 from alphaledger.service.idempotency import Answer, KeyedWrite, once
 
-Key = Annotated[
-    str | None,
-    Header(
-        alias="Idempotency-Key",
-        max_length=255,
-        description="Makes a retry safe: it changes nothing, and is 200 where the first answer was 201",
-    ),
-]
+KEY_HEADER = "Idempotency-Key"
+KEY_MEANING = "Makes a retry safe: it changes nothing, and is 200 where the first answer was 201"
+KeyText = Annotated[str, Field(max_length=255)]
+Key = Annotated[KeyText | None, Header(alias=KEY_HEADER, description=KEY_MEANING)]
 
 
 def bare_key(header: str | None) -> str | None:

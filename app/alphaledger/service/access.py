@@ -5,12 +5,11 @@ import json
 from dataclasses import dataclass
 from typing import get_args
 
-from sqlalchemy import RowMapping
-
 from alphaledger.errors import Forbidden, Unauthenticated
 from alphaledger.schemas.token import Scope
 from alphaledger.service.context import Service
 from alphaledger.store import tokens
+from alphaledger.store.tokens import GrantRow
 
 SCOPES = get_args(Scope)
 
@@ -20,10 +19,13 @@ class Caller:
     scope: Scope
     ledgers: frozenset[str] | None = None
 
+    def reaches(self, ledger: str | None) -> bool:
+        """Rehearsals belong to no ledger, so a token that is tied to some can't reach them."""
+        return self.ledgers is None or ledger in self.ledgers
+
     def reach(self, ledger: str | None) -> None:
-        """Refuse a token that is tied to other ledgers. Rehearsals belong to none, so it can't reach them."""
-        if self.ledgers is not None and ledger not in self.ledgers:
-            raise Forbidden(f"this token is limited to the ledgers {', '.join(sorted(self.ledgers))}")
+        if not self.reaches(ledger):
+            raise Forbidden(f"this token is limited to the ledgers {', '.join(sorted(self.ledgers or ()))}")
 
     def reach_all(self) -> None:
         self.reach(None)
@@ -37,12 +39,12 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def authorized(token: RowMapping | None, scope: Scope) -> Caller:
+def authorized(token: GrantRow | None, scope: Scope) -> Caller:
     if token is None:
         raise Unauthenticated("this token is unknown or was revoked")
-    if SCOPES.index(token["scope"]) < SCOPES.index(scope):
-        raise Forbidden(f'this needs the scope "{scope}", and the token has "{token["scope"]}"')
-    return Caller(token["scope"], token["ledgers"] and frozenset(json.loads(token["ledgers"])))
+    if SCOPES.index(token.scope) < SCOPES.index(scope):
+        raise Forbidden(f'this needs the scope "{scope}", and the token has "{token.scope}"')
+    return Caller(token.scope, frozenset(json.loads(token.ledgers)) if token.ledgers else None)
 
 
 def authenticate(service: Service, secret: str, scope: Scope) -> Caller:

@@ -1,12 +1,13 @@
 """A stored ledger: its policy's state, and the entries that change it."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
-from sqlalchemy import Connection, RowMapping
+from sqlalchemy import Connection
 
 from alphaledger import policies
 from alphaledger.errors import Invalid
@@ -14,6 +15,7 @@ from alphaledger.schemas.design import Design
 from alphaledger.schemas.ledger import Ledger
 from alphaledger.service.context import now
 from alphaledger.store import ledgers
+from alphaledger.store.ledgers import EntryKind, LedgerRow
 
 REQUESTED = "stake", "importance", "team", "lag"
 
@@ -23,7 +25,9 @@ def policy_rules(stated: str) -> policies.Rules:
     return policies.Rules(**json.loads(stated))
 
 
-def apply(ledger: policies.Ledger, kind: str, draw: policies.Draw | None, entry: Any) -> policies.Draw:
+def apply(
+    ledger: policies.Ledger, kind: EntryKind, draw: policies.Draw | None, entry: Mapping[str, Any]
+) -> policies.Draw:
     """What an entry does to a ledger, when it is written and when it is replayed."""
     if draw is None:
         return ledger.register(*(entry[name] for name in REQUESTED))
@@ -43,9 +47,9 @@ class Account:
     created_at: datetime
 
     @classmethod
-    def of(cls, row: RowMapping) -> "Account":
-        ledger = policies.Ledger.from_bytes(policy_rules(row["rules"]), row["state"])
-        return cls(row["name"], row["rules"], ledger, row["entries"], row["created_at"])
+    def of(cls, row: LedgerRow) -> "Account":
+        ledger = policies.Ledger.from_bytes(policy_rules(row.rules), row.state)
+        return cls(row.name, row.rules, ledger, row.entries, row.created_at)
 
     def quote(self, design: Design) -> float:
         """The level that this design would draw now."""
@@ -57,7 +61,7 @@ class Account:
     def post(
         self,
         connection: Connection,
-        kind: Literal["register", "finalize", "invalidate"],
+        kind: EntryKind,
         experiment: str,
         draw: policies.Draw | None,
         **entry: Any,

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+from sqlalchemy import Connection
+
 from alphaledger.analysis.post import Origin, Post
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals import Totals
@@ -9,6 +11,8 @@ from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.experiment import Phase
 from alphaledger.service.context import now
+from alphaledger.service.records import StoredExperiment
+from alphaledger.store import batches
 
 # Allows for the end of today, and for a local time sent without its offset.
 AHEAD = timedelta(days=1)
@@ -98,3 +102,20 @@ def _check_definitions(setup: Setup, pinned: list[Origin], sent: list[Origin]) -
                     f'the definition of "{metric.name}" was pinned at the first sync, and its {part} has'
                     f" changed from {was:.200} to {now_is:.200}. Change it back, or register a new experiment"
                 )
+
+
+def check_place(connection: Connection, record: StoredExperiment, to: Delivery, index: int) -> None:
+    """Refuse a batch for the phase with this index that does not follow its watermark, or its upload."""
+    phase = record.view.phases[index]
+    if to.until and to.after != phase.watermark:
+        stands = f"at {phase.watermark.isoformat()}" if phase.watermark else "unset"
+        raise Conflict(f"the watermark of phase {phase.phase} is {stands}; another run has moved it")
+    if not to.upload:
+        return
+    if part := batches.live_by(connection, record.number, "upload", to.upload):
+        if part.joined:
+            raise Conflict(f'the upload "{to.upload}" is complete; a new upload needs a new id')
+        if (part.phase, part.as_of) != (phase.phase, to.as_of):
+            raise Conflict(f'all parts of the upload "{to.upload}" need the same phase and as_of')
+    if to.part and to.part != (held := batches.open_parts(connection, record.number, to.upload)) + 1:
+        raise Conflict(f'this is part {to.part} of the upload "{to.upload}", which holds {held} so far')

@@ -9,15 +9,18 @@ from alphaledger.errors import Conflict
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.explain import checked
-from alphaledger.service import records, replay
+from alphaledger.service import reanalysis, records
 from alphaledger.service.access import Caller
 from alphaledger.service.account import REQUESTED
 from alphaledger.service.context import Service, now
+from alphaledger.service.library import resolved
+from alphaledger.service.reanalysis import Change
 from alphaledger.service.registration import check_size, check_terms, differences, first_phase
-from alphaledger.store import batches, experiments
+from alphaledger.service.replay import LABELS
+from alphaledger.settings import Settings
+from alphaledger.store import batches, experiments, library
 
 SET_THE_LEVEL = {"id", "ledger", *REQUESTED}
-LABELS = {"description", "owner", "tags"}
 # These change the advice, and no verdict.
 ADVICE = {"futility", "auto_finalize"}
 # Of a metric: they may be stated late, but never changed.
@@ -25,41 +28,46 @@ STATED_LATE = "missing", "window"
 
 
 def amend(service: Service, caller: Caller, id: str, changes: dict[str, Any]) -> Experiment:
-    with service.database.write() as connection:
-        record = records.load(connection, caller, id, lock=True)
-        setup, old = record.setup, record.setup.design
-        frozen = record.view.status == "finalized" or batches.any_stored(connection, record.number)
-        design = _patched(old, changes, frozen)
-        check_size(service.settings, design)
-        changed = set(differences(design, old))
-        if not changed:
-            return record.view
-        if fixed := changed & SET_THE_LEVEL or _changed_kind(design, old):
-            raise Conflict(
-                f"{', '.join(sorted(fixed))} can't change: the level was set at registration."
-                " Finalize this experiment as invalid, and register a new id"
-            )
-        if "tags" in changed:
-            experiments.set_tags(connection, record.number, design.tags)
-        setup = setup.replace(design=design)
-        check_terms(setup)
-        if frozen:
-            _check_frozen(design, old, changed, running=record.view.status == "running")
-            view = record.view.model_copy(update=design_fields(setup) | {"updated_at": now()})
-            view = records.save(connection, record, view, setup=setup.model_dump_json())
-            if "futility" in changed or (setup.windows != record.setup.windows).any():
-                return replay.rebuild(connection, records.load(connection, caller, id))
-            return view
-        if len(design.variants) != len(old.variants) or (
-            record.setup.has_designs_weights and "weights" in changed
-        ):
-            setup = setup.replace(phases=first_phase(design), first_phase_posted=False)
-        if design.starts and setup.phases:
-            first = setup.phases[0].model_copy(update={"started_at": design.starts})
-            setup = setup.replace(phases=[first, *setup.phases[1:]])
-        view = opening_view(setup, record.view.created_at).model_copy(update={"updated_at": now()})
-        state = pack_state(State.start(setup))
-        return records.save(connection, record, view, setup=setup.model_dump_json(), state=state)
+    return reanalysis.change(service, caller, id, lambda locked: _amend(service.settings, locked, changes))
+
+
+def _amend(settings: Settings, locked: Change, changes: dict[str, Any]) -> Experiment:
+    connection, record = locked.connection, locked.record
+    setup, old = record.setup, record.setup.design
+    frozen = record.view.status == "finalized" or batches.any_stored(connection, record.number)
+    design = resolved(connection, _patched(old, changes, frozen), old if frozen else None)
+    if len(design.metrics) > len(old.metrics) or len(design.variants) > len(old.variants):
+        check_size(settings, design, len(setup.phases))
+    changed = set(differences(design, old))
+    if not changed:
+        return record.view
+    if fixed := changed & SET_THE_LEVEL or _changed_kind(design, old):
+        raise Conflict(
+            f"{', '.join(sorted(fixed))} can't change: the level was set at registration."
+            " Finalize this experiment as invalid, and register a new id"
+        )
+    if "metrics" in changed:
+        library.set_metrics(connection, record.number, design.metrics)
+    if "tags" in changed:
+        experiments.set_tags(connection, record.number, design.tags)
+    setup = setup.replace(design=design)
+    check_terms(setup)
+    if frozen:
+        _check_frozen(design, old, changed, running=record.view.status == "running")
+        if "futility" in changed or (setup.windows != record.setup.windows).any():
+            return locked.rebuild(setup)
+        view = record.view.model_copy(update=design_fields(setup) | {"updated_at": now()})
+        return records.save(connection, record, view, setup=setup.model_dump_json())
+    if len(design.variants) != len(old.variants) or (
+        record.setup.has_designs_weights and "weights" in changed
+    ):
+        setup = setup.replace(phases=first_phase(design), first_phase_posted=False)
+    if design.starts and setup.phases:
+        first = setup.phases[0].model_copy(update={"started_at": design.starts})
+        setup = setup.replace(phases=[first, *setup.phases[1:]])
+    view = opening_view(setup, record.view.created_at).model_copy(update={"updated_at": now()})
+    state = pack_state(State.start(setup))
+    return records.save(connection, record, view, setup=setup.model_dump_json(), state=state)
 
 
 def _patched(design: Design, changes: dict[str, Any], frozen: bool) -> Design:
@@ -69,7 +77,7 @@ def _patched(design: Design, changes: dict[str, Any], frozen: bool) -> Design:
     if frozen and isinstance(given, list) and all(isinstance(metric, dict) for metric in given):
         metrics = {metric["name"]: metric for metric in fields["metrics"]}
         for metric in given:
-            name = str(metric.get("name"))
+            name = str(metric.get("name") or metric.get("use"))
             metrics[name] = metrics.get(name, {}) | metric
         changes = changes | {"metrics": list(metrics.values())}
     if not frozen and design.min_duration == design.usual_min_duration:

@@ -1,11 +1,13 @@
 """What every use case works with."""
 
+import threading
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from sqlalchemy import event
 
+from alphaledger.service.long_work import LongWork
 from alphaledger.settings import Settings
 from alphaledger.store.database import Database
 from alphaledger.tables.seen import SeenCache
@@ -16,6 +18,8 @@ class Service:
     settings: Settings
     database: Database
     seen: SeenCache
+    long_work: LongWork = field(default_factory=LongWork)
+    stopping: threading.Event = field(default_factory=threading.Event)
 
     @classmethod
     def of(cls, settings: Settings) -> "Service":

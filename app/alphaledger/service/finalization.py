@@ -2,40 +2,60 @@
 
 import json
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 
 from sqlalchemy import Connection
 
 from alphaledger.analysis.conclusion import Conclusion, check, conclude, invalidated
 from alphaledger.analysis.matching import effects
+from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import settled
-from alphaledger.errors import Conflict, Forbidden, Unavailable
+from alphaledger.errors import Conflict, Forbidden, Refusal
 from alphaledger.schemas.experiment import Experiment, Finalization
-from alphaledger.service import records, replay
+from alphaledger.service import reanalysis, records
 from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.account import Account
 from alphaledger.service.context import Service, now
 from alphaledger.service.ledgers import load_ledger
-from alphaledger.service.records import Record
-from alphaledger.store import batches
+from alphaledger.service.reanalysis import Change
+from alphaledger.service.records import StoredExperiment
+from alphaledger.store import batches, experiments
+from alphaledger.store.database import brief_waits
 
 
 def finalize_if_settled(service: Service, view: Experiment) -> Experiment:
-    """Act on `auto_finalize`. Not in the look's transaction, as the ledger has to be locked first."""
+    """Act on `auto_finalize`. Not in the look's transaction, so that no batch waits for a ledger."""
     if view.auto_finalize and view.status == "running" and settled(view):
         # An open upload, or a ledger that is busy: the next look or the sweep tries again.
-        with suppress(Conflict, Unavailable):
+        with suppress(Refusal), brief_waits():
             return finalize(service, OPERATOR, view.id, Finalization(), only_if_settled=True)
     return view
+
+
+def finalize_settled(service: Service) -> None:
+    """Those that `auto_finalize` could not end at their last look."""
+    with service.database.read() as connection:
+        ids = experiments.due_to_finalize_themselves(connection)
+    for id in ids:
+        if service.stopping.is_set():
+            return
+        with service.database.read() as connection:
+            view = records.load(connection, OPERATOR, id).view
+        finalize_if_settled(service, view)
 
 
 def finalize(
     service: Service, caller: Caller, id: str, request: Finalization, only_if_settled: bool = False
 ) -> Experiment:
-    with service.database.write() as connection:
-        ledger = records.head(connection, caller, id).row["ledger"]
-        account = load_ledger(connection, ledger, lock=True) if ledger else None
-        record = records.load(connection, caller, id, lock=True)
+    # For a randomized policy. It is drawn only now, and shown only with the decision: known any earlier,
+    # it could steer the stopping time.
+    chance = 1 - secrets.SystemRandom().random()
+
+    def work(locked: Change) -> Experiment:
+        # The ledger comes second, so that it is never held by one who waits for an experiment.
+        connection, record = locked.connection, locked.record
+        account = load_ledger(connection, record.row.ledger, lock=True) if record.row.ledger else None
         if record.view.status == "finalized":
             return _again(connection, caller, account, record, request)
         if only_if_settled and not settled(record.view):
@@ -48,10 +68,8 @@ def finalize(
             )
         draw, level, uniform = record.draw, record.setup.terms.level, None
         if account and draw and account.ledger.rules.randomized:
-            # Drawn only now, and once: known earlier, it could steer the stopping time.
-            uniform = 1 - secrets.SystemRandom().random()
-            level = account.ledger.final_level(draw, uniform)
-        conclusion = settle(connection, record, record.view, request, level)
+            uniform, level = chance, account.ledger.final_level(draw, chance)
+        conclusion = settle(record.setup, record.view, request, level, locked.replayed)
         time = now()
         view = conclusion.view.model_copy(
             update={
@@ -82,24 +100,33 @@ def finalize(
             effects=json.dumps(taught) if taught else None,
         )
 
+    return reanalysis.change(service, caller, id, work)
+
 
 def settle(
-    connection: Connection, record: Record, view: Experiment, request: Finalization, level: float | None
+    setup: Setup,
+    view: Experiment,
+    request: Finalization,
+    level: float | None,
+    replayed: Callable[[Setup], Experiment],
 ) -> Conclusion:
     """The conclusion at `level`. Where a randomized policy raised it, the batches are analysed again."""
-    setup = record.setup
     if level != setup.terms.level and setup.design.feeding.analysed:
         raised = setup.replace(terms=setup.terms.model_copy(update={"raised_level": level}))
-        view = replay.replay(connection, record, raised)[1]
+        view = replayed(raised)
     return conclude(setup, view, request, level)
 
 
 def _again(
-    connection: Connection, caller: Caller, account: Account | None, record: Record, request: Finalization
+    connection: Connection,
+    caller: Caller,
+    account: Account | None,
+    record: StoredExperiment,
+    request: Finalization,
 ) -> Experiment:
     view = record.view
     if not request.invalid:
-        first = Finalization.model_validate_json(record.row["finalization"])
+        first = record.finalization
         if changed := [
             field for field, value in request if value is not None and value != getattr(first, field)
         ]:

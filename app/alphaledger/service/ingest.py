@@ -1,183 +1,247 @@
-"""Store a batch, whole or not at all, and take the look that follows it."""
+"""Store batches, whole or not at all, and take the look that follows them."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import add
-from typing import Any
+from typing import Self
 
-from sqlalchemy import Connection, RowMapping
+from sqlalchemy import Connection
 
-from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.analysis.packing import pack_post, pack_state, unpack_post
-from alphaledger.errors import Conflict, Invalid, Unavailable
-from alphaledger.schemas.data import Delivery, Receipt
-from alphaledger.service import records, repeats, replay
+from alphaledger.errors import Conflict, Invalid, Refusal, Unavailable
+from alphaledger.schemas.experiment import Experiment
+from alphaledger.service import reanalysis, records, replay
 from alphaledger.service.access import Caller
-from alphaledger.service.admission import check_sequence
+from alphaledger.service.admission import check_place, check_sequence
 from alphaledger.service.context import Service, now
 from alphaledger.service.finalization import finalize_if_settled
-from alphaledger.service.parcel import Kind, Parcel, prepare
-from alphaledger.service.records import Record
-from alphaledger.store import batches
-from alphaledger.tables.body import Body
+from alphaledger.service.preparation import CannotShare, Prepared, Submission, prepare, without
+from alphaledger.service.reanalysis import Change
+from alphaledger.service.records import Head, StoredExperiment
+from alphaledger.service.repeats import Search
+from alphaledger.store import batches, experiments, looks
+from alphaledger.store.batches import SHARED, BatchRow, Tallied
+from alphaledger.store.locks import Locked
+from alphaledger.tables.rows import from_blob
+
+__all__ = ["Ingest", "Stored", "Submission", "ingest"]
+
+TRIES = 3
 
 
-@dataclass(frozen=True)
-class Submission:
-    kind: Kind
-    body: Body
-    delivery: Delivery
-    key: str | None = None
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """What a batch's sender is told."""
 
-    def digest(self, service: Service) -> str:
-        to = self.delivery
-        context = f"{self.kind} {to.phase or 1} {to.as_of} {to.until}"
-        return self.body.digest(context, service.settings.max_decompressed_bytes)
+    batch: BatchRow
+    view: str  # The experiment as JSON, written once for all the batches of a look.
+    new: bool = True  # Or it was a retry.
 
 
-def post(service: Service, secret: str, id: str, submission: Submission) -> tuple[Receipt, bool]:
-    """Ingest on behalf of a token."""
-    caller, head = records.with_token(service, secret, "write", id, "head", submission.key)
-    return ingest(service, caller, id, submission, None if head.row["retried"] else head)
+class _Overtaken(Exception):
+    """What the batches were prepared against has changed since."""
 
 
-def ingest(
-    service: Service, caller: Caller, id: str, submission: Submission, before: Record | None = None
-) -> tuple[Receipt, bool]:
-    """The receipt, and whether the batch is new rather than a retry.
+def ingest(service: Service, caller: Caller, id: str, submission: Submission) -> Stored:
+    with service.database.read() as connection:
+        head = records.head(connection, caller, id)
+    return Ingest(service, caller, id, head, [submission], maybe_retry=True).store()[0]
 
-    `before` is the experiment as it stood when no batch had the submission's key, if that is known.
+
+class Ingest:
+    """One batch, or several that go with one another, on the way into an experiment.
+
+    After `Locked`, `store` may be called again, and does not read the bodies a second time.
     """
-    if before is None:
-        with service.database.read() as connection:
-            before = records.head(connection, caller, id)
-            first = _first_try(connection, before, submission)
-            retried = first and records.load(connection, caller, id)
-        if first and retried:
-            return _retry(retried, first, submission.digest(service)), False
-    parcel = prepare(service.settings, before.setup, submission.kind, submission.body, submission.delivery)
-    digest = submission.digest(service)
-    with service.database.write() as connection:
-        record = _locked(connection, caller, id)
-        if record.row["batches"] != before.row["batches"] and (
-            first := _first_try(connection, record, submission)
-        ):
-            return _retry(record, first, digest), False
+
+    def __init__(
+        self,
+        service: Service,
+        caller: Caller,
+        id: str,
+        head: Head,
+        submissions: Sequence[Submission],
+        maybe_retry: bool,
+    ) -> None:
+        self._service, self._caller, self._id, self._submissions = service, caller, id, submissions
+        self._to, self._maybe_retry = submissions[0].delivery, maybe_retry
+        self._search: Search | None = None
+        self.head = head
+        self.prepared: Prepared | None = None
+        self.committed = False
+
+    @classmethod
+    def by_token(cls, service: Service, secret: str, id: str, submissions: Sequence[Submission]) -> Self:
+        caller, head, key_is_used = records.head_by_token(service, secret, id, submissions[0].key)
+        return cls(service, caller, id, head, submissions, key_is_used)
+
+    def store(self) -> list[Stored]:
+        """All of them in one transaction and one look, or none."""
+        if self._maybe_retry and (retried := self._retried()):
+            return retried
+        for _ in range(TRIES):
+            with suppress(_Overtaken):
+                return self._try()
+            self.prepared = self._search = None
+            with self._service.database.read() as connection:
+                self.head = records.head(connection, self._caller, self._id)
+        raise Locked(f'"{self._id}"')
+
+    def _try(self) -> list[Stored]:
+        try:
+            self.prepared = self.prepared or self._prepare()
+            stored, view = reanalysis.change(self._service, self._caller, self._id, self._store)
+        except Refusal as refusal:
+            # A copy under the same key may have got in meanwhile, and so be what this one conflicts with.
+            if isinstance(refusal, Unavailable) or not (retried := self._retried()):
+                raise
+            return retried
+        self.committed = True
+        if self._search and self.prepared.hashes is not None:
+            self._search.remember(self.prepared.hashes, stored[-1].batch.number)
+        if view and (ended := finalize_if_settled(self._service, view)) is not view:
+            text = ended.model_dump_json()
+            return [Stored(each.batch, text) for each in stored]
+        return stored
+
+    def _retried(self) -> list[Stored] | None:
+        """The answer, if this is a batch that is stored already."""
+        if not (key := self._submissions[0].key):
+            return None
+        with self._service.database.read() as connection:
+            if not (first := batches.live_by(connection, self.head.number, "key", key)):
+                return None
+            view = records.load(connection, self._caller, self._id).row.view
+        if len(self._submissions) > 1:
+            raise CannotShare
+        if first.digest != self._digests[0]:
+            raise Invalid(
+                f"this Idempotency-Key was used for batch {first.number}, with another body, phase or time;"
+                " a new batch needs a new key"
+            )
+        return [Stored(first, view, new=False)]
+
+    @cached_property
+    def _digests(self) -> list[str]:
+        return [each.digest(self._service.settings) for each in self._submissions]
+
+    def _prepare(self) -> Prepared:
+        setup = self.head.setup
+        if self.head.row.status == "finalized":
+            raise records.finalized(self._id, "it takes no more data")
+        prepared, _ = prepare(self._service.settings, setup, self._submissions), self._digests
+        # Every snapshot has the same units again, so there only the parts of one upload must not overlap.
+        restates = setup.design.feeding.restates
+        if prepared.hashes is None or (restates and not self._to.upload):
+            return prepared
+        self._search = Search(self._service.seen, self.head.number, self._to.upload if restates else None)
+        with self._service.database.read() as connection:
+            return self._without_repeats(connection, prepared, self.head.row.batches)
+
+    def _without_repeats(self, connection: Connection, prepared: Prepared, last: int) -> Prepared:
+        if self._search is None or prepared.hashes is None:
+            return prepared
+        earlier = self._search.earlier_rows(
+            connection, last, prepared.hashes, lambda: from_blob(prepared.units or b"").to_series()
+        )
+        return prepared if earlier is None else without(self.head.setup, prepared, earlier, self._to)
+
+    def _store(self, locked: Change) -> tuple[list[Stored], Experiment | None]:
+        """With the new view, unless an upload is still open."""
+        connection, record, to = locked.connection, locked.record, self._to
         record.require_running("it takes no more data")
-        if record.row["setup"] != before.row["setup"]:
-            parcel = prepare(
-                service.settings, record.setup, submission.kind, submission.body, submission.delivery
-            )
-        receipt, committed = _store(service, connection, record, submission, parcel, digest)
-    committed()
-    return receipt.model_copy(update={"experiment": finalize_if_settled(service, receipt.experiment)}), True
-
-
-def _first_try(connection: Connection, record: Record, submission: Submission) -> RowMapping | None:
-    return batches.live_by(connection, record.number, "key", submission.key) if submission.key else None
-
-
-def _retry(record: Record, first: RowMapping, digest: str) -> Receipt:
-    if first["digest"] != digest:
-        raise Invalid(
-            f"this Idempotency-Key was used for batch {first['number']}, with another body, phase or time;"
-            " a new batch needs a new key"
+        self._check_not_overtaken(connection, record)
+        assert self.prepared
+        self._check_not_stored(connection, record, self.prepared)
+        check_sequence(
+            record.setup, record.state.totals, record.view.phases, self.prepared.post, self.prepared.as_of
         )
-    return Receipt(
-        batch=first["number"], rows=first["rows"], skipped=first["skipped"], experiment=record.view
-    )
+        check_place(connection, record, to, self.prepared.phase)
+        prepared = self.prepared = self._without_repeats(connection, self.prepared, record.row.batches)
+        added = self._rows(record, prepared)
+        batches.add(connection, record.number, added, prepared.units, prepared.data)
+        if to.more:
+            experiments.update(connection, record.number, batches=added[0].batch.number)
+            return [Stored(added[0].batch, record.row.view)], None
+        view, text = _join(connection, record, prepared, added[-1].batch)
+        return [Stored(each.batch, text) for each in added], view
 
+    def _check_not_overtaken(self, connection: Connection, record: StoredExperiment) -> None:
+        search = self._search
+        if search and search.through > record.row.batches:  # The database was restored from a backup.
+            self._service.forget()
+        if record.row.setup != self.head.row.setup or (search and search.cache is not self._service.seen):
+            raise _Overtaken
+        if search and batches.live_among(connection, record.number, search.sources) != search.sources:
+            raise _Overtaken
 
-def _locked(connection: Connection, caller: Caller, id: str) -> Record:
-    """During a rolling upgrade, the last look may have come from another release."""
-    record = records.load(connection, caller, id, lock=True)
-    if record.row["analysis_version"] > ANALYSIS_VERSION:
-        raise Unavailable("a newer release has analysed this experiment; try again")
-    if record.row["analysis_version"] < ANALYSIS_VERSION and record.view.status == "running":
-        replay.rebuild(connection, record)
-        return records.load(connection, caller, id)
-    return record
-
-
-def _store(
-    service: Service,
-    connection: Connection,
-    record: Record,
-    submission: Submission,
-    parcel: Parcel,
-    digest: str,
-) -> tuple[Receipt, Callable[[], None]]:
-    """The receipt, and what to do once the transaction has committed."""
-    setup, to, number = record.setup, submission.delivery, record.row["batches"] + 1
-    _check_order(connection, record, to, parcel)
-    search = None
-    # Every snapshot has the same units again, so there only the parts of one upload must not overlap.
-    snapshots = setup.design.feeding.restates
-    if parcel.frame is not None and parcel.hashes is not None:
-        if to.upload or not snapshots:
-            units = parcel.frame[setup.design.columns.unit or ""]
-            search = repeats.search(
-                service, connection, record, units, parcel.hashes, to.upload if snapshots else None
+    def _check_not_stored(self, connection: Connection, record: StoredExperiment, prepared: Prepared) -> None:
+        """Without a key, a watermark or unit ids, only its bytes tell a batch from its own retry."""
+        keys = [each.key for each in self._submissions if each.key]
+        overtaken = record.row.batches != self.head.row.batches
+        unmarked = prepared.hashes is None and not (self._to.until or prepared.post.origins)
+        digests = [
+            d for d, each in zip(self._digests, self._submissions, strict=True) if unmarked and not each.key
+        ]
+        if len(self._submissions) > 1:
+            if len(set(keys)) < len(keys) or any(self._digests.count(digest) > 1 for digest in digests):
+                raise CannotShare
+            if keys and batches.any_live(connection, record.number, "key", keys):
+                raise CannotShare
+            if digests and batches.any_live(connection, record.number, "digest", digests):
+                raise CannotShare
+        elif digests and (twin := batches.live_by(connection, record.number, "digest", digests[0])):
+            raise Conflict(
+                f"this body is identical to batch {twin.number}, and would count twice;"
+                " if it really is new data, send it with an Idempotency-Key of its own"
             )
-            parcel = parcel.without(setup, search.earlier, to) if search.earlier else parcel
-    elif not (submission.key or to.until or parcel.post.origins) and (
-        twin := batches.live_by(connection, record.number, "digest", digest)
-    ):
-        raise Conflict(
-            f"this body is identical to batch {twin['number']}, and would count twice;"
-            " if it really is new data, send it with an Idempotency-Key of its own"
-        )
-    batch: dict[str, Any] = {
-        "experiment": record.number,
-        "number": number,
-        "kind": submission.kind,
-        "key": submission.key,
-        "digest": digest,
-        "upload": to.upload,
-        "joined": None if to.more else number,
-        "phase": parcel.phase + 1,
-        "phases": len(setup.phases),
-        "as_of": parcel.as_of,
-        "until": to.until,
-        "rows": parcel.rows,
-        "skipped": parcel.skipped,
-        "created_at": now(),
-    }
-    batches.add(connection, **batch, tally=pack_post(parcel.post), units=parcel.units, data=parcel.data)
-    state, view = record.state, record.view
-    if not to.more:
-        parts = batches.close_upload(connection, record.number, to.upload, number) if to.upload else []
-        whole = reduce(add, [*(unpack_post(part, parcel.phase) for part in parts), parcel.post])
-        view, looked = replay.step(setup, state, view, whole, batch, secondaries=True)
-        if looked:
-            standing, look = looked
-            state = standing.state
-            replay.store_look(connection, record, look)
-    records.save(connection, record, view, state=pack_state(state), batches=number)
+        elif keys and overtaken and batches.live_by(connection, record.number, "key", keys[0]):
+            raise Conflict("a batch with this Idempotency-Key has just been stored; send it again")
 
-    def committed() -> None:
-        if search and parcel.hashes is not None:
-            search.remember(service, parcel.hashes, number)
-
-    return Receipt(batch=number, rows=parcel.rows, skipped=parcel.skipped, experiment=view), committed
+    def _rows(self, record: StoredExperiment, prepared: Prepared) -> list[Tallied]:
+        to, first, time = self._to, record.row.batches + 1, now()
+        last, phases = first + len(self._submissions) - 1, len(record.setup.phases)
+        tallies = list(map(pack_post, prepared.own_posts)) or [
+            *[SHARED] * (last - first),
+            pack_post(prepared.post),
+        ]
+        return [
+            Tallied(
+                BatchRow(
+                    number=first + at,
+                    kind=submission.kind,
+                    key=submission.key,
+                    digest=self._digests[at],
+                    upload=to.upload,
+                    joined=None if to.more else last,
+                    phase=prepared.phase + 1,
+                    phases=phases,
+                    as_of=prepared.as_of,
+                    until=to.until,
+                    rows=prepared.sizes[at],
+                    skipped=prepared.skipped,
+                    voided=None,
+                    created_at=time,
+                ),
+                tallies[at],
+            )
+            for at, submission in enumerate(self._submissions)
+        ]
 
 
-def _check_order(connection: Connection, record: Record, to: Delivery, parcel: Parcel) -> None:
-    """Refuse a batch that does not follow what is stored."""
-    phase = record.view.phases[parcel.phase]
-    check_sequence(record.setup, record.state.totals, record.view.phases, parcel.post, parcel.as_of)
-    if to.until and to.after != phase.watermark:
-        stands = f"at {phase.watermark.isoformat()}" if phase.watermark else "unset"
-        raise Conflict(f"the watermark of phase {phase.phase} is {stands}; another run has moved it")
-    if to.upload and (part := batches.live_by(connection, record.number, "upload", to.upload)):
-        if part["joined"]:
-            raise Conflict(f'the upload "{to.upload}" is complete; a new upload needs a new id')
-        if (part["phase"], part["as_of"]) != (phase.phase, to.as_of):
-            raise Conflict(f'all parts of the upload "{to.upload}" need the same phase and as_of')
-    if (
-        to.upload
-        and to.part
-        and to.part != (held := batches.open_parts(connection, record.number, to.upload)) + 1
-    ):
-        raise Conflict(f'this is part {to.part} of the upload "{to.upload}", which holds {held} so far')
+def _join(
+    connection: Connection, record: StoredExperiment, prepared: Prepared, last: BatchRow
+) -> tuple[Experiment, str]:
+    """Join the batches, or the upload that they complete, to the totals. Returns the view and its JSON."""
+    parts = batches.close_upload(connection, record.number, last.upload, last.number) if last.upload else []
+    post = reduce(add, [*(unpack_post(part, prepared.phase) for part in parts), prepared.post])
+    state = record.state
+    view, looked = replay.step(record.setup, state, record.view, post, last, secondaries=True)
+    if looked:
+        state = looked[0].state
+        looks.add(connection, record.number, record.row.history, [looked[1]])
+    if record.setup.design.feeding.restates and prepared.data:
+        batches.delete_earlier_rows(connection, record.number, last.phase, last.number)
+    return view, records.save_as_text(connection, record, view, state=pack_state(state), batches=last.number)

@@ -87,4 +87,4 @@ def entries(service: Service, caller: Caller, name: str, paging: EntryPaging) ->
     with service.database.read() as connection:
         load_ledger(connection, name)
         rows, cursor = ledgers.entry_page(connection, name, paging)
-    return Page[Entry](items=[Entry.model_validate(dict(row)) for row in rows], next=cursor)
+    return Page[Entry](items=[Entry.model_validate(row._asdict()) for row in rows], next=cursor)

@@ -3,37 +3,42 @@
 from datetime import datetime
 from itertools import pairwise
 
-from sqlalchemy import Connection
-
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Conflict, Invalid, NotFound
 from alphaledger.schemas.design import NewPhase, PhaseCorrection, ordered_weights
 from alphaledger.schemas.experiment import Phase
-from alphaledger.service import records, replay
+from alphaledger.service import reanalysis, records
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service, now
+from alphaledger.service.reanalysis import Change
+from alphaledger.service.records import StoredExperiment
+from alphaledger.service.registration import too_many_totals
 from alphaledger.store import batches
 
 
 def start(service: Service, caller: Caller, id: str, request: NewPhase) -> Phase:
-    with service.database.write() as connection:
-        record = _running(connection, caller, id)
+    def work(locked: Change) -> Phase:
+        connection, record = locked.connection, _running(locked.record)
         setup, starts = record.setup, request.starts
         weights = _weights(setup, request.weights)
         # A phase that starts later leaves time in which the design's own weights are used.
         later = starts is not None and starts > (setup.design.starts or now())
         if setup.has_designs_weights and not later and not batches.any_stored(connection, record.number):
             first = Phase(phase=1, weights=weights, started_at=starts or setup.phases[0].started_at)
-            return _save(connection, caller, record, [first], 1)
+            return _save(locked, [first], 1)
         if len(setup.phases) >= service.settings.max_phases:
             raise Conflict(f"an experiment has at most {service.settings.max_phases} phases")
+        if excess := too_many_totals(service.settings, setup.design, len(setup.phases) + 1):
+            raise Conflict(excess)
         phase = Phase(phase=len(setup.phases) + 1, weights=weights, started_at=starts or now())
-        return _save(connection, caller, record, [*setup.phases, phase], phase.phase)
+        return _save(locked, [*setup.phases, phase], phase.phase)
+
+    return reanalysis.change(service, caller, id, work)
 
 
 def correct(service: Service, caller: Caller, id: str, number: int, request: PhaseCorrection) -> Phase:
-    with service.database.write() as connection:
-        record = _running(connection, caller, id)
+    def work(locked: Change) -> Phase:
+        connection, record = locked.connection, _running(locked.record)
         setup, totals = record.setup, record.state.totals
         if number > len(setup.phases):
             raise NotFound(f'"{id}" has no phase {number}')
@@ -44,11 +49,12 @@ def correct(service: Service, caller: Caller, id: str, number: int, request: Pha
         phases, old = list(setup.phases), setup.phases[number - 1]
         weights = old.weights if request.weights is None else _weights(setup, request.weights)
         phases[number - 1] = Phase(phase=number, weights=weights, started_at=request.starts or old.started_at)
-        return _save(connection, caller, record, phases, number)
+        return _save(locked, phases, number)
+
+    return reanalysis.change(service, caller, id, work)
 
 
-def _running(connection: Connection, caller: Caller, id: str) -> records.Record:
-    record = records.load(connection, caller, id, lock=True)
+def _running(record: StoredExperiment) -> StoredExperiment:
     record.require_running("its phases stand")
     if not record.setup.design.feeding.analysed:
         raise Conflict("an external experiment has no phases")
@@ -72,17 +78,17 @@ def _check_order(phases: list[Phase], number: int, start: datetime | None) -> No
             )
 
 
-def _save(
-    connection: Connection, caller: Caller, record: records.Record, phases: list[Phase], number: int
-) -> Phase:
+def _save(locked: Change, phases: list[Phase], number: int) -> Phase:
     """Store the phases, of which this one is new or changed."""
+    record = locked.record
     setup, view = record.setup, record.view
     _check_order(phases, number, setup.design.starts)
     setup = setup.replace(phases=phases, first_phase_posted=setup.first_phase_posted or number == 1)
     shown = [*view.phases, phases[-1]][: len(phases)]
     shown[number - 1] = phases[number - 1].model_copy(update={"units": [0] * len(setup.design.variants)})
-    view = view.model_copy(update={"phases": shown, "updated_at": now()})
-    records.save(connection, record, view, setup=setup.model_dump_json())
     if number <= len(record.setup.phases):  # Looks may have been taken with its old weights or start.
-        replay.rebuild(connection, records.load(connection, caller, view.id))
+        locked.rebuild(setup)
+    else:
+        view = view.model_copy(update={"phases": shown, "updated_at": now()})
+        records.save(locked.connection, record, view, setup=setup.model_dump_json())
     return shown[number - 1]

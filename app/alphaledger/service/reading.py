@@ -1,37 +1,41 @@
 """Read what is stored. Polls and gates compute nothing."""
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import RowMapping
 
 from alphaledger.analysis import proposals
 from alphaledger.analysis.view import EXTERNAL
 from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.base import Page, Paging
 from alphaledger.schemas.data import Batch
-from alphaledger.schemas.experiment import ExperimentFilter, Gate, HistoryFilter
+from alphaledger.schemas.experiment import Gate
+from alphaledger.schemas.filters import ExperimentFilter, HistoryFilter
 from alphaledger.schemas.insight import Allocation, Quantiles
-from alphaledger.service import records
+from alphaledger.service import records, upgrade
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
 from alphaledger.store import batches, experiments, looks
+from alphaledger.store.batches import BatchRow
 from alphaledger.store.paging import Texts
+from alphaledger.store.tokens import GatesRow, ViewRow
 
 HISTORY_POINTS = 500
 
 
 def view(service: Service, secret: str, id: str, held: str) -> tuple[str, str]:
     """The stored JSON and its ETag. The JSON is not read if the caller holds that ETag."""
-    row = records.with_token(service, secret, "read", id, "view", held)[1].row
-    return row["view"], row["etag"]
+    row = records.part_by_token(service, secret, "read", id, ViewRow, held)
+    return row.view, row.etag
 
 
 def gate(service: Service, secret: str, id: str, variant: str | None) -> Gate:
-    row = records.with_token(service, secret, "gate", id, "gates")[1].row
-    gates = records.GATES.validate_json(row["gates"])
-    if row["ledger"] is None:
+    row = records.part_by_token(service, secret, "gate", id, GatesRow)
+    gates = records.GATES.validate_json(row.gates)
+    if records.is_outdated(row):
+        gates = upgrade.withheld(gates)
+    if row.ledger is None:
         raise Conflict(f'"{id}" is a rehearsal: it drew no level from a ledger, so it has no gate')
     if not gates:
-        raise Conflict(f'the ledger "{row["ledger"]}" controls fcr, which protects intervals, not launches')
+        raise Conflict(f'the ledger "{row.ledger}" controls fcr, which protects intervals, not launches')
     if len(gates) == 1 and (variant is None or EXTERNAL in gates):
         return next(iter(gates.values()))
     if variant not in gates:
@@ -47,8 +51,8 @@ def listing(service: Service, caller: Caller, wanted: ExperimentFilter) -> Texts
 
 def history(service: Service, caller: Caller, id: str, wanted: HistoryFilter) -> Texts:
     with service.database.read() as connection:
-        number = records.head(connection, caller, id).number
-        summaries, cursor = looks.thinned(connection, number, HISTORY_POINTS, wanted)
+        head = records.head(connection, caller, id).row
+        summaries, cursor = looks.thinned(connection, head.number, head.history, HISTORY_POINTS, wanted)
     return [_narrowed(summary, wanted) for summary in summaries], cursor
 
 
@@ -59,7 +63,8 @@ def _narrowed(summary: str, wanted: HistoryFilter) -> str:
     look["results"] = [
         result
         for result in look["results"]
-        if wanted.metric in (None, result["metric"]) and wanted.variant in (None, result["variant"])
+        if result["metric"] in (wanted.metric or [result["metric"]])
+        and result["variant"] in (wanted.variant or [result["variant"]])
     ]
     return to_json(look).decode()
 
@@ -67,12 +72,14 @@ def _narrowed(summary: str, wanted: HistoryFilter) -> str:
 def batch_page(service: Service, caller: Caller, id: str, paging: Paging) -> Page[Batch]:
     with service.database.read() as connection:
         rows, cursor = batches.listing(connection, records.head(connection, caller, id).number, paging)
-    items = [Batch.model_validate({**row, "batch": row["number"], "status": _status(row)}) for row in rows]
+    items = [
+        Batch.model_validate({**row._asdict(), "batch": row.number, "status": _status(row)}) for row in rows
+    ]
     return Page[Batch](items=items, next=cursor)
 
 
-def _status(batch: RowMapping) -> str:
-    return "voided" if batch["voided"] else "counted" if batch["joined"] else "open"
+def _status(batch: BatchRow) -> str:
+    return "voided" if batch.voided else "counted" if batch.joined else "open"
 
 
 def allocation(service: Service, caller: Caller, id: str) -> Allocation:

@@ -4,24 +4,29 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, RowMapping
+from sqlalchemy import Connection
 
-from alphaledger.analysis.look import State
+from alphaledger.analysis.look import ANALYSIS_VERSION, State
 from alphaledger.analysis.packing import unpack_state
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import brief, due
 from alphaledger.errors import Conflict, NotFound
 from alphaledger.policies import Draw
-from alphaledger.schemas.experiment import Experiment, Gate
+from alphaledger.schemas.experiment import Experiment, Finalization, Gate
 from alphaledger.schemas.token import Scope
 from alphaledger.service.access import Caller, authorized, digest
 from alphaledger.service.context import Service
 from alphaledger.service.events import announce
 from alphaledger.store import experiments, tokens
+from alphaledger.store.experiments import ExperimentRow, HeadRow
+from alphaledger.store.tokens import GatesRow, Part, ViewRow
 
+Row = TypeVar("Row", bound=HeadRow | ExperimentRow | ViewRow | GatesRow)
+# In a stored view it stands for a pass by an earlier analysis.
+WITHHELD = Gate(verdict="wait", launch=False, reasons=["it is being analysed again, after an upgrade"])
 GATES = TypeAdapter(dict[str, Gate])
 
 
@@ -31,59 +36,91 @@ def _setup(text: str) -> Setup:
 
 
 @dataclass
-class Record:
-    """`state`, `view` and `draw` need the whole row, not its head."""
-
-    row: RowMapping
+class Head:
+    row: HeadRow
 
     @property
     def number(self) -> int:
-        return int(self.row["number"])
+        return self.row.number
 
     @property
     def setup(self) -> Setup:
-        return _setup(self.row["setup"])
+        return _setup(self.row.setup)
+
+
+@dataclass
+class StoredExperiment:
+    row: ExperimentRow
+
+    @property
+    def number(self) -> int:
+        return self.row.number
+
+    @property
+    def setup(self) -> Setup:
+        return _setup(self.row.setup)
 
     @cached_property
     def view(self) -> Experiment:
-        return Experiment.model_validate_json(self.row["view"])
+        return Experiment.model_validate_json(self.row.view)
 
     @cached_property
     def state(self) -> State:
-        return unpack_state(self.row["state"])
+        return unpack_state(self.row.state)
 
     @property
     def draw(self) -> Draw | None:
-        return Draw(**json.loads(self.row["draw"])) if self.row["draw"] else None
+        return Draw(**json.loads(self.row.draw)) if self.row.draw else None
+
+    @property
+    def finalization(self) -> Finalization:
+        """The request that finalized it."""
+        return Finalization.model_validate_json(self.row.finalization or "")
 
     def require_running(self, what: str) -> None:
-        if self.view.status == "finalized":
-            raise Conflict(f'"{self.view.id}" is finalized, so {what}; to run it again, register a new id')
+        if self.row.status == "finalized":
+            raise finalized(self.view.id, what)
 
 
-def _reached(row: RowMapping | None, caller: Caller, id: str) -> Record:
-    if row is None or row["number"] is None:
+def finalized(id: str, what: str) -> Conflict:
+    return Conflict(f'"{id}" is finalized, so {what}; to run it again, register a new id')
+
+
+def is_outdated(row: ExperimentRow | HeadRow | GatesRow) -> bool:
+    """Whether it has yet to be analysed by this release. A decision stands as it was made."""
+    return row.status == "running" and row.analysis_version < ANALYSIS_VERSION
+
+
+def reached(row: Row | None, caller: Caller, id: str) -> Row:
+    """To a token that is tied to other ledgers, an experiment does not exist."""
+    if row is None or not caller.reaches(row.ledger):
         raise NotFound(f'there is no experiment "{id}"')
-    caller.reach(row["ledger"])
-    return Record(row)
+    return row
 
 
-def head(connection: Connection, caller: Caller, id: str) -> Record:
-    return _reached(experiments.head(connection, id), caller, id)
+def head(connection: Connection, caller: Caller, id: str) -> Head:
+    return Head(reached(experiments.head(connection, id), caller, id))
 
 
-def load(connection: Connection, caller: Caller, id: str, lock: bool = False) -> Record:
-    return _reached(experiments.find(connection, id, lock), caller, id)
+def load(connection: Connection, caller: Caller, id: str, lock: bool = False) -> StoredExperiment:
+    return StoredExperiment(reached(experiments.find(connection, id, lock, caller.ledgers), caller, id))
 
 
-def with_token(
-    service: Service, secret: str, scope: Scope, id: str, part: tokens.Part, key: str | None = None
-) -> tuple[Caller, Record]:
+def part_by_token(
+    service: Service, secret: str, scope: Scope, id: str, part: type[Part], etag: str = ""
+) -> Part:
     """For the calls that come most often: the token is checked by the query that reads the experiment."""
     with service.database.read() as connection:
-        row = tokens.with_experiment(connection, digest(secret), id, part, key)
-    caller = authorized(row, scope)
-    return caller, _reached(row, caller, id)
+        grant, row = tokens.with_experiment(connection, digest(secret), id, part, etag)
+    return reached(row, authorized(grant, scope), id)
+
+
+def head_by_token(service: Service, secret: str, id: str, key: str | None) -> tuple[Caller, Head, bool]:
+    """Likewise for a batch, and with whether a stored one has its key."""
+    with service.database.read() as connection:
+        grant, row, key_is_used = tokens.with_head(connection, digest(secret), id, key)
+    caller = authorized(grant, "write")
+    return caller, Head(reached(row, caller, id)), key_is_used
 
 
 def view_columns(view: Experiment) -> dict[str, Any]:
@@ -104,8 +141,21 @@ def view_columns(view: Experiment) -> dict[str, Any]:
     }
 
 
-def save(connection: Connection, record: Record, view: Experiment, **columns: Any) -> Experiment:
-    """Every change to a stored experiment goes through here, under its row's lock."""
-    experiments.update(connection, record.number, **view_columns(view), **columns)
-    announce(connection, record.view, view)
+def save(connection: Connection, record: StoredExperiment, view: Experiment, **columns: Any) -> Experiment:
+    save_as_text(connection, record, view, **columns)
     return view
+
+
+def save_as_text(connection: Connection, record: StoredExperiment, view: Experiment, **columns: Any) -> str:
+    """Every change to a stored view goes through here, under its row's lock. Returns its JSON."""
+    columns |= view_columns(view)
+    experiments.update(connection, record.number, **columns)
+    announce(connection, _as_announced(record.view), view)
+    return str(columns["view"])
+
+
+def _as_announced(view: Experiment) -> Experiment:
+    passes = {
+        name: Gate(verdict="pass", launch=True, reasons=[]) for name, g in view.gates.items() if g == WITHHELD
+    }
+    return view.model_copy(update={"gates": view.gates | passes}) if passes else view

@@ -19,15 +19,29 @@ from alphaledger.service.access import Caller
 from alphaledger.service.account import REQUESTED, Account
 from alphaledger.service.context import Service, now
 from alphaledger.service.ledgers import load_ledger
-from alphaledger.service.records import Record, view_columns
+from alphaledger.service.library import resolved
+from alphaledger.service.records import StoredExperiment, view_columns
 from alphaledger.settings import Settings
-from alphaledger.store import experiments
+from alphaledger.store import experiments, library
 
 
-def check_size(settings: Settings, design: Design) -> None:
+def check_size(settings: Settings, design: Design, phases: int = 1) -> None:
     for field, limit in ("variants", settings.max_variants), ("metrics", settings.max_metrics):
         if len(getattr(design, field)) > limit:
             raise Invalid(f"{field}: there are {len(getattr(design, field))}, and the limit is {limit}")
+    if excess := too_many_totals(settings, design, phases):
+        raise Invalid(excess)
+
+
+def too_many_totals(settings: Settings, design: Design, phases: int) -> str | None:
+    """Every look reads and writes them all."""
+    metrics, variants = len(design.metrics), len(design.variants)
+    if metrics * variants * phases <= settings.max_totals:
+        return None
+    return (
+        f"{metrics} metrics × {variants} variants × {phases} phase{'s' * (phases > 1)} are more than the"
+        f" limit of {settings.max_totals:,} totals; register an experiment with fewer of one of them"
+    )
 
 
 def check_terms(setup: Setup) -> None:
@@ -47,7 +61,6 @@ def differences(design: Design, other: Design) -> list[str]:
 def register(service: Service, caller: Caller, design: Design) -> tuple[Experiment, bool]:
     """The experiment, and whether it is new."""
     caller.reach(design.ledger)
-    check_size(service.settings, design)
     try:
         return _register(service, caller, design)
     except exc.IntegrityError:  # A request under another ledger's lock has just taken the id.
@@ -58,14 +71,17 @@ def _register(service: Service, caller: Caller, design: Design) -> tuple[Experim
     with service.database.write() as connection:
         account = _account(connection, design, lock=True)
         if row := experiments.find(connection, design.id):
-            caller.reach(row["ledger"])
-            record = Record(row)
-            if changed := differences(design, record.setup.design):
+            if not caller.reaches(row.ledger):
+                raise Conflict(f'the id "{design.id}" is taken; choose a new one')
+            record = StoredExperiment(row)
+            if changed := differences(resolved(connection, design, record.setup.design), record.setup.design):
                 raise Conflict(
                     f'"{design.id}" is registered with another design ({", ".join(changed)} differ);'
                     " correct it with PATCH, or choose a new id"
                 )
             return record.view, False
+        check_size(service.settings, design)
+        design = resolved(connection, design)
         setup, draw = _setup(connection, account, design), None
         if account and design.has_primary:
             requested = {name: getattr(design, name) for name in REQUESTED}
@@ -82,6 +98,7 @@ def _register(service: Service, caller: Caller, design: Design) -> tuple[Experim
             analysis_version=ANALYSIS_VERSION,
             **view_columns(view),
         )
+        library.set_metrics(connection, number, design.metrics)
         if design.tags:
             experiments.set_tags(connection, number, design.tags)
         return view, True
@@ -91,6 +108,7 @@ def plan(service: Service, caller: Caller, request: PlanRequest) -> Plan:
     caller.reach(request.ledger)
     check_size(service.settings, request)
     with service.database.read() as connection:
+        request = resolved(connection, request)
         setup = _setup(connection, _account(connection, request, lock=False), request)
     return planner.plan(setup, request)
 

@@ -1,58 +1,71 @@
 """Find a batch's units among those stored before."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import polars as pl
 from sqlalchemy import Connection
 
-from alphaledger.service.context import Service
-from alphaledger.service.records import Record
+from alphaledger.service.kept_rows import BATCH, unpacked
 from alphaledger.store import batches
-from alphaledger.tables.rows import from_blob, stored_rows
-from alphaledger.tables.seen import Hashes, Run, Seen, hash_units
+from alphaledger.tables.rows import from_blob
+from alphaledger.tables.seen import Hashes, Run, Seen, SeenCache, hash_units
 
 
-@dataclass(frozen=True)
 class Search:
-    earlier: list[pl.DataFrame]  # The stored rows of the batch's units.
-    key: Hashable
-    seen: Seen | None  # Every stored unit, unless they are too many to keep in memory.
+    """Goes through an experiment's batches once: most before its lock is taken, and the latest under it.
 
-    def remember(self, service: Service, hashes: Hashes, batch: int) -> None:
-        """Call once the batch is committed."""
-        if self.seen:
-            service.seen.put(self.key, self.seen.adding(Run.of(hashes, batch), batch))
+    With an `upload`, only its parts are searched.
+    """
 
+    def __init__(self, cache: SeenCache, experiment: int, upload: str | None) -> None:
+        self.cache, self._experiment, self._upload = cache, experiment, upload
+        self.through = 0
+        self.sources: set[int] = set()  # The batches in which it has found any.
+        self._seen = Seen()  # It falls behind if there are more units than the cache holds.
 
-def search(
-    service: Service,
-    connection: Connection,
-    record: Record,
-    units: pl.Series,
-    hashes: Hashes,
-    upload: str | None,
-) -> Search:
-    """Under the experiment's lock. With an `upload`, only its parts are searched."""
-    key, last = (record.number, upload), record.row["batches"]
-    seen, whole = service.seen.get(key), True
-    if seen.through > last:  # The database was restored from a backup.
-        seen = Seen()
-    holders = seen.holders(hashes)
-    if seen.through < last:
-        for chunk in batches.unit_chunks(connection, record.number, seen.through, upload):
-            run = Run.merged(
-                [Run.of(hash_units(from_blob(row["units"]).to_series()), row["number"]) for row in chunk]
-            )
-            holders |= run.holders(hashes)
-            whole = whole and seen.size + run.size <= service.seen.capacity
-            if whole:
-                seen = seen.adding(run, chunk[-1]["number"])
-        service.seen.put(key, seen)
-    # A hash only says where to look: the ids themselves decide.
-    earlier = []
-    for number in sorted(holders):
-        if blobs := batches.blobs(connection, record.number, number):
-            rows = stored_rows(blobs["units"], blobs["data"])
-            earlier.append(rows.filter(rows[units.name].is_in(units.implode())))
-    return Search(earlier, key, seen if whole else None)
+    def earlier_rows(
+        self, connection: Connection, last: int, hashes: Hashes, units: Callable[[], pl.Series]
+    ) -> pl.DataFrame | None:
+        """Of these units, in the batches up to `last` that it has not yet been through."""
+        before = self.through, self._seen
+        try:
+            holders = self._holders(connection, last, hashes)
+            return self._rows(connection, holders, units()) if holders else None
+        except BaseException:
+            self.through, self._seen = before  # Another try must go through them again.
+            raise
+
+    def _rows(self, connection: Connection, holders: set[int], wanted: pl.Series) -> pl.DataFrame | None:
+        """A hash only says where to look: the ids themselves decide."""
+        found = []
+        for held in batches.blob_chunks(connection, self._experiment, holders):
+            rows = unpacked(held)
+            found.append(rows.filter(rows[wanted.name].is_in(wanted.implode())))
+        if not found:
+            return None
+        rows = pl.concat(found)
+        live = batches.live_among(connection, self._experiment, rows[BATCH].unique().to_list())
+        self.sources |= live
+        return rows.filter(rows[BATCH].is_in(list(live))).drop(BATCH) if live else None
+
+    def remember(self, hashes: Hashes, batch: int) -> None:
+        """Call once the batch that follows the searched ones is committed."""
+        if self._seen.through == self.through:
+            self.cache.put((self._experiment, self._upload), self._seen.adding(Run.of(hashes, batch), batch))
+
+    def _holders(self, connection: Connection, last: int, hashes: Hashes) -> set[int]:
+        key, holders = (self._experiment, self._upload), set[int]()
+        if (cached := self.cache.get(key)).through > self.through:
+            self._seen, self.through, holders = cached, cached.through, cached.holders(hashes)
+        if self.through >= last:
+            return holders
+        seen, whole = self._seen, self._seen.through == self.through
+        for chunk in batches.unit_chunks(connection, self._experiment, self.through, last, self._upload):
+            if chunk:
+                run = Run.merged([Run.of(hash_units(from_blob(ids).to_series()), at) for at, ids in chunk])
+                holders |= run.holders(hashes)
+                if whole := whole and seen.size + run.size <= self.cache.capacity:
+                    seen = seen.adding(run, max(at for at, _ in chunk))
+        self._seen, self.through = Seen(seen.runs, last) if whole else seen, last
+        self.cache.put(key, self._seen)
+        return holders

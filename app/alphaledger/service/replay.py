@@ -1,108 +1,162 @@
 """From batches to looks: one step as data arrives, or all of them again."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import NamedTuple, Self
 
 from sqlalchemy import Connection
 
 from alphaledger.analysis.look import ANALYSIS_VERSION, Standing, State, advance
-from alphaledger.analysis.packing import pack_post, pack_state, unpack_post
+from alphaledger.analysis.packing import pack_post, unpack_post
 from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.view import opening_view, updated
-from alphaledger.schemas.experiment import Experiment, Flag, Look
-from alphaledger.service import records
-from alphaledger.service.context import now
-from alphaledger.store import batches, looks
-from alphaledger.tables.rows import stored_rows, tally_rows, with_arms
+from alphaledger.analysis.view import design_fields, opening_view, updated
+from alphaledger.schemas.experiment import Experiment, Look
+from alphaledger.service.kept_rows import Counted
+from alphaledger.service.preparation import post_of_rows
+from alphaledger.service.records import StoredExperiment
+from alphaledger.store import batches
+from alphaledger.store.batches import SHARED, BatchRow, Tallied
+from alphaledger.store.looks import LookRow
+
+CHUNK, CHUNK_BYTES = 60, 4 * 2**20
+# Of a design: no result depends on them.
+LABELS = {"description", "owner", "tags"}
 
 
 def step(
-    setup: Setup, state: State, view: Experiment, post: Post, batch: Mapping[Any, Any], secondaries: bool
-) -> tuple[Experiment, tuple[Standing, Look] | None]:
+    setup: Setup, state: State, view: Experiment, post: Post, batch: BatchRow, secondaries: bool
+) -> tuple[Experiment, tuple[Standing, LookRow] | None]:
     """Join a batch, or a whole upload, to the totals. One that brings no unit is no look."""
     phases = list(view.phases)
-    for at in range(len(setup.phases)) if post.origins else [batch["phase"] - 1]:
-        as_of = max(filter(None, [batch["as_of"], phases[at].as_of]), default=None)
+    for at in range(len(setup.phases)) if post.origins else [batch.phase - 1]:
+        as_of = max(filter(None, [batch.as_of, phases[at].as_of]), default=None)
         phases[at] = phases[at].model_copy(
-            update={"as_of": as_of, "watermark": batch["until"] or phases[at].watermark}
+            update={"as_of": as_of, "watermark": batch.until or phases[at].watermark}
         )
-    view = view.model_copy(update={"phases": phases, "updated_at": batch["created_at"]})
+    view = view.model_copy(update={"phases": phases, "updated_at": batch.created_at})
     # With a date to reach, a post without units still moves the time on.
     replaces = setup.design.feeding.restates or (post.origins and state.memory)
     if post.is_empty and not (replaces or setup.ends or setup.least_run_ends or post.open):
         return view, None
-    standing = advance(
-        setup, state, post, Stamp(batch["number"], batch["created_at"], batch["as_of"], batch["until"])
-    )
+    standing = advance(setup, state, post, Stamp(batch.number, batch.created_at, batch.as_of, batch.until))
     view = updated(setup, view, standing, secondaries)
     view.looks += 1
     look = Look(
         look=view.looks,
-        batch=batch["number"],
-        at=batch["as_of"] or batch["created_at"],
+        batch=batch.number,
+        at=batch.as_of or batch.created_at,
         units=view.units,
         significant=view.significant,
         p_value=view.p_value,
         results=[result for result in view.results if result.role != "secondary"],
     )
-    return view, (standing, look)
+    return view, (standing, LookRow(look.look, look.model_dump_json()))
 
 
-def replay(
-    connection: Connection,
-    record: records.Record,
-    setup: Setup,
-    on_look: Callable[[Look], object] = lambda _: None,
-) -> tuple[State, Experiment]:
-    """The state and running view that the stored batches give."""
-    view = opening_view(setup, record.view.created_at)
-    view.health += [flag for flag in record.view.health if flag.check == "voided"]
-    then = setup.replace(phases=setup.phases[:1])
-    state, parts, last = State.start(then), dict[int, Post](), None
-    for batch in batches.tallies(connection, record.number):
-        if (joined := batch["joined"]) is None:
-            continue
-        post = unpack_post(batch["tally"], batch["phase"] - 1)
-        parts[joined] = parts[joined] + post if joined in parts else post
-        if joined == batch["number"]:
-            if batch["phases"] != len(then.phases):
-                then = setup.replace(phases=setup.phases[: batch["phases"]])
-            view, looked = step(then, state, view, parts.pop(joined), batch, secondaries=False)
+class Added(NamedTuple):
+    replay: "Replay"
+    looks: list[LookRow]
+    tallies: dict[int, bytes]  # By batch, where rows were reduced again.
+
+
+@dataclass
+class Replay:
+    """What the batches so far give. It reads no database, so another process can go on with it."""
+
+    setup: Setup
+    state: State
+    view: Experiment
+    parts: dict[int, Post] = field(default_factory=dict)  # By the batch that they join the totals with.
+
+    @classmethod
+    def start(cls, setup: Setup, stored: Experiment) -> Self:
+        view = opening_view(setup, stored.created_at)
+        view.health += [flag for flag in stored.health if flag.check == "voided"]
+        return cls(setup, State.start(setup.replace(phases=setup.phases[:1])), view)
+
+    def add(self, chunk: list[Counted]) -> Added:
+        """The next batches, which must not end within a group. Rows that come with them are reduced again."""
+        added, then, last = Added(self, [], {}), self.setup, None
+        for counted, following in zip_longest(chunk, chunk[1:]):
+            batch, post = counted.tallied.batch, _post(self.setup, counted)
+            if counted.rows is not None:
+                added.tallies[batch.number] = pack_post(post)
+            assert batch.joined
+            self.parts[batch.joined] = self.parts[batch.joined] + post if batch.joined in self.parts else post
+            if _has_more(batch, following.tallied.batch if following else None):
+                continue
+            if batch.phases != len(then.phases):
+                then = self.setup.replace(phases=self.setup.phases[: batch.phases])
+            post = self.parts.pop(batch.joined)
+            self.view, looked = step(then, self.state, self.view, post, batch, secondaries=False)
             if looked:
-                standing, look = looked
-                state, last = standing.state, (then, standing)
-                on_look(look)
-    return state, updated(last[0], view, last[1]) if last else view
+                self.state, last = looked[0].state, (then, looked[0])
+                added.looks.append(looked[1])
+        if last:
+            self.view = updated(last[0], self.view, last[1])
+        return added
+
+    def adopt(self, setup: Setup) -> bool:
+        """Go on under this setup, if the looks so far would have been the same under it."""
+        old, free = self.setup, {*LABELS, "auto_finalize"}
+        if (setup.terms, setup.phases[: len(old.phases)]) != (old.terms, old.phases):
+            return False
+        if setup.design.model_dump(exclude=free) != old.design.model_dump(exclude=free):
+            return False
+        nobody = {"units": [0] * len(setup.design.variants)}
+        phases = self.view.phases + [
+            each.model_copy(update=nobody) for each in setup.phases[len(old.phases) :]
+        ]
+        self.setup, self.view = setup, self.view.model_copy(update=design_fields(setup) | {"phases": phases})
+        return True
 
 
-def rebuild(connection: Connection, record: records.Record, flag: Flag | None = None) -> Experiment:
-    """Analyse a running experiment again, and store the outcome and its history."""
-    if record.row["analysis_version"] < ANALYSIS_VERSION:
-        retally(connection, record)
-    looks.clear(connection, record.number)
-    state, view = replay(connection, record, record.setup, lambda look: store_look(connection, record, look))
-    view = view.model_copy(update={"health": view.health + ([flag] if flag else []), "updated_at": now()})
-    return records.save(connection, record, view, state=pack_state(state), analysis_version=ANALYSIS_VERSION)
+def _has_more(batch: BatchRow, following: BatchRow | None) -> bool:
+    """Whether its look waits for another batch. A group's last may have been voided, but not an upload's."""
+    if batch.upload:
+        return batch.number != batch.joined
+    return following is not None and following.joined == batch.joined
 
 
-def retally(connection: Connection, record: records.Record) -> None:
-    """Reduce the stored rows again, where an earlier analysis had other rules for them."""
-    setup = record.setup
-    if not any(
+def _post(setup: Setup, counted: Counted) -> Post:
+    batch, tally = counted.tallied
+    post = unpack_post(tally, batch.phase - 1)
+    if counted.rows is None:
+        return post
+    return replace(post, closed=post_of_rows(setup, counted.rows, batch.phase - 1).closed)
+
+
+def tallies_are_outdated(setup: Setup, analysis_version: int) -> bool:
+    """Whether an earlier analysis had other rules for reducing this design's rows."""
+    return analysis_version < ANALYSIS_VERSION and any(
         metric.missing or (metric.denominator and metric.cap is not None) for metric in setup.design.metrics
-    ):
-        return
-    for batch in batches.tallies(connection, record.number):
-        if blobs := batches.blobs(connection, record.number, batch["number"]):
-            phase = batch["phase"] - 1
-            tally = tally_rows(
-                setup, with_arms(setup, stored_rows(blobs["units"], blobs["data"]), phase), phase
-            )
-            post = replace(unpack_post(batch["tally"], phase), closed={phase: tally})
-            batches.set_tally(connection, record.number, batch["number"], pack_post(post))
+    )
 
 
-def store_look(connection: Connection, record: records.Record, look: Look) -> None:
-    looks.add(connection, record.number, look.look, look.model_dump_json())
+def in_chunks(stored: Iterable[Tallied], most_rows: float = math.inf) -> Iterator[list[Tallied]]:
+    """A few at a time, and a group's batches together."""
+    chunk, size, rows = list[Tallied](), 0, 0
+    for each in stored:
+        full = len(chunk) >= CHUNK or size > CHUNK_BYTES or rows > most_rows
+        if full and (each.batch.upload or each.batch.joined != chunk[-1].batch.joined):
+            yield chunk
+            chunk, size, rows = [], 0, 0
+        chunk.append(each)
+        size, rows = size + len(each.tally), rows + each.batch.rows
+    if chunk:
+        yield chunk
+
+
+def without_rows(chunk: list[Tallied]) -> list[Counted]:
+    return [Counted(each, {}, None) for each in chunk if each.tally != SHARED]
+
+
+def whole(connection: Connection, record: StoredExperiment, setup: Setup) -> Replay:
+    """Of all its batches, here and now."""
+    replay = Replay.start(setup, record.view)
+    for chunk in in_chunks(batches.tallies(connection, record.number, 0, record.row.batches)):
+        replay.add(without_rows(chunk))
+    return replay

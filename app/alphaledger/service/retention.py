@@ -1,21 +1,31 @@
-"""Delete raw rows some days after their experiment is finalized. Any number of processes may do so."""
+"""Delete what is no longer needed, in short transactions. The next sweep completes one that was cut short."""
 
-import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from datetime import timedelta
+from itertools import chain
 
 from alphaledger.service.context import Service, now
-from alphaledger.store import retention
+from alphaledger.service.idempotency import KEPT
+from alphaledger.store import answers, looks, retention
 
-PERIOD_SECONDS = 600
+# No replay that is still under way began this long ago.
+ABANDONED = timedelta(days=7)
+# Between two transactions, so that SQLite's one writer is mostly free.
+REST_SECONDS = 0.005
 
 log = logging.getLogger(__name__)
 
 
-def sweep(service: Service, stopping: Callable[[], bool] = lambda: False) -> None:
-    """In short transactions, so that ingests go on; the next sweep completes one that was cut short."""
+def sweep(service: Service, stopping: Callable[[], bool] | None = None) -> None:
+    for _ in chain(_raw_rows(service), _histories(service), _answers(service)):
+        if stopping() if stopping else service.stopping.wait(REST_SECONDS):
+            return
+
+
+# Each of these yields before each of its transactions.
+def _raw_rows(service: Service) -> Iterator[None]:
+    """Some days after their experiment is finalized."""
     if (days := service.settings.raw_rows_days) is None:
         return
     with service.database.read() as connection:
@@ -23,19 +33,33 @@ def sweep(service: Service, stopping: Callable[[], bool] = lambda: False) -> Non
     for experiment in expired:
         after: int | None = 0
         while after is not None:
-            if stopping():
-                return
+            yield
             with service.database.write() as connection:
                 after = retention.delete_rows(connection, experiment, after, now())
     if expired:
         log.info("deleted the raw rows of %d finalized experiments", len(expired))
 
 
-async def run(service: Service, stopping: asyncio.Event) -> None:
-    while not stopping.is_set():
-        try:
-            await asyncio.to_thread(sweep, service, stopping.is_set)
-        except Exception:
-            log.exception("raw rows could not be deleted")
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stopping.wait(), PERIOD_SECONDS)
+def _histories(service: Service) -> Iterator[None]:
+    while True:
+        with service.database.read() as connection:
+            unused = looks.unused_histories(connection, now() - ABANDONED)
+        if not unused:
+            return
+        for experiment, history in unused:
+            deleted = True
+            while deleted:
+                yield
+                with service.database.write() as connection:
+                    deleted = looks.delete_some(connection, experiment, history)
+
+
+def _answers(service: Service) -> Iterator[None]:
+    while True:
+        with service.database.read() as connection:
+            expired = answers.older(connection, now() - KEPT)
+        if not expired:
+            return
+        yield
+        with service.database.write() as connection:
+            answers.remove(connection, expired)

@@ -53,7 +53,9 @@ def listing(service: Service, caller: Caller, paging: Paging) -> Page[Token]:
     caller.reach_all()
     with service.database.read() as connection:
         rows, cursor = tokens.listing(connection, paging)
-    items = [Token.model_validate({**row, "ledgers": json.loads(row["ledgers"] or "null")}) for row in rows]
+    items = [
+        Token.model_validate(row._asdict() | {"ledgers": json.loads(row.ledgers or "null")}) for row in rows
+    ]
     return Page[Token](items=items, next=cursor)
 
 

@@ -6,24 +6,26 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Connection, RowMapping
+from sqlalchemy import Connection
 
 from alphaledger import policies
 from alphaledger.analysis.conclusion import invalidated
 from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.analysis.packing import unpack_post
 from alphaledger.analysis.sums import Tally
-from alphaledger.schemas.experiment import Experiment, Finalization
+from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.metric import Metric
 from alphaledger.service import records, replay
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.account import apply
 from alphaledger.service.context import Service
 from alphaledger.service.finalization import settle
+from alphaledger.service.kept_rows import BATCH, with_rows
 from alphaledger.service.ledgers import load_ledger
-from alphaledger.service.records import Record
+from alphaledger.service.preparation import post_of_rows
+from alphaledger.service.records import StoredExperiment
 from alphaledger.store import batches, experiments, ledgers
-from alphaledger.tables.rows import stored_rows, tally_rows, with_arms
+from alphaledger.store.ledgers import EntryRow
 
 ROUNDING = 1e-6
 UNREPLAYED = {"status", "final_alpha", "finalized_at", "updated_at"}
@@ -39,27 +41,27 @@ class Report:
 
 
 @dataclass
-class Told:
+class LedgerHistory:
     """What a ledger's entries say of one experiment."""
 
     draw: policies.Draw
     level: float  # That it was judged at.
-    finalized: RowMapping | None = None
+    finalized: EntryRow | None = None
     invalidated: bool = False
 
 
 def verify(service: Service) -> Report:
-    report, told = Report(), dict[str, Told]()
+    report, entered = Report(), dict[str, LedgerHistory]()
     with service.database.snapshot() as connection:
         for name in ledgers.names(connection):
             report.ledgers += 1
-            report.differences += _caught(f'ledger "{name}"', _ledger(connection, name, told, report))
+            report.differences += _caught(f'ledger "{name}"', _ledger(connection, name, entered, report))
         for id in experiments.ids(connection):
             report.experiments += 1
             report.differences += _caught(
-                f'experiment "{id}"', _experiment(connection, id, told.pop(id, None), report)
+                f'experiment "{id}"', _experiment(connection, id, entered.pop(id, None), report)
             )
-    report.differences += [f'experiment "{id}": a ledger registered it, but it is missing' for id in told]
+    report.differences += [f'experiment "{id}": a ledger registered it, but it is missing' for id in entered]
     return report
 
 
@@ -91,16 +93,18 @@ def _differences(stored: Any, replayed: Any, path: str = "") -> Iterator[str]:
         yield f"{path} is stored as {stored!r:.80} but replays as {replayed!r:.80}"
 
 
-def _ledger(connection: Connection, name: str, told: dict[str, Told], report: Report) -> Iterator[str]:
+def _ledger(
+    connection: Connection, name: str, entered: dict[str, LedgerHistory], report: Report
+) -> Iterator[str]:
     account = load_ledger(connection, name)
     stored, ledger, number = account.view(), policies.Ledger(account.ledger.rules), 0
     for number, entry in enumerate(ledgers.every_entry(connection, name), 1):
         report.entries += 1
-        before, kind, id = ledger.wealth, entry["kind"], entry["experiment"]
-        draw = apply(ledger, kind, None if kind == "register" else told[id].draw, entry)
-        own = told.setdefault(id, Told(draw, draw.level))
+        before, kind, id = ledger.wealth, entry.kind, entry.experiment
+        draw = apply(ledger, kind, None if kind == "register" else entered[id].draw, entry._asdict())
+        own = entered.setdefault(id, LedgerHistory(draw, draw.level))
         if kind == "finalize":
-            own.finalized, own.level = entry, ledger.final_level(draw, entry["uniform"])
+            own.finalized, own.level = entry, ledger.final_level(draw, entry.uniform)
         own.invalidated |= kind == "invalidate"
         replayed = {
             "number": number,
@@ -108,55 +112,70 @@ def _ledger(connection: Connection, name: str, told: dict[str, Told], report: Re
             "wealth_before": before,
             "wealth_after": ledger.wealth,
         }
-        yield from _differences({key: entry[key] for key in replayed}, replayed, f"entry {number}")
+        yield from _differences({key: getattr(entry, key) for key in replayed}, replayed, f"entry {number}")
     yield from _differences(account.entries, number, "the number of entries")
     account.ledger = ledger
     yield from _differences(dict(stored), dict(account.view()))
 
 
-def _experiment(connection: Connection, id: str, told: Told | None, report: Report) -> Iterator[str]:
+def _experiment(
+    connection: Connection, id: str, entered: LedgerHistory | None, report: Report
+) -> Iterator[str]:
     record = records.load(connection, OPERATOR, id)
     stored, setup = record.view, record.setup
-    current = record.row["analysis_version"] == ANALYSIS_VERSION
+    current = record.row.analysis_version == ANALYSIS_VERSION
     # Analysis 1 capped one side of a ratio, and skipped units without a covariate. Its decisions stand.
     comparable = np.array([current or not _read_differently(metric) for metric in setup.design.metrics], bool)
-    for batch in batches.tallies(connection, record.number):
-        report.batches += 1
-        if blobs := batches.blobs(connection, record.number, batch["number"]):
-            frame, phase = stored_rows(blobs["units"], blobs["data"]), batch["phase"] - 1
-            tally = tally_rows(setup, with_arms(setup, frame, phase), phase)
-            held = unpack_post(batch["tally"], phase).closed[phase]
-            if frame.height != batch["rows"] or not _same(held.only(comparable), tally.only(comparable)):
-                yield f"the rows of batch {batch['number']} do not give its stored moments"
-    state, view = replay.replay(connection, record, setup)
+    for counted in with_rows(connection, record.number, batches.tallies(connection, record.number)):
+        report.batches += len(counted.sizes)
+        if counted.rows is not None:
+            batch, phase = counted.tallied.batch, counted.tallied.batch.phase - 1
+            tally = post_of_rows(setup, counted.rows, phase).closed[phase]
+            held = unpack_post(counted.tallied.tally, phase).closed[phase]
+            sizes = dict(counted.rows[BATCH].value_counts().iter_rows())
+            whole = all(sizes.get(number, 0) == size for number, size in counted.sizes.items())
+            if not whole or not _same(held.only(comparable), tally.only(comparable)):
+                yield f"the rows of batch {batch.number} do not give its stored moments"
+    replayed = replay.whole(connection, record, setup)
+    state, view = replayed.state, replayed.view
     held_sums, sums = (each.totals.closed.extended(len(setup.phases)) for each in (record.state, state))
     # Analysis 1 also kept one count of units for all of a snapshot's metrics.
     if not all(_same(held_sums.phase(at), sums.phase(at), units=current) for at in range(len(setup.phases))):
         yield "its batches do not add up to its stored totals"
-    yield from _differences(records.GATES.validate_json(record.row["gates"]), stored.gates, "the gate")
-    yield from _differences(stored.alpha if record.draw else None, told and told.draw.level, "its level")
-    if told:
-        ended = bool(told.finalized or told.invalidated), told.invalidated
+    yield from _differences(
+        records.GATES.validate_json(experiments.gates(connection, record.number)), stored.gates, "the gate"
+    )
+    yield from _differences(
+        stored.alpha if record.draw else None, entered and entered.draw.level, "its level"
+    )
+    if entered:
+        ended = bool(entered.finalized or entered.invalidated), entered.invalidated
         yield from _differences(
             (stored.status == "finalized", stored.decision == "invalid"), ended, "its end"
         )
     # A decision stands even if a later release would analyse the same data differently.
     if current:
         if stored.status == "finalized":
-            view = yield from _concluded(connection, record, view, told)
+            view = yield from _concluded(connection, record, view, entered)
         yield from _differences(stored.model_dump(exclude=UNREPLAYED), view.model_dump(exclude=UNREPLAYED))
 
 
 def _concluded(
-    connection: Connection, record: Record, view: Experiment, told: Told | None
+    connection: Connection, record: StoredExperiment, view: Experiment, entered: LedgerHistory | None
 ) -> Generator[str, None, Experiment]:
-    request = Finalization.model_validate_json(record.row["finalization"])
-    level = told.level if told and told.finalized else record.view.final_alpha or record.setup.terms.level
-    conclusion = settle(connection, record, view, request, level)
+    request = record.finalization
+    level = (
+        entered.level
+        if entered and entered.finalized
+        else record.view.final_alpha or record.setup.terms.level
+    )
+    conclusion = settle(
+        record.setup, view, request, level, lambda raised: replay.whole(connection, record, raised).view
+    )
     view = conclusion.view
-    if told and told.finalized:
-        entered = [told.finalized["p_value"], told.finalized["discovery"]]
-        yield from _differences(entered, [conclusion.p_value, conclusion.discovery], "its ledger entry")
+    if entered and entered.finalized:
+        stored = [entered.finalized.p_value, entered.finalized.discovery]
+        yield from _differences(stored, [conclusion.p_value, conclusion.discovery], "its ledger entry")
     return invalidated(view, record.view.invalid) if record.view.invalid else view
 
 

@@ -1,39 +1,127 @@
-"""Queries on batches."""
+"""Queries on batches.
 
-from collections.abc import Iterator, Sequence
+Batches that came together share a look, and have the number of the last of them as `joined`. If they
+are rows, that last one holds the rows of them all, and also their tally until one of them is voided.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 from itertools import accumulate, groupby
-from typing import Any
+from typing import Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, RowMapping, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from alphaledger.schemas.base import Paging
-from alphaledger.store.paging import Rows, chunks, page
+from alphaledger.store.paging import chunks, shaped_page
+from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import batches
 
-c = batches.c
+Kind = Literal["observations", "summaries", "restatement"]
+# The tally of a batch that is counted in that of the last of its group.
+SHARED = b""
+LARGEST_GROUP = 256
 CHUNK = 64
 UNITS_AT_ONCE = 1 << 20
-_FACTS = select(*(column for column in c if column.name not in ("tally", "units", "data")))
+NUMBERS_AT_ONCE = 1000
+
+
+class BatchRow(NamedTuple):
+    number: int
+    kind: Kind
+    key: str | None
+    digest: str
+    upload: str | None
+    joined: int | None
+    phase: int
+    phases: int
+    as_of: datetime | None
+    until: datetime | None
+    rows: int
+    skipped: int
+    voided: str | None
+    created_at: datetime
+
+    @property
+    def holder(self) -> int:
+        """The batch that holds its rows."""
+        return self.number if self.upload else self.joined or self.number
+
+
+class Tallied(NamedTuple):
+    batch: BatchRow
+    tally: bytes
+
+
+class Blobs(NamedTuple):
+    """A batch's unit ids and its other columns."""
+
+    number: int
+    units: bytes | None
+    data: bytes
+
+
+class _Size(NamedTuple):
+    number: int
+    rows: int
+
+
+c = batches.c
+_ROWS = select_shape(BatchRow, batches)
 _OWN = c.experiment == bindparam("owner")
-_LIVE = _FACTS.where(_OWN, c.voided.is_(None))
+_LIVE = _ROWS.where(_OWN, c.voided.is_(None))
 _BY = {name: _LIVE.where(c[name] == bindparam("value")).limit(1) for name in ("key", "digest", "upload")}
-_BLOBS = select(c.units, c.data).where(
-    _OWN, c.number == bindparam("batch"), c.voided.is_(None), c.data.is_not(None)
-)
+_ANY = {
+    name: select(c.number).where(_OWN, c.voided.is_(None), c[name].in_(bindparam("values"))).limit(1)
+    for name in ("key", "digest")
+}
 _INSERT = batches.insert()
 
 
-def add(connection: Connection, **values: Any) -> None:
+def add(
+    connection: Connection,
+    experiment: int,
+    added: Sequence[Tallied],
+    units: bytes | None = None,
+    data: bytes | None = None,
+) -> None:
+    """The rows go with the last."""
+    values = [
+        batch._asdict() | {"experiment": experiment, "tally": tally, "units": None, "data": None}
+        for batch, tally in added
+    ]
+    values[-1] |= {"units": units, "data": data}
     connection.execute(_INSERT, values)
 
 
-def live_by(connection: Connection, experiment: int, column: str, value: str) -> RowMapping | None:
-    """A batch that is not voided and has this `key`, `digest` or `upload`."""
-    return connection.execute(_BY[column], {"owner": experiment, "value": value}).mappings().first()
+def live_by(
+    connection: Connection, experiment: int, column: Literal["key", "digest", "upload"], value: str
+) -> BatchRow | None:
+    """A batch that is not voided and has this value."""
+    row = connection.execute(_BY[column], {"owner": experiment, "value": value}).first()
+    return BatchRow(*row) if row else None
 
 
-def find(connection: Connection, experiment: int, number: int) -> RowMapping | None:
-    return connection.execute(_FACTS.where(c.experiment == experiment, c.number == number)).mappings().first()
+def any_live(
+    connection: Connection, experiment: int, column: Literal["key", "digest"], values: list[str]
+) -> bool:
+    return connection.scalar(_ANY[column], {"owner": experiment, "values": values}) is not None
+
+
+def live_among(connection: Connection, experiment: int, numbers: Collection[int]) -> set[int]:
+    query = select(c.number).where(c.experiment == experiment, c.voided.is_(None))
+    return {
+        number for some in _few(numbers) for number in connection.scalars(query.where(c.number.in_(some)))
+    }
+
+
+def _few(numbers: Collection[int]) -> Iterator[list[int]]:
+    ordered = sorted(numbers)
+    return (ordered[at : at + NUMBERS_AT_ONCE] for at in range(0, len(ordered), NUMBERS_AT_ONCE))
+
+
+def find(connection: Connection, experiment: int, number: int) -> BatchRow | None:
+    row = connection.execute(_ROWS.where(c.experiment == experiment, c.number == number)).first()
+    return BatchRow(*row) if row else None
 
 
 def any_stored(connection: Connection, experiment: int) -> bool:
@@ -65,43 +153,75 @@ def discard_upload(connection: Connection, experiment: int, upload: str) -> bool
     return connection.execute(batches.delete().where(_open(experiment, upload))).rowcount > 0
 
 
-def void(connection: Connection, experiment: int, joined: int, reason: str) -> None:
-    connection.execute(
-        batches.update().where(c.experiment == experiment, c.joined == joined).values(voided=reason)
-    )
+def void(connection: Connection, experiment: int, batch: BatchRow, reason: str) -> None:
+    """With the other parts of its upload."""
+    which = c.upload.is_not(None) & (c.joined == batch.joined) if batch.upload else c.number == batch.number
+    connection.execute(batches.update().where(c.experiment == experiment, which).values(voided=reason))
 
 
-def listing(connection: Connection, experiment: int, paging: Paging) -> Rows:
-    return page(connection, _FACTS.where(c.experiment == experiment), paging)
+def set_tallies(connection: Connection, experiment: int, tallies: dict[int, bytes]) -> None:
+    change = batches.update().where(c.experiment == experiment, c.number == bindparam("batch"))
+    if tallies:
+        connection.execute(change, [{"batch": number, "tally": tally} for number, tally in tallies.items()])
 
 
-def tallies(connection: Connection, experiment: int) -> Iterator[RowMapping]:
-    """Every batch that is not voided, in the order of arrival, with its tally."""
-    query = _FACTS.add_columns(c.tally).where(c.experiment == experiment, c.voided.is_(None))
-    for chunk in chunks(connection, query, CHUNK):
+def delete_earlier_rows(connection: Connection, experiment: int, phase: int, before: int) -> None:
+    """Of the phase's snapshots that were complete before this batch. Their tallies stay."""
+    earlier = c.experiment == experiment, c.phase == phase, c.joined < before, c.data.is_not(None)
+    connection.execute(batches.update().where(*earlier).values(units=None, data=None))
+
+
+def listing(connection: Connection, experiment: int, paging: Paging) -> tuple[list[BatchRow], str | None]:
+    return shaped_page(connection, _ROWS.where(c.experiment == experiment), BatchRow, paging)
+
+
+def tallies(
+    connection: Connection, experiment: int, after: int = 0, through: int | None = None, start: int = 0
+) -> Iterator[Tallied]:
+    """The batches that are not voided, in the order of arrival.
+
+    With `through`, only those that joined the totals with a batch later than `after`, up to that one.
+    Batches up to `start` are passed over.
+    """
+    wanted = [c.experiment == experiment, c.voided.is_(None)]
+    if through is not None:
+        wanted += [c.joined > after, c.joined <= through, c.number <= through]
+    if through is not None and not start:
+        # An upload's first part may have come any time before, and a group's only just.
+        part = connection.scalar(select(func.min(c.number)).where(*wanted, c.upload.is_not(None)))
+        start = max(0, min(after - LARGEST_GROUP, (part or through) - 1))
+    query = _ROWS.add_columns(c.tally).where(*wanted)
+    for chunk in chunks(connection, query, lambda *row: Tallied(BatchRow(*row[:-1]), row[-1]), CHUNK, start):
         yield from chunk
 
 
 def unit_chunks(
-    connection: Connection, experiment: int, after: int, upload: str | None
-) -> Iterator[Sequence[RowMapping]]:
-    """The unit ids of later batches, of one upload if it is given, about a million at a time."""
-    wanted = [c.experiment == experiment, c.voided.is_(None), c.units.is_not(None)]
+    connection: Connection, experiment: int, after: int, through: int, upload: str | None
+) -> Iterator[list[tuple[int, bytes]]]:
+    """The unit ids that these batches hold, of one upload if it is given, about a million at a time."""
+    wanted = [c.experiment == experiment, c.number <= through, c.units.is_not(None)]
     wanted += [c.upload == upload] if upload else []
-    for sizes in chunks(connection, select(c.number, c.rows).where(*wanted), 1000, after):
-        ends = accumulate(batch["rows"] for batch in sizes)
-        for _, group in groupby(zip(ends, sizes, strict=True), lambda pair: pair[0] // UNITS_AT_ONCE):
-            numbers = [batch["number"] for _, batch in group]
+    for sizes in chunks(
+        connection, select_shape(_Size, batches).where(*wanted), _Size, NUMBERS_AT_ONCE, after
+    ):
+        for numbers in _by_size(sizes):
             query = select(c.number, c.units).where(*wanted, c.number.between(numbers[0], numbers[-1]))
-            yield connection.execute(query.order_by(c.number)).mappings().all()
+            yield [(number, units) for number, units in connection.execute(query)]
 
 
-def blobs(connection: Connection, experiment: int, number: int) -> RowMapping | None:
-    """A batch's `units` and `data`, unless it is voided or they were deleted."""
-    return connection.execute(_BLOBS, {"owner": experiment, "batch": number}).mappings().first()
+def blob_chunks(connection: Connection, experiment: int, holders: Collection[int]) -> Iterator[list[Blobs]]:
+    """The rows that these batches hold, unless they were deleted, about a million at a time."""
+    held = c.experiment == experiment, c.data.is_not(None)
+    for some in _few(holders):
+        sizes = connection.execute(
+            select_shape(_Size, batches).where(*held, c.number.in_(some)).order_by(c.number)
+        )
+        for numbers in _by_size([_Size(*row) for row in sizes]):
+            query = select_shape(Blobs, batches).where(*held, c.number.in_(numbers)).order_by(c.number)
+            yield [Blobs(*row) for row in connection.execute(query)]
 
 
-def set_tally(connection: Connection, experiment: int, number: int, tally: bytes) -> None:
-    connection.execute(
-        batches.update().where(c.experiment == experiment, c.number == number).values(tally=tally)
-    )
+def _by_size(sizes: list[_Size]) -> Iterator[list[int]]:
+    ends = accumulate(size.rows for size in sizes)
+    for _, group in groupby(zip(ends, sizes, strict=True), lambda pair: pair[0] // UNITS_AT_ONCE):
+        yield [size.number for _, size in group]

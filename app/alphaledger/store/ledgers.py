@@ -1,24 +1,58 @@
 """Queries on ledgers and their entries."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Connection, RowMapping, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from alphaledger.schemas.base import Paging
 from alphaledger.schemas.ledger import EntryPaging
 from alphaledger.store.locks import waiting_for
-from alphaledger.store.paging import Rows, chunks, page
+from alphaledger.store.paging import chunks, shaped_page
+from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import entries, ledgers
 
-_FIND = select(ledgers).where(ledgers.c.name == bindparam("ledger"))
+EntryKind = Literal["register", "finalize", "invalidate"]
+
+
+class LedgerRow(NamedTuple):
+    number: int
+    name: str
+    rules: str
+    state: bytes
+    entries: int
+    created_at: datetime
+
+
+class EntryRow(NamedTuple):
+    number: int
+    kind: EntryKind
+    experiment: str
+    alpha: float
+    stake: int | None
+    importance: float | None
+    team: str | None
+    lag: int | None
+    p_value: float | None
+    discovery: bool | None
+    uniform: float | None
+    wealth_before: float
+    wealth_after: float
+    created_at: datetime
+
+
+_LEDGERS = select_shape(LedgerRow, ledgers)
+_ENTRIES = select_shape(EntryRow, entries)
+_FIND = _LEDGERS.where(ledgers.c.name == bindparam("ledger"))
 _LOCK = _FIND.with_for_update(key_share=True)
 _UPDATE = ledgers.update().where(ledgers.c.name == bindparam("ledger"))
 
 
-def find(connection: Connection, name: str, lock: bool = False) -> RowMapping | None:
+def find(connection: Connection, name: str, lock: bool = False) -> LedgerRow | None:
     with waiting_for(f'the ledger "{name}"'):
-        return connection.execute(_LOCK if lock else _FIND, {"ledger": name}).mappings().first()
+        row = connection.execute(_LOCK if lock else _FIND, {"ledger": name}).first()
+    return LedgerRow(*row) if row else None
 
 
 def add(connection: Connection, **values: Any) -> None:
@@ -33,19 +67,22 @@ def names(connection: Connection) -> Sequence[str]:
     return connection.scalars(select(ledgers.c.name).order_by(ledgers.c.number)).all()
 
 
-def listing(connection: Connection, paging: Paging, only: Collection[str] | None) -> Rows:
-    query = select(ledgers)
-    return page(connection, query if only is None else query.where(ledgers.c.name.in_(only)), paging)
+def listing(
+    connection: Connection, paging: Paging, only: Collection[str] | None
+) -> tuple[list[LedgerRow], str | None]:
+    query = _LEDGERS if only is None else _LEDGERS.where(ledgers.c.name.in_(only))
+    return shaped_page(connection, query, LedgerRow, paging)
 
 
 def append(connection: Connection, **values: Any) -> None:
     connection.execute(entries.insert(), values)
 
 
-def entry_page(connection: Connection, name: str, paging: EntryPaging) -> Rows:
-    return page(connection, select(entries).where(entries.c.ledger == name), paging, paging.newest_first)
+def entry_page(connection: Connection, name: str, paging: EntryPaging) -> tuple[list[EntryRow], str | None]:
+    query = _ENTRIES.where(entries.c.ledger == name)
+    return shaped_page(connection, query, EntryRow, paging, paging.newest_first)
 
 
-def every_entry(connection: Connection, name: str) -> Iterator[RowMapping]:
-    for chunk in chunks(connection, select(entries).where(entries.c.ledger == name), 1000):
+def every_entry(connection: Connection, name: str) -> Iterator[EntryRow]:
+    for chunk in chunks(connection, _ENTRIES.where(entries.c.ledger == name), EntryRow, 1000):
         yield from chunk

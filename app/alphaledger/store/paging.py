@@ -1,8 +1,8 @@
 """Pages of rows, by a `number` that never changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import Column, ColumnElement, Connection, RowMapping, Select, func, select
 
@@ -10,6 +10,7 @@ from alphaledger.schemas.base import Paging
 
 Rows = tuple[Sequence[RowMapping], str | None]
 Texts = tuple[Sequence[str], str | None]
+Shaped = TypeVar("Shaped")
 PAGE_BYTES = 16 * 2**20
 
 
@@ -23,6 +24,17 @@ def page(
     query = query.order_by(number.desc() if newest_first else number).limit(paging.limit + 1)
     rows = connection.execute(query).mappings().all()
     return rows[: paging.limit], str(rows[-2]["number"]) if len(rows) > paging.limit else None
+
+
+def shaped_page(
+    connection: Connection,
+    query: Select[*tuple[Any, ...]],
+    shape: Callable[..., Shaped],
+    paging: Paging,
+    newest_first: bool = False,
+) -> tuple[list[Shaped], str | None]:
+    rows, cursor = page(connection, query, paging, newest_first)
+    return [shape(*row.values()) for row in rows], cursor
 
 
 def text_page(
@@ -44,11 +56,15 @@ def text_page(
 
 
 def chunks(
-    connection: Connection, query: Select[*tuple[Any, ...]], size: int, after: int = 0
-) -> Iterator[Sequence[RowMapping]]:
+    connection: Connection,
+    query: Select[*tuple[Any, ...]],
+    shape: Callable[..., Shaped],
+    size: int,
+    after: int = 0,
+) -> Iterator[list[Shaped]]:
     """Every page, so that a long table is read in bounded memory."""
     cursor: str | None = str(after)
     while cursor:
-        rows, cursor = page(connection, query, Paging(limit=size, cursor=int(cursor) or None))
+        rows, cursor = shaped_page(connection, query, shape, Paging(limit=size, cursor=int(cursor) or None))
         if rows:
             yield rows

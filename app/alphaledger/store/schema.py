@@ -129,6 +129,39 @@ tags = Table(
     Index(None, "tag"),
 )
 
+# The library of metrics. A version is never changed, and an experiment holds its own copy of one.
+definitions = Table(
+    "definitions",
+    metadata,
+    required("number", Integer, primary_key=True),
+    required("name", Text, unique=True),
+    required("latest", Integer),
+    required("search", Text),
+)
+
+definition_versions = Table(
+    "definition_versions",
+    metadata,
+    required("name", Text, ForeignKey("definitions.name"), primary_key=True),
+    required("version", Integer, primary_key=True),
+    required("definition", Text),
+    Column("denominator", Text),  # The definition that it divides by.
+    Column("denominator_version", Integer),
+    required("created_at", Timestamp),
+)
+
+# Copied from the designs, to find experiments by metric.
+experiment_metrics = Table(
+    "experiment_metrics",
+    metadata,
+    required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True),
+    required("name", Text, primary_key=True),
+    Column("definition", Text),
+    Column("version", Integer),
+    Index(None, "name"),
+    Index(None, "definition"),
+)
+
 
 def _partial(name: str, column: str, where: str, unique: bool = False) -> Index:
     return Index(

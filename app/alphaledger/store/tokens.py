@@ -1,44 +1,88 @@
 """Queries on tokens."""
 
-from typing import Any, Literal
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import Connection, RowMapping, bindparam, case, exists, select
+from sqlalchemy import Connection, bindparam, case, exists, select
 
 from alphaledger.schemas.base import Paging
-from alphaledger.store.paging import Rows, page
+from alphaledger.schemas.experiment import Status
+from alphaledger.schemas.token import Scope
+from alphaledger.store.experiments import HeadRow
+from alphaledger.store.paging import shaped_page
+from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import batches, experiments, tokens
 
-Part = Literal["view", "gates", "head"]
 
-_BY_HASH = select(tokens.c.scope, tokens.c.ledgers).where(tokens.c.hash == bindparam("hash"))
-_JOINED = _BY_HASH.add_columns(experiments.c.number, experiments.c.ledger).outerjoin_from(
-    tokens, experiments, experiments.c.id == bindparam("id")
+class GrantRow(NamedTuple):
+    scope: Scope
+    ledgers: str | None
+
+
+class TokenRow(NamedTuple):
+    number: int
+    id: str
+    name: str
+    scope: Scope
+    ledgers: str | None
+    created_at: datetime
+
+
+class ViewRow(NamedTuple):
+    ledger: str | None
+    etag: str
+    view: str  # Empty if the caller holds that ETag.
+
+
+class GatesRow(NamedTuple):
+    ledger: str | None
+    gates: str
+    status: Status
+    analysis_version: int
+
+
+Part = TypeVar("Part", ViewRow, GatesRow)
+
+e = experiments.c
+_BY_HASH = select_shape(GrantRow, tokens).where(tokens.c.hash == bindparam("hash"))
+_JOINED = _BY_HASH.add_columns(e.number.label("found")).outerjoin_from(
+    tokens, experiments, e.id == bindparam("id")
 )
 _KEY_IS_USED = exists().where(
-    batches.c.experiment == experiments.c.number,
-    batches.c.key == bindparam("key"),
-    batches.c.voided.is_(None),
+    batches.c.experiment == e.number, batches.c.key == bindparam("key"), batches.c.voided.is_(None)
 )
-_UNLESS_HELD = case((experiments.c.etag != bindparam("key"), experiments.c.view), else_="").label("view")
 _WITH = {
-    "view": _JOINED.add_columns(_UNLESS_HELD, experiments.c.etag),
-    "gates": _JOINED.add_columns(experiments.c.gates),
-    "head": _JOINED.add_columns(experiments.c.setup, experiments.c.batches, _KEY_IS_USED.label("retried")),
+    ViewRow: _JOINED.add_columns(e.ledger, e.etag, case((e.etag != bindparam("etag"), e.view), else_="")),
+    GatesRow: _JOINED.add_columns(*(e[name] for name in GatesRow._fields)),
 }
+_WITH_HEAD = _JOINED.add_columns(_KEY_IS_USED, *(e[name] for name in HeadRow._fields))
 
 
-def by_hash(connection: Connection, digest: str) -> RowMapping | None:
-    return connection.execute(_BY_HASH, {"hash": digest}).mappings().first()
+def by_hash(connection: Connection, digest: str) -> GrantRow | None:
+    row = connection.execute(_BY_HASH, {"hash": digest}).first()
+    return GrantRow(*row) if row else None
 
 
 def with_experiment(
-    connection: Connection, digest: str, experiment: str, part: Part, key: str | None
-) -> RowMapping | None:
-    """The token and a part of an experiment in one query.
+    connection: Connection, digest: str, experiment: str, part: type[Part], etag: str = ""
+) -> tuple[GrantRow | None, Part | None]:
+    """The token and a part of an experiment in one query."""
+    row = connection.execute(_WITH[part], {"hash": digest, "id": experiment, "etag": etag}).first()
+    if row is None:
+        return None, None
+    scope, ledgers, found, *fields = row
+    return GrantRow(scope, ledgers), part(*fields) if found else None
 
-    A head says whether a batch has this `key`. A view is left empty if `key` is its ETag.
-    """
-    return connection.execute(_WITH[part], {"hash": digest, "id": experiment, "key": key}).mappings().first()
+
+def with_head(
+    connection: Connection, digest: str, experiment: str, key: str | None
+) -> tuple[GrantRow | None, HeadRow | None, bool]:
+    """The token, an experiment's head, and whether one of its batches has this key, in one query."""
+    row = connection.execute(_WITH_HEAD, {"hash": digest, "id": experiment, "key": key}).first()
+    if row is None:
+        return None, None, False
+    scope, ledgers, found, used, *fields = row
+    return GrantRow(scope, ledgers), HeadRow(*fields) if found else None, bool(used)
 
 
 def add(connection: Connection, **values: Any) -> None:
@@ -54,5 +98,5 @@ def any_admin(connection: Connection) -> bool:
     return connection.scalar(query.limit(1)) is not None
 
 
-def listing(connection: Connection, paging: Paging) -> Rows:
-    return page(connection, select(tokens), paging)
+def listing(connection: Connection, paging: Paging) -> tuple[list[TokenRow], str | None]:
+    return shaped_page(connection, select_shape(TokenRow, tokens), TokenRow, paging)

@@ -1,0 +1,40 @@
+"""What lists are narrowed by."""
+
+from typing import Annotated, TypeVar
+
+from pydantic import BeforeValidator, Field
+
+from alphaledger.schemas.base import Identifier, Name, Paging, Prose, Time
+from alphaledger.schemas.experiment import Decision, Status
+
+Value = TypeVar("Value")
+# Given more than once, a filter lets through all that any of its values does.
+Several = Annotated[
+    list[Value],
+    Field(max_length=100),
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given or []),
+]
+
+
+class ExperimentFilter(Paging):
+    status: Several[Status] = Field([])
+    decision: Several[Decision] = Field([])
+    finalized_from: Time | None = Field(None, description="At or after")
+    finalized_to: Time | None = Field(None, description="At or before")
+    ledger: Several[Identifier] = Field([])
+    team: Several[Name] = Field([])
+    tag: Several[Name] = Field([])
+    metric: Several[Name] = Field([], description="Has this metric, or uses this definition")
+    q: Several[Prose] = Field(
+        [], max_length=10, description="Text in the id, description, owner, team or tags"
+    )
+    due: bool | None = Field(
+        None,
+        description="Running, and the advice is to ship a treatment or to stop all, or the plan is reached",
+    )
+    brief: bool = Field(False, description="Only primary metrics and results, and gates without reasons")
+
+
+class HistoryFilter(Paging):
+    metric: Several[Name] = Field([], description="Only this metric's results")
+    variant: Several[Name] = Field([], description="Only this treatment's results")

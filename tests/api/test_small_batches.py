@@ -1,0 +1,162 @@
+"""Batches that wait together share a transaction and a look, and are otherwise as if each came alone."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pytest
+
+from alphaledger.errors import Unavailable
+from alphaledger.service import groups, records
+from alphaledger.service.retention import sweep
+from alphaledger.service.verification import verify
+from tests.faults.load import until
+from tests.harness.api import NO_IDS, ok, refused, rows, summaries
+
+
+def sample(number):
+    return rows(10 * number, value=np.random.default_rng(number).normal([[0], [1]], 1, (2, 5)))
+
+
+@pytest.fixture
+def together(api, monkeypatch):
+    """Makes these calls wait in this order, behind a batch that is then refused; returns the responses."""
+
+    def send(*calls):
+        go_on, store, queues = threading.Event(), groups.store, api.http.app.state.small_batches._queues
+        entered = threading.Event()
+        with monkeypatch.context() as patch, ThreadPoolExecutor(len(calls) + 1) as pool:
+            patch.setattr(groups, "store", lambda *given: entered.set() or (go_on.wait(60) and store(*given)))
+            pool.submit(api.response, "not a table")
+            entered.wait(60)
+            sent = []
+            for call in calls:
+                sent.append(pool.submit(call))
+                until(lambda: len(queues["test"]) == len(sent))
+            go_on.set()
+        return [each.result() for each in sent]
+
+    return send
+
+
+def posts(api, bodies, **options):
+    return [partial(api.response, body, **options) for body in bodies]
+
+
+def assert_same_totals(api, frames):
+    (alone,), (result,) = api.analyse(pl.concat(frames), f"alone-{len(frames)}"), api.get()["results"]
+    for field in "units", "control_units", "mean", "control_mean", "standard_error":
+        assert result[field] == pytest.approx(alone[field])
+
+
+FORMS = {
+    "csv": (pl.DataFrame.write_csv, "text/csv"),
+    "quoted": (partial(pl.DataFrame.write_csv, quote_style="always"), "text/csv"),
+    "json": (pl.DataFrame.write_json, "application/json"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_gets_its_own_answer_from_one_look(api, together, form):
+    api.register()
+    frames, (write, media_type) = [sample(number)[: 3 + number] for number in range(6)], FORMS[form]
+    calls = [
+        partial(api.response, write(frame), key=f"{at}", headers={"Content-Type": media_type})
+        for at, frame in enumerate(frames)
+    ]
+    receipts = [ok(response, 201) for response in together(*calls)]
+    assert [(each["batch"], each["rows"]) for each in receipts] == [(n + 1, n + 3) for n in range(6)]
+    assert all(each["experiment"] == api.get() for each in receipts)
+    assert api.get()["looks"] == 1
+    assert_same_totals(api, frames)
+    assert [ok(call(), 200) for call in calls] == receipts
+    for frame in frames:
+        refused(api.response(frame[:1]), 409, frame["unit"][0])
+
+
+def test_a_bad_one_fails_alone_with_its_own_row(api, together):
+    api.register()
+    api.send(sample(0), key="stored")
+    broken, good = sample(9).write_csv().replace("treatment", "other"), [sample(n) for n in range(1, 6)]
+    cases = [
+        (partial(api.response, good[0], key="twice"), 201, ""),
+        (partial(api.response, broken), 422, "row 6"),
+        (partial(api.response, good[1]), 201, ""),
+        (partial(api.response, good[1]), 409, "repeated"),
+        (partial(api.response, good[0], key="twice"), 200, ""),
+        (partial(api.response, sample(8), key="stored"), 422, "Idempotency-Key"),
+        (partial(api.response, sample(0)), 409, "repeated"),
+        (partial(api.response, pl.concat([sample(0), good[2]]), on_repeat="skip"), 201, '"skipped":10'),
+        (partial(api.response, sample(7), headers={"Authorization": "Bearer wrong"}), 401, ""),
+        (partial(api.response, sample(7), headers=api.token("read")), 403, ""),
+        (partial(api.response, good[3], headers=api.token("write")), 201, ""),
+        (partial(api.response, good[4]), 201, ""),
+    ]
+    for response, (_, status, words) in zip(together(*(case[0] for case in cases)), cases, strict=True):
+        assert (response.status_code, words in response.text) == (status, True), response.text
+    assert_same_totals(api, [sample(0), *good])
+
+
+def test_identical_bodies_without_ids_or_keys_count_once(api, together):
+    api.register(**NO_IDS)
+    responses = together(*posts(api, [sample(1), sample(2), sample(1)], key=None))
+    assert [response.status_code for response in responses] == [201, 201, 409]
+
+
+def test_none_is_acknowledged_or_stored_unless_all_are_committed(api, together, monkeypatch):
+    def lost(*_):
+        raise Unavailable("lost")
+
+    api.register()
+    with monkeypatch.context() as patch:
+        patch.setattr(records, "announce", lost)
+        for response in together(*posts(api, map(sample, range(4)))):
+            refused(response, 503, "lost")
+    assert api.get("/batches")["items"] == []
+    assert api.send(sample(0))["units"] == 10
+
+
+@pytest.mark.parametrize("settings", [{"raw_rows_days": 0}])
+@pytest.mark.parametrize("voided", [[1], [2], [4], [4, 2], [1, 2, 3, 4]])
+def test_voiding_one_leaves_the_others(api, together, voided):
+    api.register()
+    frames = {number: sample(number)[: 6 + number] for number in range(1, 5)}
+    together(*posts(api, frames.values()))
+    api.send(sample(5))
+    for number in voided:
+        ok(api.http.post(f"/experiments/test/batches/{number}/void", json={"reason": "Bots"}))
+        assert verify(api.service).differences == []
+    kept = [frame for number, frame in frames.items() if number not in voided]
+    assert_same_totals(api, [*kept, sample(5)])
+    assert api.get()["looks"] == 1 + bool(kept)
+    for forgetful in False, True:
+        for number, frame in frames.items():
+            if forgetful:
+                api.service.forget()
+            status = 201 if number in voided else 409
+            assert api.response(frame[forgetful : forgetful + 1]).status_code == status
+    api.finalize()
+    sweep(api.service)  # The fixture then verifies it without the rows.
+
+
+def test_summaries_share_a_look_and_are_voided_apart(api, together):
+    api.register()
+    together(*posts(api, [summaries((n, 0, 1), (n, 1, 1)) for n in (10, 20, 40)]))
+    assert (api.get()["looks"], api.get()["units"]) == (1, 140)
+    assert ok(api.http.post("/experiments/test/batches/3/void", json={"reason": "Bots"}))["units"] == 60
+
+
+def test_only_batches_of_one_phase_share_a_look(api, together):
+    api.analyse(sample(0))
+    ok(api.http.post("/experiments/test/phases", json={"weights": [2, 3]}))
+    together(*(partial(api.response, sample(n), phase=phase) for n, phase in enumerate([1, 2, 1, 2, 2], 1)))
+    view = api.get()
+    assert (view["looks"], [phase["units"] for phase in view["phases"]]) == (3, [[15, 15], [15, 15]])
+
+
+def test_snapshots_are_never_added_up(api, together):
+    api.register(feed="snapshots")
+    together(*posts(api, [sample(1), sample(2), sample(3)[:8]], as_of="2026-01-01"))
+    assert (api.get()["looks"], api.get()["units"]) == (3, 8)

@@ -1,0 +1,115 @@
+"""Somebody holds a lock, and more writers wait for it than there are threads, connections or turns."""
+
+import gzip
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import psycopg
+import pytest
+
+from tests.faults.load import assert_verified, batch, until
+from tests.harness.api import Api, design, ok, refused
+from tests.harness.server import Server
+
+WAITERS = 45
+# With these, a waiter that held anything would leave the others nothing.
+SCARCE = {"database_connections": 4, "concurrent_bodies": 1}
+
+
+@pytest.fixture(scope="module")
+def server(postgres):
+    with Server(postgres.new_database(), database_timeout_seconds=100, **SCARCE) as running:
+        ok(running.http.post("/ledgers", json={"name": "other"}))
+        Api(running.http).win("winner", ledger="other")
+        yield running
+        assert_verified(running)
+
+
+def packed(api, number, id):
+    body = gzip.compress(batch(number).write_csv().encode())
+    return api.response(body, id, headers={"Content-Encoding": "gzip"})
+
+
+WRITES = {
+    "batch": lambda api, number, id: api.response(batch(number), id),
+    "packed": packed,
+    "patch": lambda api, number, id: api.http.patch(f"/experiments/{id}", json={"owner": f"{number}"}),
+    "void": lambda api, _, id: api.http.post(f"/experiments/{id}/batches/1/void", json={"reason": "Bots"}),
+    "finalize": lambda api, _, id: api.http.post(f"/experiments/{id}/finalize"),
+    "register": lambda api, number, id: api.http.post("/experiments", json=design(f"{id}-{number}")),
+}
+
+
+def assert_unnoticed(api, id):
+    """These end while the lock is held, since it is freed only afterwards."""
+    api.register(id, ledger="other")
+    for number in range(1, 4):
+        ok(api.response(batch(number), id), 201)
+        ok(packed(api, 10 + number, id), 201)
+        ok(api.http.get("/readyz"))
+        assert api.gate("winner") == "pass"
+    api.finalize(id)
+
+
+@pytest.mark.parametrize(
+    ("table", "write"),
+    [("experiments", write) for write in WRITES if write != "register"]
+    + [("ledgers", "register"), ("ledgers", "finalize")],
+)
+def test_others_do_not_notice_and_the_waiters_get_their_turn(server, table, write):
+    api, id = Api(server.http), f"{table}-{write}"
+    api.analyse(batch(0), id)
+    row = f"id = '{id}'" if table == "experiments" else "name = 'default'"
+    with ThreadPoolExecutor(WAITERS) as pool, psycopg.connect(server.database_url) as holder:
+        holder.execute(f"SELECT 1 FROM {table} WHERE {row} FOR UPDATE")
+        waiting = [pool.submit(WRITES[write], api, number, id) for number in range(1, WAITERS + 1)]
+        until(lambda: holder.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0])
+        assert_unnoticed(api, f"beside-{id}")
+        assert not any(each.done() for each in waiting)
+    for each in waiting:
+        ok(each.result())
+
+
+def test_a_finalize_that_waits_for_its_experiment_leaves_the_ledger_free(server):
+    api = Api(server.http)
+    api.register("stuck", ledger="other")
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.database_url) as holder:
+        holder.execute("SELECT 1 FROM experiments WHERE id = 'stuck' FOR UPDATE")
+        ending = pool.submit(api.finalize, "stuck")
+        for _ in range(20):
+            until(lambda: holder.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0])
+            holder.execute("SELECT 1 FROM ledgers WHERE name = 'other' FOR UPDATE NOWAIT")
+    assert ending.result()["status"] == "finalized"
+
+
+def test_a_read_that_gives_up_on_a_locked_table_leaves_no_waiter_behind(postgres):
+    with Server(postgres.new_database(), database_timeout_seconds=1) as server:
+        with psycopg.connect(server.database_url) as holder:
+            holder.execute("LOCK ledgers")
+            refused(server.http.get("/ledgers"), 503)
+            waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'ledgers'::regclass"
+            until(lambda: not holder.execute(waiting).fetchone()[0], 10)
+        ok(server.http.get("/ledgers"))
+
+
+@contextmanager
+def locked_file(path):
+    with closing(sqlite3.connect(path, isolation_level=None)) as holder:
+        holder.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def test_writers_on_a_locked_sqlite_file_wait_side_by_side_and_reads_go_on(tmp_path):
+    with Server(f"sqlite:///{tmp_path}/a.db", database_timeout_seconds=3, **SCARCE) as server:
+        api = Api(server.http)
+        api.win("winner")
+        api.analyse(batch(0))
+        server.http.timeout = 20  # One after another, they would take 3 seconds each.
+        with locked_file(tmp_path / "a.db"), ThreadPoolExecutor(48) as pool:
+            waiting = [pool.submit(write, api, n, "test") for n in range(1, 9) for write in WRITES.values()]
+            while not all(each.done() for each in waiting):
+                assert api.gate("winner") == "pass"
+        for each in waiting:
+            refused(each.result(), 503, "busy")
+        assert api.send(batch(1))["units"] == 4000
