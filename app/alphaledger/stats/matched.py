@@ -12,8 +12,10 @@ from scipy.special import log_ndtr, ndtr
 from alphaledger.stats.arrays import Array, Mask, divide, floats
 from alphaledger.stats.checks import require_between
 from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
+from alphaledger.stats.prior import Fit, Posterior, Prior, Sample
 
 MIN_EXPERIMENTS = 20
+_USUAL_ERROR = 0.01
 # Sizes and candidates for I₀ share one lattice in ln I, so power is tabulated once for each of their ratios.
 _STEP = 0.25
 # Edges of the cells for the expected z at an experiment's end.
@@ -40,14 +42,25 @@ def matched_prior_information(
     if usable.sum() < MIN_EXPERIMENTS:
         return DEFAULT_PRIOR_INFORMATION
     estimates, information, stopped = estimates[usable], information[usable], stopped[usable]
+    # The prior is on log lifts, so these are scaled to a usual experiment's.
+    scale = _USUAL_ERROR * np.sqrt(np.median(information))
+    estimates, errors = scale * np.abs(estimates), scale / np.sqrt(information)
+    either_sign = Sample.of(np.append(estimates, -estimates), np.tile(errors, 2), counts=0.5)
+    return matched_to(Fit.of(either_sign).prior, estimates, errors, information, stopped, levels)
 
-    spreads, membership = _effects(estimates, information)
+
+def matched_to(
+    prior: Prior, estimates: Array, errors: Array, information: Array, stopped: Mask, levels: Array
+) -> float:
+    """The same from a prior that is already fitted, and estimates and standard errors on its scale."""
+    sizes, membership = _effects(prior.given(estimates, errors), errors * np.sqrt(information))
     rung = np.rint(np.log(information) / _STEP).astype(int)
     rungs = np.arange(rung.min(), rung.max() + 1)
     ends = _ends(rung - rungs[0], stopped, membership)
-    # The share of experiments in each cell of (end, expected z). Null effects are no wins: leave them out.
-    reach = spreads[1:] * np.exp(_STEP / 2 * rungs)[:, None]
-    cells = np.einsum("rk,rkd->rd", ends[:, 1:], np.diff(ndtr(_DRIFTS / reach[..., None])))
+    # The share of experiments in each cell of (end, expected z). An effect lies anywhere in its step.
+    reach = sizes * np.exp(_STEP / 2 * rungs)[:, None]
+    below = ndtr((_DRIFTS / reach[..., None] - 1) / _STEP)
+    cells = np.einsum("rk,rkd->rd", ends, np.diff(below))
 
     candidates = np.arange(rungs[0] - 24, rungs[-1] + 1)
     gaps = rungs - candidates[:, None]
@@ -56,23 +69,14 @@ def matched_prior_information(
     return float(np.exp(_STEP * candidates[power.argmax()]))
 
 
-def _effects(estimates: Array, information: Array) -> tuple[Array, Array]:
-    """Fit true effects as a mixture of centred normals: their sds, and each result's share in each.
-
-    An estimate is its effect plus noise of variance 1/I. Stopping rules leave the likelihood unchanged, so
-    the overshoot of an experiment that stopped on a crossing is shrunk like any other noise.
-    """
-    noise = 1 / information
-    smallest = np.sqrt(np.quantile(noise, 0.1)) / 2
-    largest = max(np.abs(estimates).max(), 16 * smallest)
-    spreads = np.append(0, np.geomspace(smallest, largest, 9))
-    variance = spreads[:, None] ** 2 + noise
-    likelihood = np.exp(-(estimates**2) / (2 * variance)) / np.sqrt(variance) + 1e-300
-    shares = np.full(len(spreads), 1 / len(spreads))
-    for _ in range(50):  # EM, with one imagined experiment spread over the components.
-        shares = (shares * (likelihood @ (1 / (shares @ likelihood))) + 1 / len(spreads)) / (len(noise) + 1)
-    joint = shares[:, None] * likelihood
-    return spreads, joint / joint.sum(0)
+def _effects(after: Posterior, deviations: Array) -> tuple[Array, Array]:
+    """Sizes of true effects in standard deviations, and the chance of each, shaped (size, result)."""
+    sizes = np.sqrt(after.means**2 + after.variances) / deviations[:, None]
+    rung = np.rint(np.log(sizes) / _STEP).astype(int)
+    lowest, count = rung.min(), rung.max() - rung.min() + 1
+    cell = (rung - lowest) * len(sizes) + np.arange(len(sizes))[:, None]
+    shares = np.bincount(cell.ravel(), after.weights.ravel(), count * len(sizes))
+    return np.exp(_STEP * (lowest + np.arange(count))), floats(shares).reshape(count, -1)
 
 
 def _ends(rung: Array, stopped: Mask, membership: Array) -> Array:

@@ -1,0 +1,121 @@
+"""What is kept of a finalized experiment, for the prior and the report.
+
+Reading 10,000 whole views would take seconds. These are stored as JSON, so a new field needs a default.
+"""
+
+import math
+
+from msgspec import Struct, json
+
+from alphaledger.analysis.arrivals import DAY
+from alphaledger.analysis.worth import log_lift, unusable
+from alphaledger.schemas.experiment import Decision, Experiment, Result
+from alphaledger.schemas.metric import Metric, Role
+from alphaledger.stats.lift import LogLift
+
+
+class Score(Struct, frozen=True, array_like=True):
+    """A comparison as the mixture sees it."""
+
+    z: float
+    information: float
+    stopped_early: bool  # It may have ended because it crossed its boundary.
+
+
+class Primary(Struct, frozen=True, omit_defaults=True):
+    """One treatment on one primary metric."""
+
+    metric: str
+    variant: str
+    lift: LogLift | None = None
+    why_no_lift: str | None = None
+    score: Score | None = None
+    lower_is_better: bool = False
+    format: str | None = None
+
+
+class ProvenHarm(Struct, frozen=True, array_like=True):
+    metric: str
+    role: Role
+    variant: str
+    relative: float | None
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    id: str
+    decision: Decision
+    ended: float  # In seconds since 1970.
+    days: float
+    units: int
+    level: float | None = None  # That it was judged at; a safe rollout has none.
+    team: str | None = None
+    holdout: bool = False
+    shipped: str | None = None  # "" for an external experiment.
+    units_spared: int | None = None  # Of its plan, if it had one.
+    primaries: tuple[Primary, ...] = ()
+    harms: tuple[ProvenHarm, ...] = ()
+
+
+encode = json.Encoder().encode
+decode = json.Decoder(Outcome).decode
+
+
+def outcome(view: Experiment) -> Outcome:
+    assert view.decision
+    assert view.finalized_at
+    metrics = {metric.name: metric for metric in view.metrics}
+    results = [] if view.decision == "invalid" else view.results
+    started = view.starts or view.created_at
+    return Outcome(
+        id=view.id,
+        decision=view.decision,
+        ended=view.finalized_at.timestamp(),
+        days=max((view.finalized_at - started).total_seconds(), 0) / DAY,
+        units=view.units,
+        level=view.final_alpha or view.alpha,
+        team=view.team,
+        holdout=view.holdout_of is not None,
+        shipped=_shipped(view),
+        units_spared=_spared(view),
+        primaries=tuple(_primary(view, metrics[r.metric], r) for r in results if r.role == "primary"),
+        harms=tuple(
+            ProvenHarm(r.metric, r.role, r.variant, r.relative.estimate if r.relative else None)
+            for r in results
+            if r.role != "secondary" and r.verdict == "worse"
+        ),
+    )
+
+
+def _primary(view: Experiment, metric: Metric, result: Result) -> Primary:
+    found, score = log_lift(metric, result, view.health), None
+    if not unusable(result, view.health):
+        z = metric.sign * (result.estimate or 0) / (result.standard_error or math.inf)
+        information = result.units * result.control_units / (result.units + result.control_units)
+        score = Score(z, information, result.verdict != "undecided" and view.looks > 1)
+    return Primary(
+        metric=metric.name,
+        variant=result.variant,
+        lift=None if isinstance(found, str) else found,
+        why_no_lift=found if isinstance(found, str) else None,
+        score=score,
+        lower_is_better=metric.better == "lower",
+        format=metric.format,
+    )
+
+
+def _shipped(view: Experiment) -> str | None:
+    passing = [variant for variant, gate in view.gates.items() if gate.launch]
+    signs = {metric.name: metric.sign for metric in view.metrics}
+    gains = {
+        r.variant: signs[r.metric] * (r.estimate or 0) for r in view.results[::-1] if r.role == "primary"
+    }
+    return max(passing, key=lambda variant: gains.get(variant, 0), default=None)
+
+
+def _spared(view: Experiment) -> int | None:
+    """With a `duration`, units are taken to keep coming at their average rate."""
+    progress = view.progress
+    if progress is None or view.decision == "invalid" or not view.units:
+        return None
+    planned = progress.target or (view.units / progress.fraction if progress.fraction else 0)
+    return max(round(planned) - view.units, 0)

@@ -1,0 +1,199 @@
+"""What a ledger's experiments came to, and results from before the ledger."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from alphaledger.schemas.base import Name, Request, Time
+from alphaledger.schemas.experiment import Expected, Lift, Status
+from alphaledger.schemas.metric import Role
+
+Reason = Annotated[str | None, Field(description="Why the figures here are null")]
+
+
+class Period(Request):
+    """An experiment counts on the day that it was finalized."""
+
+    start: Time | None = Field(None, alias="from", description="At or after")
+    to: Time | None = Field(None, description="At or before; a date includes that day")
+    team: list[Name] = Field([], max_length=100)
+
+    @field_validator("to", mode="before")
+    @classmethod
+    def _end_of_day(cls, value: Any) -> Any:
+        return f"{value}T23:59:59.999999" if re.fullmatch(r"\d{4}-\d\d-\d\d", str(value)) else value
+
+    @field_validator("start", "to", mode="before")
+    @classmethod
+    def _no_bare_year(cls, value: Any) -> Any:
+        """As a number, it would be read as seconds since 1970."""
+        if re.fullmatch(r"\d{1,8}", str(value)):
+            raise ValueError("give a date, such as 2026-03-31")
+        return value
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.start and self.to and self.start > self.to:
+            raise ValueError('"from" is after "to"')
+        return self
+
+
+class Tests(BaseModel):
+    """Finalized experiments. `run` is the sum of the next four, which leave out rollouts and holdouts."""
+
+    run: int
+    won: int
+    lost: int
+    inconclusive: int
+    invalid: int
+    rollouts: int = Field(description="Safe rollouts, which claim no win")
+    shipped: int = Field(description="Of those run")
+    shipped_without_a_win: int
+    shipped_external: int = Field(description="Their gains are unknown, and in no total")
+
+
+class FalseWins(BaseModel):
+    expected: float | None = Field(description="At most this many on average: the sum of the tests' levels")
+    at_most: int | None = Field(description="With 95% confidence, for independent tests")
+    reason: Reason = None
+
+
+class Observed(BaseModel):
+    relative: float = Field(description="The launches' lifts, compounded")
+    absolute: float = Field(description="Their differences, added up")
+
+
+class ExpectedTotal(Expected):
+    absolute: float
+    absolute_interval: tuple[float, float]
+
+
+class Gain(BaseModel):
+    """On one metric, from the launches that had it as a primary."""
+
+    metric: str
+    better: Literal["higher", "lower"]
+    format: str | None
+    launches: int
+    left_out: int = Field(description="Further launches, which have no lift in percent")
+    observed: Observed | None
+    expected: ExpectedTotal | None
+    reason: str | None = Field(description="Why some, or all, are left out")
+
+
+class StoppedHarm(BaseModel):
+    metric: str
+    role: Role
+    treatments: int
+    median: float | None = Field(description="Of the observed lifts, which overstate harm as they do wins")
+    reason: Reason = None
+
+
+class Harm(BaseModel):
+    """Treatments that were proven worse on a primary or a guardrail."""
+
+    experiments: int = Field(description="In which one was kept from shipping, safe rollouts included")
+    metrics: list[StoppedHarm]
+    shipped_anyway: int
+
+
+class Traffic(BaseModel):
+    """Of valid experiments with a plan."""
+
+    experiments: int
+    stopped_early: int
+    used: int | None
+    saved: int | None = Field(description="Units of the plans that were not needed")
+    share_saved: float | None
+    reason: Reason = None
+
+
+class DaysToDecision(BaseModel):
+    """From the start of a valid experiment until it was finalized."""
+
+    median: float | None
+    nine_in_ten: float | None
+    reason: Reason = None
+
+
+class Figures(BaseModel):
+    tests: Tests
+    false_wins: FalseWins
+    gains: list[Gain]
+    harm: Harm
+    traffic: Traffic
+    days_to_decision: DaysToDecision
+
+
+class TeamFigures(Figures):
+    team: str | None
+
+
+class Launch(BaseModel):
+    """What shipped, on one of its primaries."""
+
+    experiment: str
+    variant: str
+    team: str | None
+    metric: str
+    finalized_at: datetime
+    observed: float | None
+    expected: float | None = Field(description="By today's prior, which may know more than the experiment's")
+    reason: Reason = None
+
+
+class HoldoutMetric(BaseModel):
+    metric: str
+    variant: str
+    measured: Lift | None
+    launches: int = Field(description="Of the holdout's, those in `observed` and `expected`")
+    observed: Observed | None
+    expected: ExpectedTotal | None
+    agrees: bool | None = Field(description="Whether noise explains the gap to `expected`, at 95%")
+    reason: Reason = None
+
+
+class Holdout(BaseModel):
+    experiment: str
+    status: Status
+    metrics: list[HoldoutMetric]
+    not_shipped: list[str] = Field(description="Of `holdout_of`, those that are no launch of this ledger")
+
+
+class Report(Figures):
+    """A ledger's programme over a period."""
+
+    ledger: str
+    start: datetime | None = Field(serialization_alias="from", validation_alias="from")
+    to: datetime | None
+    team: list[str]
+    reason: str | None = Field(description="Why there is nothing to report")
+    learned_from: int = Field(description="Experiments behind the prior, of every period and team")
+    imported: int = Field(description="Imported experiments; they teach the prior and are in no figure")
+    next_alpha_reason: str | None
+    teams: list[TeamFigures]
+    launches: list[Launch] = Field(description="The latest 100")
+    holdouts: list[Holdout] = Field(description="Those finalized in the period, or running at its end")
+
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+
+class ImportOptions(Request):
+    scale: Literal["absolute", "relative"] = Field(
+        "absolute",
+        description="Of `estimate` and `standard_error`: the metric's own units, with a `control_mean`,"
+        " or shares of the control's mean (0.02 is 2%)",
+    )
+
+
+class Imported(BaseModel):
+    """Counts of the file's experiments."""
+
+    added: int
+    corrected: int = Field(description="Imported before, with other figures")
+    unchanged: int
+    registered_here: int = Field(description="Left out, since the ledger has them already")
+    without_a_lift: int = Field(description="Left out: no estimate, or none that gives a lift in percent")
+    total: int = Field(description="All that the ledger now has from imports")

@@ -1,0 +1,28 @@
+"""A difference of means as the log of their ratio, the scale on which experiments can be pooled."""
+
+import math
+from typing import NamedTuple, Self
+
+_LARGEST_EXPONENT = 700.0
+
+
+class LogLift(NamedTuple):
+    """Above 0 is better. The error keeps the z of the difference."""
+
+    estimate: float
+    error: float
+    # The means' difference for each unit of log lift: their logarithmic mean, negative if lower is better.
+    scale: float
+    growth: float  # 1 if better is further from 0, and -1 if it is nearer.
+
+    @classmethod
+    def of(cls, control: float, difference: float, error: float, sign: float = 1.0) -> Self:
+        """Both means lie on one side of 0. `sign` is -1 if lower is better."""
+        change = difference / control
+        size = abs(control) * (change / math.log1p(change) if change else 1.0)
+        return cls(sign * difference / size, error / size, sign * size, sign * math.copysign(1, control))
+
+    def relative(self, effect: float) -> float:
+        """An effect on this scale, as a difference over the size of the control's mean."""
+        grown = math.expm1(min(self.growth * effect, _LARGEST_EXPONENT))
+        return math.copysign(1, self.scale) * self.growth * grown

@@ -1,0 +1,253 @@
+"""What true effects are like, learned from past estimates, and what that makes of a new estimate.
+
+An effect is the log of a lift, signed so that above 0 is better. The prior is a mixture of fixed normals
+(Stephens, 2017). Their log weights are a cautious default's plus a smooth curve, fitted by penalised maximum
+likelihood (Efron, 2016). An estimate is taken as its effect plus normal noise of known size. Neither stopping
+early nor picking winners changes that likelihood, so neither biases a posterior mean.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri, softmax
+
+from alphaledger.stats.arrays import Array, divide, floats
+
+CONFIDENCE = 0.9
+_TAIL_Z = ndtri(np.array([1 - CONFIDENCE, 1 + CONFIDENCE]) / 2)
+# Where a posterior's distribution function is read, in each component's standard deviations.
+_STEPS = np.array([-2.4, -1.2, 0, 1.2, 2.4])[:, None]
+
+# A stored prior is its weights, so these components can never change. They run from 0.05% to 40-fold on
+# each side, around one for changes that do next to nothing.
+_SIZES = 0.0005 * 1.5 ** np.arange(23)
+MEANS = np.concatenate([-_SIZES[::-1], [0.0], _SIZES])
+VARIANCES = np.where(MEANS == 0, 0.0002, MEANS / 4) ** 2
+
+
+def _cautious() -> Array:
+    """Half of all changes do nothing. The rest help as often as they harm, by a median of about 2%."""
+    side = (1 + (np.log(_SIZES / 0.02) / 1.2) ** 2 / 5) ** -3
+    side /= 4 * side.sum()
+    return np.concatenate([side[::-1], [0.5], side])
+
+
+def _curves() -> Array:
+    """Columns whose sum, with standard normal coefficients, is how far log weights may leave the default's.
+
+    Broad changes are shared by gains and losses of one size. Each side also moves alone, and in finer detail.
+    """
+    moves, size = MEANS != 0, np.log(np.abs(MEANS) + (MEANS == 0))
+    gaps, same_side = (size[:, None] - size) ** 2, np.sign(MEANS[:, None]) == np.sign(MEANS)
+    shared = 5.0**2 * np.exp(-gaps / 2) * np.outer(moves, moves)
+    own = same_side * (0.8**2 + 0.5**2 * np.exp(-gaps / (2 * 0.6**2)))
+    variances, directions = np.linalg.eigh(shared + own)
+    kept = variances > 0.2
+    return floats(directions[:, kept] * np.sqrt(variances[kept]))
+
+
+_LOG_DEFAULT, _CURVES = np.log(_cautious()), _curves()
+# A metric's curve differs from its ledger's by this share of the variance by which ledgers differ.
+_METRIC_VARIANCE = 0.3
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Of some effects: each is a mixture of normals. Arrays are shaped (effect, component)."""
+
+    weights: Array
+    means: Array
+    variances: Array
+
+    @cached_property
+    def mean(self) -> Array:
+        return floats((self.weights * self.means).sum(axis=1))
+
+    @property
+    def variance(self) -> Array:
+        return floats((self.weights * (self.variances + (self.means - self.mean[:, None]) ** 2)).sum(axis=1))
+
+    @property
+    def chance_above_zero(self) -> Array:
+        return _chance(self.weights, self.means / np.sqrt(self.variances))
+
+    def interval(self, at: int) -> Array:
+        """The central interval at `CONFIDENCE`, from the distribution function around each component."""
+        likely = self.weights[at] > 1e-4
+        weights, means = self.weights[at, likely], self.means[at, likely]
+        deviations = np.sqrt(self.variances[at, likely])
+        points = np.sort(means + deviations * _STEPS, axis=None)
+        below = ndtr((points[:, None] - means) / deviations) @ weights / weights.sum()
+        return floats(np.interp(_TAIL_Z, ndtri(below), points))
+
+
+@dataclass(frozen=True)
+class Prior:
+    weights: Array  # Of the components that `MEANS` and `VARIANCES` describe.
+
+    def given(self, estimates: ArrayLike, errors: ArrayLike) -> Posterior:
+        estimates, noise = floats(estimates).reshape(-1, 1), floats(errors).reshape(-1, 1) ** 2
+        joint = self.weights * _likelihoods(estimates, noise)
+        trust = VARIANCES / (VARIANCES + noise)
+        return Posterior(
+            joint / joint.sum(axis=1, keepdims=True), MEANS + trust * (estimates - MEANS), trust * noise
+        )
+
+    def chance_above(self, size: ArrayLike) -> Array:
+        return _chance(self.weights, (MEANS - floats(size)[..., None]) / np.sqrt(VARIANCES))
+
+    def power(self, errors: ArrayLike, critical: ArrayLike) -> Array:
+        """The chance, before any data, that an estimate with such an error has a z above `critical`."""
+        errors, critical = floats(errors)[..., None], floats(critical)[..., None]
+        return _chance(self.weights, (MEANS - critical * errors) / np.sqrt(VARIANCES + errors**2))
+
+    def mean_of_wins(self, error: float, critical: float) -> float:
+        """The mean effect behind estimates with this error whose z is above `critical`."""
+        spread = np.sqrt(VARIANCES + error**2)
+        ahead = (MEANS - critical * error) / spread
+        gains = MEANS * ndtr(ahead) + VARIANCES / spread * np.exp(-(ahead**2) / 2) / math.sqrt(2 * math.pi)
+        return float(divide(self.weights @ gains, self.weights @ ndtr(ahead)))
+
+    def chance_at_the_end(
+        self, estimate: ArrayLike, error: ArrayLike, z: ArrayLike, critical: ArrayLike, share: ArrayLike
+    ) -> Array:
+        """`power.chance_at_the_end`, with this prior in place of the flat one.
+
+        Let d be the effect less its estimate, in standard errors, and t the `share`. Given d, the last z is
+        normal with mean (z + d·(1 − t))/√t and variance 1 − t.
+        """
+        after = self.given(estimate, error)
+        estimate, error, z, critical, share = (
+            floats(each).reshape(-1, 1) for each in (estimate, error, z, critical, share)
+        )
+        left = 1 - share
+        ahead = z + (after.means - estimate) / error * left - critical * np.sqrt(share)
+        spread = np.sqrt(left * (share + left * after.variances / error**2))
+        return _chance(after.weights, ahead / spread)
+
+
+CAUTIOUS = Prior(_cautious())
+
+
+def _chance(weights: Array, z: Array) -> Array:
+    return floats(np.minimum((weights * ndtr(z)).sum(axis=-1), 1))
+
+
+def _likelihoods(estimates: Array, noise: Array) -> Array:
+    """Shaped (estimate, component), each row on a scale of its own."""
+    variances = VARIANCES + noise
+    distances = (estimates - MEANS) ** 2 / variances
+    return floats(np.exp((distances.min(axis=1, keepdims=True) - distances) / 2) / np.sqrt(variances))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Past estimates, losers and early stops included."""
+
+    likelihoods: Array  # (estimate, component)
+    counts: Array  # Estimates that share their units count as less than one each.
+
+    @classmethod
+    def of(cls, estimates: ArrayLike, errors: ArrayLike, counts: ArrayLike = 1.0) -> Self:
+        likelihoods = _likelihoods(floats(estimates).reshape(-1, 1), floats(errors).reshape(-1, 1) ** 2)
+        return cls(likelihoods, floats(counts) * np.ones(len(likelihoods)))
+
+    def __getitem__(self, chosen: ArrayLike) -> "Sample":
+        return Sample(self.likelihoods[np.asarray(chosen)], self.counts[np.asarray(chosen)])
+
+    def log_likelihood(self, curve: Array) -> float:
+        return float(self.counts @ np.log(self.likelihoods @ _weights(curve)))
+
+    def slopes(self, curve: Array) -> tuple[Array, Array]:
+        """The log likelihood's gradient, and the information: the sum of each estimate's squared gradient."""
+        weights = _weights(curve)
+        each = self.likelihoods @ (weights[:, None] * _CURVES) / (self.likelihoods @ weights)[:, None]
+        each -= weights @ _CURVES
+        return self.counts @ each, each.T @ (self.counts[:, None] * each)
+
+
+def _weights(curve: Array) -> Array:
+    return floats(softmax(_LOG_DEFAULT + _CURVES @ curve))
+
+
+class Total(NamedTuple):
+    expected: float
+    error: float
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """At `CONFIDENCE`."""
+        reach = float(_TAIL_Z[1]) * self.error
+        return self.expected - reach, self.expected + reach
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Effects to add up. Each has an error of its own, and the prior's error moves them together."""
+
+    means: Array
+    variances: Array
+    shared: Array  # (effect, source): how far a mean moves with each independent error in the prior.
+
+    def total(self, rows: ArrayLike | slice = slice(None), scales: ArrayLike = 1.0) -> Total:
+        """Of these rows, each times its scale."""
+        at = rows if isinstance(rows, slice) else np.asarray(rows)
+        means = self.means[at]
+        scales = floats(scales) * np.ones(len(means))
+        together = scales @ self.shared[at]
+        return Total(float(scales @ means), math.sqrt(scales**2 @ self.variances[at] + together @ together))
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A prior and how well it is known: a normal approximation to the posterior of its curve."""
+
+    curve: Array
+    precision: Array
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Fit":
+        size = _CURVES.shape[1]
+        return cls(np.zeros(size), np.eye(size))._after(sample)
+
+    @cached_property
+    def prior(self) -> Prior:
+        return Prior(_weights(self.curve))
+
+    def narrowed(self, part: Sample) -> "Fit":
+        """For one metric. Its estimates are `part` of this fit's, and are taken out so as to count once."""
+        gradient, information = part.slopes(self.curve)
+        others = np.linalg.inv(self.precision - information)
+        loosened = np.linalg.inv(others + _METRIC_VARIANCE * np.eye(len(others)))
+        return Fit(self.curve - others @ gradient, loosened)._after(part, self.curve)
+
+    def effects(self, estimates: ArrayLike, errors: ArrayLike) -> Effects:
+        """The prior's error reaches them by the delta method."""
+        after = self.prior.given(estimates, errors)
+        slopes = (after.weights * (after.means - after.mean[:, None])) @ _CURVES
+        return Effects(after.mean, after.variance, slopes @ np.linalg.cholesky(np.linalg.inv(self.precision)))
+
+    def _after(self, sample: Sample, start: Array | None = None) -> "Fit":
+        """Climbs to the mode by the steps of Berndt, Hall, Hall and Hausman (1974), halved as needed."""
+
+        def height(curve: Array) -> float:
+            away = curve - self.curve
+            return sample.log_likelihood(curve) - float(away @ self.precision @ away) / 2
+
+        curve = self.curve if start is None else start
+        reached = height(curve)
+        for _ in range(200):
+            gradient, information = sample.slopes(curve)
+            gradient = gradient - self.precision @ (curve - self.curve)
+            step = np.linalg.solve(self.precision + information, gradient)
+            if step @ gradient < 1e-3:
+                break
+            step /= max(1.0, np.abs(step).max())
+            while (higher := height(curve + step)) < reached:
+                step /= 2
+            curve, reached = curve + step, higher
+        return Fit(curve, self.precision + sample.slopes(curve)[1])
