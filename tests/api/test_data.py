@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from alphaledger.service import parcel, repeats
+from alphaledger.service import preparation, repeats
 from tests.harness.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
 
 HEADER = "unit,variant,value\n"
@@ -170,7 +170,7 @@ def test_repeated_units_are_refused_or_skipped_whatever_the_cache_holds(api):
 
 
 def test_units_whose_hashes_collide_are_still_told_apart(api, monkeypatch):
-    for module in parcel, repeats:
+    for module in preparation, repeats:
         monkeypatch.setattr(module, "hash_units", lambda units: np.zeros(len(units), np.uint64))
     api.register()
     api.send(sample())

@@ -23,6 +23,7 @@ from alphaledger.policies import POLICIES
 from alphaledger.service.context import Service
 from alphaledger.service.retention import sweep
 from alphaledger.service.startup import start
+from alphaledger.service.upgrade import analyse_outdated
 from alphaledger.settings import Settings
 from tests.faults.load import until
 from tests.harness.api import GUARDRAIL, NO_IDS, Api, ok, rows, summaries
@@ -179,6 +180,7 @@ def opened(database_url):
     """Started, but without its courier: the stored webhooks name a port that is no longer ours."""
     app = create_app(Settings(database_url=database_url, admin_token=TOKEN))
     start(app.state.service)
+    analyse_outdated(app.state.service)
     api = Api(TestClient(app, headers={"Authorization": f"Bearer {TOKEN}"}))
     api.service = app.state.service
     with closing(api.service.database):

@@ -16,7 +16,8 @@ from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.base import Page
 from alphaledger.schemas.data import Batch, Delivery, Summary
 from alphaledger.schemas.design import Design
-from alphaledger.schemas.experiment import ExperimentFilter, Finalization, Gate, Look, Phase
+from alphaledger.schemas.experiment import Finalization, Gate, Look, Phase
+from alphaledger.schemas.filters import ExperimentFilter
 from alphaledger.schemas.insight import Allocation, Quantiles
 from alphaledger.schemas.ledger import Entry, Ledger, LedgerRules, NewLedger
 from alphaledger.schemas.plan import Plan, PlanRequest

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE
 from alphaledger.schemas.base import Identifier, Name, Prose, Request, Size, Time
 from alphaledger.schemas.duration import Duration, written
 from alphaledger.schemas.feeds import DEFAULT_FEED, FEEDS, Feed, FeedName
@@ -49,9 +50,9 @@ class DesignFields(Request):
     tags: list[Name] = Field([], max_length=50)
     ledger: Identifier | None = Field("default", description="null is a rehearsal: no draw and no gate")
     team: Name | None = None
-    stake: int = Field(1, ge=1, le=1000, description="Slots of the ledger's schedule to take")
+    stake: int = Field(1, ge=1, le=MAX_STAKE, description="Slots of the ledger's schedule to take")
     importance: float = Field(1.0, ge=0.1, le=10)
-    lag: int | None = Field(None, ge=0, le=1_000_000, description="A longer lag than the ledger's")
+    lag: int | None = Field(None, ge=0, le=MAX_LAG, description="A longer lag than the ledger's")
     variants: list[Name] = Field([], description="The first is the control")
     weights: Weights | None = None
     duration: Duration | None = Field(None, description="The longest it runs. Every post then gives its time")

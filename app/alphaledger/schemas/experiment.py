@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from alphaledger.schemas.base import Identifier, Name, Paging, Prose, Request, Time
+from alphaledger.schemas.base import Prose, Request
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metric import Role
 
@@ -178,25 +178,3 @@ class Finalization(Request):
         if self.p_value is not None and self.e_value is not None:
             raise ValueError('give "p_value" or "e_value", not both')
         return self
-
-
-class ExperimentFilter(Paging):
-    status: Status | None = None
-    decision: Decision | None = None
-    finalized_from: Time | None = Field(None, description="At or after")
-    finalized_to: Time | None = Field(None, description="At or before")
-    ledger: Identifier | None = None
-    team: Name | None = None
-    tag: Name | None = None
-    metric: list[Name] = Field([], max_length=100, description="Has this metric, or uses this definition")
-    q: Prose | None = Field(None, description="Text in the id, description, owner, team or tags")
-    due: bool | None = Field(
-        None,
-        description="Running, and the advice is to ship a treatment or to stop all, or the plan is reached",
-    )
-    brief: bool = Field(False, description="Only primary metrics and results, and gates without reasons")
-
-
-class HistoryFilter(Paging):
-    metric: Name | None = Field(None, description="Only this metric's results")
-    variant: Name | None = Field(None, description="Only this treatment's results")
