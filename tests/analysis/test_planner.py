@@ -62,6 +62,7 @@ def test_the_planned_units_give_eighty_percent_power(name, kind):
         ({"metrics": [{"name": "value", "min_effect": {"relative": 0.02}}]}, "min_effect"),
         ({"metrics": [{"name": "value", "type": "proportion"}]}, "inside"),
         ({"effect": None}, "units_per_day"),
+        ({"baseline": {"mean": 0.1, "variance": 1e200}, "effect": None, "max_units": 10**6}, "too far apart"),
         ({"effect": None, "max_units": 20}, "too few"),
         ({"baseline": {"variance": 4}}, '"mean"'),
         ({"guardrails": {"value": {"mean": 1}}}, "not a guardrail"),

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from datetime import timedelta
 
+import numpy as np
+
 from alphaledger.analysis.planning.advice import advice
 from alphaledger.analysis.planning.assumptions import Assumption, OfMean, assume
 from alphaledger.analysis.planning.runs import Runs
@@ -13,7 +15,7 @@ from alphaledger.schemas.base import LARGEST_COUNT
 from alphaledger.schemas.design import WEEK
 from alphaledger.schemas.duration import LONGEST
 from alphaledger.schemas.horizons import ALWAYS_VALID, HORIZONS
-from alphaledger.schemas.plan import Effect, Option, Plan, PlanRequest, PowerPoint
+from alphaledger.schemas.plan import EffectSize, Option, Plan, PlanRequest, PowerPoint
 
 CURVE = 0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0, 1.25, 1.5, 2.0
 # With this many times the units needed, a test without an effect still ends sooner than one that runs
@@ -24,6 +26,14 @@ DAY = timedelta(days=1)
 
 
 def plan(setup: Setup, request: PlanRequest) -> Plan:
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            return _plan(setup, request)
+    except ArithmeticError:
+        raise Invalid("the baseline and the effect are too far apart in size to plan for") from None
+
+
+def _plan(setup: Setup, request: PlanRequest) -> Plan:
     looks = request.looks if "looks" in request.model_fields_set else None
     runs = Runs(setup, _tests(setup, request), request.units_per_day, looks)
     if request.effect is None and request.has_primary:
@@ -160,11 +170,10 @@ def _option(runs: Runs, units: int, duration: timedelta | None, power: float) ->
     )
 
 
-def _effect(test: Assumption, size: float | None) -> Effect | None:
+def _effect(test: Assumption, size: float | None) -> EffectSize | None:
     if size is None:
         return None
-    # An answer is not held to the bounds of a request.
-    return Effect.model_construct(absolute=size, relative=size / abs(test.control) if test.control else None)
+    return EffectSize(absolute=size, relative=size / abs(test.control) if test.control else None)
 
 
 def _whole_days(runs: Runs, units: int) -> int | None:

@@ -62,6 +62,11 @@ class PowerPoint(BaseModel):
     power: float
 
 
+class EffectSize(BaseModel):
+    absolute: float
+    relative: float | None = Field(description="Null where the baseline is 0")
+
+
 class Length(BaseModel):
     units: int
     days: float | None
@@ -81,7 +86,7 @@ class Option(BaseModel):
     duration: Duration | None = Field(description="Null without `units_per_day`; use `units` as `max_units`")
     units: int = Field(description="The longest run")
     power: float = Field(description="For the plan's `effect`")
-    detects: Effect | None = Field(
+    detects: EffectSize | None = Field(
         description="The smallest effect that it finds with the power asked for; in a safe rollout, the "
         "smallest margin that it clears. Null if there is none"
     )
@@ -94,7 +99,7 @@ class Plan(BaseModel):
     units: int = Field(description="The longest run, over all variants")
     power: float = Field(description="Of a win, with every margin that has a baseline cleared")
     days: int | None = Field(description="The longest run")
-    effect: Effect | None = Field(description="The one asked for, or else the smallest that can be found")
+    effect: EffectSize | None = Field(description="The one asked for, or else the smallest that can be found")
     expected: Expected
     stated: Option | None = Field(description="The design's own `duration`, given `units_per_day`")
     recommended: Option = Field(description="A generous `duration`, which giving up early makes cheap")

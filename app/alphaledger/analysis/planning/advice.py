@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from alphaledger.analysis.planning.assumptions import Assumption
 from alphaledger.schemas.duration import written
-from alphaledger.schemas.plan import Effect, Length, Option, Plan, PlanRequest
+from alphaledger.schemas.plan import EffectSize, Length, Option, Plan, PlanRequest
 
 
 def advice(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Iterator[str]:
@@ -65,10 +65,10 @@ def _finds(request: PlanRequest, option: Option, asked: str) -> str:
     return f", and {asked} for {what} of {_size(option.detects)}" if option.detects else ""
 
 
-def _size(effect: Effect | None) -> str:
+def _size(effect: EffectSize | None) -> str:
     if effect and effect.relative:
         return f"{100 * effect.relative:.3g}% ({effect.absolute:.3g})"
-    return f"{(effect and effect.absolute) or 0:.3g}"
+    return f"{effect.absolute if effect else 0:.3g}"
 
 
 def _length(length: Length) -> str:

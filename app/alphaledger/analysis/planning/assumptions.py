@@ -24,6 +24,8 @@ from alphaledger.stats.quantiles import QuantileComparison
 
 # Of the logarithm of a quantile metric's values. Beyond it, they span more than a histogram holds.
 WIDEST_SPREAD = 4.0
+# Near a quantile. Where the service has more, they are too narrow for their rounding to matter.
+MOST_BUCKETS = 500
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,8 @@ class OfQuantile(Assumption):
         near = ndtri(np.clip([share - reach, share + reach], 1e-9, 1 - 1e-9))
         centre = math.log(quantile) - self.spread * self._z
         low, high = (centre + self.spread * near) * BUCKETS_PER_E
-        edges = (np.arange(math.floor(low) - 2, math.ceil(high) + 2) + 0.5) / BUCKETS_PER_E
+        step = max(math.ceil((high - low) / MOST_BUCKETS), 1)
+        edges = (np.arange(math.floor(low) - 2, math.ceil(high) + 2, step) + 0.5) / BUCKETS_PER_E
         below = ndtr((edges - centre) / self.spread)
         below[0], below[-1] = 0, 1
         return Histogram(np.exp(edges[:-1]), np.exp(edges[1:]) * (1 - 1e-9), units * np.diff(below))

@@ -45,7 +45,8 @@ class Runs:
     @property
     def fewest_units(self) -> float:
         """Those of the least run."""
-        return (self.units_per_day or 0) * (self.setup.design.min_duration or timedelta(0)) / timedelta(1)
+        least = self.setup.design.min_duration
+        return (self.units_per_day or 0) * (least / timedelta(1)) if least else 0
 
     def power(self, units: float) -> float:
         looks = self._looks(units)
