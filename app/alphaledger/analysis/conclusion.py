@@ -6,6 +6,7 @@ from typing import Any
 from alphaledger.analysis.decision import blocking, decide, gates, invalidity
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import EXTERNAL
+from alphaledger.analysis.worth import without_expectations
 from alphaledger.errors import Invalid
 from alphaledger.schemas.experiment import Decision, Experiment, Finalization, Gate, Interval, Result
 
@@ -74,9 +75,8 @@ def _excludes_zero(interval: Interval) -> bool:
 
 def invalidated(view: Experiment, reason: str) -> Experiment:
     failed = Gate(verdict="fail", launch=False, reasons=[f"the experiment is invalid: {reason}"])
-    return view.model_copy(
-        update={"decision": "invalid", "invalid": reason, "gates": dict.fromkeys(view.gates, failed)}
-    )
+    changes = {"gates": dict.fromkeys(view.gates, failed), "results": without_expectations(view.results)}
+    return view.model_copy(update=changes | {"decision": "invalid", "invalid": reason})
 
 
 def _external_p_value(request: Finalization) -> float | None:

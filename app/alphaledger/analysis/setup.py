@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from alphaledger.analysis.grid import Grid
+from alphaledger.analysis.levels import REHEARSAL, ROLLOUT, USUAL_LEVEL, Funding, explained
+from alphaledger.analysis.priors import Priors
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
 from alphaledger.schemas.horizons import Method
 from alphaledger.stats.arrays import Array
 from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION
-
-REHEARSAL_LEVEL = 0.025
 
 
 class Terms(BaseModel):
@@ -22,10 +22,12 @@ class Terms(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    level: float | None = REHEARSAL_LEVEL
+    level: float | None = USUAL_LEVEL
     ledger_alpha: float = 0.05
     controls: Literal["fdr", "fsr", "fcr"] = "fdr"
     e_values: bool = False
+    funding: Funding | None = None
+    priors: Priors = Priors()
     fitted_information: float | None = None
     raised_level: float | None = None  # A randomized policy's, at finalize. Only wins are judged at it.
 
@@ -92,6 +94,12 @@ class Setup(BaseModel):
     def prior_information(self) -> float:
         """I₀ of a mixture with no plan."""
         return self.terms.fitted_information or DEFAULT_PRIOR_INFORMATION
+
+    def level_reason(self, days: float | None = None) -> str:
+        terms = self.terms
+        if terms.level is None or self.design.ledger is None:
+            return ROLLOUT if terms.level is None else REHEARSAL
+        return explained(terms.level, terms.ledger_alpha, terms.controls, terms.funding, self.design, days)
 
     @property
     def gated(self) -> bool:

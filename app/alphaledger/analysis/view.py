@@ -9,6 +9,7 @@ from alphaledger.analysis.outlook import outlooks
 from alphaledger.analysis.results import flags, ledger_p_value, results
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.stage import progress
+from alphaledger.analysis.worth import add_expectations
 from alphaledger.schemas.experiment import Experiment, Gate, Outlook, Progress
 from alphaledger.schemas.feeds import DEFAULT_FEED
 
@@ -38,6 +39,7 @@ def opening_view(setup: Setup, created_at: datetime) -> Experiment:
         **design_fields(setup),
         status="running",
         alpha=setup.terms.level,
+        alpha_reason=setup.level_reason(),
         units=0,
         significant=False,
         p_value=None,
@@ -63,6 +65,7 @@ def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: boo
     units = sum(map(sum, assigned))
     found = results(setup, standing, secondaries)
     health = flags(setup, standing) + [flag for flag in view.health if flag.check == "voided"]
+    add_expectations(setup.design, setup.terms.priors, found, health)
     by_variant, so_far = gates(setup.design, found, health), progress(setup, totals, units)
     outlook = outlooks(setup, standing, found, by_variant)
     p_value = ledger_p_value(setup, standing)

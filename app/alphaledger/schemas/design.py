@@ -53,6 +53,10 @@ class DesignFields(Request):
     stake: int = Field(1, ge=1, le=MAX_STAKE, description="Slots of the ledger's schedule to take")
     importance: float = Field(1.0, ge=0.1, le=10)
     lag: int | None = Field(None, ge=0, le=MAX_LAG, description="A longer lag than the ledger's")
+    lag: int | None = Field(None, ge=0, le=1_000_000, description="A longer lag than the ledger's")
+    holdout_of: list[Identifier] | None = Field(
+        None, max_length=1000, description="Makes it a holdout: the launches that its control does not get"
+    )
     variants: list[Name] = Field([], description="The first is the control")
     weights: Weights | None = None
     duration: Duration | None = Field(None, description="The longest it runs. Every post then gives its time")
@@ -130,6 +134,8 @@ class Design(DesignFields):
                 yield f'an external experiment has no "{field}": its result comes at finalize'
         if self.ledger is None:
             yield "an external experiment needs a ledger"
+        if self.holdout_of is not None:
+            yield "a holdout needs its data, so it can't be external"
 
     def _faults(self) -> Iterator[str]:
         if len(self.variants) < 2:
@@ -138,6 +144,8 @@ class Design(DesignFields):
             yield from (f'{field}: "{name}" stands twice' for name, n in Counter(names).items() if n > 1)
         if not self.has_primary and not any(metric.margin for metric in self.metrics):
             yield "metrics: a design needs a primary metric, or a guardrail with a margin"
+        if self.holdout_of is not None and not (self.ledger and self.has_primary):
+            yield "holdout_of: a holdout needs the ledger of its launches, and a primary metric"
         yield from self._plan_faults()
         if self.columns.unit == self.columns.variant:
             yield "columns: the unit and the variant need a column each"

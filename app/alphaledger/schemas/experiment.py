@@ -35,6 +35,14 @@ class Lift(BaseModel):
     interval: Interval | None
 
 
+class Expected(BaseModel):
+    """The lift to expect after launch, given the ledger's history. It never decides a verdict."""
+
+    relative: float
+    interval: tuple[float, float] = Field(description="Holds the true lift with a chance of 90%")
+    learned_from: int = Field(description="Past experiments behind it; with few, a cautious default leads")
+
+
 class OpenWindows(BaseModel):
     """Units whose values may still change. They are watched for harm, and prove nothing else."""
 
@@ -59,6 +67,9 @@ class Result(BaseModel):
     standard_error: float | None
     interval: Interval | None
     relative: Lift | None
+    expected: Expected | None = Field(None, description="For a primary")
+    chance_to_beat_control: float | None = Field(None, description="For a primary, by the same prior")
+    expected_reason: str | None = Field(None, description="Why a primary has neither")
     p_value: float
     verdict: Verdict
     cleared: bool | None = Field(description="For a guardrail with a margin: whether that harm is ruled out")
@@ -126,6 +137,7 @@ class Experiment(DesignFields):
 
     status: Status
     alpha: float | None = Field(description="The level drawn at registration; null for a safe rollout")
+    alpha_reason: str | None = Field(None, description="Why it has that level, and what that costs in days")
     units: int
     significant: bool = Field(description="Whether a primary is better")
     p_value: float | None = Field(description="What the ledger judges; null for a safe rollout")

@@ -42,6 +42,9 @@ class Ledger(LedgerRules):
     spent: float = Field(description="The sum of the levels drawn")
     wealth: float = Field(description="Not yet drawn")
     next_alpha: float | None = Field(description="null where it depends on the team, or nothing is left")
+    next_alpha_reason: str | None = Field(
+        None, description="Why it is what it is, and what that costs in days"
+    )
     next_alpha_by_team: dict[str, float | None] | None
     fdp_estimate: float | None = Field(description="The policy's own estimate of the false share")
     fdp_bound: float | None = Field(description="Holds at all times with probability 95%")

@@ -1,6 +1,6 @@
 """The `exact` method: design-based sums, added batch by batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from alphaledger.analysis.grid import Grid
 from alphaledger.analysis.methods.evidence import Evidence, Method, Panel
 from alphaledger.analysis.methods.nonparametric import evidence_of
+from alphaledger.analysis.methods.normal import comparisons
 from alphaledger.analysis.setup import Setup
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.exact import ExactComparison, exact_sums
@@ -80,7 +81,10 @@ class ExactMethod(Method):
         ready = (both.units[0].ravel() > 0) & (units > 0).all(axis=0)
         means = np.reshape([mean[1] for mean in both.means], (2, -1))
         estimate = np.where(ready, both.estimate[1].ravel(), np.nan)
-        return method, evidence_of(grid, means, estimate, ready, p, intervals, moving=True)
+        evidence = evidence_of(grid, means, estimate, ready, p, intervals, moving=True)
+        # No claim rests on the usual standard error. The expected lift does.
+        usual = comparisons(panel.sums, grid)
+        return method, replace(evidence, error=np.where(ready & usual.ready, np.sqrt(usual.variance), np.nan))
 
 
 def _metrics(setup: Setup, grid: Grid) -> tuple[NDArray[np.intp], Array]:
