@@ -1,5 +1,6 @@
 """The client against a real server."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ import pytest
 
 from alphaledger import Client
 from alphaledger.client import connection, upload
+from alphaledger.client.mixed import mixed_units
 from alphaledger.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unauthenticated, Unavailable
 from alphaledger.schemas.design import Design
 from alphaledger.tables import text
@@ -62,6 +64,7 @@ def proxy(server):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            front.targets.append(self.path)
             fault = front.faults.pop(0) if front.faults and self.command == "POST" else None
             if isinstance(fault, int):
                 answer = httpx.Response(fault, text="<h1>Hello</h1>")
@@ -83,7 +86,7 @@ def proxy(server):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as front:
         threading.Thread(target=front.serve_forever, args=[0.01]).start()
         with Client(f"http://127.0.0.1:{front.server_port}", server.token) as front.client:
-            front.faults = []
+            front.faults, front.targets = [], []
             yield front
         front.shutdown()
 
@@ -232,6 +235,79 @@ def test_copies_are_skipped_on_request(client, register, small_parts):
     assert (receipt.rows, receipt.skipped, receipt.experiment.units) == (1000, 3000, 4000)
 
 
+def with_mixed_units(tmp_path, last=""):
+    """Every fourth unit comes again, far below, in the other variant."""
+    again = ROWS.gather_every(4).with_columns(variant=pl.lit("b"))
+    (path := tmp_path / "rows.csv").write_text(pl.concat([ROWS, again]).write_csv() + last)
+    return path
+
+
+def test_units_in_two_variants_are_counted_over_the_whole_file(client, register, small_parts, tmp_path):
+    id = register()
+    with pytest.raises(Conflict, match=r'^1,000 units, such as "0", "4", .* add leave_out_mixed=True to'):
+        client.ingest(id, with_mixed_units(tmp_path))
+    assert list(client.batches(id)) == []
+
+
+def test_units_in_two_variants_are_left_out_and_reported_once(register, proxy, small_parts, tmp_path):
+    id, path = register(), with_mixed_units(tmp_path)
+    receipt = proxy.client.ingest(id, path, leave_out_mixed=True)
+    assert (receipt.rows, receipt.left_out, receipt.experiment.units) == (3000, 1000, 3000)
+    assert "Left out 1,000 units" in str(receipt)
+    posts = [target for target in proxy.targets if "observations" in target]
+    assert len(posts) > 3
+    assert [target.partition("left_out=")[2] for target in posts if "left_out" in target] == ["1000"]
+    assert proxy.client.ingest(id, path, leave_out_mixed=True).repeated
+
+
+def test_rows_keep_their_numbers_when_others_are_left_out(client, register, small_parts, tmp_path):
+    with pytest.raises(Invalid, match=r"^row 5001, "):
+        client.ingest(register(), with_mixed_units(tmp_path, "4001,c,1"), leave_out_mixed=True)
+
+
+def test_leaving_out_needs_ids_and_a_unit_that_stays(client, register):
+    with pytest.raises(Invalid, match="needs unit ids"):
+        client.ingest(register(**NO_IDS), ROWS, leave_out_mixed=True)
+    with pytest.raises(Invalid, match="every unit is in two variants"):
+        client.ingest(register(), ROWS.with_columns(pl.col("unit") // 2), leave_out_mixed=True)
+
+
+def test_a_unit_sent_before_in_another_variant_is_not_blamed_on_the_file(client, register, small_parts):
+    client.ingest(id := register(), ROWS)
+    with pytest.raises(Conflict, match=r"^in rows 1 to [\d,]+ alone, .* take its later rows out"):
+        client.ingest(id, ROWS.with_columns(pl.col("variant").reverse()), leave_out_mixed=True)
+
+
+def test_ids_that_share_a_hash_are_not_taken_for_one_unit(monkeypatch):
+    monkeypatch.setattr(pl.Series, "hash", lambda cells: pl.Series([0] * len(cells), dtype=pl.UInt64))
+    frame = pl.DataFrame({"id": ["x", "y", "z", "z", "x"], "arm": ["a", "b", "a", "b", "a"]})
+    assert mixed_units(lambda: frame.iter_slices(2), "id", "arm", ["a", "b"]).to_list() == ["z"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "rows", "options", "in_python", "in_a_command"),
+    [
+        ({}, "1,a,1\n1,b,1", [], "leave_out_mixed=True", "--leave-out-mixed"),
+        ({}, "1,a,1\n1,a,1", [], 'on_repeat="skip"', "--skip-repeats"),
+        ({"feed": "snapshots"}, "1,a,1", [], "as_of=", "--as-of"),
+        ({"feed": "snapshots"}, "1,a,1", ["--as-of", "soon"], "as_of=", "--as-of:"),
+    ],
+)
+def test_a_refusal_names_the_option_of_the_interface_that_was_used(
+    client, register, server, tmp_path, fields, rows, options, in_python, in_a_command
+):
+    id = register(**fields)
+    (path := tmp_path / "rows.csv").write_text(f"unit,variant,paid\n{rows}")
+    with pytest.raises(Refusal, match=in_python) as refusal:
+        client.ingest(id, path)
+    command = [sys.executable, "-c", "from alphaledger.cli import main; main()", "ingest", id, path, *options]
+    environment = os.environ | {"ALPHALEDGER_URL": server.url, "ALPHALEDGER_TOKEN": server.token}
+    said = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    assert in_a_command in said
+    assert "=" not in said
+    assert "?" not in said + str(refusal.value)
+
+
 def test_the_same_snapshot_at_a_later_time_is_a_new_look(client, register, small_parts):
     id = register(feed="snapshots")
     client.ingest(id, ROWS, as_of="2025-01-01T00:00+02:00")
@@ -264,11 +340,23 @@ def test_lost_answers_and_outages_store_each_row_once(register, proxy, pauses, s
     assert (receipt.repeated, receipt.experiment.units) == (False, 5000)
 
 
-def test_a_call_with_no_key_is_not_sent_twice(client, proxy):
-    proxy.faults, name = ["lose"], uuid.uuid4().hex
-    with pytest.raises(Unavailable, match="no answer"):
-        proxy.client.create_token(name, "read")
-    assert [token.name for token in client.tokens()].count(name) == 1
+def test_every_write_whose_answer_is_lost_is_carried_out_once(client, register, proxy, pauses):
+    id, name = register(), uuid.uuid4().hex
+    batch = client.ingest(id, ROWS).batch
+    proxy.faults = ["lose", None] * 5
+    issued = proxy.client.create_token(name, "read")
+    assert [token.id for token in client.tokens() if token.name == name] == [issued.id]
+    assert proxy.client.create_ledger(name).name == name
+    assert proxy.client.start_phase(id, [1, 3]).phase == 2
+    assert proxy.client.void(id, batch, "staging data").units == 0
+    proxy.client.finalize(id)
+    assert len(client.experiment(id).phases) == 2
+    assert (len(pauses), proxy.faults) == (5, [])
+
+
+def test_two_calls_that_say_the_same_are_two_writes(client):
+    name = uuid.uuid4().hex
+    assert client.create_token(name, "read").id != client.create_token(name, "read").id
 
 
 @pytest.mark.parametrize(

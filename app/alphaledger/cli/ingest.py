@@ -8,7 +8,8 @@ import typer
 
 from alphaledger.cli.output import ExperimentId, Json, Url, emit, warn
 from alphaledger.client import Client
-from alphaledger.errors import Unavailable
+from alphaledger.client.wording import reword_for_command
+from alphaledger.errors import Refusal, Unavailable
 
 
 def ingest(
@@ -20,6 +21,12 @@ def ingest(
     as_of: Annotated[str | None, typer.Option(help="A snapshot's time, like 2025-01-31T09:00Z.")] = None,
     skip_repeats: Annotated[
         bool, typer.Option("--skip-repeats", help="Skip exact copies of a unit.")
+    ] = False,
+    leave_out_mixed: Annotated[
+        bool,
+        typer.Option(
+            "--leave-out-mixed", help="Leave out units that are in two variants, and record how many."
+        ),
     ] = False,
     key: Annotated[str | None, typer.Option(help="Names the batch. Default: the file's content.")] = None,
     restart: Annotated[
@@ -48,6 +55,7 @@ def ingest(
                     phase=phase,
                     as_of=as_of,
                     on_repeat="skip" if skip_repeats else "error",
+                    leave_out_mixed=leave_out_mixed,
                     key=key,
                     progress=lambda rows, share: bar.update(
                         task, description=f"{rows:,} rows", completed=share
@@ -55,6 +63,9 @@ def ingest(
                 )
         except Unavailable as error:
             raise Unavailable(f"{error}; run the same command again to finish") from None
+        except Refusal as refusal:
+            reword_for_command(refusal)
+            raise
         except KeyboardInterrupt:
             warn("Interrupted; run the same command again to finish.")
             raise

@@ -3,16 +3,26 @@
 import hashlib
 import json
 import os
-import random
 import re
 import time
+import uuid
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    retry_if_result,
+    stop_after_attempt,
+    wait_exponential,
+    wait_random,
+)
 
 from alphaledger import __version__
+from alphaledger.client.wording import for_python
 from alphaledger.errors import Invalid, Refusal, Unauthenticated, Unavailable
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -20,6 +30,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _REFUSALS = {kind.status: kind for kind in Refusal.__subclasses__()}
 _TRANSIENT = (429, 502, 503, 504)
 _LONGEST_PAUSE = 30.0
+_BACKOFF = wait_exponential(0.25, _LONGEST_PAUSE) + wait_random(0, 0.25)
 
 
 def fingerprint(value: object) -> str:
@@ -30,6 +41,13 @@ def fingerprint(value: object) -> str:
 def is_repeat(response: httpx.Response) -> bool:
     """Whether a batch was stored before this call, rather than by it or by one of its own earlier tries."""
     return response.status_code == 200 and not response.extensions["retried"]
+
+
+def _wait_as_asked(state: RetryCallState) -> float:
+    if state.outcome is None or state.outcome.failed:
+        return 0
+    asked = state.outcome.result().headers.get("Retry-After", "")
+    return min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else 0
 
 
 class Connection:
@@ -56,31 +74,34 @@ class Connection:
         self._http.close()
 
     def send(
-        self, method: str, path: str, *, params: Mapping[str, Any] = {}, repeatable: bool = True, **body: Any
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, Any] = {},
+        headers: Mapping[str, str] = {},
+        **body: Any,
     ) -> httpx.Response:
-        """The 2xx answer. A request that is not `repeatable` is only tried again if it was never sent."""
+        """The 2xx answer. Every try of a write has the same key, so the service carries it out once."""
         query = {name: value for name, value in params.items() if value is not None}
-        attempt = 0
-        while True:
-            pause = min(0.25 * 2**attempt, _LONGEST_PAUSE) * random.uniform(0.75, 1.25)
-            try:
-                response = self._http.request(method, path, params=query, **body)
-            except httpx.RequestError as error:
-                again = repeatable or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
-                refusal: Refusal = Unavailable(
-                    f"no answer from {self.url} ({str(error) or type(error).__name__})"
-                )
-            else:
-                if response.is_success:
-                    response.extensions["retried"] = attempt > 0
-                    return response
-                again, refusal = repeatable and response.status_code in _TRANSIENT, self._refusal(response)
-                if (asked := response.headers.get("Retry-After", "")).isdecimal():
-                    pause += min(float(asked), _LONGEST_PAUSE)
-            if not again or attempt >= self._retries:
-                raise refusal
-            attempt += 1
-            time.sleep(pause)
+        if method != "GET":
+            headers = {"Idempotency-Key": uuid.uuid4().hex, **headers}
+        retrying = Retrying(
+            retry=retry_if_exception_type(httpx.RequestError)
+            | retry_if_result(lambda response: response.status_code in _TRANSIENT),
+            wait=lambda state: _BACKOFF(state) + _wait_as_asked(state),
+            stop=stop_after_attempt(self._retries + 1),
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+            sleep=time.sleep,
+        )
+        try:
+            response = retrying(self._http.request, method, path, params=query, headers=headers, **body)
+        except httpx.RequestError as error:
+            raise Unavailable(f"no answer from {self.url} ({str(error) or type(error).__name__})") from None
+        if not response.is_success:
+            raise self._refusal(response)
+        response.extensions["retried"] = retrying.statistics["attempt_number"] > 1
+        return response
 
     def parse(self, model: type[Model], response: httpx.Response) -> Model:
         try:
@@ -93,7 +114,7 @@ class Connection:
     def _refusal(self, response: httpx.Response) -> Refusal:
         status = response.status_code
         try:
-            detail = str(response.json()["detail"])
+            detail = for_python(str(response.json()["detail"]))
         except (ValueError, LookupError, TypeError):
             detail = f"{self.url} answered {status} {response.reason_phrase}"
             if response.has_redirect_location:

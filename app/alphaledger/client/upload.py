@@ -10,22 +10,40 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
+from pydantic import Field
 
 from alphaledger.client.connection import Connection, fingerprint, is_repeat
+from alphaledger.client.mixed import mixed_units
 from alphaledger.client.views import Experiment, Receipt
+from alphaledger.client.wording import LEAVE_OUT
 from alphaledger.errors import Conflict, Invalid, Refusal, TooLarge, Unsupported
 from alphaledger.tables.cells import text_size
 from alphaledger.tables.read import Column, read_frame, stream_file
+from alphaledger.tables.repeats import IN_TWO_VARIANTS, named
 from alphaledger.tables.rows import declared_columns
 
 PART_BYTES = 16 << 20
 _ARROW = "application/vnd.apache.arrow.stream"
 
 
+class UploadReceipt(Receipt):
+    left_out: int = Field(0, description="Units that were not sent, because they are in two variants")
+
+    def _headline(self) -> str:
+        note = f" Left out {self.left_out:,} units that are {IN_TWO_VARIANTS}."
+        return super()._headline() + (note if self.left_out else "")
+
+
 class _Part(NamedTuple):
     frame: pl.DataFrame
     fraction: float
     """The share of the input that ends with this part."""
+    numbers: Sequence[int] = ()
+    """The input's number for each of its rows."""
+
+
+_Parts = Callable[[], Iterator[_Part]]
+"""Reads the input from its start."""
 
 
 def upload(
@@ -36,9 +54,43 @@ def upload(
     delivery: Mapping[str, Any],
     key: str | None,
     progress: Callable[[int, float], object],
-) -> Receipt:
+    leave_out_mixed: bool,
+) -> UploadReceipt:
     source = _file if isinstance(rows, str | Path) else _table
     digest, parts = source(rows, declared_columns(design))
+    unit, variant = design.columns.unit, design.columns.variant
+
+    def find_mixed() -> pl.Series:
+        if unit is None:
+            raise Invalid(f"{LEAVE_OUT.python} needs unit ids, and this design has none")
+        return mixed_units(lambda: (part.frame for part in parts()), unit, variant, design.variants)
+
+    mixed = find_mixed() if leave_out_mixed else pl.Series(dtype=pl.String)
+    if len(mixed):
+        digest += " less mixed units"
+    try:
+        kept = _numbered(parts(), mixed.alias(unit or ""))
+        return _send(connection, path, kept, digest, delivery, key, progress, len(mixed))
+    except Conflict as refusal:
+        # The service has seen only some of the parts, so it can't count them all.
+        if IN_TWO_VARIANTS in str(refusal) and not leave_out_mixed and len(mixed := find_mixed()):
+            raise Conflict(
+                f"{named(mixed)} {IN_TWO_VARIANTS}, and nothing was stored; fix the assignment, or add"
+                f" {LEAVE_OUT.python} to send the others and record how many were left out"
+            ) from None
+        raise
+
+
+def _send(
+    connection: Connection,
+    path: str,
+    parts: Iterator[_Part],
+    digest: str,
+    delivery: Mapping[str, Any],
+    key: str | None,
+    progress: Callable[[int, float], object],
+    left_out: int,
+) -> UploadReceipt:
     name = fingerprint([key, digest, delivery.get("phase"), delivery.get("as_of")])
     sent = stored = skipped = 0
     try:
@@ -50,15 +102,17 @@ def upload(
                 "Idempotency-Key": f"{fingerprint(key) if key else name}-{number}",
             }
             place = {} if last and not sent else {"upload": name, "part": number, "more": not last}
-            with _rows_counted_from(sent):
+            # Given once, with the part that makes the upload count.
+            once = {"left_out": left_out} if last and left_out else {}
+            with _in_terms_of_the_input(part, whole=not place):
                 response = connection.send(
                     "POST",
                     f"{path}/observations",
                     content=body,
                     headers=headers,
-                    params={**delivery, **place},
+                    params={**delivery, **place, **once},
                 )
-            receipt = connection.parse(Receipt, response)
+            receipt = connection.parse(UploadReceipt, response)
             sent, stored, skipped = sent + part.frame.height, stored + receipt.rows, skipped + receipt.skipped
             progress(sent, part.fraction)
     except (Invalid, Conflict, TooLarge, Unsupported):
@@ -67,7 +121,26 @@ def upload(
             with suppress(Refusal):
                 connection.send("DELETE", f"{path}/uploads/{name}")
         raise
-    return receipt.model_copy(update={"rows": stored, "skipped": skipped, "repeated": is_repeat(response)})
+    totals = {"rows": stored, "skipped": skipped, "left_out": left_out, "repeated": is_repeat(response)}
+    return receipt.model_copy(update=totals)
+
+
+def _numbered(parts: Iterator[_Part], left_out: pl.Series) -> Iterator[_Part]:
+    """The parts with their rows' numbers, and without the rows of these units."""
+    before, any_kept = 0, False
+    for frame, fraction, _ in parts:
+        numbers: Any = range(before + 1, before + frame.height + 1)
+        if len(left_out):
+            kept = ~frame[left_out.name].is_in(left_out.implode())
+            frame, numbers = frame.filter(kept), kept.arg_true().cast(pl.Int64) + (before + 1)
+            before += len(kept)
+        else:
+            before += frame.height
+        if frame.height:
+            any_kept = True
+            yield _Part(frame, fraction, numbers)
+    if not any_kept:
+        raise Invalid(f"every unit is {IN_TWO_VARIANTS}, so none is left to send; check the column of ids")
 
 
 def _read_ahead(parts: Iterator[_Part]) -> Iterator[tuple[_Part, bool]]:
@@ -82,24 +155,27 @@ def _read_ahead(parts: Iterator[_Part]) -> Iterator[tuple[_Part, bool]]:
 
 
 @contextmanager
-def _rows_counted_from(before: int) -> Iterator[None]:
-    """The service counts rows from the start of a part; the user counts them from the start of the file."""
+def _in_terms_of_the_input(part: _Part, *, whole: bool) -> Iterator[None]:
+    """The service counts rows and units within a part; the user counts them in the whole file."""
     try:
         yield
     except Refusal as refusal:
-        refusal.args = (re.sub(r"^row (\d+)", lambda row: f"row {before + int(row[1])}", str(refusal)),)
+        detail = re.sub(r"^row (\d+)", lambda row: f"row {part.numbers[int(row[1]) - 1]}", str(refusal))
+        if not whole and re.match(r'unit "|[\d,]+ units, such as', detail):
+            detail = f"in rows {part.numbers[0]:,} to {part.numbers[-1]:,} alone, {detail}"
+        refusal.args = (detail,)
         raise
 
 
-def _table(rows: Any, columns: Sequence[Column]) -> tuple[str, Iterator[_Part]]:
+def _table(rows: Any, columns: Sequence[Column]) -> tuple[str, _Parts]:
     """A digest of the rows, and their parts."""
     parts, digest = list(_parts(read_frame(rows, columns), 0, 1)), hashlib.sha256()
     for part in parts:
         digest.update(_encoded(part.frame, "uncompressed"))
-    return digest.hexdigest(), iter(parts)
+    return digest.hexdigest(), lambda: iter(parts)
 
 
-def _file(name: str | Path, columns: Sequence[Column]) -> tuple[str, Iterator[_Part]]:
+def _file(name: str | Path, columns: Sequence[Column]) -> tuple[str, _Parts]:
     """A digest of the file, and its parts, read as they are asked for."""
     path = Path(name)
     try:
@@ -122,7 +198,7 @@ def _file(name: str | Path, columns: Sequence[Column]) -> tuple[str, Iterator[_P
             yield from _parts(frame, *shares[-2:])
         require_unchanged()
 
-    return digest, parts()
+    return digest, parts
 
 
 def _parts(frame: pl.DataFrame, start: float, end: float) -> Iterator[_Part]:

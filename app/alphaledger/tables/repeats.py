@@ -7,6 +7,7 @@ from alphaledger.schemas.design import Columns
 from alphaledger.tables.columns import quoted
 
 EXAMPLES = 5
+IN_TWO_VARIANTS = "in two variants"
 
 
 def without_repeats(frame: pl.DataFrame, earlier: pl.DataFrame, columns: Columns, skip: bool) -> pl.DataFrame:
@@ -19,21 +20,28 @@ def without_repeats(frame: pl.DataFrame, earlier: pl.DataFrame, columns: Columns
     distinct = repeated.unique(maintain_order=True)
     moved = distinct.select(unit, columns.variant).unique(maintain_order=True)[unit]
     if moved.is_duplicated().any():
-        raise Conflict(
-            f"{_named(moved)} in two variants; fix the assignment, or leave such units out."
-            " Send each unit once, in closed cohorts, or use snapshots"
+        advice = (
+            "fix the assignment, or leave those units out and say how many with ?left_out="
+            if earlier.is_empty()
+            else "a unit stays in the variant that it was first sent in, so take its later rows out,"
+            " or void the earlier batch if that one is wrong"
         )
+        raise Conflict(f"{_twice(moved)} {IN_TWO_VARIANTS}; {advice}")
     if distinct[unit].is_duplicated().any():
         raise Conflict(
-            f"{_named(distinct[unit])} back with other values. Send each unit once, when its values are"
-            ' final (closed cohorts), or restate totals with "feed": "snapshots"'
+            f"{_twice(distinct[unit])} back with other values. Send one row a unit, when its values are final"
+            ' (closed cohorts). To restate units in a later post, the design needs "feed": "snapshots"'
         )
     if not skip:
-        raise Conflict(f"{_named(repeated[unit])} repeated; to skip exact copies, add ?on_repeat=skip")
+        raise Conflict(f"{_twice(repeated[unit])} repeated; to skip exact copies, add ?on_repeat=skip")
     return frame.filter(every[unit].is_first_distinct().tail(frame.height))
 
 
-def _named(units: pl.Series) -> str:
-    twice = units.filter(units.is_duplicated()).unique(maintain_order=True)
-    names = ", ".join(map(quoted, twice.head(EXAMPLES)))
-    return f"unit {names} is" if len(twice) == 1 else f"{len(twice):,} units, such as {names}, are"
+def named(units: pl.Series) -> str:
+    """The start of a sentence about these units."""
+    names = ", ".join(map(quoted, units.head(EXAMPLES)))
+    return f"unit {names} is" if len(units) == 1 else f"{len(units):,} units, such as {names}, are"
+
+
+def _twice(units: pl.Series) -> str:
+    return named(units.filter(units.is_duplicated()).unique(maintain_order=True))
