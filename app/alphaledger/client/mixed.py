@@ -21,7 +21,7 @@ def mixed_units(
         )
 
     def hashes(frame: pl.DataFrame) -> NDArray[np.uint64]:
-        return frame["unit"].hash().to_numpy() >> np.uint64(bits)
+        return np.asarray(frame["unit"].hash().to_numpy() >> np.uint64(bits))
 
     # Each row becomes one number: its id's hash, then its variant. Sorted, a unit's rows are neighbours.
     packed = bytearray()
