@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
 
 from pydantic import BaseModel
@@ -24,6 +24,9 @@ from alphaledger.schemas.plan import Plan, PlanRequest
 from alphaledger.schemas.restatement import Restatement
 from alphaledger.schemas.token import IssuedToken, Scope, Token
 
+if TYPE_CHECKING:
+    from alphaledger.client.upload import UploadReceipt
+
 Fields = Mapping[str, Any] | str | Path
 """Fields as a mapping, or the path of a YAML or JSON file that holds them."""
 Time = datetime | str
@@ -32,8 +35,8 @@ Time = datetime | str
 class Client:
     """A running service, at `url` or ALPHALEDGER_URL, with `token` or ALPHALEDGER_TOKEN.
 
-    A call that gets no answer is tried `retries` more times where that can't do anything twice. A refusal is
-    raised as its class in `alphaledger.errors`. Lists are iterators that fetch their pages as they go.
+    A call that gets no answer is tried `retries` more times, and does nothing twice. A refusal is raised as
+    its class in `alphaledger.errors`. Lists are iterators that fetch their pages as they go.
     """
 
     def __init__(
@@ -93,19 +96,21 @@ class Client:
         phase: int | None = None,
         as_of: Time | None = None,
         on_repeat: Literal["error", "skip"] = "error",
+        leave_out_mixed: bool = False,
         key: str | None = None,
         progress: Callable[[int, float], object] = lambda rows, fraction: None,
-    ) -> Receipt:
+    ) -> "UploadReceipt":
         """Sends one row a unit, as one look: a file, a pandas, Polars or Arrow table, or a list of dicts.
 
         The same rows again are a retry, which stores only what is missing, unless `key` names another batch.
+        `leave_out_mixed` drops the units that the rows have in two variants, and tells the service how many.
         `progress` is told the rows and the share of the input sent so far.
         """
         from alphaledger.client.upload import upload
 
         delivery = _body(Delivery, {"on_repeat": on_repeat}, phase=phase, as_of=as_of)
         design, path = self.experiment(id), _path("experiments", id)
-        return upload(self._connection, path, design, rows, delivery, key, progress)
+        return upload(self._connection, path, design, rows, delivery, key, progress, leave_out_mixed)
 
     def summaries(
         self, id: str, rows: Iterable[Summary | Mapping[str, Any]], *, key: str | None = None, **delivery: Any
@@ -148,11 +153,11 @@ class Client:
 
     def void(self, id: str, batch: int, reason: str) -> Experiment:
         path = _path("experiments", id, "batches", batch, "void")
-        return self._call(Experiment, "POST", path, json={"reason": reason}, repeatable=False)
+        return self._call(Experiment, "POST", path, json={"reason": reason})
 
     def start_phase(self, id: str, weights: Sequence[float] | Mapping[str, float]) -> Phase:
         body = {"weights": dict(weights) if isinstance(weights, Mapping) else list(weights)}
-        return self._call(Phase, "POST", _path("experiments", id, "phases"), json=body, repeatable=False)
+        return self._call(Phase, "POST", _path("experiments", id, "phases"), json=body)
 
     def allocation(self, id: str) -> Allocation:
         """Proposes the next phase's weights, and names the best arm once it is identified."""
@@ -172,7 +177,7 @@ class Client:
 
     def create_ledger(self, name: str, rules: LedgerRules | Fields | None = None, **fields: Any) -> Ledger:
         body = _body(NewLedger, rules or {}, name=name, **fields)
-        return self._call(Ledger, "POST", "/ledgers", json=body, repeatable=False)
+        return self._call(Ledger, "POST", "/ledgers", json=body)
 
     def update_ledger(self, name: str, **changes: Any) -> Ledger:
         """Changes its rules, which only a ledger with no draws allows."""
@@ -180,7 +185,7 @@ class Client:
 
     def create_token(self, name: str, scope: Scope, ledgers: Sequence[str] | None = None) -> IssuedToken:
         body = {"name": name, "scope": scope, "ledgers": ledgers}
-        return self._call(IssuedToken, "POST", "/tokens", json=body, repeatable=False)
+        return self._call(IssuedToken, "POST", "/tokens", json=body)
 
     def tokens(self) -> Iterator[Token]:
         return self._items(Token, "/tokens")
