@@ -289,8 +289,8 @@ def test_ids_that_share_a_hash_are_not_taken_for_one_unit(monkeypatch):
     [
         ({}, "1,a,1\n1,b,1", [], "leave_out_mixed=True", "--leave-out-mixed"),
         ({}, "1,a,1\n1,a,1", [], 'on_repeat="skip"', "--skip-repeats"),
-        ({"feed": "snapshots"}, "1,a,1", [], "as_of=", "--as-of"),
-        ({"feed": "snapshots"}, "1,a,1", ["--as-of", "soon"], "as_of=", "--as-of:"),
+        ({"feed": "snapshots"}, "1,a,1", [], "as_of", "--as-of"),
+        ({"feed": "snapshots"}, "1,a,1", ["--as-of", "soon"], "as_of", "--as-of:"),
     ],
 )
 def test_a_refusal_names_the_option_of_the_interface_that_was_used(

@@ -30,7 +30,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _REFUSALS = {kind.status: kind for kind in Refusal.__subclasses__()}
 _TRANSIENT = (429, 502, 503, 504)
 _LONGEST_PAUSE = 30.0
-_BACKOFF = wait_exponential(0.25, _LONGEST_PAUSE) + wait_random(0, 0.25)
+_BACKOFF = wait_exponential(0.25, _LONGEST_PAUSE) + wait_random(0, 0.1)
 
 
 def fingerprint(value: object) -> str:

@@ -16,7 +16,8 @@ LEAVE_OUT = Option("?left_out=", "leave_out_mixed=True", "--leave-out-mixed")
 OPTIONS = (
     LEAVE_OUT,
     Option("?on_repeat=skip", 'on_repeat="skip"', "--skip-repeats"),
-    Option("?as_of=", "as_of=", "--as-of"),
+    Option("as_of", "as_of", "--as-of"),
+    Option("?variant=", "variant=", "--variant"),
     Option("?phase=", "phase=", "--phase"),
     Option("Idempotency-Key", "`key`", "--key"),
 )
@@ -33,7 +34,8 @@ def reword_for_command(refusal: Refusal) -> None:
     """Changes the client's words to the options of `alphaledger ingest`."""
     detail = str(refusal)
     for option in OPTIONS:
-        detail = detail.replace(option.python, option.command)
+        # Not within quotes, where it is one of the user's own names.
+        detail = re.sub(rf'(?<![\w"]){re.escape(option.python)}', option.command, detail)
     # A value that the client refuses before it sends anything is named by its field.
-    detail = re.sub(r"^(as_of|phase):", lambda field: f"--{field[1].replace('_', '-')}:", detail)
+    detail = re.sub(r"^phase:", "--phase:", detail)
     refusal.args = (detail,)
