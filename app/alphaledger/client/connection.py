@@ -30,7 +30,7 @@ Model = TypeVar("Model", bound=BaseModel)
 _REFUSALS = {kind.status: kind for kind in Refusal.__subclasses__()}
 _TRANSIENT = (429, 502, 503, 504)
 _LONGEST_PAUSE = 30.0
-_BACKOFF = wait_exponential(0.25, _LONGEST_PAUSE) + wait_random(0, 0.1)
+_BACKOFF = wait_exponential(0.25) + wait_random(0, 0.1)
 
 
 def fingerprint(value: object) -> str:
@@ -43,11 +43,11 @@ def is_repeat(response: httpx.Response) -> bool:
     return response.status_code == 200 and not response.extensions["retried"]
 
 
-def _wait_as_asked(state: RetryCallState) -> float:
-    if state.outcome is None or state.outcome.failed:
-        return 0
-    asked = state.outcome.result().headers.get("Retry-After", "")
-    return min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else 0
+def _pause(state: RetryCallState) -> float:
+    """Longer after each try, plus whatever the answer's Retry-After asks for."""
+    pause, outcome = min(_BACKOFF(state), _LONGEST_PAUSE), state.outcome
+    asked = outcome.result().headers.get("Retry-After", "") if outcome and not outcome.failed else ""
+    return pause + (min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else 0)
 
 
 class Connection:
@@ -89,7 +89,7 @@ class Connection:
         retrying = Retrying(
             retry=retry_if_exception_type(httpx.RequestError)
             | retry_if_result(lambda response: response.status_code in _TRANSIENT),
-            wait=lambda state: _BACKOFF(state) + _wait_as_asked(state),
+            wait=_pause,
             stop=stop_after_attempt(self._retries + 1),
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
             sleep=time.sleep,
