@@ -108,24 +108,25 @@ def read_file(path: str | Path, columns: Sequence[Column]) -> pl.DataFrame:
     return _joined(stream_file(path, columns))
 
 
-def read_frame(table: Any, columns: Sequence[Column]) -> pl.DataFrame:
+def read_frame(table: Any, columns: Sequence[Column], others: int = 0) -> pl.DataFrame:
     """A table in memory: from pandas (where NaN is an empty cell), Polars or Arrow, or a list of dicts."""
+    reading = Reading(columns, NO_LIMITS, others)
     if isinstance(table, list | tuple):
         body = json.dumps(table, default=lambda value: value.item() if hasattr(value, "item") else str(value))
-        return read_table(body.encode(), "application/json", columns, limits=NO_LIMITS)
+        return read_body(body.encode(), "application/json", reading, gzipped=False)
     try:
         if hasattr(table, "iloc"):
             table = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
-            places = require(list(map(str, table.columns)), columns)
+            names = list(map(str, table.columns))
+            places = require(names, reading.meet(names))
             raw = {column: _from_pandas(table.iloc[:, place]) for column, place in places.items()}
         else:
             table = table.collect() if isinstance(table, pl.LazyFrame) else pl.DataFrame(table)
-            raw = {
-                column: table.to_series(place) for column, place in require(table.columns, columns).items()
-            }
+            places = require(table.columns, reading.meet(table.columns))
+            raw = {column: table.to_series(place) for column, place in places.items()}
     except (TypeError, ValueError, *FAILURES) as error:
         raise Invalid(f"the rows are not a table ({str(error).splitlines()[0]})") from None
-    frame = Reading(columns, NO_LIMITS).check(raw)
+    frame = reading.check(raw)
     if frame.is_empty():
         raise Invalid("the table has no rows")
     return frame
@@ -137,28 +138,35 @@ def _from_pandas(cells: Any) -> pl.Series:
 
 
 def stream_file(
-    path: str | Path, columns: Sequence[Column], progress: Callable[[int], object] = lambda position: None
+    path: str | Path,
+    columns: Sequence[Column],
+    progress: Callable[[int], object] = lambda position: None,
+    others: int = 0,
 ) -> Iterator[pl.DataFrame]:
     """A file of any size as frames of bounded size, the same ones each time.
 
     `progress` is told how far into the file, in bytes, the reader has come.
     """
     path = Path(path)
-    name = path.name.lower()
-    form = _BY_SUFFIX.get(Path(name.removesuffix(".gz")).suffix)
-    if form is None:
-        raise Unsupported(
-            f"{path}: the name must end in one of {', '.join(_BY_SUFFIX)}, and then .gz if gzipped"
-        )
+    form, gzipped = _BY_MEDIA_TYPE[media_type_of(path)], path.name.lower().endswith(".gz")
     try:
         with path.open("rb") as file:
             if not file.peek(1):
                 raise Invalid(f"{path} is empty")
-            for frame in _frames(file, form, Reading(columns, NO_LIMITS), name.endswith(".gz")):
+            for frame in _frames(file, form, Reading(columns, NO_LIMITS, others), gzipped):
                 progress(file.tell())
                 yield frame
     except OSError as error:
         raise Invalid(f"{path}: {error.strerror or error}") from None
+
+
+def media_type_of(path: Path) -> str:
+    form = _BY_SUFFIX.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    if form is None:
+        raise Unsupported(
+            f"{path}: the name must end in one of {', '.join(_BY_SUFFIX)}, and then .gz if gzipped"
+        )
+    return form.media_types.split()[0]
 
 
 def _frames(source: IO[bytes], form: _Format, reading: Reading, gzipped: bool) -> Iterator[pl.DataFrame]:
