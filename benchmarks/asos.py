@@ -31,10 +31,10 @@ METRICS = [{"name": "1", "type": "proportion"}, {"name": "2"}, {"name": "3"}, {"
 CONTROL, TREATMENT = (["count" + arm, "mean" + arm, "variance" + arm] for arm in ("_c", "_t"))
 
 
-def fields(rows: pl.DataFrame, plan: str | None) -> dict:
+def fields(rows: pl.DataFrame, plan: str | None, slack=0.02) -> dict:
     """The file has no designs. A split is taken as even unless it ended more than two points off."""
     counts = rows.select("count_c", "count_t").row(-1)
-    weights = [1, 1] if abs(counts[0] / sum(counts) - 0.5) <= 0.02 else list(counts)
+    weights = [1, 1] if abs(counts[0] / sum(counts) - 0.5) <= slack else list(counts)
     sizes = {"duration": written(timedelta(rows["time_since_start"][-1])), "planned_units": int(sum(counts))}
     return {"feed": "snapshots", "weights": weights, "starts": START.isoformat()} | (
         {plan: sizes[plan]} if plan else {}
@@ -71,10 +71,10 @@ def over_http(api: Api, rows: pl.DataFrame, tally: Counter) -> None:
     )
 
 
-def replay(rows: pl.DataFrame, plan: str | None, advised: Counter) -> bool:
+def replay(rows: pl.DataFrame, plan: str | None, advised: Counter, slack=0.02) -> bool:
     """Whether one metric is ever decided. For a duration, `advised` counts what its outlook said."""
     metric = METRICS[rows["metric_id"][0] - 1]
-    setup = setup_of(Design(**design(metrics=[metric], **fields(rows, plan))))
+    setup = setup_of(Design(**design(metrics=[metric], **fields(rows, plan, slack))))
     arms = np.stack([rows.select(columns).to_numpy().T for columns in (CONTROL, TREATMENT)], axis=1)
     moments, days = Moments.summarized(*arms), rows["time_since_start"].to_list()
     batches = [Batch(0, moments[:, [look]], day / DURATION.days) for look, day in enumerate(days)]
@@ -134,6 +134,7 @@ def main():
     found, advised = defaultdict(Counter), Counter()
     for rows in usable.partition_by("experiment_id", "variant_id", "metric_id"):
         ours = {f"alphaledger, {plan or 'no plan'}": replay(rows, plan, advised) for plan in PLANS}
+        ours["alphaledger, duration, weights as the split ended"] = replay(rows, "duration", Counter(), 0)
         for name, detected in (ours | others(rows)).items():
             found[name][rows["metric_id"][0]] += int(detected)
     print("effects found | metric 1 | 2 | 3 | 4 | all")

@@ -1,7 +1,7 @@
 """False wins under peeking, as a multiple of the level, when the truth sits exactly on the null.
 
-Run as `python -m benchmarks.calibration [--runs N] [--only PATTERN]`. It fails if a cell is more than
-three Monte Carlo errors above 1.
+Run as `python -m benchmarks.calibration [--runs N] [--only PATTERN] [--kind NAME]`. It fails if a cell
+is more than three Monte Carlo errors above 1.
 """
 
 import argparse
@@ -222,9 +222,10 @@ def kinds_for(scenario: Scenario) -> list[str]:
     return [kind for kind in kinds if not (alike and kind in ("dated", "capped snapshots"))]
 
 
-def multiples(scenario: Scenario, runs: int, seed: int) -> dict[str, tuple[np.ndarray, int]]:
+def multiples(
+    scenario: Scenario, kinds: list[str], runs: int, seed: int
+) -> dict[str, tuple[np.ndarray, int]]:
     """By kind of design: a multiple for each level, and the runs behind them."""
-    kinds = kinds_for(scenario)
     pilot = win_rates(scenario, kinds, LEVELS, PILOT, (seed, 0)) / LEVELS
     found = {kind: (cell, PILOT) for kind, cell in zip(kinds, pilot, strict=True)}
     if runs > PILOT and (near := [kind for kind in kinds if found[kind][0][0] >= NEAR]):
@@ -243,12 +244,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10_000)
     parser.add_argument("--only", default="", help="A pattern for the names of rows")
+    parser.add_argument("--kind", choices=list(DESIGNS), action="append", help="Only this column")
     options = parser.parse_args()
     print(f"at levels {LEVELS}; * has {options.runs} runs, the rest {PILOT}", *DESIGNS, sep=" | ")
     failed = False
     for seed, (name, scenario) in enumerate(scenarios().items()):
         if re.search(options.only, name):
-            found = multiples(scenario, options.runs, seed)
+            kinds = [kind for kind in kinds_for(scenario) if kind in (options.kind or DESIGNS)]
+            found = multiples(scenario, kinds, options.runs, seed)
             cells = dict.fromkeys(DESIGNS, "") | {
                 kind: "{:.2f} / {:.2f}".format(*cell) + "*" * (runs > PILOT)
                 for kind, (cell, runs) in found.items()

@@ -11,13 +11,19 @@ from scipy.special import ndtri
 
 from alphaledger.analysis.grid import Grid
 from alphaledger.analysis.methods.evidence import Panel
-from alphaledger.analysis.methods.mixture import MixtureMethod, prior_information
+from alphaledger.analysis.methods.mixture import prior_information
 from alphaledger.analysis.methods.normal import Boundaries, NormalMethod, Observed
 from alphaledger.analysis.setup import Setup
-from alphaledger.stats.arrays import Array, Mask
+from alphaledger.stats.arrays import Array, Mask, divide
 from alphaledger.stats.comparison import Comparison
 from alphaledger.stats.divided import WATCH_SHARE, Divided, SingleLook
-from alphaledger.stats.mixture import Mixture
+from alphaledger.stats.mixture import PLAN_SHARE, Mixture
+
+
+def _prior(setup: Setup, grid: Grid, seen: Observed, share: Array) -> Array:
+    """A duration states no size, so the pace so far stands for one. It knows nothing of the effect."""
+    expected = divide(seen.information, share) * bool(setup.ends)
+    return np.where(expected > 0, PLAN_SHARE * expected, prior_information(setup, grid))
 
 
 @dataclass(frozen=True)
@@ -25,10 +31,12 @@ class LastLookMethod(NormalMethod):
     ended_at: Array  # The time of the last look; 0 before it.
     peeked: Mask  # An earlier look could have given a win.
     watched: Mask  # An earlier look could have shown harm.
+    prior: Array  # The mixture's prior information; 0 until the first look that could give a win.
 
     @classmethod
     def start(cls, setup: Setup, grid: Grid) -> Self:
-        return cls(Observed.nothing(grid), np.zeros(len(grid.index)), *np.zeros((2, len(grid.index)), bool))
+        none, never = np.zeros(len(grid.index)), np.zeros(len(grid.index), bool)
+        return cls(Observed.nothing(grid), none, never, never, none)
 
     def last_look(self, panel: Panel) -> Mask:
         """A snapshot with the same time corrects the last look, and so takes its place."""
@@ -39,13 +47,15 @@ class LastLookMethod(NormalMethod):
         self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]:
         test = SingleLook(last & counts)
-        mixture = Mixture(seen.information / prior_information(panel.setup, panel.grid))
+        prior = np.where(self.prior > 0, self.prior, _prior(panel.setup, panel.grid, seen, panel.share))
+        mixture = Mixture(seen.information / prior)
         before = ~last & ~panel.ended
         method = replace(
             self,
             ended_at=np.where(last, panel.time, self.ended_at),
             peeked=self.peeked | (counts & before),
             watched=self.watched | (now.ready & panel.watched & before),
+            prior=np.where(counts, prior, self.prior),
         )
         win = Divided(test, mixture, test.takes & ~self.peeked)
         return method, Boundaries(win, test, test.takes & ~self.watched)
@@ -56,6 +66,8 @@ class LastLookMethod(NormalMethod):
 
     @classmethod
     def criticals(cls, setup: Setup, level: float, shares: Array, information: Array, counts: Mask) -> Array:
-        before = MixtureMethod.criticals(setup, level * WATCH_SHARE, shares, information, counts)
+        first = counts.argmax()
+        x = information / information[first] * shares[first] / PLAN_SHARE
+        before = Mixture(x * counts).critical(level * WATCH_SHARE)
         last = level * (1 - WATCH_SHARE * counts[:-1].any())
         return np.append(before[:-1], min(before[-1], -ndtri(last)))
