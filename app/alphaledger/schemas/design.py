@@ -53,7 +53,6 @@ class DesignFields(Request):
     stake: int = Field(1, ge=1, le=MAX_STAKE, description="Slots of the ledger's schedule to take")
     importance: float = Field(1.0, ge=0.1, le=10)
     lag: int | None = Field(None, ge=0, le=MAX_LAG, description="A longer lag than the ledger's")
-    lag: int | None = Field(None, ge=0, le=1_000_000, description="A longer lag than the ledger's")
     holdout_of: list[Identifier] | None = Field(
         None, max_length=1000, description="Makes it a holdout: the launches that its control does not get"
     )
