@@ -132,6 +132,13 @@ def test_a_guardrail_whose_event_never_came_is_not_cleared(pipeline):
     assert experiment.results[0].mean is None
 
 
+def test_a_window_of_hours_over_bare_dates_is_refused(pipeline):
+    units = [(i, "ab"[i % 2], START + i * DAY / 500) for i in range(2000)]
+    run = pipeline(guardrail(0.05), {"x": EVENTS | {"aggregate": "any", "window": "2h"}})
+    with pytest.raises(Invalid, match="dates without a time of day"):
+        run(10, units, [(i, at.date()) for i, _, at in units[::5]])
+
+
 def test_units_without_a_covariate_are_kept(pipeline):
     rng = random.Random(3)
     units = [

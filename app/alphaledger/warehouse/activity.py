@@ -8,6 +8,7 @@ from math import ceil
 
 import numpy as np
 
+from alphaledger.errors import Invalid
 from alphaledger.schemas.restatement import Finding
 from alphaledger.stats.arrays import Array
 from alphaledger.warehouse.engine import Row
@@ -23,6 +24,7 @@ from alphaledger.warehouse.silence import (
     Span,
     absent,
     age_classes,
+    only_dates,
     repeats,
     silences,
 )
@@ -44,6 +46,8 @@ class Timeline:
 
     start: int
     end: int
+    loaded: int
+    """The first of them whose rows may still be on their way."""
     window: int
     exposed: Array
     """By arm and hour, the units first exposed."""
@@ -62,7 +66,10 @@ class Timeline:
 
     def activity(self, events: Array, ages: list[int], arms: Sequence[int]) -> Activity:
         own = events[arms].sum(axis=0)
-        return Activity(self.start, self.exposed[arms].sum(axis=0), own, ages, self.judged, own.any(axis=1))
+        exposed = self.exposed[arms].sum(axis=0)
+        return Activity(
+            self.start, exposed, own, ages, self.judged, own.any(axis=1), self.loaded - self.start
+        )
 
 
 @dataclass
@@ -72,7 +79,7 @@ class ActivityCheck:
     seen: Mapping[str, Counter[int]]
     """By column of events and by arm, the units that have an event."""
     doubts: dict[str, datetime] = field(default_factory=dict)
-    """Filled by `findings`: by column, the start of a recent silence that may or may not be a weekend."""
+    """Filled by `findings`: by column, the start of a recent silence that may be chance or a weekend."""
     _exposures: dict[int, list[Row]] = field(default_factory=dict)
 
     def findings(self) -> dict[str, list[Finding]]:
@@ -111,13 +118,13 @@ class ActivityCheck:
         rows, window = self._exposures[one_in], self._window(name)
         if not (hours := [int(row["hour"]) for row in rows]):
             return None
-        end = min(_hour(until), max(hours) + window + LONG_WEEKEND)
-        if end <= min(hours):
+        end = min(_hour(self.scope.now) + 1, max(hours) + window + LONG_WEEKEND)
+        if (loaded := min(_hour(until), end)) <= max(min(hours), end - LONGEST):
             return None
         start = max(min(hours) - history, end - LONGEST)
         days = np.arange(start, end).astype("datetime64[h]").astype("datetime64[D]").astype(str)
         judged = ~np.isin(days, self.scope.columns[name].trusted)
-        timeline = Timeline(start, end, window, np.zeros((len(self._arms), end - start)), judged)
+        timeline = Timeline(start, end, loaded, window, np.zeros((len(self._arms), end - start)), judged)
         return replace(timeline, exposed=timeline.counts(rows, "units")[..., 0])
 
     def _of_events(self, scan: Scan, one_in: int) -> dict[str, list[Finding]]:
@@ -132,9 +139,14 @@ class ActivityCheck:
     def _of_column(self, name: str, timeline: Timeline, rows: Sequence[Row], one_in: int) -> list[Finding]:
         ages = age_classes(timeline.window)
         events = timeline.counts(rows, "events", len(ages) - 1)
-        found = [*self._silent(name, timeline, events, ages), *self._absent(name, timeline, events, ages)]
         everyone = timeline.activity(events, ages, self._arms)
-        if not found and _has_gap(~everyone.busy & everyone.at_risk.any(axis=1)):
+        if timeline.window < DAY and only_dates(everyone):
+            raise Invalid(
+                f"metrics.{name}: its events have dates without a time of day, so a window of less than a day "
+                'misses most of them; give a "time" column with times, or a window of 1d or more'
+            )
+        found = [*self._silent(name, timeline, events, ages), *self._absent(name, timeline, events, ages)]
+        if not found and _has_gap((~everyone.busy & everyone.at_risk.any(axis=1))[: everyone.loaded]):
             found += self._of_table(name, one_in)
         if self.scope.columns[name].counts_copies:
             doubled = timeline.counts(rows, "doubled", len(ages) - 1)
@@ -159,9 +171,7 @@ class ActivityCheck:
             rows = history.counts(self.counts.table(name, _time(history.start)), "rows").sum(axis=(0, 2))
             spans = list(silences(activity, others, rows[HISTORY:] > 0))
             if span := _worst(spans):
-                yield self._silence(
-                    name, span, timeline.end, f'in "{variant}"' if variant else "for these units", variant
-                )
+                yield self._silence(name, span, f'in "{variant}"' if variant else "for these units", variant)
                 if not variant:
                     return
             for span in spans:
@@ -172,7 +182,7 @@ class ActivityCheck:
         """Whether neither the table's rows in the hours before it nor the next week show what it was."""
         length, week = min(span.end - span.start, LONG_WEEKEND), before[-WEEK:]
         was_closed = before[:-WEEK].any() and week[:length].mean() < 0.2 * week.mean()
-        return not was_closed and _hour(self.scope.horizon) < span.start + length + WEEK
+        return not was_closed and _hour(self.scope.horizon) < span.end + WEEK
 
     def _absent(self, name: str, timeline: Timeline, events: Array, ages: list[int]) -> Iterator[Finding]:
         """A secondary metric is left alone: it often counts the use of something that one variant lacks."""
@@ -215,14 +225,20 @@ class ActivityCheck:
             timeline.activity(np.zeros((*timeline.exposed.shape, 1)), ages, self._arms).at_risk[:, 0] > 0
         )
         table = Activity(
-            timeline.start, 1.0 * (busy.cumsum() > 0), rows, [0, 1], timeline.judged & in_windows, busy
+            timeline.start,
+            1.0 * (busy.cumsum() > 0),
+            rows,
+            [0, 1],
+            timeline.judged & in_windows,
+            busy,
+            timeline.loaded - timeline.start,
         )
         if not _worst(silences(table)):
             return
         # The units' own events end when the experiment's traffic does, so only other people's are a measure.
         people = self.counts.people(name, since, with_units=not self.seen[name].total())
         if span := _worst(silences(replace(table, events=timeline.counts(people, "people")[0]))):
-            yield self._silence(name, span, timeline.end, "for anybody")
+            yield self._silence(name, span, "for anybody")
 
     def _of_assignments(self, name: str) -> Iterator[Finding]:
         """A table that is no longer refreshed keeps its last units at 0, while their windows close."""
@@ -238,8 +254,8 @@ class ActivityCheck:
                 )
                 yield Finding(check="stale_source", detail=detail)
 
-    def _silence(self, name: str, span: Span, end: int, whose: str, variant: str | None = None) -> Finding:
-        is_current = span.end == end == _hour(self.scope.horizon)
+    def _silence(self, name: str, span: Span, whose: str, variant: str | None = None) -> Finding:
+        is_current = span.end == _hour(self.scope.horizon)
         detail = (
             f'"{name}" has no event {whose} from {_when(span.start)} to {_when(span.end)}, where its '
             f"rate at other times gives {span.events:,.0f} or more. Load the missing events"

@@ -21,6 +21,8 @@ Mask = NDArray[np.bool_]
 
 ENOUGH = 14.0
 """Evidence at which chance is ruled out: about one in a million, since a table has many gaps to try."""
+SUSPECT = 6.0
+"""Evidence at which a silence that covers most of the windows is in doubt: about one in 400."""
 SHORTEST = 3
 """Hours. Counts by hour can't place a shorter silence."""
 DAY, WEEK = 24, 168
@@ -48,7 +50,7 @@ class Span:
     events: float
     """How many were due in it, or were repeated."""
     doubtful: bool = False
-    """Whether it may be a night or a weekend, the first that has been seen."""
+    """Whether it may be chance, or the first night or weekend that has been seen."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Activity:
     """The hours in which a silence would matter."""
     busy: Mask
     """The hours that have any event."""
+    loaded: int
+    """How many of the hours should be whole. Events in later ones still show the rate."""
 
     @cached_property
     def at_risk(self) -> Array:
@@ -123,22 +127,24 @@ def silences(activity: Activity, others: Array | None = None, table: Mask | None
     `others` has, by hour, the events of the other variants. While those go on, it is no night or weekend.
     `table` has the hours with a row of any kind. If it wakes after a weekend, the silence may be one.
     """
-    for start, end in _runs(~activity.busy):
+    for start, resumes in _runs(~activity.busy):
+        end = min(resumes, activity.loaded)
         if end - start < SHORTEST:
             continue
         by_age, outside = activity.ordinary.sum(axis=0), activity.at_risk.copy()
-        outside[start:end] = 0
+        outside[start:resumes] = 0
         rates = _ratio(by_age, outside.sum(axis=0))
         inside = activity.due_in(start, end, rates)
-        if _evidence(by_age, outside.sum(axis=0), inside.sum(axis=0)) < ENOUGH:
+        due, missed = outside @ rates, inside @ rates
+        needed = SUSPECT if missed.sum() > due.sum() else ENOUGH
+        level = _evidence(by_age, outside.sum(axis=0), inside.sum(axis=0))
+        if level < needed or _seasonal_evidence(activity, start, due, missed, False) < needed:
             continue
         is_open = others is not None and others[start:end].mean() > 0.75 * others[activity.busy].mean()
         wakes = table is not None and table[start + DAY : start + LONG_WEEKEND].any()
         may_be_closed = (end - start < LONG_WEEKEND or bool(wakes)) and not is_open
-        due, missed = outside @ rates, inside @ rates
-        if _seasonal_evidence(activity, start, due, missed, False) >= ENOUGH:
-            doubtful = may_be_closed and _seasonal_evidence(activity, start, due, missed, True) < ENOUGH
-            yield Span(activity.start + start, activity.start + end, float(missed.sum()), doubtful)
+        doubtful = min(level, _seasonal_evidence(activity, start, due, missed, may_be_closed)) < ENOUGH
+        yield Span(activity.start + start, activity.start + end, float(missed.sum()), doubtful)
 
 
 def _seasonal_evidence(
@@ -167,8 +173,19 @@ def _seasonal_evidence(
 def absent(arm: Activity, others: Activity) -> bool:
     """Whether the other variants have too many events for this one to have none by chance."""
     events, outside = others.events.sum(axis=0), others.at_risk.sum(axis=0)
-    inside = arm.due_in(0, len(arm.exposed), _ratio(events, outside))
+    inside = arm.due_in(0, arm.loaded, _ratio(events, outside))
     return _evidence(events, outside, inside.sum(axis=0)) >= ENOUGH
+
+
+def only_dates(activity: Activity) -> bool:
+    """Whether the events are all in the last hour of a day, as bare dates are, and not by chance."""
+    last = (activity.start + np.arange(len(activity.exposed))) % DAY == DAY - 1
+    if activity.busy[~last].any():
+        return False
+    return (
+        _evidence(activity.events.sum(), activity.at_risk[last].sum(), activity.at_risk[~last].sum())
+        >= ENOUGH
+    )
 
 
 def repeats(
