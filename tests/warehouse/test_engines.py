@@ -31,6 +31,8 @@ TABLES = shop.tables()
 ROWS = shop.rows(TABLES)
 # Its clocks go forward on 8 March, inside the data.
 ZONE = "America/Los_Angeles"
+# Ibis reads a deprecated option of pandas when it fills a table of Postgres.
+pytestmark = pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -142,7 +142,7 @@ class ActivityCheck:
         everyone = timeline.activity(events, ages, self._arms)
         if timeline.window < DAY and only_dates(everyone):
             raise Invalid(
-                f"metrics.{name}: its events have dates without a time of day, so a window of less than a day "
+                f"metrics.{name}: its events have dates without a time of day, so a window under a day "
                 'misses most of them; give a "time" column with times, or a window of 1d or more'
             )
         found = [*self._silent(name, timeline, events, ages), *self._absent(name, timeline, events, ages)]

@@ -59,6 +59,9 @@ class Engine:
             if self.backend.name == "clickhouse":
                 # Ibis would change a setting, which a read-only session refuses.
                 return list(self.backend.con.query(self.sql(query)).named_results())
+            if self.backend.name == "pyspark":
+                # Ibis would go through pandas, where a NULL and a NaN are one.
+                return [row.asDict() for row in self.backend.raw_sql(self.sql(query)).collect()]
             return list(self.backend.to_pyarrow(query).to_pylist())
 
     def example(self, column: ibis.Column) -> str:

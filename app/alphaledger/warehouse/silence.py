@@ -75,6 +75,11 @@ class Activity:
         """By hour and class of age, the units that could have had an event."""
         return self._at_risk(np.arange(len(self.exposed)), 0, len(self.exposed))
 
+    @cached_property
+    def ends_day(self) -> Mask:
+        """The hours in which an event with a bare date counts."""
+        return np.asarray((self.start + np.arange(len(self.exposed))) % DAY == DAY - 1)
+
     def _at_risk(self, hours: NDArray[Any], earliest: Any, latest: Any) -> Array:
         """Only of the units exposed from `earliest` to `latest`, which may be given by class."""
         before = np.concatenate([[0], self.exposed.cumsum()])
@@ -94,6 +99,9 @@ class Activity:
         partial = (self.at_risk[start:end] - whole) * ((hours > start) & (hours < end - 1))[:, None]
         around = np.concatenate([[0], rates, [0]])
         level = _ratio(np.minimum(rates, np.minimum(around[:-2], around[2:])), rates)
+        if self.busy.sum() > 1 and not self.busy[~self.ends_day].any():
+            # With bare dates, the events of the oldest class may be those of one hour's units alone.
+            whole = whole * _ratio(np.minimum(rates, around[2:]), rates)
         return np.asarray((whole + partial * level) * self.judged[start:end, None])
 
     @cached_property
@@ -179,7 +187,7 @@ def absent(arm: Activity, others: Activity) -> bool:
 
 def only_dates(activity: Activity) -> bool:
     """Whether the events are all in the last hour of a day, as bare dates are, and not by chance."""
-    last = (activity.start + np.arange(len(activity.exposed))) % DAY == DAY - 1
+    last = activity.ends_day
     if activity.busy[~last].any():
         return False
     return (
