@@ -1,6 +1,6 @@
 """A company's pipeline, healthy or broken in one or two ways, run through `sync` every morning.
 
-python -m benchmarks.broken_sync [--experiments 2] [--healthy 100] [--seed 0]
+python -m benchmarks.broken_sync [--experiments 2] [--healthy 50] [--seed 0]
 
 The treatment is harmful in every broken pipeline, so a `pass` is wrong. It is better in every healthy one.
 The first table runs `sync` on DuckDB against a real server. The second needs far more experiments, so it
@@ -316,14 +316,15 @@ def scope(firm, now):
     return Scope.of(source(firm, "simulated"), Design(**design(firm)), {}, moment(now))
 
 
-def first_finding(firm):
-    """What the checks on loads first find, over daily runs."""
+def daily_checks(firm):
+    """Whether the checks on loads ever have a finding over daily runs, and whether they ever have a doubt."""
+    found = doubted = False
     for now in firm.mornings():
         counts = Counts(firm, now)
-        for found in ActivityCheck(scope(firm, now), counts, counts.seen).findings().values():
-            if found:
-                return found[0]
-    return None
+        check = ActivityCheck(scope(firm, now), counts, counts.seen)
+        found |= any(check.findings().values())
+        doubted |= bool(check.doubts)
+    return found, doubted
 
 
 def healthy(rng, trait):
@@ -338,6 +339,13 @@ def main():
     parser.add_argument("--healthy", type=int, default=50, help="for each row of the second table")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    if options.experiments:
+        run_pipelines(options)
+    if options.healthy:
+        run_healthy(options)
+
+
+def run_pipelines(options):
     pairs = list(combinations(BREAKS, 2))
     pipelines = {
         damage.__name__.replace("_", " "): (1, lambda rng, d=damage: broken(rng, [d])) for damage in BREAKS
@@ -360,18 +368,21 @@ def main():
             passed = sum("pass" in verdicts for verdicts, _ in runs)
             blocked, failed = sum(bool(b) for _, b in runs), sum(v[-1:] == ["fail"] for v, _ in runs)
             print(f"| {name} | {len(runs)} | {passed} | {blocked} | {failed} |", flush=True)
-    print(f"\n| healthy pipeline | experiments of {DAYS} daily runs | ever had a finding |")
+
+
+def run_healthy(options):
+    print(
+        f"\n| healthy pipeline | experiments of {DAYS} daily runs | ever flagged | windows ever held open |"
+    )
     alarms, total = 0, options.healthy * len(TRAITS)
     for row, trait in enumerate(TRAITS):
-        firms = (
-            healthy(np.random.default_rng([options.seed, row, i]), trait) for i in range(options.healthy)
+        seeds = ([options.seed, row, i] for i in range(options.healthy))
+        found, doubted = np.sum(
+            [daily_checks(healthy(np.random.default_rng(s), trait)) for s in seeds], axis=0
         )
-        alarms += (count := sum(first_finding(firm) is not None for firm in firms))
-        print(f"| {trait} | {options.healthy} | {count} |", flush=True)
-    if total:
-        print(
-            f"{alarms} of {total}; below {beta.ppf(0.95, alarms + 1, total - alarms):.2%} with 95% confidence"
-        )
+        alarms += found
+        print(f"| {trait} | {options.healthy} | {found} | {doubted} |", flush=True)
+    print(f"{alarms} of {total}; below {beta.ppf(0.95, alarms + 1, total - alarms):.2%} with 95% confidence")
 
 
 if __name__ == "__main__":

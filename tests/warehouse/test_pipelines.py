@@ -36,7 +36,7 @@ def test_daily_runs_find_nothing_in_a_healthy_table(trait):
     firms = (
         simulation.healthy(np.random.default_rng([seed, TRAITS.index(trait)]), trait) for seed in range(6)
     )
-    assert [simulation.first_finding(firm) for firm in firms] == [None] * 6
+    assert [simulation.daily_checks(firm)[0] for firm in firms] == [False] * 6
 
 
 def test_a_holiday_blocks_until_the_source_trusts_it():
