@@ -17,14 +17,14 @@ def test_due_experiments_have_a_verdict_or_have_reached_their_plan(api):
         ("passes", (FLAT, UP, FLAT), {}),
         ("fails", (FLAT, DOWN, DOWN), {}),
         ("reached", (FLAT, FLAT, FLAT), {"planned_units": 3000}),
-        ("one-waits", (FLAT, DOWN, FLAT), {"planned_units": 3001}),
+        ("one-waits", (FLAT, DOWN, FLAT), {"planned_units": 3001, "futility": None}),
         ("rehearsal", (FLAT, UP, UP), {"ledger": None}),
         ("finalized", (FLAT, UP, UP), {}),
     ):
         api.analyse(summaries(*arms, variants=ARMS), id, variants=ARMS, **fields)
     api.finalize("finalized")
-    assert [each["id"] for each in listed(api, due=True)] == ["reached", "fails", "passes"]
-    assert [each["id"] for each in listed(api, due=False)] == ["finalized", "rehearsal", "one-waits"]
+    assert [each["id"] for each in listed(api, due=True)] == ["rehearsal", "reached", "fails", "passes"]
+    assert [each["id"] for each in listed(api, due=False)] == ["finalized", "one-waits"]
 
 
 def test_brief_lists_and_narrowed_histories_hold_the_same_results(api):
@@ -65,3 +65,16 @@ def test_assets_are_revalidated_and_nothing_else_is_served(server):
     assert again.status_code == 304
     for path in "missing.js", "js", "index.html", "..%2F__init__.py", "js%2F..%2Ficon.svg":
         assert server.http.get(f"/assets/{path}").status_code == 404
+
+
+def test_a_browser_at_a_dead_end_gets_a_way_back_and_the_status_stays(server):
+    browser = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
+    for path, status, target in (
+        ("/planner", 404, "./#/planner"),
+        ("/docs/", 404, "../docs"),
+        ("/experiments/x/gate?variant=b", 401, "../../#/experiments/x/gate?variant=b"),
+        ('/"><b>', 404, "./#/%22%3E%3Cb%3E"),
+    ):
+        response = httpx.get(server.url + path, headers=browser)
+        assert (response.status_code, response.text.count(f'{target}"')) == (status, 2)
+        assert httpx.get(server.url + path, headers={"Accept": "text/html"}).json()["status"] == status

@@ -1,0 +1,70 @@
+"""An experiment at a glance. Lists are filtered by the same badges that they show."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Tone = Literal["good", "bad", "warn", "wait", "flat", "info"]
+BadgeName = Literal[
+    "harm",
+    "data_problem",
+    "ship",
+    "stop",
+    "past_plan",
+    "draft",
+    "no_data",
+    "running",
+    "awaiting_result",
+    "harm_stopped",
+    "win",
+    "safe",
+    "loss",
+    "inconclusive",
+    "invalid",
+    "rehearsal",
+    "estimate",
+]
+
+
+class Badge(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: BadgeName
+    label: str
+    tone: Tone
+
+
+class BadgeCount(Badge):
+    meaning: str
+    needs_attention: bool = Field(description="Whether somebody has to act on an experiment that has it")
+    count: int
+
+
+class BadgeCounts(BaseModel):
+    items: list[BadgeCount] = Field(description="Every badge, the most urgent first")
+    total: int
+    need_attention: int = Field(description="Experiments, each counted once")
+
+
+class Highlight(BaseModel):
+    """One result, in words."""
+
+    variant: str
+    metric: str
+    change: str = Field(description="In percent of the control, or else in the metric's own units")
+    detail: str
+    tone: Tone
+
+
+class Headline(BaseModel):
+    """The gates, advice and flags in a few words. It decides nothing, and its wording may change."""
+
+    title: str
+    tone: Tone = Field(description="`good` only while a gate passes")
+    badges: list[Badge] = Field(description="The most urgent first")
+    variants: list[str] = Field(description="The treatments: those that do harm, then the most promising")
+    highlights: list[Highlight] = Field(description="The few results that explain the verdict")
+    more_highlights: int = Field(description="Further results that are better or worse")
+    cautions: list[str] = Field(description="What is wrong, though it does not stop the gate")
+    remarks: list[str]
+    next_step: str | None

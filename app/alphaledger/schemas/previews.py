@@ -1,0 +1,43 @@
+"""What a change would do, and whether the caller may make it. Asking stores nothing."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from alphaledger.schemas.experiment import Decision
+from alphaledger.schemas.headline import Headline
+from alphaledger.schemas.token import Scope
+
+
+class Access(BaseModel):
+    scope: Scope
+    ledgers: list[str] | None = Field(description="The only ledgers it reaches; null for all")
+    max_body_bytes: int = Field(description="The largest table that one request may hold")
+
+
+class FinalizationPreview(BaseModel):
+    etag: str = Field(description="Of the experiment as this rests on it; send it as `If-Match`")
+    decision: Decision
+    headline: Headline = Field(description="As it would stand afterwards")
+    units: int
+    passing: list[str] = Field(description="The treatments whose gate would pass")
+    consequences: list[str]
+
+
+class PreviewColumn(BaseModel):
+    name: str
+    use: str | None = Field(description="What the design reads it for; null if it is passed over")
+    found: bool
+    examples: list[str | None] = Field(description="Its first cells")
+
+
+class FilePreview(BaseModel):
+    kind: Literal["observations", "summaries", "exposures"] = Field(description="The route to post it to")
+    media_type: str = Field(description="The `Content-Type` that its name stands for")
+    rows: int | None = Field(description="Null if it could not be read through")
+    columns: list[PreviewColumn]
+    variants: dict[str, int] = Field(description="Rows by variant, for the commonest")
+    errors: list[str] = Field(
+        description="Why it would be refused: the first few, by row. Units that were sent before are not"
+        " looked for"
+    )
