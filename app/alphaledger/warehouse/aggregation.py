@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from math import ceil
 
 import ibis
 from ibis import Table
@@ -20,6 +21,7 @@ METRICS_PER_QUERY = 45
 _NO_TIME = (
     "empty or not an ISO 8601 time (2026-03-31 14:00:00, with an offset such as +01:00 and no zone name)"
 )
+_INCOMPARABLE = 'has an event that its "where" can\'t compare by'
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,10 @@ class Aggregation:
             )
             for i, (metric, cutoff) in enumerate(zip(metrics, cutoffs, strict=True))
         ]
-        starts = range(0, len(self.measures), METRICS_PER_QUERY)
-        self.parts = [self.measures[start : start + METRICS_PER_QUERY] for start in starts]
+        # A funnel's steps take columns too: four weigh as much as a metric.
+        widest = max(len(self.scope.with_steps(metric.slots)) for metric in metrics)
+        size = METRICS_PER_QUERY // ceil(widest / 4)
+        self.parts = [self.measures[start : start + size] for start in range(0, len(self.measures), size)]
 
     def queries(self) -> list[Table]:
         quantiles = [measure for measure in self.measures if measure.metric.type == "quantile"]
@@ -78,7 +82,7 @@ class Aggregation:
             groups = _groups(answer)
             for measure in part:
                 summaries += self._summaries(measure, groups)
-                for name in measure.names:
+                for name in self.scope.with_steps(measure.names):
                     if self.scope.columns[name].has_events:
                         seen[name] = Counter()
                         for (_, arm), rows in groups.items():
@@ -130,6 +134,15 @@ class Aggregation:
             (name, f'has an event whose "{column.time}" is {_NO_TIME}', units[flag])
             for name, column in self.scope.columns.items()
             if (flag := f"{self.join.field(name)}_undated") in units.columns
+        ]
+        faults += [
+            (
+                name,
+                f"{_INCOMPARABLE} {' or '.join(map(shown, column.compared))}, which {NOT_FINITE}",
+                units[flag],
+            )
+            for name, column in self.scope.columns.items()
+            if (flag := f"{self.join.field(name)}_incomparable") in units.columns
         ]
         return faults + [fault for measure in measures for fault in measure.faults(units)]
 

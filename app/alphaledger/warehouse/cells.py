@@ -1,15 +1,19 @@
 """Columns as engines hold them, turned into the ids, times and numbers that the join works on."""
 
+import operator
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import ibis
 import ibis.expr.datatypes as dt
 import ibis.expr.operations as ops
+import numpy as np
 from ibis import Table
 
 from alphaledger.errors import Invalid
 from alphaledger.schemas.base import LARGEST_VALUE
+from alphaledger.schemas.counting import Comparison
 from alphaledger.warehouse.definitions import Relation
 
 # Ibis picks an expression's class from its data type at run time.
@@ -18,6 +22,7 @@ Expression = Any
 END_OF_DAY = timedelta(seconds=86399)
 UNREADABLE = 1e200
 """Stands for a value that is no finite number. Unlike NULL and NaN, no engine's aggregate passes over it."""
+_COMPARE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 # Patterns have no backslash, which engines read differently.
 _NUMBER = "^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,3})?$"
 _CLOCK = "[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]+)?)?"
@@ -87,7 +92,8 @@ def is_finite(value: Expression) -> Expression:
 
 def marked(value: Expression) -> Expression:
     """With `UNREADABLE` for NaN and infinity. A minimum or a maximum would hide a NaN."""
-    return (is_finite(value) | value.isnull()).ifelse(value, real(UNREADABLE))
+    # On Spark, Ibis's `isnull` is true of NaN too.
+    return is_finite(value).fill_null(True).ifelse(value, real(UNREADABLE))
 
 
 def instant(time: datetime, like: Expression = None) -> Expression:
@@ -139,14 +145,36 @@ def time(cell: Expression, *, day_ends: bool = False) -> Expression:
 
 
 def matches(table: Table, relation: Relation) -> list[Expression]:
-    """The conditions of its `where`."""
-    conditions = []
-    for name, values in relation.where.items():
+    """Its conditions. A cell that can't be compared passes, so that `incomparable` gets to refuse it."""
+    tests = []
+    for name, condition in relation.conditions:
         cell = column(table, name)
-        if {value.lower() for value in values} <= {"true", "false"}:
-            conditions.append(text(cell).lower().isin([value.lower() for value in values]))
-        elif cell.type().is_numeric() or cell.type().is_temporal():
-            conditions.append(cell.isin([ibis.literal(value).cast(cell.type()) for value in values]))
-        else:
-            conditions.append(text(cell).isin(values))
-    return conditions
+        if not isinstance(condition, Comparison):
+            tests.append(_is_among(cell, condition))
+            continue
+        if condition.none_of:
+            tests.append(~_is_among(cell, condition.none_of).fill_null(False))
+        for word, limit in condition.limits.items():
+            # In single precision 0.1 is above 0.1, unless the limit is rounded in the same way.
+            exact = float(np.float32(limit)) if cell.type().is_float32() and abs(limit) < 1e38 else limit
+            tests.append(_COMPARE[word](number(cell), real(exact)) | incomparable(cell))
+    return tests
+
+
+def incomparable(cell: Expression) -> Expression:
+    return marked(number(cell)) == real(UNREADABLE)
+
+
+def _is_among(cell: Expression, values: list[str]) -> Expression:
+    """The empty text stands for an empty cell."""
+    typed = cell.type().is_numeric() or cell.type().is_temporal()
+    if "" in values:
+        empty, others = (cell if typed else text(cell)).isnull(), [value for value in values if value]
+        return empty | _is_among(cell, others) if others else empty
+    if {value.lower() for value in values} <= {"true", "false"}:
+        return text(cell).lower().isin([value.lower() for value in values])
+    if typed:
+        return cell.isin([ibis.literal(value).cast(cell.type()) for value in values])
+    # JSON has one kind of number, so a 10 that is kept as text may have been written 10.0.
+    wholes = [found[1] for value in values if (found := re.fullmatch(r"(-?[1-9][0-9]*|0)([.]0)?", value))]
+    return text(cell).isin(sorted({*values, *wholes, *(f"{whole}.0" for whole in wholes)}))

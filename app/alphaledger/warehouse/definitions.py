@@ -1,34 +1,47 @@
 """Where an experiment's assignments and events are, and how they become one row per unit."""
 
 from datetime import date, timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from alphaledger.schemas.base import Name, Request, Time
+from alphaledger.schemas.counting import NEED_NO_VALUE, Aggregate, Comparison, Condition, Where
 from alphaledger.schemas.duration import Duration
 
-
-def _texts(value: Any) -> list[Any]:
-    values = value if isinstance(value, list | tuple) else [value]
-    return [str(item).lower() if isinstance(item, bool) else item for item in values]
+OTHER_EVENTS = "*"
 
 
 def _as_text(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
 
-Choices = Annotated[list[str], Field(min_length=1), BeforeValidator(_texts)]
+def is_day(text: str) -> bool:
+    try:
+        return date.fromisoformat(text).isoformat() == text
+    except ValueError:
+        return False
+
+
+Trusted = list[Annotated[Name, BeforeValidator(_as_text)]]
 
 
 class Relation(Request):
     table: str | None = Field(None, min_length=1, description="`name`, `schema.name`, or a file on DuckDB")
     query: str | None = Field(None, min_length=1, description="A SELECT in the engine's own dialect")
-    where: dict[str, Choices] = Field(
-        {}, description="Keeps the rows whose column has this value, or one of these"
-    )
+    where: Where = Field({})
     unit: str | None = None
     time: str | None = None
+
+    @property
+    def conditions(self) -> list[tuple[str, Condition]]:
+        """All must hold for a row to count. Each names its column."""
+        return list(self.where.items())
+
+    @property
+    def compared(self) -> list[str]:
+        """The columns that a condition reads as numbers."""
+        return [name for name, test in self.conditions if isinstance(test, Comparison) and test.limits]
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -41,11 +54,39 @@ class Assignments(Relation):
     unit: str
     variant: str
     phase: str | None = Field(None, description="A column with the phase's number")
+    experiment: str | None = Field(None, description="A column with the experiment's id")
 
     @model_validator(mode="after")
     def _has_origin(self) -> Self:
         if not (self.table or self.query):
             raise ValueError('give "table" or "query"')
+        if self.compared:
+            raise ValueError(f'where.{self.compared[0]}: give the values to keep, or compare in a "query"')
+        if self.experiment in self.where:
+            raise ValueError(f'"{self.experiment}" is the "experiment" column, so leave it out of "where"')
+        return self
+
+    def of(self, id: str) -> Self:
+        """Only the rows of one experiment."""
+        where = self.where | ({self.experiment: [id]} if self.experiment else {})
+        return self.model_copy(update={"where": where, "experiment": None})
+
+
+class EventTable(Relation):
+    """Where an event is. What a metric makes of it stands in the design."""
+
+    unit: str
+    time: str
+    event: str | None = Field(None, description="A column with the event's name, if the table holds several")
+    properties: dict[Name, str] = Field({}, description="The column of each property that has another name")
+    trusted: Trusted = Field([], description="Days (UTC) whose events are right, though they look wrong")
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if not (self.table or self.query):
+            raise ValueError('give "table" or "query"')
+        if wrong := [entry for entry in self.trusted if not is_day(entry)]:
+            raise ValueError(f'trusted: "{wrong[0]}" is not a day, such as 2026-12-25')
         return self
 
 
@@ -53,16 +94,22 @@ class ColumnDefinition(Relation):
     """How one column of the design is computed. With no table or query it is read from the assignments."""
 
     value: str | None = None
-    aggregate: Literal["sum", "count", "any", "count_distinct", "mean", "min", "max"] | None = None
-    window: Duration | None = Field(None, description="Events from the first exposure until this much later")
+    aggregate: Aggregate | None = None
+    window: Duration | None = Field(None, description="Events count for this long, from the first exposure")
+    delay: Duration | None = Field(None, description="The window opens this much later")
     before: Duration | None = Field(None, description="Events in this span before the first exposure")
-    trusted: list[Annotated[Name, BeforeValidator(_as_text)]] = Field(
+    trusted: Trusted = Field(
         [], description="Days (UTC) and variants whose events are right, though they look missing or repeated"
     )
 
     @property
     def has_events(self) -> bool:
         return bool(self.table or self.query)
+
+    @property
+    def final_after(self) -> timedelta | None:
+        """From a unit's first exposure until its window closes."""
+        return self.window and self.window + (self.delay or timedelta(0))
 
     @property
     def counts_copies(self) -> bool:
@@ -77,21 +124,36 @@ class ColumnDefinition(Relation):
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         if not self.has_events:
-            if self.aggregate or self.before or self.unit or self.time or self.where:
+            if self.aggregate or self.before or self.delay or self.unit or self.time or self.where:
                 raise ValueError('give the "table" or "query" that holds the events')
         elif not (self.unit and self.time and self.aggregate):
             raise ValueError('events need "unit", "time" and "aggregate"')
-        elif not self.value and self.aggregate not in ("count", "any"):
+        elif not self.value and self.aggregate not in NEED_NO_VALUE:
             raise ValueError(f'aggregate "{self.aggregate}" needs a "value" column')
         elif timedelta(0) in (self.window, self.before):
             raise ValueError("a span of 0 holds no events")
         elif self.window and self.before:
             raise ValueError('give "window" or "before", not both')
+        elif self.delay and not self.window:
+            raise ValueError('a "delay" needs a "window"')
         return self
+
+
+class Column(ColumnDefinition):
+    """A column as the join computes it: from a source's own words, or a design's definition and its table."""
+
+    event: str | None = None
+    also: list[tuple[str, Condition]] = Field([], description="Conditions beside its table's own `where`")
+    after: list[str] = Field([], description="Of a funnel's last step: the columns of the earlier ones")
+
+    @property
+    def conditions(self) -> list[tuple[str, Condition]]:
+        return [*self.where.items(), *self.also]
 
 
 class Definitions(Request):
     assignments: Assignments
+    events: dict[Name, EventTable] = Field({}, description=f'By event; "{OTHER_EVENTS}" holds all others')
     metrics: dict[Name, ColumnDefinition] = Field({}, description="By the design's column names")
     lateness: Duration = Field(timedelta(days=1), description="How long a row may take to reach its table")
     phase_starts: dict[int, Time] = Field({}, description="By phase, from 2; default: when it was posted")
@@ -100,6 +162,10 @@ class Definitions(Request):
     def _coherent(self) -> Self:
         if self.assignments.phase and self.phase_starts:
             raise ValueError('give a "phase" column or "phase_starts", not both')
-        if not self.assignments.time and any(column.has_events for column in self.metrics.values()):
+        if OTHER_EVENTS in self.events and not self.events[OTHER_EVENTS].event:
+            raise ValueError(
+                f'events.{OTHER_EVENTS}: name the column that tells its events apart, as "event"'
+            )
+        if not self.assignments.time and (self.events or any(x.has_events for x in self.metrics.values())):
             raise ValueError('assignments need a "time" column, to tell which events came after them')
         return self

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import ibis
 import ibis.expr.operations as ops
@@ -10,8 +10,14 @@ from ibis import Table
 
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.cells import Expression
+from alphaledger.warehouse.definitions import Column
 from alphaledger.warehouse.engine import Row
 from alphaledger.warehouse.units import Join, Scan, counted, same_id
+
+
+def opening_hour(column: Column) -> int:
+    """Whole hours from an exposure until its window opens. Ages count from then."""
+    return (column.delay or timedelta(0)) // timedelta(hours=1)
 
 
 @dataclass
@@ -47,7 +53,7 @@ class HourlyCounts:
         units = counted(self.join.assigned(one_in=one_in)).select("unit", "first", "arm")
         pairs = self.join.pairs(units, scan)
         pairs = pairs.filter(pairs.time.notnull()).mutate(hour=cells.hour(pairs.time))
-        age = pairs.hour - cells.hour(pairs["first"])
+        age = pairs.hour - cells.hour(pairs["first"]) - opening_hour(next(iter(scan.values())))
         classes = ibis.cases(*((age < bound, i) for i, bound in enumerate(ages[1:])), else_=len(ages) - 2)
         keys = {name: self.join.field(name) for name in scan}
         counts: dict[str, Expression] = {}

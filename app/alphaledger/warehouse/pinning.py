@@ -5,10 +5,12 @@ import posixpath
 import re
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import sqlglot
 from sqlglot import TokenType
 
+from alphaledger.schemas.counting import Comparison
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.metric import Metric
 from alphaledger.warehouse.definitions import Relation
@@ -27,6 +29,10 @@ def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
             "value": column.value if column.has_events else column.value or name,
             "aggregate": column.aggregate,
             "window": written(column.window) if column.window else None,
+            "delay": written(column.delay) if column.delay else None,
+            "after": json.dumps([_relation(scope.columns[step], engine) for step in column.after])
+            if column.after
+            else None,
             "before": written(column.before) if column.before else None,
         }
     return {
@@ -38,7 +44,10 @@ def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
 
 
 def _relation(relation: Relation, engine: Engine) -> dict[str, str | None]:
-    where = {name: sorted(set(values)) for name, values in sorted(relation.where.items())}
+    where: dict[str, Any] = {}
+    for name, test in sorted(relation.conditions, key=lambda condition: condition[0]):
+        part = test.model_dump(exclude_none=True) if isinstance(test, Comparison) else test
+        where[name] = [where[name], part] if name in where else part
     return {
         "table": relation.table and _table(relation.table, engine.folder),
         "query": relation.query and _query(relation.query, engine),

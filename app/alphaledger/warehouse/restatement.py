@@ -49,12 +49,15 @@ def restate(engine: Engine, scope: Scope, checkpoints: Sequence[datetime] = ()) 
     rows, metrics = [], {}
     for metric in scope.design.metrics:
         own = [row for row in aggregates.summaries if row.metric == metric.name]
-        found = {name: findings.get(name, []) for name in metric.slots if name}
-        if unknown := [name for name in metric.slots[:2] if name in causes]:
+        found = {name: findings.get(name, []) for name in scope.with_steps(metric.slots)}
+        if unknown := [name for name in scope.with_steps(metric.slots[:2]) if name in causes]:
             own = list(map(_without_values, own))
             # Until a window has closed, a rare event may simply be still to come.
             if any(not row.open for row in own):
-                found |= {name: found[name] or [causes[name]] for name in unknown}
+                found |= {
+                    name: [f for f in found[name] if f.check == "unmatched_ids"] or [causes[name]]
+                    for name in unknown
+                }
         rows += own
         metrics[metric.name] = Provenance(
             definition=definition(metric, scope, engine),
@@ -84,10 +87,11 @@ def _why_eventless(join: Join, name: str) -> Finding | None:
         return None
     advice = f'If there really are none, list every variant under "metrics.{name}.trusted" in the source'
     events, units, field = join.events({name: column}), join.exposures().select("unit"), join.field(name)
-    tests = [events[f"{field}_where"]] if column.where else []
+    tests = [events[f"{field}_where"]] if column.conditions else []
     tests += [events[field].notnull()] if column.value else []
     if not engine.rows(events.filter(events.owner.notnull(), *tests).select("owner").limit(1)):
-        detail = f'"{name}" has never had an event, so it has no value. Check its table and "where". {advice}'
+        kind = f'an event "{column.event}" that counts' if column.event else "an event"
+        detail = f'"{name}" has never had {kind}, so it has no value. Check its table and "where". {advice}'
         return Finding(check="stale_source", detail=detail)
     if not engine.rows(events.join(units, same_id(events.owner, units.unit)).select("owner").limit(1)):
         detail = (

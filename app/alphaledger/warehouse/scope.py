@@ -10,7 +10,8 @@ from alphaledger.errors import Invalid
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.metric import Metric
-from alphaledger.warehouse.definitions import Assignments, ColumnDefinition, Definitions, Relation
+from alphaledger.warehouse.binding import bound
+from alphaledger.warehouse.definitions import Assignments, Column, Definitions, Relation, is_day
 
 Kind = Literal["text", "number", "binary", "time"]
 
@@ -19,8 +20,8 @@ Kind = Literal["text", "number", "binary", "time"]
 class Scope:
     design: DesignFields
     assignments: Assignments
-    columns: dict[str, ColumnDefinition]
-    """Every column of the design, with the window that applies to it."""
+    columns: dict[str, Column]
+    """Every column of the design, with the window that applies to it, and the steps of its funnels."""
     now: datetime
     lateness: timedelta
     phases: list[int]
@@ -35,7 +36,8 @@ class Scope:
     ) -> Self:
         """`posted` has the start of each phase after the first, by its number."""
         columns, starts = _columns(definitions, design), _starts(definitions, posted)
-        return cls(design, definitions.assignments, columns, now, definitions.lateness, [1, *posted], starts)
+        assignments = definitions.assignments.of(design.id)
+        return cls(design, assignments, columns, now, definitions.lateness, [1, *posted], starts)
 
     @property
     def horizon(self) -> datetime:
@@ -45,15 +47,21 @@ class Scope:
     def cutoff(self, metric: Metric) -> datetime | None:
         """A unit first exposed before this time is closed for the metric. None if every unit is."""
         window = _longest(metric, self.columns)
-        if not self.assignments.time or (window is None and self.design.feed == "snapshots"):
+        if not self.assignments.time or (window is None and self.design.feeding.restates):
             return None
-        doubted = [name for name in self.doubts if name in metric.slots]
-        held = [self.doubts[name] - (self.columns[name].window or timedelta(0)) for name in doubted]
+        doubted = [name for name in self.doubts if name in self.with_steps(metric.slots)]
+        held = [self.doubts[name] - (self.columns[name].final_after or timedelta(0)) for name in doubted]
         return min([self.horizon - (window or timedelta(0)), *held])
 
-    def scans(self, names: Iterable[str]) -> list[dict[str, ColumnDefinition]]:
+    def with_steps(self, names: Iterable[str | None]) -> list[str]:
+        """These columns, each funnel after its earlier steps."""
+        return list(
+            dict.fromkeys(each for name in names if name for each in (*self.columns[name].after, name))
+        )
+
+    def scans(self, names: Iterable[str]) -> list[dict[str, Column]]:
         """Those of the named columns that come from events, grouped by their table."""
-        scans: dict[tuple[str | None, ...], dict[str, ColumnDefinition]] = {}
+        scans: dict[tuple[str | None, ...], dict[str, Column]] = {}
         for name in names:
             if (column := self.columns[name]).has_events:
                 scans.setdefault(column.scan, {})[name] = column
@@ -62,14 +70,17 @@ class Scope:
     def kinds(self, relation: Relation) -> dict[str, Kind]:
         """The columns that are read from a relation, and what each holds. A text file can't say."""
         kinds: dict[str | None, Kind] = {}
-        if isinstance(relation, ColumnDefinition):
+        if isinstance(relation, Column):
             readers = [column for column in self.columns.values() if column.scan == relation.scan]
             for column in readers:
                 if column.aggregate in ("count", "count_distinct"):
                     kinds.setdefault(column.value, "text")
                 else:
                     kinds[column.value] = "number"
-            labels: list[str | None] = [name for column in readers for name in column.where]
+            kinds.update({name: "number" for column in readers for name in column.compared})
+            labels: list[str | None] = [
+                name for column in readers for name, _ in column.conditions if name not in column.compared
+            ]
         else:
             binary = {metric.column for metric in self.design.metrics if metric.type == "proportion"}
             for name, column in self.columns.items():
@@ -82,14 +93,13 @@ class Scope:
         return {name: kind for name, kind in kinds.items() if name}
 
 
-def _longest(metric: Metric, columns: Mapping[str, ColumnDefinition]) -> timedelta | None:
-    windows = [columns[name].window for name in metric.slots if name]
+def _longest(metric: Metric, columns: Mapping[str, Column]) -> timedelta | None:
+    windows = [columns[name].final_after for name in metric.slots if name]
     return max((window for window in windows if window is not None), default=None)
 
 
-def _columns(definitions: Definitions, design: DesignFields) -> dict[str, ColumnDefinition]:
-    names = [name for metric in design.metrics for name in metric.slots if name]
-    columns = {name: definitions.metrics.get(name, ColumnDefinition()) for name in names}
+def _columns(definitions: Definitions, design: DesignFields) -> dict[str, Column]:
+    columns = bound(definitions, design)
     if unknown := [name for name in definitions.metrics if name not in columns]:
         raise Invalid(f"metrics.{unknown[0]}: the design has no such column; it has: {', '.join(columns)}")
     # Without a time of exposure a table's values are taken as final, as those of posted rows are.
@@ -100,12 +110,13 @@ def _columns(definitions: Definitions, design: DesignFields) -> dict[str, Column
         if column.has_events and not column.before:
             if name in covariates:
                 raise Invalid(f'metrics.{name}: a covariate comes from before exposure; give "before: 14d"')
-            if not column.window and design.feed != "snapshots":
-                raise Invalid(f'metrics.{name}: give a "window", such as 7d, after which a value is final')
+            if not column.window and not design.feeding.restates:
+                where = f'the definition of "{name}"' if column.event else f"metrics.{name}"
+                raise Invalid(f'{where}: give a "window", such as 7d, after which a value is final')
         if column.window and not definitions.assignments.time:
             raise Invalid(f'metrics.{name}: a "window" needs a "time" column in the assignments')
         for entry in column.trusted:
-            if entry not in design.variants and not _is_day(entry):
+            if entry not in design.variants and not is_day(entry):
                 raise Invalid(
                     f'metrics.{name}.trusted: "{entry}" is neither a day (2026-12-25) nor a variant '
                     f"({', '.join(design.variants)})"
@@ -113,14 +124,7 @@ def _columns(definitions: Definitions, design: DesignFields) -> dict[str, Column
     return columns
 
 
-def _is_day(text: str) -> bool:
-    try:
-        return datetime.fromisoformat(text).date().isoformat() == text
-    except ValueError:
-        return False
-
-
-def _take_windows(design: DesignFields, columns: dict[str, ColumnDefinition]) -> None:
+def _take_windows(design: DesignFields, columns: dict[str, Column]) -> None:
     """Give the design's window to the columns that state none, and refuse a contradiction."""
     stated = [(metric, metric.window) for metric in design.metrics if metric.window is not None]
     # Shortest first: a column that two metrics share has to close within both of their windows.

@@ -12,13 +12,14 @@ import ibis
 from ibis import Table
 
 from alphaledger.errors import Invalid
+from alphaledger.schemas.counting import EMPTY_WITHOUT_EVENTS
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.cells import Expression
-from alphaledger.warehouse.definitions import ColumnDefinition, Relation
+from alphaledger.warehouse.definitions import Column, Relation
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.scope import Scope
 
-Scan = Mapping[str, ColumnDefinition]
+Scan = Mapping[str, Column]
 """The columns that come from one table of events, by name."""
 
 
@@ -68,8 +69,9 @@ class Join:
     def units(self, names: Sequence[str]) -> Table:
         """The rows of `assigned`, with the `field` of each named column. A column of events adds
         `<field>_seen`, null for a unit without events, and `<field>_undated`, true if that table has events
-        of the unit without a time.
+        of the unit without a time. One with a comparison adds `<field>_incomparable`.
         """
+        names = self.scope.with_steps(names)
         assigned = joined = self.assigned([n for n in names if not self.scope.columns[n].has_events])
         kept = {name: assigned[name] for name in assigned.columns}
         for position, scan in enumerate(self.scope.scans(names)):
@@ -78,10 +80,15 @@ class Join:
             for name, column in scan.items():
                 field = self.field(name)
                 value = totals[field].cast("float64")
-                # A unit without events has a sum of 0, but no mean.
-                kept[field] = value if column.aggregate in ("mean", "min", "max") else value.fill_null(0)
+                kept[field] = value if column.aggregate in EMPTY_WITHOUT_EVENTS else value.fill_null(0)
                 kept[f"{field}_seen"] = totals[field]
-                kept[f"{field}_undated"] = totals[f"{field}_undated"]
+                kept |= {flag: totals[flag] for flag in totals.columns if flag.startswith(f"{field}_")}
+        for name in names:
+            if self.scope.columns[name].after:
+                field = self.field(name)
+                finished = self._finished(counted(assigned), name).rename({f"unit_{field}": "unit"})
+                joined = joined.left_join(finished, assigned.unit == finished[f"unit_{field}"])
+                kept[field] = finished[f"{field}_finished"].cast("float64").fill_null(0)
         return joined.select(**kept)
 
     def exposures(self, names: Sequence[str] = ()) -> Table:
@@ -162,15 +169,18 @@ class Join:
         column its `field` if it has a value and `<field>_where` if it has a condition.
         """
         spec = next(iter(scan.values()))
-        with _about(f"metrics.{next(iter(scan))}"):
+        with _about(_subject(next(iter(scan)), spec)):
             table = self.table(spec)
             owner = _id(cells.column(table, spec.unit))
             fields = {"owner": owner, "time": cells.time(cells.column(table, spec.time), day_ends=True)}
-            for name, column in scan.items():
+        for name, column in scan.items():
+            with _about(_subject(name, column)):
                 if column.value:
                     fields[self.field(name)] = _operand(cells.column(table, column.value), column)
-                if column.where:
+                if column.conditions:
                     fields[f"{self.field(name)}_where"] = _all(cells.matches(table, column))
+                if tests := [cells.incomparable(cells.column(table, each)) for each in column.compared]:
+                    fields[f"{self.field(name)}_incomparable"] = reduce(or_, tests)
         events = table.select(**fields)
         limits = [events.time <= cells.instant(self.scope.now, events.time)]
         if since:
@@ -181,7 +191,7 @@ class Join:
         """The `events` that could count for some unit."""
         reach = max(column.before or timedelta(0) for column in scan.values())
         events = self.events(scan, self.began and self.began - reach)
-        if all(column.where for column in scan.values()):
+        if all(column.conditions for column in scan.values()):
             return events.filter(reduce(or_, (events[f"{self.field(name)}_where"] for name in scan)))
         return events
 
@@ -198,8 +208,9 @@ class Join:
         if column.before:
             tests = [time >= first - cells.span(column.before), time < first]
         else:
-            tests = [time >= first, *([time < first + cells.span(column.window)] if column.window else [])]
-        return _all([*tests, pairs[f"{self.field(name)}_where"]] if column.where else tests)
+            tests = [time >= (first + cells.span(column.delay) if column.delay else first)]
+            tests += [time < first + cells.span(column.final_after)] if column.final_after else []
+        return _all([*tests, pairs[f"{self.field(name)}_where"]] if column.conditions else tests)
 
     def _per_unit(self, units: Table, scan: Scan) -> Table:
         """The aggregates of the units that have events."""
@@ -209,7 +220,32 @@ class Join:
             where = self.inside(pairs, name) if len(scan) > 1 else None
             totals[field] = _aggregate(pairs[field] if column.value else pairs.time, where, column)
             totals[f"{field}_undated"] = pairs.time.isnull().any()
+            if column.compared:
+                totals[f"{field}_incomparable"] = pairs[f"{field}_incomparable"].any(where=where)
         return pairs.group_by("unit").aggregate(**totals)
+
+    def _finished(self, units: Table, name: str) -> Table:
+        """The units that took every step of a funnel in order.
+
+        Taking each step at its earliest chance finds an order wherever there is one. Two steps may have the
+        same time, since a table may know only the second or the day, unless they are the same event.
+        """
+        steps = [(step, self.scope.columns[step]) for step in self.scope.with_steps([name])]
+        reached = units.select("unit", "first")
+        for position, (step, column) in enumerate(steps):
+            pairs = self.pairs(reached, {step: column})
+            tests = [pairs.time.notnull()]
+            for earlier, (_, other) in enumerate(steps[:position]):
+                taken = pairs[f"step_{earlier}"]
+                time, taken = cells.alike(pairs.time, taken), cells.alike(taken, pairs.time)
+                tests.append(time > taken if other.event == column.event else time >= taken)
+            pairs = pairs.filter(*tests)
+            reached = pairs.group_by(*reached.columns).aggregate(**{f"step_{position}": pairs.time.min()})
+        return reached.select("unit", **{f"{self.field(name)}_finished": cells.real(1)})
+
+
+def _subject(name: str, column: Column) -> str:
+    return f'the event "{column.event}" of "{name}"' if column.event else f"metrics.{name}"
 
 
 def counted(units: Table) -> Table:
@@ -228,7 +264,7 @@ def _id(cell: Expression) -> Expression:
     return cell if cells.is_whole(cell) else cells.text(cell)
 
 
-def _operand(cell: Expression, column: ColumnDefinition) -> Expression:
+def _operand(cell: Expression, column: Column) -> Expression:
     kind = cell.type()
     if column.aggregate in ("count", "count_distinct"):
         return cells.text(cell) if kind.is_string() else cell
@@ -238,7 +274,7 @@ def _operand(cell: Expression, column: ColumnDefinition) -> Expression:
     return cell if kind.is_decimal() and column.aggregate == "sum" else cells.number(cell)
 
 
-def _aggregate(value: Expression, inside: Expression, column: ColumnDefinition) -> Expression:
+def _aggregate(value: Expression, inside: Expression, column: Column) -> Expression:
     """Null where no event counts."""
     match column.aggregate:
         case "count":

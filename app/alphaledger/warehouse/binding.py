@@ -1,0 +1,104 @@
+"""A design's columns, each tied to the table that holds it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from alphaledger.errors import Invalid
+from alphaledger.schemas.counting import EventColumn, Step, Where
+from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.duration import written
+from alphaledger.schemas.metric import event_columns
+from alphaledger.warehouse.definitions import (
+    OTHER_EVENTS,
+    Column,
+    ColumnDefinition,
+    Definitions,
+    EventTable,
+    Relation,
+)
+
+_MEANING = "aggregate", "window", "delay", "before"
+_PLACE = set(Relation.model_fields)
+
+
+def bound(definitions: Definitions, design: DesignFields) -> dict[str, Column]:
+    """Every column of the design, and one for each step of a funnel but its last."""
+    defined = event_columns(design.metrics)
+    columns: dict[str, Column] = {}
+    names = dict.fromkeys(name for metric in design.metrics for name in metric.slots if name)
+    for name in names:
+        stated = definitions.metrics.get(name, ColumnDefinition())
+        if name in defined and (stated.has_events or (definitions.events and not stated.value)):
+            columns |= dict(_from_events(definitions, name, defined[name]))
+        else:
+            columns[name] = Column(**dict(stated))
+    if taken := [step for column in columns.values() for step in column.after if step in names]:
+        raise Invalid(f"the design's column \"{taken[0]}\" has the name of a funnel's step; rename it")
+    return columns
+
+
+def unplaced(definitions: Definitions, design: DesignFields) -> str | None:
+    """Why some column of the design is in none of the tables of events, if that is so."""
+    defined = event_columns(design.metrics)
+    for name in (name for metric in design.metrics for name in metric.slots if name):
+        stated = definitions.metrics.get(name, ColumnDefinition())
+        if not (stated.has_events or stated.value):
+            if name not in defined:
+                return f'"{name}" is not defined by events, and is not under "metrics"'
+            for step in defined[name].sought:
+                if not _place(definitions, step):
+                    return _no_table(name, step)
+    return None
+
+
+def step_names(name: str, column: EventColumn) -> list[str]:
+    """A funnel's earlier steps are columns too, so that each one's table gets every check."""
+    return [f"{name}_step_{number}" for number in range(1, len(column.sought))]
+
+
+def _place(definitions: Definitions, step: Step) -> EventTable | None:
+    return definitions.events.get(step.event) or definitions.events.get(OTHER_EVENTS)
+
+
+def _no_table(name: str, step: Step) -> str:
+    return f'"{name}" needs the event "{step.event}", which has no table under "events"'
+
+
+def _from_events(definitions: Definitions, name: str, defined: EventColumn) -> Iterator[tuple[str, Column]]:
+    """The design says what counts. An entry under `metrics` may only say where, and what is trusted."""
+    stated, steps = definitions.metrics.get(name, ColumnDefinition()), defined.sought
+    _refuse_contradiction(name, stated, defined)
+    names = [*step_names(name, defined), name]
+    for position, step in enumerate(steps):
+        place = (
+            EventTable(**stated.model_dump(include=_PLACE))
+            if stated.has_events
+            else _place(definitions, step)
+        )
+        if not place:
+            raise Invalid(_no_table(name, step))
+        own = definitions.metrics.get(names[position], ColumnDefinition())
+        fields: dict[str, Any] = place.model_dump(include=_PLACE) | {
+            "value": stated.value or (defined.value and place.properties.get(defined.value, defined.value)),
+            "trusted": [*place.trusted, *stated.trusted, *own.trusted],
+            "also": [*_renamed(step.where, place), *([(place.event, [step.event])] if place.event else [])],
+            "event": step.event,
+            "after": names[:-1] if names[position] == name else [],
+        }
+        yield names[position], Column(**fields, **{field: getattr(defined, field) for field in _MEANING})
+
+
+def _renamed(where: Where, place: EventTable) -> list[tuple[str, Any]]:
+    return [(place.properties.get(name, name), condition) for name, condition in where.items()]
+
+
+def _refuse_contradiction(name: str, stated: ColumnDefinition, defined: EventColumn) -> None:
+    if stated.has_events and defined.steps:
+        raise Invalid(f'metrics.{name}: it is a funnel, so give the table of each step under "events"')
+    if stated.value and not defined.value:
+        raise Invalid(f'metrics.{name}.value: the design\'s definition has no "value"; leave it out')
+    for field in _MEANING:
+        ours, theirs = getattr(stated, field), getattr(defined, field)
+        if ours and ours != theirs:
+            said = "none" if not theirs else theirs if field == "aggregate" else written(theirs)
+            raise Invalid(f"metrics.{name}.{field}: the design's definition has {said}; make the two agree")
