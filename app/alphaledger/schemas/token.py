@@ -7,14 +7,24 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from alphaledger.schemas.base import Identifier, Name, Request
 
-Scope = Literal["gate", "read", "write", "admin"]
+Scope = Literal["events", "gate", "read", "write", "admin"]
+HOLDS: dict[Scope, tuple[Scope, ...]] = {
+    "events": ("events",),
+    "gate": ("gate",),
+    "read": ("gate", "read"),
+    "write": ("events", "gate", "read", "write"),
+    "admin": ("events", "gate", "read", "write", "admin"),
+}
 
 
 class NewToken(Request):
     model_config = ConfigDict(json_schema_extra={"examples": [{"name": "ci", "scope": "gate"}]})
 
     name: Name
-    scope: Scope = Field(description="Each scope holds those before it")
+    scope: Scope = Field(
+        description="`events` sends events and exposures, and reads nothing. From `gate` on, each scope holds"
+        " those before it, and `write` holds `events`"
+    )
     ledgers: list[Identifier] | None = Field(
         None, min_length=1, max_length=1000, description="The only ledgers it reaches; default all"
     )

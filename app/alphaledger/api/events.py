@@ -1,0 +1,88 @@
+"""Routes for events and exposures: send them, see what has arrived, refresh, and erase."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from alphaledger.api import sending
+from alphaledger.api.data import posting, table_content
+from alphaledger.api.dependencies import Admin, Context, Id, Reader, Secret, Writer, answer, bearer, needs
+from alphaledger.api.posting import Addressed, read_body
+from alphaledger.api.problems import GUARDED, WITH_BODY, documented
+from alphaledger.api.routes import Route
+from alphaledger.api.writes import KEY_HEADER, bare_key
+from alphaledger.events import arrivals, erasure, waiting
+from alphaledger.events.intake import Found, Offer, Sender, read_events, read_exposures
+from alphaledger.schemas.events import Arrivals, Erasure, EventReceipt
+from alphaledger.schemas.experiment import Experiment
+from alphaledger.schemas.explain import checked
+from alphaledger.service import reading
+from alphaledger.tables.body import Body
+from alphaledger.tables.events import LONGEST_UNIT
+
+router = APIRouter(route_class=Route, tags=["events"], responses=GUARDED)
+
+EVENTS = [{"unit": "u1", "event": "order", "time": "2026-03-02T10:15:00Z", "id": "order-71", "total": 34.5}]
+EXPOSURES = [{"unit": "u1", "variant": "one_page", "time": "2026-03-02T10:00:00Z"}]
+
+
+def _table(example: list[dict[str, Any]], addressed: bool) -> dict[str, Any]:
+    options = posting(table_content({"type": "object"}, example), [], addressed)
+    nothing_new = {"model": EventReceipt, "description": "Every row had been stored before"}
+    return options | {
+        "response_model": EventReceipt,
+        "responses": WITH_BODY | documented(429, *[404] * addressed) | {200: nothing_new},
+        "openapi_extra": options["openapi_extra"] | needs("events"),
+    }
+
+
+async def _receive(request: Request, place: str, read: Callable[[Sender, Body], Found]) -> Response:
+    secret, key = await bearer(request), request.headers.get(KEY_HEADER)
+    if key or request.path_params:
+        checked(Addressed, {"id": "events"} | request.path_params | {KEY_HEADER: key})
+    intake = sending.body_intake(request)
+    intake.limit, intake.advice = request.app.state.service.settings.max_body_bytes, "; send it in parts"
+    added = await sending.store(request, Offer(secret, await read_body(request), read, place, bare_key(key)))
+    return answer(f'{{"stored":{added.stored},"skipped":{added.skipped}}}', 201 if added.stored else 200)
+
+
+@router.post("/events", **_table(EVENTS, addressed=False))
+async def post_events(request: Request) -> Response:
+    """A table of `unit`, `event`, `time`, an optional `id`, and properties. Every experiment shares them."""
+    return await _receive(request, "/events", read_events)
+
+
+@router.post("/experiments/{id}/exposures", **_table(EXPOSURES, addressed=True))
+async def post_exposures(request: Request) -> Response:
+    """A table of `unit`, `variant` and `time`. A unit may come any number of times; its first counts."""
+    id = request.path_params["id"]
+    return await _receive(request, f"/experiments/{id}/exposures", partial(read_exposures, id))
+
+
+@router.get("/events", openapi_extra=needs("read"))
+def list_arrivals(service: Context, caller: Reader) -> Arrivals:
+    """Events and exposures by name, with their counts and last times, and why any were refused."""
+    return arrivals.arrivals(service, caller)
+
+
+@router.post(
+    "/experiments/{id}/refresh",
+    response_model=Experiment,
+    responses=documented(404, 409),
+    openapi_extra=needs("write"),
+)
+async def refresh_experiment(service: Context, caller: Writer, secret: Secret, id: Id) -> Response:
+    """The experiment, once it holds all that was acknowledged before this call."""
+    await waiting.refreshed(service, caller, id)
+    return answer((await run_in_threadpool(reading.view, service, secret, id, ""))[0])
+
+
+@router.delete("/units/{id:path}", openapi_extra=needs("admin"))
+async def erase_unit(
+    service: Context, caller: Admin, id: Annotated[str, Path(min_length=1, max_length=LONGEST_UNIT)]
+) -> Erasure:
+    """Delete a unit's events and exposures, with those of the anonymous ids that are linked to it."""
+    return await run_in_threadpool(erasure.erase, service, caller, id)

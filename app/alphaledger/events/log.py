@@ -1,0 +1,172 @@
+"""Add to the log what it does not hold yet. Many requests can share one commit."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import chain, groupby
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from sqlalchemy import Connection, event
+
+from alphaledger.errors import Invalid
+from alphaledger.events import ids
+from alphaledger.events.ids import Hashes, Run, SeenIds
+from alphaledger.events.packing import new_head, pack
+from alphaledger.service.context import Service, now
+from alphaledger.stats.arrays import Mask
+from alphaledger.store import chunks, refreshes
+from alphaledger.store.chunks import Chunk
+from alphaledger.store.locks import Locked
+from alphaledger.tables.events import Entries, as_frame
+
+# So many rows make it worth reading the ids that are too old to be in memory.
+BULK_ROWS = 1000
+# A copy has its original's time, but for the correction of a wrong clock.
+NEARBY = timedelta(minutes=10)
+
+
+class Key(NamedTuple):
+    """An Idempotency-Key, kept like an id: once alone, and once with its body's digest."""
+
+    alone: str
+    with_body: str
+
+
+@dataclass(frozen=True)
+class Addition:
+    """One request's rows."""
+
+    entries: Entries
+    key: Key | None = None
+
+
+class Added(NamedTuple):
+    stored: int
+    skipped: int
+
+
+class Log:
+    """One process's way into the log."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._lock = service, threading.Lock()
+        self._seen: SeenIds | None = None
+        self._followed: set[int] = set()
+        event.listen(service.database.engine, "invalidate", self._forget)
+
+    def _forget(self, *_: object) -> None:
+        """A connection was lost, and the database may come back without its latest chunks."""
+        self._seen, self._followed = None, set()
+
+    def append(self, additions: Sequence[Addition]) -> list[Added | Invalid]:
+        rows = _joined([addition.entries for addition in additions])
+        named = rows["id"].is_not_null().to_numpy()
+        hashes = ids.hashed(rows["id"].drop_nulls().to_list())
+        streams = sorted(set(rows["stream"].unique().to_list()))
+        if not self._lock.acquire(timeout=self._service.database.lock_seconds):
+            raise Locked("the log of events")
+        try:
+            seen, new = self._warm(), np.ones(rows.height, bool)
+            if len(hashes) >= BULK_ROWS and seen.forgotten:
+                new[named] = ~self._among_forgotten(seen, rows["time"], hashes)
+            with self._service.database.write() as connection:
+                last = chunks.reserve(connection, len(streams))
+                seen = self._caught_up(connection, seen, last)
+                keys, outcomes = _screen(seen, additions, named, hashes, new)
+                added = _chunks(rows, named, hashes, new, keys, dict(enumerate(streams, last + 1)))
+                chunks.add(connection, added)
+                exposed = {chunk.head.experiment for chunk in added if chunk.head.experiment}
+                for experiment in sorted(exposed - self._followed):
+                    refreshes.begin(connection, experiment, now())
+            seen.add(ids.unpacked(chunk.ids for chunk in added), last + len(streams))
+            self._followed |= exposed
+            return outcomes
+        finally:
+            self._lock.release()
+
+    def _warm(self) -> SeenIds:
+        """The first load is long, so it is done before the log is locked."""
+        if (seen := self._seen) is None:
+            with self._service.database.snapshot() as connection:
+                seen = self._caught_up(connection, None, chunks.log(connection).last)
+        return seen
+
+    def _caught_up(self, connection: Connection, seen: SeenIds | None, last: int) -> SeenIds:
+        """With what other processes have added."""
+        if seen is None or seen.through > last:  # Or the database was restored from a backup.
+            capacity = self._service.settings.event_ids_kept
+            seen, self._followed = SeenIds(capacity, chunks.before_the_latest(connection, capacity)), set()
+        if seen.through < last:
+            for page in chunks.pages(chunks.heads(connection, seen.through)):
+                found = chunks.read(connection, page, "ids")
+                seen.add(ids.unpacked(chunk.ids for chunk in found), page[-1].number)
+            seen.through = last
+        self._seen = seen
+        return seen
+
+    def _among_forgotten(self, seen: SeenIds, times: pl.Series, hashes: Hashes) -> Mask:
+        """So that an old file which is sent again does not count twice."""
+        earliest, latest = times.min(), times.max()
+        assert isinstance(earliest, datetime)
+        assert isinstance(latest, datetime)
+        found, sought = np.zeros(len(hashes), bool), Run(hashes["high"], hashes["low"])
+        with self._service.database.snapshot() as connection:
+            near = chunks.overlapping(connection, seen.forgotten, earliest - NEARBY, latest + NEARBY)
+            for page in chunks.pages(near):
+                old = ids.unpacked(chunk.ids for chunk in chunks.read(connection, page, "ids"))
+                found |= Run.of(old).holds(sought)
+        return found
+
+
+def _joined(parts: list[Entries]) -> pl.DataFrame:
+    frames: list[pl.DataFrame] = []
+    for are_lists, alike in groupby(parts, lambda part: isinstance(part, list)):
+        if are_lists:
+            frames.append(
+                as_frame(list(chain.from_iterable(each for each in alike if isinstance(each, list))))
+            )
+        else:
+            frames += map(as_frame, alike)
+    return pl.concat(frames) if len(frames) > 1 else frames[0]
+
+
+def _screen(
+    seen: SeenIds, additions: Sequence[Addition], named: Mask, hashes: Hashes, new: Mask
+) -> tuple[bytes, list[Added | Invalid]]:
+    """Clears `new` where a row is not to be stored. Returns the keys to keep, and each one's outcome."""
+    ends = np.cumsum([len(addition.entries) for addition in additions]).tolist()
+    spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+    keyed = [(at, addition.key) for at, addition in enumerate(additions) if addition.key]
+    keys, misused = b"", set()
+    if keyed:
+        marks = ids.hashed(chain.from_iterable(key for _, key in keyed))
+        unseen = seen.are_new(marks).reshape(-1, 2)
+        keys = marks[unseen[:, 0].repeat(2)].tobytes()
+        for (at, _), (is_first, has_new_body) in zip(keyed, unseen, strict=True):
+            new[spans[at]] &= is_first
+            misused |= {at} if has_new_body and not is_first else set()
+    new[named & new] = seen.are_new(hashes[new[named]])
+    counts = np.add.reduceat(new, [span.start for span in spans], dtype=np.int64).tolist()
+    return keys, [
+        Invalid("this Idempotency-Key was used with another body; new rows need a new key")
+        if at in misused
+        else Added(count, span.stop - span.start - count)
+        for at, (span, count) in enumerate(zip(spans, counts, strict=True))
+    ]
+
+
+def _chunks(
+    rows: pl.DataFrame, named: Mask, hashes: Hashes, new: Mask, keys: bytes, streams: dict[int, int]
+) -> list[Chunk]:
+    """One for each stream that has new rows. `streams` has the number that each may take."""
+    added, received, of_row = list[Chunk](), now(), rows["stream"].to_numpy()
+    for number, stream in streams.items():
+        if (own := new & (of_row == stream)).any():
+            kept = hashes[own[named]].tobytes() + (b"" if added else keys)
+            added.append(
+                pack(new_head(number, stream, received), rows if own.all() else rows.filter(own), kept)
+            )
+    return added

@@ -1,0 +1,50 @@
+"""Ask for a refresh, and wait for it. The refresher may be on another replica."""
+
+import asyncio
+import time
+
+from alphaledger.errors import Conflict, Unavailable
+from alphaledger.service import freshness, records
+from alphaledger.service.access import Caller
+from alphaledger.service.context import Service
+from alphaledger.store import refreshes
+from alphaledger.store.refreshes import RefreshRow
+
+LONGEST_WAIT_SECONDS = 100
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.02, 0.25
+
+
+async def refreshed(service: Service, caller: Caller, id: str, strict: bool = True) -> None:
+    """Returns once the results hold all that was acknowledged before the call.
+
+    Unless `strict`, another feed is no error, and nor is a refresh that fails or is overdue.
+    """
+    number, asked = await asyncio.to_thread(_ask, service, caller, id, strict)
+    deadline, pause = time.monotonic() + LONGEST_WAIT_SECONDS, FIRST_PAUSE_SECONDS
+    while asked and (row := await asyncio.to_thread(_find, service, number)):
+        if row.answered >= asked:
+            if row.problem and strict:
+                raise Conflict(f'"{id}" could not be refreshed: {row.problem}')
+            return
+        if not strict and freshness.staleness(service.settings, row.current_at, None):
+            return
+        if time.monotonic() > deadline or service.stopping.is_set():
+            raise Unavailable(f'"{id}" has not been refreshed yet. Nothing is lost; try again shortly')
+        await asyncio.sleep(pause := min(1.2 * pause, LONGEST_PAUSE_SECONDS))
+
+
+def _ask(service: Service, caller: Caller, id: str, strict: bool) -> tuple[int, int | None]:
+    with service.database.read() as connection:
+        head = records.head(connection, caller, id)
+        followed = refreshes.find(connection, head.number)
+    if strict and not head.setup.design.feeding.joins:
+        raise Conflict(f'"{id}" has no events feed, so its results are current after every post')
+    if not followed:
+        return head.number, None
+    with service.database.write() as connection:
+        return head.number, refreshes.ask(connection, head.number)
+
+
+def _find(service: Service, number: int) -> RefreshRow | None:
+    with service.database.read() as connection:
+        return refreshes.find(connection, number)

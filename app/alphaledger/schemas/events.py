@@ -1,0 +1,54 @@
+"""What the service says about events and exposures."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+MOST_NAMES = 1000
+MOST_REFUSALS = 100
+
+
+class EventReceipt(BaseModel):
+    stored: int
+    skipped: int = Field(description="Rows whose `id` had been seen before")
+
+
+class EventCount(BaseModel):
+    event: str
+    count: int
+    last_time: datetime | None = Field(description="The latest `time` among them")
+    last_received: datetime | None
+    experiments: list[str] = Field(description="Running experiments with a metric that counts it")
+
+
+class ExposureCount(BaseModel):
+    experiment: str
+    variant: str
+    count: int = Field(description="Rows, so a unit may count many times")
+    last_time: datetime | None
+    last_received: datetime | None
+
+
+class RecentRefusal(BaseModel):
+    reason: str
+    count: int
+    last_received: datetime
+
+
+class Arrivals(BaseModel):
+    """What is held now. Retention and erasure lower the counts."""
+
+    events: list[EventCount] = Field(
+        description=f"Every event that a running experiment counts, then the commonest, up to {MOST_NAMES}"
+    )
+    exposures: list[ExposureCount] = Field(description="Of running experiments")
+    links: int = Field(description="Messages that tied an anonymous id to a user")
+    refusals: list[RecentRefusal] = Field(description=f"The latest {MOST_REFUSALS} reasons, newest first")
+
+
+class Erasure(BaseModel):
+    """The rows that were deleted."""
+
+    events: int
+    exposures: int
+    links: int
