@@ -1,6 +1,6 @@
 """The findings of loads that stopped, left a hole or ran twice."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -12,7 +12,7 @@ from alphaledger.errors import Invalid
 from alphaledger.schemas.restatement import Finding
 from alphaledger.stats.arrays import Array
 from alphaledger.warehouse.engine import Row
-from alphaledger.warehouse.hourly import HourlyCounts
+from alphaledger.warehouse.hourly import HourlyCounts, opening_hour
 from alphaledger.warehouse.scope import Scope
 from alphaledger.warehouse.silence import (
     DAY,
@@ -50,7 +50,7 @@ class Timeline:
     """The first of them whose rows may still be on their way."""
     window: int
     exposed: Array
-    """By arm and hour, the units first exposed."""
+    """By arm and hour, the units whose window opens."""
     judged: Mask
     """False on the days that the column trusts."""
 
@@ -86,7 +86,11 @@ class ActivityCheck:
         """By column. Those from before exposure are left out: what they lack, they lack in every arm."""
         scope = self.scope
         found: dict[str, list[Finding]] = {}
-        for scan in scope.scans(name for name, column in scope.columns.items() if not column.before):
+        delays: dict[int, list[str]] = defaultdict(list)
+        for name, column in scope.columns.items():
+            if not column.before:
+                delays[opening_hour(column)].append(name)
+        for scan in (scan for names in delays.values() for scan in scope.scans(names)):
             one_in = self._one_in(scan)
             in_scan = self._of_events(scan, one_in)
             # A sample can only raise a suspicion: what is reported holds for the whole table.
@@ -108,14 +112,19 @@ class ActivityCheck:
         return one_in if one_in > 1 and self.counts.can_sample else 1
 
     def _window(self, name: str) -> int:
-        window = self.scope.columns[name].window
-        return min(ceil(window / _HOUR), LONGEST) if window else LONGEST
+        column = self.scope.columns[name]
+        return (
+            min(ceil(column.final_after / _HOUR) - opening_hour(column), LONGEST)
+            if column.final_after
+            else LONGEST
+        )
 
     def _timeline(self, name: str, one_in: int, until: datetime, history: int = 1) -> Timeline | None:
         """None if no hour can be judged yet."""
         if one_in not in self._exposures:
             self._exposures[one_in] = self.counts.exposures(one_in)
-        rows, window = self._exposures[one_in], self._window(name)
+        delay, window = opening_hour(self.scope.columns[name]), self._window(name)
+        rows: list[Row] = [{**row, "hour": row["hour"] + delay} for row in self._exposures[one_in]]
         if not (hours := [int(row["hour"]) for row in rows]):
             return None
         end = min(_hour(self.scope.now) + 1, max(hours) + window + LONG_WEEKEND)
@@ -186,7 +195,9 @@ class ActivityCheck:
 
     def _absent(self, name: str, timeline: Timeline, events: Array, ages: list[int]) -> Iterator[Finding]:
         """A secondary metric is left alone: it often counts the use of something that one variant lacks."""
-        if all(m.role == "secondary" for m in self.scope.design.metrics if name in m.slots):
+        if all(
+            m.role == "secondary" for m in self.scope.design.metrics if name in self.scope.with_steps(m.slots)
+        ):
             return
         for arm, variant, others in self._untrusted(name):
             own, rest = (timeline.activity(events, ages, arms) for arms in ([arm], others))

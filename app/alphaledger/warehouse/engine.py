@@ -92,7 +92,9 @@ class Engine:
 
     def _table(self, name: str) -> Table:
         if name.lower().endswith(".parquet") and self.backend.name in _READ_FILES:
-            return self.backend.read_parquet(self._path(name))
+            # Parquet's statistics leave NaN out, and DuckDB would conclude from them that there is none.
+            options = {"can_have_nan": True} if self.backend.name == "duckdb" else {}
+            return self.backend.read_parquet(self._path(name), **options)
         # Ibis quotes every name, and Snowflake keeps one that was written without quotes in capitals.
         if self.backend.name == "snowflake":
             with suppress(ibis.common.exceptions.TableNotFound):
@@ -193,6 +195,7 @@ def _open(url: str, folder: Path) -> Any:
         # Opened for writing, a misspelt file would be created.
         backend = ibis.duckdb.connect(folder / path, read_only=True, **dict(parse_qsl(parts.query)))
     backend.settings["file_search_path"] = str(folder.absolute())
+    backend.settings["parquet_can_have_nan"] = True  # For the files that a query reads.
     # It would be drawn on standard output, where scripts read JSON.
     backend.settings["enable_progress_bar"] = False
     return backend

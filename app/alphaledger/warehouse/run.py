@@ -1,8 +1,10 @@
 """One run: read the experiment, restate all its units, and send them."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from pydantic import BaseModel, Field
 from alphaledger.client import Client, Experiment
 from alphaledger.client.documents import validated
 from alphaledger.client.text import printable
-from alphaledger.errors import Conflict, Invalid
+from alphaledger.errors import Conflict, Invalid, Refusal
 from alphaledger.schemas.data import Delivery
 from alphaledger.warehouse.engine import Engine, connect
 from alphaledger.warehouse.restatement import Restated, queries, restate
@@ -63,86 +65,127 @@ class Report(BaseModel):
     __str__ = __repr__
 
 
+@dataclass(frozen=True)
+class Run:
+    """A source, read at one time."""
+
+    source: Source
+    client: Client
+    time: datetime
+    snapshot: bool
+    engine: Callable[[], Engine]
+    """Connects when it is first called, so that a design that does not fit wakes no warehouse."""
+
+    def sync(self, experiment: Experiment) -> Report:
+        scope, held = self._scope(experiment), _held(experiment)
+        restated = restate(self.engine(), scope, list(held) if scope.assignments.time else [])
+        _refuse_vanished(restated, experiment, held, self.source.of(experiment).erased)
+        if not experiment.units:
+            _refuse_unmatched(restated)
+        census, batches = restated.census, []
+        if census.counted or experiment.units:
+            receipt = self.client.restate(experiment.id, restated.restatement)
+            batches, experiment = [receipt.batch], receipt.experiment
+        return Report(
+            batches=batches,
+            sent=census.counted,
+            waiting=census.waiting,
+            mixed=census.mixed,
+            left_out=census.left_out,
+            nameless=census.nameless,
+            eventless=restated.eventless,
+            doubts=restated.doubts,
+            experiment=experiment,
+        )
+
+    def sql(self, experiment: Experiment) -> list[str]:
+        scope = self._scope(experiment)
+        return queries(self.engine(), scope)
+
+    def chosen(self, id: str | None) -> Experiment:
+        named = self.source.experiment
+        if named and id not in (None, named):
+            raise Invalid(f'the source is for "{named}" alone')
+        if not (id := id or named):
+            raise Invalid('the source serves many experiments: name one as "experiment", or call sync_all')
+        return self.client.experiment(id)
+
+    def _scope(self, experiment: Experiment) -> Scope:
+        if refusal := unfit(experiment, self.snapshot):
+            raise refusal
+        sent = [phase.as_of for phase in experiment.phases if phase.as_of]
+        if sent and max(sent) > self.time:
+            raise Conflict(f"the totals of {max(sent).isoformat()} have been sent, which is after as_of")
+        starts = {phase.phase: phase.started_at for phase in experiment.phases[1:]}
+        return Scope.of(self.source.of(experiment), experiment, starts, self.time)
+
+
 def sync(
     source: Origin,
     client: Client | None = None,
     *,
+    experiment: str | None = None,
     snapshot: bool = False,
     as_of: datetime | str | None = None,
     connection: BaseBackend | None = None,
 ) -> Report:
     """Aggregate every unit so far in the source's engine, and replace the experiment's totals.
 
-    `as_of` runs as if at that earlier time. `connection` is an open Ibis backend to use in place of the
-    source's URL. `snapshot` refuses a design with another feed. Nothing is counted twice, however often and
-    from however many places this runs.
+    `experiment` picks one from a source that serves many. `as_of` runs as if at that earlier time.
+    `connection` is an open Ibis backend to use in place of the source's URL. `snapshot` refuses a design with
+    another feed. Nothing is counted twice, however often and from however many places this runs.
     """
-    with (
-        nullcontext(client) if client else Client() as service,
-        _prepared(source, service, snapshot, as_of, connection) as (fields, experiment, engine, scope),
-    ):
-        held = _held(experiment)
-        restated = restate(engine, scope, list(held) if scope.assignments.time else [])
-        _refuse_vanished(restated, experiment, held, fields.erased)
-        if not experiment.units:
-            _refuse_unmatched(restated)
-        census, batches = restated.census, []
-        if census.counted or experiment.units:
-            receipt = service.restate(experiment.id, restated.restatement)
-            batches, experiment = [receipt.batch], receipt.experiment
-    return Report(
-        batches=batches,
-        sent=census.counted,
-        waiting=census.waiting,
-        mixed=census.mixed,
-        left_out=census.left_out,
-        nameless=census.nameless,
-        eventless=restated.eventless,
-        doubts=restated.doubts,
-        experiment=experiment,
-    )
+    with opened(source, client, snapshot, as_of, connection) as run:
+        return run.sync(run.chosen(experiment))
 
 
 def sql(
     source: Origin,
     client: Client | None = None,
     *,
+    experiment: str | None = None,
     snapshot: bool = False,
     as_of: datetime | str | None = None,
     connection: BaseBackend | None = None,
 ) -> list[str]:
     """The queries that would compute the summaries now. It reads column types and the first exposure."""
-    with (
-        nullcontext(client) if client else Client() as service,
-        _prepared(source, service, snapshot, as_of, connection) as (_, _, engine, scope),
-    ):
-        return queries(engine, scope)
+    with opened(source, client, snapshot, as_of, connection) as run:
+        return run.sql(run.chosen(experiment))
 
 
-@contextmanager
-def _prepared(
-    origin: Origin, client: Client, snapshot: bool, as_of: datetime | str | None, backend: BaseBackend | None
-) -> Iterator[tuple[Source, Experiment, Engine, Scope]]:
+def read_source(origin: Origin) -> Source:
     source = validated(Source, origin)
     if isinstance(origin, str | Path):
         source.folder = Path(origin).parent / source.folder
-    now = datetime.now(UTC)
+    return source
+
+
+@contextmanager
+def opened(
+    origin: Origin,
+    client: Client | None,
+    snapshot: bool,
+    as_of: datetime | str | None,
+    backend: BaseBackend | None,
+) -> Iterator[Run]:
+    source, now = read_source(origin), datetime.now(UTC)
     time = validated(Delivery, {}, as_of=as_of).as_of or now
     if time > now:
         raise Invalid("as_of is in the future, so windows that are still open would pass for closed")
-    experiment = client.experiment(source.experiment)
+    with ExitStack() as held:
+        url, service = source.connection.get_secret_value(), client or held.enter_context(Client())
+        engine = cache(lambda: held.enter_context(connect(url, source.folder, backend)))
+        yield Run(source, service, time, snapshot, engine)
+
+
+def unfit(experiment: Experiment, snapshot: bool) -> Refusal | None:
+    """Why no source can feed it."""
     if experiment.status == "finalized":
-        raise Conflict(f'experiment "{experiment.id}" is finalized, and takes no more data')
+        return Conflict(f'experiment "{experiment.id}" is finalized, and takes no more data')
     if experiment.feed not in (feeds := ["snapshots"] if snapshot else ["batches", "snapshots"]):
         stated = " or ".join(f'"feed: {feed}"' for feed in feeds)
-        raise Invalid(f'the design of "{experiment.id}" must state {stated} to be fed this way')
-    if (latest := max((phase.as_of for phase in experiment.phases if phase.as_of), default=time)) > time:
-        raise Conflict(f"the totals of {latest.isoformat()} have been sent, which is after as_of")
-    scope = Scope.of(
-        source, experiment, {phase.phase: phase.started_at for phase in experiment.phases[1:]}, time
-    )
-    with connect(source.connection.get_secret_value(), source.folder, backend) as engine:
-        yield source, experiment, engine, scope
+        return Invalid(f'the design of "{experiment.id}" must state {stated} to be fed this way')
+    return None
 
 
 def _held(experiment: Experiment) -> dict[datetime, int]:
