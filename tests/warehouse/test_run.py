@@ -136,6 +136,29 @@ def test_assignments_that_lost_their_oldest_rows_are_refused(case):
     assert case.sync(erased=30).sent > 0
 
 
+def test_units_that_vanish_while_their_windows_are_open_are_refused(client, tmp_path):
+    case = Case(client, tmp_path, [{"name": "revenue"}])
+    case.sync(5)
+    case.write(exposures=TABLES["exposures"].filter(pc.field("exposed_at") > START + 2 * DAY))
+    with pytest.raises(Conflict, match="no longer in the assignments"):
+        case.sync(15)
+
+
+def test_a_definition_may_change_once_its_runs_are_voided(case):
+    for batch in [case.sync(day).batches[0] for day in (12, 13)]:
+        case.client.void(case.id, batch, "the window was wrong")
+    case.source["metrics"]["revenue"]["window"] = "3d"
+    assert case.sync(14).experiment.results[0].covers == START + 10 * DAY
+
+
+def test_cohorts_that_were_sent_behind_a_watermark_are_replaced(client, tmp_path):
+    case = Case(client, tmp_path, [{"name": "paid", "type": "proportion"}])
+    cohort = [{"variant": variant, "metric": "paid", "n": 20, "successes": 3} for variant in shop.VARIANTS]
+    client.summaries(case.id, cohort, until=START + 5 * DAY)
+    case.sync()
+    case.assert_holds(ROWS)
+
+
 def test_units_that_were_posted_as_rows_are_not_replaced(case):
     case.client.ingest(case.id, ROWS[:50])
     with pytest.raises(Conflict):

@@ -1,6 +1,6 @@
 """One run: read the experiment, restate all its units, and send them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -80,10 +80,10 @@ class Run:
         scope, held = self._scope(experiment), _held(experiment)
         restated = restate(self.engine(), scope, list(held) if scope.assignments.time else [])
         _refuse_vanished(restated, experiment, held, self.source.of(experiment).erased)
-        if not experiment.units:
+        if not (has_data := bool(experiment.units or held)):
             _refuse_unmatched(restated)
         census, batches = restated.census, []
-        if census.counted or experiment.units:
+        if census.counted or has_data:
             receipt = self.client.restate(experiment.id, restated.restatement)
             batches, experiment = [receipt.batch], receipt.experiment
         return Report(
@@ -190,16 +190,23 @@ def unfit(experiment: Experiment, snapshot: bool) -> Refusal | None:
 
 def _held(experiment: Experiment) -> dict[datetime, int]:
     """For some times, how many units exposed before them the service holds at least."""
-    sent = [phase.as_of for phase in experiment.phases if phase.as_of]
-    held = {max(sent) + _TICK: experiment.units} if sent else {}
-    # Late assignments make up for a loss in that count, and hardly in one of closed windows.
+    sent = max((phase.as_of for phase in experiment.phases if phase.as_of), default=None)
+    held: dict[datetime, int] = {}
     for metric in experiment.metrics:
         results = [result for result in experiment.results if result.metric == metric.name]
-        if results and results[0].covers:
-            control = max(result.control_units + result.skipped[0] for result in results)
-            closed = control + sum(result.units + result.skipped[1] for result in results)
-            held.setdefault(results[0].covers + _TICK, closed)
+        closed = _total((r.control_units + r.skipped[0], r.units + r.skipped[1]) for r in results)
+        still_open = _total((r.open.control_units, r.open.units) for r in results if r.open)
+        # Late assignments can make up for a loss among all units, and hardly among the closed ones.
+        for time, units in (sent, closed + still_open), (results[0].covers if results else None, closed):
+            if time:
+                held[time + _TICK] = max(units, held.get(time + _TICK, 0))
     return held
+
+
+def _total(comparisons: Iterable[tuple[int, int]]) -> int:
+    """Of the control's units and a treatment's, for each treatment."""
+    pairs = list(comparisons)
+    return max((control for control, _ in pairs), default=0) + sum(treated for _, treated in pairs)
 
 
 def _refuse_vanished(
