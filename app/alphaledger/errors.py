@@ -41,6 +41,16 @@ class Invalid(Refusal):
     status = 422
 
 
+class TooFrequent(Refusal):
+    """The same request will succeed after so many `seconds`."""
+
+    status = 429
+
+    def __init__(self, message: str, seconds: int = 1) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
 class Unavailable(Refusal):
     """The same request may succeed shortly."""
 

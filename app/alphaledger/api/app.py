@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from alphaledger import __version__
 from alphaledger.api import (
     data,
+    events,
     experiments,
     gate,
     health,
@@ -17,13 +18,16 @@ from alphaledger.api import (
     metrics,
     pages,
     problems,
+    segment,
     tokens,
     webhooks,
 )
 from alphaledger.api.limits import BodyLimit
 from alphaledger.api.observer import Observer
 from alphaledger.api.prefix import PrefixedLocation
+from alphaledger.api.sending import EventQueue
 from alphaledger.api.small_batches import SmallBatches
+from alphaledger.events import supervision, upkeep
 from alphaledger.service import chores, courier
 from alphaledger.service.context import Service
 from alphaledger.settings import Settings
@@ -41,7 +45,11 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         stopping = asyncio.Event()
-        running = asyncio.gather(courier.run(service, stopping), chores.run(service, stopping))
+        running = asyncio.gather(
+            courier.run(service, stopping),
+            chores.run(service, stopping, upkeep.CHORES),
+            supervision.run(service, stopping),
+        )
         yield
         stopping.set()
         await running
@@ -64,11 +72,25 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = service
     app.state.small_batches = SmallBatches(service)
+    app.state.event_queue = EventQueue(service)
     app.state.durations = metrics.request_durations()
     app.add_middleware(BodyLimit, service=service)
     app.add_middleware(PrefixedLocation)
     app.add_middleware(Observer, durations=app.state.durations)
     problems.install(app)
-    for module in data, experiments, gate, ledgers, library, tokens, webhooks, health, metrics, pages:
+    for module in (
+        data,
+        experiments,
+        gate,
+        events,
+        segment,
+        ledgers,
+        library,
+        tokens,
+        webhooks,
+        health,
+        metrics,
+        pages,
+    ):
         app.include_router(module.router)
     return app

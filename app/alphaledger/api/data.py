@@ -39,24 +39,28 @@ SUMMARIES = [
 ]
 
 
-def _table(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> dict[str, Any]:
+def table_content(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> dict[str, Any]:
     content: dict[str, Any] = {
         name: {"schema": {"type": "string", "format": "binary"}} for name in MEDIA_TYPES
     }
     content["application/json"] = {"schema": {"type": "array", "items": row_schema}, "example": example}
+    return content
+
+
+def _table(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> dict[str, Any]:
     parameters = [
         {"name": name, "in": "query", "required": False, "schema": schema}
         | {field: schema[field] for field in schema.keys() & {"description"}}
         for name, schema in Delivery.model_json_schema()["properties"].items()
     ]
-    return _posting(content, parameters)
+    return posting(table_content(row_schema, example), parameters)
 
 
-def _posting(content: dict[str, Any], parameters: list[dict[str, Any]]) -> dict[str, Any]:
+def posting(content: dict[str, Any], parameters: list[dict[str, Any]], has_id: bool = True) -> dict[str, Any]:
     """What FastAPI would say of a route, had `receive` left the request to it."""
     body, fields = {"required": True, "content": content}, Addressed.model_json_schema()["properties"]
     parameters = [
-        {"name": "id", "in": "path", "required": True, "schema": fields["id"]},
+        *[{"name": "id", "in": "path", "required": True, "schema": fields["id"]}] * has_id,
         *parameters,
         {"name": KEY_HEADER, "in": "header", "description": KEY_MEANING, "schema": fields[KEY_HEADER]},
     ]
@@ -97,7 +101,7 @@ async def post_summaries(request: Request) -> Response:
 
 
 @router.post(
-    "/experiments/{id}/restatements", **_posting({"application/json": {"schema": _inlined(Restatement)}}, [])
+    "/experiments/{id}/restatements", **posting({"application/json": {"schema": _inlined(Restatement)}}, [])
 )
 async def post_restatement(request: Request) -> Response:
     """All totals, computed afresh from exposures and events. It is what `alphaledger sync` sends."""

@@ -23,7 +23,8 @@ class _Token(HTTPBearer):
         scheme, _, secret = request.headers.get("authorization", "").strip().partition(" ")
         if scheme.lower() == "basic":
             try:
-                return base64.b64decode(secret).decode().partition(":")[2]
+                user, _, password = base64.b64decode(secret).decode().partition(":")
+                return password or user  # Segment's libraries send a write key as the user name.
             except (binascii.Error, ValueError):
                 raise Unauthenticated("the Basic credentials are not valid base64 text") from None
         if scheme.lower() != "bearer":

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Header, Path, Query, Response
+from fastapi import APIRouter, Body, Depends, Header, Path, Query, Response
 
 from alphaledger.api.dependencies import Context, Id, Reader, Secret, Writer, answer, needs, stored_page
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
+from alphaledger.events import waiting
 from alphaledger.schemas.base import Name, Page, Serial
 from alphaledger.schemas.design import Design, NewPhase, PhaseCorrection
 from alphaledger.schemas.experiment import (
@@ -78,7 +79,17 @@ def amend_experiment(
     return amendment.amend(service, caller, id, changes)
 
 
-@router.post("/experiments/{id}/finalize", responses=WITH_BODY, openapi_extra=needs("write"))
+async def _refreshed(service: Context, caller: Writer, id: Id) -> None:
+    """So that a decision rests on every event that was acknowledged before it was asked for."""
+    await waiting.refreshed(service, caller, id, strict=False)
+
+
+@router.post(
+    "/experiments/{id}/finalize",
+    responses=WITH_BODY,
+    dependencies=[Depends(_refreshed)],
+    openapi_extra=needs("write"),
+)
 def finalize_experiment(
     service: Context, caller: Writer, id: Id, request: Finalization | None = None
 ) -> Experiment:

@@ -49,6 +49,7 @@ class Intake:
     declared: int
     limit: int
     advice: str = ""  # For a body past the limit.
+    unchecked: int = SMALL  # So much may be read before the token is checked.
     received: int = 0
     _held: int = field(default=0, init=False)
     _set_aside: int = field(default=0, init=False)
@@ -83,8 +84,9 @@ class Intake:
     async def _admit(self, size: int) -> None:
         if size > self.limit:
             raise TooLarge(f"the body is larger than the limit of {self.limit:,} bytes{self.advice}")
-        if size > SMALL:
+        if size > self.unchecked:
             await self._check_token()
+        if size > SMALL:
             others = self.shared.held - self._held
             if others and others + size > self.shared.settings.max_buffered_bytes:
                 self.release()

@@ -52,7 +52,7 @@ async def receive(request: Request, kind: Kind) -> Response:
         service.settings.max_body_bytes,
         "; send it in parts, with ?upload=ID&more=true",
     )
-    body = await _body(request)
+    body = await read_body(request)
     submission = Submission(kind, body, delivery, bare_key(to.key))
     # A few kilobytes of gzip, Parquet or Arrow may unpack to the limit.
     if len(body.data) <= SMALL and not body.gzipped and body.media_type.startswith(PLAIN_TEXT):
@@ -67,7 +67,7 @@ async def receive(request: Request, kind: Kind) -> Response:
     return answer(receipt, 201 if stored.new else 200)
 
 
-async def _body(request: Request) -> Body:
+async def read_body(request: Request) -> Body:
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise Unsupported(f'Content-Encoding "{encoding}" is not read; use gzip or none')

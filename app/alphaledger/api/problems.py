@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from alphaledger.errors import Refusal, Unavailable
+from alphaledger.errors import Refusal, TooFrequent, Unavailable
 from alphaledger.schemas.base import Problem
 from alphaledger.schemas.explain import explain
 
@@ -24,6 +24,7 @@ EXAMPLES = {
     413: "the body is larger than 134,217,728 bytes",
     415: 'Content-Encoding "br" is not read; use gzip or none',
     422: 'row 12, column "revenue": "n/a" is not a number',
+    429: 'a token with the scope "events" may send 10,000 events a second',
     503: "the database is not available; try again shortly",
 }
 
@@ -61,16 +62,21 @@ GUARDED = documented(401, 403, 422, 503)
 WITH_BODY = documented(400, 409, 413, 415)
 
 
+def refusal(request: Request, error: Refusal) -> Response:
+    if isinstance(error, Unavailable) and error.__cause__:
+        # The driver's first line names hosts and states; values from rows come on later lines.
+        cause = str(getattr(error.__cause__, "orig", error.__cause__)).partition("\n")[0]
+        log.warning(
+            "the database is not available: %s", cause, extra={"request_id": request.scope["request_id"]}
+        )
+    headers = {"Retry-After": str(error.seconds)} if isinstance(error, TooFrequent) else None
+    return problem(error.status, str(error), headers)
+
+
 def install(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     async def refused(request: Request, error: Refusal) -> Response:
-        if isinstance(error, Unavailable) and error.__cause__:
-            # The driver's first line names hosts and states; values from rows come on later lines.
-            cause = str(getattr(error.__cause__, "orig", error.__cause__)).partition("\n")[0]
-            log.warning(
-                "the database is not available: %s", cause, extra={"request_id": request.scope["request_id"]}
-            )
-        return problem(error.status, str(error))
+        return refusal(request, error)
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:

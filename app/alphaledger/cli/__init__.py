@@ -12,6 +12,7 @@ from alphaledger import __version__
 from alphaledger.cli import (
     audit,
     demo,
+    events,
     experiments,
     export,
     gate,
@@ -55,6 +56,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
 }
 for name, function in COMMANDS.items():
     app.command(name)(function)
+app.add_typer(events.events, name="events")
 app.add_typer(library.library, name="library")
 app.add_typer(token.token, name="token")
 

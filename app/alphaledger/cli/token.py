@@ -14,7 +14,9 @@ token = typer.Typer(help="Create, list and revoke access tokens (admin).", rich_
 @token.command()
 def create(
     name: Annotated[str, typer.Argument(help="Who or what will use it.")],
-    scope: Annotated[Scope, typer.Option(help="Each scope holds those before it.")],
+    scope: Annotated[
+        Scope, typer.Option(help="`events` only sends. From `gate` on, each holds those before it.")
+    ],
     ledger: Annotated[list[str] | None, typer.Option(help="Only this ledger; may be repeated.")] = None,
     url: Url = None,
     as_json: Json = False,

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from alphaledger.client.connection import Connection, Model, fingerprint, is_repeat
 from alphaledger.client.documents import validated
+from alphaledger.client.events import EventsClient
 from alphaledger.client.library import LibraryClient
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.errors import Conflict, Invalid
@@ -43,6 +44,7 @@ class Client:
         self, url: str | None = None, token: str | None = None, *, timeout: float = 120, retries: int = 4
     ) -> None:
         self._connection = Connection(url, token, timeout, retries)
+        self.events = EventsClient(self._connection)
         self.library = LibraryClient(self._connection, self._items)
 
     def __repr__(self) -> str:

@@ -36,6 +36,21 @@ Choices = Annotated[
 ]
 
 
+def _as_text(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def is_day(text: str) -> bool:
+    try:
+        return date.fromisoformat(text).isoformat() == text
+    except ValueError:
+        return False
+
+
+Trusted = Annotated[list[Annotated[Name, BeforeValidator(_as_text)]], Field(max_length=1000)]
+"""Days and variants whose events are right, though they look wrong."""
+
+
 class Comparison(Request):
     """All that are given must hold. An empty cell is not above or below anything, but does pass `not`."""
 

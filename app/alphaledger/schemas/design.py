@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE
 from alphaledger.schemas.base import Identifier, Name, Prose, Request, Size, Time
+from alphaledger.schemas.counting import Trusted, is_day
 from alphaledger.schemas.duration import Duration, written
 from alphaledger.schemas.feeds import DEFAULT_FEED, FEEDS, Feed, FeedName
 from alphaledger.schemas.horizons import ALWAYS_VALID, HORIZONS, NO_PLAN, Horizon, Method
@@ -21,6 +22,7 @@ Weights = Annotated[
 ]
 SMALLEST_SHARE = 1e-9
 WEEK = timedelta(days=7)
+USUAL_LATENESS = timedelta(hours=1)
 
 
 def ordered_weights(weights: list[float] | dict[str, float], variants: list[str]) -> list[float]:
@@ -76,6 +78,14 @@ class DesignFields(Request):
     feed: FeedName | None = Field(
         None, description="`batches` unless stated. Summaries and rows without ids need it stated"
     )
+    lateness: Duration | None = Field(
+        None, description="On an events feed: how long an event may take to arrive. Default: 1h"
+    )
+    trusted: dict[Name, Trusted] | None = Field(
+        None,
+        description="On an events feed, by metric: days (UTC) and variants whose events are right, though"
+        " they look missing or repeated",
+    )
     columns: Columns = Columns()
     metrics: list[Metric] = Field([], description="The first is the primary unless roles say otherwise")
     correction: Literal["by", "bh", "bonferroni"] = Field("by", description="For secondary metrics")
@@ -119,6 +129,8 @@ class Design(DesignFields):
             metric.role = metric.role or ("secondary" if position else "primary")
         if "min_duration" not in self.model_fields_set:
             self.min_duration = self.usual_min_duration
+        if self.feeding.joins and self.lateness is None:
+            self.lateness = USUAL_LATENESS
         for fault in self._faults() if self.feeding.analysed else self._external_faults():
             raise ValueError(fault)
         if self.weights is not None:
@@ -146,6 +158,7 @@ class Design(DesignFields):
         if self.holdout_of is not None and not (self.ledger and self.has_primary):
             yield "holdout_of: a holdout needs the ledger of its launches, and a primary metric"
         yield from self._plan_faults()
+        yield from self._feed_faults()
         if self.columns.unit == self.columns.variant:
             yield "columns: the unit and the variant need a column each"
         # The service copies the library's definitions in, and then checks the design again.
@@ -162,17 +175,30 @@ class Design(DesignFields):
         if self.duration and self.min_duration and self.min_duration > self.duration:
             yield f"min_duration: it is longer than the duration of {written(self.duration)}"
         if self.feeding.restates and self.method == "exact":
-            yield 'a snapshot feed does not take method "exact": its values keep changing'
+            yield f'the feed "{self.feed}" does not take method "exact": its values keep changing'
         if self.method not in (None, *ALWAYS_VALID, self.default_method):
             yield f'method "{self.method}" does not follow from this design; leave "method" out'
 
+    def _feed_faults(self) -> Iterator[str]:
+        if not self.feeding.joins and (self.lateness is not None or self.trusted):
+            yield '"lateness" and "trusted" are for "feed": "events"; a sync takes them from its source'
+        for name, entries in (self.trusted or {}).items():
+            if name not in (metric.name for metric in self.metrics):
+                yield f'trusted: "{name}" is not a metric of this design'
+            for entry in entries:
+                if entry not in self.variants and not is_day(entry):
+                    yield f'trusted.{name}: "{entry}" is neither a day (2026-12-25) nor a variant'
+
     def _metric_faults(self, metric: Metric) -> Iterator[str]:
+        if self.feeding.joins and set(filter(None, metric.slots)) - metric.event_columns.keys():
+            yield 'on an events feed, "use" a definition that has an "event", or give its "events"'
         if metric.min_effect and metric.role != "primary":
             yield 'only a primary has a "min_effect"'
         if shared := {self.columns.unit, self.columns.variant} & set(metric.slots) - {None}:
             yield f'"{shared.pop()}" is the unit or variant column'
-        if metric.type == "quantile" and self.feeding.restates:
-            yield "a quantile needs each unit's final value, so it can't come from snapshots"
+        if metric.type == "quantile" and self.feeding.restates and not (self.feeding.joins and metric.window):
+            lacking = 'it needs a "window"' if self.feeding.joins else "it can't come from snapshots"
+            yield f"a quantile needs each unit's final value, so {lacking}"
         if self.method == "exact" and metric.role != "secondary" and metric.type != "quantile":
             if metric.type == "ratio" or metric.covariate_denominator:
                 yield 'method "exact" takes no ratios, except as secondary metrics'

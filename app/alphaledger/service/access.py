@@ -3,15 +3,12 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import get_args
 
 from alphaledger.errors import Forbidden, Unauthenticated
-from alphaledger.schemas.token import Scope
+from alphaledger.schemas.token import HOLDS, Scope
 from alphaledger.service.context import Service
 from alphaledger.store import tokens
 from alphaledger.store.tokens import GrantRow
-
-SCOPES = get_args(Scope)
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ def digest(secret: str) -> str:
 def authorized(token: GrantRow | None, scope: Scope) -> Caller:
     if token is None:
         raise Unauthenticated("this token is unknown or was revoked")
-    if SCOPES.index(token.scope) < SCOPES.index(scope):
+    if scope not in HOLDS[token.scope]:
         raise Forbidden(f'this needs the scope "{scope}", and the token has "{token.scope}"')
     return Caller(token.scope, frozenset(json.loads(token.ledgers)) if token.ledgers else None)
 

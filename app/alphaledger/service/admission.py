@@ -22,6 +22,11 @@ def check_delivery(setup: Setup, delivery: Delivery, has_ids: bool) -> None:
     design, feed = setup.design, setup.design.feeding
     if not feed.analysed:
         raise Conflict("an external experiment takes no data; its result comes at finalize")
+    if feed.joins:
+        raise Conflict(
+            f'the service computes the totals of "{design.id}" itself; send its exposures to'
+            f" /experiments/{design.id}/exposures, and events to /events"
+        )
     if design.feed is None and not has_ids:
         raise Invalid(
             "without unit ids, totals that restate earlier ones would be added up and make false wins, so the"

@@ -23,6 +23,8 @@ from alphaledger.store import batches, experiments, library
 SET_THE_LEVEL = {"id", "ledger", *REQUESTED}
 # These change the advice, and no verdict.
 ADVICE = {"futility", "auto_finalize"}
+# These change how later refreshes judge the events, and no look so far.
+LOADS = {"lateness", "trusted"}
 # Of a metric: they may be stated late, but never changed.
 STATED_LATE = "missing", "window"
 
@@ -96,9 +98,9 @@ def _check_frozen(design: Design, old: Design, changed: set[str], running: bool)
         for new, was in zip(design.metrics, old.metrics, strict=True)
     ):
         changed = changed - {"metrics"}
-    if refused := changed - LABELS - (ADVICE if running else set()):
+    if refused := changed - LABELS - (ADVICE | LOADS if running else set()):
         raise Conflict(
             f"{', '.join(sorted(refused))} can't change once there is data or a decision;"
-            " only description, owner and tags can, and while it runs futility, auto_finalize"
-            " and a metric's unset missing or window"
+            " only description, owner and tags can, and while it runs futility, auto_finalize, lateness,"
+            " trusted and a metric's unset missing or window"
         )

@@ -13,7 +13,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import settled
 from alphaledger.errors import Conflict, Forbidden, Refusal
 from alphaledger.schemas.experiment import Experiment, Finalization
-from alphaledger.service import reanalysis, records
+from alphaledger.service import freshness, reanalysis, records
 from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.account import Account
 from alphaledger.service.context import Service, now
@@ -61,6 +61,8 @@ def finalize(
         if only_if_settled and not settled(record.view):
             return record.view
         check(record.setup, request)
+        if not request.invalid:
+            freshness.require_current(connection, service.settings, record.number)
         if upload := batches.open_upload(connection, record.number):
             raise Conflict(
                 f'the upload "{upload}" is still open; send its last part,'

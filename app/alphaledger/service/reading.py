@@ -10,7 +10,7 @@ from alphaledger.schemas.data import Batch
 from alphaledger.schemas.experiment import Gate
 from alphaledger.schemas.filters import ExperimentFilter, HistoryFilter
 from alphaledger.schemas.insight import Allocation, Quantiles
-from alphaledger.service import records, upgrade
+from alphaledger.service import freshness, records, upgrade
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
 from alphaledger.store import batches, experiments, looks
@@ -24,6 +24,10 @@ HISTORY_POINTS = 500
 def view(service: Service, secret: str, id: str, held: str) -> tuple[str, str]:
     """The stored JSON and its ETag. The JSON is not read if the caller holds that ETag."""
     row = records.part_by_token(service, secret, "read", id, ViewRow, held)
+    if flag := freshness.staleness(service.settings, row.current_at, row.problem):
+        row = row if row.view else records.part_by_token(service, secret, "read", id, ViewRow)
+        stale = freshness.flagged(row.view, flag)
+        return stale, records.etag(stale)
     return row.view, row.etag
 
 
@@ -32,6 +36,8 @@ def gate(service: Service, secret: str, id: str, variant: str | None) -> Gate:
     gates = records.GATES.validate_json(row.gates)
     if records.is_outdated(row):
         gates = upgrade.withheld(gates)
+    if flag := freshness.staleness(service.settings, row.current_at, row.problem):
+        gates = freshness.withheld(gates, flag)
     if row.ledger is None:
         raise Conflict(f'"{id}" is a rehearsal: it drew no level from a ledger, so it has no gate')
     if not gates:
@@ -46,7 +52,8 @@ def gate(service: Service, secret: str, id: str, variant: str | None) -> Gate:
 
 def listing(service: Service, caller: Caller, wanted: ExperimentFilter) -> Texts:
     with service.database.read() as connection:
-        return experiments.listing(connection, wanted, caller.ledgers)
+        views, cursor = experiments.listing(connection, wanted, caller.ledgers)
+        return freshness.flagged_page(connection, service.settings, views), cursor
 
 
 def history(service: Service, caller: Caller, id: str, wanted: HistoryFilter) -> Texts:

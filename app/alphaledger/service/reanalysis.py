@@ -218,7 +218,9 @@ def _change(
 
 def _run_beside(service: Service, id: str, run: _Run, process: Executor) -> None:
     """Until only a few batches are left, which came meanwhile."""
-    last, rounds = run.record.row.batches, 1
+    # The next refresh may replace the latest batch, so that one is added under the lock.
+    spared = run.record.setup.design.feeding.joins
+    last, rounds = run.record.row.batches - spared, 1
     while True:
         if service.stopping.is_set():
             raise Unavailable("the service is stopping; try again")
@@ -236,7 +238,7 @@ def _run_beside(service: Service, id: str, run: _Run, process: Executor) -> None
         elif _effort(run, head.batches - last) <= SHORT or rounds == CATCHING_UP_ROUNDS:
             return
         else:
-            last, rounds = head.batches, rounds + 1
+            last, rounds = head.batches - spared, rounds + 1
 
 
 def _effort(run: _Run, count: int) -> float:

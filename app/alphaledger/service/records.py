@@ -18,8 +18,8 @@ from alphaledger.policies import Draw
 from alphaledger.schemas.experiment import Experiment, Finalization, Gate
 from alphaledger.schemas.token import Scope
 from alphaledger.service.access import Caller, authorized, digest
+from alphaledger.service.announcements import announce
 from alphaledger.service.context import Service
-from alphaledger.service.events import announce
 from alphaledger.store import experiments, tokens
 from alphaledger.store.experiments import ExperimentRow, HeadRow
 from alphaledger.store.tokens import GatesRow, Part, ViewRow
@@ -31,7 +31,7 @@ GATES = TypeAdapter(dict[str, Gate])
 
 
 @lru_cache(maxsize=512)
-def _setup(text: str) -> Setup:
+def parsed_setup(text: str) -> Setup:
     return Setup.model_validate_json(text)
 
 
@@ -45,7 +45,7 @@ class Head:
 
     @property
     def setup(self) -> Setup:
-        return _setup(self.row.setup)
+        return parsed_setup(self.row.setup)
 
 
 @dataclass
@@ -58,7 +58,7 @@ class StoredExperiment:
 
     @property
     def setup(self) -> Setup:
-        return _setup(self.row.setup)
+        return parsed_setup(self.row.setup)
 
     @cached_property
     def view(self) -> Experiment:
@@ -123,11 +123,15 @@ def head_by_token(service: Service, secret: str, id: str, key: str | None) -> tu
     return caller, Head(reached(row, caller, id)), key_is_used
 
 
+def etag(view: str) -> str:
+    return hashlib.sha256(view.encode()).hexdigest()[:32]
+
+
 def view_columns(view: Experiment) -> dict[str, Any]:
     text = view.model_dump_json()
     return {
         "view": text,
-        "etag": hashlib.sha256(text.encode()).hexdigest()[:32],
+        "etag": etag(text),
         "gates": GATES.dump_json(view.gates).decode(),
         "brief": brief(view).model_dump_json(),
         "due": due(view),

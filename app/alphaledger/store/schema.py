@@ -246,3 +246,60 @@ outbox = Table(
     Index(None, "webhook", "experiment"),
     Index(None, "created_at"),
 )
+
+# One row, made by the first event. Its lock numbers the chunks in the order of their commits.
+event_log = Table(
+    "event_log",
+    metadata,
+    required("id", Integer, primary_key=True, autoincrement=False),
+    required("last", BigInteger),
+    Column("deleted_through", Timestamp),  # The latest time of an event that retention has deleted.
+)
+
+# Events, exposures or links that came together, or the mark of an erasure.
+chunks = Table(
+    "chunks",
+    metadata,
+    required("number", BigInteger, primary_key=True, autoincrement=False),
+    required("first", BigInteger),  # The least number of the chunks that were merged into it.
+    required("kind", Text),
+    Column("experiment", Integer, ForeignKey("experiments.number")),  # Of exposures.
+    required("rows", Integer),
+    required("earliest", Timestamp),
+    required("latest", Timestamp),
+    required("received_at", Timestamp),
+    required("names", Text),  # JSON: for each event or variant, its rows and their latest time.
+    required("ids", LargeBinary),  # Hashes, in no order.
+    required("units", LargeBinary),  # Arrow streams, as in `batches`.
+    required("data", LargeBinary),
+)
+
+# A row for each running experiment that has had an exposure.
+refreshes = Table(
+    "refreshes",
+    metadata,
+    required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True, autoincrement=False),
+    required("through", BigInteger),  # The last chunk that its results hold.
+    required("current_at", Timestamp),  # They hold all that was acknowledged before this time.
+    required("asked", BigInteger),  # Requests for a refresh,
+    required("answered", BigInteger),  # and how many of them came before the last one began.
+    Column("problem", Text),  # Why the last one failed.
+)
+
+# Work that one process at a time should do.
+leases = Table(
+    "leases",
+    metadata,
+    required("name", Text, primary_key=True),
+    required("holder", Text),
+    required("until", Timestamp),
+)
+
+# Why events were refused lately.
+refusals = Table(
+    "refusals",
+    metadata,
+    required("reason", Text, primary_key=True),
+    required("count", BigInteger),
+    required("last_received", Timestamp),
+)

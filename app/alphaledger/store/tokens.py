@@ -11,7 +11,7 @@ from alphaledger.schemas.token import Scope
 from alphaledger.store.experiments import HeadRow
 from alphaledger.store.paging import shaped_page
 from alphaledger.store.rows import select_shape
-from alphaledger.store.schema import batches, experiments, tokens
+from alphaledger.store.schema import batches, experiments, refreshes, tokens
 
 
 class GrantRow(NamedTuple):
@@ -32,6 +32,8 @@ class ViewRow(NamedTuple):
     ledger: str | None
     etag: str
     view: str  # Empty if the caller holds that ETag.
+    current_at: datetime | None  # As in `refreshes`, if the service refreshes it.
+    problem: str | None
 
 
 class GatesRow(NamedTuple):
@@ -39,6 +41,8 @@ class GatesRow(NamedTuple):
     gates: str
     status: Status
     analysis_version: int
+    current_at: datetime | None
+    problem: str | None
 
 
 Part = TypeVar("Part", ViewRow, GatesRow)
@@ -51,9 +55,14 @@ _JOINED = _BY_HASH.add_columns(e.number.label("found")).outerjoin_from(
 _KEY_IS_USED = exists().where(
     batches.c.experiment == e.number, batches.c.key == bindparam("key"), batches.c.voided.is_(None)
 )
+_PARTS = {
+    ViewRow: (e.ledger, e.etag, case((e.etag != bindparam("etag"), e.view), else_="")),
+    GatesRow: (e.ledger, e.gates, e.status, e.analysis_version),
+}
+_REFRESHED = _JOINED.outerjoin(refreshes, (refreshes.c.experiment == e.number) & (e.status == "running"))
 _WITH = {
-    ViewRow: _JOINED.add_columns(e.ledger, e.etag, case((e.etag != bindparam("etag"), e.view), else_="")),
-    GatesRow: _JOINED.add_columns(*(e[name] for name in GatesRow._fields)),
+    part: _REFRESHED.add_columns(*columns, refreshes.c.current_at, refreshes.c.problem)
+    for part, columns in _PARTS.items()
 }
 _WITH_HEAD = _JOINED.add_columns(_KEY_IS_USED, *(e[name] for name in HeadRow._fields))
 
