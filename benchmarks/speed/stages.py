@@ -10,9 +10,10 @@ from unittest.mock import patch
 
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.design import Design
-from alphaledger.service import ingest, registration, startup
+from alphaledger.service import groups, registration, startup
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.context import Service
+from alphaledger.service.preparation import Submission
 from alphaledger.settings import Settings
 from alphaledger.tables.body import Body
 from benchmarks.speed.rig import Rig, shown
@@ -21,16 +22,18 @@ from benchmarks.speed.workload import design, encoded, rows
 WHOLE = "all of it, without HTTP"
 # Functions below `alphaledger.service`, by the names that their callers use.
 STAGES = {
-    "parse and check the CSV": "parcel.read_table",
-    "reduce to moments": "parcel.with_arms parcel.tally_rows",
-    "compress the rows": "parcel.to_blob",
-    "SHA-256 of the body": "ingest.Submission.digest",
-    "hash ids, look them up, remember them": "parcel.hash_units repeats.search repeats.Search.remember",
+    "parse and check the CSV": "preparation.read_together",
+    "reduce to moments": "preparation.with_arms preparation.tally_rows",
+    "compress the rows": "preparation.to_blob",
+    "SHA-256 of the body": "preparation.Submission.digest",
+    "hash ids, look them up, remember them": (
+        "preparation.hash_units repeats.Search.earlier_rows repeats.Search.remember"
+    ),
     "the look": "replay.advance",
     "render the view": "replay.updated records.view_columns",
-    "two SELECTs": "records.with_token records.load",
-    "two INSERTs and an UPDATE": "ingest.batches.add replay.looks.add records.experiments.update",
-    WHOLE: "ingest.post",
+    "two SELECTs": "records.head_by_token records.load",
+    "two INSERTs and an UPDATE": "ingest.batches.add ingest.looks.add records.experiments.update",
+    WHOLE: "groups.store",
 }
 CASES = {
     "100 rows": (100, False, 500),
@@ -69,12 +72,9 @@ def stages(rig: Rig) -> Iterator[str]:
             for number in range(count):
                 body = Body(encoded(rows(size, number * size, ids)), "text/csv")
                 seconds.clear()
-                ingest.post(
-                    service,
-                    token,
-                    f"{case}",
-                    ingest.Submission("observations", body, Delivery(), f"{number}"),
-                )
+                submission = Submission("observations", body, Delivery(), f"{number}")
+                (stored_batch,) = groups.store(service, f"{case}", [groups.Member(token, submission)])
+                assert stored_batch.new
                 took = {stage: seconds[stage] for stage in STAGES if stage != WHOLE}
                 rest = {"BEGIN, COMMIT and the rest": seconds[WHOLE] - sum(took.values())}
                 for stage, value in (took | rest | {WHOLE: seconds[WHOLE]}).items():

@@ -15,6 +15,7 @@ from alphaledger.store.batches import LARGEST_GROUP
 from alphaledger.store.locks import Locked
 
 GROUP_BYTES = 2**20
+STEP_SECONDS, GATHERING_STEPS, QUIET_STEPS = 0.001, 8, 3
 
 
 @dataclass(eq=False, slots=True)
@@ -50,12 +51,15 @@ class SmallBatches:
             unlocked = time.monotonic()
             while queue:
                 async with self._turns:
-                    locked = await self._try(id, _next_group(queue)) if queue else []
+                    group = _next_group(queue) if queue else []
+                    locked = await self._try(id, group) if group else []
                 if locked:
                     queue.extendleft(reversed(locked))
                     await pause(unlocked)
-                else:
-                    unlocked = time.monotonic()
+                    continue
+                if len(group) + len(queue) > 1:
+                    await _gather(queue, min(len(group) + len(queue), LARGEST_GROUP))
+                unlocked = time.monotonic()
         finally:
             del self._queues[id]
 
@@ -73,6 +77,19 @@ class SmallBatches:
             else:
                 waiter.outcome.set_exception(outcome)
         return locked
+
+
+async def _gather(queue: deque[_Waiter], expected: int) -> None:
+    """Senders that were just answered tend to come straight back, and a look costs as much as 30 requests.
+
+    So where several send at once, the next look waits for them, but only while they keep coming.
+    """
+    quiet = 0
+    for _ in range(GATHERING_STEPS):
+        if (waiting := len(queue)) >= expected or quiet == QUIET_STEPS:
+            return
+        await asyncio.sleep(STEP_SECONDS)
+        quiet = quiet + 1 if len(queue) == waiting else 0
 
 
 def _next_group(queue: deque[_Waiter]) -> list[_Waiter]:

@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 from operator import add
 from typing import Self
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, exc
 
 from alphaledger.analysis.packing import pack_post, pack_state, unpack_post
 from alphaledger.errors import Conflict, Invalid, Refusal, Unavailable
@@ -93,9 +93,10 @@ class Ingest:
         try:
             self.prepared = self.prepared or self._prepare()
             stored, view = reanalysis.change(self._service, self._caller, self._id, self._store)
-        except Refusal as refusal:
+        except (Refusal, exc.IntegrityError) as error:
             # A copy under the same key may have got in meanwhile, and so be what this one conflicts with.
-            if isinstance(refusal, Unavailable) or not (retried := self._retried()):
+            # The database takes each key once, which spares a group from asking for each.
+            if isinstance(error, Unavailable) or not (retried := self._retried()):
                 raise
             return retried
         self.committed = True
@@ -179,26 +180,18 @@ class Ingest:
 
     def _check_not_stored(self, connection: Connection, record: StoredExperiment, prepared: Prepared) -> None:
         """Without a key, a watermark or unit ids, only its bytes tell a batch from its own retry."""
-        keys = [each.key for each in self._submissions if each.key]
-        overtaken = record.row.batches != self.head.row.batches
-        unmarked = prepared.hashes is None and not (self._to.until or prepared.post.origins)
-        digests = [
-            d for d, each in zip(self._digests, self._submissions, strict=True) if unmarked and not each.key
-        ]
-        if len(self._submissions) > 1:
-            if len(set(keys)) < len(keys) or any(self._digests.count(digest) > 1 for digest in digests):
+        if prepared.hashes is not None or self._to.until or prepared.post.origins:
+            return
+        for submission, digest in zip(self._submissions, self._digests, strict=True):
+            if submission.key:
+                continue
+            if self._digests.count(digest) > 1:
                 raise CannotShare
-            if keys and batches.any_live(connection, record.number, "key", keys):
-                raise CannotShare
-            if digests and batches.any_live(connection, record.number, "digest", digests):
-                raise CannotShare
-        elif digests and (twin := batches.live_by(connection, record.number, "digest", digests[0])):
-            raise Conflict(
-                f"this body is identical to batch {twin.number}, and would count twice;"
-                " if it really is new data, send it with an Idempotency-Key of its own"
-            )
-        elif keys and overtaken and batches.live_by(connection, record.number, "key", keys[0]):
-            raise Conflict("a batch with this Idempotency-Key has just been stored; send it again")
+            if twin := batches.live_by(connection, record.number, "digest", digest):
+                raise Conflict(
+                    f"this body is identical to batch {twin.number}, and would count twice;"
+                    " if it really is new data, send it with an Idempotency-Key of its own"
+                )
 
     def _rows(self, record: StoredExperiment, prepared: Prepared) -> list[Tallied]:
         to, first, time = self._to, record.row.batches + 1, now()

@@ -70,10 +70,6 @@ _ROWS = select_shape(BatchRow, batches)
 _OWN = c.experiment == bindparam("owner")
 _LIVE = _ROWS.where(_OWN, c.voided.is_(None))
 _BY = {name: _LIVE.where(c[name] == bindparam("value")).limit(1) for name in ("key", "digest", "upload")}
-_ANY = {
-    name: select(c.number).where(_OWN, c.voided.is_(None), c[name].in_(bindparam("values"))).limit(1)
-    for name in ("key", "digest")
-}
 _INSERT = batches.insert()
 
 
@@ -99,12 +95,6 @@ def live_by(
     """A batch that is not voided and has this value."""
     row = connection.execute(_BY[column], {"owner": experiment, "value": value}).first()
     return BatchRow(*row) if row else None
-
-
-def any_live(
-    connection: Connection, experiment: int, column: Literal["key", "digest"], values: list[str]
-) -> bool:
-    return connection.scalar(_ANY[column], {"owner": experiment, "values": values}) is not None
 
 
 def live_among(connection: Connection, experiment: int, numbers: Collection[int]) -> set[int]:
