@@ -36,6 +36,7 @@ CHECKS = [
 ]
 SCOPES = "gate", "read", "write", "admin"
 METRICS = [{"name": "value"}, {"name": "median", "column": "value", "type": "quantile", "quantile": 0.5}]
+DEFINITION = {"event": "order", "value": "total", "aggregate": "sum", "window": "7d"}
 # Every webhook's URL is replaced by the test's own receiver. Should that ever miss one, this server
 # fails the request before it looks the name up.
 CONFINED = """
@@ -96,7 +97,7 @@ class Site:
         """Values for the path that name things that exist."""
         post = self.server.http.post
         if path.startswith("/experiments/"):
-            known = {"id": self.experiment(kind), "batch": 1, "upload": "open"}
+            known = {"id": self.experiment(kind), "batch": 1, "phase": 1, "upload": "open"}
         elif path.startswith("/ledgers/"):
             known = {
                 "name": "default"
@@ -107,6 +108,8 @@ class Site:
             known = ok(post("/tokens", json={"name": "spare", "scope": "read"}))
         elif path.startswith("/webhooks/"):
             known = ok(post("/webhooks", json={"url": self.receiver, "ledgers": ["elsewhere"]}))
+        elif path.startswith("/library/"):
+            known = ok(self.server.http.put(f"/library/{next(self._names)}", json=DEFINITION))
         else:
             known = {}
         return {name: value for name, value in known.items() if f"{{{name}}}" in path}
@@ -117,12 +120,21 @@ class Site:
             "plan": design(baseline={"mean": 1, "variance": 1}, effect={"relative": 0.1}),
             "observations": rows(1000, value=[[0, 1], [1, 1]]).with_columns(errors=0).to_dicts(),
             "summaries": summaries((500, 0.5, 0.25), (500, 0.5, 0.25)),
+            "restatements": {
+                "as_of": "2026-01-01",
+                "rows": summaries((500, 0.5, 0.25), (500, 0.5, 0.25)),
+                "metrics": {"value": {"definition": {}}},
+            },
+            "{phase}": {"weights": [2, 1]},
             "phases": {"weights": [1, 2]},
+            "library": {"metrics": {next(self._names): DEFINITION}},
             "void": {"reason": "a test"},
             "ledgers": {"name": next(self._names)},
             "tokens": {"name": "new", "scope": "read"},
             "webhooks": {"url": self.receiver, "ledgers": ["elsewhere"]},
         }
+        if path == "/library/{name}" and method == "PUT":
+            return DEFINITION
         return bodies.get(path.rpartition("/")[2], {}) if method in ("POST", "PATCH") else None
 
 
@@ -185,14 +197,9 @@ def test_generated_requests_get_documented_answers(site, method, path):
     send()
     body = site.valid_body(method, path)
     usual = {} if body is None else {"body": body, "media_type": "application/json"}
-    check(
-        operation.Case(
-            path_parameters=site.parameters(
-                path, 0 if "upload" in path or "quantiles" in path or "observations" in path else 1
-            ),
-            **usual,
-        )
-    )
+    with_rows = "upload" in path or "quantiles" in path or "observations" in path
+    kind = 0 if with_rows else 3 if path.endswith(("restatements", "{phase}")) else 1
+    check(operation.Case(path_parameters=site.parameters(path, kind), **usual))
     assert statuses[2]
 
 
@@ -209,7 +216,7 @@ def test_no_route_is_open_beyond_its_scope(site, method, path):
         assert status({}) == status({"Authorization": "Bearer unknown"}) == 401
         for lower in SCOPES[: SCOPES.index(scope)]:
             assert status(site.tokens[lower]) == 403
-        # Lists leave out what a token can't reach.
-        if (method, path) not in (("GET", "/experiments"), ("GET", "/ledgers")):
+        # Lists leave out what a token can't reach, and the library is everyone's.
+        if (method, path) not in (("GET", "/experiments"), ("GET", "/ledgers")) and "/library" not in path:
             assert status(site.stranger) == (404 if path.startswith("/experiments/") else 403)
     assert status(site.tokens.get(scope)) not in (401, 403)

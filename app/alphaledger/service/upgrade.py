@@ -3,6 +3,7 @@
 import logging
 import random
 import time
+from concurrent.futures import Executor
 from contextlib import suppress
 
 from alphaledger.analysis.look import ANALYSIS_VERSION
@@ -42,28 +43,38 @@ def withhold_passes(service: Service) -> None:
 
 def analyse_outdated(service: Service) -> None:
     """Any number of processes may do this at once. Each takes its own order, so they share the work."""
+    if not (ids := _outdated(service)):
+        return
+    failed = set[str]()
     with other_process() as process:
-        failed, began = set[str](), False
-        while ids := [id for id in _outdated(service) if id not in failed]:
-            if began:  # Those that are left were busy.
-                service.stopping.wait(1)
-            began, reported = True, 0.0
-            for done, id in enumerate(random.sample(ids, len(ids))):
-                if service.stopping.is_set():
-                    return
-                if time.monotonic() >= reported + reanalysis.REPORT_SECONDS:
-                    log.info("running experiments left to analyse again: %d", len(ids) - done)
-                    reported = time.monotonic()
-                try:
-                    with suppress(Locked), brief_waits():
-                        reanalysis.bring_up_to_date(service, id, process)
-                except Unavailable:
-                    raise
-                except Exception:
-                    log.exception('"%s" could not be analysed again', id)
-                    failed.add(id)
-    if began and not failed:
+        while True:
+            failed |= _analyse(service, random.sample(ids, len(ids)), process)
+            if not (ids := [id for id in _outdated(service) if id not in failed]):
+                break
+            if service.stopping.wait(1):  # Those that are left were busy.
+                return
+    if not failed:
         log.info("every running experiment is up to date")
+
+
+def _analyse(service: Service, ids: list[str], process: Executor) -> set[str]:
+    """Returns those that failed."""
+    failed, reported = set[str](), 0.0
+    for done, id in enumerate(ids):
+        if service.stopping.is_set():
+            break
+        if time.monotonic() >= reported + reanalysis.REPORT_SECONDS:
+            log.info("running experiments left to analyse again: %d", len(ids) - done)
+            reported = time.monotonic()
+        try:
+            with suppress(Locked), brief_waits():
+                reanalysis.bring_up_to_date(service, id, process)
+        except Unavailable:
+            raise
+        except Exception:
+            log.exception('"%s" could not be analysed again', id)
+            failed.add(id)
+    return failed
 
 
 def _outdated(service: Service) -> list[str]:
