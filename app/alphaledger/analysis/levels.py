@@ -13,6 +13,8 @@ REHEARSAL = (
     f"A rehearsal draws nothing from a ledger, so it has the usual level of {USUAL_LEVEL} and no gate."
 )
 ROLLOUT = "A safe rollout claims no win, so it draws no level; it only has to rule out harm."
+BY_TEAM = "Each team draws on its own share of this ledger, so the next level depends on the team."
+EXHAUSTED = "This ledger's schedule has run out, so it has no level left to give."
 ERRORS = {"fdr": "false wins", "fsr": "wrong signs", "fcr": "intervals that miss"}
 
 

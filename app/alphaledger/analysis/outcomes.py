@@ -8,7 +8,7 @@ import math
 from msgspec import Struct, json
 
 from alphaledger.analysis.arrivals import DAY
-from alphaledger.analysis.worth import log_lift, unusable
+from alphaledger.analysis.worth import log_lift, shown_as, unusable
 from alphaledger.schemas.experiment import Decision, Experiment, Result
 from alphaledger.schemas.metric import Metric, Role
 from alphaledger.stats.lift import LogLift
@@ -56,8 +56,12 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     harms: tuple[ProvenHarm, ...] = ()
 
 
-encode = json.Encoder().encode
 decode = json.Decoder(Outcome).decode
+decode_primaries = json.Decoder(tuple[Primary, ...]).decode
+
+
+def encode(kept: Outcome | list[Primary]) -> str:
+    return json.encode(kept).decode()
 
 
 def outcome(view: Experiment) -> Outcome:
@@ -99,7 +103,7 @@ def _primary(view: Experiment, metric: Metric, result: Result) -> Primary:
         why_no_lift=found if isinstance(found, str) else None,
         score=score,
         lower_is_better=metric.better == "lower",
-        format=metric.format,
+        format=shown_as(metric),
     )
 
 

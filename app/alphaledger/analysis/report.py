@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from alphaledger.analysis.launches import Launches
 from alphaledger.analysis.outcomes import Outcome, ProvenHarm
 from alphaledger.policies import fdp_bound
+from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.programme import (
     DaysToDecision,
     FalseWins,
@@ -30,6 +31,11 @@ def within(period: Period, outcomes: Sequence[Outcome]) -> list[Outcome]:
     start = period.start.timestamp() if period.start else -math.inf
     end, teams = period.to.timestamp() if period.to else math.inf, set(period.team)
     return [each for each in outcomes if start <= each.ended <= end and (not teams or each.team in teams)]
+
+
+def runs_in(period: Period, view: Experiment) -> bool:
+    """Of an experiment that has not ended."""
+    return not (period.to and view.created_at > period.to) and (not period.team or view.team in period.team)
 
 
 def figures(outcomes: Sequence[Outcome], launches: Launches) -> Figures:

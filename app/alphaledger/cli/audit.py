@@ -1,5 +1,6 @@
 """`alphaledger audit`: past results under every policy, with no server."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -68,22 +69,16 @@ def audit(
 
 def _read(file: Path) -> "pl.DataFrame":
     """The file's columns, with times as numbers."""
-    import polars as pl
-
-    from alphaledger.cli.ids import check_ids
+    from alphaledger.tables.ids import check_ids
+    from alphaledger.tables.past_results import with_times
     from alphaledger.tables.read import Column, read_file
 
     results = [Column(name, "number", optional=True, empty="null") for name in ("p_value", "e_value")]
-    times = ("started", "ended")
-    columns = [Column("id", "text"), *results]
-    frame = read_file(file, [*columns, *(Column(t, "text", optional=True, empty="null") for t in times)])
+    frame = with_times(partial(read_file, file), [Column("id", "text"), *results])
     if not frame["p_value"].count() and not frame["e_value"].count():
         raise Invalid(f'{file} needs a column "p_value" or "e_value" with results in it')
     check_ids(frame["id"])
-    # Only their order matters, so day numbers serve as well as dates.
-    if not all(frame[name].str.contains(r"^-?\d+(\.\d+)?$").all() for name in times):
-        frame = read_file(file, [*columns, *(Column(t, "time", optional=True, empty="null") for t in times)])
-    return frame.with_columns(pl.col(times).to_physical().cast(pl.Float64))
+    return frame
 
 
 def _text(report: dict[str, Any], p_values: dict[str, float]) -> str:

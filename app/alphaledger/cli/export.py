@@ -42,6 +42,8 @@ _RESULT = (
         "gate",
     ),
 )
+# They come last, so that the columns before them keep their places.
+_WORTH = ("standard_error", "expected_lift", "expected_low", "expected_high", "chance_to_beat_control")
 
 
 def export(
@@ -64,7 +66,7 @@ def export(
         found = map(client.experiment, ids) if ids else client.experiments(ledger=ledger)
         chosen = (item for item in found if ledger in (None, item.ledger))
         rows = [row for item in chosen for row in (_looks(client, item.id) if history else _latest(item))]
-    header = (*_LOOK, *_RESULT[:-1]) if history else (*_EXPERIMENT, *_RESULT)
+    header = (*_LOOK, *_RESULT[:-1], *_WORTH) if history else (*_EXPERIMENT, *_RESULT, *_WORTH)
     # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
     encoding = "utf-8" if as_json else "utf-8-sig"
     with output.open("w", encoding=encoding, newline="") if output else nullcontext(sys.stdout) as out:
@@ -105,11 +107,15 @@ def _flat(result: Result) -> dict[str, Any]:
     lift = result.relative
     low, high = result.interval or (None, None)
     lift_low, lift_high = (lift and lift.interval) or (None, None)
+    expected_low, expected_high = result.expected.interval if result.expected else (None, None)
     spans = {
         "low": low,
         "high": high,
         "lift": lift and lift.estimate,
         "lift_low": lift_low,
         "lift_high": lift_high,
+        "expected_lift": result.expected and result.expected.relative,
+        "expected_low": expected_low,
+        "expected_high": expected_high,
     }
     return vars(result) | spans

@@ -63,7 +63,9 @@ def _ledger(one: Ledger) -> str:
         ("false share, estimate", one.fdp_estimate),
         ("false share, 95% bound", one.fdp_bound),
     ]
-    return f"{printable(f'{one.name}: {one.guarantee}')}\n\n{table(rows)}"
+    more = f"For what its tests came to, run: alphaledger report {one.name}"
+    parts = [printable(f"{one.name}: {one.guarantee}"), table(rows), one.next_alpha_reason, more]
+    return "\n\n".join(filter(None, parts))
 
 
 def _entries(entries: list[Entry]) -> str:

@@ -1,0 +1,139 @@
+"""An experiment in plain words, as Markdown. It needs only the view, and takes its reasons from the gates."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from alphaledger.analysis.decision import worded
+from alphaledger.analysis.levels import counted
+from alphaledger.analysis.markdown import (
+    bullets,
+    chance,
+    document,
+    lift,
+    ranged,
+    section,
+    sentence,
+    table,
+    text,
+)
+from alphaledger.analysis.worth import shown_as
+from alphaledger.schemas.experiment import Experiment, Result
+from alphaledger.schemas.formats import UNKNOWN, formatted
+from alphaledger.schemas.metric import Metric, Role
+from alphaledger.stats.matched import MIN_EXPERIMENTS
+from alphaledger.stats.prior import CONFIDENCE
+
+
+def readout(view: Experiment) -> str:
+    return document(
+        f"# {text(view.id)}",
+        view.description and text(view.description),
+        _about(view),
+        section("Decision", *_decision(view)),
+        section("Primary results", _sizes(view, "primary"), *_after_launch(view)),
+        section("Guardrails", _sizes(view, "guardrail")),
+        section("Other metrics", _sizes(view, "secondary")),
+        section("Health", _health(view)),
+        section("Confidence", *_confidence(view)),
+    )
+
+
+def _about(view: Experiment) -> str:
+    started = view.starts or view.created_at
+    ended = f"to {view.finalized_at:%Y-%m-%d}" if view.finalized_at else f"as of {view.updated_at:%Y-%m-%d}"
+    facts = {
+        "Dates": f"{started:%Y-%m-%d}{'' if view.finalized_at else ','} {ended}",
+        "Units": view.units and f"{view.units:,}",
+        "Owner": view.owner,
+        "Team": view.team,
+        "Ledger": view.ledger,
+        "Holdout of": ", ".join(view.holdout_of or []),
+    }
+    return bullets(f"{name}: {text(fact)}" for name, fact in facts.items() if fact)
+
+
+def _decision(view: Experiment) -> Iterator[str]:
+    yield f"**Finalized: {view.decision}.**" if view.decision else "**Still running.**"
+    if view.invalid and not view.gates:
+        yield sentence(view.invalid)
+    for variant, gate in view.gates.items():
+        yield f"The gate{variant and ' for '}{text(variant)} says **{gate.verdict}**:"
+        yield bullets(map(sentence, gate.reasons))
+    advised = [
+        sentence(f"for {variant}, the advice is to {outlook.advice}: {outlook.reason}")
+        for variant, outlook in (view.outlook or {}).items()
+        if variant not in view.gates
+    ]
+    yield bullets(advised)
+
+
+def _results(view: Experiment, role: Role) -> list[tuple[Metric, Result]]:
+    metrics = {metric.name: metric for metric in view.metrics}
+    return [(metrics[result.metric], result) for result in view.results if result.role == role]
+
+
+def _sizes(view: Experiment, role: Role) -> str:
+    header = "Metric", "Variant", "Control", "Treatment", "Difference", "Observed lift", "Result"
+    return table(header, (_row(view, metric, result) for metric, result in _results(view, role)))
+
+
+def _row(view: Experiment, metric: Metric, result: Result) -> list[str]:
+    difference = partial(formatted, format=shown_as(metric), difference=True)
+    margin = {None: "", True: ", margin cleared", False: ", margin not cleared"}[result.cleared]
+    found = "invalid" if view.invalid else result.verdict + margin
+    return [
+        metric.name + " (lower is better)" * (metric.better == "lower"),
+        result.variant,
+        formatted(result.control_mean, shown_as(metric)),
+        formatted(result.mean, shown_as(metric)),
+        UNKNOWN if result.estimate is None else ranged(result.estimate, result.interval, difference),
+        ranged(result.relative.estimate, result.relative.interval) if result.relative else UNKNOWN,
+        found + (f"; {result.reason}" if result.reason else ""),
+    ]
+
+
+def _after_launch(view: Experiment) -> Iterator[str]:
+    primaries = _results(view, "primary")
+    if not (lines := [line for metric, result in primaries if (line := _expected(metric, result))]):
+        return
+    yield "What to expect after launch:"
+    yield bullets(map(text, lines))
+    if learned := [result.expected.learned_from for _, result in primaries if result.expected]:
+        source = f"{counted(learned[0], 'earlier experiment')} on its ledger"
+        if learned[0] < MIN_EXPERIMENTS:
+            source = "a cautious default" + f" and {source}" * bool(learned[0])
+        yield f"Observed lifts include luck. These take it out, judging by {source}. They decide nothing."
+
+
+def _expected(metric: Metric, result: Result) -> str | None:
+    name, expected = f'"{metric.name}" in {result.variant}', result.expected
+    if expected is None or result.chance_to_beat_control is None:
+        return result.expected_reason and f"{name}: unknown, as {result.expected_reason}."
+    size = formatted(expected.relative * abs(result.control_mean or 0), shown_as(metric), difference=True)
+    low, high = map(lift, expected.interval)
+    return (
+        f"{name}: {lift(expected.relative)}, or {size} ({CONFIDENCE:.0%} likely between {low} and {high})."
+        f" The chance that it beats control is {chance(result.chance_to_beat_control)}."
+    )
+
+
+def _health(view: Experiment) -> str | None:
+    if view.health:
+        return bullets("**Blocks a pass.** " * flag.blocks + sentence(worded(flag)) for flag in view.health)
+    return "No check found a problem." if view.units else None
+
+
+def _confidence(view: Experiment) -> Iterator[str]:
+    if view.alpha_reason:
+        yield text(view.alpha_reason)
+    if view.final_alpha:
+        yield f"At finalize, the ledger's policy raised it to {view.final_alpha:.2g}."
+    names = {"primary": "primaries", "guardrail": "guardrails", "secondary": "other metrics"}
+    # A secondary's level is already that of both ends.
+    misses = {r.role: r.alpha * (1 if r.role == "secondary" else 2) for r in view.results if r.interval}
+    if parts := [f"{_sure(1 - misses[role])} for {name}" for role, name in names.items() if role in misses]:
+        yield f"The tables' ranges have a confidence of {', '.join(parts)}, however often anyone looked."
+
+
+def _sure(confidence: float) -> str:
+    return "over 99.99%" if confidence > 0.9999 else f"{100 * confidence:.4g}%"

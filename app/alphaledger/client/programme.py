@@ -1,0 +1,77 @@
+"""Reports, readouts and imported results, as `client.programme`."""
+
+import gzip
+from collections.abc import Callable, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any, Literal
+
+from alphaledger.client.connection import Connection
+from alphaledger.schemas import programme
+from alphaledger.schemas.programme import Report
+
+Time = date | str | None
+Teams = str | Sequence[str]
+
+
+class Readout(str):
+    """Markdown, which a notebook renders."""
+
+    def _repr_markdown_(self) -> str:
+        return str(self)
+
+
+class Imported(programme.Imported):
+    def __repr__(self) -> str:
+        left_out = {"already on the ledger": self.registered_here, "without a lift": self.without_a_lift}
+        return (
+            f"{self.added:,} added, {self.corrected:,} corrected, {self.unchanged:,} unchanged."
+            + "".join(f" Left out, {why}: {count:,}." for why, count in left_out.items() if count)
+            + f" Imported in all: {self.total:,}."
+        )
+
+    __str__ = __repr__
+
+
+class ProgrammeClient:
+    def __init__(self, connection: Connection, path: Callable[..., str]) -> None:
+        self._connection, self._path = connection, path
+
+    def report(
+        self, ledger: str = "default", start: Time = None, to: Time = None, team: Teams = ()
+    ) -> Report:
+        """What the experiments that were finalized from `start` to `to` came to."""
+        path = self._path("ledgers", ledger, "report")
+        return self._connection.parse(Report, self._connection.send("GET", path, params=_of(start, to, team)))
+
+    def readout(
+        self, ledger: str = "default", start: Time = None, to: Time = None, team: Teams = ()
+    ) -> Readout:
+        """The report in plain words."""
+        path = self._path("ledgers", ledger, "readout")
+        return Readout(self._connection.send("GET", path, params=_of(start, to, team)).text)
+
+    def import_results(
+        self, results: Any, ledger: str = "default", *, scale: Literal["absolute", "relative"] = "absolute"
+    ) -> Imported:
+        """Gives the ledger's prior past results: a file, a data frame or a list of dicts (admin)."""
+        from alphaledger.tables.past_results import ESTIMATES, TIMES_AS_TEXT
+        from alphaledger.tables.read import read_file, read_frame
+
+        read = read_file if isinstance(results, str | Path) else read_frame
+        response = self._connection.send(
+            "POST",
+            self._path("ledgers", ledger, "imports"),
+            params={"scale": scale},
+            content=gzip.compress(read(results, [*ESTIMATES, *TIMES_AS_TEXT]).write_json().encode()),
+            headers={"Content-Type": "application/json", "Content-Encoding": "gzip"},
+        )
+        return self._connection.parse(Imported, response)
+
+    def forget_imports(self, ledger: str = "default") -> None:
+        self._connection.send("DELETE", self._path("ledgers", ledger, "imports"))
+
+
+def _of(start: Time, to: Time, team: Teams) -> dict[str, Any]:
+    times = {name: str(time) if time else None for name, time in (("from", start), ("to", to))}
+    return times | {"team": [team] if isinstance(team, str) else list(team)}

@@ -1,0 +1,130 @@
+"""Read a ledger's history, and add to it. No fit is made under a lock."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import chain, islice
+
+from sqlalchemy import Connection
+
+from alphaledger.analysis.grid import BETTER
+from alphaledger.analysis.learning import LATEST, History
+from alphaledger.analysis.outcomes import Outcome, decode, decode_primaries, encode, outcome
+from alphaledger.analysis.setup import Setup, Terms
+from alphaledger.errors import Invalid
+from alphaledger.schemas.design import Design
+from alphaledger.schemas.experiment import Experiment
+from alphaledger.schemas.programme import Imported, ImportOptions
+from alphaledger.service import records
+from alphaledger.service.access import OPERATOR, Caller
+from alphaledger.service.context import Service
+from alphaledger.service.ledgers import load_ledger
+from alphaledger.store import programme
+from alphaledger.store.database import brief_waits
+from alphaledger.store.locks import Locked
+from alphaledger.store.programme import OutcomeRow, PastRow
+from alphaledger.tables.body import Body
+from alphaledger.tables.past_results import past_experiments
+from alphaledger.tables.read import Limits, read_table
+
+MOST_IMPORTED = 20_000
+IMPORT_LIMITS = Limits(rows=MOST_IMPORTED, bytes=8 * 2**20)
+AT_ONCE = 50  # Outcomes written in one transaction.
+Past = tuple[tuple[OutcomeRow, ...], tuple[PastRow, ...]]
+
+
+def outcome_of(row: OutcomeRow) -> Outcome:
+    return decode(row.summary) if row.summary else outcome(Experiment.model_validate_json(row.view or ""))
+
+
+def history_of(outcomes: Iterable[Outcome], imported: Iterable[PastRow], limit: int | None = None) -> History:
+    """Within a limit, imported results make way for the ledger's own."""
+    own = (each.primaries for each in outcomes if each.primaries and not each.holdout)
+    return History(islice(chain(own, (decode_primaries(row.primaries) for row in imported)), limit))
+
+
+def latest(connection: Connection, design: Design) -> Past | None:
+    """What this design can learn from, if anything."""
+    if not (design.ledger and design.has_primary and design.feeding.analysed):
+        return None
+    own = programme.finalized(connection, design.ledger, LATEST)
+    imported = programme.past(connection, design.ledger, LATEST)
+    return (tuple(own), tuple(imported)) if own or imported else None
+
+
+@lru_cache(maxsize=8)
+def _history(past: Past) -> History:
+    """Plans and registrations come far more often than the history changes."""
+    return history_of(map(outcome_of, past[0]), past[1], LATEST)
+
+
+def informed(setup: Setup, past: Past | None) -> Setup:
+    """The setup with its priors, and a mixture that is matched to them."""
+    if past is None:
+        return setup
+    history, fitted = _history(past), None
+    if setup.method == "mixture" and not setup.target:
+        fitted = history.mixture_information(setup.grid.levels[BETTER, setup.grid.primary][0])
+    priors = history.priors(metric.name for metric in setup.design.metrics if metric.role == "primary")
+    return setup.replace(
+        terms=setup.terms.model_copy(update={"priors": priors, "fitted_information": fitted})
+    )
+
+
+def with_lessons(setup: Setup, learned: Terms | None) -> Setup:
+    """The setup with what `informed` found a moment ago, when its level may have been another."""
+    if learned is None:
+        return setup
+    lessons = {"priors": learned.priors, "fitted_information": learned.fitted_information}
+    return setup.replace(terms=setup.terms.model_copy(update=lessons))
+
+
+def keep_missing_outcomes(service: Service) -> None:
+    """For experiments that an earlier release finalized. Until then, their whole views are read."""
+    with service.database.read() as connection:
+        ids = iter(programme.without_outcome(connection))
+    while not service.stopping.is_set() and (some := list(islice(ids, AT_ONCE))):
+        with suppress(Locked), brief_waits(), service.database.write() as connection:
+            for id in some:
+                record = records.load(connection, OPERATOR, id, lock=True)
+                programme.set_outcome(connection, record.number, encode(outcome(record.view)))
+        service.stopping.wait(0.01)  # So that other writers get their turn on SQLite.
+
+
+def import_results(
+    service: Service, caller: Caller, name: str, body: Body, options: ImportOptions
+) -> Imported:
+    """An id that was imported before is replaced, so the same file again adds nothing."""
+    caller.reach(name)
+    with service.database.read() as connection:
+        load_ledger(connection, name)
+        registered = programme.ids_on(connection, name)
+    read = partial(read_table, body.data, body.media_type, gzipped=body.gzipped, limits=IMPORT_LIMITS)
+    found = past_experiments(read, relative=options.scale == "relative")
+    outside = {id: each for id, each in found.items() if id not in registered}
+    rows = [PastRow(id, ended, encode(primaries)) for id, (ended, primaries) in outside.items() if primaries]
+    with service.database.write() as connection:
+        load_ledger(connection, name, lock=True)
+        held = {row.id: row for row in programme.past(connection, name)}
+        added = [row for row in rows if row.id not in held]
+        changed = [row for row in rows if held.get(row.id, row) != row]
+        if len(held) + len(added) > MOST_IMPORTED:
+            raise Invalid(
+                f"a ledger holds at most {MOST_IMPORTED:,} imported experiments; this one has {len(held):,}"
+            )
+        programme.set_past(connection, name, added, changed)
+    return Imported(
+        added=len(added),
+        corrected=len(changed),
+        unchanged=len(rows) - len(added) - len(changed),
+        registered_here=len(found) - len(outside),
+        without_a_lift=len(outside) - len(rows),
+        total=len(held) + len(added),
+    )
+
+
+def forget_imports(service: Service, caller: Caller, name: str) -> None:
+    caller.reach(name)
+    with service.database.write() as connection:
+        load_ledger(connection, name, lock=True)
+        programme.delete_past(connection, name)

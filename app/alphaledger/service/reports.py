@@ -1,0 +1,49 @@
+"""A ledger's report, and readouts."""
+
+from alphaledger.analysis import report
+from alphaledger.analysis.launches import Launches
+from alphaledger.analysis.readout import readout
+from alphaledger.schemas.experiment import Experiment
+from alphaledger.schemas.programme import Period, Report
+from alphaledger.service import records
+from alphaledger.service.access import Caller
+from alphaledger.service.context import Service
+from alphaledger.service.learning import history_of, outcome_of
+from alphaledger.service.ledgers import load_ledger
+from alphaledger.store import programme
+
+
+def ledger_report(service: Service, caller: Caller, name: str, period: Period) -> Report:
+    caller.reach(name)
+    with service.database.snapshot() as connection:
+        account = load_ledger(connection, name)
+        everything = list(map(outcome_of, reversed(programme.finalized(connection, name))))
+        chosen, imported = report.within(period, everything), programme.past(connection, name)
+        briefs = programme.holdouts(connection, name, [each.id for each in chosen if each.holdout])
+    history = history_of(everything, imported)
+    launches = Launches((each for each in everything if not each.holdout), history)
+    chosen = [each for each in chosen if not each.holdout]
+    return Report(
+        **dict(report.figures(chosen, launches)),
+        ledger=name,
+        start=period.start,
+        to=period.to,
+        team=period.team,
+        reason=None if chosen else report.EMPTY,
+        learned_from=history.size,
+        imported=len(imported),
+        next_alpha_reason=account.next_level_reason(),
+        teams=report.by_team(chosen, launches),
+        launches=report.latest_launches(chosen, launches),
+        holdouts=[
+            launches.holdout(view)
+            for view in map(Experiment.model_validate_json, briefs)
+            if view.finalized_at or report.runs_in(period, view)
+        ],
+    )
+
+
+def experiment_readout(service: Service, caller: Caller, id: str) -> str:
+    with service.database.read() as connection:
+        record = records.load(connection, caller, id)
+    return readout(record.view)
