@@ -7,7 +7,8 @@ from alphaledger.errors import Invalid
 if not find_spec("ibis"):
     raise Invalid("syncing needs an extra: in alphaledger's folder, pip install '.[warehouse]'")
 
-from alphaledger.warehouse.run import Report, sql, sync
+from alphaledger.warehouse.every import Outcome, Outcomes, sync_all
+from alphaledger.warehouse.run import Report, read_source, sql, sync
 from alphaledger.warehouse.source import Source
 
-__all__ = ["Report", "Source", "sql", "sync"]
+__all__ = ["Outcome", "Outcomes", "Report", "Source", "read_source", "sql", "sync", "sync_all"]
