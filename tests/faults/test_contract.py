@@ -217,6 +217,7 @@ def test_no_route_is_open_beyond_its_scope(site, method, path):
         for lower in SCOPES[: SCOPES.index(scope)]:
             assert status(site.tokens[lower]) == 403
         # Lists leave out what a token can't reach, and the library is everyone's.
-        if (method, path) not in (("GET", "/experiments"), ("GET", "/ledgers")) and "/library" not in path:
+        open_to_all = method == "GET" and path in ("/experiments", "/ledgers", "/badges", "/me")
+        if not open_to_all and "/library" not in path:
             assert status(site.stranger) == (404 if path.startswith("/experiments/") else 403)
     assert status(site.tokens.get(scope)) not in (401, 403)

@@ -16,7 +16,9 @@ from alphaledger.api import (
     ledgers,
     library,
     metrics,
+    overview,
     pages,
+    previews,
     problems,
     segment,
     tokens,
@@ -26,6 +28,7 @@ from alphaledger.api.limits import BodyLimit
 from alphaledger.api.observer import Observer
 from alphaledger.api.prefix import PrefixedLocation
 from alphaledger.api.sending import EventQueue
+from alphaledger.api.signposts import Signposts
 from alphaledger.api.small_batches import SmallBatches
 from alphaledger.events import supervision, upkeep
 from alphaledger.service import chores, courier
@@ -76,6 +79,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.state.durations = metrics.request_durations()
     app.add_middleware(BodyLimit, service=service)
     app.add_middleware(PrefixedLocation)
+    app.add_middleware(Signposts)
     app.add_middleware(Observer, durations=app.state.durations)
     problems.install(app)
     for module in (
@@ -92,5 +96,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         metrics,
         pages,
     ):
+        app.include_router(module.router)
+    for module in overview, previews:
         app.include_router(module.router)
     return app

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from alphaledger.schemas.base import Prose, Request
 from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.headline import Headline
 from alphaledger.schemas.metric import Role
 
 Status = Literal["running", "finalized"]
@@ -146,6 +147,7 @@ class Experiment(DesignFields):
     invalid: str | None = Field(None, description="Why the decision is `invalid`")
     reported: bool | None = Field(None, description="On an `fcr` ledger, once finalized")
     final_alpha: float | None = Field(None, description="The level that a randomized policy judged it at")
+    headline: Headline | None = Field(None, description="Null only for a moment after an upgrade")
     health: list[Flag]
     results: list[Result]
     gates: dict[str, Gate] = Field(

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from alphaledger.schemas.base import Identifier, Name, Paging, Prose, Time
 from alphaledger.schemas.experiment import Decision, Status
+from alphaledger.schemas.headline import BadgeName
 
 Value = TypeVar("Value")
 # Given more than once, a filter lets through all that any of its values does.
@@ -19,6 +20,7 @@ Several = Annotated[
 class ExperimentFilter(Paging):
     status: Several[Status] = Field([])
     decision: Several[Decision] = Field([])
+    badge: Several[BadgeName] = Field([], description="One that its `headline` shows")
     finalized_from: Time | None = Field(None, description="At or after")
     finalized_to: Time | None = Field(None, description="At or before")
     ledger: Several[Identifier] = Field([])

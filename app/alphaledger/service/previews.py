@@ -43,7 +43,7 @@ def finalization(service: Service, caller: Caller, id: str, request: Finalizatio
     final = conclusion.view.model_copy(update={"status": "finalized"})
     assert final.decision
     return FinalizationPreview(
-        etag=f'"{records.etag_of(record.row.view)}"',
+        etag=f'"{records.etag(record.row.view)}"',
         decision=final.decision,
         headline=headline(final),
         units=view.units,

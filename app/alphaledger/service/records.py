@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
+from alphaledger.analysis.headline import headline
 from alphaledger.analysis.look import ANALYSIS_VERSION, State
 from alphaledger.analysis.packing import unpack_state
 from alphaledger.analysis.setup import Setup
@@ -20,7 +21,7 @@ from alphaledger.schemas.token import Scope
 from alphaledger.service.access import Caller, authorized, digest
 from alphaledger.service.announcements import announce
 from alphaledger.service.context import Service
-from alphaledger.store import experiments, tokens
+from alphaledger.store import badges, experiments, tokens
 from alphaledger.store.experiments import ExperimentRow, HeadRow
 from alphaledger.store.tokens import GatesRow, Part, ViewRow
 
@@ -128,6 +129,8 @@ def etag(view: str) -> str:
 
 
 def view_columns(view: Experiment) -> dict[str, Any]:
+    """The view gets its headline here, so that no change can leave an old one standing."""
+    view.headline = headline(view)
     text = view.model_dump_json()
     return {
         "view": text,
@@ -135,6 +138,7 @@ def view_columns(view: Experiment) -> dict[str, Any]:
         "gates": GATES.dump_json(view.gates).decode(),
         "brief": brief(view).model_dump_json(),
         "due": due(view),
+        "badges": badges.packed(badge.name for badge in view.headline.badges),
         "search": "\n".join(
             filter(None, [view.id, view.description, view.owner, view.team, *view.tags])
         ).casefold(),

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, and_, bindparam, or_, select, 
 
 from alphaledger.schemas.experiment import Status
 from alphaledger.schemas.filters import ExperimentFilter
+from alphaledger.store import badges
 from alphaledger.store.library import has_metric
 from alphaledger.store.locks import waiting_for
 from alphaledger.store.paging import Texts, text_page
@@ -99,6 +100,8 @@ def listing(connection: Connection, wanted: ExperimentFilter, only: Collection[s
         conditions.append(c.finalized_at <= wanted.finalized_to)
     if wanted.metric:
         conditions.append(has_metric(wanted.metric))
+    if wanted.badge:
+        conditions.append(badges.has_any(wanted.badge))
     if wanted.tag:
         conditions.append(c.number.in_(select(tags.c.experiment).where(tags.c.tag.in_(wanted.tag))))
     if wanted.q:

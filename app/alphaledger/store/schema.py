@@ -118,7 +118,9 @@ experiments = Table(
     Column("finalized_at", Timestamp),
     Column("rows_deleted_at", Timestamp),  # When its batches' `units` and `data` were deleted.
     required("history", BigInteger, server_default="0"),  # Which of its `looks` are current.
+    Column("badges", Text),  # Its headline's; null until a view from an earlier release has got one.
     Index(None, "ledger", "finalized_at"),
+    Index(None, "badges", "ledger", "number"),
 )
 
 tags = Table(
