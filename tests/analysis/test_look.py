@@ -8,7 +8,7 @@ from alphaledger.analysis.grid import BETTER, CLEARED, WORSE
 from alphaledger.analysis.look import State, advance
 from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.results import results
-from alphaledger.analysis.sums import Tally
+from alphaledger.analysis.sums import Details, Tally
 from alphaledger.schemas.design import Design
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
@@ -174,7 +174,9 @@ def test_quantiles_hold_their_level_and_find_a_shift(shift, least, most):
         values = rng.lognormal(0, 0.7, (copies, 2, 400)) * [[1], [shift]]
         moments = Moments.summarized(np.full((2, copies), 400), 0, 0)
         histograms = {at: list(map(Histogram.of, pair)) for at, pair in enumerate(values)}
-        standing = advance(setup, state, Post.of(Tally(moments.n, moments, histograms)), Stamp(1, START))
+        standing = advance(
+            setup, state, Post.of(Tally(moments.n, moments, Details(histograms))), Stamp(1, START)
+        )
         state, wins = standing.state, wins | (standing.p[BETTER] <= 0.025)
     assert least <= wins.mean() <= most
     assert np.array_equal(standing.p[BETTER] <= 0.025, standing.intervals[0, 0] > 0)

@@ -51,6 +51,8 @@ def conclude(setup: Setup, view: Experiment, request: Finalization, level: float
         changes, signed = _external(setup, request, level or 0)
     else:
         by_variant = gates(setup.design, view.results, view.health, finalized=True)
+        # A gate that passes keeps its reasons, which may name harm in a segment.
+        by_variant |= {variant: gate for variant, gate in view.gates.items() if gate.launch}
         changes = {"gates": by_variant, "decision": decide(by_variant)}
         signed = any(
             _has_sign(result) and not blocking(view.health, result.variant) for result in view.results

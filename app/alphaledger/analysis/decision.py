@@ -13,6 +13,7 @@ INVALIDATING: tuple[Check, ...] = (
     "missing_values",
     "multiple_exposure",
     "repeated_batch",
+    "covariate_imbalance",
 )
 
 

@@ -82,7 +82,7 @@ def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
     panel = Panel(
         setup=setup,
         grid=grid,
-        sums=totals.closed,
+        sums=totals.weighed,
         time=totals.posted[grid.metric],
         share=stage.share[grid.metric],
         reached=stage.reached[grid.metric] & ~grid.secondary,
@@ -90,7 +90,7 @@ def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
         watched=health.sound,
         trusted=health.trusted,
         early=stage.early[grid.metric],
-        moving=setup.design.feeding.restates,
+        moving=setup.design.values_change,
         post=post,
     )
     methods, evidence, counts, last = _weigh(panel, memory.methods)
@@ -179,4 +179,4 @@ def _open_watch(panel: Panel, totals: Totals, memory: Memory) -> OpenWatch | Non
         return None
     has_open = totals.open.units.sum(axis=(0, 1))[panel.grid.metric] > 0
     watch = memory.open_watch or OpenWatch.start(panel.grid)
-    return watch.after(replace(panel, sums=totals.closed + totals.open, moving=True), has_open)
+    return watch.after(replace(panel, sums=totals.weighed_so_far, moving=True), has_open)

@@ -7,11 +7,11 @@ import numpy as np
 
 from alphaledger.analysis.grid import WORSE, Grid
 from alphaledger.analysis.methods.evidence import Panel
-from alphaledger.analysis.methods.normal import Observed, comparisons
+from alphaledger.analysis.methods.normal import Observed, comparisons, watch
 from alphaledger.analysis.methods.quantile import QuantileMethod
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.divided import WATCH_SHARE
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
+from alphaledger.stats.student import Student
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,11 @@ class OpenWatch:
         """`panel` holds every comparison, and the sums of open and closed windows together."""
         grid, now = panel.grid, comparisons(panel.sums, panel.grid)
         looks = has_open & panel.watched & ~grid.secondary
-        observed = self.observed.after(now, looks & now.ready, moving=True)
-        z = np.where(now.ready, grid.side[WORSE] * now.z(), 0.0)
-        p = Mixture(observed.information / DEFAULT_PRIOR_INFORMATION).p_value(z)
+        few = self.observed.few(panel.setup, now)
+        ready = now.ready_with(few)
+        observed = self.observed.after(panel, now, looks & ready)
+        z = np.where(ready, grid.side[WORSE] * now.z(), 0.0)
+        p = Student(watch(observed.information, few), now.freedom(few)).p_value(z)
         estimate = np.where(now.defined & (now.information > 0), now.estimate, np.nan)
         if quantiles := panel.setup.panels.get("quantile"):
             _, evidence = QuantileMethod().weigh(replace(panel, grid=quantiles), looks, looks)

@@ -18,7 +18,7 @@ from alphaledger.analysis.look import ANALYSIS_VERSION, Memory, State
 from alphaledger.analysis.methods import METHODS
 from alphaledger.analysis.open_windows import OpenWatch
 from alphaledger.analysis.post import Post
-from alphaledger.analysis.sums import Sums, Tally
+from alphaledger.analysis.sums import Details, Sums, Tally
 from alphaledger.analysis.totals import Totals
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.histogram import Histogram
@@ -78,7 +78,7 @@ def unpack_post(data: bytes, phase: int) -> Post:
         post: Post = _decoded(Post, memoryview(data)[1:])
         return post
     units, moments, histograms = _format_1(data)
-    return Post.of(Tally(units, moments, histograms.get(0, {})), phase)
+    return Post.of(Tally(units, moments, Details(histograms.get(0, {}))), phase)
 
 
 def pack_state(state: State) -> bytes:
@@ -90,7 +90,7 @@ def pack_state(state: State) -> bytes:
 def unpack_state(data: bytes) -> State:
     if data[:1] != FORMAT:
         units, moments, histograms = _format_1(data)
-        by_phase = [histograms.get(phase, {}) for phase in range(len(units))]
+        by_phase = [Details(histograms.get(phase, {})) for phase in range(len(units))]
         return State(Totals.of(Sums(units, np.zeros_like(units), moments, by_phase)))
     stored: _StoredState = _decoded(_StoredState, memoryview(data)[1:])
     memory = _decoded(_StoredMemory | None, stored.memory) if stored.analysis == ANALYSIS_VERSION else None

@@ -29,6 +29,7 @@ class Origin:
     definition: dict[str, str]
     covers: float  # Units exposed before this time, in seconds since 1970, have closed windows.
     faults: list[Fault] = field(default_factory=list)
+    limits: dict[str, float] = field(default_factory=dict)  # The "cap" and "floor" that its sender took.
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,11 @@ class Post:
     @property
     def is_empty(self) -> bool:
         return not any((tally.units > 0).any() for tally in (*self.closed.values(), *self.open.values()))
+
+    @property
+    def segmented_by(self) -> list[str]:
+        groups = filter(None, (tally.details.segments for tally in self.closed.values()))
+        return list(dict.fromkeys(column for held in groups for column, _ in held.keys))
 
     def fingerprinted(self) -> "Post":
         """For a post without unit ids. Counts can repeat by chance, but not a variance's last digits."""

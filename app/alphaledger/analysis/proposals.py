@@ -22,12 +22,14 @@ def allocation(setup: Setup, state: State, view: Experiment) -> Allocation:
     index = next((at for at, metric in enumerate(design.metrics) if metric.role == "primary"), None)
     if index is None:
         raise Conflict("adaptive allocation follows a primary metric, and this design has none")
-    if design.feeding.restates:
-        raise Conflict("adaptive allocation needs final values, and a snapshot feed's keep changing")
+    if design.values_change:
+        raise Conflict(
+            "adaptive allocation needs final values, and those of snapshots and clusters keep changing"
+        )
     for flag in view.health:
         if flag.blocks and flag.check in INVALIDATING and not flag.variant:
             raise Conflict(f"no allocation is proposed during a {flag.check.replace('_', ' ')} flag")
-    metric, totals = design.metrics[index], state.totals.closed.extended(len(setup.phases))
+    metric, totals = design.metrics[index], state.totals.weighed.extended(len(setup.phases))
     by_variant = gates(design, view.results, view.health)
     live = setup.weights[-1] * [1, *(by_variant[name].verdict != "fail" for name in design.variants[1:])]
     higher = metric.better == "higher"

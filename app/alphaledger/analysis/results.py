@@ -13,7 +13,7 @@ from alphaledger.analysis.look import Standing
 from alphaledger.analysis.setup import Setup
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.experiment import Flag, Interval, Result
-from alphaledger.stats.comparison import MIN_UNITS
+from alphaledger.stats.comparison import FEW_UNITS, MIN_UNITS
 
 NAMED = 5
 # One call for all is faster than a constructor for each.
@@ -30,6 +30,10 @@ def results(setup: Setup, standing: Standing, secondaries: bool = True) -> list[
     estimates, intervals = standing.estimates.T.tolist(), standing.intervals.transpose(2, 0, 1).tolist()
     p, levels = standing.p.T.tolist(), standing.levels.T.tolist()
     counted, ended = standing.counted.tolist(), standing.ended.tolist()
+    saved = standing.evidence.saved.tolist()
+    clusters = None
+    if design.columns.cluster:
+        clusters = totals.weighed.moments.n.sum(axis=0)[grid.arms, grid.metric].T.tolist()
     times = (totals.covers * totals.arrivals.dated).tolist()
     covers = [datetime.fromtimestamp(time, UTC) if time else None for time in times]
     found = []
@@ -43,11 +47,13 @@ def results(setup: Setup, standing: Standing, secondaries: bool = True) -> list[
         # Only a win counts on an `fdr` ledger, so there a primary's p-value is for that side alone.
         one_sided = metric.role == "primary" and setup.terms.sides == 1
         sides = 2 if metric.role == "secondary" else 1
-        lift, interval = estimates[at][RELATIVE], _interval(intervals[at][ABSOLUTE])
-        reason = None if counted[at] else _why_no_interval(setup, standing, at, units[at], means[at])
+        lift, interval = estimates[at][RELATIVE], interval_of(intervals[at][ABSOLUTE])
+        reason = (
+            None if counted[at] else _why_no_interval(setup, standing, at, (clusters or units)[at], means[at])
+        )
         if interval and means[at][0] == 0:
             reason = "there is no lift in percent, since the control's mean is 0"
-        relative = {"estimate": lift, "interval": _interval(intervals[at][RELATIVE])}
+        relative = {"estimate": lift, "interval": interval_of(intervals[at][RELATIVE])}
         found.append(
             {
                 "metric": metric.name,
@@ -66,6 +72,8 @@ def results(setup: Setup, standing: Standing, secondaries: bool = True) -> list[
                 "verdict": "worse" if worse else "better" if better else "undecided",
                 "cleared": cleared if metric.margin else None,
                 "reason": reason,
+                "traffic_saved": known(saved[at]) if metric.covariate and counted[at] else None,
+                "clusters": clusters and clusters[at],
                 "skipped": skipped[at],
                 "covers": covers[index],
                 "open": _open(setup, standing, at),
@@ -99,7 +107,7 @@ def known(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def _interval(ends: list[float]) -> Interval | None:
+def interval_of(ends: list[float]) -> Interval | None:
     low, high = known(ends[0]), known(ends[1])
     return None if low is None and high is None else (low, high)
 
@@ -145,12 +153,15 @@ def _why_no_interval(
     if not any(units):
         return "no data yet"
     if min(units) < MIN_UNITS:
-        return f"each arm needs {MIN_UNITS} units, and they have {units[0]:.0f} and {units[1]:.0f}"
+        kind = "clusters" if setup.design.columns.cluster else "units"
+        few = f"or {FEW_UNITS} in balanced arms of a small experiment"
+        return f"each arm needs {MIN_UNITS} {kind}, {few}, and they have {units[0]:.0f} and {units[1]:.0f}"
     if metric.type == "ratio" and not all(map(math.isfinite, means)):
         return f'the denominator "{metric.denominator}" is 0, or too close to 0, in an arm'
     if len(setup.phases) > 1 and means[0] != means[1]:
         return f"each arm needs {MIN_UNITS} units in phases that have both"
-    if metric.cap is not None and means[0] == metric.cap:
-        return f"the cap of {metric.cap:g} flattens every value to a constant"
+    for name, limit in zip(("floor", "cap"), metric.limits, strict=True):
+        if means[0] == limit:
+            return f"the {name} of {limit:g} flattens every value to a constant"
     advice = '; for rare events, type "proportion" gives an interval without any' if means[0] == 0 else ""
     return f"every value is the same constant, so there is no variance to judge by{advice}"

@@ -5,11 +5,40 @@ from typing import Self
 
 import numpy as np
 
+from alphaledger.analysis.groups import Groups, Histograms, added, joined
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
+from alphaledger.stats.regression import Regressors
 
 ABSENT = -1.0
+
+
+@dataclass(frozen=True)
+class Details:
+    """What only some designs need to know of some units of one phase."""
+
+    histograms: Histograms = field(default_factory=dict)
+    regressors: dict[int, Regressors] = field(default_factory=dict)  # By metric, if it lists its covariates.
+    segments: Groups | None = None
+    clusters: Groups | None = None
+
+    def __add__(self, other: "Details") -> "Details":
+        ours, theirs = self.regressors, other.regressors
+        return Details(
+            joined(self.histograms, other.histograms),
+            ours | theirs | {metric: ours[metric] + theirs[metric] for metric in ours.keys() & theirs.keys()},
+            added(self.segments, other.segments),
+            added(self.clusters, other.clusters),
+        )
+
+    def only(self, metrics: Mask) -> "Details":
+        return Details(
+            {metric: held for metric, held in self.histograms.items() if metrics[metric]},
+            {metric: held for metric, held in self.regressors.items() if metrics[metric]},
+            self.segments and self.segments.only(metrics),
+            self.clusters and self.clusters.only(metrics),
+        )
 
 
 @dataclass(frozen=True)
@@ -18,7 +47,7 @@ class Tally:
 
     units: Array  # Assigned, with or without a value; `ABSENT` for a metric that is left out.
     moments: Moments
-    histograms: dict[int, list[Histogram]] = field(default_factory=dict)  # By metric, then by variant.
+    details: Details = field(default_factory=Details)
     blank: Array = field(default_factory=lambda: np.zeros(()))  # Empty cells that were counted as 0.
 
     @classmethod
@@ -26,24 +55,26 @@ class Tally:
         return cls(np.full((variants, metrics), ABSENT), Moments.empty((variants, metrics)))
 
     @property
+    def histograms(self) -> Histograms:
+        return self.details.histograms
+
+    @property
     def present(self) -> Mask:
         return np.asarray(self.units[0] >= 0)
 
     def __add__(self, other: "Tally") -> "Tally":
-        histograms = self.histograms | other.histograms
-        for metric in self.histograms.keys() & other.histograms.keys():
-            pairs = zip(self.histograms[metric], other.histograms[metric], strict=True)
-            histograms[metric] = [first + second for first, second in pairs]
         units = np.maximum(self.units, 0) + np.maximum(other.units, 0)
         units = np.where(self.present | other.present, units, ABSENT)
-        return Tally(units, self.moments + other.moments, histograms, self.blank + other.blank)
+        return Tally(
+            units, self.moments + other.moments, self.details + other.details, self.blank + other.blank
+        )
 
     def only(self, metrics: Mask) -> "Tally":
         """The other metrics are left out."""
         moments = Moments.empty(self.units.shape)
         moments[:, metrics] = self.moments[:, metrics]
-        histograms = {metric: held for metric, held in self.histograms.items() if metrics[metric]}
-        return Tally(np.where(metrics, self.units, ABSENT), moments, histograms, self.blank * metrics)
+        units = np.where(metrics, self.units, ABSENT)
+        return Tally(units, moments, self.details.only(metrics), self.blank * metrics)
 
 
 @dataclass(frozen=True)
@@ -53,25 +84,26 @@ class Sums:
     units: Array
     blank: Array
     moments: Moments
-    histograms: list[dict[int, list[Histogram]]]  # By phase, then as in a tally.
+    details: list[Details]  # By phase.
 
     @classmethod
     def empty(cls, phases: int, variants: int, metrics: int) -> Self:
         shape = phases, variants, metrics
-        return cls(np.zeros(shape), np.zeros(shape), Moments.empty(shape), [{} for _ in range(phases)])
+        return cls(np.zeros(shape), np.zeros(shape), Moments.empty(shape), [Details() for _ in range(phases)])
 
     def phase(self, index: int) -> Tally:
-        return Tally(self.units[index], self.moments[index], self.histograms[index], self.blank[index])
+        return Tally(self.units[index], self.moments[index], self.details[index], self.blank[index])
 
     def histograms_of(self, metric: int, variant: int) -> list[Histogram]:
         """One for each phase."""
-        return [held[metric][variant] if metric in held else Histogram() for held in self.histograms]
+        found = (phase.histograms.get(metric) for phase in self.details)
+        return [histograms[variant] if histograms else Histogram() for histograms in found]
 
     def extended(self, phases: int) -> "Sums":
         """A copy, with no units in any new phases."""
         result, held = Sums.empty(phases, *self.units.shape[1:]), slice(len(self.units))
         result.units[held], result.blank[held], result.moments[held] = self.units, self.blank, self.moments
-        result.histograms[held] = self.histograms
+        result.details[held] = self.details
         return result
 
     def replacing(self, tallies: dict[int, Tally]) -> "Sums":
@@ -79,7 +111,7 @@ class Sums:
         result = self.extended(len(self.units))
         for index, tally in tallies.items():
             result.units[index], result.blank[index] = np.maximum(tally.units, 0), tally.blank
-            result.moments[index], result.histograms[index] = tally.moments, tally.histograms
+            result.moments[index], result.details[index] = tally.moments, tally.details
         return result
 
     def __add__(self, other: "Sums") -> "Sums":

@@ -1,6 +1,7 @@
 """All that has come for each metric: its units, the time it covers, and where it came from."""
 
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Self
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from alphaledger.analysis.arrivals import Arrivals
 from alphaledger.analysis.post import Origin, Post, Stamp
+from alphaledger.analysis.randomized import randomized
+from alphaledger.analysis.segmenting import with_week, within_limits
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.silence import Silence
 from alphaledger.analysis.sums import Sums
@@ -33,6 +36,7 @@ class Totals:
     mixed: dict[int, tuple[int, int]] = field(default_factory=dict)  # By phase: in two variants, left out.
     fingerprints: list[int] = field(default_factory=list)
     repeats: list[int] = field(default_factory=list)  # Batches that repeated an earlier one.
+    segmented_since: dict[str, datetime] = field(default_factory=dict)  # By column: its first post's time.
 
     @classmethod
     def of(cls, sums: Sums) -> Self:
@@ -45,6 +49,16 @@ class Totals:
     def exposed(self) -> Array:
         """Units by phase, variant and metric, with closed windows or open."""
         return self.closed.units if self.open is None else self.closed.units + self.open.units
+
+    @cached_property
+    def weighed(self) -> Sums:
+        """The closed sums, by the unit that was randomized."""
+        return randomized(self.closed)
+
+    @cached_property
+    def weighed_so_far(self) -> Sums:
+        """The same with the open windows."""
+        return self.weighed if self.open is None else randomized(self.closed + self.open)
 
     @cached_property
     def units(self) -> Array:
@@ -79,6 +93,9 @@ class Totals:
     def after(self, setup: Setup, post: Post, stamp: Stamp) -> "Totals":
         before = self.extended(len(setup.phases))
         restates = setup.design.feeding.restates
+        if not (restates or post.origins):
+            began = self.arrivals.noting(stamp.time, 0, stamp.dated, setup.known_start).times[0]
+            post = with_week(setup, post, stamp.time - began)
         totals = _restated(before, post, stamp) if post.origins else _posted(before, post, stamp, restates)
         exposed = float(totals.exposed.sum(axis=(0, 1)).max())
         arrivals = self.arrivals.noting(stamp.time, exposed, stamp.dated, setup.known_start)
@@ -88,6 +105,9 @@ class Totals:
         repeats = len(set(prints)) - len(set(self.fingerprints)) < len(post.fingerprints)
         return replace(
             totals,
+            closed=within_limits(setup, totals.closed),
+            segmented_since=dict.fromkeys(post.segmented_by, datetime.fromtimestamp(stamp.time, UTC))
+            | self.segmented_since,
             arrivals=arrivals,
             silence=self.silence.after(totals.closed, restates or totals.restated),
             windowed=self.windowed | (totals.open is not None and totals.open.units.any(axis=(0, 1))),

@@ -7,6 +7,7 @@ from alphaledger.analysis.decision import gates
 from alphaledger.analysis.look import Standing, State, look
 from alphaledger.analysis.outlook import outlooks
 from alphaledger.analysis.results import flags, ledger_p_value, results
+from alphaledger.analysis.segments import fading, with_harm_in_segments
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.stage import progress
 from alphaledger.analysis.worth import add_expectations
@@ -64,10 +65,12 @@ def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: boo
     assigned = counts[range(len(counts)), :, fullest].astype(int).tolist()
     units = sum(map(sum, assigned))
     found = results(setup, standing, secondaries)
-    health = flags(setup, standing) + [flag for flag in view.health if flag.check == "voided"]
+    health = flags(setup, standing) + fading(setup, totals, found)
+    health += [flag for flag in view.health if flag.check == "voided"]
     add_expectations(setup.design, setup.terms.priors, found, health)
     by_variant, so_far = gates(setup.design, found, health), progress(setup, totals, units)
     outlook = outlooks(setup, standing, found, by_variant)
+    by_variant = with_harm_in_segments(setup, totals, by_variant)
     p_value = ledger_p_value(setup, standing)
     phases = [phase.model_copy(update={"units": n}) for phase, n in zip(view.phases, assigned, strict=False)]
     return view.model_copy(

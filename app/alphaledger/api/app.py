@@ -21,6 +21,7 @@ from alphaledger.api import (
     previews,
     problems,
     segment,
+    segments,
     tokens,
     webhooks,
 )
@@ -88,6 +89,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         gate,
         events,
         segment,
+        segments,
         ledgers,
         library,
         tokens,

@@ -23,6 +23,7 @@ from alphaledger.schemas.insight import Allocation, Quantiles
 from alphaledger.schemas.ledger import Entry, Ledger, LedgerRules, NewLedger
 from alphaledger.schemas.plan import Plan, PlanRequest
 from alphaledger.schemas.restatement import Restatement
+from alphaledger.schemas.segments import Comparisons, PairResult, Segments
 from alphaledger.schemas.token import IssuedToken, Scope, Token
 
 if TYPE_CHECKING:
@@ -167,6 +168,14 @@ class Client:
 
     def quantiles(self, id: str, metric: str | None = None) -> Quantiles:
         return self._call(Quantiles, "GET", _path("experiments", id, "quantiles"), params={"metric": metric})
+
+    def segments(self, id: str, **filters: str | list[str]) -> Segments:
+        """Results by segment and by week. Takes by, metric and variant."""
+        return self._call(Segments, "GET", _path("experiments", id, "segments"), params=filters)
+
+    def comparisons(self, id: str, **filters: str | list[str]) -> list[PairResult]:
+        """Each treatment against each other one. Takes metric, variant and against."""
+        return self._call(Comparisons, "GET", _path("experiments", id, "comparisons"), params=filters).items
 
     def ledger(self, name: str = "default") -> Ledger:
         return self._call(Ledger, "GET", _path("ledgers", name))

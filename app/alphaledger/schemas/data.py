@@ -1,9 +1,9 @@
 """Batches of data: what is sent with them and what comes back."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from alphaledger.schemas.base import (
     LARGEST_VALUE,
@@ -17,9 +17,23 @@ from alphaledger.schemas.base import (
     Size,
     Time,
 )
+from alphaledger.schemas.design import LONGEST_SEGMENT, MOST_SEGMENTS
 from alphaledger.schemas.experiment import Experiment
 
+MOST_COVARIATE_COLUMNS = 64
 Squared = Annotated[float, Field(ge=-(LARGEST_VALUE**2), le=LARGEST_VALUE**2)]
+
+
+def _as_text(value: Any) -> Any:
+    """As a cell of a table is read, so that rows and summaries name a segment alike."""
+    if isinstance(value, bool | int | float):
+        return str(value).lower().removesuffix(".0")
+    return "" if value is None else value
+
+
+SegmentValue = Annotated[
+    str, StringConstraints(strip_whitespace=True, max_length=LONGEST_SEGMENT), BeforeValidator(_as_text)
+]
 
 
 class Bucket(Request):
@@ -46,6 +60,17 @@ class Summary(Request):
     )
     covariance: list[list[Squared]] | None = Field(None, description="The sample covariance of the same")
     histogram: list[Bucket] | None = Field(None, description="For a quantile")
+    covariates: list[Name] | None = Field(
+        None,
+        max_length=MOST_COVARIATE_COLUMNS,
+        description="For a list of covariates: the columns that follow the value and any denominator"
+        " in `means`."
+        ' Default: that list. "country=DE" is the indicator of a text value, and "country=" of an empty cell',
+    )
+    segment: dict[Name, SegmentValue] | None = Field(
+        None, max_length=MOST_SEGMENTS + 1, description="The row holds only the units with these values"
+    )
+    cluster: Name | None = Field(None, description="The row holds only the units of this cluster")
     open: bool | None = Field(
         None,
         description="true: these units' windows are still open, so they can show harm and nothing else."

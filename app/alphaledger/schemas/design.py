@@ -21,6 +21,7 @@ Weights = Annotated[
     Field(description="Shares of traffic on any scale: in the order of `variants`, or by variant"),
 ]
 SMALLEST_SHARE = 1e-9
+MOST_SEGMENTS, LONGEST_SEGMENT = 20, 200
 WEEK = timedelta(days=7)
 USUAL_LATENESS = timedelta(hours=1)
 
@@ -43,6 +44,9 @@ def ordered_weights(weights: list[float] | dict[str, float], variants: list[str]
 class Columns(Request):
     unit: Name | None = Field("unit", description="null declares that rows have no ids and each is one unit")
     variant: Name = "variant"
+    cluster: Name | None = Field(
+        None, description="What was randomized, such as a store, if rows are its members"
+    )
 
 
 class DesignFields(Request):
@@ -88,11 +92,17 @@ class DesignFields(Request):
     )
     columns: Columns = Columns()
     metrics: list[Metric] = Field([], description="The first is the primary unless roles say otherwise")
+    segments: list[Name] = Field([], max_length=MOST_SEGMENTS, description="Columns fixed before assignment")
     correction: Literal["by", "bh", "bonferroni"] = Field("by", description="For secondary metrics")
 
     @property
     def feeding(self) -> Feed:
         return FEEDS[self.feed or DEFAULT_FEED]
+
+    @property
+    def values_change(self) -> bool:
+        """Whether a randomized unit's value may differ from look to look. A cluster's grows with its rows."""
+        return self.feeding.restates or self.columns.cluster is not None
 
     @property
     def horizon(self) -> Horizon:
@@ -140,7 +150,16 @@ class Design(DesignFields):
         return self
 
     def _external_faults(self) -> Iterator[str]:
-        for field in ("variants", "metrics", "weights", *HORIZONS, "min_duration", "auto_finalize", "method"):
+        for field in (
+            "variants",
+            "metrics",
+            "weights",
+            *HORIZONS,
+            "min_duration",
+            "auto_finalize",
+            "segments",
+            "method",
+        ):
             if getattr(self, field):
                 yield f'an external experiment has no "{field}": its result comes at finalize'
         if self.ledger is None:
@@ -159,6 +178,7 @@ class Design(DesignFields):
             yield "holdout_of: a holdout needs the ledger of its launches, and a primary metric"
         yield from self._plan_faults()
         yield from self._feed_faults()
+        yield from self._segment_faults()
         if self.columns.unit == self.columns.variant:
             yield "columns: the unit and the variant need a column each"
         # The service copies the library's definitions in, and then checks the design again.
@@ -189,12 +209,31 @@ class Design(DesignFields):
                 if entry not in self.variants and not is_day(entry):
                     yield f'trusted.{name}: "{entry}" is neither a day (2026-12-25) nor a variant'
 
+    def _segment_faults(self) -> Iterator[str]:
+        columns, outcomes = self.columns, {name for metric in self.metrics for name in metric.slots[:2]}
+        for name in self.segments:
+            if self.segments.count(name) > 1 or name in (columns.unit, columns.variant):
+                yield f'segments: "{name}" stands twice, or is the unit or variant column'
+            if name in outcomes:
+                yield f'segments: "{name}" is an outcome, and a segment has to be fixed before assignment'
+        if columns.cluster and columns.cluster in {columns.unit, columns.variant, *outcomes}:
+            yield "columns: the cluster needs a column of its own"
+        if columns.cluster and (self.segments or self.method == "exact"):
+            yield (
+                'a design with clusters takes no "segments" and no method "exact", which count on'
+                " single units"
+            )
+
     def _metric_faults(self, metric: Metric) -> Iterator[str]:
         if self.feeding.joins and set(filter(None, metric.slots)) - metric.event_columns.keys():
             yield 'on an events feed, "use" a definition that has an "event", or give its "events"'
+        if self.columns.cluster and (metric.type == "quantile" or metric.regressors):
+            yield "with clusters, a metric is no quantile and has at most one covariate"
+        if self.method == "exact" and metric.role != "secondary" and (metric.regressors or metric.unpinned):
+            yield 'method "exact" takes one covariate, and a "cap" or "floor" only as a number'
         if metric.min_effect and metric.role != "primary":
             yield 'only a primary has a "min_effect"'
-        if shared := {self.columns.unit, self.columns.variant} & set(metric.slots) - {None}:
+        if shared := {self.columns.unit, self.columns.variant} & {*metric.slots, *metric.regressors} - {None}:
             yield f'"{shared.pop()}" is the unit or variant column'
         if metric.type == "quantile" and self.feeding.restates and not (self.feeding.joins and metric.window):
             lacking = 'it needs a "window"' if self.feeding.joins else "it can't come from snapshots"
@@ -216,7 +255,7 @@ class Design(DesignFields):
 
     @property
     def default_method(self) -> Method:
-        return self.horizon.for_restated_totals if self.feeding.restates else self.horizon.for_final_values
+        return self.horizon.for_restated_totals if self.values_change else self.horizon.for_final_values
 
     @property
     def planned_weights(self) -> list[float]:

@@ -23,6 +23,8 @@ Check = Literal[
     "unmatched_ids",
     "repeated_events",
     "repeated_batch",
+    "covariate_imbalance",
+    "fading",
     "drift",
     "voided",
 ]
@@ -75,6 +77,8 @@ class Result(BaseModel):
     verdict: Verdict
     cleared: bool | None = Field(description="For a guardrail with a margin: whether that harm is ruled out")
     reason: str | None = Field(description="Why there is no interval, or else why there is no lift")
+    traffic_saved: float | None = Field(None, description="The share of the units that covariates save")
+    clusters: tuple[int, int] | None = Field(None, description="The control's and the treatment's")
     skipped: tuple[int, int] = Field((0, 0), description="Units without a value: control's, treatment's")
     covers: datetime | None = Field(
         None, description="Its units were exposed up to this time, if posts say so"

@@ -1,8 +1,8 @@
 """A metric of a design."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -31,6 +31,18 @@ class Amount(Request):
         return self.relative or self.absolute or 0.0
 
 
+class QuantileLimit(Request):
+    """A cap or floor that is taken once, from all arms together, and then stays."""
+
+    quantile: float = Field(ge=1e-6, le=0.999999)
+    value: Number | None = Field(None, description="Once it is taken")
+
+    @property
+    def units_needed(self) -> int:
+        """So that a value can lie beyond it."""
+        return max(round(1 / min(self.quantile, 1 - self.quantile)), 200)
+
+
 class MetricFields(Request):
     """What a metric is in every experiment. A library definition has these fields too."""
 
@@ -42,11 +54,14 @@ class MetricFields(Request):
     better: Literal["higher", "lower"] = Field(
         "higher", description="A guardrail must state it, unless it is from the library"
     )
-    covariate: Name | None = Field(None, description="A column measured before assignment (CUPED)")
+    covariate: Name | Annotated[list[Name], Field(min_length=1, max_length=20)] | None = Field(
+        None, description="A numeric column measured before assignment (CUPED), or a list of any such columns"
+    )
     covariate_denominator: Name | None = None
-    cap: Number | None = Field(
+    cap: Number | QuantileLimit | None = Field(
         None, description="Values above it count as it; a ratio's denominator shrinks in step"
     )
+    floor: Number | QuantileLimit | None = Field(None, description="Values below it count as it")
     bounds: tuple[Number, Number] | None = Field(None, description="Values outside, once capped, are errors")
     missing: Literal["zero", "skip"] | None = Field(None, description="Default: an empty cell is an error")
 
@@ -106,12 +121,21 @@ class Metric(MetricFields):
         return {
             'type "ratio" and "denominator" go together': (self.type == "ratio") != bool(self.denominator),
             'type "quantile" and "quantile" go together': (self.type == "quantile") != bool(self.quantile),
-            '"covariate_denominator" needs a "covariate"': self.covariate_denominator and not self.covariate,
+            '"covariate_denominator" needs a "covariate", and not a list': (
+                self.covariate_denominator and not isinstance(self.covariate, str)
+            ),
+            "a covariate stands twice": len(set(self.regressors)) < len(self.regressors),
+            'a listed covariate has no "=" in its name, which marks a text value': any(
+                "=" in name for name in self.regressors
+            ),
             "a quantile takes no covariate": self.type == "quantile" and self.covariate,
             "a covariate is measured before assignment, so it can't be the metric's own column": (
-                self.covariate and self.covariate in (self.column, self.denominator)
+                {self.slots[2], *self.regressors} & ({self.column, self.denominator} - {None})
             ),
-            'a proportion takes no "cap"': self.type == "proportion" and self.cap is not None,
+            'a proportion takes no "cap" or "floor"': self.type == "proportion"
+            and (self.floor, self.cap) != (None, None),
+            'the "floor" must be below the "cap"': _crossed(self.limits)
+            or _crossed(tuple(getattr(limit, "quantile", None) for limit in (self.floor, self.cap))),
             '"bounds" are [lowest, highest]': self.bounds and self.bounds[0] >= self.bounds[1],
             "a proportion's absolute margin or min_effect is below 1 (0.02 is two points)": (
                 self.type == "proportion"
@@ -155,7 +179,38 @@ class Metric(MetricFields):
     @property
     def slots(self) -> tuple[str | None, ...]:
         """The columns behind the value, denominator, covariate and covariate denominator."""
-        return self.column, self.denominator, self.covariate, self.covariate_denominator
+        covariate = self.covariate if isinstance(self.covariate, str) else None
+        return self.column, self.denominator, covariate, self.covariate_denominator
+
+    @property
+    def regressors(self) -> list[str]:
+        """Its covariates, if it lists them. They fill no slot."""
+        return self.covariate if isinstance(self.covariate, list) else []
+
+    @property
+    def limits(self) -> tuple[float | None, float | None]:
+        """Its floor and its cap, as far as they are known."""
+        floor, cap = (
+            each.value if isinstance(each, QuantileLimit) else each for each in (self.floor, self.cap)
+        )
+        return floor, cap
+
+    @property
+    def unpinned(self) -> dict[str, QuantileLimit]:
+        """Its "floor" and "cap", where they have yet to be taken from the data."""
+        limits = {"floor": self.floor, "cap": self.cap}.items()
+        return {name: each for name, each in limits if isinstance(each, QuantileLimit) and each.value is None}
+
+    def pinned(self, values: Mapping[str, float | None]) -> Self:
+        """With these values for those that are `unpinned`."""
+        taken = {
+            name: limit.model_copy(update={"value": values.get(name)})
+            for name, limit in self.unpinned.items()
+        }
+        return self.model_copy(update=taken) if taken else self
+
+    def pinned_as(self, other: "Metric") -> Self:
+        return self.pinned(dict(zip(("floor", "cap"), other.limits, strict=True)))
 
     @property
     def span(self) -> tuple[float, float] | None:
@@ -166,6 +221,11 @@ class Metric(MetricFields):
     def sign(self) -> float:
         """1 if higher is better, -1 if lower is."""
         return 1.0 if self.better == "higher" else -1.0
+
+
+def _crossed(ends: tuple[float | None, ...]) -> bool:
+    low, high = ends
+    return low is not None and high is not None and low >= high
 
 
 def event_columns(metrics: Iterable[Metric]) -> dict[str, EventColumn]:

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from alphaledger.schemas.base import Count, Name, Prose, Request, Serial, Time
+from alphaledger.schemas.base import Count, Name, Number, Prose, Request, Serial, Time
 from alphaledger.schemas.data import Summary
 
 SourceCheck = Literal["stale_source", "unmatched_ids", "repeated_events"]
@@ -32,6 +32,9 @@ class Provenance(Request):
     )
     covers: Time | None = Field(
         None, description="The units first exposed before this time have closed windows; default `as_of`"
+    )
+    limits: dict[Literal["cap", "floor"], Number] = Field(
+        {}, description="Those that the design gives as quantiles, as taken and applied here. They are pinned"
     )
     findings: list[Finding] = Field([], max_length=100)
 

@@ -1,9 +1,12 @@
 """Whether a post fits its experiment's feed and plan, and follows what is stored."""
 
 from datetime import UTC, datetime, timedelta
+from itertools import compress
 
+import numpy as np
 from sqlalchemy import Connection
 
+from alphaledger.analysis.groups import MOST_CLUSTERS, TOO_MANY_CLUSTERS, added
 from alphaledger.analysis.post import Origin, Post
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals import Totals
@@ -13,6 +16,7 @@ from alphaledger.schemas.experiment import Phase
 from alphaledger.service.context import now
 from alphaledger.service.records import StoredExperiment
 from alphaledger.store import batches
+from alphaledger.tables.columns import quoted
 
 # Allows for the end of today, and for a local time sent without its offset.
 AHEAD = timedelta(days=1)
@@ -50,6 +54,16 @@ def check_as_of_is_wanted(setup: Setup, delivery: Delivery) -> None:
         )
 
 
+def check_limits_are_known(setup: Setup, summaries: Post) -> None:
+    for tally in summaries.closed.values():
+        for metric in compress(setup.design.metrics, tally.present):
+            if metric.unpinned:
+                raise Invalid(
+                    f'metric "{metric.name}": a quantile can\'t be taken from summaries;'
+                    f' give its "{next(iter(metric.unpinned))}" as a number, or send rows'
+                )
+
+
 def check_times(setup: Setup, delivery: Delivery) -> None:
     design = setup.design
     for name, time in ("as_of", delivery.as_of), ("until", delivery.until):
@@ -82,6 +96,8 @@ def check_sequence(
                     f"phase {phase.phase} holds units that no sync sent, and they would be erased;"
                     " void their batches first"
                 )
+    if setup.design.columns.cluster:
+        _check_clusters(setup, totals, post)
     if post.origins and totals.origins:
         _check_definitions(setup, totals.origins, post.origins)
     if as_of and (restates or (post.origins and totals.restated)):
@@ -89,6 +105,22 @@ def check_sequence(
         if as_of.timestamp() < latest:
             time = datetime.fromtimestamp(latest, UTC).isoformat()
             raise Conflict(f"this snapshot is older than the latest, which is as of {time}")
+
+
+def _check_clusters(setup: Setup, totals: Totals, post: Post) -> None:
+    """A cluster is randomized whole. It may get another variant in another phase."""
+    replaces = setup.design.feeding.restates or post.origins
+    for phase, tally in post.closed.items():
+        held = None if replaces or phase >= len(totals.as_of) else totals.closed.details[phase].clusters
+        if not (clusters := added(held, tally.details.clusters)):
+            continue
+        if len(clusters.keys) > MOST_CLUSTERS:
+            raise Invalid(TOO_MANY_CLUSTERS)
+        for at in np.flatnonzero((clusters.units > 0).any(axis=2).sum(axis=1) > 1)[:1]:
+            raise Conflict(
+                f"the cluster {quoted(clusters.keys[at][1])} is in two variants. A cluster is what was"
+                " randomized: in a switchback, name the place and the hour together"
+            )
 
 
 def _latest_of_its_metrics(totals: Totals, post: Post) -> float:

@@ -17,6 +17,7 @@ from alphaledger.service.access import Caller
 from alphaledger.service.admission import check_place, check_sequence
 from alphaledger.service.context import Service, now
 from alphaledger.service.finalization import finalize_if_settled
+from alphaledger.service.limits import pin_if_ready
 from alphaledger.service.preparation import CannotShare, Prepared, Submission, prepare, without
 from alphaledger.service.reanalysis import Change
 from alphaledger.service.records import Head, StoredExperiment
@@ -102,7 +103,10 @@ class Ingest:
         self.committed = True
         if self._search and self.prepared.hashes is not None:
             self._search.remember(self.prepared.hashes, stored[-1].batch.number)
-        if view and (ended := finalize_if_settled(self._service, view)) is not view:
+        if (
+            view
+            and (ended := finalize_if_settled(self._service, pin_if_ready(self._service, view))) is not view
+        ):
             text = ended.model_dump_json()
             return [Stored(each.batch, text) for each in stored]
         return stored

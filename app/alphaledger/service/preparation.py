@@ -15,7 +15,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
 from alphaledger.schemas.data import Delivery
 from alphaledger.service import kept_rows
-from alphaledger.service.admission import check_as_of_is_wanted, check_delivery
+from alphaledger.service.admission import check_as_of_is_wanted, check_delivery, check_limits_are_known
 from alphaledger.settings import Settings
 from alphaledger.store.batches import Blobs, Kind
 from alphaledger.tables.body import Body
@@ -131,6 +131,7 @@ def _of_summaries(settings: Settings, setup: Setup, bodies: list[Body], to: Deli
         if not summaries:
             raise Invalid("the table has no rows")
         post = post_of_summaries(setup, ((phase, summary) for summary in summaries))
+        check_limits_are_known(setup, post)
         if post.open and len(bodies) > 1:  # Open units replace those before them.
             raise CannotShare
         posts.append(_delivered(post if setup.design.feeding.restates else post.fingerprinted(), to))

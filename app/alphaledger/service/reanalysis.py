@@ -145,7 +145,7 @@ class Change:
                 left = batches.tallies(self.connection, row.number, edited - 1, edited)
                 edit = _Edit(edited, {each.batch.number: each for each in left})
             history = max(looks.history_begun(datetime.now(UTC)), row.history + 1) if kept else None
-            retallies = tallies_are_outdated(setup, row.analysis_version)
+            retallies = tallies_are_outdated(setup, self.record.setup, row.analysis_version)
             run = _Run(self.record, Replay.start(setup, self.record.view), edit, history, retallies)
             if row.batches and (retallies or _effort(run, row.batches) > self._short):
                 raise _TooLong(run)

@@ -55,6 +55,11 @@ def first_phase(design: Design) -> list[Phase]:
 
 
 def differences(design: Design, other: Design) -> list[str]:
+    """A cap that the `other` has taken from its data since is no difference."""
+    taken = {metric.name: metric for metric in other.metrics}
+    design = design.model_copy(
+        update={"metrics": [m.pinned_as(taken.get(m.name, m)) for m in design.metrics]}
+    )
     return [field for field in Design.model_fields if getattr(design, field) != getattr(other, field)]
 
 

@@ -129,8 +129,11 @@ def _post(setup: Setup, counted: Counted) -> Post:
     return replace(post, closed=post_of_rows(setup, counted.rows, batch.phase - 1).closed)
 
 
-def tallies_are_outdated(setup: Setup, analysis_version: int) -> bool:
-    """Whether an earlier analysis had other rules for reducing this design's rows."""
+def tallies_are_outdated(setup: Setup, before: Setup, analysis_version: int) -> bool:
+    """Whether the rows were reduced before a limit was pinned, or by an analysis with other rules."""
+    limits = {metric.name: metric.limits for metric in before.design.metrics}
+    if any(limits.get(metric.name, metric.limits) != metric.limits for metric in setup.design.metrics):
+        return True
     return analysis_version < ANALYSIS_VERSION and any(
         metric.missing or (metric.denominator and metric.cap is not None) for metric in setup.design.metrics
     )

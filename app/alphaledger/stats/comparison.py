@@ -11,6 +11,8 @@ from alphaledger.stats.moments import Moments
 from alphaledger.stats.proportions import score_interval, score_variance
 
 MIN_UNITS = 30
+# Fewer will do under Student's t, if the arms are balanced enough for skew to cancel.
+FEW_UNITS, BALANCED = 8, 1.6
 # Two constant arms closer than this, relatively, differ by the rounding of a long sum.
 SAME_CONSTANT = 1e-10
 # Larger values raise the variance at least twice as fast as more events of the same size would.
@@ -33,6 +35,7 @@ class Comparison:
     event: Array  # The size of one event, were the values rare events.
     growth: Array  # How fast the variance per unit may grow with the mean; at least `event`.
     largest_event: Array  # No value can lie further from the mean.
+    saved: Array  # The share of the variance, and so of the units needed, that the covariate removes.
     variance_gap: Array  # The treatment's variance per unit, less the control's.
     defined: Mask  # False where a ratio has no denominator.
     binary: Mask
@@ -42,8 +45,19 @@ class Comparison:
     @property
     def ready(self) -> Mask:
         """Whether a look counts."""
-        enough = (self.units >= MIN_UNITS).all(axis=0)
+        return self.ready_with(False)
+
+    def ready_with(self, few: Mask | bool) -> Mask:
+        """Whether a look counts, where `few` units are judged with `freedom`."""
+        least = self.units.min(axis=0)
+        enough = (least >= MIN_UNITS) | (
+            few & (least >= FEW_UNITS) & (self.units.max(axis=0) <= BALANCED * least)
+        )
         return np.asarray(enough & self.defined & (self.binary | (self.variance > 0)))
+
+    def freedom(self, few: Mask) -> Array:
+        """The smaller arm's degrees of freedom, which hold whatever the arms' variances (Hsu, 1938)."""
+        return np.where(few, np.maximum(self.units.min(axis=0) - 1 - (self.saved > 0), 1), np.inf)
 
     def z(self, null: ArrayLike = 0.0, relative: ArrayLike = False, margin: ArrayLike = False) -> Array:
         """(estimate - null)/se at that null, or 0 where that se is 0. `null` may have leading axes.
@@ -169,6 +183,9 @@ def compare(arms: Moments, binary: ArrayLike = False) -> Comparison:
         event=event,
         growth=growth,
         largest_event=largest,
+        saved=divide(
+            (adjusted.unadjusted - adjusted.squares).sum(axis=(0, 1)), adjusted.unadjusted.sum(axis=(0, 1))
+        ),
         variance_gap=(weight * (adjusted.squares[1] / n[1] - adjusted.squares[0] / n[0])).sum(axis=0),
         defined=defined.all(axis=0),
         binary=is_binary,

@@ -21,6 +21,7 @@ class Adjusted:
 
     mean: Array
     squares: Array  # Centred sum of squares of that number.
+    unadjusted: Array  # The same before the covariate is regressed out.
     pooled: Array  # The same over both arms, were there no effect, on each arm's scale.
     shared: Array  # Variance that CUPED's centring adds to both arms alike; it cancels in a difference.
     defined: Mask
@@ -64,6 +65,7 @@ def adjust(arms: Moments) -> Adjusted:
     return Adjusted(
         mean=mean,
         squares=residual,
+        unadjusted=syy,
         pooled=_pooled(arms, mean, residual, with_denominator, inverse[..., 0]),
         shared=divide(explained.sum(axis=0), n**2),
         defined=usable[..., 0],

@@ -1,10 +1,11 @@
 """What rows, summaries and warehouses all end in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from alphaledger.stats.arrays import Array, divide, floats
 
@@ -59,6 +60,22 @@ class Moments:
         return result
 
     @classmethod
+    def grouped(cls, group: NDArray[np.intp], groups: int, columns: Sequence[Array | None]) -> "Moments":
+        """The moments of each group, from every unit's group and its four slots."""
+        result = cls.empty((groups,))
+        result.n[...] = np.bincount(group, minlength=groups)
+        centred: dict[int, Array] = {}
+        for slot, column in enumerate(columns):
+            if column is not None:
+                mean = divide(np.bincount(group, column, groups), result.n)
+                result.mean[:, slot] = np.where(result.n > 0, mean, ABSENT[slot])
+                centred[slot] = column - mean[group]
+                for other in centred:
+                    product = np.bincount(group, centred[slot] * centred[other], groups)
+                    result.comoment[:, slot, other] = result.comoment[:, other, slot] = product
+        return result
+
+    @classmethod
     def summarized(cls, n: ArrayLike, mean: ArrayLike, variance: ArrayLike) -> "Moments":
         """The moments of a plain metric from its count, mean and sample variance."""
         result = cls.empty(np.broadcast_shapes(np.shape(n), np.shape(mean), np.shape(variance)))
@@ -68,12 +85,7 @@ class Moments:
         return result
 
     def __add__(self, other: "Moments") -> "Moments":
-        n = self.n + other.n
-        share = divide(other.n, n)
-        gap = other.mean - self.mean
-        between = gap[..., :, None] * gap[..., None, :] * (self.n * share)[..., None, None]
-        mean = np.where(self.n[..., None] == 0, other.mean, self.mean + gap * share[..., None])
-        return Moments(n, mean, self.comoment + other.comoment + between)
+        return Moments(*merged(self.n, self.mean, self.comoment, other.n, other.mean, other.comoment))
 
     def __getitem__(self, index: Any) -> "Moments":
         """Index the leading axes (without `...`)."""
@@ -84,4 +96,23 @@ class Moments:
 
     def pooled(self) -> "Moments":
         """The samples along the first axis, merged."""
-        return sum((self[index] for index in range(1, len(self.n))), self[0])
+        n = self.n.sum(axis=0)
+        # Measured from the largest sample's mean, equal means stay exactly equal.
+        origin = np.take_along_axis(self.mean, self.n.argmax(axis=0)[None, ..., None], 0)
+        gaps = self.mean - origin
+        shift = divide((self.n[..., None] * gaps).sum(axis=0), n[..., None])
+        gaps = gaps - shift
+        between = self.n[..., None, None] * gaps[..., :, None] * gaps[..., None, :]
+        return Moments(n, origin[0] + shift, (self.comoment + between).sum(axis=0))
+
+
+def merged(
+    n: Array, mean: Array, comoment: Array, other_n: Array, other_mean: Array, other_comoment: Array
+) -> tuple[Array, Array, Array]:
+    """The count, means and centred sums of products of two samples together."""
+    both = n + other_n
+    share = divide(other_n, both)
+    gap = other_mean - mean
+    between = gap[..., :, None] * gap[..., None, :] * (n * share)[..., None, None]
+    mean = np.where(n[..., None] == 0, other_mean, mean + gap * share[..., None])
+    return both, mean, comoment + other_comoment + between

@@ -96,7 +96,7 @@ class Reading:
         if padded and isinstance(cells.dtype, pl.String):
             cells = trimmed(cells)
         if column.kind == "text":
-            values = _text(cells)
+            values = as_text(cells)
         elif column.kind == "time":
             values = self._time(cells, column)
         else:
@@ -108,7 +108,7 @@ class Reading:
     def _time(self, cells: pl.Series, column: Column) -> pl.Series:
         if cells.dtype.is_temporal():
             return cells.cast(TIME) + END_OF_DAY * (column.day_ends and cells.dtype == pl.Date)
-        texts = _text(cells)
+        texts = as_text(cells)
         values = times(texts, self._proved[column])
         if column.day_ends and not texts.str.contains(":", literal=True).all():
             return values.zip_with(texts.str.contains(r":|\dT\d"), values + END_OF_DAY)
@@ -157,7 +157,7 @@ def _decoded(cells: pl.Series, column: Column) -> pl.Series:
         raise Invalid(f"column {quoted(column.name)} holds bytes that are not UTF-8 text") from None
 
 
-def _text(cells: pl.Series) -> pl.Series:
+def as_text(cells: pl.Series) -> pl.Series:
     """Any cell as the text that a CSV file would hold, so that 7, 7.0 and "7" are one id."""
     dtype = cells.dtype
     if isinstance(dtype, pl.String):

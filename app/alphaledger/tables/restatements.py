@@ -81,6 +81,13 @@ def post_of_restatement(setup: Setup, read: ReadRestatement) -> Post:
         faults = [Fault(each.check, each.detail, each.variant) for each in source.findings]
         if odd := {fault.variant for fault in faults if fault.variant} - set(design.variants):
             raise Invalid(f"metrics.{name}: {quoted(min(odd))} is not a variant")
-        origins.append(Origin(source.definition, (source.covers or restatement.as_of).timestamp(), faults))
+        origins.append(
+            Origin(
+                source.definition,
+                (source.covers or restatement.as_of).timestamp(),
+                faults,
+                {str(name): value for name, value in source.limits.items()},
+            )
+        )
     post = post_of_summaries(setup, _by_phase(setup, read.rows))
     return replace(post, origins=origins, mixed=restatement.mixed, left_out=restatement.left_out)

@@ -10,16 +10,20 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from alphaledger.analysis.groups import MOST_CLUSTERS, TOO_MANY_CLUSTERS, Groups
+from alphaledger.analysis.segmenting import room
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.sums import Tally
+from alphaledger.analysis.sums import Details, Tally
 from alphaledger.errors import Invalid
-from alphaledger.schemas.base import LARGEST_VALUE
-from alphaledger.schemas.design import Design, DesignFields
-from alphaledger.stats.arrays import Array
+from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.metric import Metric
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
+from alphaledger.stats.regression import Regressors
 from alphaledger.tables import scaled
+from alphaledger.tables.breakdowns import Codes, Grouping, covariate_columns
 from alphaledger.tables.columns import Column, quoted
+from alphaledger.tables.values import COVARIATE, Slots, slots_of
 
 MISSING_ADVICE = 'fix it, or leave the cell empty and set the metric\'s missing to "zero" or "skip"'
 UNIT_ADVICE = 'if rows have no ids, declare "columns": {"unit": null} and "feed": "batches"'
@@ -29,7 +33,7 @@ CELLS_AT_ONCE = 1 << 17
 MANY_ROWS = 10_000
 # So few rows gain no room from compression, which would double the time to write them.
 FEW_ROWS = 16
-VALUE, DENOMINATOR, COVARIATE, COVARIATE_DENOMINATOR = range(4)
+_NOBODY = np.empty(0, np.intp)
 
 
 def declared_columns(design: DesignFields) -> list[Column]:
@@ -43,6 +47,10 @@ def declared_columns(design: DesignFields) -> list[Column]:
             if metric.type == "proportion" and name == metric.column:
                 column = replace(column, kind="binary")
             columns[name] = column if metric.missing or slot >= COVARIATE else replace(column, empty="error")
+    for name in *design.segments, *(name for metric in design.metrics for name in metric.regressors):
+        columns.setdefault(name, Column(name, "text", empty="null"))
+    if cluster := design.columns.cluster:
+        columns[cluster] = Column(cluster, "text")
     return list(columns.values())
 
 
@@ -56,7 +64,7 @@ def unknown_variant(setup: Setup, phase: int, variant: str) -> str:
 
 
 def with_arms(setup: Setup, frame: pl.DataFrame, phase: int) -> pl.DataFrame:
-    """The rows with their variants as an enum, which is quick to group by and to store."""
+    """The rows with their variants and small segments as enums, which are quick to group by and to store."""
     labels = frame[setup.design.columns.variant]
     # A variant with no weight in this phase is as wrong as an unknown one.
     live = [name for name, weight in zip(setup.design.variants, setup.weights[phase], strict=True) if weight]
@@ -66,7 +74,18 @@ def with_arms(setup: Setup, frame: pl.DataFrame, phase: int) -> pl.DataFrame:
         raise Invalid(
             f"row {row + 1}, column {quoted(labels.name)}: {unknown_variant(setup, phase, labels[row])}"
         )
-    return frame.clone().replace_column(frame.get_column_index(labels.name), arms).rechunk()
+    frame = frame.clone().replace_column(frame.get_column_index(labels.name), arms)
+    for name in setup.design.segments if frame.height > MANY_ROWS else []:
+        if (
+            name in frame.columns
+            and frame[name].dtype == pl.String
+            and frame[name].head(1000).n_unique() < 100
+        ):
+            cells = frame[name]
+            frame.replace_column(
+                frame.get_column_index(name), cells.cast(pl.Enum(cells.unique().drop_nulls().sort()))
+            )
+    return frame.rechunk()
 
 
 def _as_enum(labels: pl.Series, names: list[str]) -> pl.Series:
@@ -89,94 +108,78 @@ def _enum(*names: str) -> pl.Enum:
 
 def tally_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> Tally:
     """Check the rows that `with_arms` gave against the design, and reduce them."""
-    design = setup.design
+    design, live = setup.design, setup.weights[phase].nonzero()[0]
     arm = frame[design.columns.variant].to_arrow().indices.to_numpy()
-    members = {at: (arm == code).nonzero()[0] for code, at in enumerate(setup.weights[phase].nonzero()[0])}
+    members = {at: (arm == code).nonzero()[0] for code, at in enumerate(live)}
     shape = len(design.variants), len(design.metrics)
     tally = Tally(np.zeros(shape), Moments.empty(shape), blank=np.zeros(shape))
+    tally.units[live] = [[len(rows)] for rows in members.values()]
+    # Rows that were stored before a segment was declared lack its column.
+    by = (
+        [design.columns.cluster]
+        if design.columns.cluster
+        else [n for n in design.segments if n in frame.columns]
+    )
+    most = None if design.columns.cluster else room(setup)
+    if design.columns.cluster and frame[design.columns.cluster].n_unique() > MOST_CLUSTERS:
+        raise Invalid(TOO_MANY_CLUSTERS)
+    groupings = [Grouping.of(frame[name], live[arm], shape, most) for name in by]
     for group in _alike(design, frame.height):
-        metric = design.metrics[group[0]]
-        slots = _slots(design, frame, group)
-        for index in group:
-            cells = frame.get_column(design.metrics[index].column or "")
-            if design.metrics[index].missing == "zero" and cells.has_nulls():
-                blank = np.bincount(arm, cells.is_null().to_numpy(), len(members))
-                tally.blank[list(members), index] = blank
-        for variant, rows in members.items():
-            tally.units[variant] = len(rows)
-            own = [None if values is None else values.take(rows, axis=1) for values in slots]
-            value, *others = _whole(own) if metric.missing == "skip" else own
+        metrics = [design.metrics[index] for index in group]
+        slots, kept, own_rows = slots_of(design, frame, metrics), None, members
+        if metrics[0].missing == "skip":
+            kept = np.isnan([values[0] for values in slots if values is not None]).sum(axis=0) == 0
+            own_rows = {variant: rows[kept[rows]] for variant, rows in members.items()}
+        for variant, rows in own_rows.items():
+            value, *others = (None if values is None else values.take(rows, axis=1) for values in slots)
             assert value is not None
             tally.moments[variant, group] = Moments.of(value, *others)
-            if metric.type == "quantile":
-                tally.histograms.setdefault(group[0], [Histogram()] * shape[0])[variant] = Histogram.of(
-                    value[0]
+        for at, (index, metric) in enumerate(zip(group, metrics, strict=True)):
+            if metric.missing == "zero" and (cells := frame.get_column(metric.column or "")).has_nulls():
+                tally.blank[live, index] = np.bincount(arm, cells.is_null().to_numpy(), len(live))
+            if groupings or metric.regressors or metric.type == "quantile":
+                own = [None if values is None else values[at] for values in slots]
+                _add_details(
+                    tally.details,
+                    frame,
+                    index,
+                    metric,
+                    own,
+                    [own_rows.get(v, _NOBODY) for v in range(shape[0])],
                 )
-    return tally
+                for grouping in groupings:
+                    grouping.add(index, own, kept, metric.type == "quantile")
+    if not groupings:
+        return tally
+    groups = Groups.together([grouping.groups for grouping in groupings])
+    if design.columns.cluster:
+        return replace(tally, details=replace(tally.details, clusters=groups))
+    return replace(tally, details=replace(tally.details, segments=groups))
+
+
+def _add_details(
+    details: Details, frame: pl.DataFrame, index: int, metric: Metric, slots: Slots, arms: list[Codes]
+) -> None:
+    value, denominator = slots[:2]
+    assert value is not None
+    if metric.type == "quantile":
+        details.histograms[index] = [Histogram.of(value[rows]) for rows in arms]
+    if metric.regressors:
+        columns = covariate_columns(frame, metric.regressors)
+        table = np.array(
+            [value, np.ones_like(value) if denominator is None else denominator, *columns.values()]
+        )
+        details.regressors[index] = Regressors.of(list(columns), [table.take(rows, axis=1) for rows in arms])
 
 
 def _alike(design: DesignFields, rows: int) -> Iterator[list[int]]:
-    """Groups of metrics that fill the same slots from every row. Any other metric stands alone."""
+    """Groups of metrics that fill the same slots from every row. One that skips rows stands alone."""
     kinds, most = defaultdict[object, list[int]](list), max(1, CELLS_AT_ONCE // max(1, rows))
     for index, metric in enumerate(design.metrics):
-        alone = metric.missing == "skip" or metric.type == "quantile"
+        alone = metric.missing == "skip"
         kinds[index if alone else tuple(map(bool, metric.slots))].append(index)
     for kind in kinds.values():
         yield from (kind[start : start + most] for start in range(0, len(kind), most))
-
-
-def _slots(design: Design, frame: pl.DataFrame, group: list[int]) -> list[Array | None]:
-    """Each slot of these metrics, shaped (metric, row). A value or denominator that stays empty is NaN."""
-    metrics = [design.metrics[index] for index in group]
-    slots = [
-        _values(design, frame, group, slot) if name else None for slot, name in enumerate(metrics[0].slots)
-    ]
-    value, denominator, covariate, weight = slots
-    assert value is not None
-    if denominator is not None and any(metric.cap is not None for metric in metrics):
-        # Capping the value alone would lower the ratio of exactly the heaviest units.
-        whole = np.array([frame.get_column(metric.column or "").to_numpy() for metric in metrics])
-        denominator = denominator * np.divide(
-            value, whole, out=np.ones_like(value), where=(whole > value) & (value > 0)
-        )
-    if (
-        covariate is not None
-        and (empty := np.isnan(covariate if weight is None else covariate + weight)).any()
-    ):
-        # As a ratio over the units that have one, the covariate adjusts those and leaves the others alone.
-        covariate, weight = np.where(empty, 0, covariate), np.where(empty, 0, 1 if weight is None else weight)
-    return [value, denominator, covariate, weight]
-
-
-def _values(design: Design, frame: pl.DataFrame, group: list[int], slot: int) -> Array:
-    """One slot of these metrics, shaped (metric, row), capped and checked. A cell that stays empty is NaN."""
-    metrics = [design.metrics[index] for index in group]
-    columns, spans = [], []
-    for metric in metrics:
-        column = frame.get_column(metric.slots[slot] or "").to_numpy()
-        if metric.missing == "zero":
-            column = np.nan_to_num(column)
-        span = design.ranges(metric)[slot]
-        if span and slot == COVARIATE:
-            column = np.nan_to_num(column, nan=span[0])
-        columns.append(np.minimum(column, metric.cap) if slot == VALUE and metric.cap is not None else column)
-        spans.append(span or (-LARGEST_VALUE, LARGEST_VALUE))
-    values: Array = np.array(columns) if len(columns) > 1 else columns[0][None]
-    low, high = np.array(spans).T[..., None]
-    if (outside := (values < low) | (values > high)).any():
-        at, row = divmod(int(outside.argmax()), frame.height)
-        metric, (least, most) = metrics[at], spans[at]
-        raise Invalid(
-            f"row {row + 1}, column {quoted(metric.slots[slot] or '')}: {values[at, row]:g} is outside the"
-            f" bounds [{least:g}, {most:g}] of metric {quoted(metric.name)}"
-        )
-    return values
-
-
-def _whole(slots: list[Array | None]) -> list[Array | None]:
-    """Without the rows that have an empty cell."""
-    whole = ~np.isnan([values[0] for values in slots if values is not None]).any(axis=0)
-    return [None if values is None else values[:, whole] for values in slots]
 
 
 def to_blob(frame: pl.DataFrame) -> bytes:

@@ -14,15 +14,19 @@ from alphaledger.schemas.metric import Metric
 from alphaledger.stats.arrays import Array
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
+from alphaledger.stats.regression import OUTCOMES, Regressors
 from alphaledger.tables.columns import Column, Limits, quoted
 from alphaledger.tables.read import read_table
-from alphaledger.tables.rows import COVARIATE_DENOMINATOR, unknown_variant
+from alphaledger.tables.rows import unknown_variant
+from alphaledger.tables.slices import Slices
 from alphaledger.tables.summary_rows import SummaryRows, json_summaries
+from alphaledger.tables.values import COVARIATE, COVARIATE_DENOMINATOR
 
 FLAT_COLUMNS = [
     Column("variant", "text"),
     Column("metric", "text"),
     Column("n", "number"),
+    Column("cluster", "text", optional=True, empty="null"),
     *(
         Column(name, "number", optional=True, empty="null")
         for name in ("units", "mean", "variance", "successes")
@@ -46,12 +50,11 @@ def post_of_summaries(setup: Setup, summaries: Iterable[tuple[int, Summary]]) ->
     design = setup.design
     variants = {name: at for at, name in enumerate(design.variants)}
     metrics = {metric.name: at for at, metric in enumerate(design.metrics)}
-    closed, open, vouched = dict[int, Tally](), dict[int, Tally](), set[int]()
+    closed, open, vouched = dict[int, Slices](), dict[int, Slices](), set[int]()
     for row, (phase, summary) in enumerate(summaries, 1):
-        for tallies in (closed, open) if summary.open else (closed,):
-            if phase not in tallies:
-                tallies[phase] = Tally.absent(len(variants), len(metrics))
-        tally = (open if summary.open else closed)[phase]
+        for by_phase in (closed, open) if summary.open else (closed,):
+            if phase not in by_phase:
+                by_phase[phase] = Slices(setup)
         variant, index = variants.get(summary.variant), metrics.get(summary.metric)
         if variant is None or (not setup.weights[phase, variant] and (summary.units or summary.n)):
             raise Invalid(f'row {row}, column "variant": {unknown_variant(setup, phase, summary.variant)}')
@@ -60,26 +63,74 @@ def post_of_summaries(setup: Setup, summaries: Iterable[tuple[int, Summary]]) ->
                 f'row {row}, column "metric": {quoted(summary.metric)} is not a metric;'
                 f" the design has {', '.join(map(quoted, metrics))}"
             )
-        metric = design.metrics[index]
         vouched |= set() if summary.open is None else {index}
         try:
-            require(tally.units[variant, index] < 0, "it stands twice; send one row for each")
-            tally.units[variant, index] = summary.n if summary.units is None else summary.units
-            require(tally.units[variant, index] >= summary.n, '"units" is below "n"')
-            if summary.n and metric.type == "quantile":
-                histogram = _histogram(metric, summary)
-                tally.histograms.setdefault(index, [Histogram()] * len(variants))[variant] = histogram
-                tally.moments.n[variant, index] = summary.n
-            elif summary.n:
-                tally.moments[variant, index] = _moments(metric, summary, design.ranges(metric)[2])
-            else:
-                require(not summary.successes and not summary.histogram, '"n" is 0, but it has values')
+            _enter(
+                setup, (open if summary.open else closed)[phase].tally_for(summary), variant, index, summary
+            )
         except ValueError as error:
-            where = f"metric {quoted(metric.name)} in variant {quoted(summary.variant)}"
+            where = f"metric {quoted(summary.metric)} in variant {quoted(summary.variant)}"
             raise Invalid(f"row {row}, {where}: {error}") from None
-    for tally in *closed.values(), *open.values():
-        tally.units[(tally.units < 0) & (tally.units >= 0).any(axis=0)] = 0
-    return Post(closed, open, sorted(vouched))
+    tallies = ({phase: slices.whole() for phase, slices in each.items()} for each in (closed, open))
+    return Post(next(tallies), next(tallies), sorted(vouched))
+
+
+def _enter(setup: Setup, tally: Tally, variant: int, index: int, summary: Summary) -> None:
+    metric, variants = setup.design.metrics[index], len(setup.design.variants)
+    require(tally.units[variant, index] < 0, "it stands twice; send one row for each")
+    tally.units[variant, index] = summary.n if summary.units is None else summary.units
+    require(tally.units[variant, index] >= summary.n, '"units" is below "n"')
+    if not summary.n:
+        require(not summary.successes and not summary.histogram, '"n" is 0, but it has values')
+    elif metric.type == "quantile":
+        tally.histograms.setdefault(index, [Histogram()] * variants)[variant] = _histogram(metric, summary)
+        tally.moments.n[variant, index] = summary.n
+    elif metric.regressors and not (
+        summary.segment and summary.covariates is None and _is_plain(metric, summary)
+    ):
+        own, held = _regressors(metric, summary, variant, variants), tally.details.regressors
+        held[index] = held[index] + own if index in held else own
+        tally.moments.n[variant, index], tally.moments.mean[variant, index, :2] = (
+            summary.n,
+            own.mean[variant, :2],
+        )
+        tally.moments.comoment[variant, index, :2, :2] = own.comoment[variant, :2, :2]
+    else:
+        tally.moments[variant, index] = _moments(metric, summary, setup.design.ranges(metric)[2])
+
+
+def _is_plain(metric: Metric, summary: Summary) -> bool:
+    """Whether it leaves the listed covariates out, as a segment's row may: it is not adjusted for them."""
+    return len(summary.means or []) <= 1 + bool(metric.denominator)
+
+
+def _regressors(metric: Metric, summary: Summary, variant: int, variants: int) -> Regressors:
+    names = metric.regressors if summary.covariates is None else summary.covariates
+    strays = [
+        name for name in names if name.partition("=")[0] not in metric.regressors or names.count(name) > 1
+    ]
+    require(
+        not strays, f'"covariates" has {quoted(strays and strays[0])} twice, or the metric does not list it'
+    )
+    places = [0, *[1] * bool(metric.denominator), *range(OUTCOMES, OUTCOMES + len(names))]
+    means, covariance = _means_and_covariance(summary, [*filter(None, metric.slots), *names])
+    size = OUTCOMES + len(names)
+    own = Regressors(names, np.zeros(variants), np.zeros((variants, size)), np.zeros((variants, size, size)))
+    own.n[variant], own.mean[:, 1], own.mean[variant, places] = summary.n, 1, means
+    own.comoment[variant][np.ix_(places, places)] = covariance * (summary.n - 1)
+    _check_range(metric, means[0], own.comoment[variant, 0, 0] / summary.n)
+    return own
+
+
+def _means_and_covariance(summary: Summary, columns: list[str]) -> tuple[list[float], Array]:
+    names = ", ".join(map(quoted, columns))
+    require(
+        _given(summary) == {"means", "covariance"}, f'give "means" and "covariance" of {names}, in that order'
+    )
+    means, covariance = summary.means or [], summary.covariance or [[0.0] * len(columns)] * len(columns)
+    sizes = {len(means), len(covariance), *map(len, covariance)}
+    require(sizes == {len(columns)}, f'"means" and each side of "covariance" run over {names}')
+    return means, _checked(np.array(covariance))
 
 
 def _given(summary: Summary) -> set[str]:
@@ -103,25 +154,21 @@ def _histogram(metric: Metric, summary: Summary) -> Histogram:
 
 def _moments(metric: Metric, summary: Summary, covariate_span: tuple[float, float] | None) -> Moments:
     n, given = summary.n, _given(summary)
-    slots = [slot for slot, column in enumerate(metric.slots) if column]
-    if metric.covariate and not metric.covariate_denominator and len(summary.means or []) > len(slots):
-        slots.append(COVARIATE_DENOMINATOR)  # 1 for a unit that has a covariate, and 0 for the others.
+    slots = {slot: column for slot, column in enumerate(metric.slots) if column}
+    if COVARIATE in slots and COVARIATE_DENOMINATOR not in slots and len(summary.means or []) > len(slots):
+        slots[COVARIATE_DENOMINATOR] = "whether it has one"
     if len(slots) > 1 or "means" in given:
-        names = ", ".join(quoted(column) for column in metric.slots if column)
-        require(given == {"means", "covariance"}, f'give "means" and "covariance" of {names}, in that order')
-        means, covariance = summary.means or [], summary.covariance or [[0.0] * len(slots)] * len(slots)
-        sizes = {len(means), len(covariance), *map(len, covariance)}
-        require(sizes == {len(slots)}, f'"means" and each side of "covariance" run over {names}')
+        means, covariance = _means_and_covariance(summary, list(slots.values()))
     elif summary.successes is not None:
         require(given == {"successes"}, 'give "successes" without "mean" or "variance"')
         require(summary.successes <= n, f'"successes" ({summary.successes}) is above "n" ({n})')
-        means, covariance = [summary.successes / n], [[0.0]]
+        means, covariance = [summary.successes / n], np.zeros((1, 1))
     else:
         require(given == {"mean", "variance"}, 'give "mean" and "variance", or "successes"')
-        means, covariance = [summary.mean or 0.0], [[summary.variance or 0.0]]
-    moments = Moments.empty()
-    moments.n[...], moments.mean[slots] = n, means
-    moments.comoment[np.ix_(slots, slots)] = _checked(np.array(covariance)) * (n - 1)
+        means, covariance = [summary.mean or 0.0], np.array([[summary.variance or 0.0]])
+    moments, places = Moments.empty(), list(slots)
+    moments.n[...], moments.mean[places] = n, means
+    moments.comoment[np.ix_(places, places)] = covariance * (n - 1)
     _check_range(metric, means[0], moments.comoment[0, 0] / n)
     if covariate_span:
         require(
@@ -147,9 +194,13 @@ def _checked(covariance: Array) -> Array:
 
 
 def _check_range(metric: Metric, value: float, variance: float) -> None:
-    if metric.cap is not None:
-        above = value > metric.cap + SLACK * abs(metric.cap)
-        require(not above, f"{value:g} is above the cap of {metric.cap:g}; cap the values before summarizing")
+    floor, cap = metric.limits
+    if cap is not None:
+        below = value <= cap + SLACK * abs(cap)
+        require(below, f"{value:g} is above the cap of {cap:g}; cap the values before summarizing")
+    if floor is not None:
+        above = value >= floor - SLACK * abs(floor)
+        require(above, f"{value:g} is below the floor of {floor:g}; raise the values before summarizing")
     if metric.span:
         low, high = metric.span
         require(low <= value <= high, f"{value:g} is outside the bounds [{low:g}, {high:g}]")

@@ -11,14 +11,14 @@ from typing import Any, Generic, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from alphaledger.errors import Invalid
-from alphaledger.schemas.data import Bucket, Summary
+from alphaledger.schemas.data import MOST_COVARIATE_COLUMNS, Bucket, Summary
 from alphaledger.schemas.explain import explain
 from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import NO_LIMITS, quoted
 from alphaledger.tables.json_rows import array_pieces
 
 Row = TypeVar("Row", bound=Summary)
-LONGEST_LIST = 64
+LONGEST_LIST = MOST_COVARIATE_COLUMNS + 2
 """Of means, or a side of a covariance."""
 _BUCKETS = TypeAdapter(list[Bucket])
 _BUCKETS_AT_ONCE = 200
@@ -51,7 +51,7 @@ def json_summaries(model: type[Row], array: bytes) -> SummaryRows[Row]:
 
 
 def _validated(model: type[Row], fields: dict[str, Any], row: int) -> Row:
-    for name in "means", "covariance":
+    for name in "means", "covariance", "covariates", "segment":
         if _too_long(fields.get(name)):
             raise Invalid(f'row {row}, column "{name}": it holds more than a metric has values')
     done = 0
@@ -73,7 +73,7 @@ def _validated(model: type[Row], fields: dict[str, Any], row: int) -> Row:
 
 
 def _too_long(value: object) -> bool:
-    return isinstance(value, list) and (
+    return isinstance(value, list | dict) and (
         len(value) > LONGEST_LIST
         or any(isinstance(inner, list) and len(inner) > LONGEST_LIST for inner in value)
     )

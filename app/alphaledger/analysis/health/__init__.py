@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alphaledger.analysis.health import coverage, sources, split
+from alphaledger.analysis.health import covariates, coverage, sources, split
 from alphaledger.analysis.health.concern import Awaited, Concern, Trust
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals import Totals
@@ -15,6 +15,7 @@ from alphaledger.stats.arrays import Mask
 
 CHECKS: list[Callable[[Setup, Totals], Iterable[Concern | Awaited]]] = [
     split.mismatch_or_uneven_skipping,
+    split.uneven_skipping_in_clusters,
     split.doubtful_split,
     split.blank_columns,
     split.multiple_exposure,
@@ -22,6 +23,8 @@ CHECKS: list[Callable[[Setup, Totals], Iterable[Concern | Awaited]]] = [
     sources.silence,
     sources.repeats,
     coverage.lagging,
+    coverage.unpinned_limits,
+    covariates.imbalance,
 ]
 FLAGS_OF_A_KIND = 10
 

@@ -65,3 +65,12 @@ def _detail(setup: Setup, totals: Totals, index: int, units: float, due: float, 
     if arrivals.dated or due < arrivals.total:
         return f"{found}, and its window of {written(metric.window)} has closed for {due:,.0f}. Send the rest"
     return f"{found}. Send the rest, or give each post its as_of, so that its window can explain the lag"
+
+
+def unpinned_limits(setup: Setup, totals: Totals) -> Iterator[Awaited]:
+    for at, metric in enumerate(setup.design.metrics):
+        if metric.unpinned:
+            needed = max(limit.units_needed for limit in metric.unpinned.values())
+            yield Awaited(
+                at, f"its {' and '.join(metric.unpinned)}, to be taken from the first {needed:,} units"
+            )

@@ -1,14 +1,19 @@
 """Checks that the arms hold comparable units."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
 from alphaledger.analysis.health.concern import Awaited, Concern, Trust, decides
+from alphaledger.analysis.methods.normal import watch
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals import Totals
 from alphaledger.stats.arrays import Array, Mask, divide
+from alphaledger.stats.comparison import compare
 from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values, split_p_values
+from alphaledger.stats.moments import Moments
+from alphaledger.stats.student import Student
 
 # Shares of the units that were seen in two variants.
 MIXED_SHOWN, MIXED_BLOCKS, LEFT_OUT_BLOCKS = 0.01, 0.10, 0.01
@@ -35,8 +40,8 @@ def _uneven(setup: Setup, counts: Array, tests: int = 1) -> dict[int, Mask]:
 
 def mismatch_or_uneven_skipping(setup: Setup, totals: Totals) -> Iterator[Concern]:
     """Skipping is judged against the weights too, so it is only judged where those hold."""
-    closed, broken = totals.closed, np.zeros(len(totals.units), dtype=bool)
-    for counts in [closed.units] if totals.open is None else [totals.exposed, closed.units]:
+    closed, broken = totals.weighed, np.zeros(len(totals.units), dtype=bool)
+    for counts in [closed.units] if totals.open is None else [totals.weighed_so_far.units, closed.units]:
         for arm, fails in _uneven(setup, counts).items():
             yield from _mismatches(setup, counts, arm, fails & ~broken)
             broken |= fails & (arm == 0)
@@ -83,12 +88,35 @@ def _uneven_skipping(setup: Setup, skipped: Array, units: Array, metric: int, ar
     return Concern("missing_values", detail, [metric], decides(design, metric), Trust.HARM, arm)
 
 
+def uneven_skipping_in_clusters(setup: Setup, totals: Totals) -> Iterator[Concern]:
+    """The rows of a cluster skip together, so their share is compared as a metric would be."""
+    closed = totals.closed
+    skipped = closed.units - closed.moments.n
+    metrics = np.flatnonzero(skipped.any(axis=(0, 1))).tolist() if setup.design.columns.cluster else []
+    for metric, arm in product(metrics, range(1, len(setup.design.variants))):
+        arms = Moments.empty((2, len(closed.details), 1))
+        for (phase, held), (side, variant) in product(enumerate(closed.details), enumerate([0, arm])):
+            if held.clusters:
+                rows, kept = (
+                    held.clusters.units[:, variant, metric],
+                    held.clusters.moments.n[:, variant, metric],
+                )
+                arms[side, phase, 0] = Moments.of((rows - kept)[rows > 0], rows[rows > 0])
+        now, few = compare(arms), np.array([True])
+        boundary = Student(watch(now.information, few), now.freedom(few))
+        if (
+            now.ready_with(few).all()
+            and boundary.p_value(np.abs(now.z())).item() * THRESHOLD * len(metrics) <= 1
+        ):
+            yield _uneven_skipping(setup, skipped[..., metric], closed.units[..., metric], metric, arm)
+
+
 def doubtful_split(setup: Setup, totals: Totals) -> Iterator[Awaited]:
     """Units that go missing bias the effect as fast as they show in the split, so a win could come first.
 
     A pass therefore waits while an ordinary test doubts the split. That lasts only as long as the doubt.
     """
-    closed, weights = totals.closed, setup.weights * (setup.weights[-1] > 0)
+    closed, weights = totals.weighed, setup.weights * (setup.weights[-1] > 0)
     kinds = {"its split": closed.units}
     if (skipped := closed.units - closed.moments.n).any():
         kinds |= {"its units with a value": closed.moments.n, "its skipped units": np.maximum(skipped, 0)}

@@ -52,6 +52,7 @@ class Evidence:
     means: Array  # (arm, comparison)
     estimate: Array
     error: Array
+    saved: Array  # The share of the traffic that covariates save.
     ready: Mask  # There is enough data to judge.
     p: Array  # (test, comparison)
     # From levels shaped (test, comparison) to ends shaped (absolute or relative, low or high, comparison).
@@ -77,6 +78,7 @@ class Evidence:
             means=each(lambda _, part: part.means),
             estimate=each(lambda _, part: part.estimate),
             error=each(lambda _, part: part.error),
+            saved=each(lambda _, part: part.saved),
             ready=each(lambda _, part: part.ready),
             p=each(lambda _, part: part.p),
             intervals=lambda levels: each(lambda at, part: part.intervals(levels[:, at])),

@@ -5,14 +5,18 @@ from typing import Self
 
 from alphaledger.analysis.grid import Grid
 from alphaledger.analysis.methods.evidence import Panel
-from alphaledger.analysis.methods.normal import Boundaries, NormalMethod, Observed
+from alphaledger.analysis.methods.normal import Boundaries, NormalMethod, Observed, watch
 from alphaledger.analysis.setup import Setup
 from alphaledger.stats.arrays import Array, Mask
+from alphaledger.stats.boundary import Boundary
 from alphaledger.stats.comparison import Comparison
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, PLAN_SHARE, Mixture
+from alphaledger.stats.divided import Divided
+from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, FEW_PRIOR_INFORMATION, PLAN_SHARE, Mixture
 
 
 def prior_information(setup: Setup, grid: Grid) -> Array | float:
+    if setup.design.columns.cluster:  # A plan counts rows, and information counts clusters.
+        return FEW_PRIOR_INFORMATION
     return PLAN_SHARE * setup.target * grid.information_share if setup.target else setup.prior_information
 
 
@@ -26,7 +30,10 @@ class MixtureMethod(NormalMethod):
         self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]:
         setup = panel.setup
-        mixture = Mixture(seen.information / prior_information(setup, panel.grid))
+        mixture: Boundary = Mixture(seen.information / prior_information(setup, panel.grid))
+        if not (setup.target or setup.design.columns.cluster) and (few := seen.few(setup, now)).any():
+            # It may stay small or go on to millions, and no one prior suits both.
+            mixture = Divided(mixture, watch(seen.information, few), ~few)
         quick = not setup.target and setup.prior_information <= DEFAULT_PRIOR_INFORMATION
         return self, Boundaries(mixture, None if quick else mixture)
 

@@ -43,6 +43,7 @@ def evidence_of(
         means=means,
         estimate=estimate,
         error=np.full(len(ready), np.nan),
+        saved=np.full(len(ready), np.nan),
         ready=ready,
         p=p,
         intervals=lambda levels: grid.by_end(both_ends(levels[BETTER]), both_ends(levels[WORSE])),

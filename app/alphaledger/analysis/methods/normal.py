@@ -12,14 +12,22 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.sums import Sums
 from alphaledger.stats.arrays import Array, Mask, divide, floats
 from alphaledger.stats.boundary import Boundary
-from alphaledger.stats.comparison import ENDS, Comparison, compare
+from alphaledger.stats.comparison import ENDS, FEW_UNITS, MIN_UNITS, Comparison, compare
 from alphaledger.stats.divided import Divided
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
+from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, FEW_PRIOR_INFORMATION, Mixture
+from alphaledger.stats.student import Student
+
+SMALL_PLAN = 400  # Units.
 
 
 def comparisons(sums: Sums, grid: Grid) -> Comparison:
     phases = np.arange(len(sums.units))[:, None]
     return compare(sums.moments[phases, grid.arms[:, None], grid.metric], grid.binary)
+
+
+def watch(information: Array, few: Mask) -> Mixture:
+    """The boundary that is sensitive to harm from the first units."""
+    return Mixture(information / np.where(few, FEW_PRIOR_INFORMATION, DEFAULT_PRIOR_INFORMATION))
 
 
 @dataclass(frozen=True)
@@ -30,26 +38,39 @@ class Observed:
     information: Array  # See `after`. It is 0 until the first look.
     variance_gaps: Array  # Sums over the looks; see `event`.
     mean_gaps: Array
+    first_units: Array  # The smaller arm's, when both first had any.
 
     @classmethod
     def nothing(cls, grid: Grid) -> Self:
-        return cls(*np.zeros((4, len(grid.index))))
+        return cls(*np.zeros((5, len(grid.index))))
 
-    def after(self, now: Comparison, looks: Mask, moving: bool) -> "Observed":
-        """Restated totals gain variance without gaining units, so their information follows that as well."""
+    def few(self, setup: Setup, now: Comparison) -> Mask:
+        """Whether the experiment is one of few, large units: by its design, or by how it began."""
+        if setup.design.columns.cluster or setup.target:
+            small = bool(setup.design.columns.cluster) or (setup.target or 0) <= SMALL_PLAN
+            return np.full(len(self.first_units), small)
+        first = np.where(self.first_units > 0, self.first_units, now.units.min(axis=0))
+        return np.asarray((first >= FEW_UNITS) & (first < MIN_UNITS))
+
+    def after(self, panel: Panel, now: Comparison, looks: Mask) -> "Observed":
+        """Restated totals gain variance without gaining units, so their information follows that as well.
+
+        The mean of a cluster gets more precise as it gains rows, so there a fall in variance counts too.
+        """
         spread = np.where(looks, now.variance * now.information, 0.0)
         first = np.where(self.first_spread > 0, self.first_spread, spread)
         information = now.information * looks
-        if moving:
-            information = np.maximum(
-                self.information, information * np.where(first > 0, divide(spread, first), 1)
-            )
+        if panel.moving:
+            change = np.where(first > 0, divide(spread, first), 1)
+            change = np.maximum(change, divide(1, change)) if panel.setup.design.columns.cluster else change
+            information = np.maximum(self.information, information * change)
         weight = np.sqrt(now.information) * looks
         return Observed(
             first,
             np.where(looks, information, self.information),
             self.variance_gaps + weight * np.sign(now.estimate) * now.variance_gap,
             self.mean_gaps + weight * np.abs(now.estimate),
+            np.where(self.first_units > 0, self.first_units, now.units.min(axis=0)),
         )
 
     def event(self, grid: Grid, now: Comparison) -> Array:
@@ -92,29 +113,34 @@ class NormalMethod(Method):
 
     def weigh(self, panel: Panel, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
         grid, now = panel.grid, comparisons(panel.sums, panel.grid)
-        ready = now.ready
-        seen = self.observed.after(now, ready & panel.watched, panel.moving)
+        few = self.observed.few(panel.setup, now)
+        ready = now.ready_with(few)
+        seen = self.observed.after(panel, now, ready & panel.watched)
         method, found = self.boundaries(panel, now, seen, counts & ready, last)
+        win, harm = found.win, found.win
+        if found.harm is not None and not grid.secondary.all():
+            # A secondary is tested for a difference either way, so both its sides have the same boundary.
+            harm = Divided(found.harm, watch(seen.information, few), found.whole_level | grid.secondary)
+        if few.any():
+            win, harm = Student(win, now.freedom(few)), Student(harm, now.freedom(few))
         if grid.has_margin.any():
             now = now.with_events(seen.event(grid, now))
         z = np.where(ready, grid.side * now.z(grid.null, grid.relative, IS_MARGIN), 0.0)
-        p, harm = found.win.p_value(z), found.win
-        if found.harm is not None and not grid.secondary.all():
-            watch = Mixture(seen.information / DEFAULT_PRIOR_INFORMATION)
-            # A secondary is tested for a difference either way, so both its sides have the same boundary.
-            harm = Divided(found.harm, watch, found.whole_level | grid.secondary)
+        p = win.p_value(z)
+        if harm is not win:
             p[WORSE] = harm.p_value(z[WORSE])
 
         def intervals(levels: Array) -> Array:
-            criticals = grid.by_end(found.win.critical(levels[BETTER]), harm.critical(levels[WORSE]))
+            criticals = grid.by_end(win.critical(levels[BETTER]), harm.critical(levels[WORSE]))
             bounded = ready & np.isfinite(criticals)
             criticals = np.where(bounded, criticals, 1.0)
-            return np.where(bounded, [now.interval(criticals), now.lift_interval(criticals)], ENDS * np.inf)
+            ends = now.interval(criticals), now.lift_interval(criticals)
+            return floats(np.where(bounded, ends, ENDS * np.inf))
 
         def steady() -> Array:
             if grid.secondary.all():  # Their looks are never joined.
                 return floats(ENDS * np.full(len(ready), np.inf))
-            criticals = grid.by_end(found.win.critical(DRIFT_LEVEL), harm.critical(DRIFT_LEVEL))
+            criticals = grid.by_end(win.critical(DRIFT_LEVEL), harm.critical(DRIFT_LEVEL))
             bounded = ready & np.isfinite(criticals)
             return np.where(
                 bounded, now.estimate + ENDS * now.reach(np.where(bounded, criticals, 1.0)), ENDS * np.inf
@@ -129,6 +155,7 @@ class NormalMethod(Method):
             means=now.means,
             estimate=np.where(now.defined & (now.information > 0), now.estimate, np.nan),
             error=np.where(ready, np.sqrt(now.variance), np.nan),
+            saved=now.saved,
             ready=ready,
             p=p,
             intervals=intervals,

@@ -1,0 +1,76 @@
+"""The check that the treatment has not moved a covariate, which would take its effect out of the estimate."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from alphaledger.analysis.health.concern import Concern, Trust, decides
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.sums import Sums
+from alphaledger.analysis.totals import Totals
+from alphaledger.stats.comparison import MIN_UNITS, compare
+from alphaledger.stats.mismatch import THRESHOLD
+from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
+from alphaledger.stats.moments import Moments
+from alphaledger.stats.regression import OUTCOMES
+
+# No z below this can reach the threshold, so most looks need no more than a glance.
+GLANCE = 3.0
+
+
+def imbalance(setup: Setup, totals: Totals) -> Iterator[Concern]:
+    design = setup.design
+    adjusted = [at for at, metric in enumerate(design.metrics) if metric.covariate]
+    if not adjusted or design.columns.cluster:
+        return
+    found = [_covariates(setup, totals.closed, metric) for metric in adjusted]
+    tests = 2 * sum(len(names) for names, _ in found) * (len(design.variants) - 1)
+    for metric, (names, moments) in zip(adjusted, found, strict=True):
+        for variant in range(1, len(design.variants)) if names else []:
+            arms = Moments(
+                *(part.swapaxes(0, 1)[[0, variant]] for part in (moments.n, moments.mean, moments.comoment))
+            )
+            if not _worth_a_test(arms):
+                continue
+            now = compare(arms)
+            z = np.where(now.units.min(axis=0) >= MIN_UNITS, np.abs(now.z()), 0)
+            if Mixture(now.information / DEFAULT_PRIOR_INFORMATION).p_value(z).min() * tests * THRESHOLD <= 1:
+                at = int(z.argmax())
+                detail = (
+                    f'The covariate "{names[at]}" averages {now.means[0, at]:.4g} in'
+                    f' "{design.variants[0]}" and'
+                    f' {now.means[1, at]:.4g} in "{design.variants[variant]}", so the treatment may'
+                    " have touched it."
+                    " A covariate must be measured before exposure: mend it and send the data again"
+                )
+                yield Concern(
+                    "covariate_imbalance", detail, [metric], decides(design, metric), Trust.HARM, variant
+                )
+
+
+def _worth_a_test(arms: Moments) -> bool:
+    """Shaped (arm, phase, covariate). With several phases or a ratio, only the whole test can tell."""
+    if arms.n.shape[1] > 1 or arms.comoment[..., 1, 1].any():
+        return True
+    variance = (arms.comoment[..., 0, 0] / np.maximum(arms.n, 1) ** 2).sum(axis=0)
+    return bool(((arms.mean[1, ..., 0] - arms.mean[0, ..., 0]) ** 2 > GLANCE**2 * variance).any())
+
+
+def _covariates(setup: Setup, sums: Sums, metric: int) -> tuple[list[str], Moments]:
+    """Their names, and their moments as if they were metrics, shaped (phase, variant, covariate)."""
+    if isinstance(name := setup.design.metrics[metric].covariate, str):
+        own, moments = sums.moments[:, :, [metric]], Moments.empty((*sums.units.shape[:2], 1))
+        moments.n[...], moments.mean[..., :2], moments.comoment[..., :2, :2] = (
+            own.n,
+            own.mean[..., 2:],
+            own.comoment[..., 2:, 2:],
+        )
+        return [name], moments
+    held = {at: each.regressors[metric] for at, each in enumerate(sums.details) if metric in each.regressors}
+    names = list(dict.fromkeys(name for each in held.values() for name in each.names))
+    moments = Moments.empty((*sums.units.shape[:2], len(names)))
+    for phase, regressors in held.items():
+        aligned = regressors.over(names)
+        moments.n[phase], moments.mean[phase, ..., 0] = aligned.n[:, None], aligned.mean[:, OUTCOMES:]
+        moments.comoment[phase, ..., 0, 0] = aligned.comoment.diagonal(0, 1, 2)[:, OUTCOMES:]
+    return names, moments

@@ -1,0 +1,164 @@
+"""A family of comparisons beyond the design's own: two-sided, corrected together, and valid at any look."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alphaledger.analysis.results import RESULTS, interval_of, known
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.sums import Sums
+from alphaledger.analysis.totals import Totals
+from alphaledger.schemas.experiment import Result
+from alphaledger.schemas.segments import PairResult
+from alphaledger.stats.arrays import Array, Mask
+from alphaledger.stats.boundary import Boundary
+from alphaledger.stats.comparison import ENDS, MIN_UNITS, compare
+from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values
+from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, FEW_PRIOR_INFORMATION, Mixture
+from alphaledger.stats.multiple import family_level
+from alphaledger.stats.quantiles import QuantileComparison
+from alphaledger.stats.student import Student
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Comparisons run along the last axis."""
+
+    metric: Indices
+    arms: Indices  # (arm, comparison): the one compared against comes first.
+    units: Array  # (arm, comparison)
+    means: Array  # (arm, comparison)
+    estimate: Array
+    error: Array
+    information: Array  # 0 where it is not judged, or has no standard error.
+    sound: Mask
+    p: Array  # Two-sided.
+    level: float  # Of the family.
+    intervals: Array  # (absolute or relative, low or high, comparison)
+    worse: Mask
+
+    @property
+    def normal(self) -> tuple[Array, Array, Array]:
+        return self.estimate, self.error, self.information
+
+    def results(self, setup: Setup) -> list[Result]:
+        design, found = setup.design, []
+        with np.errstate(all="ignore"):
+            lifts = (self.estimate / np.abs(self.means[0])).tolist()
+        units, means, intervals = (
+            self.units.T.tolist(),
+            self.means.T.tolist(),
+            self.intervals.transpose(2, 0, 1).tolist(),
+        )
+        for at, (metric, variant) in enumerate(zip(self.metric.tolist(), self.arms[1].tolist(), strict=True)):
+            (interval, lift_interval), decided = map(interval_of, intervals[at]), self.p[at] <= self.level
+            reason = (
+                "too few units, or no variance, to judge by"
+                if self.sound[at]
+                else "its split does not follow the weights"
+            )
+            found.append(
+                {
+                    "metric": design.metrics[metric].name,
+                    "variant": design.variants[variant],
+                    "role": design.metrics[metric].role,
+                    "alpha": self.level,
+                    "control_units": units[at][0],
+                    "units": units[at][1],
+                    "control_mean": known(means[at][0]),
+                    "mean": known(means[at][1]),
+                    "estimate": known(self.estimate[at]),
+                    "standard_error": known(self.error[at]),
+                    "interval": interval,
+                    "relative": None
+                    if known(lifts[at]) is None
+                    else {"estimate": lifts[at], "interval": lift_interval},
+                    "p_value": self.p[at],
+                    "verdict": "worse" if self.worse[at] else "better" if decided else "undecided",
+                    "cleared": None,
+                    "reason": None if interval else reason,
+                }
+            )
+        return RESULTS.validate_python(found)
+
+
+def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound: Mask) -> Pairs:
+    """`column` is each comparison's place among the sums' metrics, which may repeat the design's."""
+    design, phases = setup.design, np.arange(len(sums.units))[:, None]
+    metric = column % len(design.metrics)
+    binary = setup.grid.binary[metric * (len(design.variants) - 1)]
+    now = compare(sums.moments[phases, arms[:, None], column], binary)
+    few = np.full(len(column), bool(design.columns.cluster))
+    ready = sound & now.ready_with(few)
+    boundary: Boundary = Mixture(now.information * ready / DEFAULT_PRIOR_INFORMATION)
+    if few.any():
+        boundary = Student(Mixture(now.information * ready / FEW_PRIOR_INFORMATION), now.freedom(few))
+    z = np.where(ready, now.z(), 0.0)
+    means, estimate = now.means, np.where(now.defined & (now.information > 0), now.estimate, np.nan)
+    p, information = np.minimum(2 * boundary.p_value(np.abs(z)), 1), now.information * ready
+
+    quantiles = {}
+    for at in np.flatnonzero([design.metrics[index].type == "quantile" for index in metric]).tolist():
+        histograms = [sums.histograms_of(column[at], arm) for arm in arms[:, at]]
+        quantiles[at] = each = QuantileComparison.of(
+            histograms[0],
+            histograms[1],
+            setup.weights[:, arms[:, at]],
+            design.metrics[metric[at]].quantile or 0,
+        )
+        ready[at] = sound[at] and min(each.control.n, each.treatment.n) >= MIN_UNITS
+        means[:, at], estimate[at], information[at] = each.quantiles, each.estimate, 0
+        p[at] = min(2 * each.p_value(0, 1), 2 * each.p_value(0, -1), 1) if ready[at] else 1
+
+    level = family_level(p, setup.terms.ledger_alpha, design.correction)
+    critical = boundary.critical(level / 2)
+    bounded = ready & np.isfinite(critical)
+    critical = np.where(bounded, critical, 1.0)
+    intervals = np.where(bounded, [now.interval(critical), now.lift_interval(critical)], ENDS * np.inf)
+    for at, each in quantiles.items():
+        ends = [each.interval(level / 2, relative) for relative in (False, True)]
+        intervals[..., at] = ends if ready[at] else ENDS.T * np.inf
+    sign = np.array([each.sign for each in design.metrics])[metric]
+    return Pairs(
+        metric=metric,
+        arms=arms,
+        units=sums.moments.n.sum(axis=0)[arms, column],
+        means=means,
+        estimate=estimate,
+        error=np.where(information > 0, np.sqrt(now.variance), np.nan),
+        information=information,
+        sound=sound,
+        p=p,
+        level=level,
+        intervals=intervals,
+        worse=(p <= level) & (sign * estimate < 0),
+    )
+
+
+def between_treatments(setup: Setup, totals: Totals) -> list[PairResult]:
+    """Every treatment against every other, on every metric. Each pair stands both ways round."""
+    design, sums = setup.design, totals.weighed
+    pairs = list(combinations(range(1, len(design.variants)), 2))
+    if not pairs:
+        return []
+    metric, pair = np.divmod(np.arange(len(design.metrics) * len(pairs)), len(pairs))
+    arms = np.array(pairs).T[:, pair]
+    counts = sums.units[:, arms, metric].transpose(2, 0, 1)
+    sound = np.empty(len(pair), dtype=bool)
+    for at, own in enumerate(pairs):
+        weights = setup.weights[:, own]
+        weights = np.where(weights.any(axis=1, keepdims=True), weights, 1)
+        sound[pair == at] = mismatch_log_e_values(counts[pair == at], weights) < np.log(
+            THRESHOLD * len(pairs)
+        )
+    return [
+        PairResult(**dict(result), against=design.variants[against])
+        for order in (arms, arms[::-1])
+        for against, result in zip(
+            order[0], weigh_pairs(setup, sums, metric, order, sound).results(setup), strict=True
+        )
+    ]

@@ -1,0 +1,220 @@
+"""Results by segment and by week. They inform, and never open the gate."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from alphaledger.analysis.grid import BETTER, Grid
+from alphaledger.analysis.groups import EMPTY, OTHER, WEEK, Groups, Key, added
+from alphaledger.analysis.methods.normal import comparisons
+from alphaledger.analysis.pairs import Pairs, weigh_pairs
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.sums import Details, Sums
+from alphaledger.analysis.totals import Totals
+from alphaledger.schemas.experiment import Flag, Gate, Result
+from alphaledger.schemas.segments import Difference, SegmentColumn, SegmentResult, Segments
+from alphaledger.stats.arrays import Array, Mask, divide
+from alphaledger.stats.comparison import Comparison
+from alphaledger.stats.heterogeneity import difference_p_value
+from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values
+from alphaledger.stats.moments import Moments
+
+# Smaller values are shown as "other": each one shown makes the family's level stricter.
+MOST_SHOWN, LEAST_SHARE = 20, 0.005
+# A segment that happens to have few events must not pass for a precise one, so its variance per unit is
+# taken as at least this share of that in all its column's segments.
+LEAST_SPREAD = 0.5
+NAMED = 3
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Every segment's comparisons, key by key and then as in the grid."""
+
+    keys: list[Key]
+    units: Array  # (key, phase, variant, metric)
+    pairs: Pairs
+    mismatched: Mask  # (key, metric)
+
+
+def breakdown(setup: Setup, totals: Totals) -> Breakdown | None:
+    phases = [held.segments for held in totals.closed.details]
+    if not (whole := reduce(added, phases, None)):
+        return None
+    rare = whole.rarest(setup.design.segments, MOST_SHOWN, LEAST_SHARE)
+    order = {column: at for at, column in enumerate([*setup.design.segments, WEEK])}
+    shown = (key for key in whole.folded(rare).keys if key[0] in order)
+    keys = sorted(shown, key=lambda key: (order[key[0]], key[1] == OTHER, key[1] == EMPTY, _natural(key[1])))
+    if not keys:
+        return None
+    nobody = Groups.empty(keys, *whole.units.shape[1:])
+    groups = [held.folded(rare).over(keys) if held else nobody for held in phases]
+    units = np.stack([each.units for each in groups], axis=1)
+    tests = len(keys) * len(np.unique(units.reshape(-1, units.shape[-1]), axis=1).T)
+    mismatched = mismatch_log_e_values(units.transpose(0, 3, 1, 2), setup.weights) >= np.log(
+        THRESHOLD * tests
+    )
+    grid, metrics = setup.grid, len(setup.design.metrics)
+    key, at = np.divmod(np.arange(len(keys) * len(grid.index)), len(grid.index))
+    pairs = weigh_pairs(
+        setup,
+        _side_by_side(groups),
+        column=key * metrics + grid.metric[at],
+        arms=grid.arms[:, at],
+        sound=~mismatched[key, grid.metric[at]] & _sound(setup, totals)[at],
+    )
+    return Breakdown(keys, units, pairs, mismatched)
+
+
+def _sound(setup: Setup, totals: Totals) -> Mask:
+    counts = totals.closed.units.transpose(2, 0, 1)
+    return np.asarray(mismatch_log_e_values(counts, setup.weights)[setup.grid.metric] < np.log(THRESHOLD))
+
+
+def _natural(value: str) -> tuple[int, str]:
+    """So that week 10 follows week 9."""
+    return len(value) if value.isdecimal() else 0, value
+
+
+def _side_by_side(phases: list[Groups]) -> Sums:
+    """As sums in which each key's metrics follow the last key's."""
+
+    def flat(arrays: list[Array]) -> Array:
+        stacked = np.stack(arrays).swapaxes(1, 2)
+        return stacked.reshape(*stacked.shape[:2], -1, *stacked.shape[4:])
+
+    metrics = phases[0].units.shape[-1]
+    moments = Moments(
+        *(flat([getattr(each.moments, part) for each in phases]) for part in ("n", "mean", "comoment"))
+    )
+    details = [
+        Details(
+            {key * metrics + metric: h for key, held in each.histograms.items() for metric, h in held.items()}
+        )
+        for each in phases
+    ]
+    units = flat([each.units for each in phases])
+    return Sums(units, np.zeros_like(units), moments, details)
+
+
+def segments(setup: Setup, totals: Totals) -> Segments:
+    design, found = setup.design, breakdown(setup, totals)
+    if not found:
+        return Segments(items=[], differences=[], columns=_columns(setup, totals, None))
+    each = len(setup.grid.index)
+    items = [
+        SegmentResult(**dict(result), by=found.keys[at // each][0], value=found.keys[at // each][1])
+        for at, result in enumerate(found.pairs.results(setup))
+    ]
+    p = _differences(setup.grid, found)
+    level = setup.terms.ledger_alpha / max(len(p) * each, 1)
+    differences = [
+        Difference(
+            by=by,
+            metric=design.metrics[setup.grid.metric[at]].name,
+            variant=design.variants[setup.grid.treatment[at]],
+            p_value=own[at],
+            alpha=level,
+            differs=own[at] <= level,
+        )
+        for by, own in p.items()
+        for at in range(each)
+    ]
+    return Segments(items=items, differences=differences, columns=_columns(setup, totals, found))
+
+
+def _differences(grid: Grid, found: Breakdown) -> dict[str, Array]:
+    """By column, each comparison's p-value against a common effect."""
+    shape, p = (len(found.keys), len(grid.index)), {}
+    estimate, error, information = (each.reshape(shape) for each in found.pairs.normal)
+    for column in dict.fromkeys(key[0] for key in found.keys):
+        own = [at for at, key in enumerate(found.keys) if key[0] == column]
+        p[column] = _difference(estimate[own], error[own], information[own])
+    return p
+
+
+def _difference(estimate: Array, error: Array, information: Array) -> Array:
+    """Segments run along the first axis; one that can't be judged has no information."""
+    spread = np.where(information > 0, error, 0) ** 2 * information
+    overall = divide((spread * information).sum(axis=0), information.sum(axis=0))
+    return difference_p_value(
+        estimate, divide(information, np.maximum(spread, LEAST_SPREAD * overall)), overall
+    )
+
+
+def _columns(setup: Setup, totals: Totals, found: Breakdown | None) -> list[SegmentColumn]:
+    columns = []
+    for by in dict.fromkeys([*setup.design.segments, WEEK]):
+        own = [at for at, key in enumerate(found.keys) if key[0] == by] if found else []
+        units = found.units[own].sum(axis=(0, 1, 2)).max() if found and own else 0
+        broken = [found.keys[at][1] for at in own if found.mismatched[at].any()] if found else []
+        whole = not own or units >= totals.units.max()
+        since = None if whole else totals.segmented_since.get(by)
+        columns.append(SegmentColumn(by=by, units=int(units), since=since, mismatched=broken))
+    return columns
+
+
+def with_harm_in_segments(setup: Setup, totals: Totals, gates: dict[str, Gate]) -> dict[str, Gate]:
+    """A gate that passes also names the segments in which a primary or guardrail is proven worse."""
+    grid, design = setup.grid, setup.design
+    found = (
+        breakdown(setup, totals) if design.segments and any(gate.launch for gate in gates.values()) else None
+    )
+    if not found:
+        return gates
+    named = defaultdict(list)
+    for place in np.flatnonzero(found.pairs.worse).tolist():
+        (by, value), at = found.keys[place // len(grid.index)], place % len(grid.index)
+        if not grid.secondary[at] and by in design.segments:
+            metric, shown = design.metrics[grid.metric[at]], f'"{value}"' if value else "empty"
+            where = f'where "{by}" is {shown}: {found.pairs.estimate[place]:+.3g}'
+            named[design.variants[grid.treatment[at]]].append(
+                f'but {metric.role} "{metric.name}" is worse {where}'
+            )
+    return {
+        variant: gate.model_copy(update={"reasons": gate.reasons + named[variant][:NAMED]})
+        if gate.launch
+        else gate
+        for variant, gate in gates.items()
+    }
+
+
+def fading(setup: Setup, totals: Totals, results: list[Result]) -> list[Flag]:
+    """For a primary that is better: whether its first week's units gained more than all later ones."""
+    winners = {(r.metric, r.variant) for r in results if r.role == "primary" and r.verdict == "better"}
+    weeks = _first_week_and_later(totals) if winners and WEEK not in setup.design.segments else None
+    if not weeks:
+        return []
+    grid, design, flags = setup.grid, setup.design, []
+    both: list[Comparison] = [comparisons(sums, grid) for sums in weeks]
+    estimate, error = np.array([c.estimate for c in both]), np.sqrt([c.variance for c in both])
+    p = _difference(estimate, error, np.array([c.information * c.ready for c in both]))
+    fades = (p <= setup.terms.ledger_alpha / grid.primary.sum()) & (
+        grid.side[BETTER] * (estimate[0] - estimate[1]) > 0
+    )
+    for at in np.flatnonzero(fades).tolist():
+        metric, variant = design.metrics[grid.metric[at]].name, design.variants[grid.treatment[at]]
+        if (metric, variant) in winners:
+            detail = (
+                f'The effect on "{metric}" was {estimate[0, at]:+.3g} for the first week\'s units, and'
+                f" {estimate[1, at]:+.3g} for those since. Expect the later figure after a launch"
+            )
+            flags.append(Flag(check="fading", detail=detail, metric=metric, variant=variant))
+    return flags
+
+
+def _first_week_and_later(totals: Totals) -> list[Sums] | None:
+    phases = [held.segments for held in totals.closed.details]
+    weeks = {key for held in phases if held for key in held.keys if key[0] == WEEK}
+    if len(weeks) < 2:
+        return None
+    first = min(weeks, key=lambda key: (key[1] == OTHER, _natural(key[1])))
+    parts = [Sums.empty(*totals.closed.units.shape) for _ in range(2)]
+    for phase, held in enumerate(phases):
+        for at in held.places(WEEK).tolist() if held else []:
+            assert held
+            moments = parts[held.keys[at] != first].moments
+            moments[phase] = moments[phase] + held.moments[at]
+    return parts

@@ -1,0 +1,82 @@
+"""Pin a cap or floor that is given as a quantile, once there is enough data to take it from."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from alphaledger.analysis.setup import Setup
+from alphaledger.errors import Unavailable
+from alphaledger.schemas.experiment import Experiment
+from alphaledger.schemas.metric import Metric
+from alphaledger.service import kept_rows, reanalysis, records
+from alphaledger.service.access import OPERATOR
+from alphaledger.service.context import Service
+from alphaledger.service.reanalysis import Change
+from alphaledger.service.records import StoredExperiment
+from alphaledger.stats.arrays import Array
+from alphaledger.store import batches
+from alphaledger.tables.values import uncapped
+
+# By metric, then by "cap" or "floor".
+Pins = dict[str, dict[str, float]]
+
+
+def pin_if_ready(service: Service, view: Experiment) -> Experiment:
+    """After a look's own transaction. Until then the gate waits, and the next look tries again."""
+    if not any(metric.unpinned for metric in view.metrics):
+        return view
+    with suppress(Unavailable):
+        with service.database.read() as connection:
+            record = records.load(connection, OPERATOR, view.id)
+        if pins := _sent(record) or _from_rows(service, record):
+            return reanalysis.change(service, OPERATOR, view.id, lambda locked: _pin(locked, pins))
+    return view
+
+
+def _sent(record: StoredExperiment) -> Pins:
+    """The sender of a restatement has the rows, and so takes the quantiles."""
+    origins = zip(record.setup.design.metrics, record.state.totals.origins or [], strict=False)
+    return {metric.name: origin.limits for metric, origin in origins if metric.unpinned and origin.limits}
+
+
+def _from_rows(service: Service, record: StoredExperiment) -> Pins:
+    """From all arms together, so not while one arm's rows are still to come."""
+    counts = record.state.totals.closed.moments.n.sum(axis=(0, 1))
+    ready = [
+        metric
+        for metric, count in zip(record.setup.design.metrics, counts, strict=True)
+        if metric.unpinned and all(count >= limit.units_needed for limit in metric.unpinned.values())
+    ]
+    if not ready or any(flag.check == "sample_ratio_mismatch" for flag in record.view.health):
+        return {}
+    values: dict[str, list[Array]] = {metric.name: [] for metric in ready}
+    with service.database.read() as connection:
+        joined = batches.tallies(connection, record.number, through=record.row.batches)
+        for counted in kept_rows.with_rows(connection, record.number, joined):
+            for metric in ready if counted.rows is not None else []:
+                if counted.rows is not None and metric.column in counted.rows.columns:
+                    values[metric.name].append(uncapped(counted.rows, metric))
+    return {m.name: _quantiles(m, np.concatenate(values[m.name])) for m in ready if values[m.name]}
+
+
+def _quantiles(metric: Metric, values: Array) -> dict[str, float]:
+    """Where nearly all values are the same, as with rare purchases, a limit there would leave no others.
+
+    It is then taken among the values beyond that one.
+    """
+    values, found = values[~np.isnan(values)], {}
+    for name, limit in metric.unpinned.items():
+        value, far = np.quantile(values, limit.quantile), values.min() if name == "cap" else values.max()
+        if value == far and (values != far).any():
+            value = np.quantile(values[values != far], limit.quantile)
+        if value != far:
+            found[name] = float(value)
+    return found
+
+
+def _pin(locked: Change, pins: Pins) -> Experiment:
+    setup: Setup = locked.record.setup
+    metrics = [metric.pinned(pins.get(metric.name, {})) for metric in setup.design.metrics]
+    if metrics == setup.design.metrics or locked.record.row.status != "running":
+        return locked.record.view
+    return locked.rebuild(setup.replace(design=setup.design.model_copy(update={"metrics": metrics})))
