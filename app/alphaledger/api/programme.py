@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect
 
 from alphaledger.analysis.programme_readout import programme_readout
 from alphaledger.api.dependencies import Admin, Context, Id, Reader, answer, needs
-from alphaledger.api.posting import is_gzipped
+from alphaledger.api.posting import read_body
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
 from alphaledger.errors import Invalid
@@ -31,9 +31,10 @@ class Markdown(Response):
 async def _table(request: Request, _: Admin) -> Body:
     request.scope["intake"].limit = learning.IMPORT_LIMITS.bytes
     try:
-        return Body(await request.body(), request.headers.get("content-type", ""), is_gzipped(request))
+        await request.body()  # Kept on the request, since an Idempotency-Key needs it too.
     except ClientDisconnect:
         raise Invalid("the body was cut off") from None
+    return await read_body(request)
 
 
 @router.get("/ledgers/{name}/report", response_model=Report, openapi_extra=needs("read"))
