@@ -155,7 +155,9 @@ class ActivityCheck:
                 'misses most of them; give a "time" column with times, or a window of 1d or more'
             )
         found = [*self._silent(name, timeline, events, ages), *self._absent(name, timeline, events, ages)]
-        if not found and _has_gap((~everyone.busy & everyone.at_risk.any(axis=1))[: everyone.loaded]):
+        silent = (~everyone.busy & everyone.at_risk.any(axis=1))[: everyone.loaded]
+        # A sample has short gaps that the table lacks, and they are not worth reading all of it for.
+        if not found and _has_gap(silent, SHORTEST if one_in == 1 else DAY):
             found += self._of_table(name, one_in)
         if self.scope.columns[name].counts_copies:
             doubled = timeline.counts(rows, "doubled", len(ages) - 1)
@@ -276,8 +278,8 @@ class ActivityCheck:
         return Finding(check="stale_source", variant=variant, detail=detail)
 
 
-def _has_gap(silent: Mask) -> bool:
-    return bool((np.convolve(silent, np.ones(SHORTEST)) == SHORTEST).any())
+def _has_gap(silent: Mask, hours: int) -> bool:
+    return bool((np.convolve(silent, np.ones(hours)) == hours).any())
 
 
 def _worst(spans: Iterable[Span]) -> Span | None:
