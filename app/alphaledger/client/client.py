@@ -12,6 +12,7 @@ from alphaledger.client.connection import Connection, Model, fingerprint, is_rep
 from alphaledger.client.documents import validated
 from alphaledger.client.events import EventsClient
 from alphaledger.client.library import LibraryClient
+from alphaledger.client.programme import ProgrammeClient, Readout
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.base import Page
@@ -47,6 +48,7 @@ class Client:
         self._connection = Connection(url, token, timeout, retries)
         self.events = EventsClient(self._connection)
         self.library = LibraryClient(self._connection, self._items)
+        self.programme = ProgrammeClient(self._connection, _path)
 
     def __repr__(self) -> str:
         return f"Client({self._connection.url!r})"
@@ -69,7 +71,7 @@ class Client:
         return self._call(Experiment, "POST", "/experiments", json=_body(Design, design))
 
     def update(self, id: str, **changes: Any) -> Experiment:
-        """Corrects the design; once it has data, only its description, owner and tags."""
+        """Corrects the design; once it has data, only its description, owner, tags and holdout_of."""
         return self._call(Experiment, "PATCH", _path("experiments", id), json=changes)
 
     def experiment(self, id: str) -> Experiment:
@@ -78,6 +80,10 @@ class Client:
     def experiments(self, **filters: Any) -> Iterator[Experiment]:
         """Takes the filters of `GET /experiments`, such as status, ledger, team, tag, q and brief."""
         return self._items(Experiment, "/experiments", _body(ExperimentFilter, filters))
+
+    def readout(self, id: str) -> Readout:
+        """The decision, its reasons and the results in plain words, as Markdown."""
+        return Readout(self._connection.send("GET", _path("experiments", id, "readout")).text)
 
     def history(self, id: str) -> Iterator[Look]:
         return self._items(Look, _path("experiments", id, "history"))

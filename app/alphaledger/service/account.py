@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from alphaledger import policies
+from alphaledger.analysis.levels import BY_TEAM, EXHAUSTED, Funding, explained
 from alphaledger.errors import Invalid
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.ledger import Ledger
@@ -96,11 +97,25 @@ class Account:
             spent=ledger.spent,
             wealth=ledger.wealth,
             next_alpha=ledger.next_level,
+            next_alpha_reason=self.next_level_reason(),
             next_alpha_by_team={team: self._next(team) for team in rules.teams} if rules.teams else None,
             fdp_estimate=ledger.fdp_estimate,
             fdp_bound=ledger.fdp_bound(),
             created_at=self.created_at,
         )
+
+    @property
+    def funding(self) -> Funding:
+        ledger = self.ledger
+        return Funding(
+            tests=ledger.registered, discoveries=ledger.discoveries, by_team=bool(ledger.rules.teams)
+        )
+
+    def next_level_reason(self) -> str:
+        rules = self.ledger.rules
+        if level := self.ledger.next_level:
+            return explained(level, rules.alpha, rules.controls, self.funding)
+        return BY_TEAM if rules.teams else EXHAUSTED
 
     def _next(self, team: str) -> float | None:
         try:

@@ -88,7 +88,11 @@ def _patched(design: Design, changes: dict[str, Any], frozen: bool) -> Design:
 
 
 def _changed_kind(design: Design, old: Design) -> set[str]:
-    return {"whether it has a primary"} if design.has_primary != old.has_primary else set()
+    kinds = {
+        "whether it has a primary": design.has_primary != old.has_primary,
+        "whether it is a holdout": (design.holdout_of is None) != (old.holdout_of is None),
+    }
+    return {kind for kind, changed in kinds.items() if changed}
 
 
 def _check_frozen(design: Design, old: Design, changed: set[str], running: bool) -> None:
@@ -101,6 +105,6 @@ def _check_frozen(design: Design, old: Design, changed: set[str], running: bool)
     if refused := changed - LABELS - (ADVICE | LOADS if running else set()):
         raise Conflict(
             f"{', '.join(sorted(refused))} can't change once there is data or a decision;"
-            " only description, owner and tags can, and while it runs futility, auto_finalize, lateness,"
-            " trusted and a metric's unset missing or window"
+            " only description, owner, tags and holdout_of can, and while it runs futility, auto_finalize,"
+            " lateness, trusted and a metric's unset missing or window"
         )

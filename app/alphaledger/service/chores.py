@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from alphaledger.errors import Unavailable
-from alphaledger.service import finalization, overview, retention, upgrade
+from alphaledger.service import finalization, learning, overview, retention, upgrade
 from alphaledger.service.context import Service
 
 Chore = Callable[[Service], None]
@@ -15,6 +15,7 @@ CHORES: dict[Chore, float] = {
     upgrade.analyse_outdated: 60,  # During a rolling upgrade, the old release may still register some.
     finalization.finalize_settled: 60,
     overview.add_headlines: 60,
+    learning.keep_missing_outcomes: 600,
     retention.sweep: 600,
 }
 

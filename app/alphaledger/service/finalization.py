@@ -1,6 +1,5 @@
 """End an experiment, and tell its ledger."""
 
-import json
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +7,6 @@ from contextlib import suppress
 from sqlalchemy import Connection
 
 from alphaledger.analysis.conclusion import Conclusion, check, conclude, invalidated
-from alphaledger.analysis.matching import effects
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import settled
 from alphaledger.errors import Conflict, Forbidden, Refusal
@@ -93,14 +91,7 @@ def finalize(
                 discovery=conclusion.discovery,
                 uniform=uniform,
             )
-        taught = effects(view)
-        return records.save(
-            connection,
-            record,
-            view,
-            finalization=request.model_dump_json(),
-            effects=json.dumps(taught) if taught else None,
-        )
+        return records.save(connection, record, view, finalization=request.model_dump_json())
 
     return reanalysis.change(service, caller, id, work)
 
@@ -140,4 +131,4 @@ def _again(
     if account and record.draw:
         account.post(connection, "invalidate", view.id, record.draw)
     view = invalidated(view, request.invalid).model_copy(update={"updated_at": now()})
-    return records.save(connection, record, view, effects=None)
+    return records.save(connection, record, view)

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from alphaledger.analysis.headline import headline
 from alphaledger.analysis.look import ANALYSIS_VERSION, State
+from alphaledger.analysis.outcomes import encode, outcome
 from alphaledger.analysis.packing import unpack_state
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import brief, due
@@ -21,7 +22,7 @@ from alphaledger.schemas.token import Scope
 from alphaledger.service.access import Caller, authorized, digest
 from alphaledger.service.announcements import announce
 from alphaledger.service.context import Service
-from alphaledger.store import badges, experiments, tokens
+from alphaledger.store import badges, experiments, programme, tokens
 from alphaledger.store.experiments import ExperimentRow, HeadRow
 from alphaledger.store.tokens import GatesRow, Part, ViewRow
 
@@ -158,6 +159,8 @@ def save_as_text(connection: Connection, record: StoredExperiment, view: Experim
     """Every change to a stored view goes through here, under its row's lock. Returns its JSON."""
     columns |= view_columns(view)
     experiments.update(connection, record.number, **columns)
+    if view.finalized_at and view.ledger:
+        programme.set_outcome(connection, record.number, encode(outcome(view)))
     announce(connection, _as_announced(record.view), view)
     return str(columns["view"])
 

@@ -5,8 +5,7 @@ from dataclasses import asdict
 
 from sqlalchemy import Connection, exc
 
-from alphaledger.analysis import matching, planner
-from alphaledger.analysis.grid import BETTER
+from alphaledger.analysis import planner
 from alphaledger.analysis.look import ANALYSIS_VERSION, State
 from alphaledger.analysis.packing import pack_state
 from alphaledger.analysis.setup import Setup, Terms
@@ -15,6 +14,7 @@ from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Experiment, Phase
 from alphaledger.schemas.plan import Plan, PlanRequest
+from alphaledger.service import learning
 from alphaledger.service.access import Caller
 from alphaledger.service.account import REQUESTED, Account
 from alphaledger.service.context import Service, now
@@ -66,13 +66,26 @@ def differences(design: Design, other: Design) -> list[str]:
 def register(service: Service, caller: Caller, design: Design) -> tuple[Experiment, bool]:
     """The experiment, and whether it is new."""
     caller.reach(design.ledger)
+    learned = _learned(service, design)
     try:
-        return _register(service, caller, design)
+        return _register(service, caller, design, learned)
     except exc.IntegrityError:  # A request under another ledger's lock has just taken the id.
-        return _register(service, caller, design)
+        return _register(service, caller, design, learned)
 
 
-def _register(service: Service, caller: Caller, design: Design) -> tuple[Experiment, bool]:
+def _learned(service: Service, design: Design) -> Terms | None:
+    """What the ledger's history teaches a new design. It is fitted now, before any lock is taken."""
+    with service.database.read() as connection:
+        if not (past := learning.latest(connection, design)) or experiments.head(connection, design.id):
+            return None
+        check_size(service.settings, design)
+        setup = _setup(_account(connection, design, lock=False), resolved(connection, design))
+    return learning.informed(setup, past).terms
+
+
+def _register(
+    service: Service, caller: Caller, design: Design, learned: Terms | None
+) -> tuple[Experiment, bool]:
     with service.database.write() as connection:
         account = _account(connection, design, lock=True)
         if row := experiments.find(connection, design.id):
@@ -87,7 +100,7 @@ def _register(service: Service, caller: Caller, design: Design) -> tuple[Experim
             return record.view, False
         check_size(service.settings, design)
         design = resolved(connection, design)
-        setup, draw = _setup(connection, account, design), None
+        setup, draw = learning.with_lessons(_setup(account, design), learned), None
         if account and design.has_primary:
             requested = {name: getattr(design, name) for name in REQUESTED}
             draw = account.post(connection, "register", design.id, None, **requested)
@@ -114,15 +127,16 @@ def plan(service: Service, caller: Caller, request: PlanRequest) -> Plan:
     check_size(service.settings, request)
     with service.database.read() as connection:
         request = resolved(connection, request)
-        setup = _setup(connection, _account(connection, request, lock=False), request)
-    return planner.plan(setup, request)
+        setup = _setup(_account(connection, request, lock=False), request)
+        past = learning.latest(connection, request)
+    return planner.plan(learning.informed(setup, past), request)
 
 
 def _account(connection: Connection, design: Design, lock: bool) -> Account | None:
     return load_ledger(connection, design.ledger, lock, named_in_body=True) if design.ledger else None
 
 
-def _setup(connection: Connection, account: Account | None, design: Design) -> Setup:
+def _setup(account: Account | None, design: Design) -> Setup:
     """The design under the terms that its ledger offers now."""
     terms = Terms() if design.has_primary else Terms(level=None)
     if account:
@@ -133,15 +147,9 @@ def _setup(connection: Connection, account: Account | None, design: Design) -> S
                 "ledger_alpha": rules.alpha,
                 "controls": rules.controls,
                 "e_values": rules.uses_e_values and design.has_primary,
+                "funding": account.funding,
             }
         )
     setup = Setup(design=design, terms=terms, phases=first_phase(design))
     check_terms(setup)
-    if account and terms.level and setup.method == "mixture" and not setup.target:
-        past = [
-            json.loads(found)
-            for found in experiments.latest_effects(connection, account.name, matching.LATEST)
-        ]
-        fitted = matching.fitted_information(past, setup.grid.levels[BETTER, setup.grid.primary][0])
-        return setup.replace(terms=terms.model_copy(update={"fitted_information": fitted}))
     return setup

@@ -126,11 +126,3 @@ def outdated(connection: Connection, analysis_version: int, passing: bool = Fals
 def due_to_finalize_themselves(connection: Connection) -> Sequence[str]:
     query = select(c.id).where(c.due, c.setup.contains('"auto_finalize":true', autoescape=True))
     return connection.scalars(query).all()
-
-
-def latest_effects(connection: Connection, ledger: str, limit: int) -> Sequence[str]:
-    """Of the ledger's last finalized experiments, those that left any."""
-    query = select(c.effects).where(c.ledger == ledger, c.finalized_at.is_not(None))
-    return [
-        found for found in connection.scalars(query.order_by(c.finalized_at.desc()).limit(limit)) if found
-    ]

@@ -101,7 +101,7 @@ experiments = Table(
     required("setup", Text),
     Column("draw", Text),
     Column("finalization", Text),  # The request that finalized it.
-    Column("effects", Text),  # What later experiments' mixtures are fitted to.
+    Column("effects", Text),  # Unread; 0.1.0 still writes it during a rolling upgrade.
     required("batches", Integer),  # The last number given to a batch.
     required("state", LargeBinary),
     required("analysis_version", Integer),
@@ -121,6 +121,25 @@ experiments = Table(
     Column("badges", Text),  # Its headline's; null until a view from an earlier release has got one.
     Index(None, "ledger", "finalized_at"),
     Index(None, "badges", "ledger", "number"),
+)
+
+# What the prior and the report read of a finalized experiment.
+outcomes = Table(
+    "outcomes",
+    metadata,
+    required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True),
+    required("summary", Text),
+)
+
+# Imported from before the ledger. They teach its prior, and nothing else.
+past_results = Table(
+    "past_results",
+    metadata,
+    required("ledger", Text, ForeignKey("ledgers.name"), primary_key=True),
+    required("id", Text, primary_key=True),
+    required("ended", Double),  # Only its order matters.
+    required("primaries", Text),
+    Index(None, "ledger", "ended"),
 )
 
 tags = Table(
