@@ -45,7 +45,8 @@ EFFECTS = {
     "30% real": lambda rng, n: (rng.random(n) < 0.3) * np.abs(rng.normal(3, 1, n)),
     "heavy-tailed": lambda rng, n: np.clip(rng.standard_t(3, n), -50, 50),
 }
-LARGER, LARGEST = 1.17, 2.3
+# The sizes at which the traffic used comes to half of a one-look test's, and to all of it.
+LARGER, LARGEST = 1.2, 2.35
 # Chances that count as 2%, 20% and 80%.
 BANDS = (0.01, 0.03), (0.15, 0.25), (0.75, 0.85)
 AT_ONCE = 10  # Programmes.
@@ -205,11 +206,13 @@ def targets(rows: dict[tuple[str, float], np.ndarray]) -> dict[str, bool]:
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=30, help="Programmes")
+    parser.add_argument(
+        "--runs", type=int, default=100, help="Programmes with 10%% real; the others get a fifth"
+    )
     parser.add_argument("--effects", choices=list(EFFECTS), action="append")
     options, met = parser.parse_args(), {}
     for name in options.effects or EFFECTS:
-        rows, given = simulate(name, options.runs)
+        rows, given = simulate(name, options.runs if name == "10% real" else -(-options.runs // 5))
         print(f"\n{name} | largest size | traffic | power | true wins | FDR")
         for (label, size), row in sorted(rows.items()):
             means, errors = row.mean(axis=0), row.std(axis=0) / np.sqrt(len(row))

@@ -21,7 +21,11 @@ def advice(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Iterato
         yield f"{margins} is cleared within {longest}, with a chance of {_chance(plan.power)}."
     if plan.saving:
         yield f'With a "duration", the same chance takes {plan.saving:.0%} fewer units.'
-    if (stated := plan.stated) and stated.duration and stated.units != plan.units:
+    if (
+        (stated := plan.stated)
+        and stated.duration
+        and stated.units not in (plan.units, plan.recommended.units)
+    ):
         yield (
             f"The design's {written(stated.duration)} gives a chance of {_chance(stated.power)}"
             f"{_finds(request, stated, asked)}."
@@ -44,8 +48,10 @@ def _recommendation(request: PlanRequest, option: Option, asked: str) -> Iterato
         limit = f'"max_units": {option.units}, though that is over ten years of traffic'
     else:
         limit = f'a "duration" in which {option.units:,} units arrive (give "units_per_day" to get it)'
+    kept = option.duration and option.duration == request.duration
     yield (
-        f"Register a generous limit: {limit}. That gives a chance of {_chance(option.power)}"
+        f"{'Keep the' if kept else 'Register a'} generous limit: {limit}."
+        f" That gives a chance of {_chance(option.power)}"
         f"{_finds(request, option, asked)}."
     )
     real, idle = (
