@@ -97,11 +97,11 @@ def locked_ledger(server: Server) -> Trouble:
     return behind_a_lock(server, "ledgers WHERE name = 'default'", calls)
 
 
-def long_void(server: Server) -> Trouble:
+def long_void(server: Server, count: int = LONG) -> Trouble:
     http = Http(server)
     http.post("/experiments", design("long"))
     http.post("/experiments/long/observations", encoded(rows(400).group_by("variant").head(50)), "text/csv")
-    lengthen(server.database_url, "long", LONG)
+    lengthen(server.database_url, "long", count)
     void = partial(Http.post, path="/experiments/long/batches/1/void", body={"reason": "A benchmark"})
     with meanwhile(server, void, *writers("long")) as running:
         yield lambda: not running[0].done()
@@ -197,4 +197,4 @@ def neighbours(rig: Rig) -> Iterator[Ratio]:
     with Server(rig.cluster.new_database(), webhooks_allow_private=True) as server:
         yield from beside(server, CASES)
     with tempfile.TemporaryDirectory() as folder, Server(f"sqlite:///{folder}/a.db") as server:
-        yield from beside(server, {"that void, on SQLite": long_void})
+        yield from beside(server, {"a void of 5,000 batches, on SQLite": partial(long_void, count=5000)})

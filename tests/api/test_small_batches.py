@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from alphaledger.errors import Unavailable
-from alphaledger.service import groups, records
+from alphaledger.service import groups, reanalysis, records
 from alphaledger.service.retention import sweep
 from alphaledger.service.verification import verify
 from tests.faults.load import until
@@ -160,3 +160,19 @@ def test_snapshots_are_never_added_up(api, together):
     api.register(feed="snapshots")
     together(*posts(api, [sample(1), sample(2), sample(3)[:8]], as_of="2026-01-01"))
     assert (api.get()["looks"], api.get()["units"]) == (3, 8)
+
+
+def test_a_batch_that_repeats_an_earlier_one_under_a_new_key_is_flagged_in_a_group_too(api, together):
+    frames = [rows(value=np.random.default_rng(seed).normal(0, 1, (2, 200))) for seed in range(3)]
+    api.analyse(frames[0], **NO_IDS)
+    together(*posts(api, frames[::-1]))
+    assert (api.get()["looks"], [flag["check"] for flag in api.get()["health"]]) == (2, ["repeated_batch"])
+
+
+def test_one_of_a_group_is_voided_by_a_replay_in_another_process(api, together, monkeypatch):
+    api.register()
+    together(*posts(api, map(sample, range(4))))
+    monkeypatch.setattr(reanalysis, "RESULTS_A_LOOK", 0.001)  # Every replay is then long.
+    for number in 4, 2:
+        ok(api.http.post(f"/experiments/test/batches/{number}/void", json={"reason": "Bots"}))
+    assert_same_totals(api, [sample(0), sample(2)])

@@ -2,9 +2,10 @@
 
 import gzip
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 
+import polars as pl
 import psycopg
 import pytest
 
@@ -69,6 +70,21 @@ def test_others_do_not_notice_and_the_waiters_get_their_turn(server, table, writ
         assert not any(each.done() for each in waiting)
     for each in waiting:
         ok(each.result())
+
+
+def test_large_bodies_that_wait_have_room_of_their_own_and_no_more(postgres):
+    with Server(postgres.new_database(), max_buffered_bytes=2**20) as server:
+        api = Api(server.http)
+        api.register()
+        api.register("other")
+        large = [pl.concat(map(batch, range(first, first + 8))) for first in (0, 8)]
+        with ThreadPoolExecutor() as pool, psycopg.connect(server.database_url) as holder:
+            holder.execute("SELECT 1 FROM experiments WHERE id = 'test' FOR UPDATE")
+            sent = [pool.submit(api.response, body) for body in large]
+            (left,), (waiting,) = wait(sent, return_when=FIRST_COMPLETED)
+            refused(left.result(), 503, "busy with other batches")
+            api.send(pl.concat([*large, batch(16)]), "other")
+        ok(waiting.result(), 201)
 
 
 def test_a_finalize_that_waits_for_its_experiment_leaves_the_ledger_free(server):

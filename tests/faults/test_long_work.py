@@ -20,7 +20,8 @@ BATCH = rows(value=[[0, 1, 2], [0, 1, 2]])
 
 
 def void(api, number):
-    return ok(api.http.post(f"/experiments/test/batches/{number}/void", json={"reason": "Bots"}))
+    path = f"/experiments/test/batches/{number}/void"
+    return ok(api.http.post(path, json={"reason": "Bots"}, headers={"Idempotency-Key": "void"}))
 
 
 @pytest.fixture
@@ -65,6 +66,18 @@ def test_two_voids_at_once_both_count(api, database_url):
     with ThreadPoolExecutor() as pool:
         list(pool.map(void, [api] * 2, [2, 3]))
     assert api.get()["units"] == 6 * (LONG - 2)
+
+
+def test_an_upload_that_is_completed_during_a_void_counts_whole(api, database_url, halted):
+    api.analyse(BATCH, **NO_IDS)
+    lengthen(database_url, "test", LONG)
+    api.send(BATCH, upload="day", more=True)
+    with ThreadPoolExecutor() as pool:
+        voiding = pool.submit(void, api, 2)
+        assert halted[0].wait(60)
+        api.send(BATCH, upload="day")
+        halted[1].set()
+    assert (voiding.result()["units"], voiding.result()["looks"]) == (6 * (LONG + 1), LONG)
 
 
 def test_writes_go_on_during_a_randomized_finalize_and_are_in_its_decision(

@@ -85,6 +85,17 @@ def test_a_batch_sent_to_both_counts_once(replicas):
     assert_counted_once(replicas[1], range(20))
 
 
+def test_a_keyed_write_sent_to_both_is_carried_out_once(replicas):
+    def issue(api, key):
+        return api.http.post("/tokens", json={"name": key, "scope": "gate"}, headers={"Idempotency-Key": key})
+
+    pairs = on_both(replicas, issue, "abcdefgh")
+    assert statuses(pairs) == {(200, 201)}
+    assert all(one.json() == other.json() for one, other in pairs)
+    names = [token["name"] for token in ok(replicas[0].http.get("/tokens"))["items"]]
+    assert sorted(name for name in names if len(name) == 1) == list("abcdefgh")
+
+
 def test_units_sent_to_both_without_a_key_count_once(replicas):
     Api(replicas[0].http).register("keyless")
     pairs = on_both(replicas, lambda api, number: api.response(batch(number), "keyless", key=None), range(10))

@@ -70,6 +70,8 @@ _ROWS = select_shape(BatchRow, batches)
 _OWN = c.experiment == bindparam("owner")
 _LIVE = _ROWS.where(_OWN, c.voided.is_(None))
 _BY = {name: _LIVE.where(c[name] == bindparam("value")).limit(1) for name in ("key", "digest", "upload")}
+# A batch that holds its group's rows has far more than its own, which the size of its ids shows.
+_SIZES = select(c.number, (c.rows + func.coalesce(func.length(c.units), 0) // 8).label("rows"))
 _INSERT = batches.insert()
 
 
@@ -191,9 +193,7 @@ def unit_chunks(
     """The unit ids that these batches hold, of one upload if it is given, about a million at a time."""
     wanted = [c.experiment == experiment, c.number <= through, c.units.is_not(None)]
     wanted += [c.upload == upload] if upload else []
-    for sizes in chunks(
-        connection, select_shape(_Size, batches).where(*wanted), _Size, NUMBERS_AT_ONCE, after
-    ):
+    for sizes in chunks(connection, _SIZES.where(*wanted), _Size, NUMBERS_AT_ONCE, after):
         for numbers in _by_size(sizes):
             query = select(c.number, c.units).where(*wanted, c.number.between(numbers[0], numbers[-1]))
             yield [(number, units) for number, units in connection.execute(query)]
@@ -203,9 +203,7 @@ def blob_chunks(connection: Connection, experiment: int, holders: Collection[int
     """The rows that these batches hold, unless they were deleted, about a million at a time."""
     held = c.experiment == experiment, c.data.is_not(None)
     for some in _few(holders):
-        sizes = connection.execute(
-            select_shape(_Size, batches).where(*held, c.number.in_(some)).order_by(c.number)
-        )
+        sizes = connection.execute(_SIZES.where(*held, c.number.in_(some)).order_by(c.number))
         for numbers in _by_size([_Size(*row) for row in sizes]):
             query = select_shape(Blobs, batches).where(*held, c.number.in_(numbers)).order_by(c.number)
             yield [Blobs(*row) for row in connection.execute(query)]
