@@ -41,6 +41,14 @@ NO_LIMITS = Limits(sys.maxsize, sys.maxsize)
 """For the user's own files and tables, as against a body that anyone may have sent."""
 
 
+class MissingColumns(Invalid):
+    names: frozenset[str] = frozenset()
+
+
+class NoRows(Invalid):
+    pass
+
+
 def quoted(value: object) -> str:
     """A user's value as it appears in a message: short, on one line and in quotes."""
     text = str(value)
@@ -50,6 +58,12 @@ def quoted(value: object) -> str:
 def loose(name: str) -> str:
     """A header without its case, padding and choice of word separator."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def nearest(text: str, names: Sequence[str]) -> str | None:
+    """The one name that differs from `text` at most in case and word separators."""
+    alike = [text] if text in names else [name for name in names if loose(name) == loose(text)]
+    return alike[0] if len(alike) == 1 else None
 
 
 def locate(header: Sequence[str], columns: Sequence[Column]) -> dict[Column, int]:
@@ -79,13 +93,19 @@ def require(header: Sequence[str], columns: Sequence[Column]) -> dict[Column, in
     if not found and not missing:
         missing = [column.name for column in columns]
     if missing:
-        lacks = f"column {_listed(missing)} is" if len(missing) == 1 else f"columns {_listed(missing)} are"
-        raise Invalid(f"{lacks} missing; the table has {_listed(header) or 'no columns'}")
+        lacks = f"column {listed(missing)} is" if len(missing) == 1 else f"columns {listed(missing)} are"
+        refusal = MissingColumns(f"{lacks} missing; the table has {listed(header) or 'no columns'}")
+        refusal.names = frozenset(missing)
+        raise refusal
     return found
 
 
 def find_header(candidates: Iterable[Sequence[str]], columns: Sequence[Column]) -> int:
     """Which candidate is the header: the first with every required column, or else the likeliest."""
+    if not columns:
+        # With no name to look for, a header has more words than a title, and no fewer than a row of data.
+        words = [sum(bool(re.search(r"[^\W\d_]", cell)) for cell in cells) for cells in candidates]
+        return words.index(max(words))
     scores = []
     for index, cells in enumerate(candidates):
         found = locate(cells, columns)
@@ -95,5 +115,5 @@ def find_header(candidates: Iterable[Sequence[str]], columns: Sequence[Column]) 
     return -max(scores)[2]
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(map(quoted, names[:12])) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

@@ -1,6 +1,7 @@
 """CSV and TSV, parsed by PyArrow. This file finds the header, and refuses what PyArrow would let pass."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from pyarrow import compute, csv
 from alphaledger.errors import Invalid, TooLarge
 from alphaledger.tables import quoting
 from alphaledger.tables.cells import ByColumn, Reading
-from alphaledger.tables.columns import HEADER_ROWS, Column, find_header, require
+from alphaledger.tables.columns import HEADER_ROWS, Column, NoRows, find_header, require
 from alphaledger.tables.text import BLOCK, blocks, count, require_utf8
 
 MAX_COLUMNS = 1 << 14
@@ -25,6 +26,7 @@ _SEPARATORS = ",\t;|"
 _LINE = re.compile(rb'(?:"[^"]*"|[^\r\n])*+(?:\r\n?|\n|\Z)')
 _PLAIN_NUMBER = re.compile(rb'[-+.\deE"]*\s*')
 _WRONGLY_QUOTED = "the file may be cut off or wrongly quoted"
+_Candidate = tuple[re.Match[bytes], str]  # A line that may be the header, and a separator.
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,21 @@ def _header(block: bytes, reading: Reading) -> tuple[_Layout, int]:
         for line in lines[: -2 if len(head) < len(block) and 2 < len(lines) < HEADER_ROWS else None]
         for separator in _SEPARATORS
     ]
+    if not columns:
+        candidates = _of_the_usual_width(candidates)
     line, separator = candidates[find_header((_names(line[0], mark) for line, mark in candidates), columns)]
     columns = tuple(reading.meet(_names(line[0], separator)))
+    if not columns:
+        raise NoRows("the table has no header")
     return _layout(line[0], separator, columns), line.end()
+
+
+def _of_the_usual_width(candidates: list[_Candidate]) -> list[_Candidate]:
+    """The lines that a separator splits alike, for the separator that does so to the most."""
+    shapes = [(separator, len(_names(line[0], separator))) for line, separator in candidates]
+    counts = Counter(shapes)
+    usual = max(counts, key=lambda shape: (shape[1] > 1, counts[shape], shape[1]))
+    return [candidate for candidate, shape in zip(candidates, shapes, strict=True) if shape == usual]
 
 
 @lru_cache(256)

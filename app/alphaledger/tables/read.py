@@ -20,7 +20,7 @@ from alphaledger.errors import Invalid, Unsupported
 from alphaledger.tables.body import gzip_damage
 from alphaledger.tables.cells import FAILURES, Reading
 from alphaledger.tables.columnar import read_arrow, read_parquet
-from alphaledger.tables.columns import NO_LIMITS, Column, Limits, quoted, require
+from alphaledger.tables.columns import NO_LIMITS, Column, Limits, NoRows, quoted, require
 from alphaledger.tables.delimited import read_delimited
 from alphaledger.tables.records import read_array, read_lines
 from alphaledger.tables.text import BLOCK
@@ -71,6 +71,8 @@ _BY_MEDIA_TYPE = {name: form for form in _FORMATS for name in form.media_types.s
 _BY_SUFFIX = {name: form for form in _FORMATS for name in form.suffixes.split()}
 MEDIA_TYPES = tuple(form.media_types.split()[0] for form in _FORMATS)
 """The usual name of each accepted format."""
+
+SUFFIXES = tuple(_BY_SUFFIX)
 
 _GZIP = b"\x1f\x8b"
 _DEFAULT_LIMITS = Limits()
@@ -148,16 +150,20 @@ def stream_file(
     `progress` is told how far into the file, in bytes, the reader has come.
     """
     path = Path(path)
-    form, gzipped = _BY_MEDIA_TYPE[media_type_of(path)], path.name.lower().endswith(".gz")
+    media_type_of(path)
     try:
         with path.open("rb") as file:
             if not file.peek(1):
                 raise Invalid(f"{path} is empty")
-            for frame in _frames(file, form, Reading(columns, NO_LIMITS, others), gzipped):
+            for frame in stream_named(file, path, Reading(columns, NO_LIMITS, others)):
                 progress(file.tell())
                 yield frame
     except OSError as error:
         raise Invalid(f"{path}: {error.strerror or error}") from None
+
+
+def stream_named(source: IO[bytes], name: Path, reading: Reading) -> Iterator[pl.DataFrame]:
+    return _frames(source, _BY_MEDIA_TYPE[media_type_of(name)], reading, name.name.lower().endswith(".gz"))
 
 
 def media_type_of(path: Path) -> str:
@@ -183,7 +189,7 @@ def _frames(source: IO[bytes], form: _Format, reading: Reading, gzipped: bool) -
             source.seek(0)
         yield from (frame for frame in form.read(source, reading) if frame.height)
     if not reading.rows:
-        raise Invalid("the table has no rows")
+        raise NoRows("the table has no rows")
 
 
 def _refuse_a_bomb(source: IO[bytes], reading: Reading) -> None:

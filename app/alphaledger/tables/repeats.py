@@ -8,6 +8,7 @@ from alphaledger.tables.columns import quoted
 
 EXAMPLES = 5
 IN_TWO_VARIANTS = "in two variants"
+WITH_OTHER_VALUES = "back with other values"
 
 
 def without_repeats(frame: pl.DataFrame, earlier: pl.DataFrame, columns: Columns, skip: bool) -> pl.DataFrame:
@@ -29,7 +30,7 @@ def without_repeats(frame: pl.DataFrame, earlier: pl.DataFrame, columns: Columns
         raise Conflict(f"{_twice(moved)} {IN_TWO_VARIANTS}; {advice}")
     if distinct[unit].is_duplicated().any():
         raise Conflict(
-            f"{_twice(distinct[unit])} back with other values. Send one row a unit, when its values are final"
+            f"{_twice(distinct[unit])} {WITH_OTHER_VALUES}. Send one row a unit, when its values are final"
             ' (closed cohorts). To restate units in a later post, the design needs "feed": "snapshots"'
         )
     if not skip:

@@ -5,6 +5,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import IO
 
@@ -14,7 +15,7 @@ import polars as pl
 from alphaledger.errors import Invalid, TooLarge
 from alphaledger.tables import confined
 from alphaledger.tables.cells import FAILURES, Reading, trimmed
-from alphaledger.tables.columns import HEADER_ROWS, NO_LIMITS, Column, find_header, quoted, require
+from alphaledger.tables.columns import HEADER_ROWS, NO_LIMITS, Column, NoRows, find_header, quoted, require
 from alphaledger.tables.text import BLOCK
 
 # A workbook is loaded whole, and as a full grid however few of its cells are filled.
@@ -34,15 +35,26 @@ def read_workbook(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]
     return confined.read(_read, source, reading)
 
 
-def _read(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
+class Workbook:
+    """The user's own workbook, whose sheets are read one by one."""
+
+    def __init__(self, source: IO[bytes]) -> None:
+        with _damage():
+            self._content = _measured(source, Reading([], NO_LIMITS))
+            self.sheets = fastexcel.read_excel(self._content).sheet_names
+
+    def read(self, sheet: str, reading: Reading) -> pl.DataFrame:
+        with _damage():
+            raw = _sheet(fastexcel.read_excel(self._content), sheet, reading)
+        if not raw or (frame := reading.check(raw)).is_empty():
+            raise NoRows("the table has no rows")
+        return frame
+
+
+@contextmanager
+def _damage() -> Iterator[None]:
     try:
-        book = fastexcel.read_excel(_measured(source, reading))
-        found, refusals = {}, []
-        for name in book.sheet_names:
-            try:
-                found[name] = _sheet(book, name, reading)
-            except Invalid as refusal:
-                refusals.append(refusal)
+        yield
     except (
         fastexcel.FastExcelError,
         zipfile.BadZipFile,
@@ -51,6 +63,17 @@ def _read(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
         *FAILURES,
     ):
         raise Invalid(_DAMAGED) from None
+
+
+def _read(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
+    with _damage():
+        book = fastexcel.read_excel(_measured(source, reading))
+        found, refusals = {}, []
+        for name in book.sheet_names:
+            try:
+                found[name] = _sheet(book, name, reading)
+            except Invalid as refusal:
+                refusals.append(refusal)
     if len(found) > 1:
         raise Invalid(f"sheets {' and '.join(map(quoted, found))} each have the columns; keep one sheet")
     if refusals and not found:
@@ -110,6 +133,8 @@ def _sheet(book: fastexcel.ExcelReader, name: str, reading: Reading) -> dict[Col
     header = find_header(candidates, reading.columns)
     require(candidates[header], reading.columns)  # Or a sheet of notes would add its columns.
     places = require(candidates[header], reading.meet(candidates[header]))
+    if not places:
+        return {}
     texts = pl.DataFrame([trimmed(cells) for cells in load("string")])
     filled = texts.select(pl.any_horizontal(pl.all().is_not_null()) & (pl.row_index() > header)).to_series()
     raw = {}

@@ -1,0 +1,188 @@
+"""What is given to `ingest`, as the parts to send: read, with variants spelled as designed, and combined."""
+
+import hashlib
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import polars as pl
+
+from alphaledger.client.connection import fingerprint
+from alphaledger.client.mixed import mixed_units
+from alphaledger.client.wording import LEAVE_OUT
+from alphaledger.errors import Invalid
+from alphaledger.schemas.design import DesignFields
+from alphaledger.tables import combining
+from alphaledger.tables.cells import Reading, text_size
+from alphaledger.tables.columns import Column, listed, quoted
+from alphaledger.tables.combining import NONE_LEFT, ROW, TABLE
+from alphaledger.tables.gathering import Block, Gathered, respelled, spelling_notes
+from alphaledger.tables.read import read_frame
+from alphaledger.tables.repeats import IN_TWO_VARIANTS
+from alphaledger.tables.rows import declared_columns
+from alphaledger.tables.sources import Frames, Table, tables_in
+
+PART_BYTES = 16 << 20
+
+
+class Handling(NamedTuple):
+    """The arguments of `Client.ingest` that have these names."""
+
+    leave_out_mixed: bool
+    combine: bool
+    aggregate: Mapping[str, str]
+    time: str | None
+    keep_repeats: bool
+    sheets: Sequence[str]
+
+
+class Part(NamedTuple):
+    frame: pl.DataFrame
+    fraction: float  # The share of the input that ends with this part.
+    table: Table
+    numbers: pl.Series  # That table's number for each of its rows.
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    parts: Iterator[Part]
+    digest: str  # The same whenever the same input is handled in the same way.
+    counts: Mapping[str, int] = field(default_factory=dict)  # Of units in two variants, for the service.
+    notes: Sequence[str] = ()
+
+
+class Input:
+    def __init__(self, design: DesignFields, rows: Any, sheets: Sequence[str]) -> None:
+        self._design, self._columns = design, declared_columns(design)
+        self._spellings: dict[str, str] = {}
+        paths = [rows] if isinstance(rows, str | Path) else rows
+        if isinstance(paths, list | tuple) and paths and all(isinstance(each, str | Path) for each in paths):
+            tables = tables_in(paths, [sheets] if isinstance(sheets, str) else sheets)
+        else:
+            tables = [_in_memory(rows, self._columns)]
+        self._source = Gathered.of(tables, self._columns, design.columns.variant, design.variants)
+
+    def notes(self) -> list[str]:
+        """Once it has been read."""
+        return [*self._source.notes(), *spelling_notes(self._spellings)]
+
+    def outgoing(self, handling: Handling, skip_repeats: bool) -> Outgoing:
+        digest = self._digest()
+        if handling.combine:
+            return self._combined(handling, skip_repeats, digest)
+        if handling.aggregate or handling.time or handling.keep_repeats:
+            raise Invalid("aggregate= and time= and keep_repeats=True are only for combine=True")
+        if not (handling.leave_out_mixed and len(mixed := self.mixed())):
+            return Outgoing(self._parts(), digest)
+        note = f"Left out {len(mixed):,} units that are {IN_TWO_VARIANTS}."
+        return Outgoing(self._parts(mixed), f"{digest} less mixed units", {"left_out": len(mixed)}, [note])
+
+    def mixed(self) -> pl.Series:
+        unit, design = self._unit(LEAVE_OUT.python), self._design
+        return mixed_units(
+            lambda: (block.frame for block in self._blocks()), unit, design.columns.variant, design.variants
+        )
+
+    def _unit(self, option: str) -> str:
+        if self._design.columns.unit is None:
+            raise Invalid(f"{option} needs unit ids, and this design has none")
+        return self._design.columns.unit
+
+    def _digest(self) -> str:
+        source = self._source
+        digests = [table.digest() for table in source.tables]
+        if len(digests) == 1 and not source.tables[0].workbook:
+            return digests[0]
+        # Sheets share their workbook's digest, and a file's name may say what its rows don't.
+        names = [table.name if table.workbook else "" for table in source.tables]
+        return fingerprint(sorted(zip(digests, names, source.arms or names, strict=True)))
+
+    def _blocks(self) -> Iterator[Block]:
+        variant = self._design.columns.variant
+        for block in self._source.blocks(self._columns):
+            labels = respelled(block.frame[variant], self._design.variants, self._spellings)
+            yield block._replace(frame=block.frame.with_columns(labels))
+
+    def _parts(self, left_out: pl.Series | None = None) -> Iterator[Part]:
+        start, any_kept = 0.0, False
+        for frame, table, before, end in self._blocks():
+            frame = frame.with_row_index(ROW, before + 1)
+            for piece, fraction in _pieces(frame, start, end):
+                if left_out is not None:
+                    piece = piece.filter(~piece[self._unit("")].is_in(left_out.implode()))
+                if piece.height:
+                    any_kept = True
+                    yield Part(piece.drop(ROW), fraction, self._source.tables[table], piece[ROW])
+            start = end
+        if not any_kept:
+            raise Invalid(NONE_LEFT)
+
+    def _combined(self, handling: Handling, skip_repeats: bool, digest: str) -> Outgoing:
+        design, source, unit = self._design, self._source, self._unit("combine=True")
+        if handling.time and handling.leave_out_mixed:
+            raise Invalid(f"give time= or {LEAVE_OUT.python} for units {IN_TWO_VARIANTS}, not both")
+        values = [c.name for c in self._columns if c.name not in (unit, design.columns.variant)]
+        how = combining.aggregates_of(design) | combining.checked_aggregates(handling.aggregate, values)
+        outcomes = {name for metric in design.metrics for name in metric.slots[:2] if name}
+        rules = combining.Rules(
+            unit, design.columns.variant, how, outcomes, skip_repeats, handling.keep_repeats
+        )
+        times = source.column(Column(handling.time, "time", empty="null")) if handling.time else None
+        frame = combining.numbered(self._blocks())
+        self._refuse_unknown_variants(frame)
+        found = combining.combine(
+            frame, rules, source, lambda: source.row_hashes(self._columns), lambda: times
+        )
+        tables = found.frame.partition_by(TABLE)
+        parts = [
+            Part(piece.drop(TABLE, ROW), fraction, source.tables[piece[TABLE][0]], piece[ROW])
+            for at, own in enumerate(tables)
+            for piece, fraction in _pieces(own, at / len(tables), (at + 1) / len(tables))
+        ]
+        if found.frame.height < frame.height:
+            digest = fingerprint([digest, sorted(how.items()), handling.time, found.copies])
+        counts = {"left_out": found.left_out, "kept_in_first": found.kept_in_first}
+        return Outgoing(iter(parts), digest, counts, list(found.notes()))
+
+    def _refuse_unknown_variants(self, frame: pl.DataFrame) -> None:
+        """The service would, but not in a row that has been merged into another."""
+        variant, variants = self._design.columns.variant, self._design.variants
+        if (unknown := frame.filter(~pl.col(variant).is_in(variants))).height:
+            row = unknown.row(0, named=True)
+            fault = f"{quoted(row[variant])} is not a variant; the design has {listed(variants)}"
+            where = f"row {row[ROW]}, column {quoted(variant)}"
+            raise Invalid(self._source.tables[row[TABLE]].placed(f"{where}: {fault}"))
+
+
+def _in_memory(rows: Any, columns: Sequence[Column]) -> Table:
+    declared = read_frame(rows, columns)
+
+    def read(reading: Reading) -> Frames:
+        same = list(reading.columns) == list(columns) and not reading.others
+        yield declared if same else read_frame(rows, reading.columns, reading.others), 1.0
+
+    def digest() -> str:
+        whole = hashlib.sha256()
+        for piece, _ in _pieces(declared, 0, 1):
+            whole.update(encoded(piece, "uncompressed"))
+        return whole.hexdigest()
+
+    return Table("", read, digest)
+
+
+def _pieces(frame: pl.DataFrame, start: float, end: float) -> Iterator[tuple[pl.DataFrame, float]]:
+    sent = frame.drop(TABLE, ROW, strict=False)
+    count = 1 + (8 * sent.height * sent.width + sum(map(text_size, sent))) // PART_BYTES
+    step = -(-frame.height // count)
+    for at in range(0, frame.height, step):
+        piece = frame.slice(at, step)
+        yield piece, start + (end - start) * (at + piece.height) / frame.height
+
+
+def encoded(frame: pl.DataFrame, compression: Literal["lz4", "uncompressed"] = "lz4") -> bytes:
+    # In one chunk and the oldest layout, equal rows are equal bytes, however the frame was built.
+    body = io.BytesIO()
+    frame.rechunk().write_ipc_stream(body, compression=compression, compat_level=pl.CompatLevel.oldest())
+    return body.getvalue()
