@@ -137,7 +137,8 @@ def silences(activity: Activity, others: Array | None = None, table: Mask | None
     """
     for start, resumes in _runs(~activity.busy):
         end = min(resumes, activity.loaded)
-        if end - start < SHORTEST:
+        # With hardly an event in the other variants either, nothing points to this one.
+        if end - start < SHORTEST or (others is not None and others[start:end].sum() < SUSPECT):
             continue
         by_age, outside = activity.ordinary.sum(axis=0), activity.at_risk.copy()
         outside[start:resumes] = 0
