@@ -63,8 +63,10 @@ def counted(number: int, noun: str) -> str:
 def _past(funding: Funding, finding: str) -> str:
     if not funding.tests:
         return ", and keeps most of it for those still to come"
-    topped = counted(funding.discoveries, finding) if funding.discoveries else f"no {finding} yet"
-    return f" (drawn on by {counted(funding.tests, 'earlier test')}, topped up by {topped})"
+    earlier = f"drawn on by {counted(funding.tests, 'earlier test')}"
+    if not funding.discoveries:
+        return f" ({earlier}, with no {finding} yet to top it up)"
+    return f" ({earlier}, topped up by {counted(funding.discoveries, finding)})"
 
 
 def _requests(design: DesignFields, by_team: bool) -> str:

@@ -8,7 +8,7 @@ from alphaledger.schemas.experiment import Interval
 # Markup wherever it stands, or what would start a link. An underscore inside a word is neither.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@{]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.", re.IGNORECASE)
 # Markup only at the start of a line.
-_OPENING = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=](?![\d.])))")
+_OPENING = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+](?: |$)|--))")
 
 
 def text(words: str) -> str:

@@ -43,10 +43,12 @@ def _summary(figures: Figures) -> Iterator[str]:
         f" {tests.inconclusive:,} ended inconclusive and {tests.invalid:,} invalid.{rollouts}"
     )
     if (expected := figures.false_wins.expected) is not None:
-        at_most = figures.false_wins.at_most or 0
-        bound = f", and with 95% confidence at most {at_most:,}" * (at_most < tests.won)
-        count = f"{expected:.2g}" if expected < 10 else f"{expected:,.0f}"
-        yield f"**False wins:** expect no more than {count} among the {counted(tests.won, 'win')}{bound}."
+        at_most, count = figures.false_wins.at_most or 0, f"{max(expected, 0.01):,.{2 * (expected < 10)}f}"
+        bound = f"with 95% confidence at most {at_most:,} of the {tests.won:,} wins are false"
+        yield (
+            f"**False wins:** luck alone would give these tests up to {count} wins on average;"
+            f" {bound if at_most < tests.won else 'there are too few wins yet for a firm limit'}."
+        )
     if tests.shipped:
         unproven = f", {tests.shipped_without_a_win:,} of them without a win" * bool(
             tests.shipped_without_a_win

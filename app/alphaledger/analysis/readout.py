@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from alphaledger.analysis.decision import worded
+from alphaledger.analysis.decision import gates, worded
 from alphaledger.analysis.levels import counted
 from alphaledger.analysis.markdown import (
     bullets,
@@ -20,29 +20,35 @@ from alphaledger.analysis.worth import shown_as
 from alphaledger.schemas.experiment import Experiment, Result
 from alphaledger.schemas.formats import UNKNOWN, formatted
 from alphaledger.schemas.metric import Metric, Role
+from alphaledger.schemas.segments import SegmentResult, Segments
 from alphaledger.stats.matched import MIN_EXPERIMENTS
 from alphaledger.stats.prior import CONFIDENCE
 
+SIZES = "Metric", "Variant", "Control", "Treatment", "Difference", "Observed lift", "Result"
+SEGMENT_ROWS = 40
 
-def readout(view: Experiment) -> str:
+
+def readout(view: Experiment, segments: Segments | None = None, of_a_file: bool = False) -> str:
+    """A file is looked at once, and its dates are unknown."""
     return document(
         f"# {text(view.id)}",
         view.description and text(view.description),
-        _about(view),
-        section("Decision", *_decision(view)),
+        _about(view, of_a_file),
+        section("Decision", *_decision(view, of_a_file)),
         section("Primary results", _sizes(view, "primary"), *_after_launch(view)),
         section("Guardrails", _sizes(view, "guardrail")),
         section("Other metrics", _sizes(view, "secondary")),
+        section("Segments", *_segments(view, segments) if segments else ()),
         section("Health", _health(view)),
-        section("Confidence", *_confidence(view)),
+        section("Confidence", *_confidence(view, of_a_file)),
     )
 
 
-def _about(view: Experiment) -> str:
+def _about(view: Experiment, of_a_file: bool) -> str:
     started = view.starts or view.created_at
     ended = f"to {view.finalized_at:%Y-%m-%d}" if view.finalized_at else f"as of {view.updated_at:%Y-%m-%d}"
     facts = {
-        "Dates": f"{started:%Y-%m-%d}{'' if view.finalized_at else ','} {ended}",
+        "Dates": None if of_a_file else f"{started:%Y-%m-%d}{'' if view.finalized_at else ','} {ended}",
         "Units": view.units and f"{view.units:,}",
         "Owner": view.owner,
         "Team": view.team,
@@ -52,19 +58,23 @@ def _about(view: Experiment) -> str:
     return bullets(f"{name}: {text(fact)}" for name, fact in facts.items() if fact)
 
 
-def _decision(view: Experiment) -> Iterator[str]:
-    yield f"**Finalized: {view.decision}.**" if view.decision else "**Still running.**"
-    if view.invalid and not view.gates:
-        yield sentence(view.invalid)
+def _decision(view: Experiment, of_a_file: bool) -> Iterator[str]:
+    status = (
+        f"{'Result' if of_a_file else 'Finalized'}: {view.decision}" if view.decision else "Still running"
+    )
+    headline = None if of_a_file else view.headline
+    yield f"**{status}.**" + (f" {sentence(headline.title)}" if headline else "")
     for variant, gate in view.gates.items():
         yield f"The gate{variant and ' for '}{text(variant)} says **{gate.verdict}**:"
         yield bullets(map(sentence, gate.reasons))
-    advised = [
-        sentence(f"for {variant}, the advice is to {outlook.advice}: {outlook.reason}")
-        for variant, outlook in (view.outlook or {}).items()
-        if variant not in view.gates
-    ]
-    yield bullets(advised)
+    if view.gates:
+        return
+    if view.invalid:
+        yield sentence(view.invalid)
+        return
+    for variant, gate in gates(view, view.results, view.health, finalized=bool(view.decision)).items():
+        yield f"For {text(variant)}:"
+        yield bullets(map(sentence, gate.reasons))
 
 
 def _results(view: Experiment, role: Role) -> list[tuple[Metric, Result]]:
@@ -73,8 +83,7 @@ def _results(view: Experiment, role: Role) -> list[tuple[Metric, Result]]:
 
 
 def _sizes(view: Experiment, role: Role) -> str:
-    header = "Metric", "Variant", "Control", "Treatment", "Difference", "Observed lift", "Result"
-    return table(header, (_row(view, metric, result) for metric, result in _results(view, role)))
+    return table(SIZES, (_row(view, metric, result) for metric, result in _results(view, role)))
 
 
 def _row(view: Experiment, metric: Metric, result: Result) -> list[str]:
@@ -94,10 +103,10 @@ def _row(view: Experiment, metric: Metric, result: Result) -> list[str]:
 
 def _after_launch(view: Experiment) -> Iterator[str]:
     primaries = _results(view, "primary")
-    if not (lines := [line for metric, result in primaries if (line := _expected(metric, result))]):
+    if not primaries:
         return
     yield "What to expect after launch:"
-    yield bullets(map(text, lines))
+    yield bullets(text(_expected(metric, result)) for metric, result in primaries)
     if learned := [result.expected.learned_from for _, result in primaries if result.expected]:
         source = f"{counted(learned[0], 'earlier experiment')} on its ledger"
         if learned[0] < MIN_EXPERIMENTS:
@@ -105,10 +114,11 @@ def _after_launch(view: Experiment) -> Iterator[str]:
         yield f"Observed lifts include luck. These take it out, judging by {source}. They decide nothing."
 
 
-def _expected(metric: Metric, result: Result) -> str | None:
+def _expected(metric: Metric, result: Result) -> str:
     name, expected = f'"{metric.name}" in {result.variant}', result.expected
     if expected is None or result.chance_to_beat_control is None:
-        return result.expected_reason and f"{name}: unknown, as {result.expected_reason}."
+        reason = result.expected_reason or "an earlier release analysed it; see the ledger's report"
+        return f"{name}: unknown, as {reason}."
     size = formatted(expected.relative * abs(result.control_mean or 0), shown_as(metric), difference=True)
     low, high = map(lift, expected.interval)
     return (
@@ -117,14 +127,45 @@ def _expected(metric: Metric, result: Result) -> str | None:
     )
 
 
+def _segments(view: Experiment, segments: Segments) -> Iterator[str]:
+    """Primaries in the design's own columns, and anything else only where the effect differs."""
+    metrics = {metric.name: metric for metric in view.metrics}
+    differing = [(each.by, each.metric, each.variant) for each in segments.differences if each.differs]
+
+    def rank(item: SegmentResult) -> int | None:
+        if (item.by, item.metric, item.variant) in differing:
+            return 0
+        return 1 if metrics[item.metric].role == "primary" and item.by in view.segments else None
+
+    shown = sorted((item for item in segments.items if rank(item) is not None), key=lambda x: rank(x) or 0)
+    if view.invalid or not shown:
+        return
+    yield (
+        bullets(
+            sentence(f'the effect of {variant} on "{metric}" differs by {by}')
+            for by, metric, variant in differing[:SEGMENT_ROWS]
+        )
+        or "No effect is shown to differ between segments."
+    )
+    yield table(
+        ("Segment", *SIZES),
+        (
+            [f"{item.by}: {item.value or '(empty)'}", *_row(view, metrics[item.metric], item)]
+            for item in shown[:SEGMENT_ROWS]
+        ),
+    )
+    more = f" This shows {SEGMENT_ROWS} of {len(shown):,} rows." * (len(shown) > SEGMENT_ROWS)
+    yield f"Segments inform the next experiment, and never open the gate.{more}"
+
+
 def _health(view: Experiment) -> str | None:
     if view.health:
         return bullets("**Blocks a pass.** " * flag.blocks + sentence(worded(flag)) for flag in view.health)
     return "No check found a problem." if view.units else None
 
 
-def _confidence(view: Experiment) -> Iterator[str]:
-    if view.alpha_reason:
+def _confidence(view: Experiment, of_a_file: bool) -> Iterator[str]:
+    if view.alpha_reason and not of_a_file:
         yield text(view.alpha_reason)
     if view.final_alpha:
         yield f"At finalize, the ledger's policy raised it to {view.final_alpha:.2g}."
@@ -132,7 +173,8 @@ def _confidence(view: Experiment) -> Iterator[str]:
     # A secondary's level is already that of both ends.
     misses = {r.role: r.alpha * (1 if r.role == "secondary" else 2) for r in view.results if r.interval}
     if parts := [f"{_sure(1 - misses[role])} for {name}" for role, name in names.items() if role in misses]:
-        yield f"The tables' ranges have a confidence of {', '.join(parts)}, however often anyone looked."
+        looks = "" if of_a_file else ", however often anyone looked"
+        yield f"The tables' ranges have a confidence of {', '.join(parts)}{looks}."
 
 
 def _sure(confidence: float) -> str:

@@ -55,7 +55,7 @@ class Tests(BaseModel):
 
 
 class FalseWins(BaseModel):
-    expected: float | None = Field(description="At most this many on average: the sum of the tests' levels")
+    expected: float | None = Field(description="What luck alone gives at most, on average: the levels' sum")
     at_most: int | None = Field(description="With 95% confidence, for independent tests")
     reason: Reason = None
 
@@ -178,6 +178,16 @@ class Report(Figures):
     holdouts: list[Holdout] = Field(description="Those finalized in the period, or running at its end")
 
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+
+class UsualEffects(BaseModel):
+    """What true effects on the first primary are like, going by the ledger's history."""
+
+    learned_from: int
+    chance_of_effect: float | None = Field(None, description="That a change is as good as the plan's effect")
+    chance_to_win: float | None = Field(None, description="On that primary, for a test of the plan's size")
+    usual_win: float | None = Field(None, description="The mean true improvement of such wins; 0.02 is 2%")
+    reason: Reason = None
 
 
 class ImportOptions(Request):

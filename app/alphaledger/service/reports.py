@@ -3,6 +3,7 @@
 from alphaledger.analysis import report
 from alphaledger.analysis.launches import Launches
 from alphaledger.analysis.readout import readout
+from alphaledger.analysis.segments import segments
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.programme import Period, Report
 from alphaledger.service import records
@@ -46,4 +47,7 @@ def ledger_report(service: Service, caller: Caller, name: str, period: Period) -
 def experiment_readout(service: Service, caller: Caller, id: str) -> str:
     with service.database.read() as connection:
         record = records.load(connection, caller, id)
-    return readout(record.view)
+    setup = record.setup
+    if not setup.design.feeding.analysed:
+        return readout(record.view)
+    return readout(record.view, segments(setup, record.state.totals.extended(len(setup.phases))))

@@ -12,10 +12,11 @@ from alphaledger.tables.ids import check_ids
 
 Read = Callable[[Sequence[Column]], pl.DataFrame]
 TIMES = "started", "ended"
+NO_PERCENT = "write 0.02 for 2%"
 ESTIMATES = (
     Column("id", "text"),
-    Column("estimate", "number", empty="null"),
-    Column("standard_error", "number", empty="null"),
+    Column("estimate", "number", empty="null", advice=NO_PERCENT),
+    Column("standard_error", "number", empty="null", advice=NO_PERCENT),
     Column("control_mean", "number", optional=True, empty="null"),
     *(Column(name, "text", optional=True, empty="null") for name in ("metric", "variant", "better")),
 )
@@ -89,4 +90,4 @@ def _check_whole(primaries: list[Primary]) -> None:
             " losing ones too, or the ledger will expect too much"
         )
     if 2 * sum(abs(lift.relative(lift.estimate)) > 1 for lift in lifts) > len(lifts):
-        raise Invalid("most of these lifts are above 100%; if they are percentages, write 0.02 for 2%")
+        raise Invalid(f"most of these lifts are above 100%; if they are percentages, {NO_PERCENT}")
