@@ -81,6 +81,8 @@ def _requests(design: DesignFields, by_team: bool) -> str:
 
 def _cost(level: float, days: float | None, one_sided: bool) -> str:
     ratio, usual = relative_cost(level), f"the usual {USUAL_LEVEL if one_sided else 2 * USUAL_LEVEL:g}"
+    if abs(ratio - 1) < 0.5 / USUAL_DAYS:
+        return f"it costs no more days than {usual}"
     if days and days >= 2:
         return f"what takes {days:,.0f} days at this level would take about {days / ratio:,.0f} at {usual}"
     return f"what takes {USUAL_DAYS} days at {usual} takes about {USUAL_DAYS * ratio:,.0f} at this level"
