@@ -108,7 +108,8 @@ class Sums:
 
     def replacing(self, tallies: dict[int, Tally]) -> "Sums":
         """With these phases replaced whole."""
-        result = self.extended(len(self.units))
+        moments = Moments(*(part.copy() for part in vars(self.moments).values()))
+        result = Sums(self.units.copy(), self.blank.copy(), moments, list(self.details))
         for index, tally in tallies.items():
             result.units[index], result.blank[index] = np.maximum(tally.units, 0), tally.blank
             result.moments[index], result.details[index] = tally.moments, tally.details

@@ -39,9 +39,13 @@ class Mixture:
     def critical(self, level: ArrayLike) -> Array:
         x = floats(self.x)
         target = np.log1p(x) / 2 - np.log(level) - LOG_2
-        w = np.sqrt(2 * (target + LOG_2))
-        for _ in range(5):  # Newton's method, from above, on a convex function.
+        # Newton's method on the convex ln Φ(w) + w²/2. At usual levels the first guess is nearly right.
+        w = np.sqrt(2 * np.maximum(target - log_ndtr(np.sqrt(2 * np.maximum(target, 0))), 0))
+        for _ in range(20):
             rise = log_ndtr(w) + w * w / 2
-            w = w - (rise - target) / (w + np.exp(-rise) / np.sqrt(2 * np.pi))
+            step = (rise - target) / (w + np.exp(-rise) / np.sqrt(2 * np.pi))
+            w = w - step
+            if not (np.abs(step) > 1e-5).any():
+                break
         with np.errstate(divide="ignore"):
             return floats(w * np.sqrt(1 + 1 / x))

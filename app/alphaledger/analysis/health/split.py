@@ -18,6 +18,13 @@ from alphaledger.stats.student import Student
 # Shares of the units that were seen in two variants.
 MIXED_SHOWN, MIXED_BLOCKS, LEFT_OUT_BLOCKS = 0.01, 0.10, 0.01
 DOUBTFUL_SPLIT = 0.002
+GLANCE = 4.7  # Half of the χ² with one degree of freedom that has that p-value.
+
+
+def _plainly_even(setup: Setup, counts: Array) -> bool:
+    """A glance that spares most looks the tests below: their statistics are at most twice Pearson's."""
+    expected = counts.sum(axis=1, keepdims=True) * setup.weights[..., None]
+    return bool(divide((counts - expected) ** 2, expected).sum(axis=(0, 1)).max() < GLANCE)
 
 
 def _uneven(setup: Setup, counts: Array, tests: int = 1) -> dict[int, Mask]:
@@ -26,6 +33,8 @@ def _uneven(setup: Setup, counts: Array, tests: int = 1) -> dict[int, Mask]:
     Key 0 is for the arms that still have traffic. An arm that has been dropped is compared with those
     under its own key, so that its trouble does not block them.
     """
+    if _plainly_even(setup, counts):
+        return {}
     weights, live = setup.weights, setup.weights[-1] > 0
     alike = (counts == counts[..., :1]).all()
     by_metric = np.moveaxis(counts[..., :1] if alike else counts, -1, 0)
@@ -121,6 +130,8 @@ def doubtful_split(setup: Setup, totals: Totals) -> Iterator[Awaited]:
     if (skipped := closed.units - closed.moments.n).any():
         kinds |= {"its units with a value": closed.moments.n, "its skipped units": np.maximum(skipped, 0)}
     for what, counts in kinds.items():
+        if _plainly_even(setup, counts):
+            continue
         p = split_p_values(counts.transpose(2, 0, 1), weights)
         for metric in np.flatnonzero(p < DOUBTFUL_SPLIT).tolist():
             shown = " to ".join(f"{count:,.0f}" for count in counts[..., metric].sum(axis=0))

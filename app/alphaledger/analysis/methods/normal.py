@@ -130,8 +130,13 @@ class NormalMethod(Method):
         if harm is not win:
             p[WORSE] = harm.p_value(z[WORSE])
 
+        def by_end(win_level: Array | float, harm_level: Array | float) -> Array:
+            critical = win.critical(win_level)
+            same = harm is win and np.array_equal(win_level, harm_level)
+            return grid.by_end(critical, critical if same else harm.critical(harm_level))
+
         def intervals(levels: Array) -> Array:
-            criticals = grid.by_end(win.critical(levels[BETTER]), harm.critical(levels[WORSE]))
+            criticals = by_end(levels[BETTER], levels[WORSE])
             bounded = ready & np.isfinite(criticals)
             criticals = np.where(bounded, criticals, 1.0)
             ends = now.interval(criticals), now.lift_interval(criticals)
@@ -140,7 +145,7 @@ class NormalMethod(Method):
         def steady() -> Array:
             if grid.secondary.all():  # Their looks are never joined.
                 return floats(ENDS * np.full(len(ready), np.inf))
-            criticals = grid.by_end(win.critical(DRIFT_LEVEL), harm.critical(DRIFT_LEVEL))
+            criticals = by_end(DRIFT_LEVEL, DRIFT_LEVEL)
             bounded = ready & np.isfinite(criticals)
             return np.where(
                 bounded, now.estimate + ENDS * now.reach(np.where(bounded, criticals, 1.0)), ENDS * np.inf
