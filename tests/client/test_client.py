@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 from alphaledger import Client
-from alphaledger.client import connection, upload
+from alphaledger.client import connection, parts
 from alphaledger.client.mixed import mixed_units
 from alphaledger.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unauthenticated, Unavailable
 from alphaledger.schemas.design import Design
@@ -47,7 +47,7 @@ def register(client):
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr(upload, "PART_BYTES", 20_000)
+    monkeypatch.setattr(parts, "PART_BYTES", 20_000)
     monkeypatch.setattr(text, "BLOCK", 8_000)
 
 

@@ -198,7 +198,7 @@ def test_a_unit_in_two_variants_has_the_values_of_its_first_row(run):
     ("change", "message"),
     [
         ({"window": None}, 'give a "window"'),
-        ({"window": 7}, "whole numbers with units"),
+        ({"window": 7}, "numbers with units"),
         ({"window": "0d"}, "holds no events"),
         ({"before": "7d"}, "not both"),
         ({"value": None}, 'needs a "value"'),

@@ -1,7 +1,6 @@
 """The launch gate, as an exit code."""
 
 import os
-import re
 import time
 from html import escape
 from typing import Annotated
@@ -10,18 +9,19 @@ import typer
 
 from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, warn
 from alphaledger.client import Client
+from alphaledger.client.wording import in_a_command
 from alphaledger.errors import Unavailable
+from alphaledger.schemas.duration import in_seconds
 from alphaledger.schemas.experiment import Gate
 
 EXIT_CODES = {"pass": 0, "fail": 1, "wait": 3, "inconclusive": 4}
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_SPAN = r"(\d+(?:\.\d+)?)([smhd])"
 
 
 def _seconds(text: str) -> float:
-    if not re.fullmatch(f"(?:{_SPAN})+", text):
-        raise typer.BadParameter(f'"{text}" is not a duration like 90s, 30m or 1h30m')
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_SPAN, text))
+    try:
+        return in_seconds(text)
+    except ValueError as error:
+        raise typer.BadParameter(f'"{text}" is not a duration: it {error}') from None
 
 
 def gate(
@@ -34,7 +34,7 @@ def gate(
 ) -> None:
     """Ask whether to launch. Exits 0 on pass, 1 on fail, 3 on wait, 4 on inconclusive and 2 on an error."""
     deadline, pause = time.monotonic() + _seconds(wait), max(_seconds(every), 0.05)
-    with Client(url, timeout=15, retries=2) as client:
+    with Client(url, timeout=15, retries=2) as client, in_a_command():
         answer = _settled(client, id, variant, deadline, pause)
     subject = id if variant is None else f"{id}, {variant}"
     lines = [f"{answer.verdict}: {subject}", *(f"- {reason}" for reason in answer.reasons)]

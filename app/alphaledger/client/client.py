@@ -106,20 +106,28 @@ class Client:
         as_of: Time | None = None,
         on_repeat: Literal["error", "skip"] = "error",
         leave_out_mixed: bool = False,
+        combine: bool = False,
+        aggregate: Mapping[str, str] = {},
+        time: str | None = None,
+        keep_repeats: bool = False,
+        sheets: Sequence[str] = (),
         key: str | None = None,
         progress: Callable[[int, float], object] = lambda rows, fraction: None,
     ) -> "UploadReceipt":
-        """Sends one row a unit, as one look: a file, a pandas, Polars or Arrow table, or a list of dicts.
+        """Sends one row a unit, as one look: files, a pandas, Polars or Arrow table, or a list of dicts.
 
         The same rows again are a retry, which stores only what is missing, unless `key` names another batch.
         `leave_out_mixed` drops the units that the rows have in two variants, and tells the service how many.
+        `combine` makes one row of a unit's several, with `aggregate` by column, `time` as the column that
+        orders them, and `keep_repeats` to count identical ones. `sheets` picks from a workbook or a zip file.
         `progress` is told the rows and the share of the input sent so far.
         """
-        from alphaledger.client.upload import upload
+        from alphaledger.client.upload import Handling, upload
 
         delivery = _body(Delivery, {"on_repeat": on_repeat}, phase=phase, as_of=as_of)
         design, path = self.experiment(id), _path("experiments", id)
-        return upload(self._connection, path, design, rows, delivery, key, progress, leave_out_mixed)
+        handling = Handling(leave_out_mixed, combine, aggregate, time, keep_repeats, sheets)
+        return upload(self._connection, path, design, rows, delivery, key, progress, handling)
 
     def summaries(
         self, id: str, rows: Iterable[Summary | Mapping[str, Any]], *, key: str | None = None, **delivery: Any

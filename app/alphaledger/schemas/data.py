@@ -88,6 +88,7 @@ class Delivery(Request):
     part: Serial | None = Field(None, description="Its place in the upload, from 1, so that no part is lost")
     on_repeat: Literal["error", "skip"] = Field("error", description="`skip` skips exact copies of a unit")
     left_out: Count = Field(0, description="Units that the sender left out as seen in two variants")
+    kept_in_first: Count = Field(0, description="Units seen in two variants, and sent in their first")
     after: Time | None = Field(None, description="The phase's watermark that this batch follows")
     until: Time | None = Field(None, description="Moves the phase's watermark here, if it stands at `after`")
 

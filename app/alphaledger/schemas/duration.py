@@ -8,17 +8,19 @@ from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
 SECONDS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 LONGEST = timedelta(days=3650)
-PART = r"(\d{1,7}) ?([wdhms])"
+PART = r"(\d{1,7}(?:\.\d{1,9})?) ?([wdhms])"
 SYNTAX = rf"^(0|({PART} ?){{1,5}})$"
 
 
+def in_seconds(text: str) -> float:
+    if not re.fullmatch(SYNTAX, text := text.strip()):
+        raise ValueError("must be numbers with units, such as 30s, 30m, 1h30m, 14d or 2w")
+    return sum(float(count) * SECONDS[unit] for count, unit in re.findall(PART, text))
+
+
 def parse_duration(value: Any) -> timedelta:
-    if isinstance(value, timedelta):
-        seconds = value.total_seconds()
-    elif re.fullmatch(SYNTAX, text := str(value).strip()):
-        seconds = sum(int(count) * SECONDS[unit] for count, unit in re.findall(PART, text))
-    else:
-        raise ValueError("must be whole numbers with units, such as 30s, 30m, 1h30m, 14d or 2w")
+    """To the nearest second, as it is stored."""
+    seconds = value.total_seconds() if isinstance(value, timedelta) else in_seconds(str(value))
     if not 0 <= seconds <= LONGEST.total_seconds():
         raise ValueError(f"must be between 0 and {written(LONGEST)}")
     return timedelta(seconds=round(seconds))

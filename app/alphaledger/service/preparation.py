@@ -50,7 +50,7 @@ class Submission:
         return (
             self.kind == other.kind != "restatement"
             and (mine.phase, mine.as_of) == (theirs.phase, theirs.as_of)
-            and not any(to.upload or to.until or to.left_out for to in (mine, theirs))
+            and not any(to.upload or to.until or to.left_out or to.kept_in_first for to in (mine, theirs))
         )
 
 
@@ -166,7 +166,8 @@ def _with_own_fingerprints(setup: Setup, post: Post, frame: pl.DataFrame, sizes:
 
 def _delivered(post: Post, to: Delivery) -> Post:
     """With what the request says beside its body."""
-    return replace(post, mixed=to.left_out, left_out=to.left_out) if to.left_out else post
+    mixed = to.left_out + to.kept_in_first
+    return replace(post, mixed=mixed, left_out=to.left_out) if mixed else post
 
 
 def _phase(setup: Setup, delivery: Delivery) -> int:

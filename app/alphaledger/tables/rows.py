@@ -22,7 +22,7 @@ from alphaledger.stats.moments import Moments
 from alphaledger.stats.regression import Regressors
 from alphaledger.tables import scaled
 from alphaledger.tables.breakdowns import Codes, Grouping, covariate_columns
-from alphaledger.tables.columns import Column, quoted
+from alphaledger.tables.columns import Column, nearest, quoted
 from alphaledger.tables.values import COVARIATE, Slots, slots_of
 
 MISSING_ADVICE = 'fix it, or leave the cell empty and set the metric\'s missing to "zero" or "skip"'
@@ -58,6 +58,8 @@ def unknown_variant(setup: Setup, phase: int, variant: str) -> str:
     """Why data for this variant is refused."""
     if variant in setup.design.variants:
         return f"{quoted(variant)} has no weight in phase {phase + 1}"
+    if near := nearest(variant, setup.design.variants):
+        return f"{quoted(variant)} is not a variant; the design spells it {quoted(near)}"
     return (
         f"{quoted(variant)} is not a variant; the design has {', '.join(map(quoted, setup.design.variants))}"
     )
