@@ -74,14 +74,15 @@ class Observed:
         )
 
     def event(self, grid: Grid, now: Comparison) -> Array:
-        """The size of a rare harmful event, such as a score that drops from 100 to 50, on any scale.
+        """The size of a rare event, such as a score that drops from 100 to 50, on any scale.
 
-        Each such event adds its size to the harm and its square to the variance, so the size is the gap
+        Harm may be more bad events, or fewer good ones, which a small control may then lack.
+        Each event adds its size to the mean and its square to the variance, so the size is the gap
         between the arms' variances over that between their means. A treatment may also change the variance
         alone, so the size is limited to twice the mean: enough for a drop to 0 or to the opposite sign.
         """
-        size = grid.side[WORSE] * divide(self.variance_gaps, self.mean_gaps)
-        return np.where(grid.has_margin, np.clip(size, 0, 2 * np.abs(np.nan_to_num(now.means[0]))), 0.0)
+        size = np.abs(divide(self.variance_gaps, self.mean_gaps))
+        return np.where(grid.has_margin, np.minimum(size, 2 * np.abs(np.nan_to_num(now.means[0]))), 0.0)
 
 
 @dataclass(frozen=True)
