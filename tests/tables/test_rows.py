@@ -28,7 +28,7 @@ COLUMNS = {
 def test_stored_rows_come_back_exactly(height):
     frame = pl.DataFrame({name: pl.Series(list(cells), dtype=pl.Float64) for name, cells in COLUMNS.items()})
     frame = frame.with_columns(variant=pl.lit("a")).tail(height)
-    stored = rows.stored_rows(None, rows.to_blob(frame.cast({"variant": pl.Enum(["a"])})))
+    stored = rows.from_blob(rows.to_blob(frame))
     assert stored.schema == frame.schema
     assert stored.rows() == frame.rows()
 

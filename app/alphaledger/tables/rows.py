@@ -204,9 +204,3 @@ def from_blob(blob: bytes) -> pl.DataFrame:
         if any(dtype.is_integer() for dtype in frame.dtypes)
         else frame
     )
-
-
-def stored_rows(units: bytes | None, data: bytes) -> pl.DataFrame:
-    """A batch's rows as they were read, from the blob of its ids and that of its other columns."""
-    others = from_blob(data).cast({pl.selectors.enum(): pl.String})
-    return from_blob(units).hstack(others) if units else others
