@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from alembic import command
 
+from alphaledger.schemas.metric import Metric
 from alphaledger.store.database import Database
 from alphaledger.store.migrate import configuration, migrate
 from tests.harness.api import design, ok, refused, rows
@@ -299,3 +300,20 @@ def test_experiments_from_before_the_library_are_indexed_by_metric(database_url)
         indexed = connection.exec_driver_sql("SELECT experiment, name FROM experiment_metrics").all()
     database.close()
     assert set(indexed) == {(1, "value"), (1, "é")}
+
+
+def test_a_cap_that_was_taken_at_a_quantile_is_no_contradiction(api):
+    ok(put(api, cap={"quantile": 0.99}))
+    api.register(**USE)
+    api.send(rows(revenue=[range(500), range(500)]))
+    cap = api.get()["metrics"][0]["cap"]
+    assert cap["value"] == pytest.approx(494, abs=1)
+    ok(register(api, {"use": "revenue"}), 200)
+    assert ok(patch(api, {"use": "revenue", "missing": "zero"}))["metrics"][0]["cap"] == cap
+
+
+def test_cuped_joins_a_list_of_covariates(api):
+    ok(apply(api, orders=ORDERS, per_order=PER_ORDER | {"cuped": "7d", "covariate": ["country"]}))
+    metric = Metric(**ok(register(api, {"use": "per_order"}))["metrics"][0])
+    assert metric.covariate == ["per_order_before_7d", "orders_before_7d", "country"]
+    assert [name for name, column in metric.event_columns.items() if column.before] == metric.covariate[:2]

@@ -184,11 +184,13 @@ def design(metrics=METRICS, variants=VARIANTS, **fields):
     return Design(**{"id": "shop", "variants": variants, "metrics": metrics, "feed": "batches"} | fields)
 
 
-def restated(fields, design, now=START + 100 * DAY, backend=None):
-    """What a run would send, without a service."""
+def restated(fields, design, now=START + 100 * DAY, backend=None, segments=False):
+    """What a run would send, without a service; by default only the rows of whole variants."""
     source = validated(Source, fields, experiment="shop")
     with connect(source.connection.get_secret_value(), source.folder, backend) as engine:
-        return restate(engine, Scope.of(source, design, {}, now))
+        found = restate(engine, Scope.of(source, design, {}, now))
+    found.restatement.rows = [row for row in found.restatement.rows if segments or not row.segment]
+    return found
 
 
 def findings(restated):

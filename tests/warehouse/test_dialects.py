@@ -1,5 +1,6 @@
 """Engines that no test can reach: the queries compile to their SQL, and are not run."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import ibis
@@ -10,13 +11,14 @@ from sqlglot import exp
 
 from alphaledger.warehouse import Source
 from alphaledger.warehouse.aggregation import Aggregation
-from alphaledger.warehouse.definitions import Relation
+from alphaledger.warehouse.definitions import Definitions, Relation
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.hourly import HourlyCounts
 from alphaledger.warehouse.ids import near_misses
 from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.slices import Profile
 from alphaledger.warehouse.units import Join
-from tests.warehouse import shop
+from tests.warehouse import shop, test_library
 
 NOW = shop.START + 30 * shop.DAY + 123_457 * shop.TICK
 
@@ -41,7 +43,7 @@ def queries():
     counts.events(orders, 7, [0, 1, 24])
     near_misses(join, orders)
     counts.people("revenue", shop.START, with_units=False)
-    return [*Aggregation(join).queries(), *asked]
+    return [*Aggregation(join, Profile.of(join)).queries(), *asked]
 
 
 @pytest.mark.parametrize(
@@ -59,6 +61,20 @@ def test_every_query_compiles_with_its_values_intact(queries, dialect, timestamp
         literals = {node.this for node in sqlglot.parse_one(text, dialect).find_all(exp.Literal)}
         assert position >= 3 or set(shop.VARIANTS) <= literals
         assert f"CAST('2026-03-31 00:00:00.123457' AS {timestamp})" in text
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "trino"])
+def test_funnels_segments_and_listed_covariates_compile(dialect):
+    asked, tables = [], test_library.tables()
+    funnel = {"name": "x", "events": test_library.LIBRARY["checkout"], "covariate": ["x_before_14d", "at"]}
+    design = shop.design([funnel], segments=["group"])
+    tables["seen"] = tables["seen"].append_column("group", tables["seen"]["user_id"])
+    join = replace(joined(tables, asked), scope=Scope.of(Definitions(**test_library.SOURCE), design, {}, NOW))
+    join.engine.rows = lambda query: asked.append(query) or [{"hour": 1}] * ("hour" in query.columns)
+    [moments] = Aggregation(join, Profile.of(join)).queries()
+    for query in *asked, moments:
+        assert sqlglot.parse_one(ibis.to_sql(query, dialect), dialect).find(exp.Select)
+    assert "CROSS JOIN" in ibis.to_sql(moments, dialect)
 
 
 def test_trino_is_never_asked_to_cast_a_time_with_a_t():
@@ -89,4 +105,5 @@ def test_columns_in_capitals_are_found_by_their_usual_names():
     tables = {
         name: t.rename_columns([c.upper() for c in t.column_names]) for name, t in shop.tables(20).items()
     }
-    assert '"EXPOSED_AT"' in ibis.to_sql(Aggregation(joined(tables, [])).queries()[0], "snowflake")
+    join = joined(tables, [])
+    assert '"EXPOSED_AT"' in ibis.to_sql(Aggregation(join, Profile.of(join)).queries()[0], "snowflake")

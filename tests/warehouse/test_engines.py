@@ -164,7 +164,7 @@ def test_a_sync_equals_posting_the_rows(client, source, run, monkeypatch):
     sent, send = {}, client.restate
 
     def recording(id, restatement):
-        sent.update({(row.metric, row.variant): row for row in restatement.rows})
+        sent.update({(row.metric, row.variant): row for row in restatement.rows if not row.segment})
         return send(id, restatement)
 
     monkeypatch.setattr(client, "restate", recording)

@@ -154,31 +154,37 @@ def expected_rows():
 
 
 @pytest.fixture(params=["parquet", "csv", "postgres", "spark", "clickhouse"])
-def placed(request, tmp_path):
-    """The source, and any open backend, with the tables on each engine."""
-    engine, backend, fields = request.param, None, {"folder": tmp_path}
-    if engine in ("postgres", "spark"):
-        get = request.getfixturevalue
-        fields["connection"] = get("spark_url") if engine == "spark" else get("postgres").new_database()
-    elif engine == "clickhouse":
-        backend = request.getfixturevalue("clickhouse")()
-    for name, table in tables().items():
-        pyarrow.parquet.write_table(table, tmp_path / f"{name}.parquet")
-        pyarrow.csv.write_csv(table, tmp_path / f"{name}.csv")
-        if engine == "clickhouse":
-            into_clickhouse(backend.con, name, tmp_path / f"{name}.parquet")
-        elif engine == "postgres":
-            database = ibis.connect(fields["connection"])
-            database.create_table(name, table)
-            database.raw_sql("ANALYZE").close()
-            database.disconnect()
+def place(request, tmp_path):
+    """Puts tables on each engine, and gives their source there, with any open backend."""
+    engine, get = request.param, request.getfixturevalue
     suffix = {"postgres": "", "clickhouse": "", "csv": ".csv"}.get(engine, ".parquet")
-    fields["events"] = {name: x | {"table": x["table"] + suffix} for name, x in SOURCE["events"].items()}
-    return fields | {"assignments": SOURCE["assignments"] | {"table": "seen" + suffix}}, backend
+
+    def moved(relation):
+        return relation | {"table": relation["table"] + suffix} if "table" in relation else relation
+
+    def place(source, tables):
+        backend, fields = get("clickhouse")() if engine == "clickhouse" else None, {"folder": tmp_path}
+        if engine in ("postgres", "spark"):
+            fields["connection"] = get("spark_url") if engine == "spark" else get("postgres").new_database()
+        for name, table in tables.items():
+            pyarrow.parquet.write_table(table, tmp_path / f"{name}.parquet")
+            pyarrow.csv.write_csv(table, tmp_path / f"{name}.csv")
+            if engine == "clickhouse":
+                into_clickhouse(backend.con, name, tmp_path / f"{name}.parquet")
+            elif engine == "postgres":
+                database = ibis.connect(fields["connection"])
+                database.create_table(name, table)
+                database.raw_sql("ANALYZE").close()
+                database.disconnect()
+        for part in source.keys() & {"events", "metrics"}:
+            fields[part] = {name: moved(relation) for name, relation in source[part].items()}
+        return fields | {"assignments": moved(source["assignments"])}, backend
+
+    return place
 
 
-def test_every_kind_of_definition_gives_what_its_rows_give(client, placed):
-    (source, backend), tag = placed, uuid4().hex[:8]
+def test_every_kind_of_definition_gives_what_its_rows_give(client, place):
+    (source, backend), tag = place(SOURCE, tables()), uuid4().hex[:8]
     library = {f"{tag}.{name}": fields | {"column": name} for name, fields in LIBRARY.items()}
     library[f"{tag}.per_order"]["denominator"] = f"{tag}.orders"
     client.library.apply({"metrics": library})

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from alphaledger.errors import Invalid
-from alphaledger.schemas.counting import CountingFields
-from alphaledger.schemas.duration import written
+from alphaledger.schemas.counting import CountingFields, earlier_column
 from alphaledger.schemas.explain import checked
 from alphaledger.schemas.library import Change, Definition, Difference
 from alphaledger.schemas.metric import Metric, MetricFields
@@ -65,12 +64,16 @@ class Version:
         if not definition.sought:
             return fields | {"events": None, "window": definition.window}
         if definition.cuped is not None:
-            span = written(definition.cuped)
-            fields["covariate"] = definition.covariate or f"{column}_before_{span}"
-            if below:
-                fields["covariate_denominator"] = (
-                    definition.covariate_denominator or f"{denominator}_before_{span}"
-                )
+            earlier = [
+                earlier_column(name, definition.cuped)
+                for name in (column, denominator)
+                if isinstance(name, str)
+            ]
+            if isinstance(definition.covariate, list):
+                fields["covariate"] = list(dict.fromkeys([*earlier, *definition.covariate]))
+            else:
+                for field, name in zip(("covariate", "covariate_denominator"), earlier, strict=False):
+                    fields[field] = fields[field] or name
         events = definition.model_dump(include={*_COUNTING, "cuped"})
         return fields | {"events": events | {"denominator": below}}
 
@@ -89,7 +92,10 @@ class Version:
 
 def copied(version: Version, asked: Metric) -> dict[str, Any]:
     """The fields of the metric that `asked` names. It may repeat what the definition says, and no more."""
-    defined, stated = version.metric(), asked.model_dump(include=asked.model_fields_set - {"version"})
+    defined, stated = (
+        version.metric().pinned_as(asked),
+        asked.model_dump(include=asked.model_fields_set - {"version"}),
+    )
     may_be_added = ("missing",) if defined.events else ("missing", "window")
     free = OWN_FIELDS | COLUMN_FIELDS | {field for field in may_be_added if getattr(defined, field) is None}
     for field in sorted(stated.keys() - free):
@@ -99,6 +105,6 @@ def copied(version: Version, asked: Metric) -> dict[str, Any]:
                 f'metric "{asked.name}": the design says {ours}, but version {version.number} of '
                 f'"{version.name}" in the library says {theirs}. Leave it out, or define another metric'
             )
-    if "covariate" in stated and not asked.covariate:
+    if "covariate" in stated and not isinstance(asked.covariate, str):
         stated.setdefault("covariate_denominator", None)
     return defined.model_dump(exclude=OWN_FIELDS) | stated

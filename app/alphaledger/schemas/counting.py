@@ -188,6 +188,11 @@ class MetricEvents(Counting):
         )
 
 
+def earlier_column(column: str, span: timedelta) -> str:
+    """The usual name of the covariate that `cuped` makes of a column."""
+    return f"{column}_before_{written(span)}"
+
+
 class EventColumn(Counting):
     """How one column of a design follows from events."""
 

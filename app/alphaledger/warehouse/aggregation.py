@@ -1,10 +1,10 @@
 """The queries that give every metric's summaries, and the faults in the data that refuse a run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from math import ceil
+from itertools import product
 
 import ibis
 from ibis import Table
@@ -14,10 +14,11 @@ from alphaledger.schemas.restatement import PhaseSummary
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.engine import Row, shown
 from alphaledger.warehouse.moments import NOT_FINITE, Group, Measure
+from alphaledger.warehouse.slices import Profile, Slicing, sliced
 from alphaledger.warehouse.units import Join, Standing, counted
 
-# A metric takes up to 35 columns of a query, and Postgres allows 1,664.
 METRICS_PER_QUERY = 45
+COLUMNS_PER_QUERY = 1600  # Postgres allows 1,664.
 _NO_TIME = (
     "empty or not an ISO 8601 time (2026-03-31 14:00:00, with an offset such as +01:00 and no zone name)"
 )
@@ -52,21 +53,18 @@ class Aggregation:
     with any windows: each adds up the ages that are closed for it, and those that are open.
     """
 
-    def __init__(self, join: Join, checkpoints: Sequence[datetime] = ()) -> None:
-        self.join, self.scope, self.engine, self.checkpoints = join, join.scope, join.engine, checkpoints
+    def __init__(self, join: Join, profile: Profile, checkpoints: Sequence[datetime] = ()) -> None:
+        self.join, self.scope, self.engine = join, join.scope, join.engine
+        self.reported, self.checkpoints = profile.reported, checkpoints
         metrics = self.scope.design.metrics
         cutoffs = [self.scope.cutoff(metric) for metric in metrics]
         self.cutoffs = sorted(set(filter(None, cutoffs)), reverse=True)
-        fields = {name: join.field(name) for name in self.scope.columns}
+        ages = [self.cutoffs.index(cutoff) + 1 if cutoff else 0 for cutoff in cutoffs]
         self.measures = [
-            Measure(
-                metric, f"metric_{i}", fields, self.scope, self.cutoffs.index(cutoff) + 1 if cutoff else 0
-            )
-            for i, (metric, cutoff) in enumerate(zip(metrics, cutoffs, strict=True))
+            Measure(metric, f"metric_{i}", join, profile.covariates[metric.name], age)
+            for i, (metric, age) in enumerate(zip(metrics, ages, strict=True))
         ]
-        # A funnel's steps take columns too: four weigh as much as a metric.
-        widest = max(len(self.scope.with_steps(metric.slots)) for metric in metrics)
-        size = METRICS_PER_QUERY // ceil(widest / 4)
+        size = min(METRICS_PER_QUERY, COLUMNS_PER_QUERY // max(measure.width for measure in self.measures))
         self.parts = [self.measures[start : start + size] for start in range(0, len(self.measures), size)]
 
     def queries(self) -> list[Table]:
@@ -79,15 +77,16 @@ class Aggregation:
         seen: dict[str, Counter[int]] = {}
         for part, answer in zip(self.parts, answers, strict=True):
             _same(_sizes(answers[0]), _sizes(answer))
-            groups = _groups(answer)
+            groups, slicings = _groups(answer), self._slicings(part)
             for measure in part:
-                summaries += self._summaries(measure, groups)
-                for name in self.scope.with_steps(measure.names):
-                    if self.scope.columns[name].has_events:
-                        seen[name] = Counter()
-                        for (_, arm), rows in groups.items():
-                            seen[name][arm] += sum(row[f"{self.join.field(name)}_seen"] for row in rows)
-        return Aggregates(summaries, self._census(answers[0]), seen)
+                summaries += self._summaries(measure, groups, slicings)
+            for name in {name for measure in part for name in self.scope.needs(measure.metric)}:
+                if self.scope.columns[name].has_events:
+                    seen[name] = Counter()
+                    for (_, arm), rows in groups.items():
+                        seen[name][arm] += sum(row[f"{self.join.field(name)}_seen"] for row in _once(rows))
+        ordered = {name: seen[name] for name in self.scope.columns if name in seen}
+        return Aggregates(summaries, self._census(_once(answers[0])), ordered)
 
     def _census(self, rows: Sequence[Row]) -> Census:
         kept, left_out, nameless = (
@@ -106,26 +105,47 @@ class Aggregation:
             },
         )
 
-    def _summaries(self, measure: Measure, groups: Mapping[Group, Sequence[Row]]) -> list[PhaseSummary]:
-        buckets: dict[tuple[Group, bool], list[Row]] = defaultdict(list)
+    def _summaries(
+        self, measure: Measure, groups: Mapping[Group, Sequence[Row]], slicings: Sequence[Slicing]
+    ) -> Iterator[PhaseSummary]:
+        histogram: dict[tuple[Group, bool], list[Row]] = defaultdict(list)
         is_quantile = measure.metric.type == "quantile"
         if is_quantile and groups:
-            for row in sorted(self.engine.rows(self._histogram(measure)), key=lambda row: row["low"]):
-                buckets[(int(row["phase"]), row["arm"]), bool(row["closed"])].append(row)
-        summaries = []
-        for group, ages in sorted(groups.items()):
-            for closed in True, False:
-                rows = [row for row in ages if (row["age"] >= measure.closing_age) == closed]
-                if is_quantile:
-                    _same(measure.count(rows), sum(bucket["count"] for bucket in buckets[group, closed]))
-                if rows:
-                    summaries.append(measure.summary(group, rows, buckets[group, closed], closed))
-        return summaries
+            for row in self._totals("histogram", [measure], lambda: self._histogram(measure)):
+                histogram[(int(row["phase"]), row["arm"]), bool(row["closed"])].append(row)
+        for (group, ages), closed in product(sorted(groups.items()), (True, False)):
+            rows = [row for row in ages if (row["age"] >= measure.closing_age) == closed]
+            buckets, state = histogram[group, closed], {"open": None if closed else True}
+            if is_quantile:
+                _same(measure.count(_once(rows)), sum(bucket["count"] for bucket in _once(buckets)))
+            slices, slices_buckets = _slices(rows, slicings), _slices(buckets, slicings)
+            if rows and not self.scope.design.columns.cluster:
+                whole = measure.summary(group, _once(rows), _once(buckets))
+                yield PhaseSummary(**whole | measure.regression(group, _once(rows), slices) | state)
+            for slicing in self.reported:
+                # Open windows only serve to show harm to the whole.
+                if slicing.kind == "cluster" or (closed and slicing.kind != "whole"):
+                    for value, own in sorted(slices[slicing].items()):
+                        name = (
+                            {"cluster": value}
+                            if slicing.kind == "cluster"
+                            else {"segment": {slicing.name: value}}
+                        )
+                        part = measure.summary(group, own, slices_buckets[slicing].get(value, []))
+                        yield PhaseSummary(**part | name | state)
 
-    def _units(self, measures: Iterable[Measure]) -> Table:
-        units = self.join.units(list(dict.fromkeys(name for measure in measures for name in measure.names)))
+    def _slicings(self, measures: Iterable[Measure]) -> list[Slicing]:
+        levels = (
+            covariate.slicing for measure in measures for covariate in measure.listed if covariate.levels
+        )
+        return list(dict.fromkeys([*self.reported, *levels]))
+
+    def _units(self, measures: Sequence[Measure]) -> Table:
+        labels = [name for slicing in self.reported for name in slicing.labels]
+        labels += [name for measure in measures for name in measure.metric.regressors]
+        units = self.join.units([name for measure in measures for name in measure.names], labels)
         first = units["first"]
-        ages = [(first < cells.instant(cutoff, first), age) for age, cutoff in enumerate(self.cutoffs, 1)]
+        ages = [(first < self.join.cutoff(age, time, first), age) for age, time in enumerate(self.cutoffs, 1)]
         return units.mutate(age=ibis.cases(*ages[::-1], else_=0) if ages else 0)
 
     def _faults(self, units: Table, measures: Sequence[Measure]) -> list[tuple[str, str, ibis.Value]]:
@@ -144,6 +164,10 @@ class Aggregation:
             for name, column in self.scope.columns.items()
             if (flag := f"{self.join.field(name)}_incomparable") in units.columns
         ]
+        if cluster := self.scope.design.columns.cluster:
+            faults.append(
+                (cluster, "is empty; every unit needs a cluster", units[self.join.label(cluster)] == "")
+            )
         return faults + [fault for measure in measures for fault in measure.faults(units)]
 
     def _checked(self, measures: Sequence[Measure]) -> Table:
@@ -153,10 +177,10 @@ class Aggregation:
         return units.mutate(fault=ibis.cases(*tests), **values)
 
     def _moments(self, measures: Sequence[Measure]) -> Table:
-        """A row per standing, phase, arm and age."""
-        table = self._checked(measures)
+        """A row per slice, standing, phase, arm and age."""
+        table = sliced(self.join, self._checked(measures), self._slicings(measures))
         first = table["first"]
-        return table.group_by("standing", "phase", "arm", "age").aggregate(
+        return table.group_by("slicing", "slice", "standing", "phase", "arm", "age").aggregate(
             units=table.count(),
             mixed_units=table.count(where=table.mixed),
             most_exposures=table.exposures.max(),
@@ -170,16 +194,26 @@ class Aggregation:
         )
 
     def _histogram(self, measure: Measure) -> Table:
-        return measure.histogram(counted(self._units([measure])))
+        units = counted(self._units([measure]))
+        return measure.histogram(units, lambda table: sliced(self.join, table, self.reported))
+
+    def _totals(self, kind: str, measures: Sequence[Measure], query: Callable[[], Table]) -> list[Row]:
+        states = tuple(
+            (each.key, each.closing_age, repr(each.centres), each.metric.limits, each.listed)
+            for each in measures
+        )
+        question = kind, states, self.reported, len(self.cutoffs), *self.checkpoints
+        return self.join.totals(question, query, self.cutoffs)
 
     def _answer(self, measures: Sequence[Measure]) -> list[Row]:
         rows = self._refusing_faults(measures)
-        if sum(measure.centre(_groups(rows)) for measure in measures):
+        if sum(measure.centre(_groups(_once(rows))) for measure in measures):
             rows = self._refusing_faults(measures)
         return rows
 
     def _refusing_faults(self, measures: Sequence[Measure]) -> list[Row]:
-        rows = self.engine.rows(self._moments(measures))
+        answer = self._totals("moments", measures, lambda: self._moments(measures))
+        rows = _once(answer)
         if wrong := [row["standing"] for row in rows if row["standing"] >= Standing.UNDATED]:
             count = sum(row["units"] for row in rows if row["standing"] == min(wrong))
             raise Invalid(
@@ -192,7 +226,7 @@ class Aggregation:
             name, problem, _ = self._faults(self._units(measures), measures)[fault]
             cause = self._unreadable(name) if problem == NOT_FINITE else ""
             raise Invalid(f'unit {unit}, column "{name}" {problem}{cause}')
-        return rows
+        return answer
 
     def _unreadable(self, name: str) -> str:
         """Where a column has text that is not a number, an example of it."""
@@ -216,7 +250,7 @@ class Aggregation:
         if standing == Standing.UNKNOWN_PHASE:
             return f'unit {unit} has a "{spec.phase}" that is not a phase of the experiment'
         if standing == Standing.REPEATED:
-            name = next(name for name, column in self.scope.columns.items() if not column.has_events)
+            name = self.scope.in_assignments[0]
             return f'unit {unit} has several rows, but "{name}" is read from this table, so it needs one'
         stray = rows.filter(rows.unit.notnull(), rows.variant.fill_null("").notin(variants))
         return (
@@ -226,16 +260,33 @@ class Aggregation:
 
 
 def _groups(rows: Iterable[Row]) -> dict[Group, list[Row]]:
-    """The rows of the counted units, by age."""
+    """The rows of the counted units, in an order that does not depend on the engine."""
     groups: dict[Group, list[Row]] = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row["age"]):
-        if row["standing"] == Standing.COUNTED:
-            groups[int(row["phase"]), row["arm"]].append(row)
+    kept = (row for row in rows if row["standing"] == Standing.COUNTED)
+    for row in sorted(kept, key=lambda row: (row["age"], row["slice"])):
+        groups[int(row["phase"]), row["arm"]].append(row)
     return groups
 
 
-def _sizes(rows: Iterable[Row]) -> dict[tuple[Group, int], int]:
-    return {(group, row["age"]): row["units"] for group, ages in _groups(rows).items() for row in ages}
+def _once(rows: Iterable[Row]) -> list[Row]:
+    """Those that hold each unit once."""
+    return [row for row in rows if row["slicing"] == 0]
+
+
+def _slices(rows: Sequence[Row], slicings: Sequence[Slicing]) -> dict[Slicing, dict[str, list[Row]]]:
+    slices: dict[Slicing, dict[str, list[Row]]] = defaultdict(dict)
+    for row in rows:
+        slicing = slicings[row["slicing"]]
+        slices[slicing].setdefault(slicing.value(row), []).append(row)
+    return slices
+
+
+def _sizes(rows: Iterable[Row]) -> Counter[tuple[Group, int]]:
+    sizes: Counter[tuple[Group, int]] = Counter()
+    for group, own in _groups(_once(rows)).items():
+        for row in own:
+            sizes[group, row["age"]] += row["units"]
+    return sizes
 
 
 def _same(first: object, second: object) -> None:

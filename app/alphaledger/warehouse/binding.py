@@ -21,11 +21,22 @@ _MEANING = "aggregate", "window", "delay", "before"
 _PLACE = set(Relation.model_fields)
 
 
+def measured(design: DesignFields) -> list[str]:
+    """The columns that hold metrics' numbers."""
+    return list(dict.fromkeys(name for metric in design.metrics for name in metric.slots if name))
+
+
+def labelling(design: DesignFields) -> list[str]:
+    """The columns that say what a unit was before its exposure, and may hold any text."""
+    listed = (name for metric in design.metrics for name in metric.regressors)
+    return list(dict.fromkeys(filter(None, [*design.segments, design.columns.cluster, *listed])))
+
+
 def bound(definitions: Definitions, design: DesignFields) -> dict[str, Column]:
     """Every column of the design, and one for each step of a funnel but its last."""
     defined = event_columns(design.metrics)
     columns: dict[str, Column] = {}
-    names = dict.fromkeys(name for metric in design.metrics for name in metric.slots if name)
+    names = dict.fromkeys([*measured(design), *labelling(design)])
     for name in names:
         stated = definitions.metrics.get(name, ColumnDefinition())
         if name in defined and (stated.has_events or (definitions.events and not stated.value)):
@@ -40,7 +51,7 @@ def bound(definitions: Definitions, design: DesignFields) -> dict[str, Column]:
 def unplaced(definitions: Definitions, design: DesignFields) -> str | None:
     """Why some column of the design is in none of the tables of events, if that is so."""
     defined = event_columns(design.metrics)
-    for name in (name for metric in design.metrics for name in metric.slots if name):
+    for name in dict.fromkeys([*measured(design), *defined]):
         stated = definitions.metrics.get(name, ColumnDefinition())
         if not (stated.has_events or stated.value):
             if name not in defined:

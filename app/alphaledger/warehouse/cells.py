@@ -14,6 +14,7 @@ from ibis import Table
 from alphaledger.errors import Invalid
 from alphaledger.schemas.base import LARGEST_VALUE
 from alphaledger.schemas.counting import Comparison
+from alphaledger.schemas.design import LONGEST_SEGMENT
 from alphaledger.warehouse.definitions import Relation
 
 # Ibis picks an expression's class from its data type at run time.
@@ -56,6 +57,14 @@ def text(cell: Expression) -> Expression:
         )
     # `cast` would skip an enum, which Ibis takes for text and TRIM does not.
     return _trim(ops.Cast(cell, to="string").to_expr()).nullif("")
+
+
+def label(cell: Expression) -> Expression:
+    """Any cell as the text that names its segment or cluster; the empty text if it is empty."""
+    word = _trim(ops.Cast(cell, to="string").to_expr())
+    if cell.type().is_floating() or cell.type().is_decimal():
+        word = word.re_replace("[.]0+$", "")
+    return word.substr(0, LONGEST_SEGMENT).fill_null("")
 
 
 def number(cell: Expression) -> Expression:

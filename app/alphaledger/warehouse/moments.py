@@ -1,8 +1,8 @@
 """A metric as aggregates over the units, and the summary that their values make."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import combinations_with_replacement
 from operator import and_
 from typing import Any
@@ -13,13 +13,14 @@ from ibis import Table
 
 from alphaledger.schemas.base import LARGEST_VALUE
 from alphaledger.schemas.metric import Metric
-from alphaledger.schemas.restatement import PhaseSummary
 from alphaledger.stats.arrays import Array
 from alphaledger.stats.histogram import BUCKETS_PER_E, LARGEST, SMALLEST
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.cells import Expression
 from alphaledger.warehouse.engine import Row
 from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.slices import Covariate, Slicing, is_number
+from alphaledger.warehouse.units import Join
 
 Group = tuple[int, int]
 """A phase and an arm."""
@@ -35,12 +36,34 @@ class Measure:
     metric: Metric
     key: str
     """Starts the names of its expressions."""
-    fields: Mapping[str, str]
-    """The field of the units that holds each of its columns."""
-    scope: Scope
+    join: Join
+    listed: Sequence[Covariate]
     closing_age: int
     """The least `age` of a unit whose window has closed."""
     centres: dict[Group, list[float]] = field(default_factory=dict)
+
+    @property
+    def scope(self) -> Scope:
+        return self.join.scope
+
+    @property
+    def width(self) -> int:
+        """At most how many columns it takes in a query."""
+        return 3 * self._size + len(self._pairs) + len(self._crossed) + 4 * len(self.scope.needs(self.metric))
+
+    @cached_property
+    def _numeric(self) -> list[str]:
+        """The listed covariates that have numbers."""
+        return [covariate.slicing.name for covariate in self.listed if covariate.has_numbers]
+
+    @cached_property
+    def _indicators(self) -> list[tuple[Covariate, str]]:
+        return [(covariate, level) for covariate in self.listed for level in covariate.levels]
+
+    @cached_property
+    def _crossed(self) -> list[int]:
+        """The indicators that are counted within the slices of earlier covariates."""
+        return [i for i, (covariate, _) in enumerate(self._indicators) if covariate != self._indicators[0][0]]
 
     @property
     def names(self) -> list[str]:
@@ -50,49 +73,53 @@ class Measure:
     def _marks_covariate(self) -> bool:
         """Whether a column of 0 and 1, for "has a covariate", follows the metric's own."""
         metric = self.metric
-        if not metric.covariate or metric.covariate_denominator or metric.missing == "zero":
+        if not metric.slots[2] or metric.covariate_denominator or metric.missing == "zero":
             return False
-        may_be_empty = self.scope.columns[metric.covariate].aggregate in (None, "mean", "min", "max")
+        may_be_empty = self.scope.columns[metric.slots[2]].aggregate in (None, "mean", "min", "max")
         return may_be_empty and not self.scope.design.ranges(metric)[2]
 
-    @property
+    @cached_property
     def _size(self) -> int:
-        return len(self.names) + self._marks_covariate
+        return len(self.names) + self._marks_covariate + len(self._numeric)
 
     @property
     def _counted(self) -> bool:
-        return self.metric.type == "proportion" and self._size == 1
+        return self.metric.type == "proportion" and self._size == 1 and not self.listed
 
-    @property
+    @cached_property
     def _pairs(self) -> list[tuple[int, int]]:
         if self._counted or self.metric.type == "quantile":
             return []
         return list(combinations_with_replacement(range(self._size), 2))
 
     def values(self, units: Table) -> dict[str, Expression]:
-        """Its columns after `missing` and `cap`; all null for a unit that is skipped or at fault."""
+        """Its columns after `missing`, `cap` and `floor`; all null for a unit that is skipped or at fault."""
         filled = self._filled(units)
         values = [*self._capped(filled), *self._covariates(filled)]
         tests = [cells.is_finite(value) for value in filled[:2] if value is not None]
         tests += [~outside for _, _, outside in self._forbidden(filled)]
         usable = reduce(and_, [*tests, *map(cells.is_finite, values[len(self._capped(filled)) :])])
+        labels = [units[self.join.label(name)] for name in self._numeric]
+        values += [is_number(label).ifelse(cells.number(label), cells.real(0)) for label in labels]
         return {f"{self.key}_{i}": usable.ifelse(x, ibis.null("float64")) for i, x in enumerate(values)}
 
     def _filled(self, units: Table) -> list[Expression]:
         """By slot, with None for one that the metric lacks."""
-        values = [units[self.fields[name]] if name else None for name in self.metric.slots]
+        values = [units[self.join.field(name)] if name else None for name in self.metric.slots]
         if self.metric.missing == "zero":
             return [None if value is None else value.fill_null(0) for value in values]
         return values
 
     def _capped(self, filled: Sequence[Expression]) -> list[Expression]:
-        """The value and any denominator. A cap scales both, so that a unit keeps its own ratio."""
+        """The value and any denominator. A limit toward 0 scales both, so that a unit keeps its own ratio."""
         value, denominator = filled[:2]
-        if self.metric.cap is not None:
-            cap = cells.real(self.metric.cap)
-            if denominator is not None and self.metric.cap > 0:
-                denominator = (value > cap).ifelse(denominator * (cap / value.nullif(0)), denominator)
-            value = (value > cap).ifelse(cap, value)
+        for side, limit in zip((-1, 1), self.metric.limits, strict=True):
+            if limit is not None:
+                end = cells.real(limit)
+                beyond = value > end if side > 0 else value < end
+                if denominator is not None and side * limit > 0:
+                    denominator = beyond.ifelse(denominator * (end / value.nullif(0)), denominator)
+                value = beyond.ifelse(end, value)
         return [value] if denominator is None else [value, denominator]
 
     def _covariates(self, filled: Sequence[Expression]) -> list[Expression]:
@@ -136,6 +163,9 @@ class Measure:
                 yield name, problem, closed & value.isnull()
             if name:
                 yield name, NOT_FINITE, cells.marked(value) == cells.real(cells.UNREADABLE)
+        for name in self.metric.regressors:
+            if self.scope.columns[name].has_events:
+                yield name, NOT_FINITE, cells.incomparable(units[self.join.field(name)])
         for name, problem, test in self._forbidden(filled):
             yield name, problem, closed & test
 
@@ -151,6 +181,9 @@ class Measure:
                 found |= {f"low_{i}": value.min(), f"high_{i}": value.max(), f"mean_{i}": centred[i].mean()}
             for i, j in self._pairs:
                 found[f"co_{i}_{j}"] = centred[i].var() if i == j else centred[i].cov(centred[j])
+        for i in self._crossed:
+            covariate, level = self._indicators[i]
+            found[f"in_{i}"] = values[0].count(where=covariate.slicing.slice_of(self.join, table) == level)
         return {f"{self.key}_{name}": value for name, value in found.items()}
 
     def _centred(self, table: Table, value: Expression, i: int) -> Expression:
@@ -201,39 +234,86 @@ class Measure:
         # Held within the ends, the mean of a constant column is exactly its value.
         return np.clip(means + self.centres.get(group, 0.0), low, high), covariance
 
-    def histogram(self, units: Table) -> Table:
-        """A row per phase, arm, `closed` and bucket."""
-        table = units.select(
-            "phase", "arm", closed=(units.age >= self.closing_age).ifelse(1, 0), **self.values(units)
-        )
-        table = table.filter(table[f"{self.key}_0"].notnull())
+    def histogram(self, units: Table, slices: Callable[[Table], Table]) -> Table:
+        """A row per slice, phase, arm, `closed` and bucket."""
+        table = units.mutate(closed=(units.age >= self.closing_age).ifelse(1, 0), **self.values(units))
+        table = slices(table.filter(table[f"{self.key}_0"].notnull()))
         value = table[f"{self.key}_0"]
         size = ibis.least(ibis.greatest(value.abs(), cells.real(SMALLEST)), cells.real(LARGEST))
         keys = {"side": value.sign(), "bucket": (BUCKETS_PER_E * size.ln() + 0.5).floor()}
-        return table.group_by("phase", "arm", "closed", **keys).aggregate(
+        return table.group_by("slicing", "slice", "phase", "arm", "closed", **keys).aggregate(
             low=value.min(), high=value.max(), count=value.count()
         )
 
-    def summary(
-        self, group: Group, rows: Sequence[Row], buckets: Sequence[Row], closed: bool
-    ) -> PhaseSummary:
-        """Of the units of these rows, which are all closed or all open."""
+    def summary(self, group: Group, rows: Sequence[Row], buckets: Sequence[Row]) -> dict[str, Any]:
+        """The fields of a summary of the units of these rows, without any listed covariates."""
         n = self.count(rows)
         given: dict[str, Any]
         if self.metric.type == "quantile":
-            given = {"histogram": [{name: b[name] for name in ("low", "high", "count")} for b in buckets]}
+            given = {"histogram": _whole_buckets(buckets)}
         elif self._counted:
             given = {"successes": round(sum(row[f"{self.key}_successes"] or 0 for row in rows))}
         else:
-            empty = np.zeros(self._size), np.zeros((self._size, self._size))
-            means, covariance = self._moments(group, rows) if n else empty
-            given = {"means": means.tolist(), "covariance": covariance.tolist()}
-        return PhaseSummary(
-            phase=group[0],
-            variant=self.scope.design.variants[group[1]],
-            metric=self.metric.name,
-            n=n,
-            units=sum(row["units"] for row in rows),
-            open=None if closed else True,
-            **given,
+            size = self._size - len(self._numeric)
+            means, covariance = self._moments(group, rows) if n else (np.zeros(size), np.zeros((size, size)))
+            given = {"means": means[:size].tolist(), "covariance": covariance[:size, :size].tolist()}
+        return given | {
+            "phase": group[0],
+            "variant": self.scope.design.variants[group[1]],
+            "metric": self.metric.name,
+            "n": n,
+            "units": sum(row["units"] for row in rows),
+        }
+
+    def regression(
+        self, group: Group, rows: Sequence[Row], slices: Mapping[Slicing, Mapping[str, Sequence[Row]]]
+    ) -> dict[str, Any]:
+        """The same fields over its listed covariates too. `slices` holds the same units, by each one's level.
+
+        An indicator I of m in n units has cov(I, x) = m·(mean of x where I is 1 − mean of x)/(n − 1). So the
+        means within its slice give its whole row, and the engine computes no covariance of an indicator.
+        """
+        n, size = self.count(rows), self._size
+        if not (n and self.listed):
+            return {}
+        own = [slices[covariate.slicing].get(level, []) for covariate, level in self._indicators]
+        counts = np.array([self.count(part) for part in own], dtype=float)
+        means, covariance = self._moments(group, rows)
+        across, both = np.zeros((len(own), size)), np.diag(counts)
+        for i in counts.nonzero()[0]:
+            across[i] = counts[i] * (self._moments(group, own[i])[0] - means) / max(n - 1, 1)
+            for j in self._crossed:
+                if j > i:
+                    both[i, j] = both[j, i] = sum(row[f"{self.key}_in_{j}"] for row in own[i])
+        # A constant has no covariance, whatever the rounding of its means.
+        across[counts == n], across[:, covariance.diagonal() == 0] = 0, 0
+        among = (both - np.outer(counts, counts) / n) / max(n - 1, 1)
+        names = [
+            _column_name(each.slicing.name, level, i) for i, (each, level) in enumerate(self._indicators)
+        ]
+        return {
+            "covariates": [*self._numeric, *names],
+            "means": [*means.tolist(), *(counts / n).tolist()],
+            "covariance": np.block([[covariance, across.T], [across, among]]).tolist(),
+        }
+
+
+def _column_name(covariate: str, level: str, position: int) -> str:
+    """A level's text is only there for people, so one that is unfit for a name has its number."""
+    name = covariate + level
+    return (
+        name
+        if name.isprintable() and name == name.strip() and len(name) <= 200
+        else f"{covariate}=#{position}"
+    )
+
+
+def _whole_buckets(rows: Iterable[Row]) -> list[dict[str, Any]]:
+    """In order, and each once, though it may be in several slices."""
+    buckets: dict[tuple[object, ...], dict[str, Any]] = {}
+    for row in sorted(rows, key=lambda row: row["low"]):
+        held = buckets.setdefault(
+            (row["side"], row["bucket"]), {"low": row["low"], "high": row["high"], "count": 0}
         )
+        held["high"], held["count"] = max(held["high"], row["high"]), held["count"] + row["count"]
+    return list(buckets.values())

@@ -21,9 +21,11 @@ LONGEST_PART = 1000
 
 
 def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
-    """By the field's place in a source. Phases are no part of it, since they are added as time goes on."""
+    """By the field's place in a source. Phases and segments are left out, since they may come later."""
     sections = {"assignments": _relation(scope.assignments, engine) | {"variant": scope.assignments.variant}}
-    for name in filter(None, metric.slots):
+    if cluster := scope.design.columns.cluster:
+        sections["assignments"]["cluster"] = scope.columns[cluster].value or cluster
+    for name in filter(None, [*metric.slots, *metric.regressors]):
         column = scope.columns[name]
         sections[f"metrics.{name[:150]}"] = _relation(column, engine) | {
             "value": column.value if column.has_events else column.value or name,
@@ -35,6 +37,9 @@ def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
             else None,
             "before": written(column.before) if column.before else None,
         }
+    if len(metric.regressors) > 4:  # So many would have more parts than the service takes.
+        listed = [sections.pop(f"metrics.{name[:150]}", None) for name in metric.regressors]
+        sections["metrics"] = {"covariates": json.dumps(listed)}
     return {
         f"{section}.{field}": text if len(text) <= LONGEST_PART else _digest(text)
         for section, fields in sections.items()

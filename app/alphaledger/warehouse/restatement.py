@@ -13,8 +13,10 @@ from alphaledger.warehouse.aggregation import Aggregation, Census
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.hourly import HourlyCounts
 from alphaledger.warehouse.ids import near_misses
+from alphaledger.warehouse.limits import limits_due, with_limits
 from alphaledger.warehouse.pinning import definition
 from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.slices import Profile
 from alphaledger.warehouse.units import Join, same_id
 
 
@@ -30,28 +32,43 @@ class Restated:
 
 def restate(engine: Engine, scope: Scope, checkpoints: Sequence[datetime] = ()) -> Restated:
     """`checkpoints` are times for which the census is to count the units exposed before them."""
-    join = Join(scope, engine)
-    aggregates = Aggregation(join, checkpoints).run()
+    return restate_join(Join(scope, engine), checkpoints)
+
+
+def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
+    scope, engine = join.scope, join.engine
+    profile = Profile.of(join)
+    aggregates = Aggregation(join, profile, checkpoints).run()
     loads = ActivityCheck(scope, HourlyCounts(join), aggregates.seen)
     findings = {}
     if aggregates.census.counted:
         findings = loads.findings()
         # Ids that don't match look like silence too, and are the better explanation.
-        for scan in scope.scans(scope.columns):
-            findings |= near_misses(join, scan)
+        for scan in scope.scans(scope.columns) if join.may_misspell else ():
+            findings |= near_misses(join.by_id, scan)
     doubts = {name: time for name, time in loads.doubts.items() if not findings.get(name)}
     if doubts:
         scope = replace(scope, doubts=doubts)
-        aggregates = Aggregation(Join(scope, engine), checkpoints).run()
+        aggregates = Aggregation(replace(join, scope=scope), profile, checkpoints).run()
     census = aggregates.census
     eventless = [name for name, arms in aggregates.seen.items() if census.counted and not arms.total()]
-    causes = {name: cause for name in eventless if (cause := _why_eventless(join, name))}
+    causes = {name: cause for name in eventless if (cause := _why_eventless(join.by_id, name))}
+    # A limit stays for good, so it is not taken from values that a finding puts in doubt.
+    sound = [
+        m.name
+        for m in scope.design.metrics
+        if not any(findings.get(n) or n in causes for n in scope.needs(m))
+    ]
+    if limits := limits_due(
+        replace(join, scope=scope), [row for row in aggregates.summaries if row.metric in sound]
+    ):
+        aggregates = Aggregation(replace(join, scope=with_limits(scope, limits)), profile, checkpoints).run()
     rows, metrics = [], {}
     for metric in scope.design.metrics:
         own = [row for row in aggregates.summaries if row.metric == metric.name]
-        found = {name: findings.get(name, []) for name in scope.with_steps(metric.slots)}
+        found = {name: findings.get(name, []) for name in scope.needs(metric)}
         if unknown := [name for name in scope.with_steps(metric.slots[:2]) if name in causes]:
-            own = list(map(_without_values, own))
+            own = [_without_values(row) for row in own if not row.segment]
             # Until a window has closed, a rare event may simply be still to come.
             if any(not row.open for row in own):
                 found |= {
@@ -62,6 +79,7 @@ def restate(engine: Engine, scope: Scope, checkpoints: Sequence[datetime] = ()) 
         metrics[metric.name] = Provenance(
             definition=definition(metric, scope, engine),
             covers=scope.cutoff(metric),
+            limits=limits.get(metric.name, {}),
             findings=[finding for column in found.values() for finding in column][:100],
         )
     restatement = Restatement(
@@ -72,12 +90,15 @@ def restate(engine: Engine, scope: Scope, checkpoints: Sequence[datetime] = ()) 
 
 def queries(engine: Engine, scope: Scope) -> list[str]:
     """The SQL that computes the summaries."""
-    return [engine.sql(query) for query in Aggregation(Join(scope, engine)).queries()]
+    join = Join(scope, engine)
+    return [engine.sql(query) for query in Aggregation(join, Profile.of(join)).queries()]
 
 
 def _without_values(row: PhaseSummary) -> PhaseSummary:
     """Zeros in every arm would clear a guardrail."""
-    return PhaseSummary(**row.model_dump(include={"phase", "variant", "metric", "units", "open"}), n=0)
+    return PhaseSummary(
+        **row.model_dump(include={"phase", "variant", "metric", "units", "open", "cluster"}), n=0
+    )
 
 
 def _why_eventless(join: Join, name: str) -> Finding | None:

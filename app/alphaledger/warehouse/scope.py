@@ -10,7 +10,7 @@ from alphaledger.errors import Invalid
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.metric import Metric
-from alphaledger.warehouse.binding import bound
+from alphaledger.warehouse.binding import bound, labelling, measured
 from alphaledger.warehouse.definitions import Assignments, Column, Definitions, Relation, is_day
 
 Kind = Literal["text", "number", "binary", "time"]
@@ -53,6 +53,15 @@ class Scope:
         held = [self.doubts[name] - (self.columns[name].final_after or timedelta(0)) for name in doubted]
         return min([self.horizon - (window or timedelta(0)), *held])
 
+    @property
+    def in_assignments(self) -> list[str]:
+        """The columns of numbers that no table of events holds."""
+        return [name for name in measured(self.design) if not self.columns[name].has_events]
+
+    def needs(self, metric: Metric) -> list[str]:
+        """All the columns behind a metric."""
+        return self.with_steps([*metric.slots, *metric.regressors])
+
     def with_steps(self, names: Iterable[str | None]) -> list[str]:
         """These columns, each funnel after its earlier steps."""
         return list(
@@ -85,7 +94,9 @@ class Scope:
             binary = {metric.column for metric in self.design.metrics if metric.type == "proportion"}
             for name, column in self.columns.items():
                 if not column.has_events:
-                    kinds[column.value or name] = "binary" if name in binary else "number"
+                    kinds[column.value or name] = "text"
+            for name in self.in_assignments:
+                kinds[self.columns[name].value or name] = "binary" if name in binary else "number"
             kinds[self.assignments.phase] = "number"
             labels = [self.assignments.variant, *relation.where]
         kinds.update(dict.fromkeys([relation.unit, *labels], "text"))
@@ -110,6 +121,8 @@ def _columns(definitions: Definitions, design: DesignFields) -> dict[str, Column
         if column.has_events and not column.before:
             if name in covariates:
                 raise Invalid(f'metrics.{name}: a covariate comes from before exposure; give "before: 14d"')
+            if name in labelling(design):
+                raise Invalid(f'metrics.{name}: it has to be fixed before exposure; give "before: 14d"')
             if not column.window and not design.feeding.restates:
                 where = f'the definition of "{name}"' if column.event else f"metrics.{name}"
                 raise Invalid(f'{where}: give a "window", such as 7d, after which a value is final')

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, SecretStr, model_validator
 from alphaledger.schemas.base import Count, Identifier, Name, Request, Time
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metric import event_columns
-from alphaledger.warehouse.binding import step_names
+from alphaledger.warehouse.binding import labelling, measured, step_names
 from alphaledger.warehouse.definitions import ColumnDefinition, Definitions, is_day
 
 
@@ -55,7 +55,7 @@ class Source(Definitions):
         """The source of this one experiment, without other designs' columns and variants."""
         if self.experiment:
             return self
-        names = {name for metric in design.metrics for name in metric.slots}
+        names = {*measured(design), *labelling(design)}
         names.update(*(step_names(*pair) for pair in event_columns(design.metrics).items()))
         shared = {
             name: column.model_copy(

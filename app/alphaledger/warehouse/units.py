@@ -1,6 +1,6 @@
 """The join: assignments and events to one row per unit, as one expression for every engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -9,14 +9,16 @@ from functools import cached_property, reduce
 from operator import and_, or_
 
 import ibis
+import numpy as np
 from ibis import Table
 
 from alphaledger.errors import Invalid
 from alphaledger.schemas.counting import EMPTY_WITHOUT_EVENTS
+from alphaledger.stats.arrays import Array
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.cells import Expression
 from alphaledger.warehouse.definitions import Column, Relation
-from alphaledger.warehouse.engine import Engine
+from alphaledger.warehouse.engine import Engine, Row
 from alphaledger.warehouse.scope import Scope
 
 Scan = Mapping[str, Column]
@@ -50,12 +52,49 @@ def _all(conditions: Sequence[Expression]) -> Expression:
 
 @dataclass(frozen=True)
 class Join:
+    """The service's refresher keeps answers and numbers its units. It overrides the methods up to `field`."""
+
     scope: Scope
     engine: Engine
+
+    def totals(
+        self, question: Hashable, query: Callable[[], Table], cutoffs: Sequence[datetime]
+    ) -> list[Row]:
+        """The rows of a query that adds up over units, so that any group may come as several rows.
+
+        The design and the `question` must settle the query, but for the times that it takes from `cutoff`.
+        """
+        return self.engine.rows(query())
+
+    def counts(self, question: Hashable, query: Callable[[], Table]) -> dict[str, Array]:
+        """Likewise for a query without cutoffs that gives many rows of numbers, by column."""
+        return as_numbers(table := query(), self.engine.rows(table))
+
+    def cutoff(self, position: int, time: datetime, like: Expression) -> Expression:
+        return cells.instant(time, like)
+
+    @property
+    def until(self) -> datetime:
+        """Later rows are left out."""
+        return self.scope.now
+
+    @property
+    def by_id(self) -> "Join":
+        """The same join, with units' ids as they are written."""
+        return self
+
+    @property
+    def may_misspell(self) -> bool:
+        """False if it is known that no id resembles a unit's."""
+        return True
 
     def field(self, name: str) -> str:
         """What a design's column is called in SQL, where it must not collide with another name."""
         return f"value_{list(self.scope.columns).index(name)}"
+
+    def label(self, name: str) -> str:
+        """Likewise for the column as text."""
+        return f"label_{list(self.scope.columns).index(name)}"
 
     def table(self, relation: Relation) -> Table:
         return self.engine.read(relation, self.scope.kinds(relation))
@@ -66,13 +105,18 @@ class Join:
         [row] = self.engine.rows(cells.hour(self.exposures().time.min()).name("hour").as_table())
         return None if row["hour"] is None else datetime.fromtimestamp(3600 * int(row["hour"]), UTC)
 
-    def units(self, names: Sequence[str]) -> Table:
+    def units(self, names: Sequence[str], labels: Sequence[str] = ()) -> Table:
         """The rows of `assigned`, with the `field` of each named column. A column of events adds
         `<field>_seen`, null for a unit without events, and `<field>_undated`, true if that table has events
-        of the unit without a time. One with a comparison adds `<field>_incomparable`.
+        of the unit without a time. One with a comparison adds `<field>_incomparable`. Each of `labels` adds
+        its `label`.
         """
-        names = self.scope.with_steps(names)
-        assigned = joined = self.assigned([n for n in names if not self.scope.columns[n].has_events])
+        computed = [name for name in labels if self.scope.columns[name].has_events]
+        names = self.scope.with_steps([*names, *computed])
+        assigned = joined = self.assigned(
+            [name for name in names if not self.scope.columns[name].has_events],
+            labels=[name for name in labels if name not in computed],
+        )
         kept = {name: assigned[name] for name in assigned.columns}
         for position, scan in enumerate(self.scope.scans(names)):
             totals = self._per_unit(counted(assigned), scan).rename({f"unit_{position}": "unit"})
@@ -89,11 +133,12 @@ class Join:
                 finished = self._finished(counted(assigned), name).rename({f"unit_{field}": "unit"})
                 joined = joined.left_join(finished, assigned.unit == finished[f"unit_{field}"])
                 kept[field] = finished[f"{field}_finished"].cast("float64").fill_null(0)
+        kept |= {self.label(name): cells.label(kept[self.field(name)]) for name in computed}
         return joined.select(**kept)
 
-    def exposures(self, names: Sequence[str] = ()) -> Table:
+    def exposures(self, names: Sequence[str] = (), labels: Sequence[str] = ()) -> Table:
         """The rows of the assignments up to now, under fixed names."""
-        spec, now = self.scope.assignments, self.scope.now
+        spec, now = self.scope.assignments, self.until
         with _about("assignments"):
             table = self.table(spec)
             time = cells.time(cells.column(table, spec.time)) if spec.time else None
@@ -107,27 +152,31 @@ class Join:
             }
             if spec.phase:
                 fields["phase"] = cells.number(cells.column(table, spec.phase))
-        for name in names:
+        for name in dict.fromkeys([*names, *labels]):
             with _about(f'column "{name}" has no events under "metrics", so it is read from the assignments'):
                 value = cells.column(table, self.scope.columns[name].value or name)
-                fields[self.field(name)] = cells.number(value)
+                fields |= {self.field(name): cells.number(value)} if name in names else {}
+                fields |= {self.label(name): cells.label(value)} if name in labels else {}
         return (table.filter(*conditions) if conditions else table).select(**fields)
 
-    def assigned(self, names: Sequence[str] = (), one_in: int = 1) -> Table:
+    def assigned(self, names: Sequence[str] = (), one_in: int = 1, labels: Sequence[str] = ()) -> Table:
         """A row per unit, from the assignments alone: `unit`, `standing`, `phase`, `arm`, `mixed`, `first`
-        (its first exposure), `exposures`, and the `field` of each named column. `one_in` takes a sample.
+        (its first exposure), `exposures`, and the `field` of each named column and the `label` of each of
+        `labels`, as they stood then. `one_in` takes a sample.
         """
-        scope, rows = self.scope, self.exposures(names)
+        scope, rows = self.scope, self.exposures(names, labels)
         if one_in > 1:
             key = rows.unit if cells.is_whole(rows.unit) else rows.unit.hash()
             rows = rows.filter(key % one_in == 0)
         arms = range(len(scope.design.variants))
         # Numbers are grouped faster than names.
         rows = rows.mutate(arm=rows.variant.cases(*zip(scope.design.variants, arms, strict=True), else_=-1))
-        values = [self.field(name) for name in names]
+        values = [*map(self.field, names), *map(self.label, dict.fromkeys(labels))]
         if values and scope.assignments.time:
             is_first = rows.time == rows.time.min().over(group_by=rows.unit)
-            rows = rows.mutate(**{name: is_first.ifelse(rows[name], ibis.null("float64")) for name in values})
+            rows = rows.mutate(
+                **{name: is_first.ifelse(rows[name], ibis.null(rows[name].type())) for name in values}
+            )
         units = rows.group_by("unit").aggregate(
             first=rows.time.min(),
             exposures=rows.count(),
@@ -156,7 +205,7 @@ class Join:
         ]
         if scope.assignments.phase:
             rules.append((phase.notin(scope.phases), Standing.UNKNOWN_PHASE))
-        if not all(column.has_events for column in scope.columns.values()):
+        if scope.in_assignments:
             rules.append(((units.exposures > 1) & ~mixed, Standing.REPEATED))
         rules.append((mixed & (arm != ibis.cases(*began_in[::-1], else_=-1)), Standing.LEFT_OUT))
         standing = ibis.cases(*((test, kind.value) for test, kind in rules), else_=Standing.COUNTED.value)
@@ -182,7 +231,7 @@ class Join:
                 if tests := [cells.incomparable(cells.column(table, each)) for each in column.compared]:
                     fields[f"{self.field(name)}_incomparable"] = reduce(or_, tests)
         events = table.select(**fields)
-        limits = [events.time <= cells.instant(self.scope.now, events.time)]
+        limits = [events.time <= cells.instant(self.until, events.time)]
         if since:
             limits.append(events.time >= cells.instant(since, events.time))
         return events.filter(_all(limits) | events.time.isnull())
@@ -246,6 +295,11 @@ class Join:
 
 def _subject(name: str, column: Column) -> str:
     return f'the event "{column.event}" of "{name}"' if column.event else f"metrics.{name}"
+
+
+def as_numbers(table: Table, rows: Sequence[Row]) -> dict[str, Array]:
+    """By column, with 0 for NULL."""
+    return {name: np.array([row[name] or 0 for row in rows], dtype=float) for name in table.columns}
 
 
 def counted(units: Table) -> Table:
