@@ -11,8 +11,7 @@ import numpy as np
 from alphaledger.errors import Invalid
 from alphaledger.schemas.restatement import Finding
 from alphaledger.stats.arrays import Array
-from alphaledger.warehouse.engine import Row
-from alphaledger.warehouse.hourly import HourlyCounts, opening_hour
+from alphaledger.warehouse.hourly import Counts, HourlyCounts, opening_hour
 from alphaledger.warehouse.scope import Scope
 from alphaledger.warehouse.silence import (
     DAY,
@@ -54,14 +53,13 @@ class Timeline:
     judged: Mask
     """False on the days that the column trusts."""
 
-    def counts(self, rows: Sequence[Row], name: str, classes: int = 1) -> Array:
+    def counts(self, rows: Counts, name: str, classes: int = 1) -> Array:
         """By arm, hour and class of age."""
         counts = np.zeros((*self.exposed.shape, classes))
-        for row in rows:
-            if row[name] and self.start <= row["hour"] < self.end:
-                counts[row.get("arm", 0), int(row["hour"]) - self.start, row.get("age", 0)] += float(
-                    row[name]
-                )
+        inside = (self.start <= rows["hour"]) & (rows["hour"] < self.end) & (rows[name] != 0)
+        zero = np.zeros(len(inside))
+        places = rows.get("arm", zero), rows["hour"] - self.start, rows.get("age", zero)
+        np.add.at(counts, tuple(place[inside].astype(int) for place in places), rows[name][inside])
         return counts
 
     def activity(self, events: Array, ages: list[int], arms: Sequence[int]) -> Activity:
@@ -80,7 +78,7 @@ class ActivityCheck:
     """By column of events and by arm, the units that have an event."""
     doubts: dict[str, datetime] = field(default_factory=dict)
     """Filled by `findings`: by column, the start of a recent silence that may be chance or a weekend."""
-    _exposures: dict[int, list[Row]] = field(default_factory=dict)
+    _exposures: dict[int, Counts] = field(default_factory=dict)
 
     def findings(self) -> dict[str, list[Finding]]:
         """By column. Those from before exposure are left out: what they lack, they lack in every arm."""
@@ -124,8 +122,8 @@ class ActivityCheck:
         if one_in not in self._exposures:
             self._exposures[one_in] = self.counts.exposures(one_in)
         delay, window = opening_hour(self.scope.columns[name]), self._window(name)
-        rows: list[Row] = [{**row, "hour": row["hour"] + delay} for row in self._exposures[one_in]]
-        if not (hours := [int(row["hour"]) for row in rows]):
+        rows = self._exposures[one_in] | {"hour": self._exposures[one_in]["hour"] + delay}
+        if not (hours := rows["hour"].astype(int).tolist()):
             return None
         end = min(_hour(self.scope.now) + 1, max(hours) + window + LONG_WEEKEND)
         if (loaded := min(_hour(until), end)) <= max(min(hours), end - LONGEST):
@@ -145,7 +143,7 @@ class ActivityCheck:
         rows = self.counts.events(scan, one_in, ages)
         return {name: self._of_column(name, line, rows[name], one_in) for name, line in timelines.items()}
 
-    def _of_column(self, name: str, timeline: Timeline, rows: Sequence[Row], one_in: int) -> list[Finding]:
+    def _of_column(self, name: str, timeline: Timeline, rows: Counts, one_in: int) -> list[Finding]:
         ages = age_classes(timeline.window)
         events = timeline.counts(rows, "events", len(ages) - 1)
         everyone = timeline.activity(events, ages, self._arms)
@@ -207,7 +205,7 @@ class ActivityCheck:
                 detail = (
                     f'"{name}" has no event at all in "{variant}", and has one for '
                     f"{self.seen[name].total():,} units of the other variants. Check that its events are "
-                    f'logged. If it really has none, list the variant under "{_trusted(name)}" in the source'
+                    f"logged. If it really has none, list the variant under {self.scope.trusted_at(name)}"
                 )
                 yield Finding(check="stale_source", variant=variant, detail=detail)
 
@@ -222,7 +220,7 @@ class ActivityCheck:
                     f'Every event of "{name}"{whose} from {_when(span.start)} to {_when(span.end)} stands '
                     "twice or more, with the same unit and time, unlike the rest. A load probably ran twice: "
                     f"delete the copies. If they are real, list the {'variant' if variant else 'days'} under "
-                    f'"{_trusted(name)}" in the source'
+                    f"{self.scope.trusted_at(name)}"
                 )
                 yield Finding(check="repeated_events", variant=variant, detail=detail)
                 return
@@ -263,7 +261,7 @@ class ActivityCheck:
                     f'"{name}" is 0 or empty for every unit exposed from {_when(span.start)} to '
                     f"{_when(span.end)}, where the other units' rate gives about {span.events:,.0f} a value. "
                     "Bring the assignments up to date. If those values are right, list the days under "
-                    f'"{_trusted(name)}" in the source'
+                    f"{self.scope.trusted_at(name)}"
                 )
                 yield Finding(check="stale_source", detail=detail)
 
@@ -273,7 +271,7 @@ class ActivityCheck:
             f'"{name}" has no event {whose} from {_when(span.start)} to {_when(span.end)}, where its '
             f"rate at other times gives {span.events:,.0f} or more. Load the missing events"
             + (', or raise "lateness" if they take this long to arrive' if is_current else "")
-            + f'. If there really were none, list those days under "{_trusted(name)}" in the source'
+            + f". If there really were none, list those days under {self.scope.trusted_at(name)}"
         )
         return Finding(check="stale_source", variant=variant, detail=detail)
 
@@ -284,10 +282,6 @@ def _has_gap(silent: Mask, hours: int) -> bool:
 
 def _worst(spans: Iterable[Span]) -> Span | None:
     return max((span for span in spans if not span.doubtful), key=lambda span: span.events, default=None)
-
-
-def _trusted(name: str) -> str:
-    return f"metrics.{name}.trusted"
 
 
 def _hour(time: datetime) -> int:

@@ -1,29 +1,23 @@
 """Where an experiment's assignments and events are, and how they become one row per unit."""
 
-from datetime import date, timedelta
-from typing import Annotated, Any, Self
+from datetime import timedelta
+from typing import Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from alphaledger.schemas.base import Name, Request, Time
-from alphaledger.schemas.counting import NEED_NO_VALUE, Aggregate, Comparison, Condition, Where
+from alphaledger.schemas.counting import (
+    NEED_NO_VALUE,
+    Aggregate,
+    Comparison,
+    Condition,
+    Trusted,
+    Where,
+    is_day,
+)
 from alphaledger.schemas.duration import Duration
 
 OTHER_EVENTS = "*"
-
-
-def _as_text(value: Any) -> Any:
-    return value.isoformat() if isinstance(value, date) else value
-
-
-def is_day(text: str) -> bool:
-    try:
-        return date.fromisoformat(text).isoformat() == text
-    except ValueError:
-        return False
-
-
-Trusted = list[Annotated[Name, BeforeValidator(_as_text)]]
 
 
 class Relation(Request):

@@ -8,11 +8,14 @@ import ibis
 import ibis.expr.operations as ops
 from ibis import Table
 
+from alphaledger.stats.arrays import Array
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.cells import Expression
 from alphaledger.warehouse.definitions import Column
-from alphaledger.warehouse.engine import Row
-from alphaledger.warehouse.units import Join, Scan, counted, same_id
+from alphaledger.warehouse.units import Join, Scan, as_numbers, counted, same_id
+
+Counts = dict[str, Array]
+"""By column. Rows for the same hour add up."""
 
 
 def opening_hour(column: Column) -> int:
@@ -25,20 +28,21 @@ class HourlyCounts:
     """An `hour` counts from 1970. `one_in` takes a sample of the units, the same one in every query."""
 
     join: Join
-    _answers: dict[str, list[Row]] = field(default_factory=dict)
+    _answers: dict[str, Counts] = field(default_factory=dict)
 
     @property
     def can_sample(self) -> bool:
         return cells.is_whole(self.join.exposures().unit) or self.join.engine.backend.has_operation(ops.Hash)
 
-    def exposures(self, one_in: int) -> list[Row]:
+    def exposures(self, one_in: int) -> Counts:
         """The `units` by `arm` and `hour` of first exposure."""
-        units = counted(self.join.assigned(one_in=one_in))
-        return self._rows(
-            units.group_by("arm", hour=cells.hour(units["first"])).aggregate(units=units.count())
-        )
+        return self.join.counts(("exposures", one_in), lambda: self._exposures(one_in))
 
-    def values(self, name: str) -> list[Row]:
+    def _exposures(self, one_in: int) -> Table:
+        units = counted(self.join.assigned(one_in=one_in))
+        return units.group_by("arm", hour=cells.hour(units["first"])).aggregate(units=units.count())
+
+    def values(self, name: str) -> Counts:
         """The same for the `units` whose value in a column of the assignments is neither empty nor 0."""
         units = counted(self.join.assigned([name]))
         units = units.filter(units[self.join.field(name)] != 0)
@@ -46,10 +50,20 @@ class HourlyCounts:
             units.group_by("arm", hour=cells.hour(units["first"])).aggregate(units=units.count())
         )
 
-    def events(self, scan: Scan, one_in: int, ages: Sequence[int]) -> dict[str, list[Row]]:
+    def events(self, scan: Scan, one_in: int, ages: Sequence[int]) -> dict[str, Counts]:
         """For each column, by `arm`, `hour` and class of `age`: the units with `events`, and those whose
         rows are `doubled`, at least twice as many as their times. A unit weighs 1 over all its hours.
         """
+        found = self.join.counts(("events", *scan, one_in), lambda: self._events(scan, one_in, ages))
+        places = {name: found[name] for name in ("arm", "hour", "age")}
+        keys = {name: self.join.field(name) for name in scan}
+        return {
+            name: places
+            | {kind: found[f"{key}_{kind}"] for kind in ("events", "doubled") if f"{key}_{kind}" in found}
+            for name, key in keys.items()
+        }
+
+    def _events(self, scan: Scan, one_in: int, ages: Sequence[int]) -> Table:
         units = counted(self.join.assigned(one_in=one_in)).select("unit", "first", "arm")
         pairs = self.join.pairs(units, scan)
         pairs = pairs.filter(pairs.time.notnull()).mutate(hour=cells.hour(pairs.time))
@@ -73,23 +87,14 @@ class HourlyCounts:
             if scan[name].counts_copies:
                 twice = visits[f"{key}_rows"] >= 2 * visits[f"{key}_times"]
                 totals[f"{key}_doubled"] = visits[f"{key}_weight"].sum(where=twice)
-        rows = self.join.engine.rows(visits.group_by("arm", "hour", "age").aggregate(**totals))
-        return {
-            name: [
-                {"arm": row["arm"], "hour": row["hour"], "age": row["age"]}
-                | {"events": row[f"{key}_events"], "doubled": row.get(f"{key}_doubled")}
-                for row in rows
-                if row[f"{key}_events"]
-            ]
-            for name, key in keys.items()
-        }
+        return visits.group_by("arm", "hour", "age").aggregate(**totals)
 
-    def table(self, name: str, since: datetime) -> list[Row]:
+    def table(self, name: str, since: datetime) -> Counts:
         """The `rows` of a column's table by `hour`, of anybody and of any kind."""
         events = self._visits(name, since)
         return self._rows(events.group_by("hour").aggregate(rows=events.count()))
 
-    def people(self, name: str, since: datetime, *, with_units: bool) -> list[Row]:
+    def people(self, name: str, since: datetime, *, with_units: bool) -> Counts:
         """The `people` behind those rows by `hour`. Each weighs 1 over all its hours together."""
         events = self._visits(name, since)
         if not with_units:
@@ -105,9 +110,9 @@ class HourlyCounts:
         events = self.join.events({name: self.join.scope.columns[name]}, since)
         return events.filter(events.time.notnull()).select("owner", hour=cells.hour(events.time))
 
-    def _rows(self, query: Table) -> list[Row]:
+    def _rows(self, query: Table) -> Counts:
         """Columns that share a table ask the same questions."""
         key = self.join.engine.sql(query)
         if key not in self._answers:
-            self._answers[key] = self.join.engine.rows(query)
+            self._answers[key] = as_numbers(query, self.join.engine.rows(query))
         return self._answers[key]

@@ -38,7 +38,7 @@ def near_misses(join: Join, scan: Scan) -> dict[str, list[Finding]]:
     return found
 
 
-def _plain(id: Expression) -> Expression:
+def plain(id: Expression) -> Expression:
     """Without case, padding, quotes, leading zeros, a decimal point's zeros or a UUID's dashes."""
     bare = id.lower().re_replace(_NOISE, "").re_replace("^[+0]+", "")
     return (id.length() >= _UUID).ifelse(bare.replace("-", "").re_replace("^0+", ""), bare)
@@ -71,7 +71,7 @@ def _comparison(join: Join, scan: Scan) -> Table:
         fields[f"{key}_misses"] = ids.count(where=is_stray)
         fields[f"{key}_misses_in_one_case"] = ids.count(where=is_stray & one_case)
         fields[f"{key}_stray"] = ids.id.min(where=is_stray)
-    alike = ids.group_by(plain=_plain(ids.id)).aggregate(**fields)
+    alike = ids.group_by(plain=plain(ids.id)).aggregate(**fields)
     totals = {
         "all_units": alike.units.sum(),
         "one_case": alike.units_in_one_case.sum(),

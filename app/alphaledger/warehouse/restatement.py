@@ -106,13 +106,14 @@ def _why_eventless(join: Join, name: str) -> Finding | None:
     column, engine = join.scope.columns[name], join.engine
     if set(join.scope.design.variants) <= set(column.trusted):
         return None
-    advice = f'If there really are none, list every variant under "metrics.{name}.trusted" in the source'
+    advice = f"If there really are none, list every variant under {join.scope.trusted_at(name)}"
     events, units, field = join.events({name: column}), join.exposures().select("unit"), join.field(name)
     tests = [events[f"{field}_where"]] if column.conditions else []
     tests += [events[field].notnull()] if column.value else []
     if not engine.rows(events.filter(events.owner.notnull(), *tests).select("owner").limit(1)):
         kind = f'an event "{column.event}" that counts' if column.event else "an event"
-        detail = f'"{name}" has never had {kind}, so it has no value. Check its table and "where". {advice}'
+        place = "its name in GET /events," if join.scope.design.feeding.joins else "its table"
+        detail = f'"{name}" has never had {kind}, so it has no value. Check {place} and "where". {advice}'
         return Finding(check="stale_source", detail=detail)
     if not engine.rows(events.join(units, same_id(events.owner, units.unit)).select("owner").limit(1)):
         detail = (

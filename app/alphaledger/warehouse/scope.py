@@ -7,11 +7,12 @@ from itertools import pairwise
 from typing import Literal, Self
 
 from alphaledger.errors import Invalid
+from alphaledger.schemas.counting import is_day
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.metric import Metric
 from alphaledger.warehouse.binding import bound, labelling, measured
-from alphaledger.warehouse.definitions import Assignments, Column, Definitions, Relation, is_day
+from alphaledger.warehouse.definitions import Assignments, Column, Definitions, Relation
 
 Kind = Literal["text", "number", "binary", "time"]
 
@@ -61,6 +62,13 @@ class Scope:
     def needs(self, metric: Metric) -> list[str]:
         """All the columns behind a metric."""
         return self.with_steps([*metric.slots, *metric.regressors])
+
+    def trusted_at(self, name: str) -> str:
+        """Where the user lists what a column trusts, for a message."""
+        if not self.design.feeding.joins:
+            return f'"metrics.{name}.trusted" in the source'
+        owner = next(metric for metric in self.design.metrics if name in self.needs(metric))
+        return f'"trusted.{owner.name}" in the design'
 
     def with_steps(self, names: Iterable[str | None]) -> list[str]:
         """These columns, each funnel after its earlier steps."""
