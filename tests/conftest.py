@@ -1,5 +1,8 @@
 import os
 
+# As the command does, before NumPy loads: its spinning threads make small products slow on a busy machine.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import pytest
 from fastapi.testclient import TestClient
 
