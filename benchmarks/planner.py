@@ -17,7 +17,7 @@ from alphaledger.analysis.look import State, advance
 from alphaledger.analysis.planner import plan
 from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.setup import Terms
-from alphaledger.analysis.sums import Tally
+from alphaledger.analysis.sums import Details, Tally
 from alphaledger.analysis.view import opening_view, updated
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.plan import PlanRequest
@@ -103,7 +103,7 @@ def _day(rng, metrics: list[dict], units: int, lift: float) -> Tally:
         moments[:, at] = Moments.summarized(
             np.full(2, units), values.mean(axis=1), values.var(axis=1, ddof=1)
         )
-    return Tally(moments.n, moments, histograms)
+    return Tally(moments.n, moments, Details(histograms))
 
 
 def followed(name: str, runs: int, days=14, daily=2000) -> np.ndarray:

@@ -212,7 +212,7 @@ def standings(
             return
 
 
-def paths_of(scenario: Scenario, batches: list[Batch]) -> tuple[np.ndarray, np.ndarray]:
+def paths_of(scenario: Scenario, batches: list[Batch], few=False) -> tuple[np.ndarray, np.ndarray]:
     """z, and the share of the planned information, shaped (look, replication)."""
     setup = scenario.setup("mixture", 0.025, batches[0].moments.n.shape[1])
     grid, sums, test, paths = setup.grid, State.start(setup).totals.closed, scenario.test, []
@@ -221,7 +221,7 @@ def paths_of(scenario: Scenario, batches: list[Batch]) -> tuple[np.ndarray, np.n
         sums = sums.replacing({batch.phase: tally})
         now = comparisons(sums, grid)
         z = grid.side[test] * now.z(grid.null[test], grid.relative[test], IS_MARGIN[test])
-        paths.append([z * now.ready, now.information / (scenario.units * grid.information_share)])
+        paths.append([z * now.ready_with(few), now.information / (scenario.units * grid.information_share)])
     return tuple(np.swapaxes(paths, 0, 1))
 
 

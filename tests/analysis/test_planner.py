@@ -103,7 +103,7 @@ def test_a_generous_duration_is_cheaper_without_an_effect_than_a_tight_one_run_t
 def test_a_design_with_no_plan_is_told_what_a_duration_saves():
     found, dated = planned(), planned(duration="7d")
     assert found.saving == pytest.approx(1 - dated.units / found.units, abs=0.01)
-    assert f"{found.saving:.0%} fewer" in found.advice[1]
+    assert f"{found.saving:.0%} fewer" in " ".join(found.advice)
     assert dated.saving is planned(method="mixture").saving is None
 
 

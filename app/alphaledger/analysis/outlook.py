@@ -14,6 +14,7 @@ from alphaledger.analysis.arrivals import DAY
 from alphaledger.analysis.decision import blocking, deciding, size, uncounted, worded
 from alphaledger.analysis.forecast import Forecast, Remainder, gives_up
 from alphaledger.analysis.grid import BETTER
+from alphaledger.analysis.learned_odds import learned_odds, loses_hope
 from alphaledger.analysis.look import Standing
 from alphaledger.analysis.setup import Setup
 from alphaledger.schemas.experiment import Advice, Gate, Outlook, Result
@@ -30,6 +31,7 @@ class Odds(NamedTuple):
 
     chance: float
     share: float  # Of the final information.
+    at_start: float | None = None  # The chance before any data, where the ledger's prior gives both.
 
 
 Forecasts = dict[tuple[str, str], Odds]  # By metric and treatment.
@@ -45,7 +47,7 @@ def outlooks(
     found: dict[str, Outlook] = {}
     for remainder in Remainder.each(setup, arrivals):
         unsettled = [name for name in judged if name not in found or found[name].advice == "stop"]
-        forecasts = _forecasts(setup, standing, remainder) if waits and unsettled else {}
+        forecasts = _forecasts(setup, standing, results, remainder) if waits and unsettled else {}
         seconds = remainder.seconds
         if seconds is not None and setup.design.horizon.ends:
             seconds += _wait_for_windows(setup, standing, seconds)
@@ -115,33 +117,47 @@ def _by_chance(
     ]
     if len(wins) < len(unwon) or (unknown and not wins):
         return "continue", "there is too little data to forecast from", None
-    chance = 1 - math.prod(1 - each.chance for each in wins.values()) if wins else 1.0
-    chance *= math.prod(each.chance for each in margins.values())
+    to_win = _any(each.chance for each in wins.values()) if wins else 1.0
+    to_clear = math.prod(each.chance for each in margins.values())
+    chance, learned = (
+        to_win * to_clear,
+        [each.at_start for each in wins.values() if each.at_start is not None],
+    )
     odds = f"its chance to pass {remainder.end} is {_percent(chance)}"
+    odds += " going by the ledger's history" * bool(learned)
     odds += f", counting the margin of {_named(margins)}" if margins else ""
     odds += f", if {_named(unknown)} holds, which has too little data yet" if unknown else ""
     if may_stop and unwon and all(_too_small(setup, result) for result in unwon):
         minimum = next(metric.min_effect for metric in setup.design.metrics if metric.name == unwon[0].metric)
         return "stop", f"the minimum effect on {_named(wins)} is ruled out{size(unwon[0], minimum)}", chance
     share = min((each.share for each in (wins or margins).values()), default=1)
-    hopeless = may_stop and gives_up(chance, share, setup.design.futility)
-    return "stop" if hopeless else "continue", odds, chance
+    hopeless = gives_up(to_clear if learned else chance, share, setup.design.futility)
+    if learned:
+        hopeless |= loses_hope(to_win, _any(learned), share, setup.design.futility)
+    return "stop" if may_stop and hopeless else "continue", odds, chance
+
+
+def _any(chances: Iterable[float]) -> float:
+    return 1 - math.prod(1 - chance for chance in chances)
 
 
 def _named(metrics: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in islice(metrics, 3))
 
 
-def _forecasts(setup: Setup, standing: Standing, remainder: Remainder) -> Forecasts:
+def _forecasts(setup: Setup, standing: Standing, results: list[Result], remainder: Remainder) -> Forecasts:
     grid, design, forecast = setup.grid, setup.design, Forecast.of(setup, standing, remainder)
     known = ~np.isnan(forecast.z)
     columns = (
         each[known].tolist() for each in (grid.metric, grid.treatment, forecast.chance, forecast.share)
     )
-    return {
+    found = {
         (design.metrics[metric].name, design.variants[variant]): Odds(chance, share)
         for metric, variant, chance, share in zip(*columns, strict=True)
     }
+    for key, chance, at_start in learned_odds(setup, forecast, results, standing.health.flags):
+        found[key] = Odds(chance, found[key].share, at_start)
+    return found
 
 
 def _wait_for_windows(setup: Setup, standing: Standing, seconds: float) -> float:

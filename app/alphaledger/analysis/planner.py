@@ -8,6 +8,7 @@ import numpy as np
 
 from alphaledger.analysis.planning.advice import advice
 from alphaledger.analysis.planning.assumptions import Assumption, OfMean, assume
+from alphaledger.analysis.planning.history import in_words, usual_effects
 from alphaledger.analysis.planning.runs import Runs
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
@@ -47,22 +48,27 @@ def _plan(setup: Setup, request: PlanRequest) -> Plan:
     stated = None
     if request.duration and request.units_per_day:
         stated = _option(runs, _own_size(request), request.duration, request.power)
+    power, days = runs.power(units), _whole_days(runs, units)
     found = Plan(
         alpha=setup.terms.level,
+        alpha_reason=setup.level_reason(days),
         method=setup.method or "mixture",
         units=units,
-        power=runs.power(units),
-        days=_whole_days(runs, units),
+        power=power,
+        days=days,
         effect=_effect(runs.tests[0], runs.tests[0].improvement or None),
         expected=runs.expected(units),
         stated=stated,
         recommended=_generous(dated, needed, request.power),
         saving=1 - needed / units if needed < (1 - LEAST_SAVING) * units else None,
+        usual_effects=usual_effects(setup, runs.tests[0], power),
         advice=[],
         fixed_horizon_units=math.ceil(runs.one_look_units(request.power)),
         curve=[PowerPoint(units=n, power=runs.power(n)) for n in (math.ceil(units * k) for k in CURVE)],
     )
-    return found.model_copy(update={"advice": list(advice(request, found, runs.tests))})
+    answer, *rest = advice(request, found, runs.tests)
+    words = [answer, *in_words(found.usual_effects), found.alpha_reason, *rest]
+    return found.model_copy(update={"advice": words})
 
 
 def _tests(setup: Setup, request: PlanRequest) -> list[Assumption]:

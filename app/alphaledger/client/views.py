@@ -51,6 +51,7 @@ class Experiment(experiment.Experiment):
         notes += [f"health, {flag.check}{' (blocks)' * flag.blocks}: {flag.detail}" for flag in self.health]
         if self.units:
             notes += [f"{r.metric} in {r.variant}: {r.reason}" for r in self.results if r.reason]
+        notes += [_expected(r, r.expected) for r in self.results if r.expected]
         for variant, gate in self.gates.items():
             # A waiting gate repeats the outlook, which has a line of its own here.
             outlook = (self.outlook or {}).get(variant)
@@ -104,6 +105,15 @@ def plan_text(answer: plan.Plan) -> str:
     }
     figures = table((name, value) for name, value in rows.items() if value is not None)
     return "\n".join([figures, "", *map(printable, answer.advice)])
+
+
+def _expected(result: experiment.Result, expected: experiment.Expected) -> str:
+    low, high = expected.interval
+    chance = min(max(result.chance_to_beat_control or 0, 0.001), 0.999)
+    return (
+        f"{result.metric} in {result.variant}: expect {expected.relative:+.2%} after launch"
+        f" ({low:+.2%} to {high:+.2%}); its chance to beat control is {chance:.1%}"
+    )
 
 
 def _row(result: experiment.Result) -> tuple[object, ...]:

@@ -8,6 +8,7 @@ from alphaledger.schemas.base import Identifier, Name, Number, Request
 from alphaledger.schemas.design import EXAMPLE, Design
 from alphaledger.schemas.duration import Duration
 from alphaledger.schemas.horizons import Method
+from alphaledger.schemas.programme import UsualEffects
 
 Share = Annotated[float, Field(ge=1e-6, le=0.999999)]
 Positive = Annotated[float, Field(ge=1e-15, le=1e15)]
@@ -95,6 +96,7 @@ class Option(BaseModel):
 
 class Plan(BaseModel):
     alpha: float | None = Field(description="The level that this design would draw now")
+    alpha_reason: str = Field(description="Why it is what it is, and what that costs in days")
     method: Method
     units: int = Field(description="The longest run, over all variants")
     power: float = Field(description="Of a win, with every margin that has a baseline cleared")
@@ -104,6 +106,7 @@ class Plan(BaseModel):
     stated: Option | None = Field(description="The design's own `duration`, given `units_per_day`")
     recommended: Option = Field(description="A generous `duration`, which giving up early makes cheap")
     saving: float | None = Field(description="The share of `units` that a `duration` would save, if any")
+    usual_effects: UsualEffects
     advice: list[str] = Field(description="All this in words")
     fixed_horizon_units: int = Field(description="What a test with a single look would need")
     curve: list[PowerPoint] = Field(description="The power of the same design at other sizes")

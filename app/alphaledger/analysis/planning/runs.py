@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from alphaledger.analysis.arrivals import DAY
 from alphaledger.analysis.forecast import NEARLY_ALL, gives_up, open_end
 from alphaledger.analysis.planning.assumptions import Assumption, Looks
+from alphaledger.analysis.planning.history import hopeless_runs
 from alphaledger.analysis.setup import Setup
 from alphaledger.schemas.design import WEEK
 from alphaledger.schemas.plan import Expected, Length
@@ -130,8 +131,10 @@ class Runs:
         design, share = self.setup.design, np.minimum(looks.units / self._horizons(looks), NEARLY_ALL)
         now, final = (np.array(each)[:, None] for each in zip(*boundaries, strict=True))
         met = z >= now if design.feeding.restates else np.logical_or.accumulate(z >= now, axis=-1)
-        chance = np.where(met, 1, chance_at_the_end(z, final, share)).prod(axis=0)
-        stops = gives_up(chance, share, design.futility) | self._minimum_ruled_out(looks, z[0])
+        chance = np.where(met, 1, chance_at_the_end(z, final, share))
+        learned = hopeless_runs(self.setup, self.tests[0], looks.units, z[0], final[0, 0], share)
+        stops = gives_up(chance[learned is not None :].prod(axis=0), share, design.futility)
+        stops |= self._minimum_ruled_out(looks, z[0]) | (learned is not None and learned & ~met[0])
         passes, stops = np.asarray(met.all(axis=0)), stops & looks.counts
         ends = passes | stops
         ends[:, -1] = True
