@@ -3,9 +3,17 @@ import re
 import pytest
 from sqlalchemy import select
 
-from alphaledger.service.access import SCOPES
 from alphaledger.store.schema import tokens
 from tests.harness.api import design, ok, refused
+
+# Who may call a route of each scope, as the manual states it.
+SCOPES = {
+    "events": {"events", "write", "admin"},
+    "gate": {"gate", "read", "write", "admin"},
+    "read": {"read", "write", "admin"},
+    "write": {"write", "admin"},
+    "admin": {"admin"},
+}
 
 
 def test_every_route_needs_the_scope_that_the_document_states(api):
@@ -18,9 +26,9 @@ def test_every_route_needs_the_scope_that_the_document_states(api):
                 continue
             url = re.sub(r"\{\w+\}", "1", path)
             refused(api.http.request(method, url, headers={"Authorization": ""}), 401)
-            for rank, scope in enumerate(SCOPES):
+            for scope in SCOPES:
                 status = api.http.request(method, url, headers=held[scope]).status_code
-                assert (status == 403) == (rank < SCOPES.index(operation["x-scope"])), (method, path, scope)
+                assert (status == 403) == (scope not in SCOPES[operation["x-scope"]]), (method, path, scope)
     assert open_paths == {"/healthz", "/readyz"}
 
 
