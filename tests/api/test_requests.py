@@ -9,6 +9,10 @@ from tests.harness.api import design, ok, refused, summaries
 
 def operations(api):
     for path, methods in ok(api.http.get("/openapi.json"))["paths"].items():
+        if path.startswith(
+            "/v1/"
+        ):  # Segment's protocol, whose senders add parameters and fields of their own.
+            continue
         for method, operation in methods.items():
             yield method, re.sub(r"\{\w+\}", "1", path), operation
 

@@ -7,6 +7,7 @@ import itertools
 import os
 import sys
 from collections import Counter
+from datetime import UTC, datetime
 
 import pytest
 import requests
@@ -18,6 +19,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from alphaledger.api.app import create_app
+from tests.api.test_tokens import SCOPES
 from tests.faults.load import assert_verified
 from tests.harness.api import GUARDRAIL, NO_IDS, VARIANTS, Api, design, ok, rows, summaries
 from tests.harness.server import TOKEN, Server
@@ -34,9 +36,9 @@ CHECKS = [
     checks.response_headers_conformance,
     checks.response_schema_conformance,
 ]
-SCOPES = "gate", "read", "write", "admin"
 METRICS = [{"name": "value"}, {"name": "median", "column": "value", "type": "quantile", "quantile": 0.5}]
 DEFINITION = {"event": "order", "value": "total", "aggregate": "sum", "window": "7d"}
+FROM_EVENTS = 6
 # Every webhook's URL is replaced by the test's own receiver. Should that ever miss one, this server
 # fails the request before it looks the name up.
 CONFINED = """
@@ -54,12 +56,14 @@ def needed_scope(method, path):
     """The rule as the manual states it, not as the routes do."""
     if path in ("/healthz", "/readyz"):
         return None
-    if path.startswith(("/tokens", "/webhooks")) or path.endswith("/void"):
+    if path.startswith(("/tokens", "/webhooks", "/units")) or path.endswith("/void"):
         return "admin"
     if path.endswith("/gate"):
         return "gate"
     if method == "GET" or path == "/plan":
         return "read"
+    if path.startswith("/v1/") or path.endswith(("/events", "/exposures")):
+        return "events"
     return "admin" if path.startswith("/ledgers") else "write"
 
 
@@ -88,6 +92,8 @@ class Site:
             api.register(id, feed="snapshots")
         elif kind == 4:
             api.external(id)
+        elif kind == FROM_EVENTS:
+            api.register(id, feed="events", metrics=[{"name": "value", "events": DEFINITION}])
         else:
             api.win(id)
             api.finalize(id)
@@ -111,7 +117,7 @@ class Site:
         elif path.startswith("/library/"):
             known = ok(self.server.http.put(f"/library/{next(self._names)}", json=DEFINITION))
         else:
-            known = {}
+            known = {"id": "u1"}
         return {name: value for name, value in known.items() if f"{{{name}}}" in path}
 
     def valid_body(self, method, path):
@@ -128,6 +134,9 @@ class Site:
             "{phase}": {"weights": [2, 1]},
             "phases": {"weights": [1, 2]},
             "library": {"metrics": {next(self._names): DEFINITION}},
+            "events": [{"unit": "u1", "event": "order", "time": "2026-01-02", "total": 3}],
+            "exposures": [{"unit": "u1", "variant": "control", "time": datetime.now(UTC).isoformat()}],
+            "imports": [{"id": next(self._names), "estimate": 1, "standard_error": 2, "control_mean": 90}],
             "void": {"reason": "a test"},
             "ledgers": {"name": next(self._names)},
             "tokens": {"name": "new", "scope": "read"},
@@ -199,6 +208,7 @@ def test_generated_requests_get_documented_answers(site, method, path):
     usual = {} if body is None else {"body": body, "media_type": "application/json"}
     with_rows = "upload" in path or "quantiles" in path or "observations" in path
     kind = 0 if with_rows else 3 if path.endswith(("restatements", "{phase}")) else 1
+    kind = FROM_EVENTS if path.endswith(("exposures", "refresh")) else kind
     check(operation.Case(path_parameters=site.parameters(path, kind), **usual))
     assert statuses[2]
 
@@ -214,7 +224,7 @@ def test_no_route_is_open_beyond_its_scope(site, method, path):
 
     if scope:
         assert status({}) == status({"Authorization": "Bearer unknown"}) == 401
-        for lower in SCOPES[: SCOPES.index(scope)]:
+        for lower in SCOPES.keys() - SCOPES[scope]:
             assert status(site.tokens[lower]) == 403
         # Lists leave out what a token can't reach, and the library is everyone's.
         open_to_all = method == "GET" and path in ("/experiments", "/ledgers", "/badges", "/me")
