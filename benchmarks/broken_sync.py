@@ -309,7 +309,8 @@ def _visits(firm):
 
 def _grouped(keys, **values):
     table = pa.table(keys | values).group_by(list(keys), False).aggregate([(name, "sum") for name in values])
-    return table.rename_columns([*keys, *values]).to_pylist()
+    columns = (column.to_numpy().astype(float) for column in table.columns)
+    return dict(zip([*keys, *values], columns, strict=True))
 
 
 def scope(firm, now):

@@ -86,7 +86,7 @@ def write(query, path):
 def compare(source, engine, repeats):
     def ours():
         summaries = restate(engine, Scope.of(source, DESIGN, {}, NOW)).restatement.rows
-        return [(summary.n, summary.means[0], summary.covariance[0][0]) for summary in summaries]
+        return [(row.n, row.means[0], row.covariance[0][0]) for row in summaries if not row.segment]
 
     def by_hand(query):
         result = engine.backend.raw_sql(query)

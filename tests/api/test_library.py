@@ -317,3 +317,10 @@ def test_cuped_joins_a_list_of_covariates(api):
     metric = Metric(**ok(register(api, {"use": "per_order"}))["metrics"][0])
     assert metric.covariate == ["per_order_before_7d", "orders_before_7d", "country"]
     assert [name for name, column in metric.event_columns.items() if column.before] == metric.covariate[:2]
+
+
+def test_cuped_needs_no_name_for_its_covariate_in_a_design_either():
+    assert (
+        Metric(name="sales", events=REVENUE | {"cuped": "2w"}).event_columns["sales_before_14d"].before.days
+        == 14
+    )

@@ -175,7 +175,7 @@ def test_a_segment_that_is_added_later_covers_the_past_and_a_covariate_is_pinned
     experiment = register(client, [{"name": "spend", "covariate": ["country", "past"]}])
     sync(fitted(local, experiment), client, as_of=START + 30 * DAY)
     source, grown = fitted(local, experiment), experiment.model_copy(update={"segments": ["tier"]})
-    before, after = (shop.restated(source, design, segments=True).restatement for design in (experiment, grown))
+    before, after = (shop.restated(source, each, segments=True).restatement for each in (experiment, grown))
     assert before.metrics == after.metrics
     assert sum(row.n for row in after.rows if "tier" in (row.segment or {})) == 1500
     source["metrics"]["country"] = {"value": "city"}

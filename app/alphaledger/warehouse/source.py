@@ -6,10 +6,11 @@ from typing import Self
 from pydantic import ConfigDict, Field, SecretStr, model_validator
 
 from alphaledger.schemas.base import Count, Identifier, Name, Request, Time
+from alphaledger.schemas.counting import is_day
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metric import event_columns
 from alphaledger.warehouse.binding import labelling, measured, step_names
-from alphaledger.warehouse.definitions import ColumnDefinition, Definitions, is_day
+from alphaledger.warehouse.definitions import ColumnDefinition, Definitions
 
 
 class Selection(Request):
