@@ -13,7 +13,7 @@ from alphaledger.tables.spellings import END_OF_DAY, TIME, BadCell, numbers, ref
 ByColumn = dict[Column, pl.Series]
 FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 DTYPES = {"text": pl.String(), "number": pl.Float64(), "binary": pl.Float64(), "time": TIME}
-_TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n": "0"}
+TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n": "0"}
 # Short text grows several times over as 8-byte cells, which a small limit on bytes doesn't mean to forbid.
 _SMALLEST_CELL_BUDGET = 64 << 20
 
@@ -22,10 +22,12 @@ class Reading:
     """One table being read, a block at a time: its columns, its limits and what earlier blocks showed.
 
     It takes up to `others` columns that are not declared, as text. With 0 they are passed over.
+    If `unchecked`, cells stay as the format has them, and no cell is refused.
     """
 
-    def __init__(self, columns: Sequence[Column], limits: Limits, others: int = 0) -> None:
+    def __init__(self, columns: Sequence[Column], limits: Limits, others: int = 0, *, unchecked: bool = False) -> None:
         self.columns, self.limits, self.others = columns, limits, others
+        self.unchecked = unchecked
         self.point = True  # The format says that 1.234 has decimals.
         self._declared = {loose(column.name) for column in columns}
         self.rows = 0
@@ -73,6 +75,8 @@ class Reading:
         for column in self.columns:
             if (cells := raw.get(column)) is None:
                 cells = pl.Series(dtype=DTYPES[column.kind]).clear(height)
+            elif self.unchecked:
+                cells = trimmed(cells) if padded and cells.dtype == pl.String else cells
             else:
                 try:
                     cells = self._convert(cells, column, padded, point)
@@ -179,6 +183,6 @@ def _truths_as_digits(cells: pl.Series, column: Column) -> pl.Series:
     spelled = cells.filter(cells >= "A").unique()
     if spelled.is_empty():
         return cells
-    words = _TRUTHS if column.kind == "binary" else {"true": "1", "false": "0"}
+    words = TRUTHS if column.kind == "binary" else {"true": "1", "false": "0"}
     digits = {text: words[text.lower()] for text in spelled.head(100) if text.lower() in words}
     return cells.replace(digits) if digits else cells

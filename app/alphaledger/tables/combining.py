@@ -64,7 +64,7 @@ def aggregates_of(design: DesignFields) -> dict[str, str]:
     said: dict[str, set[str | None]] = {name: {"first"} for name in design.segments}
     for metric in design.metrics:
         implied = {"proportion": "any", "ratio": "sum"}.get(metric.type)
-        own = {name: implied for name in metric.slots[:2] if name and implied}
+        own: dict[str, str | None] = {name: implied for name in metric.slots[:2] if name and implied}
         for name, events in metric.event_columns.items():
             own[name] = _OF_EVENTS.get(str(events.aggregate), str(events.aggregate))
         # A covariate is a fact about the unit, which an export repeats on each of its rows.

@@ -12,7 +12,6 @@ from alphaledger.errors import Invalid
 from alphaledger.tables.columns import Column, MissingColumns, NoRows, listed, nearest, quoted
 from alphaledger.tables.sources import Table
 
-MOST_OTHERS = 2000
 PICK = "name those to read with sheets="
 
 
@@ -76,8 +75,8 @@ class Gathered:
 
     def row_hashes(self, columns: Sequence[Column]) -> pl.Series:
         """Over every column, so that two orders of one price differ by their time or their id."""
-        texts = [replace(column, kind="text", empty="null", optional=True) for column in columns]
-        frames = (frame for table in self.tables for frame, _ in table.frames(texts, MOST_OTHERS))
+        texts = [replace(column, kind="text", optional=column.name == self.variant) for column in columns]
+        frames = (frame for table in self.tables for frame, _ in table.frames(texts, whole=True))
         return pl.concat([frame.select(sorted(frame.columns)).hash_rows() for frame in frames])
 
     def notes(self) -> Iterator[str]:

@@ -92,7 +92,7 @@ def _series(values: list[Any], column: Column, before: int, reading: Reading) ->
     with suppress(TypeError, OverflowError):
         return pl.Series(values, dtype=pl.Float64 if column.kind in ("number", "binary") else pl.String)
     for index, value in enumerate(values):
-        if isinstance(value, dict | list):
+        if isinstance(value, dict | list) and not reading.unchecked:
             raise reading.bad_cell(
                 before + index, column, "the cell holds a list or an object, not one value"
             )

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import polars as pl
 
@@ -21,6 +21,7 @@ from alphaledger.tables.read import SUFFIXES, stream_named
 from alphaledger.tables.text import BLOCK
 from alphaledger.tables.workbook import Workbook
 
+MOST_COLUMNS = 2000
 Frames = Iterator[tuple[pl.DataFrame, float]]
 """Each with the share of its table that ends with it."""
 
@@ -34,10 +35,10 @@ class Table:
     workbook: str | None = None  # The label of the one that it is a sheet of.
     packed: bool = False  # It came with a workbook or a zip file, and so may be a page of notes.
 
-    def frames(self, columns: Sequence[Column], others: int = 0) -> Frames:
-        """Of bounded size, and the same ones each time."""
+    def frames(self, columns: Sequence[Column], whole: bool = False) -> Frames:
+        """Of bounded size, and the same ones each time. The `whole` has every column, unchecked."""
         try:
-            yield from self.read(Reading(columns, NO_LIMITS, others))
+            yield from self.read(Reading(columns, NO_LIMITS, MOST_COLUMNS * whole, unchecked=whole))
         except Refusal as refusal:
             refusal.args = (self.placed(str(refusal)),)
             raise
@@ -127,7 +128,7 @@ class _File:
 
     def _digest(self) -> str:
         with self._opened() as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()
 
     def _read(self, reading: Reading) -> Frames:
         with self._opened() as file:

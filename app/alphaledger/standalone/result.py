@@ -1,0 +1,65 @@
+"""A finished dataset as one look of the service's own analysis."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import yaml
+
+from alphaledger.analysis.conclusion import conclude
+from alphaledger.analysis.headline import headline
+from alphaledger.analysis.look import State, advance
+from alphaledger.analysis.markdown import bullets, section, text
+from alphaledger.analysis.post import Post, Stamp
+from alphaledger.analysis.readout import readout
+from alphaledger.analysis.segments import segments
+from alphaledger.analysis.setup import Setup, Terms
+from alphaledger.analysis.view import opening_view, updated
+from alphaledger.schemas.experiment import Experiment, Finalization, Phase
+from alphaledger.schemas.segments import Segments
+from alphaledger.standalone.dataset import Dataset
+from alphaledger.tables.columns import quoted
+from alphaledger.tables.rows import tally_rows, with_arms
+
+NO_LEDGER = (
+    "This is one look at a finished file, at the full level (two-sided {level:g}). No ledger stands behind it:"
+    " it does not allow for earlier looks at the data, or for your other experiments."
+)
+UNEQUAL = "The split is not equal. If it was planned so, give the planned shares, like --weights 90,10."
+DESIGN_HEADING = (
+    "# For the next run of this test. Check its size with `alphaledger plan`, since a ledger's level is\n"
+    "# stricter than a file's. Then `alphaledger register` it before the first user sees it.\n"
+)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    view: Experiment
+    segments: Segments | None
+    notes: list[str]
+
+    def markdown(self) -> str:
+        choices = section("How the file was read", bullets(map(text, self.notes)))
+        return f"{readout(self.view, self.segments, of_a_file=True)}\n{choices}\n"
+
+
+def analyse(dataset: Dataset) -> Analysis:
+    """The design ends at the file's size, so its one look is the last, and takes the whole level."""
+    now, terms, units = datetime.now(UTC), Terms(), dataset.units
+    description = f"The control is {quoted(dataset.design.variants[0])}. {NO_LEDGER.format(level=terms.ledger_alpha)}"
+    design = dataset.design.model_copy(update={"description": description})
+    phase = Phase(phase=1, weights=design.planned_weights, started_at=now)
+    setup = Setup(design=design, terms=terms, phases=[phase])
+    tally = tally_rows(setup, with_arms(setup, units.frame, 0), 0)
+    post = Post({0: tally}, mixed=units.kept_in_first + units.left_out, left_out=units.left_out)
+    standing = advance(setup, State.start(setup), post, Stamp(1, now))
+    view = conclude(setup, updated(setup, opening_view(setup, now), standing), Finalization(), terms.level).view
+    view = view.model_copy(update={"status": "finalized", "finalized_at": now, "looks": 1})
+    view.headline = headline(view)
+    uneven = not design.weights and any(flag.check == "sample_ratio_mismatch" for flag in view.health)
+    by_segment = segments(setup, standing.state.totals) if design.segments else None
+    return Analysis(view, by_segment, dataset.notes + [UNEQUAL] * uneven)
+
+
+def design_to_register(dataset: Dataset) -> str:
+    dumper = type("Dumper", (yaml.SafeDumper,), {"ignore_aliases": lambda self, data: True})
+    return DESIGN_HEADING + yaml.dump(dataset.fields, Dumper=dumper, sort_keys=False, allow_unicode=True)

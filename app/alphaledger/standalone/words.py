@@ -1,0 +1,72 @@
+"""What the names of columns and variants usually mean. Every guess that rests on them is said aloud."""
+
+import re
+
+
+def words(name: str) -> list[str]:
+    """["user", "id"] for user_id, userID and "User Id"."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+class Vocabulary:
+    """Words, each of which may have a usual ending."""
+
+    def __init__(self, stems: str) -> None:
+        self._word = re.compile(f"(?:{'|'.join(stems.split())})(?:s|es|d|ed|led|ing)?")
+
+    def __contains__(self, word: str) -> bool:
+        return bool(self._word.fullmatch(word))
+
+    def any_of(self, name: str) -> bool:
+        return any(word in self for word in words(name))
+
+    def all_of(self, name: str) -> bool:
+        return bool(found := words(name)) and all(word in self for word in found)
+
+
+# The column of variants, and its values.
+VARIANT = Vocabulary("variant variante variation arm treatment treat ab assignment")
+GROUP = Vocabulary("group gruppe groupe grupo bucket condition cell")
+EXPERIMENT = Vocabulary("test experiment experimental exp")
+LABEL = Vocabulary("id name key label")
+PERHAPS_VARIANT = Vocabulary("version segment cohort test experiment exp control holdout is in")
+CONTROL = Vocabulary("control ctrl ctl kontrolle baseline holdout placebo untreated")
+PERHAPS_CONTROL = Vocabulary("original default current existing old legacy")
+ABSENCE = Vocabulary("no not non none without off false free")
+TREATMENT = Vocabulary("treatment treat test variant variation experiment new exposed challenger")
+
+# Ids.
+PERSON = Vocabulary(
+    "unit user visitor customer client player member account subscriber patient participant subject person"
+    " device cookie anonymous distinct"
+)
+ID = Vocabulary("id uid uuid guid key hash email number no nr")
+EVENT = Vocabulary("order session event transaction request visit click impression row index unnamed")
+
+# Numbers that are no outcome.
+EARLIER = Vocabulary("pre prior before previous prev past baseline history historical age tenure recency")
+DESCRIPTIVE = Vocabulary(
+    "zip postcode gender sex male female lat lon latitude longitude country region mobile newbie code version"
+    " index unnamed row"
+)
+MOMENT = Vocabulary("timestamp ts date datetime epoch at year month week weekday day hour")
+EXPOSURE = Vocabulary("exposure expose assignment assign enrol enrolment enrollment")
+
+# Outcomes.
+TOTAL = Vocabulary(
+    "revenue spend spent sale amount value total sum count profit gmv quantity qty item order purchase click"
+    " view pageview visit session impression booking cost refund error crash minute round gameround"
+)
+AVERAGE = Vocabulary("latency ms rating score rate avg average mean nps csat ttfb lcp load pct percent")
+GOOD = Vocabulary(
+    "convert conversion retention retain revenue spend spent sale purchase paid bought order click visit"
+    " signup subscribe success profit gmv booking rating engagement active activate complete view pageview"
+)
+BAD = Vocabulary(
+    "latency crash error churn refund bounce unsubscribe unsub complaint cancel cancellation fail failure"
+    " abandon abandonment timeout delay lag wait load cost fraud chargeback ttfb lcp defect uninstall"
+    " dropoff dropout spam lost loss death died bug"
+)
+EITHER_WAY = Vocabulary(
+    "time duration second sec ms minute return rank position step price discount ticket call exit"
+)
