@@ -30,14 +30,18 @@ def analyse(
     ] = None,
     unit: Annotated[str | None, _column("Holds the ids of what was randomized.")] = None,
     no_unit: Annotated[bool, typer.Option("--no-unit", help="Each row is one unit.")] = False,
-    metric: Annotated[Texts, _column("A metric that decides, or a ratio like revenue/orders; repeatable.")] = None,
+    metric: Annotated[
+        Texts, _column("A metric that decides, or a ratio like revenue/orders; repeatable.")
+    ] = None,
     secondary: Annotated[Texts, _column("A metric that only informs; repeatable.")] = None,
     higher: Annotated[Texts, _column("A metric for which higher is better; repeatable.")] = None,
     lower: Annotated[Texts, _column("A metric for which lower is better; repeatable.")] = None,
     missing: Annotated[
         Texts, typer.Option(metavar="HOW", help="An empty cell: zero or skip, or COLUMN=zero; repeatable.")
     ] = None,
-    covariate: Annotated[Texts, _column("A fact from before the test, to narrow the ranges; repeatable.")] = None,
+    covariate: Annotated[
+        Texts, _column("A fact from before the test, to narrow the ranges; repeatable.")
+    ] = None,
     segment: Annotated[Texts, _column("Also show results by its values; repeatable.")] = None,
     where: Annotated[Texts, typer.Option(metavar="COLUMN=VALUE", help="Only these rows; repeatable.")] = None,
     sheet: Sheets = None,
@@ -78,11 +82,10 @@ def analyse(
         keep_repeats=keep_repeats,
     )
     with in_a_command():
-        dataset = load(files, choices, _prompt if sys.stdin.isatty() and sys.stderr.isatty() else refuse_to_guess)
+        dataset = load(
+            files, choices, _prompt if sys.stdin.isatty() and sys.stderr.isatty() else refuse_to_guess
+        )
         analysis = result.analyse(dataset)
-    if as_json or html:
-        for note in analysis.notes:
-            warn(note)
     if design:
         _write(design, result.design_to_register(dataset))
     if html:
@@ -90,6 +93,8 @@ def analyse(
 
         _write(html, page(analysis))
     if as_json or html:
+        for note in analysis.notes:
+            warn(note)
         emit(analysis.view, as_json, lambda: f"Result: {analysis.view.decision}. {analysis.view.description}")
     else:
         _show(analysis.markdown())
@@ -102,7 +107,9 @@ def _prompt(question: "Question") -> str:
     answers = {printable(answer): answer for answer in question.answers}
     answers |= {str(number): answer for number, answer in enumerate(question.answers, 1)}
     try:
-        while (typed := typer.prompt(f"Number (next time, {question.option})", err=True).strip()) not in answers:
+        while (
+            typed := typer.prompt(f"Number (next time, {question.option})", err=True).strip()
+        ) not in answers:
             warn(f"Type a number from 1 to {len(question.answers)}.")
     except typer.Abort:
         raise Invalid(f"there was no answer; say with {question.option}") from None

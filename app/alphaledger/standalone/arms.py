@@ -28,7 +28,9 @@ def variant_column(survey: Survey, choices: Choices, ask: Ask) -> str | None:
     few = [
         column
         for column in survey.columns.values()
-        if column.values and column.varies and column.kind != "time" and loose(column.name) not in taken
+        if column.values and column.kind != "time" and loose(column.name) not in taken
+        # An export of one arm must be refused as that, not compared by some other column.
+        if column.varies or _likeness(column) > LIKELY
     ]
     tables = distinct_parts([table.name for table in survey.tables]) if len(survey.tables) > 1 else []
     if choices.control:
@@ -43,7 +45,7 @@ def variant_column(survey: Survey, choices: Choices, ask: Ask) -> str | None:
         candidates = [name for name, score in scores.items() if score >= least]
     else:
         candidates = [column.name for column in few if column.kind == "text"]
-    if len(candidates) == 1:
+    if len(candidates) == 1 and (best or choices.control or not usual.DESCRIPTIVE.any_of(candidates[0])):
         return candidates[0]
     if not few:
         raise Invalid(
@@ -56,7 +58,9 @@ def variant_column(survey: Survey, choices: Choices, ask: Ask) -> str | None:
 def _likeness(column: Profile) -> int:
     name = " ".join(word for word in words(column.name) if word not in usual.LABEL)
     of_a_test = usual.GROUP.all_of(name) or (usual.GROUP.any_of(name) and usual.EXPERIMENT.any_of(name))
-    by_name = LIKELY if usual.VARIANT.any_of(name) or of_a_test else PERHAPS * usual.PERHAPS_VARIANT.all_of(name)
+    by_name = (
+        LIKELY if usual.VARIANT.any_of(name) or of_a_test else PERHAPS * usual.PERHAPS_VARIANT.all_of(name)
+    )
     return by_name + _looks_like_arms(column.values or ())
 
 
@@ -71,15 +75,17 @@ def refuse_several_experiments(survey: Survey, passed: Collection[str | None]) -
         bare = " ".join(word for word in words(name) if word not in usual.LABEL)
         if usual.EXPERIMENT.all_of(bare) and column.values and column.varies and name not in passed:
             raise Invalid(
-                f"column {quoted(name)} has {listed(sorted(column.values))}, so the file seems to hold several"
-                f" experiments; pick one with --where COLUMN=VALUE, or pool them with --segment COLUMN"
+                f"column {quoted(name)} has {listed(sorted(column.values))}, so the file seems to hold"
+                " several experiments; pick one with --where COLUMN=VALUE, or pool them with --segment COLUMN"
             )
 
 
 def usual_spellings(labels: pl.Series) -> list[str]:
     """Each variant as it is most often spelled."""
     if (count := labels.n_unique()) > FEW:
-        raise Invalid(f"column {quoted(labels.name)} has {count:,} values, too many for variants; see --variant")
+        raise Invalid(
+            f"column {quoted(labels.name)} has {count:,} values, too many for variants; see --variant"
+        )
     counts = Counter(dict(labels.alias("label").value_counts().sort("label").rows()))
     if len(counts) < 2:
         raise Invalid(f"every row is in {quoted(labels[0])}, so there is nothing to compare it with")
@@ -110,7 +116,12 @@ def control(variants: Sequence[str], column: str | None, given: str | None, ask:
         return likely[0], "from its name"
     numbers = {name: re.fullmatch(r"\D*(\d+)", part) for name, part in parts.items()}
     # Numbered files are more often parts of one export than variants.
-    if column and not likely and all(numbers.values()) and len({re.sub(r"\d", "", p) for p in parts.values()}) == 1:
+    if (
+        column
+        and not likely
+        and all(numbers.values())
+        and len({re.sub(r"\d", "", p) for p in parts.values()}) == 1
+    ):
         return min(variants, key=lambda name: int(re.sub(r"\D", "", parts[name]))), "as the lowest number"
     which = "Which variant" if column else "There is no column of variants. If each table is one, which"
     return ask(Question(f"{which} is the control?", variants, "--control NAME")), ""
@@ -126,4 +137,6 @@ def weights(text: str, variants: Sequence[str]) -> list[float]:
             return [shares[name] for name in variants]
     except (ValueError, KeyError):
         pass
-    raise Invalid(f"--weights takes a number for each of {listed(variants)}: in this order, or like NAME=90,NAME=10")
+    raise Invalid(
+        f"--weights takes a number for each of {listed(variants)}: in this order, or like NAME=90,NAME=10"
+    )

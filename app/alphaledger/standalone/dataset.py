@@ -13,7 +13,7 @@ from alphaledger.schemas.design import Design, DesignFields
 from alphaledger.schemas.explain import checked
 from alphaledger.standalone import arms, metrics, units
 from alphaledger.standalone.choices import Ask, Choices
-from alphaledger.standalone.metrics import Fields, columns_of
+from alphaledger.standalone.metrics import columns_of
 from alphaledger.standalone.survey import survey
 from alphaledger.tables import combining
 from alphaledger.tables.columns import Column, listed, nearest, quoted
@@ -62,7 +62,9 @@ class _Loading:
         self.unit = units.unit_column(found, choices, taken, ask)
         self.passed_over: list[str] = []
         if not self.metrics:
-            self.metrics, self.passed_over = metrics.guessed(found, self.variant_column, {*taken, self.unit}, ask)
+            self.metrics, self.passed_over = metrics.guessed(
+                found, self.variant_column, {*taken, self.unit}, ask
+            )
         self.metrics += secondaries
         for metric in self.metrics if self.covariates else []:
             metric["covariate"] = self.covariates
@@ -82,7 +84,9 @@ class _Loading:
         assumed = metrics.set_directions(self.metrics, self.choices, self.ask)
         combined = self._combined(frame, source, columns, wanted)
         empty = {
-            metric["name"]: combined.frame.select(pl.any_horizontal(pl.col(columns_of(metric)).is_null()).sum()).item()
+            metric["name"]: combined.frame.select(
+                pl.any_horizontal(pl.col(columns_of(metric)).is_null()).sum()
+            ).item()
             for metric in self.metrics
         }
         missing = list(metrics.set_missing(self.metrics, empty, self.choices.missing, self.ask))
@@ -104,7 +108,9 @@ class _Loading:
             *(f"Only rows where {quoted(name)} is {quoted(value)}." for name, value in self.where.items()),
             *self._notes_on_arms(design, combined.frame, why),
             *spelling_notes(spellings),
-            f"Unit: {quoted(self.unit)}." if self.unit else "There are no ids, so each row is one unit (--unit).",
+            f"Unit: {quoted(self.unit)}."
+            if self.unit
+            else "There are no ids, so each row is one unit (--unit).",
             *combined.notes(),
             *[f"The first variant is told by {quoted(self.time)} (--time)."] * bool(combined.kept_in_first),
             *self._notes_on_metrics(assumed),
@@ -125,7 +131,9 @@ class _Loading:
         if twice := [name for name in roles if name and roles.count(name) > 1]:
             raise Invalid(f"column {quoted(twice[0])} can be only one of the unit, the variant and a metric")
         return [
-            replace(column, advice=column.advice and _ADVICE["unit" if column.name == self.unit else "number"])
+            replace(
+                column, advice=column.advice and _ADVICE["unit" if column.name == self.unit else "number"]
+            )
             for column in declared_columns(checked(DesignFields, sketch))
         ]
 
@@ -139,7 +147,9 @@ class _Loading:
             wanted &= (cells == nearest(value, values)).fill_null(False)
         return wanted
 
-    def _combined(self, frame: pl.DataFrame, source: Gathered, columns: list[Column], wanted: pl.Series) -> Combined:
+    def _combined(
+        self, frame: pl.DataFrame, source: Gathered, columns: list[Column], wanted: pl.Series
+    ) -> Combined:
         choices, unit = self.choices, self.unit
         values = [column.name for column in columns if column.name not in (unit, self.variant)]
         how = combining.checked_aggregates(choices.aggregates, values)
@@ -153,7 +163,9 @@ class _Loading:
         for metric in self.metrics:
             for name in (name for name in columns_of(metric) if name not in how):
                 column = self.survey.columns[name]
-                how[name] = "sum" if metric["type"] == "ratio" else units.aggregate(column, several, unit, self.ask)
+                how[name] = (
+                    "sum" if metric["type"] == "ratio" else units.aggregate(column, several, unit, self.ask)
+                )
             if metric["type"] == "proportion" and how[metric["name"]] in ("sum", "mean"):
                 metric["type"] = "mean"
         outcomes = [name for metric in self.metrics for name in columns_of(metric)]
@@ -164,9 +176,13 @@ class _Loading:
             if not self.time:
                 return None
             counted = self.survey.columns[self.time].kind == "number"  # Such as seconds since 1970.
-            return source.column(Column(self.time, "number" if counted else "time", empty="null")).filter(wanted)
+            return source.column(Column(self.time, "number" if counted else "time", empty="null")).filter(
+                wanted
+            )
 
-        return combining.combine(frame, rules, source, lambda: source.row_hashes(columns).filter(wanted), times)
+        return combining.combine(
+            frame, rules, source, lambda: source.row_hashes(columns).filter(wanted), times
+        )
 
     def _notes_on_arms(self, design: Design, frame: pl.DataFrame, why: str) -> Iterator[str]:
         counts = dict(frame[self.variant].alias("label").value_counts().rows())

@@ -55,7 +55,9 @@ def guessed(
         passed["they stand before the variant, as facts from before the test do"] += [c.name for c in earlier]
         likely = [column for column in likely if column not in earlier]
     if not numbers:
-        raise Invalid(f"no column is left that holds numbers, or true and false; the table has {listed(order)}")
+        raise Invalid(
+            f"no column is left that holds numbers, or true and false; the table has {listed(order)}"
+        )
     if not 0 < len(likely) <= MOST_GUESSED:
         names = [column.name for column in likely or numbers]
         chosen = ask(Question("Which column is the metric that decides?", names, "--metric COLUMN"))
@@ -94,14 +96,18 @@ def set_directions(metrics: list[Fields], choices: Choices, ask: Ask) -> list[st
             metric["better"] = said[name]
         elif usual.ABSENCE.any_of(value) or (usual.EITHER_WAY.any_of(value) and not bad):
             question = f"Which is better for {quoted(name)}?"
-            metric["better"] = ask(Question(question, ["higher", "lower"], "--higher COLUMN or --lower COLUMN"))
+            metric["better"] = ask(
+                Question(question, ["higher", "lower"], "--higher COLUMN or --lower COLUMN")
+            )
         else:
             metric["better"] = "lower" if bad else "higher"
             assumed.append(name)
     return assumed
 
 
-def set_missing(metrics: list[Fields], empty: dict[str, int], given: Sequence[str], ask: Ask) -> Iterator[str]:
+def set_missing(
+    metrics: list[Fields], empty: dict[str, int], given: Sequence[str], ask: Ask
+) -> Iterator[str]:
     """`empty` counts each metric's units without a value. Yields a note for each that has any."""
     names, said = [metric["name"] for metric in metrics], dict[str, str]()
     for text in given:

@@ -15,15 +15,17 @@ from alphaledger.standalone.result import Analysis
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _LIFT_LEGEND = (
-    "The dot is the observed lift over the control, and the bar is its range. A bar that crosses the line at 0"
-    " shows no difference for sure."
+    "The dot is the observed lift over the control, and the bar is its range. A bar that crosses the line"
+    " at 0 shows no difference for sure."
 )
 
 
 def page(analysis: Analysis) -> str:
     view = analysis.view
     body = MarkdownIt("commonmark", {"html": False}).enable("table").render(analysis.markdown())
-    body = body.replace("<table>", '<div class="wide" tabindex="0"><table>').replace("</table>", "</table></div>")
+    body = body.replace("<table>", '<div class="wide" tabindex="0"><table>').replace(
+        "</table>", "</table></div>"
+    )
     # Charts follow the first section, which is the decision. A user's "<h2>" has been escaped.
     top, decision, rest = body.split("<h2>", 2)
     charts = "" if view.invalid else "".join(_charts(analysis))
@@ -33,7 +35,8 @@ def page(analysis: Analysis) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f"<title>{escape(view.id)}: {view.decision}</title>\n<style>\n{style}</style>\n<main>\n{top}"
-        f'<section class="decision {view.decision}"><h2>{decision}</section>\n{charts}<h2>{rest}</main>\n</html>\n'
+        f'<section class="decision {view.decision}"><h2>{decision}</section>\n'
+        f"{charts}<h2>{rest}</main>\n</html>\n"
     )
 
 
@@ -58,7 +61,10 @@ def _lifts(title: str, results: Sequence[tuple[str, Result]], legend: str = "") 
     drawn = [(name, result, result.relative) for name, result in results if result.relative]
     if not drawn:
         return ""
-    points = [0.0, *(x for *_, lift in drawn for x in (lift.estimate, *(lift.interval or ())) if x is not None)]
+    points = [
+        0.0,
+        *(x for *_, lift in drawn for x in (lift.estimate, *(lift.interval or ())) if x is not None),
+    ]
     least, span = min(points), max(points) - min(points) or 1
 
     def at(value: float | None, edge: float = 0) -> float:
@@ -88,7 +94,8 @@ def _averages(view: Experiment) -> Iterator[str]:
         rows = (
             f'<div class="row {verdict}"><span>{escape(name)}</span><svg aria-hidden="true">'
             f'<rect x="{(min(mean or 0, 0) - least) / span:.2%}" width="{abs(mean or 0) / span:.2%}"'
-            f' y="25%" height="50%" rx="2"/></svg><span>{escape(formatted(mean, shown_as(metric)))}</span></div>'
+            f' y="25%" height="50%" rx="2"/></svg>'
+            f"<span>{escape(formatted(mean, shown_as(metric)))}</span></div>"
             for name, mean, verdict in bars
         )
         yield f"<figure><h3>{escape(metric.name)}</h3>{''.join(rows)}</figure>\n"

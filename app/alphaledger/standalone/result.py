@@ -21,8 +21,8 @@ from alphaledger.tables.columns import quoted
 from alphaledger.tables.rows import tally_rows, with_arms
 
 NO_LEDGER = (
-    "This is one look at a finished file, at the full level (two-sided {level:g}). No ledger stands behind it:"
-    " it does not allow for earlier looks at the data, or for your other experiments."
+    "This is one look at a finished file, at the full level (two-sided {level:g}). No ledger stands behind"
+    " it: it does not allow for earlier looks at the data, or for your other experiments."
 )
 UNEQUAL = "The split is not equal. If it was planned so, give the planned shares, like --weights 90,10."
 DESIGN_HEADING = (
@@ -45,14 +45,18 @@ class Analysis:
 def analyse(dataset: Dataset) -> Analysis:
     """The design ends at the file's size, so its one look is the last, and takes the whole level."""
     now, terms, units = datetime.now(UTC), Terms(), dataset.units
-    description = f"The control is {quoted(dataset.design.variants[0])}. {NO_LEDGER.format(level=terms.ledger_alpha)}"
+    description = (
+        f"The control is {quoted(dataset.design.variants[0])}. {NO_LEDGER.format(level=terms.ledger_alpha)}"
+    )
     design = dataset.design.model_copy(update={"description": description})
     phase = Phase(phase=1, weights=design.planned_weights, started_at=now)
     setup = Setup(design=design, terms=terms, phases=[phase])
     tally = tally_rows(setup, with_arms(setup, units.frame, 0), 0)
     post = Post({0: tally}, mixed=units.kept_in_first + units.left_out, left_out=units.left_out)
     standing = advance(setup, State.start(setup), post, Stamp(1, now))
-    view = conclude(setup, updated(setup, opening_view(setup, now), standing), Finalization(), terms.level).view
+    view = conclude(
+        setup, updated(setup, opening_view(setup, now), standing), Finalization(), terms.level
+    ).view
     view = view.model_copy(update={"status": "finalized", "finalized_at": now, "looks": 1})
     view.headline = headline(view)
     uneven = not design.weights and any(flag.check == "sample_ratio_mismatch" for flag in view.health)

@@ -13,7 +13,9 @@ from alphaledger.tables.sources import Table
 
 FEW, SAMPLE = 50, 500
 _NUMBER = re.compile(r"[-+−(]?[$€£]? ?-?[.,]?\d[\d.,'’\s]*(e[-+]?\d+)? ?[%€$£)]?", re.IGNORECASE)
-_TIME = re.compile(r"(\d{4}|\d\d?)([-/.])\d\d?\2\d{1,4}(\D.*)?|(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?),?[ -]\d{2,4}\b.*")
+_TIME = re.compile(
+    r"(\d{4}|\d\d?)([-/.])\d\d?\2\d{1,4}(\D.*)?|(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?),?[ -]\d{2,4}\b.*"
+)
 _ZERO_OR_ONE = re.compile(r"[01]([.,]0+)?")
 # The reader refuses these by row. Here they must only not make a column of numbers look like text.
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
@@ -83,7 +85,9 @@ class Survey:
     def column(self, text: str, option: str) -> str:
         if name := nearest(text.strip(), list(self.columns)):
             return name
-        raise Invalid(f"{option}: there is no column {quoted(text)}; the table has {listed(list(self.columns))}")
+        raise Invalid(
+            f"{option}: there is no column {quoted(text)}; the table has {listed(list(self.columns))}"
+        )
 
 
 def survey(tables: list[Table]) -> Survey:

@@ -58,7 +58,11 @@ def unit_column(survey: Survey, choices: Choices, taken: Collection[str | None],
 
 
 def _could_be_ids(column: Profile, first: bool) -> bool:
-    if column.kind in ("time", "empty") or column.binary or column.distinct < min(LEAST_IDS, column.cells / 4):
+    if (
+        column.kind in ("time", "empty")
+        or column.binary
+        or column.distinct < min(LEAST_IDS, column.cells / 4)
+    ):
         return False
     if is_id(column.name):
         return True
@@ -79,7 +83,9 @@ def time_column(survey: Survey, ask: Ask) -> str | None:
     times = [name for name in times if usual.EXPOSURE.any_of(name)] or times
     if len(times) < 2:
         return times[0] if times else None
-    return ask(Question("Some units are in two variants. Which column tells the first?", times, "--time COLUMN"))
+    return ask(
+        Question("Some units are in two variants. Which column tells the first?", times, "--time COLUMN")
+    )
 
 
 def aggregate(column: Profile, several: pl.DataFrame, unit: str, ask: Ask) -> str:
@@ -97,5 +103,7 @@ def aggregate(column: Profile, several: pl.DataFrame, unit: str, ask: Ask) -> st
         return "sum"
     why = "Each row of a unit has the same value" if repeated else "Some units have several values"
     return ask(
-        Question(f"{why} of {quoted(name)}. How do they become one?", list(AGGREGATES), "--aggregate COLUMN=HOW")
+        Question(
+            f"{why} of {quoted(name)}. How do they become one?", list(AGGREGATES), "--aggregate COLUMN=HOW"
+        )
     )

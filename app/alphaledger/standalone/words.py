@@ -11,8 +11,8 @@ def words(name: str) -> list[str]:
 class Vocabulary:
     """Words, each of which may have a usual ending."""
 
-    def __init__(self, stems: str) -> None:
-        self._word = re.compile(f"(?:{'|'.join(stems.split())})(?:s|es|d|ed|led|ing)?")
+    def __init__(self, stems: str, endings: str = "s|es|d|ed|led|ing") -> None:
+        self._word = re.compile(f"(?:{'|'.join(stems.split())})(?:{endings})?")
 
     def __contains__(self, word: str) -> bool:
         return bool(self._word.fullmatch(word))
@@ -47,9 +47,10 @@ EVENT = Vocabulary("order session event transaction request visit click impressi
 EARLIER = Vocabulary("pre prior before previous prev past baseline history historical age tenure recency")
 DESCRIPTIVE = Vocabulary(
     "zip postcode gender sex male female lat lon latitude longitude country region mobile newbie code version"
-    " index unnamed row"
+    " index unnamed row platform device browser os channel plan city language type"
 )
-MOMENT = Vocabulary("timestamp ts date datetime epoch at year month week weekday day hour")
+# Without endings: "hour" is a moment, and "hours" an amount.
+MOMENT = Vocabulary("timestamp ts date datetime epoch at year month week weekday day hour", endings="")
 EXPOSURE = Vocabulary("exposure expose assignment assign enrol enrolment enrollment")
 
 # Outcomes.

@@ -105,12 +105,11 @@ def combine(
     if not several.any():
         return Combined(frame)
     rows = frame.filter(several)
-    copy = ~rows.select(pl.struct(pl.exclude(TABLE, ROW)).is_first_distinct()).to_series()
+    copy = ~rows.drop(TABLE, ROW).hash_rows().is_first_distinct()
     if copy.any() and not rules.keep_repeats:
         whole = rows.select(rules.unit, rules.variant, row_hashes().filter(several).alias(ROW))
         copy = ~whole.select(pl.struct(pl.all()).is_first_distinct()).to_series()
-    mixed = pl.col(rules.variant).min().over(rules.unit) != pl.col(rules.variant).max().over(rules.unit)
-    is_mixed = rows.select(mixed).to_series()
+    is_mixed = rows[rules.unit].is_in(in_two_variants(rows, rules.unit, rules.variant).implode())
     known = times() if is_mixed.any() or "first" in rules.aggregates.values() else None
     rows = rows.with_columns((pl.lit(None, pl.Int8) if known is None else known.filter(several)).alias(_TIME))
 
@@ -135,6 +134,11 @@ def combine(
         left_out=left_out,
         aggregates={name: kind for name, kind in rules.aggregates.items() if name in frame.columns},
     )
+
+
+def in_two_variants(rows: pl.DataFrame, unit: str, variant: str) -> pl.Series:
+    units = rows.select(unit, variant).unique()[unit]
+    return units.filter(units.is_duplicated())
 
 
 def _refuse_split_units(rows: pl.DataFrame, rules: Rules, source: Gathered) -> None:
