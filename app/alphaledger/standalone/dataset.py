@@ -153,12 +153,11 @@ class _Loading:
         choices, unit = self.choices, self.unit
         values = [column.name for column in columns if column.name not in (unit, self.variant)]
         how = combining.checked_aggregates(choices.aggregates, values)
-        if unit is None or frame[unit].n_unique() == frame.height:
+        if unit is None or (several := frame.filter(frame[unit].is_duplicated())).is_empty():
             return Combined(frame)
-        several = frame.filter(frame[unit].is_duplicated())
         if choices.skip_repeats:
             several = several.unique([unit, self.variant, *values])
-        if not self.time and several.select(unit, self.variant).n_unique() > several[unit].n_unique():
+        if not self.time and len(combining.in_two_variants(several, unit, self.variant)):
             self.time = units.time_column(self.survey, self.ask)
         for metric in self.metrics:
             for name in (name for name in columns_of(metric) if name not in how):

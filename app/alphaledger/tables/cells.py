@@ -25,7 +25,9 @@ class Reading:
     If `unchecked`, cells stay as the format has them, and no cell is refused.
     """
 
-    def __init__(self, columns: Sequence[Column], limits: Limits, others: int = 0, *, unchecked: bool = False) -> None:
+    def __init__(
+        self, columns: Sequence[Column], limits: Limits, others: int = 0, *, unchecked: bool = False
+    ) -> None:
         self.columns, self.limits, self.others = columns, limits, others
         self.unchecked = unchecked
         self.point = True  # The format says that 1.234 has decimals.

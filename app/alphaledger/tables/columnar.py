@@ -172,7 +172,11 @@ def _damage(name: str) -> Iterator[None]:
 def _fields(schema: Any, reading: Reading) -> dict[Column, Any]:
     columns = reading.meet(schema.names)
     fields = {column: schema.field(place) for column, place in require(schema.names, columns).items()}
-    nested = [c for c, field in fields.items() if pa.types.is_nested(getattr(field.type, "storage_type", field.type))]
+    nested = [
+        c
+        for c, field in fields.items()
+        if pa.types.is_nested(getattr(field.type, "storage_type", field.type))
+    ]
     if nested and (not reading.unchecked or len(nested) == len(fields)):
         raise Invalid(f"column {quoted(nested[0].name)} holds lists or records, not single values")
     return {column: field for column, field in fields.items() if column not in nested}

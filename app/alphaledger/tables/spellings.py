@@ -116,12 +116,17 @@ def _moments(text: str) -> dict[str, datetime]:
         return {}
 
 
+def _in_form(cells: pl.Series, form: str) -> pl.Series | None:
+    values = cells.str.to_datetime(form, time_unit="us", time_zone="UTC", strict=False)
+    return values if values.null_count() == cells.null_count() else None
+
+
 def times(cells: pl.Series, orders: set[str]) -> pl.Series:
     """Text as times in UTC. `orders` holds what this column has proved of "day" or "month" coming first."""
     if cells.str.contains(r"^\d{4}-").all():
         for form in ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d"):
-            values = cells.str.to_datetime(form, time_unit="us", time_zone="UTC", strict=False)
-            if values.null_count() == cells.null_count():
+            # A few cells rule most forms out, at a fraction of the cost.
+            if _in_form(cells.head(10), form) is not None and (values := _in_form(cells, form)) is not None:
                 return values
     readings = {}
     for text in cells.drop_nulls().unique(maintain_order=True):
