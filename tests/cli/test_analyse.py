@@ -1,0 +1,340 @@
+"""`alphaledger analyse`, which needs no service."""
+
+import json
+import os
+import pty
+import shlex
+import subprocess
+import sys
+import uuid
+import zipfile
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+from scipy import stats
+
+from alphaledger import Client
+from alphaledger.cli import main
+from alphaledger.schemas.experiment import Experiment
+from alphaledger.tables import text
+
+N = 4000
+RANDOM = np.random.default_rng(5)
+TREATED = np.arange(N) % 2
+USERS = pl.DataFrame(
+    {
+        "user_id": np.arange(N) + 1000,
+        "country": RANDOM.choice(["DE", "FR", "US"], N),
+        "group": np.where(TREATED, "treatment", "control"),
+        "converted": (RANDOM.random(N) < 0.2 + 0.08 * TREATED).astype(int),
+        "revenue": RANDOM.gamma(2, 10, N).round(2),
+    }
+)
+ARMS = {name: USERS.filter(group=name).drop("group") for name in ("control", "treatment")}
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """Analyses a frame, text, or the files that the options name. Returns the code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(rows, options=""):
+        if rows is not None:
+            Path("rows.csv").write_text(rows if isinstance(rows, str) else rows.write_csv(), "utf-8")
+        with pytest.raises(SystemExit) as stop:
+            main(["analyse", *["rows.csv"] * (rows is not None), *shlex.split(options)])
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def view(run):
+    def view(rows, options=""):
+        code, out, err = run(rows, f"{options} --json")
+        assert code == 0, err
+        return Experiment.model_validate_json(out)
+
+    return view
+
+
+@pytest.fixture
+def refusal(run):
+    def refusal(rows, options=""):
+        code, out, err = run(rows, options)
+        assert (code, out, err.count("\n")) == (2, "", 1)
+        return err
+
+    return refusal
+
+
+def figures(view):
+    return [(r.metric, r.variant, r.units, r.verdict, f"{r.mean:.7g} {r.p_value:.5g}") for r in view.results]
+
+
+def labelled(column, *names):
+    return USERS.drop("group").insert_column(1, pl.Series(column, np.array(names)[np.arange(N) % len(names)]))
+
+
+def test_a_bare_file_gets_a_readout_that_says_what_was_chosen(run):
+    code, out, err = run(USERS)
+    assert (code, err) == (0, "")
+    for said in (
+        "**Result: win.**",
+        "No ledger stands behind it",
+        'Variant: "group"',
+        'Control: "control", assumed from its name',
+        'Unit: "user_id"',
+        'Higher is assumed to be better for "converted", "revenue"',
+    ):
+        assert said in out
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("z", "found"), [(1.9, False), (2.0, True)])
+def test_one_metric_is_judged_as_a_t_test_judges_it(view, sign, z, found):
+    noise = stats.zscore(np.random.default_rng(1).normal(size=(2, 2000)), axis=1, ddof=1)
+    control, treatment = 10 + noise[0], 10 + noise[1] + sign * z * np.sqrt(2 / 2000)
+    rows = pl.DataFrame({"arm": ["a"] * 2000 + ["b"] * 2000, "score": np.r_[control, treatment]})
+    (result,) = view(rows).results
+    test = stats.ttest_ind(treatment, control, equal_var=False)
+    assert (test.pvalue < 0.05) == found
+    assert result.verdict == ("undecided" if not found else "better" if sign > 0 else "worse")
+    assert result.interval == pytest.approx(tuple(test.confidence_interval()), abs=2e-4)
+
+
+def test_with_no_effect_several_metrics_together_keep_the_level(view):
+    random, wins = np.random.default_rng(2), 0
+    for _ in range(80):
+        values = {name: random.normal(size=600) for name in ("revenue", "clicks", "visits", "orders")}
+        wins += view(pl.DataFrame({"arm": ["a", "b"] * 300, **values})).significant
+    assert wins <= stats.binom.ppf(0.99, 80, 0.025)
+
+
+def test_the_design_can_be_registered_and_gives_the_same_results(view, server):
+    own = view(USERS, "--design design.yml --segment country --metric converted --secondary revenue")
+    design = Path("design.yml")
+    design.write_text(design.read_text().replace("id: rows", f"id: {uuid.uuid4().hex}\nledger: null"))
+    with Client(server.url, server.token) as client:
+        id = client.register(design).id
+        client.ingest(id, "rows.csv")
+        served = client.finalize(id)
+    assert (served.decision, served.segments, figures(served)) == ("win", ["country"], figures(own))
+
+
+@pytest.mark.parametrize(
+    ("column", "names", "control"),
+    [
+        ("version", ("gate_100", "gate_30"), "gate_30"),
+        ("segment", ("Mens E-Mail", "No E-Mail", "Womens E-Mail"), "No E-Mail"),
+        ("Test Group", ("B", "A"), "A"),
+        ("treated", ("TRUE", "FALSE"), "FALSE"),
+        ("is_control", ("0", "1"), "1"),
+        ("page", ("blue", "ctrl"), "ctrl"),
+        ("variant_id", ("new_page", "old_page"), "old_page"),
+        ("arm", ("blue", "test"), "blue"),
+    ],
+)
+def test_the_variant_and_the_control_follow_from_usual_names(view, column, names, control):
+    found = view(labelled(column, *names))
+    assert (found.columns.variant, found.variants[0]) == (column, control)
+    assert [metric.name for metric in found.metrics] == ["converted", "revenue"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "named", "answer"),
+    [
+        (labelled("arm", "red", "blue"), '"blue", "red"; say with --control', "--control Red"),
+        (labelled("arm", "control_1", "control_2", "new"), "--control", "--control control_2"),
+        (
+            labelled("colour", "red", "blue"),
+            '"colour", "country"; say with --variant',
+            "--variant colour --control red",
+        ),
+        (USERS.with_columns(variant="group"), '"group", "variant"; say with --variant', "--variant group"),
+        (USERS.with_columns(account_id=pl.col("user_id") // 4), "--unit", "--unit user_id"),
+        (USERS.rename({"revenue": "time_on_page"}), "--higher COLUMN or --lower", "--lower time_on_page"),
+        (USERS.rename({"converted": "crash_free"}), "--higher COLUMN or --lower", "--higher crash_free"),
+        (USERS.with_columns(**{f"m{n}": "revenue" for n in range(9)}), "--metric", "--metric m3"),
+        (
+            USERS.with_columns(revenue=pl.when(converted=1).then("revenue")),
+            "--missing zero or",
+            "--missing zero",
+        ),
+        (USERS.with_columns(experiment_id=pl.col("user_id") // 3000), "--where", "--where experiment_id=1"),
+        (
+            pl.concat([USERS, USERS[:9]]),
+            "add --skip-repeats; if each is an event of its own, add --keep-repeats",
+            "--skip-repeats",
+        ),
+        (
+            pl.concat([USERS, USERS.with_columns(revenue=1.0)]).rename({"revenue": "x"}),
+            "--aggregate",
+            "--aggregate x=max",
+        ),
+        (
+            pl.concat([USERS, USERS]).with_row_index("order_id"),
+            "has the same value",
+            "--aggregate revenue=first",
+        ),
+    ],
+)
+def test_what_is_ambiguous_names_its_candidates_and_the_option_that_settles_it(
+    refusal, view, rows, named, answer
+):
+    assert named in refusal(rows)
+    assert view(rows, answer).results
+
+
+def test_a_terminal_is_asked(tmp_path):
+    labelled("arm", "red", "blue").write_csv(path := tmp_path / "rows.csv")
+    ours, theirs = pty.openpty()
+    os.write(ours, b"green\n2\n")
+    command = [sys.executable, "-m", "alphaledger", "analyse", path, "--json"]
+    out = subprocess.run(command, stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, timeout=120).stdout
+    shown = os.read(ours, 10_000).decode()
+    os.close(ours), os.close(theirs)
+    assert json.loads(out)["variants"] == ["red", "blue"]
+    assert "Which variant is the control?" in shown
+    assert "Type a number from 1 to 2" in shown
+
+
+def test_facts_from_before_the_test_are_no_metrics(run, view):
+    rows = USERS.select(mens="converted", age="revenue").hstack(USERS)
+    rows = rows.with_columns(pre_revenue="revenue", created_at="user_id", site=1, session_id="user_id")
+    assert [metric.name for metric in view(rows).metrics] == ["converted", "revenue"]
+    assert all(f'"{name}"' in run(rows)[1] for name in ("mens", "age", "pre_revenue", "created_at", "site"))
+
+
+def test_more_crashes_are_a_loss(view):
+    rows = USERS.rename({"converted": "crashed"})
+    assert (view(rows).decision, view(rows, "--higher crashed").decision) == ("loss", "win")
+
+
+def test_ratios_and_covariates(view):
+    rows = USERS.with_columns(
+        orders=pl.col("converted") + 1, before=pl.col("revenue") + RANDOM.normal(0, 5, N)
+    )
+    treated = rows.filter(group="treatment")
+    (ratio,) = view(rows, "--metric revenue/orders").results
+    assert ratio.mean == pytest.approx(treated["revenue"].sum() / treated["orders"].sum())
+    plain, adjusted = (
+        view(rows, f"--metric revenue {more}").results[0] for more in ("", "--covariate before")
+    )
+    assert adjusted.standard_error < 0.5 * plain.standard_error
+
+
+def test_an_unequal_split_is_invalid_until_it_is_stated(run, view):
+    rows = USERS.filter((pl.col("group") == "control") | (pl.col("user_id") % 8 == 1))
+    assert view(rows).decision == "invalid"
+    assert "like --weights" in run(rows)[1]
+    for weights in "80,20", "4:1", "treatment=20%,control=80%":
+        assert view(rows, f"--weights {weights}").decision == "win"
+
+
+def test_files_as_people_have_them_give_the_clean_result(view, monkeypatch):
+    clean = figures(view(USERS))
+    german = "Export, June\n\n" + USERS.write_csv(separator=";", decimal_comma=True)
+    cases = USERS.with_columns(
+        group=pl.when(pl.col("user_id") % 5 == 0).then(pl.col("group").str.to_uppercase()).otherwise("group")
+    )
+    halves = pl.concat([USERS.with_columns(revenue=pl.col("revenue") * share) for share in (0.25, 0.75)])
+    for rows in german, cases, halves, USERS.to_pandas().to_csv():
+        assert figures(view(rows)) == clean
+
+    with xlsxwriter.Workbook("rows.xlsx") as book:
+        book.add_worksheet("Notes").write_row(0, 0, ["Ran in June"])
+        book.add_worksheet("Blank")
+        for name, rows in ARMS.items():
+            rows.write_excel(book, name, position="B3")
+    with zipfile.ZipFile("rows.zip", "w") as archive:
+        for name, rows in ARMS.items():
+            rows.write_csv(f"june_{name}.csv")
+            archive.write(f"june_{name}.csv")
+        archive.writestr("README.txt", "Ran in June.\nAsk Ana, or Bo.\n")
+    nested = USERS.with_columns(tags=["a"], converted=pl.col("converted") == 1)
+    nested.write_parquet("rows.parquet")
+    nested.write_ndjson("rows.ndjson")
+    for files in (
+        "rows.xlsx",
+        "rows.zip",
+        "june_treatment.csv june_control.csv",
+        "rows.parquet",
+        "rows.ndjson",
+    ):
+        assert figures(view(None, files)) == clean, files
+
+    monkeypatch.setattr(text, "BLOCK", 8_000)
+    assert figures(view(USERS.sort("group", "converted"))) == clean
+
+
+def test_units_in_both_arms_count_in_their_first_or_are_left_out(view):
+    first = USERS.with_columns(seen=pl.lit("2026-03-01 10:00"))
+    moved = first[:60].with_columns(group=pl.lit("treatment"), seen=pl.lit("2026-03-02 10:00"), revenue=0.0)
+    moved = pl.concat(
+        [moved, first[60:120].with_columns(group=pl.lit("control"), seen=moved["seen"], revenue=0.0)]
+    )
+    timed = view(pl.concat([moved, first]))
+    assert figures(timed) == figures(view(USERS))
+    assert [(f.check, f.blocks, f.detail[:8]) for f in timed.health] == [
+        ("multiple_exposure", False, "60 units")
+    ]
+    untimed = view(pl.concat([moved, first]).drop("seen"))
+    assert (untimed.units, untimed.decision) == (N - 60, "invalid")
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "cause"),
+    [
+        (USERS.write_csv() + "9,DE,control,1,n/a\n", "", 'row 4001, column "revenue": "n/a" is not a number'),
+        (USERS.write_csv() + "9,DE,,1,2\n", "", 'row 4001, column "group": the cell is empty'),
+        (USERS, "--metric profit", '--metric: there is no column "profit"'),
+        (USERS, "--control old", '"old" is not a variant'),
+        (USERS, "--variant user_id", "too many for variants"),
+        (USERS, "--variant group --metric group", "only one of"),
+        (USERS, "--weights 1,2,3", "--weights takes a number for each"),
+        (USERS, "--lower country", "is not among the metrics"),
+        (USERS, "--aggregate revenue=median", "--aggregate takes one of"),
+        (USERS, "--where country=UK", 'is never "UK"'),
+        (USERS, "--html rows.csv", "not one that is read"),
+        (USERS, "--html absent/page.html", "No such file"),
+        (USERS.drop("group"), "", "Which column holds the variants?"),
+        (USERS, "rows.csv", "hold the same rows"),
+        (USERS.filter(group="control"), "", 'every row is in "control"'),
+        ("variant,users,conversions\na,1000,50\nb,1100,70\n", "", "table of totals"),
+        ("user,variant,paid\n", "", "no rows"),
+        ("\n\n", "", "no header"),
+    ],
+)
+def test_bad_input_names_its_cause(refusal, rows, options, cause):
+    assert cause in refusal(rows, options)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_stands_alone_draws_each_result_and_keeps_names_as_text(run):
+    name, metric = "<img src=x><h2>[a](http://b.example)", "<script>clicks</script>"
+    rows = labelled("arm", "control", name).rename({"converted": metric, "country": "</style><i>"})
+    assert run(rows, "--html page.html --segment '</style><i>'")[0] == 0
+    page = Page(Path("page.html").read_text("utf-8"))
+    assert not {"img", "script", "a", "link", "i"} & {tag for tag, _ in page.tags}
+    assert all(said in page.text for said in (name, metric, "No ledger stands behind it", "Result: win"))
+    lines = [attributes for tag, attributes in page.tags if tag == "line"]
+    assert len(lines) == 2 * (2 + 2 * 3)
+    zero, better, _, undecided = ([float(line[end][:-1]) for end in ("x1", "x2")] for line in lines[:4])
+    assert undecided[0] < zero[0] < min(better[0], undecided[1])
