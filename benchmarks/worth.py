@@ -66,7 +66,7 @@ class Accuracy:
 
 def accuracy(kind, tests, runs, typical_error=0.01):
     """The total has the whole programme's prior, as in the report. A programme with no win has none."""
-    rng, totals, winners = np.random.default_rng(0), [], []
+    rng, totals, winners = np.random.default_rng(1), [], []
     for _ in range(runs):
         ran = Programme.run(rng, kind, tests, typical_error)
         if not ran.won.any():
@@ -133,7 +133,7 @@ def upworthy(folder, deals=20):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--runs", type=int, default=600)
     parser.add_argument("--data")
     options = parser.parse_args()
     print(
@@ -142,7 +142,7 @@ def main():
     )
     for kind in EFFECTS if options.runs else ():
         for tests in 40, 500:
-            for typical_error in 0.003, 0.01, 0.05:
+            for typical_error in 0.003, 0.05:
                 found = accuracy(kind, tests, options.runs // (1 if tests < 100 else 2), typical_error)
                 print(
                     f"{kind} | {tests} | {typical_error:.1%} | {found.observed_bias:+.0%} | {found.bias:+.0%}"

@@ -43,8 +43,12 @@ def _curves() -> Array:
     """
     moves, size = MEANS != 0, np.log(np.abs(MEANS) + (MEANS == 0))
     gaps, same_side = (size[:, None] - size) ** 2, np.sign(MEANS[:, None]) == np.sign(MEANS)
-    shared = 5.0**2 * np.exp(-gaps / 2) * np.outer(moves, moves)
-    own = same_side * (0.8**2 + 0.5**2 * np.exp(-gaps / (2 * 0.6**2)))
+
+    def smooth(deviation: float, reach: float) -> Array:
+        return floats(deviation**2 * np.exp(-gaps / (2 * reach**2)))
+
+    shared = smooth(5, 1) * np.outer(moves, moves)
+    own = same_side * (0.5**2 + smooth(1.5, 1.5) + smooth(0.5, 0.6))
     variances, directions = np.linalg.eigh(shared + own)
     kept = variances > 0.2
     return floats(directions[:, kept] * np.sqrt(variances[kept]))

@@ -13,10 +13,11 @@ from alphaledger.tables.ids import check_ids
 Read = Callable[[Sequence[Column]], pl.DataFrame]
 TIMES = "started", "ended"
 NO_PERCENT = "write 0.02 for 2%"
+CELL_ADVICE = f"leave it empty if there is no result, and {NO_PERCENT}"
 ESTIMATES = (
     Column("id", "text"),
-    Column("estimate", "number", empty="null", advice=NO_PERCENT),
-    Column("standard_error", "number", empty="null", advice=NO_PERCENT),
+    Column("estimate", "number", empty="null", advice=CELL_ADVICE),
+    Column("standard_error", "number", empty="null", advice=CELL_ADVICE),
     Column("control_mean", "number", optional=True, empty="null"),
     *(Column(name, "text", optional=True, empty="null") for name in ("metric", "variant", "better")),
 )
