@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection
 
 from alphaledger.analysis.decision import worded
+from alphaledger.analysis.headline import headline
 from alphaledger.errors import Conflict
 from alphaledger.schemas.experiment import Experiment, Flag, Gate
 from alphaledger.service.context import now
@@ -53,7 +54,7 @@ def flagged(stored: str, flag: Flag) -> str:
     for outlook in (view.outlook or {}).values():
         if outlook.advice == "ship":
             outlook.advice, outlook.reason = "continue", worded(flag)
-    return view.model_dump_json()
+    return view.model_copy(update={"headline": headline(view)}).model_dump_json()
 
 
 def flagged_page(connection: Connection, settings: Settings, views: Sequence[str]) -> Sequence[str]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
+import pyarrow as pa
 
 from alphaledger.errors import Invalid
 from alphaledger.schemas.base import LARGEST_VALUE
@@ -41,6 +42,7 @@ SCHEMA = pl.Schema(
 )
 Entries = list[Entry] | pl.DataFrame
 
+_ARROW_SCHEMA = pl.DataFrame(schema=SCHEMA).to_arrow().schema
 _NUMBER = re.compile(r"[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,3})?")
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?", re.ASCII)
 _PLAIN_ROWS = msgspec.json.Decoder(list[dict[str, str | int | float | bool | None]])
@@ -85,7 +87,8 @@ def fixed_columns(name: str) -> list[Column]:
 def as_frame(entries: Entries) -> pl.DataFrame:
     if isinstance(entries, pl.DataFrame):
         return entries
-    return pl.DataFrame(dict(zip(SCHEMA, zip(*entries, strict=True), strict=False)), SCHEMA)
+    # Polars takes a millisecond over a few times with a zone; Arrow does not.
+    return pl.DataFrame(pa.record_batch(list(zip(*entries, strict=True)), schema=_ARROW_SCHEMA))
 
 
 def as_text(value: str | float | None) -> str | None:

@@ -1,0 +1,80 @@
+"""The mirror, as an engine for the join.
+
+Queries name tables that don't exist. A WITH clause then says which of the mirror's rows those are.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import ibis
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+from ibis import Table
+from sqlglot import exp
+
+from alphaledger.refresher.mirror import Mirror, Properties, with_properties
+from alphaledger.refresher.placing import EXPOSURES, Source
+from alphaledger.warehouse.definitions import Relation
+from alphaledger.warehouse.engine import Engine, Row
+from alphaledger.warehouse.scope import Kind
+
+
+@cache
+def compiler() -> Any:
+    return ibis.duckdb.connect(threads=1)
+
+
+@dataclass(frozen=True)
+class Tables:
+    """One experiment's."""
+
+    mirror: Mirror
+    exposures: str
+    exposure_properties: Properties
+    events: dict[str, Source]
+
+
+@dataclass
+class MirrorEngine(Engine):
+    tables: Tables = field(kw_only=True)
+    cursor: DuckDBPyConnection = field(kw_only=True)
+    numbered: bool = field(kw_only=True)  # Units are their numbers, and not their ids.
+
+    def read(self, relation: Relation, kinds: Mapping[str, Kind]) -> Table:
+        fixed = {"unit": "int32" if self.numbered else "string", "time": "timestamp(6)"}
+        if relation.table == EXPOSURES:
+            own = self.tables.exposure_properties
+            return ibis.table(fixed | {"variant": "string"} | _types(dict(own), own), EXPOSURES)
+        source = self.tables.events[str(relation.table)]
+        return ibis.table(fixed | _types(source.columns, source.extract.properties), source.name)
+
+    def rows(self, query: Table) -> list[Row]:
+        return list(self.run(self.sql(query), self.tables.exposures, "true").to_pylist())
+
+    def run(self, query: str, exposures: str, events_where: str) -> pa.Table:
+        own = self.tables.exposure_properties
+        read = f"({with_properties(exposures, own, kept='variant')})" if own else exposures
+        parts = [self._part(EXPOSURES, read, ", variant" + _renamed(dict(own)), "true")]
+        for source in self.tables.events.values():
+            table = self.tables.mirror.extract(source.extract)
+            parts.append(self._part(source.name, table, _renamed(source.columns), events_where))
+        return self.cursor.sql(f"WITH {', '.join(parts)} SELECT * FROM ({query})").to_arrow_table()
+
+    def _part(self, name: str, table: str, others: str, where: str) -> str:
+        unit, ids = (
+            ("unit", "") if self.numbered else ("id", "JOIN (SELECT code, id FROM ids) ON unit = code")
+        )
+        rows = f"SELECT {unit} AS unit, time{others} FROM {table} {ids} WHERE {where}"
+        return f"{name} AS NOT MATERIALIZED ({rows})"
+
+
+def _types(names: Iterable[str], properties: Properties) -> dict[str, str]:
+    types = ("string" if kind == "text" else "float64" for _, kind in properties)
+    return dict(zip(names, types, strict=True))
+
+
+def _renamed(names: Iterable[str]) -> str:
+    quoted = (exp.to_identifier(name, quoted=True).sql("duckdb") for name in names)
+    return "".join(f", property_{position} AS {name}" for position, name in enumerate(quoted))

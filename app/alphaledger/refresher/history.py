@@ -1,0 +1,98 @@
+"""Store a refresh as a batch and a look, in place of the last one unless that is worth keeping.
+
+So an experiment's history grows with the logarithm of its age, however often it is refreshed. Leaving a look
+out costs no validity: restated totals are judged afresh each time, by bounds that hold at all times at once.
+The one exception is the last look of a plan, which is always kept.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from hashlib import sha256
+from typing import NamedTuple
+
+from alphaledger.analysis.look import State
+from alphaledger.analysis.packing import pack_post, pack_state
+from alphaledger.schemas.experiment import Experiment
+from alphaledger.schemas.restatement import Restatement
+from alphaledger.service import records, replay
+from alphaledger.service.context import now
+from alphaledger.service.reanalysis import Change
+from alphaledger.store import batches, looks, refreshes
+from alphaledger.store.batches import BatchRow, Tallied
+from alphaledger.tables.restatements import post_of_restatement, read_restatement
+
+LEAST_SPACING = timedelta(minutes=5)
+SPACING_SHARE = 0.02
+"""Of the experiment's age."""
+
+
+class _Before(NamedTuple):
+    """How things stood before a look that is to be replaced."""
+
+    state: State
+    view: Experiment
+    after: str  # The view that the look left. If it is another now, something rests on the look.
+
+
+@dataclass(frozen=True)
+class History:
+    """What the refresher remembers of an experiment's looks. Without it, the last look is simply kept."""
+
+    before: _Before | None = None
+    kept_at: datetime | None = None
+    outcomes: frozenset[object] = field(default_factory=frozenset)
+
+    def after(self, locked: Change, restatement: Restatement) -> tuple["History", Experiment]:
+        """Store the look. The result holds once the transaction has committed."""
+        connection, record = locked.connection, locked.record
+        # Replicas' clocks differ. At the same time as a plan's last look, this would be taken to correct it.
+        latest = (phase.as_of + timedelta(microseconds=1) for phase in record.view.phases if phase.as_of)
+        restatement.as_of = time = max([restatement.as_of, *latest])
+        if self.before and self.before.after == record.row.view:
+            state, view, number = self.before.state, self.before.view, record.row.batches
+            refreshes.drop_look(connection, record.number, number, record.row.history, record.view.looks)
+        else:
+            state, view, number = record.state, record.view, record.row.batches + 1
+        sent = restatement.model_dump_json(exclude_unset=True).encode()
+        post = post_of_restatement(record.setup, read_restatement(sent))
+        tally = pack_post(post)
+        batch = _batch(number, sha256(sent).hexdigest(), len(record.setup.phases), restatement)
+        new, looked = replay.step(record.setup, state, view, post, batch, secondaries=True)
+        assert looked
+        batches.add(connection, record.number, [Tallied(batch, tally)])
+        looks.add(connection, record.number, record.row.history, [looked[1]])
+        text = records.save_as_text(
+            connection, record, new, state=pack_state(looked[0].state), batches=number
+        )
+        outcome, spacing = _outcome(new), max(LEAST_SPACING, SPACING_SHARE * (time - new.created_at))
+        if self.kept_at is None or outcome not in self.outcomes or time - self.kept_at >= spacing:
+            return History(None, time, self.outcomes | {outcome}), new
+        return History(_Before(state, view, text), self.kept_at, self.outcomes), new
+
+
+def _outcome(view: Experiment) -> object:
+    """The first look with each of these is kept, so that the history shows what the gate has said."""
+    deciding = [result for result in view.results if result.role != "secondary"]
+    return (
+        tuple(gate.verdict for gate in view.gates.values()),
+        tuple((result.verdict, result.final) for result in deciding),
+    )
+
+
+def _batch(number: int, digest: str, phases: int, restatement: Restatement) -> BatchRow:
+    return BatchRow(
+        number=number,
+        kind="restatement",
+        key=None,
+        digest=digest,
+        upload=None,
+        joined=number,
+        phase=phases,
+        phases=phases,
+        as_of=restatement.as_of,
+        until=None,
+        rows=len(restatement.rows),
+        skipped=0,
+        voided=None,
+        created_at=now(),
+    )

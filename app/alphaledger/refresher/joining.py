@@ -1,0 +1,194 @@
+"""One experiment's restatement: the warehouse's join, run on the mirror a cohort at a time."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, lru_cache
+from math import ceil
+
+import ibis
+import pyarrow as pa
+from duckdb import DuckDBPyConnection
+from ibis import Table
+
+from alphaledger.analysis.setup import Setup
+from alphaledger.errors import Invalid
+from alphaledger.refresher import placing
+from alphaledger.refresher.cohorts import NO_END, Cohort, regrouped
+from alphaledger.refresher.engine import MirrorEngine, Tables, compiler
+from alphaledger.refresher.mirror import Changes, Mirror
+from alphaledger.schemas.restatement import Finding, Restatement
+from alphaledger.stats.arrays import Array
+from alphaledger.warehouse.cells import Expression
+from alphaledger.warehouse.engine import Row, shown
+from alphaledger.warehouse.restatement import restate_join
+from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.units import Join
+
+DAY_SECONDS = 86400
+QUERIES_KEPT = 500
+# Of a design: no query depends on them.
+LABELS = {"id", "description", "owner", "tags", "team"}
+
+
+@ibis.udf.scalar.builtin(name="getvariable")  # type: ignore[untyped-decorator]
+def _variable(called: str) -> datetime: ...  # type: ignore[empty-body]
+
+
+@lru_cache(maxsize=256)
+def _compiled(design: str) -> dict[Hashable, str]:
+    """SQL by question, for all experiments with this design. Ibis takes longer than DuckDB over a query."""
+    return {}
+
+
+@dataclass(frozen=True)
+class _CohortJoin(Join):
+    engine: MirrorEngine
+    followed: "Followed"
+    asked: set[Hashable] = field(default_factory=set)
+    chosen: set[int] = field(default_factory=set)  # Cohorts whose exposures are in a temporary table.
+
+    def totals(
+        self, question: Hashable, query: Callable[[], Table], cutoffs: Sequence[datetime]
+    ) -> list[Row]:
+        return list(self._answer(question, query, cutoffs).to_pylist())
+
+    def counts(self, question: Hashable, query: Callable[[], Table]) -> dict[str, Array]:
+        found = self._answer(question, query, ())
+        return {name: found[name].cast(pa.float64()).fill_null(0).to_numpy() for name in found.column_names}
+
+    def cutoff(self, position: int, time: datetime, like: Expression) -> Expression:
+        self._set(position, time)
+        return _variable(f"cutoff_{position}")
+
+    @property
+    def until(self) -> datetime:
+        """The mirror holds back what is in the future."""
+        return datetime(9000, 1, 1, tzinfo=UTC)
+
+    @cached_property
+    def began(self) -> None:
+        """A cohort's WITH clause leaves out the earlier events."""
+
+    @cached_property
+    def by_id(self) -> Join:
+        return Join(self.scope, replace(self.engine, numbered=False))
+
+    @property
+    def may_misspell(self) -> bool:
+        tables = self.engine.tables
+        query = f"SELECT 1 FROM {tables.exposures} SEMI JOIN alike ON unit = code LIMIT 1"
+        return tables.mirror.has_alike_ids and bool(self.engine.cursor.execute(query).fetchall())
+
+    def _set(self, position: int, time: datetime) -> None:
+        self.engine.cursor.execute(
+            f"SET VARIABLE cutoff_{position} = TIMESTAMP '{time:%Y-%m-%d %H:%M:%S.%f}'"
+        )
+
+    def _answer(
+        self, question: Hashable, query: Callable[[], Table], cutoffs: Sequence[datetime]
+    ) -> pa.Table:
+        queries, parts = self.followed.queries, []
+        if (sql := queries.get(question)) is None:
+            if len(queries) >= QUERIES_KEPT:
+                queries.clear()
+            sql = queries[question] = self.engine.sql(query())
+        for position, time in enumerate(cutoffs, 1):
+            self._set(position, time)
+        days = [time.timestamp() / DAY_SECONDS for time in cutoffs]
+        for cohort in self.followed.cohorts:
+            # A cutoff that moves outside a cohort changes nothing in it.
+            self.asked.add(key := (question, *(min(max(day, cohort.start), cohort.end) for day in days)))
+            if key not in cohort.totals:
+                cohort.totals[key] = self._of_cohort(cohort, sql)
+            parts.append(cohort.totals[key])
+        return pa.concat_tables(parts)
+
+    def _of_cohort(self, cohort: Cohort, query: str) -> pa.Table:
+        table, own = f"cohort_{cohort.start}", self.engine.tables.exposures
+        if cohort.start not in self.chosen:
+            self.chosen.add(cohort.start)
+            start, end = _midnight(cohort.start), _midnight(cohort.end)
+            early = (
+                ""
+                if cohort.end == NO_END
+                else f"SEMI JOIN (FROM {own} WHERE {start} <= time AND time < {end}) USING (unit)"
+            )
+            self.engine.cursor.execute(f"""
+                CREATE TEMP TABLE {table} AS FROM (FROM {own} WHERE time >= {start}) {early}
+                ANTI JOIN (FROM {own} WHERE time < {start}) USING (unit)
+            """)
+        since, until = cohort.start - self.followed.days_before, cohort.end + self.followed.days_after
+        return self.engine.run(query, table, f"time >= {_midnight(since)} AND time < {_midnight(until)}")
+
+
+def _midnight(day: int) -> str:
+    return f"make_timestamp({day * DAY_SECONDS * 10**6})"
+
+
+def _days(span: timedelta | None) -> int:
+    return ceil(span.total_seconds() / DAY_SECONDS) if span else 0
+
+
+class Followed:
+    """What is kept of an experiment between its refreshes, for as long as its setup stays the same."""
+
+    def __init__(self, mirror: Mirror, number: int, setup: Setup, time: datetime) -> None:
+        self._number, self._setup, self._definitions = number, setup, placing.definitions(setup.design)
+        scope = self._scope(time)
+        events = placing.sources(self._definitions, scope)
+        self.tables = Tables(mirror, f"exposures_{number}", placing.exposure_properties(scope), events)
+        self.queries = _compiled(f"{setup.design.model_dump_json(exclude=LABELS)} {scope.starts}")
+        self.cohorts: list[Cohort] = []
+        self._changed: set[int] = set()
+        columns = scope.columns.values()
+        # How far from a unit's first exposure an event can count.
+        self.days_before = max(_days(column.before) for column in columns)
+        self.days_after = max(0 if each.before else _days(each.final_after) or NO_END for each in columns)
+
+    def _scope(self, time: datetime) -> Scope:
+        starts = {phase.phase: phase.started_at for phase in self._setup.phases[1:]}
+        return Scope.of(self._definitions, self._setup.design, starts, time)
+
+    def note(self, changes: Changes) -> bool:
+        """Says whether any of them can change its results."""
+        names = (source.extract.event for source in self.tables.events.values())
+        days = {day for name in names for day in changes.events.get(name, ())}
+        self._changed |= (exposed := changes.exposures.get(self._number, set()))
+        for day in days:
+            # Without a window, all units are one cohort, and any of its days will do.
+            reach = 0 if self.days_after == NO_END else self.days_after
+            self._changed.update(range(day - reach, day + self.days_before + 1))
+        return bool(days or exposed)
+
+    def restatement(self, time: datetime, deleted_through: datetime | None) -> Restatement:
+        scope = self._scope(time)
+        closed_before = int(scope.horizon.timestamp() // DAY_SECONDS) - self.days_after
+        self.cohorts, self._changed = regrouped(self.cohorts, self._changed, closed_before), set()
+        with self.tables.mirror.database.cursor() as cursor:
+            join = _CohortJoin(
+                scope, MirrorEngine(compiler(), tables=self.tables, cursor=cursor, numbered=True), self
+            )
+            try:
+                restatement = restate_join(join).restatement
+            except Invalid:  # It names a unit by its number. Found again, it will name the id.
+                restatement = restate_join(join.by_id).restatement
+            lost = self._lost_events(cursor, deleted_through) if deleted_through else []
+        for cohort in self.cohorts:
+            cohort.totals = {key: found for key, found in cohort.totals.items() if key in join.asked}
+        for provenance in restatement.metrics.values():
+            provenance.findings = [*lost, *provenance.findings]
+        return restatement
+
+    def _lost_events(self, cursor: DuckDBPyConnection, deleted_through: datetime) -> list[Finding]:
+        """Such exposures are refused, unless they come just as the events are being deleted."""
+        [(units, example)] = cursor.execute(
+            f"SELECT count(DISTINCT id), min(id) FROM (FROM {self.tables.exposures} WHERE time <= ?)"
+            " JOIN ids ON sender = code",
+            [deleted_through.replace(tzinfo=None)],
+        ).fetchall()
+        detail = (
+            f"{units:,} units, such as {shown(example)}, were exposed by {deleted_through:%Y-%m-%d %H:%M}"
+            " UTC, and retention has deleted events up to then. Erase those units, or register a new id"
+        )
+        return [Finding(check="stale_source", detail=detail)] if units else []

@@ -1,0 +1,66 @@
+"""A design's metrics as a warehouse source would place them, and where the mirror has each table."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import timedelta
+
+from alphaledger.refresher.mirror import Extract, Properties
+from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.metric import event_columns
+from alphaledger.warehouse.definitions import Assignments, ColumnDefinition, Definitions, EventTable
+from alphaledger.warehouse.scope import Scope
+
+EXPOSURES, EVENT = "exposures", "event "
+"""What tables are called in a definition. That is pinned, so they must not change."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table of events."""
+
+    name: str  # In queries.
+    extract: Extract
+    columns: list[str]  # What queries call the extract's properties.
+
+
+def definitions(design: DesignFields) -> Definitions:
+    """With a table for each event."""
+    columns = event_columns(design.metrics)
+    steps = [step for column in columns.values() for step in column.sought]
+    used = {name for step in steps for name in step.where} | {c.value for c in columns.values() if c.value}
+    # SQL takes names that differ only in case for the same, and an event's own `time` is not its time.
+    renamed, taken = {}, {"unit", "time"}
+    for position, name in enumerate(sorted(used)):
+        renamed[name] = f"{name} (property {position})" if name.lower() in taken else name
+        taken.add(name.lower())
+    trusted = defaultdict[str, list[str]](list)
+    for metric in design.metrics:
+        for name in metric.event_columns:
+            trusted[name] += (design.trusted or {}).get(metric.name, [])
+    return Definitions(
+        assignments=Assignments(table=EXPOSURES, unit="unit", variant="variant", time="time"),
+        events={
+            step.event: EventTable(table=EVENT + step.event, unit="unit", time="time", properties=renamed)
+            for step in steps
+        },
+        metrics={name: ColumnDefinition(trusted=entries) for name, entries in trusted.items()},
+        lateness=design.lateness or timedelta(0),
+    )
+
+
+def sources(placed: Definitions, scope: Scope) -> dict[str, Source]:
+    """By their names in the definitions."""
+    found = {}
+    for position, scan in enumerate(scope.scans(scope.columns)):
+        column = next(iter(scan.values()))
+        assert column.event
+        original = {new: name for name, new in placed.events[column.event].properties.items()}
+        kinds = sorted(item for item in scope.kinds(column).items() if item[0] not in ("unit", "time"))
+        extract = Extract(column.event, tuple((original[name], kind) for name, kind in kinds))
+        found[str(column.table)] = Source(f"event_{position}", extract, [name for name, _ in kinds])
+    return found
+
+
+def exposure_properties(scope: Scope) -> Properties:
+    kinds = scope.kinds(scope.assignments)
+    return tuple(sorted(item for item in kinds.items() if item[0] not in ("unit", "variant", "time")))

@@ -1,0 +1,206 @@
+"""A round: read what is new in the log, refresh the experiments that it concerns, and vouch for the rest."""
+
+import contextvars
+import logging
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from sqlalchemy import Connection, event
+
+from alphaledger.errors import Invalid, Unavailable
+from alphaledger.events.sought import needed_before_exposure
+from alphaledger.refresher.history import History
+from alphaledger.refresher.joining import Followed
+from alphaledger.refresher.mirror import Changes, Mirror, Overtaken
+from alphaledger.schemas.experiment import Experiment
+from alphaledger.schemas.restatement import Restatement
+from alphaledger.service import reanalysis, records
+from alphaledger.service.access import OPERATOR
+from alphaledger.service.context import Service, now
+from alphaledger.service.finalization import finalize_if_settled
+from alphaledger.service.limits import pin_if_ready
+from alphaledger.service.reanalysis import Change
+from alphaledger.store import chunks, refreshes
+from alphaledger.store.chunks import LogRow
+from alphaledger.store.database import brief_waits
+from alphaledger.store.refreshes import FollowedRow, RefreshRow
+from alphaledger.warehouse.activity import HISTORY
+
+TICK = timedelta(minutes=1)
+"""Windows close as time passes, so an experiment is refreshed this often even with no new event."""
+POLL_SECONDS, REST_SECONDS, LONGEST_REST_SECONDS = 0.05, 1.0, 3.0
+AT_ONCE = min(4, os.cpu_count() or 1)
+# The mirror is built again once it holds this much that nothing needs.
+SURPLUS = timedelta(days=30)
+UNEXPECTED = "the service could not compute the results; the cause is in its log"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Experiment:
+    row: FollowedRow
+    followed: Followed | None = None
+    history: History = field(default_factory=History)
+    refreshed_at: datetime | None = None  # None while it has changes that are not in its results.
+
+    def is_due(self, time: datetime) -> bool:
+        return self.is_asked or self.refreshed_at is None or time - self.refreshed_at >= TICK
+
+    @property
+    def is_asked(self) -> bool:
+        return self.row.refresh.asked > self.row.refresh.answered
+
+
+class Refresher:
+    def __init__(self, service: Service, folder: Path) -> None:
+        """DuckDB writes to `folder` what does not fit in its memory."""
+        self._service, self._folder = service, folder
+        self._mirror: Mirror | None = None
+        self._experiments: dict[int, _Experiment] = {}
+        self._first_exposures: dict[int, datetime] = {}
+        self._time = datetime.min.replace(tzinfo=UTC)
+        self._in_doubt = False
+        event.listen(service.database.engine, "invalidate", self._doubt)
+
+    def _doubt(self, *_: object) -> None:
+        """A connection was lost, and the database may come back without its latest chunks."""
+        self._in_doubt = True
+
+    def run(self) -> None:
+        while True:
+            started = time.monotonic()
+            try:
+                self.round()
+                self._rest(min(max(REST_SECONDS, time.monotonic() - started), LONGEST_REST_SECONDS))
+            except Unavailable as error:
+                log.warning("refreshing is put off: %s", error)
+                time.sleep(REST_SECONDS)
+
+    def _rest(self, seconds: float) -> None:
+        """Events gather meanwhile, and requests get the processor. A caller who waits cuts it short."""
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            time.sleep(POLL_SECONDS)
+            with self._service.database.read() as connection:
+                if refreshes.any_asked(connection):
+                    return
+
+    def round(self) -> None:
+        # Taken before the log is read, so all that was acknowledged before this time is in what is read.
+        began = now()
+        with self._service.database.snapshot() as connection:
+            held, rows = chunks.log(connection), refreshes.followed(connection)
+            self._time = max(self._time, now())
+            changes = self._read(connection, held.last, rows)
+        self._note(rows, changes)
+        due = {number: each for number, each in self._experiments.items() if each.is_due(self._time)}
+        self._vouch_for(self._experiments.keys() - due.keys(), held.last, began)
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            jobs = [
+                pool.submit(contextvars.copy_context().run, self._refresh, each, held, began)
+                for each in sorted(due.values(), key=lambda each: not each.is_asked)
+            ]
+        for job in jobs:
+            with suppress(Unavailable):  # It is still due at the next round.
+                job.result()
+
+    def _read(self, connection: Connection, last: int, rows: list[FollowedRow]) -> Changes:
+        mirror, self._mirror = self._mirror, None  # One that fails half way is of no use.
+        if self._in_doubt or (mirror and mirror.through > last):
+            mirror, self._in_doubt = None, False
+        since = self._needed_since(connection, mirror, rows)
+        numbers = [row.refresh.experiment for row in rows]
+        if mirror and mirror.since <= since < mirror.since + SURPLUS:
+            with suppress(Overtaken):
+                changes, self._mirror = mirror.follow(connection, last, numbers, self._time), mirror
+                return changes
+        for each in self._experiments.values():
+            each.followed = None
+        mirror = Mirror(
+            since - timedelta(days=1), self._service.settings.refresher_memory_bytes, self._folder
+        )
+        changes, self._mirror = mirror.follow(connection, last, numbers, self._time), mirror
+        return changes
+
+    def _needed_since(
+        self, connection: Connection, mirror: Mirror | None, rows: list[FollowedRow]
+    ) -> datetime:
+        """The checks on a table's loads learn its usual rate from the weeks before an experiment."""
+        firsts = self._first_exposures = self._first_exposures if mirror else {}
+        for number, first in chunks.first_exposures(connection, mirror.through if mirror else 0).items():
+            firsts[number] = min(first, firsts.get(number, first))
+        needs = (
+            firsts.get(row.refresh.experiment, self._time)
+            - max(timedelta(hours=HISTORY + 1), needed_before_exposure(records.parsed_setup(row.setup)))
+            for row in rows
+        )
+        return min(needs, default=self._time)
+
+    def _note(self, rows: list[FollowedRow], changes: Changes) -> None:
+        known, self._experiments = self._experiments, {}
+        for row in rows:
+            each = known.get(row.refresh.experiment) or _Experiment(row)
+            if row.setup != each.row.setup:
+                each.followed = None
+            # A new history means that its batches were analysed again, and the last may have been voided.
+            if not each.followed or each.followed.note(changes) or row.history != each.row.history:
+                each.refreshed_at = None
+            each.row = row
+            self._experiments[row.refresh.experiment] = each
+        assert self._mirror
+        kept = [each.followed for each in self._experiments.values() if each.followed]
+        if len(kept) == len(rows):
+            self._mirror.drop_extracts(
+                {source.extract for each in kept for source in each.tables.events.values()}
+            )
+
+    def _vouch_for(self, numbers: set[int], through: int, time: datetime) -> None:
+        stale_soon = time - timedelta(seconds=self._service.settings.refresh_lag_seconds / 10)
+        rows = (self._experiments[number].row.refresh for number in numbers)
+        if any(row.current_at < stale_soon and not row.problem for row in rows):
+            with self._service.database.write() as connection:
+                refreshes.confirm(connection, numbers, through, time)
+
+    def _refresh(self, each: _Experiment, held: LogRow, began: datetime) -> None:
+        done = each.row.refresh._replace(through=held.last, answered=each.row.refresh.asked)
+        try:
+            assert self._mirror
+            setup = records.parsed_setup(each.row.setup)
+            each.followed = each.followed or Followed(self._mirror, done.experiment, setup, self._time)
+            restatement = each.followed.restatement(self._time, held.deleted_through)
+            view = self._store(each, restatement, done._replace(current_at=began, problem=None))
+        except Unavailable:
+            raise
+        except Exception as error:
+            if not isinstance(error, Invalid):
+                log.exception('"%s" could not be refreshed', each.row.id)
+            with self._service.database.write() as connection:
+                refreshes.record(
+                    connection,
+                    done._replace(problem=str(error) if isinstance(error, Invalid) else UNEXPECTED),
+                )
+            each.refreshed_at = self._time
+            return
+        if view:
+            each.refreshed_at = self._time
+            finalize_if_settled(self._service, pin_if_ready(self._service, view))
+
+    def _store(self, each: _Experiment, restatement: Restatement, done: RefreshRow) -> Experiment | None:
+        """None if the experiment has changed meanwhile, or another refresher has stored something newer."""
+
+        def work(locked: Change) -> tuple[History, Experiment | None]:
+            record, stored = locked.record, refreshes.find(locked.connection, done.experiment)
+            if not stored or record.row.setup != each.row.setup or stored.through > done.through:
+                return each.history, None
+            refreshes.record(locked.connection, done)
+            return each.history.after(locked, restatement)
+
+        with brief_waits(not self._service.database.embedded):  # One locked experiment holds up no other.
+            each.history, view = reanalysis.change(self._service, OPERATOR, each.row.id, work)
+        return view

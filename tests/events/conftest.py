@@ -1,0 +1,26 @@
+import pytest
+
+from alphaledger.service import context
+from tests.events.feed import DAY, START, Clock, Feed
+
+
+@pytest.fixture
+def changed():
+    """Override or parametrize it to change settings."""
+    return {}
+
+
+@pytest.fixture
+def settings(changed):
+    return {"refresh_events": False} | changed
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr(context, "simulated_time", clock := Clock(START + 3 * DAY))
+    return clock
+
+
+@pytest.fixture
+def feed(clock, api, tmp_path):
+    return Feed(api.http, api.service, tmp_path / "refresher")

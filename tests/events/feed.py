@@ -1,0 +1,117 @@
+"""An events feed in a test's words."""
+
+import random
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+
+from alphaledger.events.packing import unpack
+from alphaledger.refresher.rounds import Refresher
+from alphaledger.store import chunks
+from tests.harness.api import Api, ok
+
+START = datetime(2026, 3, 2, tzinfo=UTC)
+MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
+BOUGHT = {"name": "bought", "type": "proportion", "events": {"event": "order", "window": "1d"}}
+REVENUE = {
+    "name": "revenue",
+    "events": {"event": "order", "value": "total", "aggregate": "sum", "window": "1d"},
+}
+CSV = {"Content-Type": "text/csv"}
+
+
+def event(unit="u1", name="order", time=START, **more):
+    return {"unit": unit, "event": name, "time": time} | more
+
+
+def exposure(unit="u1", variant="control", time=START):
+    return {"unit": unit, "variant": variant, "time": time}
+
+
+def shop(units=2000, rates=(0.2, 0.4), start=START, span=DAY, seed=0, first=0):
+    """Exposures spread over a span, and the orders that follow them within the hour."""
+    draw, exposures, events = random.Random(seed), [], []
+    for number in range(first, first + units):
+        time = start + draw.random() * span
+        exposures.append(exposure(f"u{number}", ("control", "treatment")[number % 2], time))
+        if draw.random() < rates[number % 2]:
+            total = draw.randrange(5, 80)
+            events.append(event(f"u{number}", time=time + draw.random() * HOUR, id=f"o{number}", total=total))
+    return exposures, events
+
+
+class Clock:
+    """Stands in for the service's own, in every thread."""
+
+    def __init__(self, time):
+        self.time = time
+
+    def get(self):
+        return self.time
+
+
+class Feed(Api):
+    """With a refresher in this process if it has the `service`, and else with the server's own."""
+
+    def __init__(self, http, service=None, folder=None):
+        super().__init__(http)
+        self.service, self.folder = service, folder
+        self.restart()
+
+    def restart(self):
+        self.refresher = self.service and Refresher(self.service, self.folder)
+
+    def register(self, id="test", **fields):
+        return super().register(id, **{"feed": "events", "metrics": [BOUGHT, REVENUE]} | fields)
+
+    def post(self, path, rows, headers=None):
+        """A list goes as CSV."""
+        body = pl.DataFrame(rows, infer_schema_length=None).write_csv() if isinstance(rows, list) else rows
+        return self.http.post(path, content=body, headers=CSV | (headers or {}))
+
+    def events(self, rows):
+        return ok(self.post("/events", rows))
+
+    def expose(self, rows, id="test"):
+        return ok(self.post(f"/experiments/{id}/exposures", rows))
+
+    def fill(self, id="test", **options):
+        exposures, events = shop(**options)
+        self.events(events)
+        self.expose(exposures, id)
+        return exposures, events
+
+    def refreshed(self, id="test"):
+        if not self.refresher:
+            return ok(self.http.post(f"/experiments/{id}/refresh"))
+        self.refresher.round()
+        return self.get(id=id)
+
+    def arrivals(self):
+        return ok(self.http.get("/events"))
+
+    def counts(self):
+        return {each["event"]: each["count"] for each in self.arrivals()["events"]}
+
+    def reasons(self):
+        return [each["reason"] for each in self.arrivals()["refusals"]]
+
+    def stored(self, kind="events"):
+        """The log's rows, as (unit, name, time, properties)."""
+        with self.service.database.read() as connection:
+            found = chunks.read(connection, list(chunks.of_kinds(connection, [kind])), "units", "data")
+        return unpack(found).rows() if found else []
+
+
+def result(view, metric="bought"):
+    return next(each for each in view["results"] if each["metric"] == metric)
+
+
+def sums(view, metric="bought"):
+    """Over the closed windows of the control and of the treatment."""
+    found = result(view, metric)
+    return [round((found[f"{arm}mean"] or 0) * found[f"{arm}units"], 6) for arm in ("control_", "")]
+
+
+def flags(view):
+    return " | ".join(f"{flag['check']}: {flag['detail']}" for flag in view["health"])

@@ -1,0 +1,252 @@
+"""Segment's tracking protocol."""
+
+import base64
+import gzip
+import itertools
+import json
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+import pytest
+
+from alphaledger.events.identities import resolved
+from tests.events.feed import DAY, HOUR, MINUTE, START, Feed, result, sums
+from tests.harness.api import ok, refused
+from tests.harness.server import TOKEN
+
+
+def track(name="order", user="u1", time=START, **properties):
+    return {
+        "type": "track",
+        "userId": user,
+        "event": name,
+        "timestamp": time.isoformat(),
+        "properties": properties,
+    }
+
+
+def viewed(user, variant, time=START):
+    return track("Experiment Viewed", user, time, experiment_id="test", variation_name=variant)
+
+
+def anonymous(message):
+    return message | {"userId": None, "anonymousId": message["userId"]}
+
+
+def link(user, device, time=START):
+    return {"type": "identify", "userId": user, "anonymousId": device, "timestamp": time.isoformat()}
+
+
+def send(feed, *messages, path="/v1/batch", **envelope):
+    response = feed.http.post(path, content=json.dumps({"batch": messages} | envelope))
+    assert ok(response, 200) == {"success": True}
+
+
+def basic(user):
+    return {"Authorization": "Basic " + base64.b64encode(f"{user}:".encode()).decode()}
+
+
+def test_each_route_takes_its_message_and_a_webhook_may_post_an_array(feed):
+    at = {"userId": 7, "timestamp": START.isoformat()}
+    for path, fields in {
+        "track": {"event": "order", "properties": {"cart": {"total": 5.0, "items": [1]}, "gift": None}},
+        "page": {"name": "Home", "properties": {"path": "/"}},
+        "screen": {"name": "Cart"},
+        "identify": {"traits": {"email": "a@example.com"}},
+        "group": {"groupId": "g"},
+        "alias": {"previousId": "old"},
+        "t": {"event": "short"},
+    }.items():
+        ok(feed.http.post(f"/v1/{path}", json=at | fields), 200)
+    ok(feed.http.post("/v1/batch?source=webhook", json=[track("in array")]), 200)
+    ok(feed.http.post("/v1/batch", json=track("alone")), 200)
+    assert [(unit, name, json.loads(said or "{}")) for unit, name, _, said in feed.stored()] == [
+        ("7", "order", {"cart.total": "5", "cart.items": "[1]"}),
+        ("7", "page", {"path": "/", "name": "Home"}),
+        ("7", "screen", {"name": "Cart"}),
+        ("7", "short", {}),
+        ("u1", "in array", {}),
+        ("u1", "alone", {}),
+    ]
+    assert feed.stored("links") == [("7", "old", START, None)]
+    assert feed.reasons() == []
+
+
+def test_the_write_key_is_the_user_name_or_stands_in_the_body(feed):
+    key = feed.token("events")["Authorization"].split()[1]
+    del feed.http.headers["Authorization"]
+    large = [track(padding="x" * 10_000)] * 40
+    ok(feed.http.post("/v1/batch", json={"batch": large * 5}, headers=basic(key)), 200)
+    ok(feed.http.post("/v1/batch", json={"batch": large, "writeKey": key}), 200)
+    body = gzip.compress(json.dumps(track() | {"writeKey": key}).encode())
+    ok(
+        feed.http.post(
+            "/v1/t", content=body, headers={"Content-Encoding": "gzip", "Content-Type": "text/plain"}
+        )
+    )
+    refused(feed.http.post("/v1/batch", json={"batch": large * 5, "writeKey": key}), 413, "header")
+    assert len(feed.stored()) == 241
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "status"),
+    [(b"{}", basic("wrong"), 401), (b"{", {}, 422), (b'{"batch": 1}', {}, 422), (b"[" * 99_999, {}, 422)],
+    ids=["wrong key", "not JSON", "no list", "nested"],
+)
+def test_a_refusal_has_the_fields_that_stop_rudderstack_from_retrying(feed, body, headers, status):
+    refused(response := feed.http.post("/v1/batch", content=body, headers=headers), status)
+    assert response.json()["code"]
+    assert response.json()["message"] == response.json()["detail"]
+
+
+def test_a_page_on_any_site_may_send(feed):
+    asked = feed.http.options("/v1/track", headers={"Origin": "https://shop.example"})
+    assert "Authorization" in asked.headers["Access-Control-Allow-Headers"]
+    for response in (
+        asked,
+        feed.http.post("/v1/track", json=track()),
+        feed.http.post("/v1/track", content="{"),
+    ):
+        assert response.headers["Access-Control-Allow-Origin"] == "*"
+    assert "Access-Control-Allow-Origin" not in feed.http.get("/events").headers
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        (5, "not a JSON object"),
+        (track(user=None), "neither"),
+        (track(user="undefined"), "neither"),
+        (track(user={"id": 1}), '"userId"'),
+        (track(name=""), '"event"'),
+        (track() | {"type": "purchase"}, '"type"'),
+        (track() | {"timestamp": "yesterday"}, "ISO 8601"),
+        (track(time=START + 900 * DAY), "future"),
+        (track(total="$5"), '"total" of "order" is "$5"'),
+        (track(total=float("nan")), "not a number"),
+        ({"type": "alias", "userId": "u1"}, "previousId"),
+        (viewed("u1", "B"), "not a variant"),
+        (track("Experiment Viewed", experiment_id="other", variation_id=1), 'no experiment "other"'),
+        (track("Experiment Viewed", experiment_id="a\0b", variation_id=1), "no experiment"),
+        (track("Experiment Viewed"), "experiment_id"),
+    ],
+)
+def test_one_bad_message_does_not_cost_its_batch(feed, bad, reason):
+    feed.register()
+    send(feed, track(note="half an emoji \ud83d"), bad, track(user="u2"))
+    assert [row[0] for row in feed.stored()] == ["u1", "u2"]
+    assert [reason in each for each in feed.reasons()] == [True]
+
+
+def test_a_copy_is_known_by_its_message_id(feed):
+    message = track() | {"messageId": "m1", "anonymousId": "a1"}
+    send(feed, message, message)
+    send(feed, message, message | {"messageId": "m2"})
+    assert (len(feed.stored()), len(feed.stored("links"))) == (2, 1)
+
+
+def test_a_wrong_clock_is_undone_but_not_a_moments_delay_or_segments_own_correction(feed, clock):
+    now, own = clock.time, {"timestamp": None}
+    for wrong_by in -400 * DAY, -HOUR, timedelta(seconds=1), 5000 * DAY:
+        sent = now + wrong_by
+        send(feed, track(time=sent - MINUTE), sentAt=sent.isoformat())
+        original = {"originalTimestamp": (sent - MINUTE).isoformat(), "sentAt": sent.isoformat()}
+        send(feed, track() | own | original)
+    send(feed, track(time=now - MINUTE), sentAt=(now - timedelta(seconds=1)).isoformat())
+    forwarded = {name: (now - HOUR).isoformat() for name in ("sentAt", "receivedAt", "originalTimestamp")}
+    send(feed, track(time=now - MINUTE) | forwarded)
+    send(feed, track(time=now - MINUTE))
+    send(feed, track() | own)
+    assert [row[2] for row in feed.stored()] == [now - MINUTE] * 11 + [now]
+
+
+@pytest.mark.parametrize(
+    ("name", "properties", "variants", "variant"),
+    [
+        ("Experiment Viewed", {"experiment_id": "test", "variation_name": "New"}, ["old", "new"], "new"),
+        (
+            "Experiment Viewed",
+            {"experiment_id": 81, "experiment_name": "test", "variation_id": "old"},
+            ["old", "new"],
+            "old",
+        ),
+        ("Experiment Viewed", {"experimentId": "test", "variationId": "1"}, ["old", "new"], "new"),
+        ("Experiment Viewed", {"experimentId": "test", "variationId": 0}, ["old", "new"], "old"),
+        ("Experiment Viewed", {"experimentId": "test", "variationId": "1"}, ["1", "2"], "1"),
+        ("Experiment Viewed", {"experimentId": "test", "variationId": "0"}, ["1", "2"], None),
+        (
+            "$feature_flag_called",
+            {"$feature_flag": "test", "$feature_flag_response": True},
+            ["false", "true"],
+            "true",
+        ),
+    ],
+)
+def test_the_usual_tools_exposures_are_understood(feed, name, properties, variants, variant):
+    feed.register(variants=variants)
+    send(feed, track(name, **properties))
+    assert [row[1] for row in feed.stored("exposures")] == ([variant] if variant else [])
+    assert feed.stored() == []
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_visitor_who_signs_in_is_one_unit_in_whatever_order_that_is_told(feed, order):
+    feed.register()
+    send(feed, viewed("c1", "control"), track(user="c1", time=START + HOUR, total=1))
+    parts = [
+        [anonymous(viewed("phone", "treatment")), anonymous(viewed("laptop", "treatment", START + MINUTE))],
+        [track(time=START + HOUR, total=20), anonymous(track(user="laptop", time=START + HOUR, total=3))],
+        [
+            link("u1", "phone"),
+            link("temp", "laptop"),
+            {"type": "alias", "userId": "u1", "previousId": "temp"},
+        ],
+    ]
+    for at in order:
+        send(feed, *parts[at])
+        view = feed.refreshed()
+    assert (view["units"], result(view)["units"], sums(view, "revenue")) == (2, 1, [1, 23])
+
+
+def ends(*links):
+    frame = pl.DataFrame(links, ["previous", "unit", "time"], orient="row")
+    return dict(resolved(frame).rows())
+
+
+def test_a_shared_device_stays_with_its_first_user_and_a_circle_is_one_unit():
+    assert ends(("tablet", "bo", 2), ("tablet", "al", 1), ("bo", "bo", 0)) == {"tablet": "al"}
+    assert ends(("b", "c", 0), ("c", "d", 0), ("d", "b", 0), ("a", "d", 0)) == dict.fromkeys("abcd", "b")
+
+
+@pytest.mark.parametrize("library", ["segment", "rudderstack"])
+def test_the_official_libraries_feed_an_experiment_on_a_real_server(server, library):
+    analytics = pytest.importorskip(f"{library}.analytics")
+    feed, errors, name = Feed(server.http), [], f"{library} order"
+    metric = {
+        "name": "revenue",
+        "events": {"event": name, "value": "total", "aggregate": "sum", "window": "1h"},
+    }
+    feed.register(library, metrics=[metric])
+    key = feed.token("events")["Authorization"].split()[1]
+    options = {"host": server.url, "gzip": True, "on_error": lambda error, _: errors.append(error)}
+    client, then = analytics.Client(key, **options), datetime.now(UTC) - 5 * HOUR
+    for number in range(300):
+        device, user = f"{library}-device-{number}", f"{library}-{number}"
+        seen = {"experimentId": library, "variationId": number % 2}
+        client.track(anonymous_id=device, event="Experiment Viewed", properties=seen, timestamp=then)
+        client.page(anonymous_id=device, name="Home")
+        client.identify(user, anonymous_id=device)
+        for _ in range(2):
+            order = {"total": 10 + number % 2}
+            client.track(user, name, order, timestamp=then + 10 * MINUTE, message_id=f"{user}-order")
+    client.track(f"{library}-0", name, {"total": "free"})
+    client.shutdown()
+    assert errors == []
+    assert sums(feed.refreshed(library), "revenue") == [1500, 1650]
+    assert any(f'"total" of "{name}"' in reason for reason in feed.reasons())
+
+    stranger = analytics.Client("not " + TOKEN, **options)
+    stranger.track("u1", name)
+    stranger.shutdown()
+    assert [(error.status, error.code) for error in errors] == [(401, "unauthorized")]
