@@ -55,6 +55,7 @@ def test_spending_uses_its_whole_level_when_the_data_is_plain():
         "proportion with CUPED, 99.9%, absolute margin, higher, 95/5",
         "mean, heavy tail, absolute margin, lower, 70/30",
         "mean, a score of 100 that drops to 50, absolute margin, higher, 95/5",
+        "mean, a score of 100 that drops to 50, absolute margin, lower, 5/95",
         "mean, a rating of 5 that drops to 4, relative margin, higher, 95/5",
         "no effect: proportion, ramp-up in a season, higher",
     ],
