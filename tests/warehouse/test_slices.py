@@ -3,6 +3,7 @@
 import random
 from functools import cache
 
+import ibis
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -206,3 +207,17 @@ def test_a_label_that_cannot_be_had_is_refused(client, local, design, columns, w
         source["metrics"][name] |= changes
     with pytest.raises(Invalid, match=words):
         sync(source, client)
+
+
+def test_the_longest_list_of_covariates_works_on_postgres(client, postgres):
+    rng, names = np.random.default_rng(1), [f"c{i}" for i in range(20)]
+    cells = {name: rng.choice([None, "unknown", *"123456"], 900) for name in names}
+    people = pa.table({"unit": range(900), "variant": ["a", "b"] * 450, "x": rng.normal(size=900)} | cells)
+    backend = ibis.connect(postgres.new_database())
+    backend.create_table("people", people)
+    metrics = [{"name": "x", "covariate": names}]
+    synced, posted = (register(client, metrics).id for _ in "12")
+    source = {"experiment": synced, "assignments": {"table": "people", "unit": "unit", "variant": "variant"}}
+    report = sync(source, client, connection=backend)
+    backend.disconnect()
+    shop.assert_same(report.experiment, client.ingest(posted, people).experiment, shop.ESTIMATES)
