@@ -13,6 +13,7 @@ from alphaledger.store.tokens import GrantRow
 
 @dataclass(frozen=True)
 class Caller:
+    name: str  # Its token's.
     scope: Scope
     ledgers: frozenset[str] | None = None
 
@@ -29,7 +30,7 @@ class Caller:
 
 
 # The service itself, at start and from its own command line.
-OPERATOR = Caller("admin")
+OPERATOR = Caller("alphaledger", "admin")
 
 
 def digest(secret: str) -> str:
@@ -41,7 +42,7 @@ def authorized(token: GrantRow | None, scope: Scope) -> Caller:
         raise Unauthenticated("this token is unknown or was revoked")
     if scope not in HOLDS[token.scope]:
         raise Forbidden(f'this needs the scope "{scope}", and the token has "{token.scope}"')
-    return Caller(token.scope, frozenset(json.loads(token.ledgers)) if token.ledgers else None)
+    return Caller(token.name, token.scope, frozenset(json.loads(token.ledgers)) if token.ledgers else None)
 
 
 def authenticate(service: Service, secret: str, scope: Scope) -> Caller:

@@ -15,6 +15,7 @@ from alphaledger.store.schema import batches, experiments, refreshes, tokens
 
 
 class GrantRow(NamedTuple):
+    name: str
     scope: Scope
     ledgers: str | None
 
@@ -79,8 +80,8 @@ def with_experiment(
     row = connection.execute(_WITH[part], {"hash": digest, "id": experiment, "etag": etag}).first()
     if row is None:
         return None, None
-    scope, ledgers, found, *fields = row
-    return GrantRow(scope, ledgers), part(*fields) if found else None
+    name, scope, ledgers, found, *fields = row
+    return GrantRow(name, scope, ledgers), part(*fields) if found else None
 
 
 def with_head(
@@ -90,8 +91,8 @@ def with_head(
     row = connection.execute(_WITH_HEAD, {"hash": digest, "id": experiment, "key": key}).first()
     if row is None:
         return None, None, False
-    scope, ledgers, found, used, *fields = row
-    return GrantRow(scope, ledgers), HeadRow(*fields) if found else None, bool(used)
+    name, scope, ledgers, found, used, *fields = row
+    return GrantRow(name, scope, ledgers), HeadRow(*fields) if found else None, bool(used)
 
 
 def add(connection: Connection, **values: Any) -> None:
