@@ -25,6 +25,12 @@ class Conflict(Refusal):
     status = 409
 
 
+class Moved(Refusal):
+    """The experiment has changed since the caller read it."""
+
+    status = 412
+
+
 class TooLarge(Refusal):
     status = 413
 

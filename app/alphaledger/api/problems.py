@@ -21,6 +21,7 @@ EXAMPLES = {
     403: 'this needs the scope "write", and the token has "read"',
     404: 'there is no experiment "checkout"',
     409: '"checkout" is finalized, so it takes no more data; to run it again, register a new id',
+    412: '"checkout" has changed since you read it; read it again, and decide on that',
     413: "the body is larger than 134,217,728 bytes",
     415: 'Content-Encoding "br" is not read; use gzip or none',
     422: 'row 12, column "revenue": "n/a" is not a number',
