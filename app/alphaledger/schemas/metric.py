@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from alphaledger.schemas.base import Extent, Identifier, Name, Number, Prose, Request, Serial
-from alphaledger.schemas.counting import CountingFields, EventColumn, MetricEvents
+from alphaledger.schemas.counting import CountingFields, EventColumn, MetricEvents, earlier_column
 from alphaledger.schemas.duration import Duration, written
 from alphaledger.schemas.formats import Format
 
@@ -91,6 +91,10 @@ class Metric(MetricFields):
             self.column = self.column or self.name
             if self.events and "window" not in self.model_fields_set:
                 self.window = self.events.longest
+            if self.events and self.events.cuped and "covariate" not in self.model_fields_set:
+                self.covariate = earlier_column(self.column, self.events.cuped)
+                if self.denominator and not self.covariate_denominator:
+                    self.covariate_denominator = earlier_column(self.denominator, self.events.cuped)
             faults |= self._faults() | self._event_faults()
         for fault, found in faults.items():
             if found:
@@ -161,7 +165,7 @@ class Metric(MetricFields):
 
     @property
     def event_columns(self) -> dict[str, EventColumn]:
-        """Those of its `slots` that come from events, by name."""
+        """Those of its `slots` and `regressors` that come from events, by name."""
         if not (events := self.events):
             return {}
         sides = [
@@ -170,9 +174,13 @@ class Metric(MetricFields):
         ]
         earlier = {"window": None, "delay": None, "before": events.cuped}
         covariates = [side | earlier if side and events.cuped else None for side in sides]
+        names = list(self.slots)
+        if self.regressors and events.cuped:
+            usual = [name and earlier_column(name, events.cuped) for name in names[:2]]
+            names[2:] = [name if name in self.regressors else None for name in usual]
         return {
             name: EventColumn.model_validate(fields)
-            for name, fields in zip(self.slots, [*sides, *covariates], strict=True)
+            for name, fields in zip(names, [*sides, *covariates], strict=True)
             if name and fields
         }
 
