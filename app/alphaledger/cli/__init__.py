@@ -10,6 +10,7 @@ import typer
 
 from alphaledger import __version__
 from alphaledger.cli import (
+    analyse,
     audit,
     demo,
     events,
@@ -39,6 +40,7 @@ app = typer.Typer(
 
 COMMANDS: dict[str, Callable[..., object]] = {
     "demo": demo.demo,
+    "analyse": analyse.analyse,
     "serve": serve.serve,
     "plan": experiments.plan,
     "register": experiments.register,
