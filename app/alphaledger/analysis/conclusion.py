@@ -8,7 +8,16 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import EXTERNAL
 from alphaledger.analysis.worth import without_expectations
 from alphaledger.errors import Invalid
-from alphaledger.schemas.experiment import Decision, Experiment, Finalization, Gate, Interval, Result
+from alphaledger.schemas.design import Design
+from alphaledger.schemas.experiment import (
+    Aftermath,
+    Decision,
+    Experiment,
+    Finalization,
+    Gate,
+    Interval,
+    Result,
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,7 @@ class Conclusion:
 
 def check(setup: Setup, request: Finalization) -> None:
     """Refuse a request that lacks what this experiment needs, or has what it can't use."""
+    _shipped(setup.design, request.shipped)
     external, terms = not setup.design.feeding.analysed, setup.terms
     reports = terms.controls == "fcr" and terms.level is not None
     result = request.p_value is not None or request.e_value is not None
@@ -41,8 +51,31 @@ def check(setup: Setup, request: Finalization) -> None:
         raise Invalid('an external experiment is finalized with its "p_value" or "e_value"')
 
 
+def _shipped(design: Design, named: str | None) -> str | None:
+    """To ship the control is to ship nothing."""
+    treatments = design.variants[1:] or [EXTERNAL]
+    if named is None or named in treatments:
+        return named
+    if named in design.variants:
+        return None
+    choices = ", ".join(f'"{name}"' for name in treatments)
+    raise Invalid(f'shipped: "{named}" is not a treatment; give {choices}, or null if nothing ships')
+
+
+def annotated(design: Design, view: Experiment, said: Aftermath) -> Experiment:
+    """With what was stated. A null is a statement too."""
+    fields = {"note": said.note, "shipped": _shipped(design, said.shipped)}
+    return view.model_copy(update={name: fields[name] for name in fields.keys() & said.model_fields_set})
+
+
 def conclude(setup: Setup, view: Experiment, request: Finalization, level: float | None) -> Conclusion:
     """`level` is what the result is judged at; a view with data has been analysed at it."""
+    judged = _judged(setup, view, request, level)
+    view = judged.view.model_copy(update={"shipped": judged.view.best_passing})
+    return Conclusion(annotated(setup.design, view, request), judged.discovery)
+
+
+def _judged(setup: Setup, view: Experiment, request: Finalization, level: float | None) -> Conclusion:
     view = view.model_copy(update={"outlook": None})
     if reason := request.invalid or invalidity(setup.design, view.health):
         return Conclusion(invalidated(view, reason), discovery=False)

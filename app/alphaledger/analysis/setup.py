@@ -43,6 +43,8 @@ class Setup(BaseModel):
     terms: Terms
     phases: list[Phase]
     first_phase_posted: bool = False
+    started_at: datetime | None = None  # If it was a draft.
+    followed_by: list[str] = []
 
     def replace(self, **changes: Any) -> "Setup":
         """A changed copy, without the cached properties that `model_copy` would carry over."""
@@ -97,6 +99,8 @@ class Setup(BaseModel):
 
     def level_reason(self, days: float | None = None) -> str:
         terms = self.terms
+        if self.design.draft:
+            return "A draft draws nothing. Its level is set when it starts."
         if terms.level is None or self.design.ledger is None:
             return ROLLOUT if terms.level is None else REHEARSAL
         return explained(terms.level, terms.ledger_alpha, terms.controls, terms.funding, self.design, days)

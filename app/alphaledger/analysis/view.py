@@ -23,9 +23,11 @@ def design_fields(setup: Setup) -> dict[str, Any]:
     """The design as a view shows it, with what was left to a default filled in."""
     design = setup.design
     unplanned = setup.method == "mixture" and not setup.target
+    dated = (design.duration or design.min_duration) and not design.draft
     return dict(design) | {
+        "followed_by": setup.followed_by,
         "feed": design.feed or DEFAULT_FEED,
-        "starts": setup.starts if design.duration or design.min_duration else design.starts,
+        "starts": setup.starts if dated else design.starts,
         "method": setup.method,
         "weights": design.planned_weights or None,
         "mixing_variance": 1 / setup.prior_information if unplanned else None,
@@ -35,25 +37,30 @@ def design_fields(setup: Setup) -> dict[str, Any]:
 
 def opening_view(setup: Setup, created_at: datetime) -> Experiment:
     """The view before any data."""
-    waiting = Gate(verdict="wait", launch=False, reasons=["an external result comes at finalize"])
+    design = setup.design
+    reason = "it is a draft, and has not started" if design.draft else "an external result comes at finalize"
+    waiting = Gate(verdict="wait", launch=False, reasons=[reason])
     view = Experiment(
         **design_fields(setup),
-        status="running",
-        alpha=setup.terms.level,
+        status="draft" if design.draft else "running",
+        alpha=None if design.draft else setup.terms.level,
         alpha_reason=setup.level_reason(),
         units=0,
         significant=False,
         p_value=None,
         health=[],
         results=[],
-        gates={EXTERNAL: waiting} if setup.gated else {},
+        gates=dict.fromkeys(design.variants[1:] or [EXTERNAL], waiting) if setup.gated else {},
         progress=None,
         looks=0,
         phases=setup.phases,
         created_at=created_at,
+        started_at=setup.started_at,
         updated_at=created_at,
     )
-    return updated(setup, view, look(setup, State.start(setup))) if setup.design.feeding.analysed else view
+    if design.draft or not design.feeding.analysed:
+        return view
+    return updated(setup, view, look(setup, State.start(setup)))
 
 
 def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: bool = True) -> Experiment:

@@ -8,7 +8,8 @@ from alphaledger.api.dependencies import Context, Id, Reader, Secret, Writer, an
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
 from alphaledger.events import waiting
-from alphaledger.schemas.base import Name, Page, Serial
+from alphaledger.schemas.base import Name, Page, Paging, Serial
+from alphaledger.schemas.changes import LogEntry
 from alphaledger.schemas.design import Design, NewPhase, PhaseCorrection
 from alphaledger.schemas.experiment import (
     Experiment,
@@ -19,7 +20,7 @@ from alphaledger.schemas.experiment import (
 from alphaledger.schemas.filters import ExperimentFilter, HistoryFilter
 from alphaledger.schemas.insight import Allocation, Quantiles
 from alphaledger.schemas.plan import Plan, PlanRequest
-from alphaledger.service import amendment, finalization, phases, reading, registration
+from alphaledger.service import amendment, change_log, drafts, finalization, phases, reading, registration
 
 router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED | documented(404))
 
@@ -54,7 +55,7 @@ def get_experiment(
     openapi_extra=needs("write"),
 )
 def register_experiment(service: Context, caller: Writer, design: Design) -> Response:
-    """Register a design and draw its level from its ledger."""
+    """Register a design and draw its level from its ledger, unless it is a draft."""
     view, created = registration.register(service, caller, design)
     return answer(view, 201 if created else 200, {"Location": f"/experiments/{view.id}"})
 
@@ -74,27 +75,55 @@ def amend_experiment(
     id: Id,
     changes: Annotated[dict[str, Any], Body(examples=[{"owner": "Dana", "tags": ["checkout"]}])],
 ) -> Experiment:
-    """Replace fields of the design. After the first batch only `description`, `owner`, `tags`,
-    `futility`, `auto_finalize` and a metric's unset `missing` or `window` may change."""
+    """Replace fields of the design. Once there is data, `metrics` are changed one by one, by name, and
+    `"remove": true` removes one. After a counted look, nothing changes that could turn a loss into a win."""
     return amendment.amend(service, caller, id, changes)
 
 
-async def _refreshed(service: Context, caller: Writer, id: Id) -> None:
-    """So that a decision rests on every event that was acknowledged before it was asked for."""
-    await waiting.refreshed(service, caller, id, strict=False)
+@router.post("/experiments/{id}/start", responses=documented(409), openapi_extra=needs("write"))
+def start_experiment(service: Context, caller: Writer, id: Id) -> Experiment:
+    """Start a draft, and draw its level. One that has started is left as it is."""
+    return drafts.start(service, caller, id)
+
+
+@router.delete("/experiments/{id}", status_code=204, responses=documented(409), openapi_extra=needs("write"))
+def delete_draft(service: Context, caller: Writer, id: Id) -> None:
+    """Delete a draft. An experiment that has started stays."""
+    drafts.delete(service, caller, id)
+
+
+@router.get("/experiments/{id}/log", response_model=Page[LogEntry], openapi_extra=needs("read"))
+def get_log(service: Context, caller: Reader, id: Id, paging: Annotated[Paging, Query()]) -> Response:
+    """Who changed what, oldest first."""
+    return stored_page(change_log.listing(service, caller, id, paging))
+
+
+IfMatch = Annotated[str, Header(description="The experiment's ETag; 412 if it has changed since")]
+
+
+def _etags(if_match: str) -> list[str]:
+    """A proxy that compresses answers marks their tags as weak."""
+    tags = [tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")]
+    return [] if if_match.strip() in ("", "*") else tags
+
+
+async def _refreshed(service: Context, caller: Writer, id: Id, if_match: IfMatch = "") -> None:
+    """So that a decision rests on every event acknowledged so far, unless it names the view to rest on."""
+    if not _etags(if_match):
+        await waiting.refreshed(service, caller, id, strict=False)
 
 
 @router.post(
     "/experiments/{id}/finalize",
-    responses=WITH_BODY,
+    responses=WITH_BODY | documented(412),
     dependencies=[Depends(_refreshed)],
     openapi_extra=needs("write"),
 )
 def finalize_experiment(
-    service: Context, caller: Writer, id: Id, request: Finalization | None = None
+    service: Context, caller: Writer, id: Id, request: Finalization | None = None, if_match: IfMatch = ""
 ) -> Experiment:
     """Decide, and credit the ledger once. An admin may send `invalid` later."""
-    return finalization.finalize(service, caller, id, request or Finalization())
+    return finalization.finalize(service, caller, id, request or Finalization(), etags=_etags(if_match))
 
 
 @router.post("/experiments/{id}/phases", status_code=201, responses=WITH_BODY, openapi_extra=needs("write"))

@@ -52,6 +52,11 @@ class Columns(Request):
 class DesignFields(Request):
     id: Identifier
     description: Prose | None = None
+    hypothesis: Prose | None = Field(None, description="What is expected to happen, and why")
+    follows: Identifier | None = Field(
+        None, description="The experiment that this one runs again, on new data"
+    )
+    draft: bool = Field(False, description="It draws nothing and takes no data until it is started")
     owner: Name | None = None
     tags: list[Name] = Field([], max_length=50)
     ledger: Identifier | None = Field("default", description="null is a rehearsal: no draw and no gate")
@@ -65,7 +70,9 @@ class DesignFields(Request):
     variants: list[Name] = Field([], description="The first is the control")
     weights: Weights | None = None
     duration: Duration | None = Field(None, description="The longest it runs. Every post then gives its time")
-    starts: Time | None = Field(None, description="When the first units are exposed; default: registration")
+    starts: Time | None = Field(
+        None, description="When the first units are exposed; default: registration, or a draft's start"
+    )
     min_duration: Duration | None = Field(
         None, description="Nothing passes or wins before it. Default: 7d if `duration` is longer, else none"
     )
@@ -141,6 +148,8 @@ class Design(DesignFields):
             self.min_duration = self.usual_min_duration
         if self.feeding.joins and self.lateness is None:
             self.lateness = USUAL_LATENESS
+        if self.follows == self.id:
+            raise ValueError("follows: a rerun needs an id of its own")
         for fault in self._faults() if self.feeding.analysed else self._external_faults():
             raise ValueError(fault)
         if self.weights is not None:

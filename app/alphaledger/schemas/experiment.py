@@ -10,7 +10,7 @@ from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.headline import Headline
 from alphaledger.schemas.metric import Role
 
-Status = Literal["running", "finalized"]
+Status = Literal["draft", "running", "finalized"]
 Decision = Literal["win", "loss", "inconclusive", "invalid"]
 Verdict = Literal["better", "worse", "undecided"]
 Advice = Literal["continue", "ship", "stop"]
@@ -141,7 +141,7 @@ class Experiment(DesignFields):
     model_config = ConfigDict(extra="ignore")
 
     status: Status
-    alpha: float | None = Field(description="The level drawn at registration; null for a safe rollout")
+    alpha: float | None = Field(description="The level that it drew; null for a draft or a safe rollout")
     alpha_reason: str | None = Field(None, description="Why it has that level, and what that costs in days")
     units: int
     significant: bool = Field(description="Whether a primary is better")
@@ -149,6 +149,9 @@ class Experiment(DesignFields):
     e_value: float | None = Field(None, description="On a ledger that judges e-values")
     decision: Decision | None = None
     invalid: str | None = Field(None, description="Why the decision is `invalid`")
+    note: str | None = Field(None, description="On its decision")
+    shipped: str | None = Field(None, description='The treatment that shipped ("" if external), if any')
+    followed_by: list[str] = Field([], description="Its reruns that have started")
     reported: bool | None = Field(None, description="On an `fcr` ledger, once finalized")
     final_alpha: float | None = Field(None, description="The level that a randomized policy judged it at")
     headline: Headline | None = Field(None, description="Null only for a moment after an upgrade")
@@ -166,8 +169,28 @@ class Experiment(DesignFields):
     )
     mixing_fitted: bool = Field(description="Whether it was fitted to the ledger's earlier experiments")
     created_at: datetime
+    started_at: datetime | None = Field(None, description="When it drew its level; null for a draft")
     updated_at: datetime
     finalized_at: datetime | None = None
+
+    @model_validator(mode="after")
+    def _as_if_stored_today(self) -> Self:
+        """Views that an earlier release stored lack these fields."""
+        if self.status != "draft" and self.started_at is None:
+            self.started_at = self.created_at
+        if self.decision and "shipped" not in self.model_fields_set:
+            self.shipped = self.best_passing
+        return self
+
+    @property
+    def best_passing(self) -> str | None:
+        """Of the treatments whose gate passes, the one with the largest gain on the first primary."""
+        passing = [variant for variant, gate in self.gates.items() if gate.launch]
+        signs = {metric.name: metric.sign for metric in self.metrics}
+        gains = {
+            r.variant: signs[r.metric] * (r.estimate or 0) for r in self.results[::-1] if r.role == "primary"
+        }
+        return max(passing, key=lambda variant: gains.get(variant, 0), default=None)
 
 
 class Look(BaseModel):
@@ -180,7 +203,16 @@ class Look(BaseModel):
     results: list[Result] = Field(description="Primary and guardrail metrics")
 
 
-class Finalization(Request):
+class Aftermath(Request):
+    """What is said of a decision. It changes no verdict, and so may be corrected later."""
+
+    note: Prose | None = Field(None, description="Why it was ended, and what was learned")
+    shipped: Prose | None = Field(
+        None, description="The treatment that ships, or null for none. Default: the best one that passes"
+    )
+
+
+class Finalization(Aftermath):
     model_config = ConfigDict(json_schema_extra={"examples": [{}, {"invalid": "Tracking was broken"}]})
 
     invalid: Prose | None = Field(None, min_length=1, description="Why the experiment can't be trusted")

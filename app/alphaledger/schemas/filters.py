@@ -25,6 +25,8 @@ class ExperimentFilter(Paging):
     finalized_to: Time | None = Field(None, description="At or before")
     ledger: Several[Identifier] = Field([])
     team: Several[Name] = Field([])
+    owner: Several[Name] = Field([])
+    draft: bool | None = Field(None, description="Only drafts, or none")
     tag: Several[Name] = Field([])
     metric: Several[Name] = Field([], description="Has this metric, or uses this definition")
     q: Several[Prose] = Field(

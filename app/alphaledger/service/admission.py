@@ -14,7 +14,7 @@ from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.experiment import Phase
 from alphaledger.service.context import now
-from alphaledger.service.records import StoredExperiment
+from alphaledger.service.records import StoredExperiment, not_started
 from alphaledger.store import batches
 from alphaledger.tables.columns import quoted
 
@@ -24,6 +24,8 @@ AHEAD = timedelta(days=1)
 
 def check_delivery(setup: Setup, delivery: Delivery, has_ids: bool) -> None:
     design, feed = setup.design, setup.design.feeding
+    if design.draft:
+        raise not_started(design.id)
     if not feed.analysed:
         raise Conflict("an external experiment takes no data; its result comes at finalize")
     if feed.joins:

@@ -7,20 +7,28 @@ from alphaledger.analysis.packing import pack_state
 from alphaledger.analysis.view import design_fields, opening_view
 from alphaledger.errors import Conflict
 from alphaledger.schemas.design import Design
-from alphaledger.schemas.experiment import Experiment
+from alphaledger.schemas.experiment import Aftermath, Experiment
 from alphaledger.schemas.explain import checked
-from alphaledger.service import reanalysis, records
+from alphaledger.service import change_log, finalization, reanalysis, records, reruns
 from alphaledger.service.access import Caller
 from alphaledger.service.account import REQUESTED
 from alphaledger.service.context import Service, now
 from alphaledger.service.library import resolved
 from alphaledger.service.reanalysis import Change
-from alphaledger.service.registration import check_size, check_terms, differences, first_phase
+from alphaledger.service.registration import (
+    account_of,
+    check_size,
+    check_terms,
+    differences,
+    first_phase,
+    offered,
+    opened,
+)
 from alphaledger.service.replay import LABELS
 from alphaledger.settings import Settings
 from alphaledger.store import batches, experiments, library
 
-SET_THE_LEVEL = {"id", "ledger", *REQUESTED}
+SET_THE_LEVEL = {"id", "ledger", "draft", "follows", *REQUESTED}
 # These change the advice, and no verdict.
 ADVICE = {"futility", "auto_finalize"}
 # These change how later refreshes judge the events, and no look so far.
@@ -30,7 +38,49 @@ STATED_LATE = "missing", "window"
 
 
 def amend(service: Service, caller: Caller, id: str, changes: dict[str, Any]) -> Experiment:
-    return reanalysis.change(service, caller, id, lambda locked: _amend(service.settings, locked, changes))
+    said = {name: changes[name] for name in Aftermath.model_fields if name in changes}
+    fields = {name: value for name, value in changes.items() if name not in said}
+
+    def work(locked: Change) -> Experiment:
+        if said:
+            finalization.annotate(locked, checked(Aftermath, said))
+            locked.record = records.load(locked.connection, caller, id)
+        if locked.record.row.status == "draft":
+            return _edit_draft(service.settings, locked, fields)
+        return _amend(service.settings, locked, fields)
+
+    return reanalysis.change(service, caller, id, work)
+
+
+def _edit_draft(settings: Settings, locked: Change, changes: dict[str, Any]) -> Experiment:
+    connection, record = locked.connection, locked.record
+    old = record.setup.design
+    design = resolved(connection, _patched(old, changes, frozen=False))
+    if not design.draft:
+        raise records.not_started(old.id)
+    if design.id != old.id:
+        raise Conflict("id can't change; register a draft under the new one, and delete this one")
+    if design == old:
+        return record.view
+    locked.caller.reach(design.ledger)
+    check_size(settings, design)
+    reruns.original(connection, locked.caller, design)
+    account = account_of(connection, design, lock=False)
+    view, columns = opened(connection, account, offered(account, design), record.view.created_at)
+    _record(locked, design)
+    view.updated_at = now()
+    return records.save(connection, record, view, ledger=design.ledger, **columns)
+
+
+def _record(locked: Change, design: Design) -> None:
+    """In the log, and in the tables that lists are filtered by."""
+    connection, record = locked.connection, locked.record
+    old = record.setup.design
+    if design.metrics != old.metrics:
+        library.set_metrics(connection, record.number, design.metrics)
+    if design.tags != old.tags:
+        experiments.set_tags(connection, record.number, design.tags)
+    locked.log("amend", *change_log.between(old, design))
 
 
 def _amend(settings: Settings, locked: Change, changes: dict[str, Any]) -> Experiment:
@@ -48,10 +98,7 @@ def _amend(settings: Settings, locked: Change, changes: dict[str, Any]) -> Exper
             f"{', '.join(sorted(fixed))} can't change: the level was set at registration."
             " Finalize this experiment as invalid, and register a new id"
         )
-    if "metrics" in changed:
-        library.set_metrics(connection, record.number, design.metrics)
-    if "tags" in changed:
-        experiments.set_tags(connection, record.number, design.tags)
+    _record(locked, design)
     setup = setup.replace(design=design)
     check_terms(setup)
     if frozen:

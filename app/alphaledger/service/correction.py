@@ -34,6 +34,7 @@ def void(service: Service, caller: Caller, id: str, number: int, request: Voidin
             )
         _tally_apart(connection, record, batch.joined)
         batches.void(connection, record.number, batch, request.reason)
+        locked.log("void", {}, {"batch": number, "upload": batch.upload, "reason": request.reason})
         what = f"Batch {number}" + (f', with the rest of upload "{batch.upload}",' if batch.upload else "")
         detail = (
             f"{what} was voided: {request.reason}."

@@ -1,24 +1,21 @@
 """End an experiment, and tell its ledger."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from sqlalchemy import Connection
-
-from alphaledger.analysis.conclusion import Conclusion, check, conclude, invalidated
+from alphaledger.analysis.conclusion import Conclusion, annotated, check, conclude, invalidated
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import settled
-from alphaledger.errors import Conflict, Forbidden, Refusal
-from alphaledger.schemas.experiment import Experiment, Finalization
-from alphaledger.service import freshness, reanalysis, records
+from alphaledger.errors import Conflict, Forbidden, Moved, Refusal
+from alphaledger.schemas.experiment import Aftermath, Experiment, Finalization
+from alphaledger.service import change_log, freshness, reanalysis, records
 from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.account import Account
 from alphaledger.service.context import Service, now
 from alphaledger.service.ledgers import load_ledger
 from alphaledger.service.reanalysis import Change
-from alphaledger.service.records import StoredExperiment
-from alphaledger.store import batches, experiments
+from alphaledger.store import batches, experiments, refreshes
 from alphaledger.store.database import brief_waits
 
 
@@ -44,8 +41,14 @@ def finalize_settled(service: Service) -> None:
 
 
 def finalize(
-    service: Service, caller: Caller, id: str, request: Finalization, only_if_settled: bool = False
+    service: Service,
+    caller: Caller,
+    id: str,
+    request: Finalization,
+    only_if_settled: bool = False,
+    etags: Collection[str] = (),
 ) -> Experiment:
+    """With `etags`, it decides only on the view that has one of them."""
     # For a randomized policy. It is drawn only now, and shown only with the decision: known any earlier,
     # it could steer the stopping time.
     chance = 1 - secrets.SystemRandom().random()
@@ -55,7 +58,10 @@ def finalize(
         connection, record = locked.connection, locked.record
         account = load_ledger(connection, record.row.ledger, lock=True) if record.row.ledger else None
         if record.view.status == "finalized":
-            return _again(connection, caller, account, record, request)
+            return _again(locked, account, request)
+        record.require_running("its decision stands")
+        if etags and _etag(service, locked) not in etags:
+            raise Moved(f'"{id}" has changed since you read it; read it again, and decide on that')
         if only_if_settled and not settled(record.view):
             return record.view
         check(record.setup, request)
@@ -91,9 +97,25 @@ def finalize(
                 discovery=conclusion.discovery,
                 uniform=uniform,
             )
-        return records.save(connection, record, view, finalization=request.model_dump_json())
+        locked.log("finalize", *_between(record.view, view))
+        stated = request.model_dump_json(exclude_unset=True)
+        return records.save(connection, record, view, finalization=stated)
 
     return reanalysis.change(service, caller, id, work)
+
+
+def _etag(service: Service, locked: Change) -> str:
+    """Of the view as a reader gets it."""
+    view, row = locked.record.row.view, refreshes.find(locked.connection, locked.record.number)
+    flag = row and freshness.staleness(service.settings, row.current_at, row.problem)
+    return records.etag(freshness.flagged(view, flag) if flag else view)
+
+
+def _between(old: Experiment, new: Experiment) -> tuple[change_log.Fields, change_log.Fields]:
+    before, after = (
+        view.model_dump(include={"status", "decision", "invalid", "note", "shipped"}) for view in (old, new)
+    )
+    return change_log.differing(before, after)
 
 
 def settle(
@@ -110,25 +132,35 @@ def settle(
     return conclude(setup, view, request, level)
 
 
-def _again(
-    connection: Connection,
-    caller: Caller,
-    account: Account | None,
-    record: StoredExperiment,
-    request: Finalization,
-) -> Experiment:
-    view = record.view
+def _again(locked: Change, account: Account | None, request: Finalization) -> Experiment:
+    connection, record = locked.connection, locked.record
+    view, first = record.view, record.finalization
+    said = annotated(record.setup.design, view, request)
     if not request.invalid:
-        first = record.finalization
-        if changed := [
-            field for field, value in request if value is not None and value != getattr(first, field)
-        ]:
-            raise Conflict(f'"{view.id}" was finalized with another {changed[0]}, and that stands')
+        for field, value in request:
+            if field not in Aftermath.model_fields and value not in (None, getattr(first, field)):
+                raise Conflict(f'"{view.id}" was finalized with another {field}, and that stands')
+        for field in _between(view, said)[1]:
+            raise Conflict(f'"{view.id}" was finalized with another {field}; correct it with PATCH')
     if not request.invalid or view.decision == "invalid":
         return view
-    if caller.scope != "admin":
+    if locked.caller.scope != "admin":
         raise Forbidden('only the scope "admin" may declare a finalized experiment invalid')
     if account and record.draw:
         account.post(connection, "invalidate", view.id, record.draw)
-    view = invalidated(view, request.invalid).model_copy(update={"updated_at": now()})
+    view = invalidated(said, request.invalid).model_copy(update={"updated_at": now()})
+    locked.log("invalidate", *_between(record.view, view))
     return records.save(connection, record, view)
+
+
+def annotate(locked: Change, said: Aftermath) -> Experiment:
+    """Correct the note on a decision, or what shipped."""
+    record = locked.record
+    if record.row.status != "finalized":
+        raise Conflict('"note" and "shipped" belong to a decision; give them when you finalize')
+    view = annotated(record.setup.design, record.view, said)
+    before, after = _between(record.view, view)
+    if not after:
+        return record.view
+    locked.log("amend", before, after)
+    return records.save(locked.connection, record, view.model_copy(update={"updated_at": now()}))

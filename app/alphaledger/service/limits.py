@@ -8,7 +8,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Unavailable
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.metric import Metric
-from alphaledger.service import kept_rows, reanalysis, records
+from alphaledger.service import change_log, kept_rows, reanalysis, records
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.context import Service
 from alphaledger.service.reanalysis import Change
@@ -79,4 +79,6 @@ def _pin(locked: Change, pins: Pins) -> Experiment:
     metrics = [metric.pinned(pins.get(metric.name, {})) for metric in setup.design.metrics]
     if metrics == setup.design.metrics or locked.record.row.status != "running":
         return locked.record.view
-    return locked.rebuild(setup.replace(design=setup.design.model_copy(update={"metrics": metrics})))
+    design = setup.design.model_copy(update={"metrics": metrics})
+    locked.log("amend", *change_log.between(setup.design, design))
+    return locked.rebuild(setup.replace(design=design))

@@ -84,6 +84,12 @@ def _save(locked: Change, phases: list[Phase], number: int) -> Phase:
     setup, view = record.setup, record.view
     _check_order(phases, number, setup.design.starts)
     setup = setup.replace(phases=phases, first_phase_posted=setup.first_phase_posted or number == 1)
+    before, after = (
+        each[number - 1].model_dump(include={"phase", "weights", "started_at"}) if each[number - 1 :] else {}
+        for each in (record.setup.phases, phases)
+    )
+    if before != after:
+        locked.log("phase", before, after)
     shown = [*view.phases, phases[-1]][: len(phases)]
     shown[number - 1] = phases[number - 1].model_copy(update={"units": [0] * len(setup.design.variants)})
     if number <= len(record.setup.phases):  # Looks may have been taken with its old weights or start.

@@ -20,8 +20,9 @@ from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.analysis.packing import pack_state
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Unavailable
+from alphaledger.schemas.changes import Action
 from alphaledger.schemas.experiment import Experiment, Flag
-from alphaledger.service import records
+from alphaledger.service import change_log, records
 from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.context import Service, now
 from alphaledger.service.kept_rows import Counted, with_rows
@@ -113,8 +114,12 @@ class Change:
 
     connection: Connection
     record: StoredExperiment
+    caller: Caller
     _ready: _Run | None = None
     _short: int = SHORT
+
+    def log(self, action: Action, before: change_log.Fields, after: change_log.Fields) -> None:
+        change_log.write(self.connection, self.record.number, self.caller, action, before, after)
 
     def replayed(self, setup: Setup) -> Experiment:
         """The view that its batches give under this setup. Nothing is stored."""
@@ -200,7 +205,7 @@ def _change(
     def attempt(ready: _Run | None) -> Result:
         with service.database.write() as connection:
             record = records.load(connection, caller, id, lock=True)
-            return work(Change(connection, record, ready, 0 if process else SHORT))
+            return work(Change(connection, record, caller, ready, 0 if process else SHORT))
 
     try:
         return attempt(None)

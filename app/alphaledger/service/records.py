@@ -80,12 +80,21 @@ class StoredExperiment:
         return Finalization.model_validate_json(self.row.finalization or "")
 
     def require_running(self, what: str) -> None:
+        if self.row.status == "draft":
+            raise not_started(self.view.id)
         if self.row.status == "finalized":
             raise finalized(self.view.id, what)
 
 
+def not_started(id: str) -> Conflict:
+    return Conflict(
+        f'"{id}" is a draft, which can only be edited, deleted or started;'
+        f" start it with POST /experiments/{id}/start"
+    )
+
+
 def finalized(id: str, what: str) -> Conflict:
-    return Conflict(f'"{id}" is finalized, so {what}; to run it again, register a new id')
+    return Conflict(f'"{id}" is finalized, so {what}; to run it again, register a new id that "follows" it')
 
 
 def is_outdated(row: ExperimentRow | HeadRow | GatesRow) -> bool:
@@ -141,9 +150,10 @@ def view_columns(view: Experiment) -> dict[str, Any]:
         "due": due(view),
         "badges": badges.packed(badge.name for badge in view.headline.badges),
         "search": "\n".join(
-            filter(None, [view.id, view.description, view.owner, view.team, *view.tags])
+            filter(None, [view.id, view.description, view.hypothesis, view.owner, view.team, *view.tags])
         ).casefold(),
         "team": view.team,
+        "owner": view.owner,
         "status": view.status,
         "decision": view.decision,
         "finalized_at": view.finalized_at,

@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import asdict
+from datetime import datetime
+from typing import Any
 
 from sqlalchemy import Connection, exc
 
@@ -14,13 +16,13 @@ from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Experiment, Phase
 from alphaledger.schemas.plan import Plan, PlanRequest
-from alphaledger.service import learning
+from alphaledger.service import change_log, learning, reruns
 from alphaledger.service.access import Caller
 from alphaledger.service.account import REQUESTED, Account
 from alphaledger.service.context import Service, now
 from alphaledger.service.ledgers import load_ledger
 from alphaledger.service.library import resolved
-from alphaledger.service.records import StoredExperiment, view_columns
+from alphaledger.service.records import StoredExperiment, not_started, view_columns
 from alphaledger.settings import Settings
 from alphaledger.store import experiments, library
 
@@ -66,20 +68,23 @@ def differences(design: Design, other: Design) -> list[str]:
 def register(service: Service, caller: Caller, design: Design) -> tuple[Experiment, bool]:
     """The experiment, and whether it is new."""
     caller.reach(design.ledger)
-    learned = _learned(service, design)
+    learned = lessons(service, design)
     try:
         return _register(service, caller, design, learned)
     except exc.IntegrityError:  # A request under another ledger's lock has just taken the id.
         return _register(service, caller, design, learned)
 
 
-def _learned(service: Service, design: Design) -> Terms | None:
-    """What the ledger's history teaches a new design. It is fitted now, before any lock is taken."""
+def lessons(service: Service, design: Design) -> Terms | None:
+    """What the ledger's history teaches a design that is about to draw. It is fitted before any lock."""
     with service.database.read() as connection:
-        if not (past := learning.latest(connection, design)) or experiments.head(connection, design.id):
+        held = experiments.head(connection, design.id)
+        if design.draft or (held and held.status != "draft"):
+            return None
+        if not (past := learning.latest(connection, design)):
             return None
         check_size(service.settings, design)
-        setup = _setup(_account(connection, design, lock=False), resolved(connection, design))
+        setup = offered(account_of(connection, design, lock=False), resolved(connection, design))
     return learning.informed(setup, past).terms
 
 
@@ -87,39 +92,57 @@ def _register(
     service: Service, caller: Caller, design: Design, learned: Terms | None
 ) -> tuple[Experiment, bool]:
     with service.database.write() as connection:
-        account = _account(connection, design, lock=True)
+        followed = reruns.original(connection, caller, design)
+        account = account_of(connection, design, lock=True)
         if row := experiments.find(connection, design.id):
-            if not caller.reaches(row.ledger):
-                raise Conflict(f'the id "{design.id}" is taken; choose a new one')
-            record = StoredExperiment(row)
-            if changed := differences(resolved(connection, design, record.setup.design), record.setup.design):
-                raise Conflict(
-                    f'"{design.id}" is registered with another design ({", ".join(changed)} differ);'
-                    " correct it with PATCH, or choose a new id"
-                )
-            return record.view, False
+            return _again(connection, caller, design, StoredExperiment(row)), False
         check_size(service.settings, design)
         design = resolved(connection, design)
-        setup, draw = learning.with_lessons(_setup(account, design), learned), None
-        if account and design.has_primary:
-            requested = {name: getattr(design, name) for name in REQUESTED}
-            draw = account.post(connection, "register", design.id, None, **requested)
-        view = opening_view(setup, now())
+        view, columns = opened(connection, account, offered(account, design, learned), now())
         number = experiments.add(
-            connection,
-            id=design.id,
-            ledger=design.ledger,
-            setup=setup.model_dump_json(),
-            draw=draw and json.dumps(asdict(draw)),
-            batches=0,
-            state=pack_state(State.start(setup)),
-            analysis_version=ANALYSIS_VERSION,
-            **view_columns(view),
+            connection, id=design.id, ledger=design.ledger, batches=0, **columns, **view_columns(view)
         )
         library.set_metrics(connection, number, design.metrics)
         if design.tags:
             experiments.set_tags(connection, number, design.tags)
+        if not design.draft:
+            reruns.tie(connection, followed, design.id)
+        stated = design.model_dump(mode="json", exclude_defaults=True)
+        change_log.write(connection, number, caller, "register", {}, stated | {"alpha": view.alpha})
         return view, True
+
+
+def _again(connection: Connection, caller: Caller, design: Design, record: StoredExperiment) -> Experiment:
+    """The same design is a retry, even if its draft has started since."""
+    held = record.setup.design
+    if not caller.reaches(record.row.ledger):
+        raise Conflict(f'the id "{design.id}" is taken; choose a new one')
+    if changed := [name for name in differences(resolved(connection, design, held), held) if name != "draft"]:
+        raise Conflict(
+            f'"{design.id}" is registered with another design ({", ".join(changed)} differ);'
+            " correct it with PATCH, or choose a new id"
+        )
+    if held.draft and not design.draft:
+        raise not_started(design.id)
+    if design.draft and not (held.draft or record.setup.started_at):
+        raise Conflict(f'"{design.id}" is registered and has started; a draft needs a new id')
+    return record.view
+
+
+def opened(
+    connection: Connection, account: Account | None, setup: Setup, created_at: datetime
+) -> tuple[Experiment, dict[str, Any]]:
+    """Its view before any data, and the columns to store beside that. Unless it is a draft, it draws."""
+    design, draw = setup.design, None
+    if account and design.has_primary and not design.draft:
+        requested = {name: getattr(design, name) for name in REQUESTED}
+        draw = account.post(connection, "register", design.id, None, **requested)
+    return opening_view(setup, created_at), {
+        "setup": setup.model_dump_json(),
+        "draw": draw and json.dumps(asdict(draw)),
+        "state": pack_state(State.start(setup)),
+        "analysis_version": ANALYSIS_VERSION,
+    }
 
 
 def plan(service: Service, caller: Caller, request: PlanRequest) -> Plan:
@@ -127,16 +150,16 @@ def plan(service: Service, caller: Caller, request: PlanRequest) -> Plan:
     check_size(service.settings, request)
     with service.database.read() as connection:
         request = resolved(connection, request)
-        setup = _setup(_account(connection, request, lock=False), request)
+        setup = offered(account_of(connection, request, lock=False), request)
         past = learning.latest(connection, request)
     return planner.plan(learning.informed(setup, past), request)
 
 
-def _account(connection: Connection, design: Design, lock: bool) -> Account | None:
+def account_of(connection: Connection, design: Design, lock: bool) -> Account | None:
     return load_ledger(connection, design.ledger, lock, named_in_body=True) if design.ledger else None
 
 
-def _setup(account: Account | None, design: Design) -> Setup:
+def offered(account: Account | None, design: Design, learned: Terms | None = None) -> Setup:
     """The design under the terms that its ledger offers now."""
     terms = Terms() if design.has_primary else Terms(level=None)
     if account:
@@ -152,4 +175,4 @@ def _setup(account: Account | None, design: Design) -> Setup:
         )
     setup = Setup(design=design, terms=terms, phases=first_phase(design))
     check_terms(setup)
-    return setup
+    return learning.with_lessons(setup, learned)

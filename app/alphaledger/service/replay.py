@@ -23,7 +23,7 @@ from alphaledger.store.looks import LookRow
 
 CHUNK, CHUNK_BYTES = 60, 4 * 2**20
 # Of a design: no result depends on them.
-LABELS = {"description", "owner", "tags", "holdout_of"}
+LABELS = {"description", "hypothesis", "follows", "owner", "team", "tags", "holdout_of"}
 
 
 def step(

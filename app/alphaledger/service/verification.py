@@ -28,7 +28,7 @@ from alphaledger.store import batches, experiments, ledgers
 from alphaledger.store.ledgers import EntryRow
 
 ROUNDING = 1e-6
-UNREPLAYED = {"headline", "status", "final_alpha", "finalized_at", "updated_at"}
+UNREPLAYED = {"headline", "status", "final_alpha", "finalized_at", "updated_at", "note", "shipped"}
 
 
 @dataclass

@@ -119,8 +119,27 @@ experiments = Table(
     Column("rows_deleted_at", Timestamp),  # When its batches' `units` and `data` were deleted.
     required("history", BigInteger, server_default="0"),  # Which of its `looks` are current.
     Column("badges", Text),  # Its headline's; null until a view from an earlier release has got one.
+    Column("owner", Text),
     Index(None, "ledger", "finalized_at"),
     Index(None, "badges", "ledger", "number"),
+)
+
+# Who changed what.
+changes = Table(
+    "changes",
+    metadata,
+    required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True),
+    required("number", Integer, primary_key=True),
+    required("entry", Text),
+)
+
+# Enough of a finalized experiment's data to recognize it under another id.
+traces = Table(
+    "traces",
+    metadata,
+    required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True, autoincrement=False),
+    required("totals", LargeBinary),
+    Column("sample", LargeBinary),  # Of its rows, with hashes in place of their ids.
 )
 
 # What the prior and the report read of a finalized experiment.

@@ -1,0 +1,17 @@
+"""The log of who changed what."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+Action = Literal["register", "start", "amend", "phase", "void", "finalize", "invalidate"]
+
+
+class LogEntry(BaseModel):
+    number: int
+    at: datetime
+    by: str = Field(description='The name of the token, or "alphaledger" for the service itself')
+    action: Action
+    before: dict[str, Any] = Field(description='By field; a metric\'s are under "metrics.NAME"')
+    after: dict[str, Any]
