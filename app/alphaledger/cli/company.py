@@ -9,7 +9,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Measure:
-    """How a metric is designed, and how one unit's value is distributed: a coin, or else log-normal."""
+    """How a metric is designed, and how one unit's value is distributed: a coin, or else log-normal.
+
+    If its design has `events`, a unit with a value other than 0 has one such event.
+    """
 
     mean: float
     design: dict[str, Any]
@@ -32,6 +35,13 @@ MEASURES = {
     "load_time_ms": Measure(840, _guardrail("lower", relative=0.03), 0.5),
     "unsubscribed": Measure(0.024, RATE | _guardrail("lower", absolute=0.006)),
     "payment_failed": Measure(0.03, RATE | _guardrail("lower", absolute=0.008)),
+    "clicked_result": Measure(0.34, RATE | {"events": {"event": "result_clicked", "window": "20s"}}),
+    "seconds_to_results": Measure(
+        1.9,
+        _guardrail("lower", relative=0.05)
+        | {"events": {"event": "results_shown", "value": "seconds", "aggregate": "sum", "window": "20s"}},
+        0.4,
+    ),
     "p95_latency_ms": Measure(210, {"type": "quantile", "quantile": 0.95, "better": "lower"}, 0.45),
 }
 
@@ -51,6 +61,10 @@ class Story:
     live: int = 0  # Units in each batch that arrives while the demo runs.
     ramp: dict[int, list[float]] = field(default_factory=dict)  # The weights from each day on.
     lost: float = 0.0  # The share of the treatment's units that never gets logged.
+
+    @property
+    def has_events(self) -> bool:
+        return any("events" in MEASURES[name].design for name in self.lifts)
 
 
 OWNERS = {"Checkout": "Dana Okafor", "Growth": "Mateo Lind", "Search": "Priya Raman", "Platform": "Jun Sato"}
@@ -135,6 +149,11 @@ STORIES = [
         "flash-sale-timer", "A countdown on the sale, sped up: watch it live", "Growth", 0, 0, 0,
         {"added_to_cart": 0.11, "load_time_ms": 0, "revenue": 0.04},
         ("countdown",), {"planned_units": 30_000}, live=400,
+    ),
+    Story(
+        "search-suggestions", "Suggestions as you type, from raw events: watch it live", "Search", 0, 0, 0,
+        {"clicked_result": 0.09, "seconds_to_results": 0},
+        ("suggestions",), {"feed": "events", "lateness": "5s", "planned_units": 20_000}, live=300,
     ),
 ]
 # fmt: on

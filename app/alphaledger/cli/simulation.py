@@ -6,21 +6,23 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from datetime import timedelta
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
 from alphaledger.cli.company import LEDGERS, MEASURES, OWNERS, STORIES, Story
 from alphaledger.errors import Refusal
+from alphaledger.events.log import Addition, Log
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.design import Design, NewPhase
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.schemas.ledger import NewLedger
-from alphaledger.service import finalization, ingest, ledgers, phases, registration
+from alphaledger.service import finalization, ingest, ledgers, phases, records, registration
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.context import Service, now, simulated_time
 from alphaledger.tables.body import Body
+from alphaledger.tables.events import EVENTS, Entry, packed
 
 LIVE_SECONDS = 2
 # An hour's worth, so that a forgotten demo does not fill the disk.
@@ -37,6 +39,7 @@ class _Run:
         self.random = np.random.default_rng(zlib.crc32(story.id.encode()))
         self.variants = ["control", *story.treatments]
         self.weights, self.phase = np.ones(len(self.variants)), 1
+        self.exposed = 0
 
     def events(self) -> Iterator[Event]:
         story = self.story
@@ -79,9 +82,33 @@ class _Run:
                 columns[name] = pl.Series((means * noise).round(2))
             else:
                 columns[name] = pl.Series(self.random.binomial(1, means))
+        if self.story.has_events:
+            return self._send_events(pl.DataFrame(columns))
         body = Body(pl.DataFrame(columns).write_csv().encode(), "text/csv")
         submission = ingest.Submission("observations", body, Delivery(phase=self.phase))
         ingest.ingest(self.service, OPERATOR, self.story.id, submission)
+
+    def _send_events(self, units: pl.DataFrame) -> None:
+        """The exposures and the events that these units' values stand for."""
+        with self.service.database.read() as connection:
+            head = records.head(connection, OPERATOR, self.story.id)
+        if head.row.status == "finalized":
+            return
+        ids = [f"visitor-{self.exposed + row}" for row in range(units.height)]
+        self.exposed, time = self.exposed + units.height, now()
+        entries = [
+            Entry(head.number, *pair, time, None, None) for pair in zip(ids, units["variant"], strict=True)
+        ]
+        for name in self.story.lifts:
+            events = MEASURES[name].design["events"]
+            for unit, value in zip(ids, units[name], strict=True):
+                properties = packed({events["value"]: str(value)} if "value" in events else {})
+                entries += [Entry(EVENTS, unit, events["event"], time, properties, None)] if value else []
+        self._log.append([Addition(entries)])
+
+    @cached_property
+    def _log(self) -> Log:
+        return Log(self.service)
 
 
 class Simulation:
