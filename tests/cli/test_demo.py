@@ -68,6 +68,13 @@ def check_company(client):
     assert times == sorted(times)
     assert times[0] + timedelta(weeks=8) < times[-1] <= datetime.now(UTC)
 
+    # Its exposures and events come apart, and the service's refresher joins them.
+    deadline = time.monotonic() + 60
+    while not client.experiment("search-suggestions").units:
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    assert {each.event for each in client.events.arrivals().events} == {"result_clicked", "results_shown"}
+
     # Ending one live experiment must not stop the traffic of the others.
     client.finalize("product-reviews")
     looks, deadline = client.experiment("flash-sale-timer").looks, time.monotonic() + 60
