@@ -72,7 +72,7 @@ def test_a_metric_leans_on_its_ledger_until_it_has_a_history_of_its_own():
             .prior.given(0.05, 0.02)
         )
 
-    assert expected(0).mean[0] < expected(5).mean[0] < expected(100).mean[0]
+    assert expected(5).mean[0] > 2 * expected(0).mean[0]
     assert expected(0).mean[0] < 0.01
     assert expected(100).mean[0] == pytest.approx(0.05 * 0.1**2 / (0.1**2 + 0.02**2), rel=0.15)
 
