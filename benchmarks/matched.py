@@ -9,7 +9,6 @@ ten looks.
 
 import sys
 import time
-from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +18,9 @@ from alphaledger.stats import Mixture, Moments, compare, matched_prior_informati
 from alphaledger.stats.matched import MIN_EXPERIMENTS
 from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION
 from benchmarks import peers
+from benchmarks.worth import BROKEN_RANDOMIZATION
 
 LOOKS = 10
-BROKEN_RANDOMIZATION = date(2013, 6, 25), date(2014, 1, 10)
 
 
 def replay(folder):
@@ -62,18 +61,16 @@ def run(z, information, prior, level):
 
 
 def matched(test, z, information, level):
-    """Refit before every test, on what the earlier ones showed when they stopped."""
-    wins, priors, seconds = 0, [], 0
+    """Refit now and then, on what the earlier tests showed when they stopped."""
+    wins, priors, prior, seconds = 0, [], DEFAULT_PRIOR_INFORMATION, 0
     past = np.zeros((3, len(test)))
     for number in np.unique(test):
         now = np.flatnonzero(test == number)
-        started = time.perf_counter()
-        priors.append(
-            matched_prior_information(*past[:, : now[0]], level)
-            if number >= MIN_EXPERIMENTS
-            else DEFAULT_PRIOR_INFORMATION
-        )
-        seconds = time.perf_counter() - started
+        if number >= MIN_EXPERIMENTS and number % (20 if number < 200 else 100) == 0:
+            started = time.process_time()
+            prior = matched_prior_information(*past[:, : now[0]], level)
+            seconds = time.process_time() - started
+        priors.append(prior)
         won, end = run(z[:, now], information[:, now], priors[-1], level)
         past[:, now] = z[end, now] / np.sqrt(information[end, now]), information[end, now], end < LOOKS - 1
         wins += won.sum()
