@@ -335,6 +335,7 @@ def test_an_import_reads_any_table_on_either_scale(api):
     [
         (past(0, 3, control_mean=None), ['row 1 ("old-0")', "control_mean", "relative"]),
         (past(0, 3, standard_error=0), ["standard_error"]),
+        (past(0, 3, control_mean=1e308), ["larger"]),
         (past(0, 3, better="up"), ["higher"]),
         (past(0, 3, id="same"), ["row 2", "repeated"]),
         (past(0, 3, metric="x" * 201), ["longer"]),
@@ -348,6 +349,25 @@ def test_an_import_reads_any_table_on_either_scale(api):
 def test_an_import_that_would_mislead_is_refused_whole(api, results, words):
     refused(importing(api, results), 422, *words)
     assert report(api)["imported"] == 0
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_extreme_results_break_no_later_experiment_or_report(api):
+    sizes = 1e-300, 1e-100, 1, 1e100
+    extremes = [
+        {"id": f"{mean} {error} {change}", "control_mean": mean, "standard_error": error, "estimate": change}
+        for mean in sizes
+        for error in sizes
+        for change in (0, -mean * 0.999999, min(mean * 1e8, 1e100))
+    ]
+    ok(importing(api, extremes))
+    for at, (mean, variance, ratio) in enumerate([(1e90, 1e-300, 2), (1e-90, 1e-200, 1e8), (1, 1, 1e8)] * 2):
+        api.analyse(summaries((N, mean, variance), (N, mean * ratio, variance)), f"t{at}")
+        api.finalize(f"t{at}")
+    (result,) = api.analyse(arms(0.2))
+    assert result["expected"]["relative"] == approx(0.2, rel=0.1)
+    assert report(api)["gains"][0]["expected"]["relative"] > 1e30
+    assert "e+" in api.http.get("/ledgers/default/readout").text
 
 
 def test_a_level_says_why_it_is_what_it_is_and_what_it_costs(api):

@@ -42,6 +42,8 @@ def document(*blocks: str | None) -> str:
 
 
 def lift(share: float) -> str:
+    if abs(share) >= 1e7:
+        return f"{100 * share:+.2g}%"
     return f"{share:+,.{2 if abs(share) < 0.01 else 1 if abs(share) < 1 else 0}%}"
 
 

@@ -4,6 +4,8 @@ import math
 from typing import NamedTuple, Self
 
 _LARGEST_EXPONENT = 700.0
+# Errors are squared and divided by, so they stay between this and its inverse.
+_LEAST_ERROR = 1e-12
 
 
 class LogLift(NamedTuple):
@@ -20,7 +22,8 @@ class LogLift(NamedTuple):
         """Both means lie on one side of 0. `sign` is -1 if lower is better."""
         change = difference / control
         size = abs(control) * (change / math.log1p(change) if change else 1.0)
-        return cls(sign * difference / size, error / size, sign * size, sign * math.copysign(1, control))
+        error = min(max(error / size, _LEAST_ERROR), 1 / _LEAST_ERROR)
+        return cls(sign * difference / size, error, sign * size, sign * math.copysign(1, control))
 
     def relative(self, effect: float) -> float:
         """An effect on this scale, as a difference over the size of the control's mean."""

@@ -7,6 +7,7 @@ import polars as pl
 from alphaledger.analysis.outcomes import Primary
 from alphaledger.analysis.worth import lift_of
 from alphaledger.errors import Invalid
+from alphaledger.schemas.base import LARGEST_VALUE
 from alphaledger.tables.columns import Column, quoted
 from alphaledger.tables.ids import check_ids
 
@@ -57,7 +58,7 @@ def past_experiments(read: Read, relative: bool) -> dict[str, tuple[float, list[
 
 
 def _check_rows(frame: pl.DataFrame, relative: bool) -> None:
-    names = pl.col("id", "metric", "variant")
+    names, numbers = pl.col("id", "metric", "variant"), pl.col("estimate", "standard_error", "control_mean")
     check_ids(frame.select(pl.concat_str(names, separator=" / ", ignore_nulls=True)).to_series())
     estimate, error, given = pl.col("estimate"), pl.col("standard_error"), pl.col("estimate").is_not_null()
     as_shares = "say that the scale is relative if they are shares of it (0.02 for 2%)"
@@ -65,6 +66,7 @@ def _check_rows(frame: pl.DataFrame, relative: bool) -> None:
         f"a name is longer than {LONGEST_NAME} characters, or holds a control character": pl.any_horizontal(
             (names.str.len_chars() > LONGEST_NAME) | names.str.contains(r"[\x00-\x1f]")
         ),
+        f"a number is larger than {LARGEST_VALUE:g}": pl.any_horizontal(numbers.abs() > LARGEST_VALUE),
         '"better" is "higher" or "lower"': ~pl.col("better").is_in(["higher", "lower"]),
         'an estimate needs a "standard_error" above 0': given & (error.is_null() | (error <= 0)),
     }
