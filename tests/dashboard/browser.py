@@ -1,7 +1,11 @@
 """Real Chromium, for the dashboard's tests and benchmark."""
 
+import re
 import shutil
 from pathlib import Path
+
+# What a value looks like that reached the page without being put into words.
+UNFINISHED = re.compile(r"NaN|undefined|Infinity|\bnull\b|\[object")
 
 
 def chromium_path(playwright):
@@ -30,6 +34,7 @@ class Tab:
 
     def sign_in(self, token):
         self.page.goto(f"{self.url}/#token={token}")
+        self.page.locator("h1").wait_for()
         return self
 
     def open(self, path):
@@ -39,9 +44,32 @@ class Tab:
     def section(self, name):
         return self.page.get_by_role("region", name=name, exact=True)
 
+    def press(self, name):
+        """A button of the dialog, if one is open."""
+        (self.dialog if self.dialog.count() else self.page).get_by_role(
+            "button", name=name, exact=True
+        ).click()
+
+    def fill(self, fields, within=None):
+        """By label. True ticks a box, and a list has the one option to choose."""
+        for label, value in fields.items():
+            field = (within or self.page).get_by_label(label, exact=True)
+            if value is True:
+                field.check()
+            else:
+                field.select_option(*value) if isinstance(value, list) else field.fill(value)
+
+    @property
+    def dialog(self):
+        return self.page.get_by_role("dialog")
+
+    @property
+    def notice(self):
+        return self.page.locator("#notice")
+
     @property
     def headline(self):
-        return self.section("Verdict").get_by_role("heading")
+        return self.section("Verdict").get_by_role("heading", level=2)
 
     @property
     def outside_requests(self):

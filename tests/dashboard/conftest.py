@@ -2,11 +2,19 @@ import re
 
 import pytest
 
-from tests.dashboard.browser import Tab, chromium_path
+from tests.dashboard.browser import UNFINISHED, Tab, chromium_path
 from tests.harness.api import Api
 
 sync_api = pytest.importorskip("playwright.sync_api")
 sync_api.expect.set_options(timeout=20_000)
+
+
+@pytest.fixture
+def database_url(request, tmp_path):
+    """SQLite alone, unless a test has a query that Postgres might answer differently."""
+    if getattr(request, "param", None) == "postgres":
+        return request.getfixturevalue("postgres").new_database()
+    return f"sqlite:///{tmp_path}/alphaledger.db"
 
 
 # Not for the whole session: Playwright keeps an event loop running, which would break asyncio.run elsewhere.
@@ -29,11 +37,11 @@ def new_tab(browser, server):
 
     yield opened
     for tab in tabs:
-        text = tab.page.content()
+        text = re.sub(r"(?s)<pre.*?</pre>", "", tab.page.content())
         tab.context.close()
         assert tab.errors == []
         assert tab.outside_requests == []
-        assert "/docs" in tab.page.url or not re.findall(r"NaN|undefined|Infinity|\bnull\b|\[object", text)
+        assert "/docs" in tab.page.url or not UNFINISHED.findall(text)
 
 
 @pytest.fixture

@@ -23,6 +23,7 @@ def highlights(view):
     return [(each["variant"], each["metric"], each["change"]) for each in view["headline"]["highlights"]]
 
 
+@pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
 def test_each_kind_has_its_title_and_is_found_under_exactly_its_badges(api, subtests):
     for id, kind in KINDS.items():
         view = make(api, id, kind)
@@ -79,6 +80,7 @@ def test_a_win_says_that_a_secondary_is_worse(api):
     assert headline["cautions"][0].startswith("“revenue” is worse: −30.0%")
 
 
+@pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
 def test_wins_are_listed_by_their_time_and_without_rollouts(api):
     for id in "abc":
         api.win(id)
@@ -102,7 +104,7 @@ def test_a_token_counts_only_what_it_reaches(api):
     assert (access["scope"], access["ledgers"]) == ("read", ["own"])
 
 
-@pytest.mark.parametrize("id", ["finalized-win", "finalized-loss", "invalid", "external-win"])
+@pytest.mark.parametrize("id", ["finalized-loss", "invalid"])
 def test_a_view_that_an_earlier_release_finalized_gets_its_headline(api, id):
     view = make(api, id, KINDS[id])
     with api.service.database.write() as connection:

@@ -1,15 +1,15 @@
-"""The list, ledger, planner and docs pages; and all pages on a phone, in the dark and with odd names."""
+"""The list, ledger, report and docs pages; and all pages on a phone, in the dark and with odd names."""
 
 import pytest
 from playwright.sync_api import expect
 
-from alphaledger import Client
-from tests.harness.api import design, ok, summaries
+from tests.dashboard.kinds import FLAT, LOSS, MARGIN, WIN, errors
+from tests.harness.api import ok, summaries
 
 HOSTILE = '<script>alert(1)</script><img src=/x onerror=alert(1)>"&amp;'
 
 
-def test_the_list_is_searched_filtered_and_paged(tab, live, name, ledger):
+def test_the_list_is_searched_filtered_and_paged_and_back_returns_to_the_place(tab, live, name, ledger):
     live.win(f"{name}-won", ledger=ledger(), owner="Zoë Quist")
     for number in range(26):
         live.external(f"{name}-{number}", ledger=name)
@@ -21,10 +21,23 @@ def test_the_list_is_searched_filtered_and_paged(tab, live, name, ledger):
     expect(found).to_contain_text([f"{name}-0", f"{name}-won"])
     page.get_by_role("button", name="Newer").click()
     expect(found).to_have_count(25)
+    found.nth(20).get_by_role("link").scroll_into_view_if_needed()
+    scrolled = page.evaluate("scrollY")
+    found.nth(20).get_by_role("link").click()
+    expect(tab.headline).to_be_visible()
+    assert page.evaluate("scrollY") == 0 < scrolled
+    page.go_back()
+    expect(found).to_have_count(25)
+    assert page.evaluate("scrollY") == scrolled
+    page.get_by_role("button", name="Older").click()
+    page.get_by_role("link", name=f"{name}-0").click()
+    expect(tab.headline).to_be_visible()
+    page.go_back()
+    expect(found).to_have_count(2)
     page.get_by_label("Search").press_sequentially("zoë q")
     expect(found).to_have_count(1)
     expect(page.get_by_label("Search")).to_be_focused()
-    page.get_by_label("Show").select_option("Losses")
+    page.get_by_label("Show").select_option("Finalized")
     expect(page.locator("main")).to_contain_text("No experiment matches")
 
 
@@ -56,6 +69,10 @@ def test_a_ledger_shows_its_balance_and_what_to_finalize_and_follows_its_entries
     wealth = page.get_by_role("slider", name="Wealth")
     expect(wealth).to_have_attribute("aria-valuemax", "14")
     expect(tab.section("Should be finalized")).to_contain_text("Nothing is waiting")
+    expect(tab.section("Balance")).to_contain_text(
+        "It has 1 win. On average, at most 5 in 100 wins are false."
+    )
+    expect(tab.section("Latest wins").get_by_role("link", name=f"{name}-ready")).to_be_visible()
     assert wealth.locator(".dots").get_attribute("d").count("M") == 1
     live.finalize(f"{name}-ready", invalid="bots")
     page.reload()
@@ -78,30 +95,31 @@ def test_a_long_ledger_shows_its_latest_entries_and_the_rest_on_request(tab, liv
     expect(page.get_by_role("button", name="Show all")).to_have_count(0)
 
 
-def test_the_planner_shows_the_plan_of_the_api_and_a_design_that_registers(
-    tab, server, live, name, ledger, tmp_path
-):
-    page = tab.open(f"planner?ledger={ledger(teams={'web': 0.25, 'app': 0.75})}")
-    page.get_by_label("Team").select_option("app")
-    page.get_by_label("Primary metric").select_option("An average")
-    page.get_by_label("Stopping").select_option("A fixed maximum")
-    page.get_by_label("Relative lift").fill("3")
-    asked = {"baseline": {"mean": 40, "variance": 3600}, "effect": {"relative": 0.03}}
-    plan = ok(live.http.post("/plan", json=design(ledger=name, team="app", max_units=50_000, **asked)))
-    expect(tab.section("Plan")).to_contain_text(f"Units needed{plan['units']:,}")
-    expect(page.get_by_role("slider")).to_contain_text(f"{plan['units']:,} units · 80% chance")
-    assert live.ledger(name)["registered"] == 0
-    (tmp_path / "design.yaml").write_text(page.locator("pre").inner_text().replace("my-experiment", name))
-    with Client(server.url, server.token) as client:
-        registered = client.register(tmp_path / "design.yaml")
-    assert (registered.max_units, registered.alpha) == (plan["units"], plan["alpha"])
+def test_a_ledger_that_has_drawn_nothing_lists_what_is_due(tab, live, name, ledger):
+    live.analyse(errors(FLAT, FLAT), name, metrics=[MARGIN], ledger=ledger())
+    tab.open(f"ledgers/{name}")
+    expect(tab.section("Should be finalized").get_by_role("link")).to_have_text([name])
+    expect(tab.page.locator("main")).to_contain_text("Nothing drawn yet")
 
-    page.get_by_label("Power (%)").fill("150")
-    expect(page.locator(".planner").get_by_role("alert")).to_contain_text("Power (%):")
-    page.get_by_label("Power (%)").fill("80")
-    page.get_by_label("Mean today").fill("0")
-    expect(page.locator(".planner").get_by_role("alert")).to_contain_text("a mean that isn't 0")
-    expect(tab.section("Plan")).to_have_count(0)
+
+def test_the_report_shows_the_figures_of_the_api_by_team_and_period(tab, live, name, ledger):
+    ledger()
+    for team, data in ("web", WIN), ("app", LOSS):
+        live.analyse(data, f"{name}-{team}", ledger=name, team=team)
+        live.finalize(f"{name}-{team}")
+    (gain,) = ok(live.http.get(f"/ledgers/{name}/report"))["gains"]
+    page = tab.open(f"report?ledger={name}")
+    expect(tab.section("Summary")).to_contain_text("Tests21 lost")
+    expect(tab.section("What the launches are worth")).to_contain_text(
+        f"+10.0%{gain['expected']['relative']:+.1%}"
+    )
+    tab.press("app")
+    expect(tab.section("Summary")).to_contain_text("Wins0")
+    tab.press("Readout")
+    expect(tab.dialog.locator("pre")).to_have_text(live.http.get(f"/ledgers/{name}/readout?team=app").text)
+    page.keyboard.press("Escape")
+    tab.fill({"Period": ["Between dates"], "To": "2001-01-01"})
+    expect(page.locator("main")).to_contain_text("Nothing to report")
 
 
 @pytest.fixture
@@ -126,10 +144,32 @@ def test_names_stay_text_and_fit_a_small_phone(new_tab, server, odd_paths):
         assert page.locator("main script, main img").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 320, path
     tab.open(odd_paths[0])
-    expect(tab.headline).to_have_text(f"Ship “{HOSTILE}”")
+    expect(tab.headline).to_contain_text(f"Ship “{HOSTILE}”")
+    for dialog in "Finalize", "Change the split", "Edit details", "Readout":
+        tab.press(dialog)
+        expect(tab.dialog).to_contain_text(
+            {"Finalize": "It rests on", "Readout": "alert"}.get(dialog, "Cancel")
+        )
+        assert tab.dialog.evaluate(
+            "node => node.scrollWidth <= node.clientWidth && !node.querySelector('img, script')"
+        )
+        page.keyboard.press("Escape")
     page.get_by_role("link", name=HOSTILE).click()
-    expect(page.locator("tbody tr").first).to_contain_text("Ship")
+    expect(page.locator("tbody tr").first).to_contain_text("Ready to ship")
 
+
+# Text that takes several lines, with fewer than eight letters on each.
+SQUEEZED = """() => {
+  const walker = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT), found = [];
+  while (walker.nextNode()) {
+    const range = new Range(), text = walker.currentNode.data;
+    range.selectNode(walker.currentNode);
+    const lines = range.getClientRects().length;
+    const hidden = walker.currentNode.parentNode.closest(".unseen");
+    if (lines > 2 && text.length / lines < 8 && !hidden) found.push(text);
+  }
+  return found;
+}"""
 
 # WCAG 2 contrast of each piece of text against the nearest background behind it.
 WORST_CONTRAST = """() => {
@@ -163,8 +203,28 @@ def test_text_is_readable_in_light_and_dark(new_tab, server, live, name, odd_pat
     assert grounds == ["rgb(15, 17, 22)", "rgb(246, 246, 248)"]
 
 
+def test_no_text_is_squeezed_to_a_letter_a_line_on_a_phone(new_tab, server, live, name, ledger):
+    variants, guardrail = (
+        ["control", *(f"a_rather_long_name_{end}" for end in "abc")],
+        "time_to_first_paint_" * 4,
+    )
+    data = summaries(FLAT, *[(1000, 11, 1)] * 3, variants=variants)
+    data += summaries(FLAT, FLAT, FLAT, (1000, 12, 1), metric=guardrail, variants=variants)
+    live.analyse(
+        data,
+        name,
+        variants=variants,
+        metrics=[{"name": "value"}, MARGIN | {"name": guardrail}],
+        ledger=ledger(),
+    )
+    tab = new_tab(viewport={"width": 390, "height": 800}).sign_in(server.token)
+    for path in f"experiments/{name}", f"experiments?ledger={name}", f"ledgers/{name}":
+        expect(tab.open(path).locator("main")).to_contain_text(guardrail)
+        assert tab.page.evaluate(SQUEEZED) == [], path
+
+
 def test_the_docs_page_calls_the_api_without_leaving_the_server(tab, server):
-    expect(tab.page.get_by_role("heading")).to_have_text("Experiments")
+    expect(tab.page.locator("h1")).to_have_text("Experiments")
     tab.page.get_by_role("link", name="API", exact=True).click()
     tab.page.locator("#operations-ledgers-list_ledgers .opblock-summary-control").click()
     tab.page.get_by_role("button", name="Try it out").click()

@@ -4,7 +4,6 @@ import gzip
 import io
 
 import polars as pl
-import pytest
 
 from tests.dashboard.kinds import KINDS, TIE, WIN, make
 from tests.harness.api import ok, refused
@@ -58,12 +57,22 @@ def test_a_column_that_is_wrong_throughout_gives_a_short_list(api):
     assert len(ok(preview(api, text))["errors"]) == 20
 
 
-@pytest.mark.parametrize(
-    "text", ["unit,variant\nu1,control\n", "a,b\n1,2\n", "unit,variant,value\n", " ", "\0\1"]
-)
-def test_a_file_that_a_post_refuses_has_that_error(api, text):
+def test_a_file_that_a_post_refuses_has_that_error(api):
     api.register()
-    assert ok(preview(api, text))["errors"][0] == api.response(text).json()["detail"]
+    for text in "unit,variant\nu1,control\n", "a,b\n1,2\n", "unit,variant,value\n", " ", "\0\1":
+        assert ok(preview(api, text))["errors"][0] == api.response(text).json()["detail"]
+
+
+def test_a_file_for_an_events_feed_holds_exposures(api):
+    api.register(feed="events", metrics=[{"name": "orders", "events": {"event": "order", "window": "1d"}}])
+    found = ok(
+        preview(api, "unit,variant,time\nu1,control,2024-03-01\nu2,other,2024-03-01\nu3,control,soon\n")
+    )
+    assert found["kind"] == "exposures"
+    assert [error.partition(":")[0] for error in found["errors"]] == [
+        'row 2, column "variant"',
+        'row 3, column "time"',
+    ]
 
 
 def test_totals_and_typed_formats_are_recognized(api):

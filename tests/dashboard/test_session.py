@@ -37,7 +37,7 @@ def test_signing_in_checks_the_token_and_leads_to_the_page_asked_for(new_tab, li
     assert not any(token in url for url in tab.requests)
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading")).to_have_text("Sign in")
-    assert page.evaluate("sessionStorage.length") == 0
+    assert token not in page.evaluate("Object.values(sessionStorage)")
 
 
 def test_a_remembered_token_serves_other_tabs_until_one_signs_out(new_tab, server):
@@ -45,7 +45,7 @@ def test_a_remembered_token_serves_other_tabs_until_one_signs_out(new_tab, serve
     page = tab.open("")
     page.get_by_label("Stay signed in").check()
     sign_in(page, server.token)
-    expect(page.get_by_role("heading")).to_have_text("Experiments")
+    expect(page.locator("h1")).to_have_text("Experiments")
     other = tab.context.new_page()
     other.goto(server.url)
     other.get_by_role("button", name="Sign out").click()
@@ -53,28 +53,55 @@ def test_a_remembered_token_serves_other_tabs_until_one_signs_out(new_tab, serve
 
 
 def test_a_token_in_a_link_leaves_the_address_and_the_history(tab, server):
-    expect(tab.page.get_by_role("heading")).to_have_text("Experiments")
+    expect(tab.page.locator("h1")).to_have_text("Experiments")
     assert tab.page.url == f"{server.url}/#/"
     tab.page.go_back()
     assert tab.page.url == "about:blank"
 
 
-def test_an_update_keeps_focus_scroll_and_open_sections(tab, live, name, ledger):
+def test_a_new_tab_is_signed_in_for_as_long_as_another_is_open(tab, live, name, ledger):
+    live.win(name, ledger=ledger())
+    other = tab.context.new_page()
+    other.goto(f"{tab.url}/#/experiments/{name}")
+    expect(other.locator("h1")).to_have_text(name)
+    assert other.evaluate("localStorage.length") == 0
+    other.get_by_role("button", name="Sign out").click()
+    expect(tab.page.locator("h1")).to_have_text("Sign in")
+
+
+def test_an_outdated_link_leaves_a_good_token_alone(tab):
+    tab.page.goto(f"{tab.url}/#token=outdated")
+    expect(tab.notice).to_contain_text("The token in that link was not used")
+    tab.page.reload()
+    expect(tab.page.locator("h1")).to_have_text("Experiments")
+
+
+def test_an_address_without_the_hash_leads_to_its_page(tab, live, name, ledger):
+    live.win(name, ledger=ledger())
+    for path, words in {
+        "planner": "Plan an experiment",
+        f"experiments/{name}": name,
+        "nope/deeper": "no such page",
+    }.items():
+        tab.page.goto(f"{tab.url}/{path}", wait_until="commit")
+        expect(tab.page.locator("main")).to_contain_text(words)
+
+
+def test_an_update_keeps_focus_and_scroll(tab, live, name, ledger):
     live.analyse(TIE, name, ledger=ledger())
     page = tab.open(f"experiments/{name}")
     expect(page.get_by_role("slider")).to_be_visible()
-    summary = page.locator("summary")
-    summary.press("Enter")
-    top = summary.bounding_box()["y"]
+    link = tab.section("Design").get_by_role("link")
+    link.focus()
+    top = link.bounding_box()["y"]
     assert page.evaluate("scrollY") > 0
     with page.expect_response(lambda response: response.url.endswith(name) and response.status == 304):
         pass
     live.send(WIN, name)
     expect(tab.headline).to_have_text("Ship “treatment”")
     expect(page.get_by_role("slider")).to_contain_text("20,000 units")
-    expect(summary).to_be_focused()
-    expect(page.locator("details li")).to_be_visible()
-    assert abs(summary.bounding_box()["y"] - top) < 2
+    expect(link).to_be_focused()
+    assert abs(link.bounding_box()["y"] - top) < 2
     assert sum("/history" in url for url in tab.requests) == 2
 
 
@@ -96,12 +123,17 @@ def test_no_verdict_stands_while_the_server_is_away(new_tab, tmp_path):
         Api(server.http).win()
         page = tab.open("experiments/test")
         expect(tab.headline).to_have_text("Ship “treatment”")
-        expect(listing.page.locator(".badge")).to_have_text("Ship")
+        expect(listing.page.locator(".badge")).to_have_text(
+            ["Ready to ship: 1", "Ready to ship", "Ready to ship"]
+        )
         server.stop()
         expect(tab.headline).to_have_text("Verdict unavailable")
         expect(page.get_by_role("alert")).to_contain_text("The server did not answer")
-        expect(listing.page.locator(".badge")).to_have_text("Unknown")
+        expect(listing.page.locator(".badge")).to_have_text(["Unknown"])
         assert "Ship" not in page.content()
+        listing.page.get_by_label("Show").select_option("Finalized")
+        expect(listing.page.locator("main")).to_contain_text("This list could not be loaded")
+        expect(listing.page.locator("tbody tr")).to_have_count(0)
         listing.open("ledgers")
         expect(listing.page.locator("main")).to_contain_text("This page could not be loaded")
         server.launch().wait()

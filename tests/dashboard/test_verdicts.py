@@ -6,118 +6,96 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.dashboard.browser import UNFINISHED
+from tests.dashboard.kinds import ARMS, DOWN, FLAT, KINDS, MARGIN, UP, WAIT, WIN, errors, make, several
 from tests.harness.api import GUARDRAIL, NO_IDS, ok, rows, summaries
 
-UP, FLAT, DOWN = (1000, 11, 1), (1000, 10, 1), (1000, 9, 1)
-WIN, TIE, LOSS = (summaries(FLAT, arm) for arm in (UP, FLAT, DOWN))
-MARGIN = GUARDRAIL | {"margin": {"relative": 0.05}}
-GUARDED = [{"name": "value"}, MARGIN]
-ARMS = ["control", "a", "b"]
-SHIP, REFUSE = "Ship “treatment”", "Don't ship “treatment”"
-WAIT, NO_CASE = "Don't ship yet: keep it running", "No case for shipping “treatment”"
-INVALID = "Don't ship: this experiment is invalid"
 
-
-def errors(control, treatment):
-    return summaries(control, treatment, metric="errors")
-
-
-def several(a, b):
-    return {"variants": ARMS, "data": summaries(FLAT, a, b, variants=ARMS)}
-
-
-# The design and what happens to it; the headline; words of the explanation.
-CASES = {
-    "win": ({"data": WIN}, SHIP, "“value” is better: +10.0% (+"),
-    "tie": ({"data": TIE}, WAIT, "“value” is not shown to be better"),
-    "loss": ({"data": LOSS}, REFUSE, "“value” is worse: −10.0%"),
-    "lower is better": ({"metrics": [{"name": "value", "better": "lower"}], "data": WIN}, REFUSE, "is worse"),
-    "no data": ({}, "Don't ship yet: waiting for the first data", "alphaledger ingest"),
-    "too few": ({"data": summaries((5, 1, 1), (5, 9, 1))}, WAIT, "has no result: each arm needs"),
-    "ended": ({"data": TIE, "end": {}}, NO_CASE, ": inconclusive"),
-    "spent": ({"max_units": 2000, "data": TIE}, NO_CASE, "alphaledger finalize"),
-    "invalid win": ({"data": WIN, "end": {"invalid": "bots"}}, INVALID, "Bots."),
-    "harm": ({"metrics": GUARDED, "data": WIN + errors(FLAT, UP)}, REFUSE, "The guardrail “errors” is worse"),
-    "open margin": (
-        {"metrics": GUARDED, "data": WIN + errors((1000, 10, 900), (1000, 10, 900))},
-        WAIT,
-        "Harm to the guardrail “errors” is not ruled out",
-    ),
-    "no margin": (
-        {"metrics": [{"name": "value"}, GUARDRAIL], "data": WIN + errors(FLAT, FLAT)},
-        SHIP,
-        "“errors” has no margin, so harm to it is not ruled out",
-    ),
-    "minimum": (
-        {"metrics": [{"name": "value", "min_effect": {"relative": 0.1}}], "data": WIN},
-        WAIT,
-        "not shown to be better by its minimum",
-    ),
-    "rollout": ({"metrics": [MARGIN], "data": errors(FLAT, FLAT)}, SHIP, "claims no gain"),
-    "mismatch": (
-        {"data": summaries(FLAT, (2000, 11, 1))},
-        "Don't ship: the traffic split is broken",
-        "2,000 units for 1,500 expected",
-    ),
-    "rehearsal": ({"ledger": None, "data": WIN}, "A rehearsal: there is nothing to ship", "no gate"),
-    "fcr": (
-        {"rules": {"controls": "fcr"}, "data": WIN, "end": {"report": True}},
-        "An estimate, not a launch decision",
-        "no gate",
-    ),
-    "one of two": (several(DOWN, UP), "Ship “b”", "Harm is proven in “a”"),
-    "both": (several(UP, UP), "Ship any of “a” and “b”", "not with the others"),
-    "neither": (several(DOWN, DOWN), "Don't ship any treatment", "is worse"),
-    "one left": (several(DOWN, FLAT), WAIT, "In “b”"),
-    "no lift": ({"data": summaries((1000, 0, 1), (1000, 1, 1))}, SHIP, "+1.00 in its own units"),
-    "external": ({"feed": "external"}, "Don't ship yet: waiting for the result", "analysed elsewhere"),
-    "external win": ({"feed": "external", "end": {"p_value": 1e-6}}, "Ship this change", "p = 1e-06"),
-    "external miss": (
-        {"feed": "external", "end": {"p_value": 0.04}},
-        "No case for shipping this change",
-        "0.04",
-    ),
-}
-
-
-def test_each_kind_of_experiment_leads_with_what_its_gate_says(tab, live, name, subtests):
-    for number, (case, (given, headline, words)) in enumerate(CASES.items()):
-        id, fields = f"{name}-{number}", dict(given)
-        data, end, rules = fields.pop("data", None), fields.pop("end", None), fields.pop("rules", {})
-        ok(live.http.post("/ledgers", json={"name": id} | rules))
-        (live.external(id, ledger=id) if "feed" in fields else live.register(id, **({"ledger": id} | fields)))
-        if data:
-            live.send(data, id)
-        if end is not None:
-            live.finalize(id, **end)
+def test_each_kind_of_experiment_leads_with_the_servers_words(tab, live, subtests):
+    for case, kind in KINDS.items():
+        view = make(live, f"ui-kind-{case}", kind)
         with subtests.test(case):
-            page = tab.open(f"experiments/{id}")
-            expect(page.get_by_role("heading", level=1)).to_have_text(id)
-            expect(tab.headline).to_have_text(headline)
-            expect(tab.section("Verdict")).to_contain_text(words)
-            launches = any(gate["launch"] for gate in live.get(id=id)["gates"].values())
-            assert page.locator(".hero.good").count() == launches
-            expect(page.get_by_role("slider")).to_have_count(1 if data else 0)
-            assert not re.findall(r"NaN|undefined|Infinity|\bnull\b", page.content())
+            page = tab.open(f"experiments/{view['id']}")
+            expect(page.get_by_role("heading", level=1)).to_have_text(view["id"])
+            expect(page.locator(".loading")).to_have_count(0)
+            said = page.locator(".hero").text_content()
+            assert said.startswith(kind.title)
+            for gate in view["gates"].values() if view["units"] or "feed" in kind.given else ():
+                assert gate["reasons"][0][1:] in said
+            assert page.locator(".hero.good").count() == (kind.badges in ("ship", "win", "safe"))
+            assert not UNFINISHED.findall(page.content())
 
 
-def test_the_list_says_which_treatment_may_ship_and_why_a_gain_may_not(tab, live, name, ledger):
-    live.analyse(several(DOWN, UP)["data"], f"{name}-arms", variants=ARMS, ledger=ledger())
-    live.analyse(WIN + errors(FLAT, UP), f"{name}-harm", metrics=GUARDED, ledger=name)
-    found = tab.open(f"experiments?ledger={name}").locator("tbody tr")
-    expect(found).to_contain_text(["Don't shipa guardrail is worse+10.0%", "Shiponly “b”+10.0%"])
+def test_a_row_shows_harm_in_any_treatment_and_a_broken_split(tab, live, name, ledger):
+    live.analyse(
+        several((1000, 5, 1), (1000, 10.02, 1))["data"], f"{name}-harm", variants=ARMS, ledger=ledger()
+    )
+    live.analyse(summaries((40_000, 10, 1), (30_000, 11, 1)), f"{name}-split", ledger=name)
+    live.analyse(several(UP, (1000, 12, 1))["data"], f"{name}-both", variants=ARMS, ledger=name)
+    page = tab.open(f"experiments?ledger={name}")
+    lines = (
+        r"Ready to ship\+10.0% value in a.*\+20.0% value in b",
+        "Data problem",
+        "Doing harm\u221250.0% value in a",
+    )
+    expect(page.locator("tbody tr")).to_contain_text([re.compile(line) for line in lines])
+    urgent = tab.section("Needs you today")
+    expect(urgent.get_by_role("link")).to_have_text([f"{name}-{end}" for end in ("harm", "split", "both")])
+    tab.press("Data problem: 1")
+    expect(page.get_by_label("Show")).to_have_value("data_problem")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_role("link", name=f"{name}-split").click()
+    expect(tab.section("Progress")).to_contain_text("control40,00057.1%50%treatment30,00042.9%50%")
+    expect(tab.section("Health")).to_contain_text(live.get(id=f"{name}-split")["health"][0]["detail"])
+    expect(tab.section("Verdict")).to_contain_text("AdviceMend the data")
+
+
+def test_the_outlook_stands_beside_the_verdict_and_a_win_has_its_expected_lift(tab, live, name, ledger):
+    metrics = [{"name": "value"}, {"name": "revenue"}]
+    data = summaries(FLAT, (1000, 10.06, 1)) + summaries(FLAT, (1000, 7, 1), metric="revenue")
+    live.analyse(data, name, metrics=metrics, max_units=8000, ledger=ledger())
+    outlook = tab.open(f"experiments/{name}").get_by_role("group", name="Outlook")
+    chance = live.get(id=name)["outlook"]["treatment"]["chance_to_win"]
+    expect(outlook).to_have_text(f"AdviceKeep it runningChance to win{chance:.0%}Units to go6,000")
+    won = live.send(WIN + summaries(FLAT, (1000, 7.01, 1), metric="revenue"), name)["results"][0]
+    expect(outlook).to_contain_text(f"AdviceShip itExpected lift{won['expected']['relative']:+.1%}")
+    expect(tab.page.locator(".hero.good")).to_contain_text("“revenue” is worse: −")
+
+
+def test_segments_other_treatments_and_quantile_bands_are_shown(tab, live, name, ledger):
+    random, phones = np.random.default_rng(2), np.arange(1000) % 2
+    values = [10 + random.normal(size=1000) + gain * phones for gain in (0, 2, 0)]
+    data = rows(variants=ARMS, value=values).with_columns(
+        device=np.tile(np.where(phones, "phone", "desk"), 3)
+    )
+    metrics = [{"name": "value"}, {"name": "median", "column": "value", "type": "quantile", "quantile": 0.5}]
+    live.analyse(data, name, variants=ARMS, metrics=metrics, segments=["device"], ledger=ledger())
+    page = tab.open(f"experiments/{name}")
+    expect(tab.section("Segments")).to_contain_text(
+        re.compile("differs by “device”.*desk.*Undecided.*phone.*Better")
+    )
+    expect(tab.section("Against the other treatments").locator("tbody tr")).to_have_text(
+        re.compile("^b.*Better")
+    )
+    control, treated, _ = (
+        band["quantiles"][49]["estimate"] for band in live.get("/quantiles", name)["bands"]
+    )
+    expect(page.get_by_role("slider", name="Quantiles")).to_have_attribute(
+        "aria-valuetext", f"50% of the units are at or below {treated:.3g} in a, and {control:.3g} in control"
+    )
+    page.get_by_label("Treatment", exact=True).select_option("b")
+    expect(tab.section("Segments")).to_contain_text("No difference by “device” is proven")
 
 
 def test_choosing_a_treatment_shows_its_metrics_and_goes_into_the_address(tab, live, name, ledger):
     live.analyse(several(DOWN, UP)["data"], name, variants=ARMS, ledger=ledger())
     page = tab.open(f"experiments/{name}")
-    expect(tab.section("All metrics")).to_contain_text("+10.0%")
-    page.get_by_label("Treatment", exact=True).select_option("b")
-    page.get_by_role("button", name="a", exact=True).click()
-    expect(page.get_by_label("Treatment", exact=True)).to_have_value("a")
-    page.reload()
     expect(tab.section("All metrics")).to_contain_text("−10.0%")
-    expect(page.get_by_role("slider")).to_contain_text("worse")
+    tab.press("b")
+    expect(page.get_by_label("Treatment", exact=True)).to_have_value("b")
+    page.reload()
+    expect(tab.section("All metrics")).to_contain_text("+10.0%")
+    expect(page.get_by_role("slider")).to_contain_text("better")
 
 
 def place(mark, attribute):
@@ -164,9 +142,9 @@ def test_an_unbounded_end_of_a_quantile_runs_off_the_plot(tab, live, name, ledge
     assert result["interval"][0] is not None
     assert result["interval"][1] is None
     page = tab.open(f"experiments/{name}")
-    expect(tab.section("All metrics")).to_contain_text(re.compile("p99.*at least"))
+    expect(tab.section("All metrics")).to_contain_text(re.compile("p99.*or higher"))
     expect(page.locator(".forest .arrow")).to_have_count(1)
-    expect(page.get_by_role("slider")).to_contain_text("at least")
+    expect(page.get_by_role("slider", name="Effect")).to_contain_text("or higher")
 
 
 def test_snapshots_are_placed_at_their_own_times_and_read_by_keyboard(new_tab, server, live, name, ledger):
@@ -190,7 +168,7 @@ def test_phases_and_a_voided_batch_are_shown(tab, live, name, ledger):
     expect(page.get_by_role("slider")).to_contain_text("phase 2")
     expect(tab.section("Progress")).to_contain_text("4,00025 / 75")
     expect(tab.section("Health")).to_contain_text("sent twice")
-    expect(tab.section("Verdict")).to_contain_text("A batch was voided")
+    expect(tab.section("Verdict")).to_contain_text("A batch of data was taken back")
 
 
 def test_extreme_values_keep_their_digits(tab, live, name, ledger):
@@ -206,4 +184,4 @@ def test_extreme_values_keep_their_digits(tab, live, name, ledger):
     live.analyse(data, name, metrics=[{"name": metric} for metric in sizes], ledger=ledger())
     tab.open(f"experiments/{name}")
     expect(tab.section("All metrics")).to_contain_text("1,000,000,000.00 → 1,000,000,001.00")
-    expect(tab.section("Verdict")).to_contain_text("+1.0e−7%")
+    expect(tab.section("Verdict")).to_contain_text("+1e−07%")

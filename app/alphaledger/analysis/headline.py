@@ -164,6 +164,10 @@ def _next_step(view: Experiment, treatments: Treatments, badges: list[BadgeName]
         return f"Switch off {_named(treatments.harming)} in your product, then {then}."
     if "ship" in badges and badges[0] == "ship" and _is_rollout(view):
         return "Roll it out, and finalize the experiment."
+    if badges[0] == "ship" and any(
+        r.verdict == "worse" and r.variant in treatments.passing for r in view.results
+    ):
+        return "Weigh what got worse. If the gain is worth it, launch it and finalize the experiment."
     return NEXT_STEPS.get(badges[0])
 
 
@@ -237,15 +241,9 @@ def _percent(share: float) -> str:
 
 
 def _span(low: str | None, high: str | None) -> str:
-    return (
-        f"{low} to {high}"
-        if low and high
-        else f"at least {low}"
-        if low
-        else f"at most {high}"
-        if high
-        else ""
-    )
+    if low and high:
+        return f"{low} to {high}"
+    return f"{low} or higher" if low else f"{high} or lower" if high else ""
 
 
 def _cautions(view: Experiment, treatments: Treatments, metrics: dict[str, Metric]) -> Iterator[str]:

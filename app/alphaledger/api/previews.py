@@ -16,7 +16,7 @@ from alphaledger.api.waiting import in_thread
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.schemas.previews import Access, FilePreview, FinalizationPreview
-from alphaledger.service import previews
+from alphaledger.service import file_preview, previews
 from alphaledger.tables.read import MEDIA_TYPES, media_type_of
 
 router = APIRouter(route_class=Route, responses=GUARDED)
@@ -68,4 +68,4 @@ async def preview_file(
     if to.name:
         body = replace(body, media_type=media_type_of(Path(to.name)))
     async with intake.turn():
-        return await in_thread(partial(previews.file, service, caller, id, body, to))
+        return await in_thread(partial(file_preview.preview, service, caller, id, body, to))

@@ -8,6 +8,8 @@ from alphaledger.schemas.experiment import Decision
 from alphaledger.schemas.headline import Headline
 from alphaledger.schemas.token import Scope
 
+FileKind = Literal["observations", "summaries", "exposures"]
+
 
 class Access(BaseModel):
     scope: Scope
@@ -32,8 +34,11 @@ class PreviewColumn(BaseModel):
 
 
 class FilePreview(BaseModel):
-    kind: Literal["observations", "summaries", "exposures"] = Field(description="The route to post it to")
+    kind: FileKind = Field(description="The route to post it to")
     media_type: str = Field(description="The `Content-Type` that its name stands for")
+    digest: str = Field(
+        description="Of its content. As an `Idempotency-Key`, it keeps a file from counting twice"
+    )
     rows: int | None = Field(description="Null if it could not be read through")
     columns: list[PreviewColumn]
     variants: dict[str, int] = Field(description="Rows by variant, for the commonest")

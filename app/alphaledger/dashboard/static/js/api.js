@@ -17,40 +17,68 @@ export class ApiError extends Error {
   }
 }
 
-/** A query string of the values that are set. */
+/** A query string of the values that are set. A list repeats its name. */
 export function query(values) {
-  const text = new URLSearchParams(Object.entries(values).filter(([, value]) => value)).toString();
+  const pairs = Object.entries(values).flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
+  const text = new URLSearchParams(pairs.filter(([, value]) => value)).toString();
   return text && `?${text}`;
 }
 
+const silence = () => new ApiError(0, "the server did not answer");
+
+function parsed(status, text, isJson = true) {
+  let data;
+  try {
+    data = status === 204 || (!isJson && status < 300) ? text : JSON.parse(text);
+  } catch {
+    throw new ApiError(status === 413 ? 413 : 0, `an unreadable answer came back (${status})`);
+  }
+  if (status >= 300) throw new ApiError(status, data.detail ?? `the server answered ${status}`);
+  return data;
+}
+
 /** Resolves to `{data, etag}`, or to null if the `etag` given is still current. */
-export async function request(path, { signal, etag, body, secret = token() } = {}) {
+export async function request(path, { method, signal, etag, body, headers, text, secret = token() } = {}) {
   if (!/^[ -~]+$/.test(secret ?? ""))
     throw new ApiError(401, "a token holds only plain letters, digits and signs");
-  const headers = { Authorization: `Bearer ${secret}` };
-  if (etag) headers["If-None-Match"] = etag;
-  if (body) headers["Content-Type"] = "application/json";
-  let response, data;
+  let response, content;
   try {
     response = await fetch(path, {
-      method: body ? "POST" : "GET",
+      method: method ?? (body ? "POST" : "GET"),
       body: body && JSON.stringify(body),
-      headers,
+      headers: {
+        Authorization: `Bearer ${secret}`,
+        ...(etag && { "If-None-Match": etag }),
+        ...(body && { "Content-Type": "application/json" }),
+        ...headers,
+      },
       cache: "no-store",
       signal: AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), signal].filter(Boolean)),
     });
     if (response.status === 304) return null;
-    data = await response.json();
+    content = await response.text();
   } catch {
     signal?.throwIfAborted();
-    throw new ApiError(
-      0,
-      response ? `an unreadable answer came back (${response.status})` : "the server did not answer",
-    );
+    throw silence();
   }
   signal?.throwIfAborted();
-  if (!response.ok) throw new ApiError(response.status, data.detail ?? response.statusText);
-  return { data, etag: response.headers.get("ETag") };
+  return { data: parsed(response.status, content, !text), etag: response.headers.get("ETag") };
+}
+
+/** Posts a file, and resolves to `{data, status}`. Only XMLHttpRequest tells how far an upload has come. */
+export function upload(path, content, { headers, signal, onProgress }) {
+  return new Promise((resolve, reject) => {
+    const call = new XMLHttpRequest();
+    call.open("POST", path);
+    for (const [name, value] of Object.entries({ Authorization: `Bearer ${token()}`, ...headers }))
+      if (value) call.setRequestHeader(name, value);
+    call.upload.onprogress = (event) => onProgress(event.loaded / (event.total || 1));
+    call.onload = () => resolve(call);
+    call.onerror = () => reject(silence());
+    call.onabort = () => reject(signal.reason);
+    signal?.addEventListener("abort", () => call.abort());
+    call.send(content);
+  }).then(({ status, responseText }) => ({ status, data: parsed(status, responseText) }));
 }
 
 export const get = async (path, signal) => (await request(path, { signal })).data;

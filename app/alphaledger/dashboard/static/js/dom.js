@@ -16,6 +16,7 @@ export function h(selector, ...children) {
     else if (name.startsWith("on")) (node.handlers ??= {})[name] = node[name] = value;
     else node.setAttribute(name, value === true ? "" : value);
   }
+  if (tag === "textarea") node.value = attributes.value ?? "";
   if (classes.length) node.setAttribute("class", classes.join(" "));
   // What is absent keeps its place as a comment, so that its siblings keep theirs when it appears.
   for (const child of children.flat(Infinity)) node.append(child || child === 0 ? child : new Comment());
@@ -48,8 +49,11 @@ function patch(node, fresh) {
     const value = fresh.getAttribute(name);
     // Whether a <details> is open is the reader's choice.
     if (name === "open" || value === node.getAttribute(name)) continue;
-    // Once the reader has chosen, the attribute alone no longer moves a <select>.
+    // Once the reader has chosen, the attribute alone no longer moves a field.
     if (name === "selected" && value !== null) node.selected = true;
+    if (name === "checked") node.checked = value !== null;
+    if (name === "value" && "selectionStart" in node && node.value !== (value ?? ""))
+      node.value = value ?? "";
     if (value === null) node.removeAttribute(name);
     else node.setAttribute(name, value);
   }

@@ -5,6 +5,10 @@ import { lift, number, percent, signed, UNKNOWN, unpadded } from "./format.js";
 export const metricOf = (experiment, result) =>
   experiment.metrics.find((metric) => metric.name === result.metric);
 
+export const isRate = (metric) => metric.type === "proportion" || metric.format === "percent";
+// Other formats are the names of their units.
+const UNIT_NAMES = { number: "", currency: "", duration: "seconds", milliseconds: "ms" };
+
 /** Whether a result can be told in percent: the lift is known, and bounded if the difference is. */
 export const hasLift = (result) => Boolean(result.relative && (result.relative.interval || !result.interval));
 
@@ -12,15 +16,15 @@ export const hasLift = (result) => Boolean(result.relative && (result.relative.i
 export function effect(result, metric, relative = hasLift(result)) {
   const { estimate = null, interval = null } = (relative ? result.relative : result) ?? {};
   const points = (value) => `${signed(100 * value, 2)} pp`;
-  const format = relative ? lift : metric.type === "proportion" ? points : signed;
+  const format = relative ? lift : isRate(metric) ? points : signed;
   return { estimate, interval, relative, format: (value) => (value == null ? UNKNOWN : format(value)) };
 }
 
 export function range({ interval, format }) {
   if (!interval) return "no interval yet";
   const [low, high] = interval;
-  if (low === null) return `at most ${format(high)}`;
-  return high === null ? `at least ${format(low)}` : `${format(low)} to ${format(high)}`;
+  if (low === null) return `${format(high)} or lower`;
+  return high === null ? `${format(low)} or higher` : `${format(low)} to ${format(high)}`;
 }
 
 /** A margin or minimum effect as a place on the scale. From the other scale it is converted at today's mean. */
@@ -42,8 +46,12 @@ export function means(result, metric) {
   const spread = result.standard_error || Math.abs(result.estimate);
   const needed = Math.ceil(Math.log10(Math.abs(result.control_mean) / spread)) + 1;
   const digits = Number.isFinite(needed) ? Math.min(15, Math.max(3, needed)) : 3;
-  const format = metric.type === "proportion" ? percent : number;
-  return [result.control_mean, result.mean].map((mean) => format(mean, digits, { padded: true })).join(" → ");
+  const [, unit, cents] = /^(.*?)( cents)?$/.exec(metric.format ?? "");
+  const format = isRate(metric) ? percent : number;
+  const shown = [result.control_mean, result.mean].map((mean) =>
+    format(mean && mean / (cents ? 100 : 1), digits, { padded: true }),
+  );
+  return `${shown.join(" → ")} ${isRate(metric) ? "" : (UNIT_NAMES[unit] ?? unit)}`.trim();
 }
 
 /** The stored verdict of one result, in a word. */

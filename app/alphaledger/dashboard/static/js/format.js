@@ -29,7 +29,7 @@ export const count = (value) => formatted(value, { maximumFractionDigits: 0 });
 export const compact = (value) => formatted(value, { notation: "compact", maximumSignificantDigits: 3 });
 export const percent = (share, digits = 3, style) =>
   share == null ? UNKNOWN : `${number(100 * share, digits, style)}%`;
-export const lift = (share) => `${signed(100 * share, Math.abs(share) < 0.1 ? 2 : 3)}%`;
+export const lift = (share) => `${signed(100 * share, Math.abs(share) < 0.0995 ? 2 : 3)}%`;
 export const unpadded = (text) => text.replace(/(\.\d*[1-9])0+(?!\d)|\.0+(?!\d)/, "$1");
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
 export const quoted = (name) => `“${name}”`;
@@ -43,6 +43,11 @@ export function names(all) {
   const shown = all.length > 4 ? [...all.slice(0, 3).map(quoted), `${all.length - 3} more`] : all.map(quoted);
   return lists.format(shown);
 }
+
+export const words = (name) => capitalized(name.replaceAll(/[_.]/g, " "));
+export const total = (values) => values.reduce((sum, value) => sum + value, 0);
+/** A chance is never shown as certain. */
+export const chance = (share) => (share > 0.99 ? "over 99%" : share < 0.01 ? "under 1%" : percent(share, 2));
 
 const dates = (options) => {
   const format = new Intl.DateTimeFormat("en-US", { hourCycle: "h23", ...options });

@@ -1,20 +1,31 @@
 // Chooses the page from the address, and draws the header around it.
 
+import { request } from "./api.js";
 import { h, morph } from "./dom.js";
+import { announce } from "./notices.js";
+import { designPage } from "./pages/design.js";
+import { eventsPage } from "./pages/events.js";
 import { experimentPage } from "./pages/experiment.js";
 import { ledgerPage } from "./pages/ledger.js";
 import { ledgersPage } from "./pages/ledgers.js";
+import { libraryPage } from "./pages/library.js";
 import { listPage } from "./pages/list.js";
-import { plannerPage } from "./pages/planner.js";
+import { reportPage } from "./pages/report.js";
+import { settingsPage } from "./pages/settings.js";
 import { signInPage } from "./pages/signin.js";
 import { button, empty, icon } from "./parts.js";
 import { Screen } from "./screen.js";
-import { signIn, signOut, token } from "./session.js";
+import { followScroll } from "./scroll.js";
+import { followOtherTabs, learn, mayEverywhere, signIn, signOut, token } from "./session.js";
 
 const SECTIONS = [
   { path: "experiments", label: "Experiments", all: listPage, one: experimentPage },
+  { path: "planner", label: "Planner", all: designPage, one: designPage },
+  { path: "report", label: "Report", all: reportPage },
   { path: "ledgers", label: "Ledgers", all: ledgersPage, one: ledgerPage },
-  { path: "planner", label: "Planner", all: plannerPage },
+  { path: "library", label: "Library", all: libraryPage },
+  { path: "events", label: "Events", all: eventsPage, shown: () => mayEverywhere("read") },
+  { path: "settings", label: "Settings", all: settingsPage, shown: () => mayEverywhere("admin") },
 ];
 const THEME = "alphaledger.theme";
 const main = document.getElementById("main");
@@ -25,12 +36,24 @@ const missingPage = () => ({
   view: () => h("div.card", empty("There is no such page", h("a.button", { href: "#/" }, "All experiments"))),
 });
 
-function open(refusal) {
-  const linked = /^#token=(.+)/.exec(location.hash);
-  if (linked) {
-    signIn(new URLSearchParams(location.hash.slice(1)).get("token"), false);
-    history.replaceState(null, "", "#/");
+/** The token in a link is checked first, so that an outdated link leaves a good one alone. */
+async function followLink(secret) {
+  history.replaceState(null, "", "#/");
+  screen?.close();
+  try {
+    learn(secret, (await request("me", { secret })).data);
+    signIn(secret, false);
+  } catch (error) {
+    if (token()) announce(`The token in that link was not used: ${error.message}.`);
+    else if (error.passing) signIn(secret, false);
+    else return open(error);
   }
+  open();
+}
+
+function open(refusal) {
+  if (/^#token=./.test(location.hash))
+    return followLink(new URLSearchParams(location.hash.slice(1)).get("token"));
   const [, path, search] = /^#?([^?]*)(.*)$/.exec(location.hash);
   const [, first, name] = /^\/?([^/]*)\/?(.*)$/.exec(path);
   const section = SECTIONS.find((each) => each.path === (first || "experiments"));
@@ -38,14 +61,17 @@ function open(refusal) {
   const found = name ? /^\w[\w.:-]*$/.test(name) && section?.one : section?.all;
   const page = token() ? found || missingPage : signInPage(refusal, () => visit());
   screen?.close();
-  morph(document.getElementById("header"), h("div", header(section)));
+  const restoreScroll = followScroll();
+  const onDrawn = () => {
+    morph(document.getElementById("header"), h("div", header(section)));
+    restoreScroll();
+  };
   const params = Object.fromEntries(new URLSearchParams(search));
-  screen = new Screen(main, page, { path: path || "/", name, params, onRefused: leave });
+  screen = new Screen(main, page, { path: path || "/", name, params, onRefused: leave, onDrawn });
 }
 
 function visit() {
   open();
-  window.scrollTo(0, 0);
   main.focus({ preventScroll: true });
 }
 
@@ -66,9 +92,11 @@ function header(current) {
       h("img", { src: "assets/icon.svg", alt: "", width: 26, height: 26 }),
       "alphaledger",
     ),
-    token() && h("nav", { "aria-label": "Sections" }, SECTIONS.map(link), h("a", { href: "docs" }, "API")),
+    token() &&
+      h("nav", { "aria-label": "Sections" }, SECTIONS.filter((each) => each.shown?.() ?? true).map(link)),
     h(
       "div.account",
+      token() && h("a.button", { href: "docs" }, "API"),
       h(
         "button",
         { type: "button", "aria-label": "Switch between light and dark", onclick: switchTheme },
@@ -90,8 +118,23 @@ function switchTheme() {
   applyTheme();
 }
 
+/** The second click of a double click would press whatever the first one put under the pointer. */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button:not([data-repeats]), dialog label")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
 applyTheme();
+followOtherTabs(open);
 open();
 window.addEventListener("hashchange", visit);
-// Another tab has signed in or out, or changed the theme.
-window.addEventListener("storage", (event) => (event.key === THEME ? applyTheme() : open()));
+window.addEventListener("storage", (event) => event.key === THEME && applyTheme());
+document.addEventListener("click", ignoreSecondClick, { capture: true });
+// A file that is dropped where no page takes it would replace the dashboard.
+for (const type of ["dragover", "drop"]) {
+  window.addEventListener(
+    type,
+    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+  );
+}

@@ -10,6 +10,7 @@ const ICONS = {
   warn: "M12 4l9 15.5H3zM12 10v4M12 16.8v.1",
   flat: "M6 12h12",
   info: "M12 3.5a8.5 8.5 0 1 0 0 17a8.5 8.5 0 0 0 0-17M12 11.5v5M12 8v.1",
+  file: "M12 15V4M7.5 8.5L12 4l4.5 4.5M4.5 15v4.5h15V15",
   theme: "M12 4a8 8 0 1 0 0 16a8 8 0 0 0 0-16v16M12 8h6M12 12h8M12 16h6",
 };
 
@@ -21,7 +22,18 @@ export const empty = (title, ...text) => h("div.empty", h("p.lead", title), text
 export const code = (text) => h("pre", { tabindex: 0 }, h("code", text));
 export const experimentLink = (id) => h("a", { href: `#/experiments/${id}` }, id);
 export const ledgerLink = (name) => h("a", { href: `#/ledgers/${name}` }, name);
-export const button = (label, onclick) => h("button", { type: "button", onclick }, label);
+export const button = (label, onclick, attributes) =>
+  h("button", { type: "button", onclick, ...attributes }, label);
+export const linkButton = (label, href, kind) => h("a.button", { href, class: kind }, label);
+export const toolbar = (...tools) => h("div.tools", tools);
+export const loading = () => h("p.loading", { key: "loading" }, "Loading…");
+export const bullets = (items) =>
+  h(
+    "ul.bullets",
+    items.map((item) => h("li", item)),
+  );
+export const more = (label, ...body) =>
+  h("details", { key: label }, h("summary", label), h("div.stack", body));
 
 export function heading(title, subtitle, ...aside) {
   return h("div.heading", h("div", h("h1", title), subtitle && h("p.muted", subtitle)), aside);

@@ -1,9 +1,10 @@
 // Keeps one page on the screen and current, and says so when it is not.
 
-import { ApiError, query } from "./api.js";
+import { ApiError, get, query } from "./api.js";
 import { h, morph } from "./dom.js";
 import { clock, sentence } from "./format.js";
-import { button, empty, note } from "./parts.js";
+import { button, empty, loading, note } from "./parts.js";
+import { access, learn, token } from "./session.js";
 
 // How late an answer may be before the page stops passing for current.
 const GRACE_MS = 8000;
@@ -20,8 +21,9 @@ export class Screen {
   #error;
   #drawnStale = false;
 
-  constructor(root, page, { path, name, params, onRefused }) {
-    Object.assign(this, { root, path, name, params, onRefused, signal: this.#closed.signal });
+  /** `onDrawn` is called after each draw, and `onRefused` when the token no longer works. */
+  constructor(root, page, { path, name, params, onRefused, onDrawn }) {
+    Object.assign(this, { root, path, name, params, onRefused, onDrawn, signal: this.#closed.signal });
     this.page = page(this);
     // No verdict here: a tab in the background is not kept current.
     document.title = `${this.page.title} · alphaledger`;
@@ -52,7 +54,7 @@ export class Screen {
   /** Changes the page's choices. They stand in the address, so a view can be shared. */
   choose(changes) {
     Object.assign(this.params, changes);
-    history.replaceState(null, "", `#${this.path}${query(this.params)}`);
+    history.replaceState(history.state, "", `#${this.path}${query(this.params)}`);
     this.draw();
   }
 
@@ -63,7 +65,7 @@ export class Screen {
     this.#fetching = new AbortController();
     const signal = AbortSignal.any([this.signal, this.#fetching.signal]);
     try {
-      await this.page.refresh(signal);
+      await Promise.all([this.page.refresh(signal), this.#learnAccess(signal)]);
       [this.#confirmed, this.#error] = [Date.now(), undefined];
     } catch (error) {
       if (signal.aborted) return;
@@ -77,11 +79,21 @@ export class Screen {
     this.draw();
   }
 
+  async #learnAccess(signal) {
+    if (!access()) learn(token(), await get("me", signal));
+  }
+
+  /** Why the last refresh failed, if it did. */
+  get error() {
+    return this.#error;
+  }
+
   draw() {
     if (this.signal.aborted) return;
     const stale = (this.#drawnStale = this.stale);
     const warning = h("div.alerts", { role: "alert" }, stale && this.#warning());
     morph(this.root, h("div", warning, h("div.page", { class: stale && "stale" }, this.#content())));
+    this.onDrawn();
   }
 
   #warning() {
@@ -95,7 +107,7 @@ export class Screen {
 
   #content() {
     if (this.#error && !this.#confirmed) return this.#failure(this.#error);
-    if (this.page.refresh && !this.#confirmed) return h("p.loading", { key: "loading" }, "Loading…");
+    if (this.page.refresh && !this.#confirmed) return loading();
     try {
       return this.page.view();
     } catch (error) {

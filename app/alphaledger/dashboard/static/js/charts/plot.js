@@ -20,6 +20,7 @@ function runs(values) {
 
 /**
  * Draws `line` (and a `band` of [low, high], where null is unbounded) over `xs`, on the scales `x` and `y`.
+ * `behind` is another `{line, band}` to compare it with.
  * `rules` are horizontal and `events` vertical labelled lines; `dots` are indices to mark.
  * `describe(index)` is read out as the pointer or the arrow keys move; the cursor rests at `rest`.
  */
@@ -64,7 +65,18 @@ export function plot(chart) {
     onblur: (event) => move(event, null),
     onkeydown: step,
   };
-  return h("div.plot", attributes, h("svg.area", axes(chart), marks(chart), annotations(chart)), reading());
+  return h(
+    "div.plot",
+    attributes,
+    h(
+      "svg.area",
+      axes(chart),
+      chart.behind && h("g.behind", marks({ ...chart, ...chart.behind })),
+      marks(chart),
+      annotations(chart),
+    ),
+    reading(),
+  );
 }
 
 const across = (kind, top) => h("line", { class: kind, x1: 0, x2: "100%", y1: pc(top), y2: pc(top) });

@@ -1,41 +1,128 @@
-// The verdict, which leads an experiment's page.
+// The verdict, which leads an experiment's page: the server's headline, and each gate with its outlook.
 
 import { h } from "../dom.js";
-import { ago, date } from "../format.js";
-import { icon } from "../parts.js";
-import { explanation, flag, nextStep, verdict } from "../verdict.js";
+import { ago, chance, count, date, day, lift, names, plural, quoted, sentence } from "../format.js";
+import { badge, bullets, facts, icon, more } from "../parts.js";
+import { ADVICE, entry, GATES, treatments } from "../verdict.js";
 
-const CAUTIONS = {
-  drift: "The effect has drifted over time; see Health.",
-  voided: "A batch was voided; see Health.",
-};
+const MOST_GROUPS = 3;
+const MOST_REASONS = 4;
 
-const frame = (tone, headline, ...body) =>
+const frame = (tone, title, ...body) =>
   h(
     "section.hero",
     { class: tone, "aria-label": "Verdict" },
-    h("span.emblem", icon(tone)),
-    h("div", h("h2", { "aria-live": "polite" }, headline), body),
+    h("header", h("span.emblem", icon(tone)), h("h2", { "aria-live": "polite" }, title)),
+    body,
   );
+
+export function highlight(e, { variant, metric, change, detail, tone }) {
+  const name = treatments(e).length > 1 ? `${metric} in ${variant}` : metric;
+  return h("li.highlight", { class: tone }, h("strong", change), " ", h("span", name), h("small", detail));
+}
+
+/** Treatments of which the same is said stand together. */
+function groups(e) {
+  const found = new Map();
+  for (const variant of e.variants.length ? e.headline.variants : [""]) {
+    const [gate, outlook] = [entry(e.gates, variant), entry(e.outlook, variant)];
+    const key = JSON.stringify([gate, outlook]);
+    if (!found.has(key)) found.set(key, { gate, outlook, variants: [] });
+    found.get(key).variants.push(variant);
+  }
+  return [...found.values()].filter(({ gate, outlook }) => gate || outlook);
+}
+
+/** What the winner is likely to be worth after launch. */
+function expectation(e, [variant, ...others]) {
+  const primaries = e.results.filter((result) => result.variant === variant && result.expected);
+  const result = primaries.find((each) => each.verdict === "better");
+  if (!result || others.length) return {};
+  const { relative, interval } = result.expected;
+  const which = primaries.length > 1 ? ` on ${result.metric}` : "";
+  return {
+    [`Expected lift${which}`]: [lift(relative), h("small", `likely ${interval.map(lift).join(" to ")}`)],
+  };
+}
+
+function outlookFacts(outlook, blocked) {
+  if (!outlook) return {};
+  const { advice, chance_to_win, days_left, units_left, expected_end } = outlook;
+  const open = advice === "continue";
+  return {
+    Advice: h("strong", open && blocked ? "Mend the data" : ADVICE[advice]),
+    "Chance to win": open && chance_to_win !== null && chance(chance_to_win),
+    "Time left": open && days_left > 0 && `${plural(Math.ceil(days_left), "day")}, to ${day(expected_end)}`,
+    "Units to go": open && units_left > 0 && count(units_left),
+  };
+}
+
+function group(e, { gate, outlook, variants }) {
+  // A gate that waits repeats the outlook, which stands beside it here.
+  const repeats = (reason, at) => at > 0 && outlook?.advice === "continue" && reason.endsWith(outlook.reason);
+  const reasons = (gate?.reasons ?? [outlook.reason])
+    .filter((reason, at) => !repeats(reason, at))
+    .map(sentence);
+  const blocked = e.health.some((flag) => flag.blocks && [null, variants[0]].includes(flag.variant));
+  const forecast = { ...outlookFacts(outlook, blocked), ...(gate?.launch && expectation(e, variants)) };
+  return h(
+    "div.gate",
+    { key: variants[0] },
+    h(
+      "div.stack",
+      treatments(e).length > 1
+        ? h("h3", names(variants), " ", gate && badge(GATES[gate.verdict]))
+        : h("h3", "Why"),
+      bullets(reasons.slice(0, MOST_REASONS)),
+      reasons.length > MOST_REASONS &&
+        more(plural(reasons.length - MOST_REASONS, "more reason"), bullets(reasons.slice(MOST_REASONS))),
+    ),
+    Object.keys(forecast).length > 0 &&
+      h("div.outlook", { role: "group", "aria-label": "Outlook" }, facts(forecast)),
+  );
+}
+
+function state(e) {
+  if (e.status === "draft") return `Last changed ${ago(e.updated_at)}.`;
+  if (!e.finalized_at) return `Running, last changed ${ago(e.updated_at)}.`;
+  const outcome = e.reported === null ? e.headline.badges[0].label : e.reported ? "reported" : "not reported";
+  const shipped = e.shipped ? ` ${quoted(e.shipped)} was shipped.` : "";
+  return `Finalized on ${date(e.finalized_at)}: ${outcome.toLowerCase()}.${shipped}`;
+}
 
 export function hero(e, stale) {
   // The last verdict is left out altogether: whoever glances at the page must not read "Ship".
-  if (stale)
+  if (stale || !e.headline)
     return frame("flat", "Verdict unavailable", h("p", "It will be back as soon as the server confirms it."));
-  const { tone, label, headline } = verdict(e);
-  const step = nextStep(e);
-  const cautions = Object.keys(CAUTIONS).filter((check) => flag(e, check));
-  const state = e.finalized_at
-    ? `Finalized on ${date(e.finalized_at)}: ${e.reported === null ? e.decision : label.toLowerCase()}`
-    : `Running, last changed ${ago(e.updated_at)}`;
+  const { tone, title, highlights, more_highlights, cautions, remarks, next_step } = e.headline;
+  const all = e.status === "draft" || (!e.units && e.variants.length) ? [] : groups(e);
+  const harm = tone === "good" && e.headline.badges[0].name === "harm";
   return frame(
-    tone,
-    headline,
-    h("p.explanation", explanation(e)),
+    harm ? "warn" : tone,
+    title,
+    next_step && h("p.explanation", next_step),
+    e.invalid && !all.length && h("p.explanation", sentence(e.invalid)),
+    highlights.length > 0 &&
+      h(
+        "ul.highlights",
+        highlights.map((each) => highlight(e, each)),
+        more_highlights > 0 && h("li.muted", `and ${count(more_highlights)} more below`),
+      ),
     h(
-      "div",
-      cautions.map((check) => h("p.caution", icon("warn"), CAUTIONS[check])),
+      "div.cautions",
+      cautions.map((text) => h("p.caution", icon("warn"), h("span", text))),
     ),
-    h("p.footnote", h("span", `${state}.`), step && h("span", `${step[0]} `, h("code", step[1]))),
+    all.length > 0 &&
+      h(
+        "div.gates",
+        all.slice(0, MOST_GROUPS).map((each) => group(e, each)),
+        all.length > MOST_GROUPS &&
+          more(
+            "The other treatments",
+            all.slice(MOST_GROUPS).map((each) => group(e, each)),
+          ),
+      ),
+    e.note && h("blockquote", e.note),
+    h("p.footnote", [...remarks, state(e)].join(" ")),
   );
 }

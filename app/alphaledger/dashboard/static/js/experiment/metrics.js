@@ -4,7 +4,7 @@ import { forest } from "../charts/forest.js";
 import { legend } from "../charts/plot.js";
 import { h } from "../dom.js";
 import { means, outcome } from "../effect.js";
-import { count, quoted } from "../format.js";
+import { chance, count, lift, percent, quoted } from "../format.js";
 import { badge, card, chooser, plain } from "../parts.js";
 import { GATES, isGated, treatments, UNCONFIRMED } from "../verdict.js";
 
@@ -20,7 +20,7 @@ export function treatmentsCard(e, metric, variant, screen) {
   const others = new Map(blocking.map((result) => [result.variant, result]));
   const item = (result) => {
     const current = result.variant === variant;
-    const choose = () => screen.page.show({ variant: result.variant });
+    const choose = () => screen.choose({ variant: result.variant });
     const name = h(
       "button.link",
       { type: "button", "aria-pressed": String(current), onclick: choose },
@@ -50,6 +50,7 @@ export function treatmentsCard(e, metric, variant, screen) {
 }
 
 export function metricsCard(e, variant, screen) {
+  const trusted = !e.invalid && !e.health.some((flag) => flag.blocks);
   const metrics = new Map(e.metrics.map((metric) => [metric.name, metric]));
   const item = (result) => {
     const metric = metrics.get(result.metric);
@@ -62,6 +63,14 @@ export function metricsCard(e, variant, screen) {
       h("strong", metric.name),
       h("small", kind.filter(Boolean).join(" · ")),
       h("small", means(result, metric)),
+      trusted &&
+        result.expected &&
+        h(
+          "small",
+          `expect ${lift(result.expected.relative)} after launch; chance to beat control ${chance(result.chance_to_beat_control)}`,
+        ),
+      result.traffic_saved > 0.01 &&
+        h("small", `earlier data saves ${percent(result.traffic_saved, 2)} of the traffic`),
     ];
     return { key: metric.name, result, metric, name, status: badge(outcome(result)) };
   };
@@ -69,7 +78,7 @@ export function metricsCard(e, variant, screen) {
   own.sort((a, b) => ROLES.indexOf(a.role) - ROLES.indexOf(b.role));
   const tools =
     treatments(e).length > 1 &&
-    chooser("Treatment", plain(treatments(e)), variant, (name) => screen.page.show({ variant: name }));
+    chooser("Treatment", plain(treatments(e)), variant, (name) => screen.choose({ variant: name }));
   const informs = own.some((result) => result.role === "secondary")
     ? " Secondary metrics inform; they never decide."
     : "";

@@ -4,8 +4,9 @@ import { legend, plot } from "../charts/plot.js";
 import { extent, linear, padded, rising, timeline } from "../charts/scale.js";
 import { h } from "../dom.js";
 import { effect, hasLift, outcome, range, threshold } from "../effect.js";
-import { compact, count, moment, quoted, sentence } from "../format.js";
-import { card, chooser, empty, note, plain } from "../parts.js";
+import { followed } from "../follower.js";
+import { compact, count, moment, quoted } from "../format.js";
+import { card, chooser, empty, plain } from "../parts.js";
 
 /** Early intervals are vast, so the axis is fitted to the later ones and the early ones run off it. */
 function domain(effects, mark) {
@@ -68,7 +69,7 @@ function chart(e, metric, points, relative) {
   ];
 }
 
-/** `history` is `{looks}`, `{error}`, or undefined while it loads. */
+/** `history` is what a follower of the looks has. */
 export function sequence(e, metric, variant, history, screen) {
   const own = (result) => result.metric === metric.name && result.variant === variant;
   const latest = e.results.find(own);
@@ -82,21 +83,18 @@ export function sequence(e, metric, variant, history, screen) {
   ];
   const tools = [
     deciding.length > 1 &&
-      chooser("Metric", plain(deciding), metric.name, (name) => screen.page.show({ metric: name })),
+      chooser("Metric", plain(deciding), metric.name, (name) => screen.choose({ metric: name })),
     hasLift(latest) &&
       chooser("Scale", scales, relative ? "percent" : "absolute", (scale) => screen.choose({ scale })),
   ];
-  const points = (history?.looks ?? [])
+  const points = (history?.data ?? [])
     .map((look) => ({ ...look, result: look.results.find(own) }))
     .filter((point) => point.result);
   const about = `${quoted(metric.name)} in ${quoted(variant)} against ${quoted(e.variants[0])}; ${metric.better} is better. The band holds however often you look.`;
-  const waiting = history
-    ? empty("No looks yet", h("p.muted", "The chart starts with the first batch."))
-    : h("p.loading", "Loading…");
-  const body = history?.error
-    ? note("warn", `The history could not be loaded. ${sentence(history.error.message)}`)
-    : points.length
+  const body = followed(history, () =>
+    points.length
       ? chart(e, metric, points, relative)
-      : waiting;
+      : empty("No looks yet", h("p.muted", "The chart starts with the first data.")),
+  );
   return card({ title: "Effect over time", about, tools }, h("div.chart", body));
 }

@@ -1,63 +1,125 @@
-// One experiment: whether to ship, and why.
+// One experiment: whether to ship and why, and what can be done to it.
 
-import { everything, request } from "../api.js";
+import { addMetric, deleteDraft, describe, offerReadout, start } from "../actions/amend.js";
+import { finalize } from "../actions/finalize.js";
+import { allocationCard, changeSplit } from "../actions/split.js";
+import { addData } from "../actions/upload.js";
+import { everything, get, query, request } from "../api.js";
 import { h } from "../dom.js";
+import { comparisonsCard, quantilesCard, segmentsCard } from "../experiment/breakdowns.js";
 import { hero } from "../experiment/hero.js";
+import { logCard } from "../experiment/log.js";
 import { metricsCard, treatmentsCard } from "../experiment/metrics.js";
+import { firstDataCard, measuresCard } from "../experiment/opening.js";
 import { sequence } from "../experiment/sequence.js";
 import { designCard, healthCard, progressCard } from "../experiment/state.js";
-import { heading } from "../parts.js";
-import { featured, treatments } from "../verdict.js";
+import { follower } from "../follower.js";
+import { button, heading, linkButton, toolbar } from "../parts.js";
+import { may } from "../session.js";
+import { treatments } from "../verdict.js";
 
 export function experimentPage(screen) {
   const path = `experiments/${screen.name}`;
-  let e, etag, history, loading;
+  const part = (name) =>
+    follower(screen, (filters) => get(`${path}/${name}${query(filters)}`, screen.signal));
+  const [segments, comparisons, quantiles, allocation] = [
+    "segments",
+    "comparisons",
+    "quantiles",
+    "allocation",
+  ].map(part);
+  const history = follower(screen, (filters) => everything(`${path}/history`, screen.signal, filters));
+  const log = follower(screen, () => everything(`${path}/log`, screen.signal));
+  let e, etag;
+
+  const editable = () => e?.status === "running" && may("write");
+  const takesData = () => editable() && e.feed !== "external";
 
   /** The comparison on show. Unless the reader chose, it is the one that the verdict is about. */
   function chosen() {
-    const variant = treatments(e).includes(screen.params.variant) ? screen.params.variant : featured(e);
+    const { params } = screen;
+    const variant = treatments(e).includes(params.variant)
+      ? params.variant
+      : (e.headline?.variants ?? treatments(e))[0];
     const deciding = e.metrics.filter((metric) => metric.role !== "secondary");
-    const harmed = e.results.find(
-      (r) => r.variant === variant && r.role !== "secondary" && r.verdict === "worse",
-    );
     const named = (name) => deciding.find((metric) => metric.name === name);
-    const primary = deciding.find((metric) => metric.role === "primary");
-    const metric = named(screen.params.metric) ?? named(harmed?.metric) ?? primary ?? deciding[0];
-    return { variant, metric, key: JSON.stringify([variant, metric.name]) };
-  }
-
-  /** Not awaited by `refresh`: a slow history must not hold up the verdict. */
-  async function loadHistory() {
-    if (e.feed === "external" || !e.looks) return;
-    const { variant, metric, key } = chosen();
-    const held = history?.key === key;
-    if (loading === key || (held && (history.etag === etag || Date.now() < history.restsUntil))) return;
-    const [asked, began] = [{ key, etag }, Date.now()];
-    loading = key;
-    const found = await everything(`${path}/history`, screen.signal, { metric: metric.name, variant }).then(
-      // A long history is work for the server, so a page spends a tenth of its time on it at most.
-      (looks) => ({ ...asked, looks, restsUntil: Date.now() + 9 * (Date.now() - began) }),
-      (error) => ({ key, error }),
-    );
-    if (loading !== key) return;
-    [history, loading] = [found, undefined];
-    screen.draw();
+    const telling = e.headline?.highlights.find((each) => each.variant === variant)?.metric;
+    const primary = deciding.find((metric) => metric.role === "primary") ?? deciding[0];
+    return { variant, primary, metric: named(params.metric) ?? named(telling) ?? primary };
   }
 
   function analysis() {
-    const { variant, metric, key } = chosen();
-    const looks = !e.looks ? { looks: [] } : history?.key === key ? history : undefined;
-    const lead = e.metrics.find((each) => each.role === "primary") ?? metric;
+    const { variant, metric, primary } = chosen();
+    const comparison = { metric: metric.name, variant };
+    const several = treatments(e).length > 1;
+    const spreads = e.metrics.filter((each) => each.type === "quantile");
+    const spread = spreads.find((each) => each.name === screen.params.spread) ?? spreads[0];
+    const allocates = several && e.status === "running" && e.feed === "batches" && primary.role === "primary";
     return [
-      e.invalid &&
-        e.units > 0 &&
-        h("p.muted", "The results below are kept for the record. Don't act on them."),
-      e.units > 0 && treatments(e).length > 1 && treatmentsCard(e, lead, variant, screen),
-      sequence(e, metric, variant, looks, screen),
+      e.invalid && h("p.muted", "The results below are kept for the record. Don't act on them."),
+      e.health.length > 0 && healthCard(e),
+      several && treatmentsCard(e, primary, variant, screen),
+      sequence(e, metric, variant, history(comparison, etag), screen),
       metricsCard(e, variant, screen),
-      h("div.columns", progressCard(e), healthCard(e, variant), designCard(e)),
+      several && comparisonsCard(metric, variant, comparisons(comparison, etag)),
+      segmentsCard(e, metric, variant, segments(comparison, etag), screen),
+      spread && quantilesCard(e, spreads, spread, variant, quantiles({ metric: spread.name }, etag), screen),
+      h(
+        "div.columns",
+        progressCard(e),
+        allocates && allocationCard(e, allocation({}, etag), screen),
+        !e.health.length && healthCard(e),
+      ),
+      designCard(e),
     ];
   }
+
+  function body() {
+    if (e.feed === "external") return designCard(e);
+    if (e.units) return analysis();
+    return [
+      e.health.length > 0 && healthCard(e),
+      e.status === "running" && firstDataCard(e, takesData() && (() => addData(screen, e))),
+      h("div.columns", measuresCard(e), progressCard(e)),
+      designCard(e),
+    ];
+  }
+
+  function actions() {
+    const act = (label, open, kind) => button(label, () => open(screen, e), { key: label, class: kind });
+    if (e.status === "draft") {
+      return (
+        may("write") &&
+        toolbar(
+          act("Delete", deleteDraft),
+          e.feed !== "external" && linkButton("Edit", `#/planner/${e.id}`),
+          act("Start", start, "primary"),
+        )
+      );
+    }
+    const advice = screen.stale ? [] : Object.values(e.outlook ?? {}).map((each) => each.advice);
+    const due = advice.includes("ship") || (advice.length > 0 && !advice.includes("continue"));
+    const drop = !due && advice.length > 0 && e.headline?.badges[0].name === "harm";
+    return toolbar(
+      act("Readout", () => offerReadout(screen, `${path}/readout`, "The decision and its reasons.")),
+      may("write") && act("Edit details", describe),
+      may("write") &&
+        e.finalized_at &&
+        e.feed !== "external" &&
+        linkButton("Run it again", `#/planner${query({ follows: e.id })}`),
+      takesData() && [
+        act("Add data", addData),
+        act("Add a metric", addMetric),
+        act("Change the split", changeSplit, drop && "primary"),
+      ],
+      editable() && act("Finalize", finalize, due && "primary"),
+    );
+  }
+
+  function takeDrop({ dataTransfer: { files } }) {
+    if (files.length && takesData() && !document.querySelector("dialog")) addData(screen, e, files[0]);
+  }
+  window.addEventListener("drop", takeDrop, { signal: screen.signal });
 
   return {
     title: screen.name,
@@ -65,16 +127,12 @@ export function experimentPage(screen) {
     async refresh(signal) {
       const answer = await request(path, { signal, etag });
       if (answer) ({ data: e, etag } = answer);
-      loadHistory();
-    },
-    show(changes) {
-      screen.choose(changes);
-      loadHistory();
     },
     view: () => [
-      heading(e.id, e.description),
+      heading(e.id, [e.description, e.hypothesis].filter(Boolean).join("\n"), actions()),
       hero(e, screen.stale),
-      h("div.page", { class: e.invalid && "void" }, e.feed === "external" ? designCard(e) : analysis()),
+      h("div.page", { class: e.invalid && "void" }, body()),
+      logCard(log({}, etag)),
     ],
   };
 }

@@ -4,7 +4,7 @@ import { get, query } from "../api.js";
 import { legend, plot } from "../charts/plot.js";
 import { extent, linear, logarithmic, timeline } from "../charts/scale.js";
 import { h } from "../dom.js";
-import { count, moment, number, percent } from "../format.js";
+import { count, moment, number, percent, plural, sentence } from "../format.js";
 import {
   badge,
   button,
@@ -14,7 +14,9 @@ import {
   facts,
   figures,
   heading,
-  note,
+  linkButton,
+  more,
+  toolbar,
   row,
   table,
 } from "../parts.js";
@@ -30,6 +32,23 @@ function happening(entry, ledger) {
   if (entry.kind === "invalidate") return { tone: "warn", label: "Invalidated" };
   const [yes, no] = ledger.controls === "fcr" ? ["Reported", "Not reported"] : ["Discovery", "No discovery"];
   return entry.discovery ? { tone: "good", label: yes } : { tone: "flat", label: no };
+}
+
+/** How far its discoveries can be trusted, as a count. */
+function trust({ controls, alpha, discoveries, fdp_bound }) {
+  const [thing, fault] = {
+    fdr: ["win", "false"],
+    fsr: ["finding", "wrong"],
+    fcr: ["reported interval", "wrong"],
+  }[controls];
+  const promised = `On average, at most ${number(100 * alpha)} in 100 ${thing}s are ${fault}.`;
+  if (!discoveries) return `There are no ${thing}s yet. ${promised}`;
+  const most = fdp_bound === null ? discoveries : Math.floor(fdp_bound * discoveries + 1e-9);
+  const bound =
+    most < discoveries
+      ? `, and with 95% confidence at most ${count(most)} of them ${most === 1 ? "is" : "are"} ${fault}`
+      : "";
+  return `It has ${plural(discoveries, thing)}${bound}. ${promised}`;
 }
 
 function charts(ledger, entries) {
@@ -161,22 +180,6 @@ export function ledgerPage(screen) {
       charts(ledger, entries),
       older && h("p.muted", part, whole ? "Loading the rest…" : button("Show all", showWhole)),
       card(
-        {
-          title: "Should be finalized",
-          about:
-            "These have a verdict or have reached their plan. A discovery pays back only once it is finalized.",
-          tools: due.next && all("See all", "due"),
-        },
-        due.items.length
-          ? experimentTable(due.items, screen.stale)
-          : h("p.muted", "Nothing is waiting to be finalized."),
-      ),
-      wins.items.length > 0 &&
-        card(
-          { title: "Latest wins", tools: all("See all", "win") },
-          experimentTable(wins.items, screen.stale),
-        ),
-      card(
         { title: "Latest entries", about: "Entries are only ever added." },
         table(
           "entries",
@@ -186,6 +189,21 @@ export function ledgerPage(screen) {
       ),
     ];
   }
+
+  const standing = () => [
+    card(
+      {
+        title: "Should be finalized",
+        about: "These have a verdict or have reached their plan. A win pays back only once it is finalized.",
+        tools: due.next && all("See all", "attention"),
+      },
+      due.items.length
+        ? experimentTable(due.items, screen.stale)
+        : h("p.muted", "Nothing is waiting to be finalized."),
+    ),
+    wins.items.length > 0 &&
+      card({ title: "Latest wins", tools: all("See all", "win") }, experimentTable(wins.items, screen.stale)),
+  ];
 
   function rules() {
     const teams = Object.entries(ledger.next_alpha_by_team ?? {});
@@ -199,9 +217,6 @@ export function ledgerPage(screen) {
         Lag: ledger.lag > 0 && count(ledger.lag),
         Memory: ledger.memory && number(ledger.memory, 6),
         "Largest stake": count(ledger.max_stake),
-        "The policy's estimate of the false share":
-          ledger.fdp_estimate !== null && percent(ledger.fdp_estimate),
-        "Bound on the false share (95%)": ledger.fdp_bound !== null && percent(ledger.fdp_bound),
       }),
       teams.length > 0 && table("numbers", ["Team", "Share", "Next level"], teams.map(team)),
     );
@@ -216,23 +231,33 @@ export function ledgerPage(screen) {
       [ledger, due, wins] = await Promise.all([
         get(path, signal),
         listed({ due: true }, signal),
-        listed({ decision: "win" }, signal),
+        get(`${path}/wins`, signal),
         latest(signal),
       ]);
     },
     view: () => [
-      heading(ledger.name, promise(ledger), all("Its experiments")),
+      heading(
+        ledger.name,
+        promise(ledger),
+        toolbar(
+          linkButton("Its experiments", `#/experiments${query({ ledger: ledger.name })}`),
+          linkButton("Report", `#/report${query({ ledger: ledger.name })}`),
+        ),
+      ),
       h(
         "section.card",
         { "aria-label": "Balance" },
+        h("p.explanation", trust(ledger)),
         figures(
           ["Next level", nextLevel(ledger), "for the next experiment"],
           ["Wealth", number(ledger.wealth), "not yet drawn"],
           [found(ledger), count(ledger.discoveries), `of ${count(ledger.registered)} registered`],
           ["Spent", number(ledger.spent), "the sum of all levels"],
         ),
-        note("info", h("strong", "Guarantee"), h("p", ledger.guarantee)),
+        ledger.next_alpha_reason && h("p.muted", sentence(ledger.next_alpha_reason)),
+        more("The guarantee, exactly", h("p.muted", ledger.guarantee)),
       ),
+      h("div.page", standing()),
       h("div.page", history()),
       rules(),
     ],

@@ -1,160 +1,252 @@
-// The experiments, newest first: searched, filtered and paged by the server.
+// The experiments: first those that need somebody today, then all, searched and paged by the server.
 
 import { get, query } from "../api.js";
 import { h } from "../dom.js";
-import { effect, metricOf, range } from "../effect.js";
+import { highlight } from "../experiment/hero.js";
 import { share } from "../experiment/state.js";
-import { ago, compact, UNKNOWN } from "../format.js";
-import { badge, button, chooser, code, empty, experimentLink, heading, meter, row, table } from "../parts.js";
-import { featured, isRollout, qualifier, UNCONFIRMED, verdict } from "../verdict.js";
+import { ago, compact, count, UNKNOWN, words } from "../format.js";
+import {
+  badge,
+  button,
+  card,
+  chooser,
+  empty,
+  experimentLink,
+  heading,
+  linkButton,
+  loading,
+  meter,
+  note,
+  row,
+  table,
+} from "../parts.js";
+import { may } from "../session.js";
+import { isRollout, UNCONFIRMED } from "../verdict.js";
+import { welcome } from "./welcome.js";
 
 const PAGE = 25;
+const MOST_URGENT = 5;
 const TYPING_MS = 150;
-const VIEWS = {
-  all: ["All experiments", {}],
-  running: ["Running", { status: "running" }],
-  due: ["Ready to finalize", { due: true }],
-  finalized: ["Finalized", { status: "finalized" }],
-  win: ["Wins", { decision: "win" }],
-  loss: ["Losses", { decision: "loss" }],
-  inconclusive: ["Inconclusive", { decision: "inconclusive" }],
-  invalid: ["Invalid", { decision: "invalid" }],
+const NARROWING = ["ledger", "team", "tag", "metric"];
+// Every other value of `show` is a badge.
+const GROUPS = {
+  all: "All experiments",
+  attention: "Needs attention",
+  unfinished: "Still running",
+  finalized: "Finalized",
 };
-const NARROWING = ["ledger", "team", "tag"];
 
-function primary(e) {
+const badges = (e, stale) =>
+  h("span.badges", (stale || !e.headline ? [UNCONFIRMED] : e.headline.badges).map(badge));
+
+function results(e) {
+  const { highlights = [], more_highlights } = e.headline ?? {};
   if (e.feed === "external") return h("small", "analysed elsewhere");
-  if (isRollout(e)) return h("small", "safe rollout");
-  const variant = featured(e);
-  const own = e.results.filter((each) => each.role === "primary" && each.variant === variant);
-  const result = own.find((each) => each.verdict !== "undecided") ?? own[0];
-  if (e.decision === "invalid" || !result.interval) return h("small", UNKNOWN);
-  const shown = effect(result, metricOf(e, result));
-  return [
-    h("strong", shown.format(shown.estimate)),
-    " ",
-    h("span.muted", result.metric),
-    h("small", range(shown)),
-  ];
+  if (!highlights.length) return h("small", isRollout(e) ? "safe rollout" : UNKNOWN);
+  return h(
+    "ul.results",
+    highlights.map((each) => highlight(e, each)),
+    more_highlights > 0 && h("li", h("small", `and ${count(more_highlights)} more`)),
+    e.headline.cautions.length > 0 && h("li", h("small", e.headline.cautions[0])),
+  );
 }
 
 function progress(e) {
-  if (e.feed === "external") return null;
-  const units = h("small", `${compact(e.units)} units`, e.progress && ` · ${share(e.progress)}`);
-  return [e.progress && meter(e.progress.fraction, "Progress toward the plan"), units];
+  const units = e.units > 0 && `${compact(e.units)} units${e.progress ? ` · ${share(e.progress)}` : ""}`;
+  return [
+    e.progress && e.status === "running" && meter(e.progress.fraction, "Progress toward the plan"),
+    h("small", units),
+    h("small", `${e.finalized_at ? "finalized" : "changed"} ${ago(e.finalized_at ?? e.updated_at)}`),
+  ];
 }
 
 export function experimentTable(experiments, stale) {
   const draw = (e) =>
     row(e.id, [
-      [experimentLink(e.id), h("small.clipped", e.description)],
-      [
-        stale ? badge(UNCONFIRMED) : [badge(verdict(e)), h("small", qualifier(e))],
-        e.health.some((each) => each.check !== "sample_ratio_mismatch") && h("small", "has a health warning"),
-      ],
-      primary(e),
+      [experimentLink(e.id), h("small.clipped", e.description ?? e.hypothesis)],
+      badges(e, stale),
+      results(e),
       progress(e),
-      [e.status === "running" ? "Running" : "Finalized", h("small", ago(e.finalized_at ?? e.updated_at))],
     ]);
-  return table(
-    "experiments",
-    ["Experiment", "Verdict", "Primary metric", "Progress", "Status"],
-    experiments.map(draw),
+  return table("experiments", ["Experiment", "Verdict", "Results", "Progress"], experiments.map(draw));
+}
+
+const listed = (filters, signal) => get(`experiments${query({ ...filters, brief: true })}`, signal);
+
+/** The first few that need attention, by how urgent their badges are. */
+async function mostUrgent({ items }, ledger, signal) {
+  const present = items.filter((each) => each.needs_attention && each.count);
+  const enough = present.findIndex((each) => each.count >= MOST_URGENT);
+  const asked = present.slice(0, enough < 0 ? undefined : enough + 1);
+  const pages = await Promise.all(
+    asked.map(({ name }) => listed({ badge: name, ledger, limit: MOST_URGENT }, signal)),
+  );
+  return [...new Map(pages.flatMap((page) => page.items).map((e) => [e.id, e])).values()].slice(
+    0,
+    MOST_URGENT,
   );
 }
 
 export function listPage(screen) {
   const { params } = screen;
-  const earlier = [];
-  let page, typing;
+  let answer, counts, typing;
 
-  function change(changes) {
-    if (!("cursor" in changes)) earlier.length = 0;
+  const question = () => query(params);
+  const isWhole = () =>
+    !["q", "cursor", "team", "tag", "metric"].some((name) => params[name]) &&
+    (params.show ?? "all") === "all";
+  // The cursors of the newer pages stay with the browser's history, so that Back finds them.
+  const earlier = () => history.state?.earlier ?? [];
+
+  function change(changes, cursors = []) {
+    history.replaceState({ ...history.state, earlier: cursors }, "");
     screen.choose({ cursor: undefined, ...changes });
     screen.reload();
   }
 
   function search(event) {
     clearTimeout(typing);
-    typing = setTimeout(() => screen.signal.aborted || change({ q: event.target.value.trim() }), TYPING_MS);
+    typing = setTimeout(() => screen.signal.aborted || change({ q: event.target.value }), TYPING_MS);
   }
 
-  function turn(label, possible, cursor) {
+  function turn(label, possible, cursor, cursors) {
     const onclick = () => {
       if (!possible) return;
-      change({ cursor: cursor() });
+      change({ cursor }, cursors);
       window.scrollTo(0, 0);
     };
     // Not `disabled`, which would drop the keyboard's focus on the last page.
-    return h("button", { type: "button", "aria-disabled": String(!possible), onclick }, label);
+    return button(label, onclick, { "aria-disabled": String(!possible), "data-repeats": true });
   }
 
-  function older() {
-    if (params.cursor !== page.next) earlier.push(params.cursor);
-    return page.next;
-  }
-
-  function nothing() {
-    if (["q", "cursor", ...NARROWING].some((name) => params[name]) || (params.show ?? "all") !== "all") {
-      return empty(
-        "No experiment matches",
-        h("p.muted", "Search looks at the id, description, owner, team and tags."),
+  function today({ urgent }) {
+    if (!counts.need_attention)
+      return note(
+        "good",
+        h("strong", "Nothing needs you today."),
+        " No experiment is ready, doing harm or broken.",
       );
-    }
-    return empty(
-      "No experiments yet",
-      h("p.muted", "Register a design and send it data. It will appear here by itself."),
-      code("alphaledger register design.yaml\nalphaledger ingest ID data.csv"),
-      h("a.button", { href: "#/planner" }, "Plan the first one"),
+    const chip = (each) =>
+      button(
+        badge({ ...each, label: `${each.label}: ${count(each.count)}` }),
+        () => change({ show: each.name }),
+        { class: "chip", title: each.meaning },
+      );
+    const item = (e) =>
+      h(
+        "li",
+        { key: e.id },
+        h("div", experimentLink(e.id), e.owner && h("small.clipped", e.owner)),
+        badges(e, false),
+        h("div", h("strong", e.headline.title), h("small", e.headline.next_step)),
+      );
+    return card(
+      {
+        title: "Needs you today",
+        tools: counts.items.filter((each) => each.needs_attention && each.count).map(chip),
+      },
+      h("ul.today", urgent.map(item)),
+      counts.need_attention > urgent.length &&
+        h(
+          "div",
+          button(`See all ${count(counts.need_attention)}`, () => change({ show: "attention" }), {
+            class: "link",
+          }),
+        ),
     );
   }
 
-  const view = () => [
-    heading("Experiments"),
-    h(
-      "div.filters",
-      { role: "search" },
-      h("input", {
-        type: "search",
-        value: params.q,
-        placeholder: "Search by name, owner, team or tag",
-        "aria-label": "Search",
-        oninput: search,
-      }),
-      chooser(
-        "Show",
-        Object.entries(VIEWS).map(([value, [label]]) => [value, label]),
-        params.show,
-        (show) => change({ show }),
-      ),
-      NARROWING.map(
-        (name) =>
-          params[name] &&
-          button([`${name}: ${params[name]} ×`, h("span.unseen", " remove")], () =>
-            change({ [name]: undefined }),
-          ),
-      ),
-    ),
-    h("div.card.flush", page.items.length ? experimentTable(page.items, screen.stale) : nothing()),
-    (params.cursor || page.next) &&
-      h(
-        "nav.pager",
-        { "aria-label": "Pages" },
-        turn("← Newer", Boolean(params.cursor), () => earlier.pop()),
-        turn("Older →", Boolean(page.next), older),
-      ),
-  ];
-
-  return {
-    title: "Experiments",
-    every: 4000,
-    async refresh(signal) {
-      const { q, ledger, team, tag, cursor, show } = params;
-      page = await get(
-        `experiments${query({ q, ledger, team, tag, cursor, ...VIEWS[show]?.[1], brief: true, limit: PAGE })}`,
-        signal,
+  function filters() {
+    const inUse = counts.items.filter((each) => each.count || each.name === params.show);
+    const options = [...Object.entries(GROUPS), ...inUse.map((each) => [each.name, each.label])];
+    const narrowing = (name) =>
+      params[name] &&
+      button([`${words(name)}: ${params[name]} ×`, h("span.unseen", " remove")], () =>
+        change({ [name]: undefined }),
       );
-    },
-    view,
-  };
+    const attributes = {
+      type: "search",
+      placeholder: "Search by name, owner, team or tag",
+      "aria-label": "Search",
+    };
+    return h(
+      "div.filters",
+      { role: "search", key: "filters" },
+      h("input", { ...attributes, value: firstSearch, oninput: search }),
+      chooser("Show", options, params.show ?? "all", (show) => change({ show })),
+      NARROWING.map(narrowing),
+    );
+  }
+
+  function rows({ items }) {
+    if (items.length) return experimentTable(items, screen.stale);
+    return empty(
+      "No experiment matches",
+      h("p.muted", "Search looks at the name, description, owner, team and tags."),
+    );
+  }
+
+  function view() {
+    const title = heading(
+      "Experiments",
+      null,
+      linkButton(may("write") ? "New experiment" : "Plan an experiment", "#/planner", "primary"),
+    );
+    if (!counts.total && !params.ledger) return [title, welcome()];
+    // Rows are only ever shown under the question that they answer.
+    const page = answer.question === question() ? answer : undefined;
+    const meaning = counts.items.find((each) => each.name === params.show)?.meaning;
+    const lacking = screen.error
+      ? empty(
+          "This list could not be loaded",
+          button("Try again", () => screen.reload()),
+        )
+      : loading();
+    return [
+      title,
+      page?.urgent && !screen.stale && today(page),
+      filters(),
+      meaning && h("p.muted", meaning),
+      h("div.card.flush", page ? rows(page) : lacking),
+      (params.cursor || page?.next) &&
+        h(
+          "nav.pager",
+          { "aria-label": "Pages" },
+          turn("← Newer", Boolean(params.cursor), earlier().at(-1), earlier().slice(0, -1)),
+          turn("Older →", Boolean(page?.next), page?.next, [...earlier(), params.cursor]),
+        ),
+    ];
+  }
+
+  async function refresh(signal) {
+    const [asked, whole, { q, ledger, team, tag, metric, cursor, show = "all" }] = [
+      question(),
+      isWhole(),
+      params,
+    ];
+    const counting = get(`badges${query({ ledger })}`, signal);
+    const shown = async () => {
+      if (show === "attention")
+        return {
+          badge: (await counting).items.filter((each) => each.needs_attention).map((each) => each.name),
+        };
+      return (
+        { all: {}, unfinished: { status: "running" }, finalized: { status: "finalized" } }[show] ?? {
+          badge: show,
+        }
+      );
+    };
+    const [found, page, urgent] = await Promise.all([
+      counting,
+      shown().then((filter) =>
+        listed({ q: q?.trim(), ledger, team, tag, metric, cursor, ...filter, limit: PAGE }, signal),
+      ),
+      whole && counting.then((all) => mostUrgent(all, ledger, signal)),
+    ]);
+    [counts, answer] = [found, { ...page, urgent, question: asked }];
+  }
+
+  // The field keeps what is typed by itself; an answer that arrives meanwhile must not set it back.
+  const firstSearch = params.q;
+  return { title: "Experiments", every: 4000, refresh, view };
 }

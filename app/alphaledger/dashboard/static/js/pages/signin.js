@@ -4,7 +4,7 @@ import { request } from "../api.js";
 import { h } from "../dom.js";
 import { sentence } from "../format.js";
 import { code, note } from "../parts.js";
-import { signIn } from "../session.js";
+import { learn, signIn } from "../session.js";
 
 export const signInPage = (refusal, done) => (screen) => {
   let problem = refusal && `You were signed out: ${refusal.message}`;
@@ -14,7 +14,7 @@ export const signInPage = (refusal, done) => (screen) => {
     const form = new FormData(event.target);
     const secret = form.get("token").trim();
     try {
-      await request("ledgers?limit=1", { secret, signal: screen.signal });
+      learn(secret, (await request("me", { secret, signal: screen.signal })).data);
     } catch (error) {
       problem = error.message;
       return screen.draw();
@@ -28,7 +28,7 @@ export const signInPage = (refusal, done) => (screen) => {
       "form.card.signin",
       { onsubmit: submit },
       h("h1", "Sign in"),
-      h("p.muted", "See which experiments are ready to ship."),
+      h("p.muted", "Plan experiments, and see which are ready to ship."),
       h("div", { role: "alert" }, problem && note("warn", sentence(problem))),
       h(
         "label.field",
@@ -47,7 +47,7 @@ export const signInPage = (refusal, done) => (screen) => {
         "p.muted",
         "The server printed an admin token when it first started. An admin can make you one of your own:",
       ),
-      code("alphaledger token create NAME --scope read"),
+      code("alphaledger token create NAME --scope write"),
     );
   return { title: "Sign in", view };
 };

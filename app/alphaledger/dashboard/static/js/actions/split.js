@@ -1,0 +1,103 @@
+// Changes the split of the traffic, or drops a treatment.
+
+import { ask } from "../dialog.js";
+import { h } from "../dom.js";
+import { followed } from "../follower.js";
+import { fields } from "../form.js";
+import { names, percent, quoted, total } from "../format.js";
+import { button, card, note, row, table } from "../parts.js";
+import { may } from "../session.js";
+import { amount, amountFault, fromLocal } from "../typed.js";
+
+/** In percent, with enough digits that no count of units could tell it from the weights. */
+const shares = (weights) =>
+  weights.map((weight) => String(Number(((100 * weight) / total(weights)).toPrecision(6))));
+
+function faults({ weights }) {
+  const found = weights.map((text, arm) => [
+    `weights.${arm}`,
+    amountFault(text, arm ? { least: 0 } : { above: 0 }),
+  ]);
+  const none =
+    !weights.slice(1).some(amount) &&
+    "One treatment has to keep traffic. To end the experiment, finalize it.";
+  return { ...Object.fromEntries(found), form: none };
+}
+
+export function changeSplit(screen, e, proposed = e.phases.at(-1).weights) {
+  const arm = (form, variant, index) => {
+    const weights = form.values.weights.map((text) => amount(text) || 0);
+    const hint = weights[index] ? `${percent(weights[index] / total(weights))} of the traffic` : "Dropped";
+    const drop = () => form.set("weights", shares(weights.with(index, 0)));
+    return h(
+      "div.line",
+      { key: variant },
+      form.number(`weights.${index}`, variant, { hint }),
+      index > 0 && button("Drop", drop, { "aria-label": `Drop ${variant}` }),
+    );
+  };
+  ask(screen, {
+    title: "Change the split",
+    values: { weights: shares(proposed), starts: "" },
+    faults,
+    body: (form) => [
+      note(
+        "info",
+        "This records the change. Make the same change in your product, which is what assigns the users.",
+      ),
+      e.variants.map((variant, index) => arm(form, variant, index)),
+      fields(form.time("starts", "From", { hint: "If empty, from this moment.", wide: true })),
+    ],
+    confirm: "Save the split",
+    async act(form) {
+      const weights = form.values.weights.map(amount);
+      await form.write("POST", `experiments/${e.id}/phases`, {
+        weights,
+        starts: fromLocal(form.values.starts),
+      });
+      const dropped = e.variants.filter((_, index) => !weights[index] && e.phases.at(-1).weights[index]);
+      return dropped.length ? `Dropped ${names(dropped)}.` : "The new split is saved.";
+    },
+  });
+}
+
+export function allocationCard(e, found, screen) {
+  if (found?.error?.status === 409) return null;
+  const now = e.phases.at(-1).weights;
+  const view = ({ weights, leader, best, dropped, metric }) => [
+    h(
+      "p",
+      best === null
+        ? `${quoted(leader)} leads on ${quoted(metric)}, but is not proven best.`
+        : `${quoted(best)} is the best on ${quoted(metric)}.`,
+    ),
+    h(
+      "div.scroll",
+      { tabindex: e.variants.length > 7 && 0 },
+      table(
+        "numbers",
+        ["Variant", "Now", "Suggested"],
+        e.variants.map((variant, arm) =>
+          row(variant, [
+            variant,
+            percent(now[arm] / total(now)),
+            dropped.includes(variant) ? "Drop" : percent(weights[arm]),
+          ]),
+        ),
+      ),
+    ),
+    may("write") &&
+      weights.slice(1).some(Boolean) &&
+      h(
+        "div",
+        button("Use this split", () => changeSplit(screen, e, weights)),
+      ),
+  ];
+  return card(
+    {
+      title: "Suggested split",
+      about: "It sends the traffic where it helps most to find the best treatment.",
+    },
+    followed(screen.stale ? undefined : found, view),
+  );
+}

@@ -1,0 +1,72 @@
+// The plan, beside the design that it is for.
+
+import { plot } from "../charts/plot.js";
+import { linear } from "../charts/scale.js";
+import { h } from "../dom.js";
+import { chance, compact, count, names, number, percent, plural, sentence } from "../format.js";
+import { button, facts, figures, more, note } from "../parts.js";
+
+const length = ({ days, units }) =>
+  days === null ? `${count(units)} users` : plural(Math.max(1, Math.round(days)), "day");
+
+function curve(plan, power) {
+  const xs = plan.curve.map((point) => point.units);
+  const powers = plan.curve.map((point) => point.power);
+  return plot({
+    id: "power",
+    label: "Chance at each size",
+    xs,
+    x: linear([0, xs.at(-1)], compact, 4),
+    y: linear([0, 1], percent),
+    line: powers,
+    rest: Math.max(0, xs.indexOf(plan.units)),
+    rules: [{ at: power, kind: "margin", label: percent(power) }],
+    describe: (index) => `${count(xs[index])} users · ${percent(powers[index])} chance`,
+  });
+}
+
+/** `useDays` makes a number of days the design's longest run. */
+export function answer({ plan, question, unsized }, useDays) {
+  const { stated, recommended, effect } = plan;
+  const { expected } = stated ?? plan;
+  const suggested = recommended.duration && Math.round(recommended.units / question.units_per_day);
+  const short = stated && stated.power < question.power - 0.005;
+  const found = !question.effect && effect?.relative;
+  const claims = plan.alpha !== null;
+  return [
+    figures(
+      found
+        ? ["It can find", percent(found), "or more"]
+        : plan.days !== null && ["Time needed", plural(plan.days, "day"), "at the most"],
+      ["Users needed", count(plan.units), "over all variants"],
+    ),
+    h("p", plan.advice[0]),
+    stated &&
+      !found &&
+      note(
+        short ? "warn" : "good",
+        `A run of ${plural(parseInt(question.duration), "day")} gives a chance of ${chance(stated.power)}.`,
+        short && " That is too short.",
+      ),
+    !question.duration &&
+      plan.saving > 0 &&
+      note("info", `With a longest run, it would need ${percent(plan.saving, 2)} fewer users.`),
+    suggested > 0 &&
+      (short || !stated) &&
+      h(
+        "div.stack",
+        button(`Allow up to ${plural(suggested, "day")}`, () => useDays(suggested)),
+        h("small", `That gives a chance of ${chance(recommended.power)}, and it seldom runs that long.`),
+      ),
+    plan.advice.filter((text) => text.includes("windows")).map((text) => h("p.muted", text)),
+    unsized.length > 0 &&
+      note("warn", `This leaves out ${names(unsized)}, which may take longer. Say how it stands today.`),
+    facts({
+      [claims ? "Usual run, if it works" : "Usual run, if it is harmless"]: length(expected.with_effect),
+      "Usual run, if not": length(expected.without_effect),
+      "Level, if started now": claims && number(plan.alpha),
+    }),
+    plan.alpha_reason && h("small", sentence(plan.alpha_reason)),
+    more("The chance at other sizes", curve(plan, question.power)),
+  ];
+}

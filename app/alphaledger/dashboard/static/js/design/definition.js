@@ -1,0 +1,273 @@
+// The form for one definition of the library. What the form can't say is kept as it stands.
+
+import { h } from "../dom.js";
+import { fields } from "../form.js";
+import { button, more, plain } from "../parts.js";
+import { amount, amountFault, blankFault, fromPercent, idFault, items, orNull, toPercent } from "../typed.js";
+import { BETTER, isFromEvents } from "./metric.js";
+
+const SOURCES = { event: "An event", steps: "A funnel of events", column: "A column in my data" };
+export const AGGREGATES = {
+  any: "Whether it happened",
+  count: "How often it happened",
+  sum: "The sum of a property",
+  mean: "The average of a property",
+  max: "The highest of a property",
+  min: "The lowest of a property",
+  count_distinct: "The different values of a property",
+};
+const TYPES = {
+  proportion: "Yes or no",
+  mean: "A number",
+  quantile: "A number, judged at a percentile",
+  ratio: "A number, divided by another column",
+};
+const TESTS = {
+  is: "is",
+  not: "is not",
+  gt: "is above",
+  gte: "is at least",
+  lt: "is below",
+  lte: "is at most",
+};
+const FORMATS = [
+  "number",
+  "percent",
+  "USD",
+  "EUR",
+  "GBP",
+  "currency",
+  "milliseconds",
+  "seconds",
+  "minutes",
+  "bytes",
+];
+const ABOUT_A_VERSION = [
+  "name",
+  "version",
+  "latest",
+  "denominator_version",
+  "created_at",
+  "experiments",
+  "experiment_count",
+];
+const NO_EVENTS = {
+  event: null,
+  steps: null,
+  where: {},
+  value: null,
+  aggregate: null,
+  delay: null,
+  cuped: null,
+};
+
+const needsValue = (aggregate) => !["any", "count"].includes(aggregate);
+const compares = (test) => !["is", "not"].includes(test);
+
+function conditions(where) {
+  return Object.entries(where ?? {}).flatMap(([property, held]) =>
+    Object.entries(Array.isArray(held) ? { is: held } : held)
+      .filter(([, value]) => value !== null)
+      .map(([test, value]) => ({ property, test, value: [value].flat().join(", ") })),
+  );
+}
+
+function whereOf(rows) {
+  const where = new Map();
+  for (const { property, test, value } of rows) {
+    const read = compares(test) ? amount(value) : items(value);
+    where.set(property.trim(), test === "is" ? read : { ...where.get(property.trim()), [test]: read });
+  }
+  return Object.fromEntries(where);
+}
+
+export function valuesOf(entry) {
+  const given = entry ?? { better: "higher", type: "proportion", window: "7d", event: "" };
+  return {
+    ...{ name: given.name, description: given.description, better: given.better, format: given.format ?? "" },
+    source: given.steps ? "steps" : !entry || isFromEvents(given) ? "event" : "column",
+    ...{
+      event: given.event,
+      aggregate: given.aggregate ?? "any",
+      value: given.value,
+      where: conditions(given.where),
+    },
+    steps: given.steps?.map((step) => step.event).join(", "),
+    ...{
+      window: given.window,
+      delay: given.delay,
+      cuped: given.cuped,
+      column: given.column,
+      type: given.type,
+    },
+    percentile: given.quantile ? toPercent(given.quantile) : "95",
+    denominator: typeof given.denominator === "string" ? given.denominator : "",
+    cap: typeof given.cap === "number" ? String(given.cap) : "",
+  };
+}
+
+/** Each part of a definition, with the fields of the form that it follows from. */
+function parts(values) {
+  const { source, aggregate, type } = values;
+  const denominator = orNull(values.denominator);
+  const always = [
+    [["description"], { description: orNull(values.description) }],
+    [["better", "format"], { better: values.better, format: orNull(values.format) }],
+    [["window"], { window: orNull(values.window) }],
+    [["cap"], { cap: amount(values.cap) ?? null }],
+  ];
+  if (source === "column") {
+    const kind = {
+      type,
+      quantile: type === "quantile" ? fromPercent(values.percentile) : null,
+      denominator: type === "ratio" ? denominator : null,
+    };
+    return [
+      ...always,
+      [[], NO_EVENTS],
+      [["column"], { column: orNull(values.column) }],
+      [["type", "percentile", "denominator"], kind],
+    ];
+  }
+  const spans = [["delay", "cuped"], { delay: orNull(values.delay), cuped: orNull(values.cuped) }];
+  // Left out, the type and the rule for units without events follow from the rest.
+  const derived = { type: undefined, missing: undefined };
+  if (source === "steps")
+    return [
+      ...always,
+      [[], { ...NO_EVENTS, ...derived, quantile: null, denominator: null }],
+      spans,
+      [["steps"], { steps: items(values.steps) }],
+    ];
+  return [
+    ...always,
+    spans,
+    [["event"], { event: values.event?.trim(), steps: null }],
+    [["where"], { where: whereOf(values.where) }],
+    [
+      ["aggregate", "value"],
+      { aggregate, value: needsValue(aggregate) ? values.value?.trim() : null, ...derived },
+    ],
+    [["denominator"], { denominator, type: undefined }],
+  ];
+}
+
+export function definitionOf(values, entry) {
+  const before = valuesOf(entry);
+  const changed = (name) => JSON.stringify(values[name]) !== JSON.stringify(before[name]);
+  const anew = !entry || changed("source");
+  const kept = Object.entries(entry ?? {}).filter(([field]) => !ABOUT_A_VERSION.includes(field));
+  return Object.assign(
+    Object.fromEntries(kept),
+    ...parts(values).map(([names, part]) => (anew || names.some(changed)) && part),
+  );
+}
+
+/** `taken` are the names that a new definition may not have. */
+export function definitionFaults(values, taken) {
+  const { source, where } = values;
+  const span = (text) =>
+    text?.trim() && !/^(\d+[smhdw])+$/.test(text.trim()) && "Write it as 7d for 7 days, or 12h for 12 hours.";
+  const faults = {
+    name:
+      idFault(values.name) || (taken.includes(values.name.trim()) && "The library has this name already."),
+    event: source === "event" && blankFault(values.event, "Name the event as your product sends it."),
+    value:
+      source === "event" && needsValue(values.aggregate) && blankFault(values.value, "Name the property."),
+    steps:
+      source === "steps" &&
+      items(values.steps).length < 2 &&
+      "Name at least two events, with commas between them.",
+    percentile:
+      source === "column" &&
+      values.type === "quantile" &&
+      amountFault(values.percentile, { above: 0, below: 100 }),
+    denominator: source === "column" && values.type === "ratio" && blankFault(values.denominator),
+    window: span(values.window),
+    delay: source !== "column" && span(values.delay),
+    cuped: source !== "column" && span(values.cuped),
+    cap: amountFault(values.cap, { optional: true }),
+  };
+  (source === "event" ? where : []).forEach(({ property, test, value }, index) => {
+    const clashes = (other) =>
+      other.property.trim() === property.trim() &&
+      [other.test, test].some((each) => each === "is" || other.test === test);
+    faults[`where.${index}.property`] =
+      blankFault(property) || (where.slice(0, index).some(clashes) && "It has a condition already.");
+    faults[`where.${index}.value`] = compares(test) ? amountFault(value) : blankFault(value);
+  });
+  return faults;
+}
+
+function eventFields(form, others, seen) {
+  const condition = (_, index) =>
+    h(
+      "div.line.wide",
+      form.text(`where.${index}.property`, "Only if"),
+      form.choice(`where.${index}.test`, "Test", Object.entries(TESTS)),
+      form.text(`where.${index}.value`, "Value"),
+      button("Remove", () => form.remove("where", index)),
+    );
+  return [
+    form.text("event", "Event", { list: "seen-events", placeholder: "order" }),
+    h(
+      "datalist",
+      { id: "seen-events" },
+      seen.map((name) => h("option", { value: name })),
+    ),
+    form.choice("aggregate", "For each user, take", Object.entries(AGGREGATES)),
+    needsValue(form.values.aggregate) && form.text("value", "Property", { placeholder: "total" }),
+    others.length > 0 &&
+      form.choice("denominator", "Divided by", [["", "The number of users"], ...plain(others)]),
+    form.values.where.map(condition),
+    h(
+      "div.wide",
+      { key: "add" },
+      button("Add a condition", () => form.append("where", { property: "", test: "is", value: "" }), {
+        class: "link",
+      }),
+    ),
+  ];
+}
+
+/** `others` are the definitions that it could be divided by, and `seen` the events that have arrived. */
+export function definitionFields(form, isNew, others, seen) {
+  const { source, type, format } = form.values;
+  return [
+    fields(
+      isNew && form.text("name", "Name", { placeholder: "revenue", wide: true }),
+      form.text("description", "Description", { wide: true }),
+      form.choice("source", "It comes from", Object.entries(SOURCES)),
+      source === "event" && eventFields(form, others, seen),
+      source === "steps" && form.text("steps", "Events, in order", { placeholder: "cart, checkout, order" }),
+      source === "column" && [
+        form.text("column", "Column", { hint: "If empty, the same as its name." }),
+        form.choice("type", "It holds", Object.entries(TYPES)),
+        type === "quantile" && form.number("percentile", "Percentile"),
+        type === "ratio" && form.text("denominator", "Divided by the column"),
+      ],
+      form.text("window", "Window", {
+        hint: "How long after a user first sees the variant it counts, such as 7d.",
+      }),
+      form.choice("better", "Better is", BETTER),
+    ),
+    more(
+      "More settings",
+      fields(
+        form.choice("format", "Shown as", [
+          ["", "As it is"],
+          ...plain([...new Set([...FORMATS, format].filter(Boolean))]),
+        ]),
+        form.number("cap", "Cap", { hint: "Higher values count as this, so that no outlier decides." }),
+        source !== "column" && [
+          form.text("delay", "Delay", {
+            hint: "Before the window opens. Day 7 is a delay of 7d and a window of 1d.",
+          }),
+          form.text("cuped", "Look back", {
+            hint: "Users' own past over this span, such as 14d, makes tests quicker.",
+          }),
+        ],
+      ),
+    ),
+  ];
+}

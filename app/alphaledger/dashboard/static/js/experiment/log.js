@@ -1,0 +1,66 @@
+// Who changed what.
+
+import { h } from "../dom.js";
+import { followed } from "../follower.js";
+import { moment, quoted } from "../format.js";
+import { card, row, table } from "../parts.js";
+
+const LONGEST = 120;
+const MOST_FIELDS = 6;
+const ACTIONS = {
+  register: "Created it",
+  start: "Started it",
+  amend: "Changed it",
+  phase: "Changed the split",
+  void: "Took back a batch",
+  finalize: "Finalized it",
+  invalidate: "Declared it invalid",
+};
+
+function told(value) {
+  if (value === null || value === undefined || value.length === 0) return "none";
+  if (Array.isArray(value)) return value.map(told).join(", ");
+  if (typeof value === "object")
+    return Object.entries(value)
+      .map(([name, each]) => `${name} ${told(each)}`)
+      .join(", ");
+  return typeof value === "number" && !Number.isInteger(value)
+    ? String(Number(value.toPrecision(3)))
+    : String(value);
+}
+
+const short = (text) => (text.length > LONGEST ? `${text.slice(0, LONGEST)}…` : text);
+
+function differences({ action, before, after }) {
+  if (["register", "start"].includes(action)) return null;
+  const line = (field) => {
+    const [, metric] = /^metrics\.(.*)$/s.exec(field) ?? [];
+    if (metric && !(before[field] && after[field]))
+      return `${after[field] ? "added" : "removed"} the metric ${quoted(metric)}`;
+    const from = before[field] == null ? "" : `${short(told(before[field]))} → `;
+    return `${metric ? quoted(metric) : field.replaceAll("_", " ")}: ${from}${short(told(after[field]))}`;
+  };
+  return Object.keys({ ...before, ...after })
+    .slice(0, MOST_FIELDS)
+    .map((field) => h("small", line(field)));
+}
+
+export function logCard(found) {
+  // An experiment from before there was a log has none.
+  if (found?.data?.length === 0) return null;
+  const line = (entry) =>
+    row(`entry ${entry.number}`, [
+      [ACTIONS[entry.action] ?? entry.action, differences(entry)],
+      [entry.by, h("small", moment(entry.at))],
+    ]);
+  return card(
+    { title: "Changes" },
+    followed(found, (entries) =>
+      h(
+        "div.scroll",
+        { tabindex: entries.length > 3 && 0 },
+        table("log", ["What", "Who"], entries.toReversed().map(line)),
+      ),
+    ),
+  );
+}

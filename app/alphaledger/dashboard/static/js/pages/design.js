@@ -1,0 +1,223 @@
+// Designs an experiment, or edits a draft, with the plan beside it. Planning draws nothing from the ledger.
+
+import { ApiError, everything, get, request } from "../api.js";
+import { answer } from "../design/answer.js";
+import * as sections from "../design/sections.js";
+import { designOf, draftValues, faultsOf, holdsUpPlan, leadOf, newValues, planOf } from "../design/values.js";
+import { offerText } from "../dialog.js";
+import { h } from "../dom.js";
+import { Form } from "../form.js";
+import { quoted, sentence } from "../format.js";
+import { announce } from "../notices.js";
+import { button, heading, note } from "../parts.js";
+import { access, may } from "../session.js";
+
+const TYPING_MS = 250;
+
+/** The values in a shared link, if they are whole. */
+function shared(text, blank, library) {
+  try {
+    const values = { ...blank, ...JSON.parse(text) };
+    faultsOf(values, library);
+    designOf(values);
+    return values;
+  } catch {
+    return blank;
+  }
+}
+
+/** The planner's refusals name fields of the API. */
+const plainly = (message) =>
+  message
+    .replace(/^(the plan's units|[\d,]+ units clear)/, "days: $1")
+    .replace(/^no realistic number/, "effect: $&")
+    .replace('give an "effect"', "give an improvement")
+    .replace(
+      /^effect: it must be above 0, and above any min_effect.*/,
+      "effect: it has to be above the metric's minimum",
+    );
+
+export function designPage(screen) {
+  let ledgers, library, draft, original, form, planned, asking, typing;
+
+  const { follows } = screen.params;
+  const ledgerOf = (values) => ledgers.find((each) => each.name === values.ledger);
+  const ledger = () => ledgerOf(form.values);
+  const wrong = () => Object.keys(form.faults).some((field) => holdsUpPlan(field, form.values));
+  const wanted = () =>
+    wrong()
+      ? { lacking: "Mend the fields that are marked, and the plan appears here." }
+      : planOf(form.values, library, ledger());
+  // Whatever another experiment does to the ledger changes the level, and so the plan.
+  const key = () => JSON.stringify([wanted().question, ledger(), library.map((each) => each.version)]);
+
+  async function plan() {
+    const [asked, { question, unsized }] = [key(), wanted()];
+    if (!question || asking?.key === asked || (planned?.key === asked && !planned.error?.passing)) return;
+    asking?.abort();
+    const mine = (asking = Object.assign(new AbortController(), { key: asked }));
+    const signal = AbortSignal.any([screen.signal, mine.signal]);
+    try {
+      planned = {
+        key: asked,
+        question,
+        unsized,
+        plan: (await request("plan", { body: question, signal })).data,
+      };
+    } catch (error) {
+      if (signal.aborted) return;
+      if (error.status === 401) return screen.onRefused(error);
+      planned = { key: asked, error: new ApiError(error.status, plainly(error.message)) };
+    }
+    asking = undefined;
+    screen.draw();
+  }
+
+  function onChange() {
+    clearTimeout(typing);
+    typing = setTimeout(() => {
+      if (screen.signal.aborted) return;
+      if (!draft) screen.choose({ ledger: undefined, design: JSON.stringify(form.values) });
+      plan();
+    }, TYPING_MS);
+  }
+
+  /** The field that the planner's refusal is about, with its message. */
+  function refusedField() {
+    const [, field, message] =
+      /^(\w+): (.*)$/s.exec((planned?.key === key() && planned.error?.message) || "") ?? [];
+    const lead = `metrics.${leadOf(form.values)}`;
+    const baseline = ["rate", "mean", "low"].map((name) => `${lead}.${name}`);
+    return Object.fromEntries(
+      ({ effect: ["effect"], days: ["days"], baseline }[field] ?? []).map((name) => [
+        name,
+        sentence(message),
+      ]),
+    );
+  }
+
+  function result() {
+    const [{ lacking }, current] = [wanted(), planned?.key === key()];
+    if (lacking) return h("p.muted", lacking);
+    if (screen.stale) return h("p.muted", "The plan is back as soon as the server answers.");
+    if (current && planned.error) {
+      const message = Object.values(refusedField())[0] ?? sentence(planned.error.message);
+      return note(
+        "warn",
+        message,
+        " ",
+        planned.error.passing && button("Try again", plan, { class: "link" }),
+      );
+    }
+    if (!planned?.plan) return h("p.loading", "Calculating…");
+    return h(
+      "div.page",
+      { "aria-busy": String(!current) },
+      answer(planned, (days) => form.set("days", String(days))),
+    );
+  }
+
+  /** Only what the form has changed, so that the rest of a draft stays as it is. */
+  function changes(design) {
+    const before = designOf(draftValues(draft), ledgerOf(draftValues(draft)));
+    const changed = Object.fromEntries(
+      Object.entries(design).filter(
+        ([field, value]) => JSON.stringify(value) !== JSON.stringify(before[field]),
+      ),
+    );
+    if (changed.duration) Object.assign(changed, { max_units: null, planned_units: null });
+    if (changed.columns) changed.columns = { ...draft.columns, ...changed.columns };
+    return changed;
+  }
+
+  async function save() {
+    const design = designOf(form.values, ledger());
+    if (draft) await form.write("PATCH", `experiments/${draft.id}`, changes(design));
+    else {
+      await form.write("POST", "experiments", { ...design, follows, draft: true }).catch((error) => {
+        throw error.status === 409 ? new ApiError(409, "id: another experiment has this name") : error;
+      });
+    }
+    announce(`The draft ${quoted(design.id)} is saved.`);
+    location.hash = `#/experiments/${design.id}`;
+  }
+
+  function asFile() {
+    const stated = Object.entries(designOf(form.values, ledger())).filter(
+      ([field, value]) => field === "ledger" || (value !== null && value.length !== 0),
+    );
+    const about = "Save this as design.json, and run: alphaledger register design.json";
+    offerText(screen, "The design as a file", about, JSON.stringify(Object.fromEntries(stated), null, 2));
+  }
+
+  function view() {
+    form.remarks = refusedField();
+    return [
+      heading(
+        draft ? `Edit ${draft.id}` : original ? `Run ${follows} again` : "Plan an experiment",
+        "Nothing is drawn from the ledger until you start it.",
+      ),
+      h(
+        "form.planner",
+        { novalidate: true, onsubmit: (event) => event.preventDefault() },
+        h(
+          "div.page",
+          sections.idea(form, !draft),
+          sections.variants(form),
+          sections.metrics(form, library),
+          sections.size(form),
+          sections.data(form, ledgers, ledger(), access().ledgers === null),
+        ),
+        h(
+          "aside.page",
+          h(
+            "section.card",
+            { "aria-label": "Plan" },
+            h("h2", "Plan"),
+            h("div", { "aria-live": "polite" }, result()),
+          ),
+          form.alert(),
+          h(
+            "div.tools",
+            may("write") &&
+              form.button("Save as a draft", {
+                class: "primary",
+                type: "button",
+                onclick: (event) => form.submit(event, save),
+              }),
+            button("Copy as a file", (event) => form.submit(event, asFile)),
+          ),
+          !may("write") &&
+            h("small", "Your token only reads. To have this started, share the page's address."),
+        ),
+      ),
+    ];
+  }
+
+  async function refresh(signal) {
+    [ledgers, library, draft, original] = await Promise.all([
+      everything("ledgers", signal),
+      everything("library", signal),
+      draft ?? (screen.name && get(`experiments/${screen.name}`, signal)),
+      original ?? (follows && get(`experiments/${encodeURIComponent(follows)}`, signal)),
+    ]);
+    if (draft && draft.status !== "draft") return location.replace(`#/experiments/${draft.id}`);
+    if (!form) {
+      const first = ledgers.find((each) => each.name === screen.params.ledger) ?? ledgers[0];
+      const blank = original
+        ? { ...draftValues(original), id: `${follows}-again`, starts: "" }
+        : newValues(first?.name, library);
+      const values = draft ? draftValues(draft) : shared(screen.params.design, blank, library);
+      // A link may name a ledger that this token does not reach. That must not make it a rehearsal.
+      if (values.ledger !== "" && !ledgerOf(values)) values.ledger = first?.name;
+      form = new Form(screen, values, {
+        faults: (now) => faultsOf(now, library, ledgerOf(now)),
+        onChange,
+        fields: { duration: "days" },
+      });
+    }
+    plan();
+  }
+
+  return { title: "Planner", every: 5000, refresh, view: () => form && view() };
+}

@@ -1,0 +1,148 @@
+"""What sending a file to an experiment would do. Nothing is stored."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from alphaledger.analysis.setup import Setup
+from alphaledger.errors import Invalid, Refusal
+from alphaledger.schemas.data import Delivery
+from alphaledger.schemas.design import Design
+from alphaledger.schemas.previews import FileKind, FilePreview, PreviewColumn
+from alphaledger.service import records
+from alphaledger.service.access import Caller
+from alphaledger.service.admission import AHEAD
+from alphaledger.service.context import Service, now
+from alphaledger.service.preparation import Submission, prepare
+from alphaledger.tables.body import Body
+from alphaledger.tables.columns import Column, Limits, loose, quoted
+from alphaledger.tables.events import Shape, fixed_columns, read_entries
+from alphaledger.tables.preview import MOST_ERRORS, RowError, bad_cells, first_errors, read_texts
+from alphaledger.tables.rows import declared_columns, unknown_variant
+from alphaledger.tables.summaries import FLAT_COLUMNS
+
+EXAMPLES, LONGEST_EXAMPLE = 4, 60
+MOST_VARIANTS, LONGEST_VARIANT = 50, 200
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file as text, with the columns that its kind asks for."""
+
+    kind: FileKind
+    columns: Sequence[Column]
+    variant: str
+    texts: pl.DataFrame = field(default_factory=pl.DataFrame)
+    point: bool = True
+
+    def has(self, name: str) -> bool:
+        return name in self.texts and not self.texts[name].is_null().all()
+
+
+def preview(service: Service, caller: Caller, id: str, body: Body, delivery: Delivery) -> FilePreview:
+    with service.database.read() as connection:
+        head = records.head(connection, caller, id)
+    if head.row.status == "finalized":
+        raise records.finalized(id, "it takes no more data")
+    setup, settings = head.setup, service.settings
+    limits = Limits(settings.max_rows, settings.max_decompressed_bytes)
+    table, errors = _read(setup.design, body, limits), []
+    # Whether it is in order is for the same code to say that reads a post.
+    try:
+        if table.kind == "exposures":
+            read_entries(body, Shape(head.number, now() + AHEAD, {}, setup.design.variants), limits)
+        else:
+            prepare(settings, setup, [Submission(table.kind, body, delivery)])
+    except Invalid as refusal:
+        errors = _with_refusal(str(refusal), _errors(setup, table, delivery))
+    return FilePreview(
+        kind=table.kind,
+        media_type=body.media_type,
+        digest=body.digest("", limits.bytes),
+        rows=table.texts.height or None,
+        columns=list(_columns(table, _uses(setup.design, table.kind))),
+        variants=_variants(table),
+        errors=errors,
+    )
+
+
+def _read(design: Design, body: Body, limits: Limits) -> Table:
+    def as_kind(kind: FileKind, columns: Sequence[Column], variant: str) -> Table:
+        # If it can't be read even as text, the real reading says why.
+        with suppress(Refusal):
+            return Table(kind, columns, variant, *read_texts(body, columns, limits))
+        return Table(kind, columns, variant)
+
+    if design.feeding.joins:
+        return as_kind("exposures", fixed_columns("variant"), "variant")
+    rows = as_kind("observations", declared_columns(design), design.columns.variant)
+    lacks_a_metric = not all(rows.has(metric.column or "") for metric in design.metrics)
+    if lacks_a_metric and {"metric", "n"} <= set(map(loose, rows.texts.columns)):
+        return as_kind("summaries", FLAT_COLUMNS, "variant")
+    return rows
+
+
+def _errors(setup: Setup, table: Table, delivery: Delivery) -> list[str]:
+    by_column = [
+        bad_cells(table.texts[each.name], each, table.point) for each in table.columns if table.has(each.name)
+    ]
+    if table.has(table.variant) and table.kind != "summaries":
+        by_column.append(_unknown_variants(setup, table, delivery))
+    return first_errors(by_column)
+
+
+def _unknown_variants(setup: Setup, table: Table, delivery: Delivery) -> Iterator[RowError]:
+    """Each name at its first row."""
+    labels, phase = (
+        table.texts[table.variant],
+        min(delivery.phase or len(setup.phases), len(setup.phases)) - 1,
+    )
+    weights = zip(setup.design.variants, setup.weights[phase], strict=True)
+    allowed = [name for name, weight in weights if weight or table.kind == "exposures"]
+    for at in (~labels.is_in(allowed) & labels.is_first_distinct()).arg_true().head(MOST_ERRORS):
+        fault = unknown_variant(setup, phase, labels[at])
+        yield at + 1, f"row {at + 1}, column {quoted(labels.name)}: {fault}"
+
+
+def _with_refusal(refusal: str, errors: Sequence[str]) -> list[str]:
+    """The refusal that a post would get takes the place of its own cell's error, or else comes first."""
+    place = refusal.partition(": ")[0] + ": "
+    listed = [refusal if error.startswith(place) else error for error in errors]
+    return listed if refusal in listed else [refusal, *listed]
+
+
+def _variants(table: Table) -> dict[str, int]:
+    if not table.has(table.variant):
+        return {}
+    counts = table.texts[table.variant].alias("variant").drop_nulls().value_counts(sort=True)
+    return {name[:LONGEST_VARIANT]: rows for name, rows in counts.head(MOST_VARIANTS).iter_rows()}
+
+
+def _uses(design: Design, kind: FileKind) -> dict[str, str]:
+    segments = dict.fromkeys(design.segments, "a segment")
+    if kind == "exposures":
+        return segments | {"unit": "who it is", "variant": "what they saw", "time": "when they saw it"}
+    if kind == "summaries":
+        return {}
+    metrics = defaultdict[str, list[str]](list)
+    for metric in design.metrics:
+        for name in filter(None, [*metric.slots, *metric.regressors]):
+            metrics[name].append(f"“{metric.name}”")
+    uses = segments | {name: f"for {', '.join(names[:3])}" for name, names in metrics.items()}
+    return uses | {design.columns.unit or "": "who it is", design.columns.variant: "what they saw"}
+
+
+def _columns(table: Table, uses: dict[str, str]) -> Iterator[PreviewColumn]:
+    declared = {column.name: column for column in table.columns}
+    for cells in table.texts.head(EXAMPLES):
+        column, found = declared.get(cells.name), table.has(cells.name)
+        if found or (column and not column.optional):
+            yield PreviewColumn(
+                name=cells.name,
+                use=uses.get(cells.name, "used" if column else None),
+                found=found,
+                examples=cells.str.head(LONGEST_EXAMPLE).to_list(),
+            )
