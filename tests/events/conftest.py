@@ -1,5 +1,6 @@
 import pytest
 
+from alphaledger.events import audit
 from alphaledger.service import context
 from tests.events.feed import DAY, START, Clock, Feed
 
@@ -23,4 +24,5 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def feed(clock, api, tmp_path):
-    return Feed(api.http, api.service, tmp_path / "refresher")
+    yield Feed(api.http, api.service, tmp_path / "refresher")
+    assert list(audit.differences(api.service)) == []

@@ -1,15 +1,18 @@
 """Results that follow the log."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import ibis
+import numpy as np
 import polars as pl
 import pytest
 
 from alphaledger.refresher import cohorts, joining
 from alphaledger.refresher.cohorts import NO_END, Cohort
 from alphaledger.schemas.design import Design
+from alphaledger.service import reanalysis
 from alphaledger.warehouse.definitions import Definitions
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.restatement import restate
@@ -19,6 +22,7 @@ from tests.events.feed import (
     DAY,
     HOUR,
     MINUTE,
+    REVENUE,
     START,
     Feed,
     event,
@@ -167,7 +171,7 @@ def test_a_new_day_is_joined_to_the_open_windows_alone(feed, clock, monkeypatch)
     clock.time += DAY
     feed.fill(units=100, first=5000, start=clock.time - DAY - HOUR, span=DAY)
     assert feed.refreshed()["units"] == 2100
-    assert min(joined) >= clock.time.timestamp() // 86400 - 4
+    assert min(joined) >= clock.time.timestamp() // 86400 - 4 - joining.COHORT_DAYS
 
 
 def test_a_late_day_splits_off_its_own_cohort_and_spares_the_others():
@@ -334,10 +338,60 @@ def test_the_last_look_of_a_plan_is_never_taken_again(feed, clock):
     for part in exposures[:500], exposures[500:1000], exposures[1000:]:
         feed.expose(part)
         feed.refreshed()
+    clock.time += timedelta(seconds=10)
+    feed.refreshed()
     assert feed.gate() == "inconclusive"
     feed.events([event(each["unit"], time=each["time"], total=5) for each in exposures[1::2]])
     feed.refreshed()
     assert feed.gate() == "inconclusive"
+
+
+@on_sqlite
+def test_the_last_look_waits_for_a_past_that_comes_in_several_requests(feed, clock):
+    within_the_hour = BOUGHT | {"events": {"event": "order", "window": "1h"}}
+    feed.register(duration="1d", starts=START.isoformat(), metrics=[within_the_hour])
+    exposures, events = shop()
+    feed.events(events)
+    for part in exposures[:100], exposures[100:]:
+        feed.expose(part)
+        assert feed.refreshed()["looks"] == 0
+        clock.time += timedelta(seconds=5)
+    clock.time += timedelta(seconds=5)
+    view = feed.refreshed()
+    assert (result(view)["final"], view["units"], feed.gate()) == (True, 2000, "pass")
+
+
+@on_sqlite
+def test_a_cap_at_a_quantile_is_pinned_and_stays(feed, clock):
+    feed.register(metrics=[REVENUE | {"cap": {"quantile": 0.9}}])
+    _, events = feed.fill()
+    feed.refreshed()
+    cap = np.quantile([each["total"] for each in events] + [0] * (2000 - len(events)), 0.9)
+    feed.events([event("u1", time=START + DAY, total=1e6)])
+    view = feed.refreshed()
+    assert (view["metrics"][0]["cap"]["value"], feed.gate()) == (pytest.approx(cap), "pass")
+    assert sum(sums(view, "revenue")) == pytest.approx(
+        sum(min(each["total"], cap) for each in events), abs=cap
+    )
+
+
+def test_a_long_history_is_analysed_again_while_refreshes_go_on(feed, clock, monkeypatch):
+    monkeypatch.setattr(reanalysis, "SHORT", 2)
+    feed.register()
+    feed.fill()
+    for step in HOUR, HOUR, HOUR, HOUR, MINUTE:
+        clock.time += step
+        feed.refreshed()
+    real = reanalysis._run_beside
+
+    def refreshed_meanwhile(*arguments):
+        real(*arguments)
+        feed.expose([exposure("late")])
+        with ThreadPoolExecutor() as pool:  # Apart from this request's transaction.
+            pool.submit(feed.refresher.round).result()
+
+    monkeypatch.setattr(reanalysis, "_run_beside", refreshed_meanwhile)
+    assert ok(feed.http.patch("/experiments/test", json={"futility": 0.1}))["units"] == 2001
 
 
 @on_sqlite

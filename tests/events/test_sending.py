@@ -290,6 +290,7 @@ def test_each_events_token_has_a_rate_limit_and_a_small_limit_on_size(feed):
         feed.events([event()] * 500)
     bomb = gzip.compress(b"unit,event,time\n" + b"u,e,2026-03-02\n" * 400_000)
     refused(feed.post("/events", bomb, other | {"Content-Encoding": "gzip"}), 413)
+    refused(feed.post("/events", iter([b"x" * 2**20] * 6), other), 413, "5,242,880")
     assert len(feed.stored()) == 1501
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from sqlalchemy import func, select
 
-from alphaledger.events import erasure, upkeep
+from alphaledger.events import audit, erasure, upkeep
 from alphaledger.events.intake import Intake
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.service import finalization
@@ -130,6 +130,16 @@ def test_exposures_that_come_just_as_their_events_are_deleted_block_the_gate(fee
     upkeep.delete_expired(feed.service)
     assert "retention has deleted events" in flags(feed.refreshed())
     assert feed.gate() == "wait"
+
+
+@pytest.mark.parametrize("damage", [{"rows": 2}, {"names": "{}"}, {"data": b"junk"}, {"ids": b"x"}])
+def test_a_damaged_chunk_is_found(feed, damage):
+    feed.events([event()])
+    with feed.service.database.write() as connection:
+        connection.execute(chunks.update().values(damage))
+    assert [found[:17] for found in audit.differences(feed.service)] == ["chunk 1 of events"]
+    with feed.service.database.write() as connection:
+        connection.execute(chunks.delete())
 
 
 def test_nothing_is_deleted_by_default(feed, clock):

@@ -15,11 +15,12 @@ from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
 from alphaledger.api.writes import KEY_HEADER, bare_key
 from alphaledger.events import arrivals, erasure, waiting
-from alphaledger.events.intake import Found, Offer, Sender, read_events, read_exposures
+from alphaledger.events.intake import APP_BYTES, Found, Offer, Sender, is_app, read_events, read_exposures
 from alphaledger.schemas.events import Arrivals, Erasure, EventReceipt
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.explain import checked
 from alphaledger.service import reading
+from alphaledger.service.access import authenticate
 from alphaledger.tables.body import Body
 from alphaledger.tables.events import LONGEST_UNIT
 
@@ -43,8 +44,11 @@ async def _receive(request: Request, place: str, read: Callable[[Sender, Body], 
     secret, key = await bearer(request), request.headers.get(KEY_HEADER)
     if key or request.path_params:
         checked(Addressed, {"id": "events"} | request.path_params | {KEY_HEADER: key})
-    intake = sending.body_intake(request)
-    intake.limit, intake.advice = request.app.state.service.settings.max_body_bytes, "; send it in parts"
+    service, intake = request.app.state.service, sending.body_intake(request)
+    intake.limit, intake.advice = service.settings.max_body_bytes, "; send it in parts"
+    may_be_large = intake.declared > APP_BYTES or "transfer-encoding" in request.headers
+    if may_be_large and is_app(await run_in_threadpool(authenticate, service, secret, "events")):
+        intake.limit = min(intake.limit, APP_BYTES)
     added = await sending.store(request, Offer(secret, await read_body(request), read, place, bare_key(key)))
     return answer(f'{{"stored":{added.stored},"skipped":{added.skipped}}}', 201 if added.stored else 200)
 

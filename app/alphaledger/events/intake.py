@@ -33,6 +33,11 @@ LONGEST_REASON = 500
 log = logging.getLogger(__name__)
 
 
+def is_app(caller: Caller) -> bool:
+    """Whether anybody may have the token."""
+    return "read" not in HOLDS[caller.scope]
+
+
 @dataclass
 class Sender:
     """A token, as its requests are read."""
@@ -45,8 +50,7 @@ class Sender:
 
     @property
     def is_app(self) -> bool:
-        """Whether anybody may have the token."""
-        return "read" not in HOLDS[self.caller.scope]
+        return is_app(self.caller)
 
     def events(self) -> Shape:
         if self.caller.ledgers is not None:
@@ -70,6 +74,8 @@ class Sender:
         design = head.setup.design
         if head.row.status == "finalized":
             raise records.finalized(id, "it takes no more exposures")
+        if head.row.status != "running":
+            raise Conflict(f'"{id}" has not started, so it takes no exposures yet')
         if not design.feeding.joins:
             raise Conflict(f'"{id}" takes no exposures; for that, its design must state "feed": "events"')
         listed = "" if self.is_app else f" ({', '.join(design.variants)})"

@@ -1,6 +1,7 @@
 """Add to the log what it does not hold yet. Many requests can share one commit."""
 
 import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -26,6 +27,7 @@ from alphaledger.tables.events import Entries, as_frame
 BULK_ROWS = 1000
 # A copy has its original's time, but for the correction of a wrong clock.
 NEARBY = timedelta(minutes=10)
+PAUSE_SECONDS = 1
 
 
 class Key(NamedTuple):
@@ -54,6 +56,7 @@ class Log:
     def __init__(self, service: Service) -> None:
         self._service, self._lock = service, threading.Lock()
         self._seen: SeenIds | None = None
+        self._used = 0.0
         self._followed: set[int] = set()
         event.listen(service.database.engine, "invalidate", self._forget)
 
@@ -88,10 +91,11 @@ class Log:
             self._lock.release()
 
     def _warm(self) -> SeenIds:
-        """The first load is long, so it is done before the log is locked."""
-        if (seen := self._seen) is None:
+        """After a pause there may be much to read, which is better done before the log is locked."""
+        if (seen := self._seen) is None or time.monotonic() > self._used + PAUSE_SECONDS:
             with self._service.database.snapshot() as connection:
-                seen = self._caught_up(connection, None, chunks.log(connection).last)
+                seen = self._caught_up(connection, seen, chunks.log(connection).last)
+        self._used = time.monotonic()
         return seen
 
     def _caught_up(self, connection: Connection, seen: SeenIds | None, last: int) -> SeenIds:

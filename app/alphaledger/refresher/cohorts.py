@@ -7,8 +7,7 @@ exposure touches it, and a refresh costs what the open windows cost, however lon
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import pairwise
-
-import pyarrow as pa
+from typing import Any
 
 NO_END = 1_000_000
 
@@ -19,7 +18,7 @@ class Cohort:
 
     start: int
     end: int
-    totals: dict[Hashable, pa.Table] = field(default_factory=dict)
+    totals: dict[Hashable, Any] = field(default_factory=dict)
 
 
 def regrouped(cohorts: list[Cohort], changed: set[int], closed_before: int) -> list[Cohort]:

@@ -9,13 +9,14 @@ from functools import cache
 from typing import Any
 
 import ibis
-import pyarrow as pa
+import numpy as np
 from duckdb import DuckDBPyConnection
 from ibis import Table
 from sqlglot import exp
 
 from alphaledger.refresher.mirror import Mirror, Properties, with_properties
 from alphaledger.refresher.placing import EXPOSURES, Source
+from alphaledger.stats.arrays import Array
 from alphaledger.warehouse.definitions import Relation
 from alphaledger.warehouse.engine import Engine, Row
 from alphaledger.warehouse.scope import Kind
@@ -51,16 +52,16 @@ class MirrorEngine(Engine):
         return ibis.table(fixed | _types(source.columns, source.extract.properties), source.name)
 
     def rows(self, query: Table) -> list[Row]:
-        return list(self.run(self.sql(query), self.tables.exposures, "true").to_pylist())
+        return as_rows(self.run(self.sql(query), self.tables.exposures, "true"))
 
-    def run(self, query: str, exposures: str, events_where: str) -> pa.Table:
+    def run(self, query: str, exposures: str, events_where: str) -> DuckDBPyConnection:
         own = self.tables.exposure_properties
         read = f"({with_properties(exposures, own, kept='variant')})" if own else exposures
         parts = [self._part(EXPOSURES, read, ", variant" + _renamed(dict(own)), "true")]
         for source in self.tables.events.values():
             table = self.tables.mirror.extract(source.extract)
             parts.append(self._part(source.name, table, _renamed(source.columns), events_where))
-        return self.cursor.sql(f"WITH {', '.join(parts)} SELECT * FROM ({query})").to_arrow_table()
+        return self.cursor.execute(f"WITH {', '.join(parts)} SELECT * FROM ({query})")
 
     def _part(self, name: str, table: str, others: str, where: str) -> str:
         unit, ids = (
@@ -68,6 +69,16 @@ class MirrorEngine(Engine):
         )
         rows = f"SELECT {unit} AS unit, time{others} FROM {table} {ids} WHERE {where}"
         return f"{name} AS NOT MATERIALIZED ({rows})"
+
+
+def as_rows(answer: DuckDBPyConnection) -> list[Row]:
+    names = [column[0] for column in answer.description]
+    return [dict(zip(names, row, strict=True)) for row in answer.fetchall()]
+
+
+def as_columns(answer: DuckDBPyConnection) -> dict[str, Array]:
+    """Of numbers, with 0 for NULL."""
+    return {name: np.ma.filled(column, 0).astype(float) for name, column in answer.fetchnumpy().items()}
 
 
 def _types(names: Iterable[str], properties: Properties) -> dict[str, str]:

@@ -42,15 +42,16 @@ class History:
     kept_at: datetime | None = None
     outcomes: frozenset[object] = field(default_factory=frozenset)
 
-    def after(self, locked: Change, restatement: Restatement) -> tuple["History", Experiment]:
-        """Store the look. The result holds once the transaction has committed."""
+    def after(
+        self, locked: Change, restatement: Restatement, may_end: bool
+    ) -> tuple["History", Experiment | None]:
+        """Store the look, unless it is a plan's last and may not be. The result holds once committed."""
         connection, record = locked.connection, locked.record
         # Replicas' clocks differ. At the same time as a plan's last look, this would be taken to correct it.
         latest = (phase.as_of + timedelta(microseconds=1) for phase in record.view.phases if phase.as_of)
         restatement.as_of = time = max([restatement.as_of, *latest])
         if self.before and self.before.after == record.row.view:
             state, view, number = self.before.state, self.before.view, record.row.batches
-            refreshes.drop_look(connection, record.number, number, record.row.history, record.view.looks)
         else:
             state, view, number = record.state, record.view, record.row.batches + 1
         sent = restatement.model_dump_json(exclude_unset=True).encode()
@@ -59,15 +60,23 @@ class History:
         batch = _batch(number, sha256(sent).hexdigest(), len(record.setup.phases), restatement)
         new, looked = replay.step(record.setup, state, view, post, batch, secondaries=True)
         assert looked
+        if (ends := _ended(new) > _ended(view)) and not may_end:
+            return self, None
+        if number == record.row.batches:
+            refreshes.drop_look(connection, record.number, number, record.row.history, record.view.looks)
         batches.add(connection, record.number, [Tallied(batch, tally)])
         looks.add(connection, record.number, record.row.history, [looked[1]])
         text = records.save_as_text(
             connection, record, new, state=pack_state(looked[0].state), batches=number
         )
         outcome, spacing = _outcome(new), max(LEAST_SPACING, SPACING_SHARE * (time - new.created_at))
-        if self.kept_at is None or outcome not in self.outcomes or time - self.kept_at >= spacing:
+        if ends or self.kept_at is None or outcome not in self.outcomes or time - self.kept_at >= spacing:
             return History(None, time, self.outcomes | {outcome}), new
         return History(_Before(state, view, text), self.kept_at, self.outcomes), new
+
+
+def _ended(view: Experiment) -> int:
+    return sum(result.final for result in view.results)
 
 
 def _outcome(view: Experiment) -> object:
@@ -75,7 +84,7 @@ def _outcome(view: Experiment) -> object:
     deciding = [result for result in view.results if result.role != "secondary"]
     return (
         tuple(gate.verdict for gate in view.gates.values()),
-        tuple((result.verdict, result.final) for result in deciding),
+        tuple(result.verdict for result in deciding),
     )
 
 

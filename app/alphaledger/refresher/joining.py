@@ -4,10 +4,12 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property, lru_cache
+from itertools import chain
 from math import ceil
+from typing import TypeVar
 
 import ibis
-import pyarrow as pa
+import numpy as np
 from duckdb import DuckDBPyConnection
 from ibis import Table
 
@@ -15,7 +17,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
 from alphaledger.refresher import placing
 from alphaledger.refresher.cohorts import NO_END, Cohort, regrouped
-from alphaledger.refresher.engine import MirrorEngine, Tables, compiler
+from alphaledger.refresher.engine import MirrorEngine, Tables, as_columns, as_rows, compiler
 from alphaledger.refresher.mirror import Changes, Mirror
 from alphaledger.schemas.restatement import Finding, Restatement
 from alphaledger.stats.arrays import Array
@@ -25,7 +27,10 @@ from alphaledger.warehouse.restatement import restate_join
 from alphaledger.warehouse.scope import Scope
 from alphaledger.warehouse.units import Join
 
+Answer = TypeVar("Answer")
 DAY_SECONDS = 86400
+# Days that close together. Planning a cohort's queries costs as much as a few more days in the open one.
+COHORT_DAYS = 4
 QUERIES_KEPT = 500
 # Of a design: no query depends on them.
 LABELS = {"id", "description", "owner", "tags", "team"}
@@ -51,11 +56,11 @@ class _CohortJoin(Join):
     def totals(
         self, question: Hashable, query: Callable[[], Table], cutoffs: Sequence[datetime]
     ) -> list[Row]:
-        return list(self._answer(question, query, cutoffs).to_pylist())
+        return list(chain.from_iterable(self._answers(question, query, cutoffs, as_rows)))
 
     def counts(self, question: Hashable, query: Callable[[], Table]) -> dict[str, Array]:
-        found = self._answer(question, query, ())
-        return {name: found[name].cast(pa.float64()).fill_null(0).to_numpy() for name in found.column_names}
+        parts = self._answers(question, query, (), as_columns)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def cutoff(self, position: int, time: datetime, like: Expression) -> Expression:
         self._set(position, time)
@@ -85,9 +90,13 @@ class _CohortJoin(Join):
             f"SET VARIABLE cutoff_{position} = TIMESTAMP '{time:%Y-%m-%d %H:%M:%S.%f}'"
         )
 
-    def _answer(
-        self, question: Hashable, query: Callable[[], Table], cutoffs: Sequence[datetime]
-    ) -> pa.Table:
+    def _answers(
+        self,
+        question: Hashable,
+        query: Callable[[], Table],
+        cutoffs: Sequence[datetime],
+        fetch: Callable[[DuckDBPyConnection], Answer],
+    ) -> list[Answer]:
         queries, parts = self.followed.queries, []
         if (sql := queries.get(question)) is None:
             if len(queries) >= QUERIES_KEPT:
@@ -100,11 +109,11 @@ class _CohortJoin(Join):
             # A cutoff that moves outside a cohort changes nothing in it.
             self.asked.add(key := (question, *(min(max(day, cohort.start), cohort.end) for day in days)))
             if key not in cohort.totals:
-                cohort.totals[key] = self._of_cohort(cohort, sql)
+                cohort.totals[key] = fetch(self._of_cohort(cohort, sql))
             parts.append(cohort.totals[key])
-        return pa.concat_tables(parts)
+        return parts
 
-    def _of_cohort(self, cohort: Cohort, query: str) -> pa.Table:
+    def _of_cohort(self, cohort: Cohort, query: str) -> DuckDBPyConnection:
         table, own = f"cohort_{cohort.start}", self.engine.tables.exposures
         if cohort.start not in self.chosen:
             self.chosen.add(cohort.start)
@@ -164,6 +173,7 @@ class Followed:
     def restatement(self, time: datetime, deleted_through: datetime | None) -> Restatement:
         scope = self._scope(time)
         closed_before = int(scope.horizon.timestamp() // DAY_SECONDS) - self.days_after
+        closed_before -= (closed_before + self._number) % COHORT_DAYS  # Not all experiments on the same day.
         self.cohorts, self._changed = regrouped(self.cohorts, self._changed, closed_before), set()
         with self.tables.mirror.database.cursor() as cursor:
             join = _CohortJoin(

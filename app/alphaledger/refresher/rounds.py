@@ -25,6 +25,7 @@ from alphaledger.service.context import Service, now
 from alphaledger.service.finalization import finalize_if_settled
 from alphaledger.service.limits import pin_if_ready
 from alphaledger.service.reanalysis import Change
+from alphaledger.service.records import StoredExperiment
 from alphaledger.store import chunks, refreshes
 from alphaledger.store.chunks import LogRow
 from alphaledger.store.database import brief_waits
@@ -37,6 +38,9 @@ POLL_SECONDS, REST_SECONDS, LONGEST_REST_SECONDS = 0.05, 1.0, 3.0
 AT_ONCE = min(4, os.cpu_count() or 1)
 # The mirror is built again once it holds this much that nothing needs.
 SURPLUS = timedelta(days=30)
+# For so long after its first look, an experiment's last one waits for a pause in its events.
+LOADING, QUIET = timedelta(hours=1), timedelta(seconds=8)
+NEVER = datetime.min.replace(tzinfo=UTC)
 UNEXPECTED = "the service could not compute the results; the cause is in its log"
 
 log = logging.getLogger(__name__)
@@ -48,6 +52,13 @@ class _Experiment:
     followed: Followed | None = None
     history: History = field(default_factory=History)
     refreshed_at: datetime | None = None  # None while it has changes that are not in its results.
+    changed_at: datetime = NEVER
+
+    def is_loading(self, record: StoredExperiment, time: datetime) -> bool:
+        """Whether its past may be coming in several requests. The last look must not rest on the first."""
+        looked = record.state.totals.arrivals.times[1:]
+        is_new = not looked or time.timestamp() - looked[0] < LOADING.total_seconds()
+        return is_new and time - self.changed_at < QUIET and not self.is_asked
 
     def is_due(self, time: datetime) -> bool:
         return self.is_asked or self.refreshed_at is None or time - self.refreshed_at >= TICK
@@ -64,7 +75,7 @@ class Refresher:
         self._mirror: Mirror | None = None
         self._experiments: dict[int, _Experiment] = {}
         self._first_exposures: dict[int, datetime] = {}
-        self._time = datetime.min.replace(tzinfo=UTC)
+        self._time = NEVER
         self._in_doubt = False
         event.listen(service.database.engine, "invalidate", self._doubt)
 
@@ -150,7 +161,7 @@ class Refresher:
                 each.followed = None
             # A new history means that its batches were analysed again, and the last may have been voided.
             if not each.followed or each.followed.note(changes) or row.history != each.row.history:
-                each.refreshed_at = None
+                each.refreshed_at, each.changed_at = None, self._time
             each.row = row
             self._experiments[row.refresh.experiment] = each
         assert self._mirror
@@ -192,14 +203,16 @@ class Refresher:
             finalize_if_settled(self._service, pin_if_ready(self._service, view))
 
     def _store(self, each: _Experiment, restatement: Restatement, done: RefreshRow) -> Experiment | None:
-        """None if the experiment has changed meanwhile, or another refresher has stored something newer."""
+        """None if it is not stored, as when the experiment has changed meanwhile. It then stays due."""
 
         def work(locked: Change) -> tuple[History, Experiment | None]:
             record, stored = locked.record, refreshes.find(locked.connection, done.experiment)
             if not stored or record.row.setup != each.row.setup or stored.through > done.through:
                 return each.history, None
-            refreshes.record(locked.connection, done)
-            return each.history.after(locked, restatement)
+            history, view = each.history.after(locked, restatement, not each.is_loading(record, self._time))
+            if view:
+                refreshes.record(locked.connection, done)
+            return history, view
 
         with brief_waits(not self._service.database.embedded):  # One locked experiment holds up no other.
             each.history, view = reanalysis.change(self._service, OPERATOR, each.row.id, work)
