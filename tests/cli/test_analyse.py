@@ -272,6 +272,18 @@ def test_files_as_people_have_them_give_the_clean_result(view, monkeypatch):
     assert figures(view(USERS.sort("group", "converted"))) == clean
 
 
+def test_an_empty_cell_among_a_units_rows_is_mentioned(run):
+    rows = pl.concat([USERS, USERS[:3].with_columns(revenue=None)], how="vertical_relaxed")
+    assert "Passed over 3 empty cells" in run(rows)[1]
+
+
+def test_an_arms_sheet_that_lacks_a_column_is_not_dropped(refusal):
+    with xlsxwriter.Workbook("rows.xlsx") as book:
+        for name, rows in {**ARMS, "other": ARMS["control"][:1900].drop("revenue")}.items():
+            rows.write_excel(book, name)
+    assert 'sheet "other" of "rows.xlsx" lacks a column' in refusal(None, "rows.xlsx")
+
+
 def test_units_in_both_arms_count_in_their_first_or_are_left_out(view):
     first = USERS.with_columns(seen=pl.lit("2026-03-01 10:00"))
     moved = first[:60].with_columns(group=pl.lit("treatment"), seen=pl.lit("2026-03-02 10:00"), revenue=0.0)
@@ -306,6 +318,8 @@ def test_units_in_both_arms_count_in_their_first_or_are_left_out(view):
         (USERS, "rows.csv", "hold the same rows"),
         (USERS.filter(group="control"), "", 'every row is in "control"'),
         ("variant,users,conversions\na,1000,50\nb,1100,70\n", "", "table of totals"),
+        ("variant,views,clicks\na,1000,50\nb,1100,70\n", "", "table of totals"),
+        ("arm,Unique Visitors,orders\n" + "a,1000,50\nb,1100,70\n" * 20, "", "counts units"),
         ("user,variant,paid\n", "", "no rows"),
         ("\n\n", "", "no header"),
     ],

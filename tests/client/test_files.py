@@ -9,6 +9,7 @@ import pytest
 import xlsxwriter
 
 from alphaledger import Client
+from alphaledger.cli import main
 from alphaledger.errors import Conflict, Invalid
 
 ROWS = pl.DataFrame(
@@ -91,6 +92,45 @@ def test_a_file_is_the_same_batch_once_zipped(client):
     id = register(client, **NO_IDS)
     client.ingest(id, files(rows=ROWS))
     assert client.ingest(id, zipped({"renamed.csv": ROWS})).repeated
+
+
+@pytest.mark.parametrize("stored", ["a", "b"])
+def test_a_file_without_ids_counts_once_alone_or_among_others(client, stored):
+    both, id = files(a=ROWS[:100], b=ROWS[100:]), register(client, **NO_IDS)
+    client.ingest(id, f"{stored}.csv")
+    with pytest.raises(Conflict, match=f'"{stored}.csv" was sent before, as batch 1'):
+        client.ingest(id, both)
+    assert len(list(client.batches(id))) == 1
+
+    client.ingest(id := register(client, **NO_IDS), both)
+    again = client.ingest(id, f"{stored}.csv")
+    assert (again.repeated, again.experiment.units) == (True, 400)
+
+
+def test_a_cluster_and_listed_covariates_are_sent_too(client):
+    rows = files(
+        rows=ROWS.with_columns(store=pl.col("unit") % 80, kind=pl.format("k{}", pl.col("spend") // 3), age=1)
+    )
+    clustered = register(client, columns={"cluster": "store"})
+    assert client.ingest(clustered, rows).experiment.results[0].clusters == (40, 40)
+    adjusted = register(client, metrics=[{"name": "spend", "covariate": ["kind", "age"]}])
+    assert client.ingest(adjusted, rows).experiment.results[0].traffic_saved > 0.5
+
+
+def test_the_commands_have_the_options_and_name_them(client, server, capsys, monkeypatch):
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([*arguments, "--url", server.url])
+        return stop.value.code, "".join(capsys.readouterr())
+
+    monkeypatch.setenv("ALPHALEDGER_TOKEN", server.token)
+    id, paths = register(client), files(**{name: pl.concat([rows, rows]) for name, rows in ARMS.items()})
+    assert "say with --aggregate how" in run("ingest", id, *paths, "--combine")[1]
+    assert "only for --combine" in run("ingest", id, *paths, "--time", "seen")[1]
+    code, said = run("ingest", id, *paths, "--combine", "--aggregate", "Spend=sum", "--keep-repeats")
+    assert (code, "Combined 800 rows into 400 units" in said) == (0, True)
+    three = register(client, variants=["a", "b", "c"], ledger=client.create_ledger(id).name)
+    assert "--variant" in run("gate", three, "--wait", "0.5s")[1]
 
 
 def test_the_receipt_says_what_was_assumed(client):

@@ -6,7 +6,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import httpx
@@ -24,6 +24,7 @@ from tenacity import (
 from alphaledger import __version__
 from alphaledger.client.wording import for_python
 from alphaledger.errors import Invalid, Refusal, Unauthenticated, Unavailable
+from alphaledger.schemas.base import Page
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 Model = TypeVar("Model", bound=BaseModel)
@@ -110,6 +111,16 @@ class Connection:
             raise Refusal(
                 f"{self.url} did not answer as alphaledger {__version__} does; check the URL"
             ) from None
+
+    def items(self, model: type[Model], path: str, params: Mapping[str, Any] = {}) -> Iterator[Model]:
+        """A list's items, fetching its pages as they are needed."""
+        params = {"limit": 1000, **params}
+        while True:
+            page = self.parse(Page[model], self.send("GET", path, params=params))  # type: ignore[valid-type]
+            yield from page.items
+            if page.next is None:
+                return
+            params["cursor"] = page.next
 
     def _refusal(self, response: httpx.Response) -> Refusal:
         status = response.status_code

@@ -4,6 +4,8 @@ import hashlib
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -69,7 +71,8 @@ class Input:
         return [*self._source.notes(), *spelling_notes(self._spellings)]
 
     def outgoing(self, handling: Handling, skip_repeats: bool) -> Outgoing:
-        digest = self._digest()
+        digests = sorted(self.digests.values())
+        digest = fingerprint(digests) if len(self._source.tables) > 1 else digests[0]
         if handling.combine:
             return self._combined(handling, skip_repeats, digest)
         if handling.aggregate or handling.time or handling.keep_repeats:
@@ -90,14 +93,14 @@ class Input:
             raise Invalid(f"{option} needs unit ids, and this design has none")
         return self._design.columns.unit
 
-    def _digest(self) -> str:
-        source = self._source
-        digests = [table.digest() for table in source.tables]
-        if len(digests) == 1 and not source.tables[0].workbook:
-            return digests[0]
-        # Sheets share their workbook's digest, and a file's name may say what its rows don't.
-        names = [table.name if table.workbook else "" for table in source.tables]
-        return fingerprint(sorted(zip(digests, names, source.arms or names, strict=True)))
+    @cached_property
+    def digests(self) -> dict[Table, str]:
+        found, source = {}, self._source
+        for table, arm in zip_longest(source.tables, source.arms):
+            # Sheets share their workbook's digest, and a file's name may say what its rows don't.
+            more = [table.workbook and table.name, arm]
+            found[table] = fingerprint([table.digest(), *more]) if any(more) else table.digest()
+        return found
 
     def _blocks(self) -> Iterator[Block]:
         variant = self._design.columns.variant

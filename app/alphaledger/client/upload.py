@@ -1,6 +1,7 @@
 """Rows of any number sent as one look, in parts that a second run sends under the same keys."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -14,7 +15,9 @@ from alphaledger.client.parts import Handling, Input, Outgoing, Part, encoded
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.client.wording import LEAVE_OUT
 from alphaledger.errors import Conflict, Invalid, Refusal, TooLarge, Unsupported
+from alphaledger.schemas.data import Batch
 from alphaledger.tables.repeats import IN_TWO_VARIANTS, WITH_OTHER_VALUES, named
+from alphaledger.tables.sources import Table
 
 __all__ = ["Handling", "UploadReceipt", "upload"]
 
@@ -42,8 +45,12 @@ def upload(
 ) -> UploadReceipt:
     source = Input(design, rows, handling.sheets)
     outgoing = source.outgoing(handling, skip_repeats=delivery.get("on_repeat") == "skip")
+    # Without ids only keys tell that rows have come before, so each table goes under those it has alone.
+    by_table = source.digests if design.columns.unit is None and not key else {}
+    if len(by_table) > 1:
+        _refuse_stored_tables(connection, path, by_table, delivery, _name(None, outgoing.digest, delivery))
     try:
-        receipt = _send(connection, path, outgoing, delivery, key, progress)
+        receipt = _send(connection, path, outgoing, by_table, delivery, key, progress)
     except Conflict as refusal:
         if handling.combine:
             raise
@@ -60,24 +67,42 @@ def upload(
     return receipt.model_copy(update={**outgoing.counts, "notes": [*source.notes(), *outgoing.notes]})
 
 
+def _name(key: str | None, digest: str, delivery: Mapping[str, Any]) -> str:
+    return fingerprint([key, digest, delivery.get("phase"), delivery.get("as_of")])
+
+
+def _refuse_stored_tables(
+    connection: Connection, path: str, digests: Mapping[Table, str], delivery: Mapping[str, Any], upload: str
+) -> None:
+    tables = {f"{_name(None, digest, delivery)}-1": table for table, digest in digests.items()}
+    for batch in connection.items(Batch, f"{path}/batches"):
+        if batch.key in tables and batch.upload != upload:
+            raise Conflict(
+                f"{tables[batch.key].label} was sent before, as batch {batch.batch}, and nothing was stored;"
+                " leave it out or, if it holds other units, give a `key`"
+            )
+
+
 def _send(
     connection: Connection,
     path: str,
     outgoing: Outgoing,
+    by_table: Mapping[Table, str],
     delivery: Mapping[str, Any],
     key: str | None,
     progress: Callable[[int, float], object],
 ) -> UploadReceipt:
-    digest = outgoing.digest
-    name = fingerprint([key, digest, delivery.get("phase"), delivery.get("as_of")])
+    name, counts = _name(key, outgoing.digest, delivery), Counter[str]()
     sent = stored = skipped = 0
     try:
         for number, (part, last) in enumerate(_read_ahead(outgoing.parts), 1):
+            digest = by_table.get(part.table, outgoing.digest)
+            counts[series := fingerprint(key) if key else _name(None, digest, delivery)] += 1
             # An empty column names the whole content, so a key used for other rows fails at the first part.
             body = encoded(part.frame.with_columns(pl.lit(None).alias(digest)))
             headers = {
                 "Content-Type": _ARROW,
-                "Idempotency-Key": f"{fingerprint(key) if key else name}-{number}",
+                "Idempotency-Key": f"{series}-{counts[series]}",
             }
             place = {} if last and not sent else {"upload": name, "part": number, "more": not last}
             # Given once, with the part that makes the upload count.

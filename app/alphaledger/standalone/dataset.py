@@ -18,7 +18,7 @@ from alphaledger.standalone.survey import survey
 from alphaledger.tables import combining
 from alphaledger.tables.columns import Column, listed, nearest, quoted
 from alphaledger.tables.combining import Combined
-from alphaledger.tables.gathering import Gathered, respelled, spelling_notes
+from alphaledger.tables.gathering import PICK, Gathered, respelled, spelling_notes
 from alphaledger.tables.rows import declared_columns
 from alphaledger.tables.sources import stem, tables_in
 
@@ -61,6 +61,8 @@ class _Loading:
         arms.refuse_several_experiments(found, taken)
         self.unit = units.unit_column(found, choices, taken, ask)
         self.passed_over: list[str] = []
+        if not (self.metrics or self.unit):
+            units.refuse_totals(found)
         if not self.metrics:
             self.metrics, self.passed_over = metrics.guessed(
                 found, self.variant_column, {*taken, self.unit}, ask
@@ -72,6 +74,8 @@ class _Loading:
     def dataset(self) -> Dataset:
         columns = self._columns()
         source = Gathered.of(self.tables, columns, self.variant, known=())
+        if source.arms and (unread := [t.label for t in self.survey.tables if t not in source.tables]):
+            raise Invalid(f"{unread[0]} lacks a column of the other variants; add it, or {PICK}")
         frame = combining.numbered(source.blocks(columns))
         wanted = self._wanted(frame, source)
         frame, spellings = frame.filter(wanted), dict[str, str]()
@@ -113,6 +117,8 @@ class _Loading:
             else "There are no ids, so each row is one unit (--unit).",
             *combined.notes(),
             *[f"The first variant is told by {quoted(self.time)} (--time)."] * bool(combined.kept_in_first),
+            *["If a column tells their order, name it with --time."]
+            * bool(combined.left_out and not self.time),
             *self._notes_on_metrics(assumed),
             *missing,
             *self.passed_over,
@@ -153,7 +159,7 @@ class _Loading:
         choices, unit = self.choices, self.unit
         values = [column.name for column in columns if column.name not in (unit, self.variant)]
         how = combining.checked_aggregates(choices.aggregates, values)
-        if unit is None or (several := frame.filter(frame[unit].is_duplicated())).is_empty():
+        if unit is None or (several := frame.filter(combining.repeated(frame[unit]))).is_empty():
             return Combined(frame)
         if choices.skip_repeats:
             several = several.unique([unit, self.variant, *values])
@@ -167,7 +173,7 @@ class _Loading:
                 )
             if metric["type"] == "proportion" and how[metric["name"]] in ("sum", "mean"):
                 metric["type"] = "mean"
-        outcomes = [name for metric in self.metrics for name in columns_of(metric)]
+        outcomes = {name for metric in self.metrics for name in columns_of(metric)}
         how = dict.fromkeys(self.segments, "first") | how
         rules = combining.Rules(unit, self.variant, how, outcomes, choices.skip_repeats, choices.keep_repeats)
 

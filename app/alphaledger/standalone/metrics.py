@@ -44,6 +44,9 @@ def guessed(
     """The likely outcomes, and a note for each reason to pass over other columns of numbers."""
     order, passed = list(survey.columns), defaultdict[str, list[str]](list)
     numbers = [c for c in survey.columns.values() if c.kind == "number" and c.name not in taken]
+    passed["they hold text"] = [
+        c.name for c in survey.columns.values() if c.kind == "text" and c.name not in taken
+    ]
     for column in numbers:
         if reason := _no_outcome(column):
             passed[reason].append(column.name)

@@ -16,7 +16,7 @@ from alphaledger.standalone.result import Analysis
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _LIFT_LEGEND = (
     "The dot is the observed lift over the control, and the bar is its range. A bar that crosses the line"
-    " at 0 shows no difference for sure."
+    " at 0 leaves open which is better."
 )
 
 

@@ -73,6 +73,18 @@ def _could_be_ids(column: Profile, first: bool) -> bool:
     return numbered and not any(kind.any_of(column.name) for kind in known)
 
 
+def refuse_totals(survey: Survey) -> None:
+    """In a table of daily totals, an arm with more traffic would pass for a better one."""
+    for name, column in survey.columns.items():
+        *others, last = words(name) or [""]
+        counts = last == "n" or (last.endswith("s") and last in usual.PERSON)
+        if counts and column.kind == "number" and not column.binary and set(others) <= usual.COUNTING:
+            raise Invalid(
+                f"column {quoted(name)} counts units, as in a table of totals; give a row for each unit."
+                " If each row is one, name the metrics with --metric"
+            )
+
+
 def time_column(survey: Survey, ask: Ask) -> str | None:
     """The one that tells which variant a unit saw first."""
     times = [

@@ -41,6 +41,7 @@ PERSON = Vocabulary(
     " device cookie anonymous distinct"
 )
 ID = Vocabulary("id uid uuid guid key hash email number no nr")
+COUNTING = {"n", "num", "number", "of", "total", "unique"}
 EVENT = Vocabulary("order session event transaction request visit click impression row index unnamed")
 
 # Numbers that are no outcome.

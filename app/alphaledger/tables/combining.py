@@ -43,6 +43,7 @@ class Combined:
     rows: int = 0  # Of the units that had several,
     units: int = 0  # and those units.
     copies: int = 0
+    blanks: int = 0  # Empty cells beside which a unit has a value.
     kept_in_first: int = 0
     left_out: int = 0
     aggregates: Mapping[str, str] = field(default_factory=dict)
@@ -53,6 +54,8 @@ class Combined:
         if self.units:
             how = ", ".join(f"{quoted(name)} by {kind}" for name, kind in self.aggregates.items())
             yield f"Combined {self.rows:,} rows into {self.units:,} units{': ' * bool(how)}{how}."
+        if self.blanks:
+            yield f"Passed over {self.blanks:,} empty cells of units that have a value in another row."
         if self.kept_in_first:
             yield f"Counted {self.kept_in_first:,} units that are {IN_TWO_VARIANTS} in their first."
         if self.left_out:
@@ -101,7 +104,7 @@ def combine(
     """`frame` is `numbered`. The functions give a value for each of its rows, and are called if needed."""
     if rules.skip_repeats and rules.keep_repeats:
         raise Invalid('give on_repeat="skip" or keep_repeats=True, not both')
-    several = frame[rules.unit].is_duplicated()
+    several = repeated(frame[rules.unit])
     if not several.any():
         return Combined(frame)
     rows = frame.filter(several)
@@ -130,10 +133,21 @@ def combine(
         rows=counted.height,
         units=units.height if counted.height > units.height else 0,
         copies=int(copy.sum()) if rules.skip_repeats else 0,
+        blanks=sum(_blanks(counted, units, rules.unit, name) for name in rules.outcomes),
         kept_in_first=in_two[rules.unit].n_unique() - left_out,
         left_out=left_out,
         aggregates={name: kind for name, kind in rules.aggregates.items() if name in frame.columns},
     )
+
+
+def _blanks(rows: pl.DataFrame, units: pl.DataFrame, unit: str, name: str) -> int:
+    empty = rows.filter(pl.col(name).is_null())
+    return empty.join(units.drop_nulls(name), unit, "semi").height if empty.height else 0
+
+
+def repeated(ids: pl.Series) -> pl.Series:
+    """By hash, which is quicker. Two ids that share one are told apart when their rows are grouped."""
+    return ids.hash().is_duplicated()
 
 
 def in_two_variants(rows: pl.DataFrame, unit: str, variant: str) -> pl.Series:
