@@ -31,15 +31,15 @@ def test_a_short_history_leaves_the_advice_as_it_is(api):
 
 
 def test_where_few_tests_win_the_chance_is_lower_and_a_flat_start_is_given_up_sooner(api):
-    before = [outlook(api, "a", 1), outlook(api, "b", -0.5, 0.12)]
+    before = [outlook(api, "a", 1), outlook(api, "b", -1, 0.12)]
     ok(importing(api, sparse()))
-    hopeful, flat = outlook(api, "c", 1), outlook(api, "d", -0.5, 0.12)
+    hopeful, flat = outlook(api, "c", 1), outlook(api, "d", -1, 0.12)
     assert 0.02 < hopeful["chance_to_win"] < before[0]["chance_to_win"] / 2
     assert "history" in hopeful["reason"]
     assert [each["advice"] for each in (*before, hopeful, flat)] == ["continue"] * 3 + ["stop"]
     assert outlook(api, "early", -1.5, 0.05)["advice"] == "continue"
-    assert outlook(api, "never", -0.5, 0.12, futility=None)["advice"] == "continue"
-    assert outlook(api, "holdout", -0.5, 0.12, holdout_of=[])["advice"] == "continue"
+    assert outlook(api, "never", -1, 0.12, futility=None)["advice"] == "continue"
+    assert outlook(api, "holdout", -1, 0.12, holdout_of=[])["advice"] == "continue"
     lower = outlook(api, "lower", -1, metrics=[{"name": "value", "better": "lower"}])
     assert lower["chance_to_win"] == approx(hopeful["chance_to_win"], rel=0.25)
     minimum = outlook(api, "minimum", 1, metrics=[{"name": "value", "min_effect": {"relative": 0.01}}])

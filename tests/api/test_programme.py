@@ -84,7 +84,7 @@ def test_the_expected_lift_has_the_sign_of_the_observed_one(api, mean, better):
         (summaries((1000, 0, 1), (1000, 1, 1)), {}, "the control's mean is 0"),
         (summaries((1000, 0.01, 1), (1000, 1, 1)), {}, "can't be told from 0"),
         (summaries((1000, -1, 1), (1000, 1, 1)), {}, "across 0"),
-        (summaries((10, 1, 1), (10, 2, 1)), {}, "needs 30 units"),
+        (summaries((3, 1, 1), (3, 2, 1)), {}, "each arm needs"),
         (summaries((10_000, 1, 1), (7000, 2, 1)), {}, "sample ratio mismatch"),
         (
             rows(value=[range(1, 500), range(100, 599)]),
@@ -245,6 +245,37 @@ def test_only_the_treatment_that_shipped_counts(api):
         ("best", approx(0.09))
     ]
     assert (found["learned_from"], found["harm"]["experiments"], found["harm"]["shipped_anyway"]) == (1, 1, 0)
+
+
+def test_the_totals_follow_what_shipped_rather_than_what_won(api):
+    for id, lift, shipped in (
+        ("shelved", 0.06, None),
+        ("anyway", 0.01, "treatment"),
+        ("harmful", -0.1, "treatment"),
+    ):
+        api.analyse(arms(lift), id)
+        api.finalize(id, shipped=shipped)
+    found = report(api)
+    assert [found["tests"][name] for name in ("won", "shipped", "shipped_without_a_win")] == [1, 2, 2]
+    assert found["gains"][0]["observed"]["relative"] == approx(1.01 * 0.9 - 1)
+    assert (found["harm"]["experiments"], found["harm"]["shipped_anyway"]) == (0, 1)
+
+
+def test_a_change_that_won_twice_is_worth_its_rerun_alone(api):
+    finished(api, "first", 0.09)
+    finished(api, "second", 0.0, follows="first")
+    finished(api, "third", 0.06, follows="second")
+    (gain,) = report(api)["gains"]
+    assert (gain["launches"], gain["observed"]["relative"]) == (1, approx(0.06))
+
+
+def test_a_draft_learns_from_the_history_of_the_day_it_starts(api):
+    api.register(draft=True)
+    api.register("holdout", draft=True, holdout_of=[])
+    ok(importing(api, past(0)))
+    ok(api.http.post("/experiments/test/start"))
+    assert api.send(arms(0.03))["results"][0]["expected"]["learned_from"] == 200
+    assert report(api)["holdouts"] == []
 
 
 def test_a_period_includes_its_last_day_and_an_empty_one_says_so(api):

@@ -48,10 +48,12 @@ def test_addresses_and_mentions_are_broken_up_and_plain_names_left_alone():
 
 def test_users_text_stays_text_in_both_readouts(api):
     variants, name = ["control", f"v {MARKUP}"], f"m {MARKUP}"
-    labels = dict.fromkeys(("description", "owner", "team"), MARKUP)
+    labels = dict.fromkeys(("description", "hypothesis", "owner", "team"), MARKUP)
     data = summaries((9000, 1000), (9000, 1500), metric=name, variants=variants)
     api.analyse(data, variants=variants, metrics=[RATE | {"name": name}], **labels)
-    api.finalize()
+    api.finalize(note=MARKUP)
+    said = {f"Hypothesis: {MARKUP}", f"Note: {MARKUP}", f"Shipped: {variants[1]}"}
+    assert said <= set(read(api, "/experiments/test"))
     for path in "/experiments/test", "/ledgers/default":
         blocks, kinds = shown(api.http.get(f"{path}/readout").text)
         assert kinds <= {"text", "strong_open", "strong_close"}
@@ -89,6 +91,7 @@ def test_a_readout_says_where_the_effect_differs(api):
 @pytest.mark.parametrize(
     ("data", "fields", "end", "words"),
     [
+        (None, {"draft": True}, None, ["A draft"]),
         (None, {}, None, ["Still running", "no data yet"]),
         (summaries((10_000, 1, 1), (7000, 2, 1)), {}, None, ["Blocks a pass. Sample ratio mismatch"]),
         (summaries((900, 0, 1), (900, 1, 1)), {}, {}, ["unknown, as there is no lift in percent"]),

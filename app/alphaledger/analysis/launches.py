@@ -30,13 +30,16 @@ class _Sum(NamedTuple):
 
 
 class Launches:
-    """Every launch of a ledger, judged by the prior of its whole history."""
+    """Every launch of a ledger, judged by the prior of its whole history. Outcomes come oldest first."""
 
     def __init__(self, outcomes: Iterable[Outcome], history: History) -> None:
         self._history = history
         self._shipped: dict[str, list[_Shipped]] = {}
+        self._first_runs: dict[str, str] = {}  # Of reruns.
         lifts: dict[str | None, list[LogLift]] = defaultdict(list)
         for each in outcomes:
+            if each.follows:
+                self._first_runs[each.id] = self._first_runs.get(each.follows, each.follows)
             if each.shipped is None or each.decision == "invalid":
                 continue
             self._shipped[each.id] = found = []
@@ -107,9 +110,10 @@ class Launches:
         return self._effects[self._prior_name(metric)]
 
     def _by_metric(self, ids: Iterable[str]) -> dict[tuple[str, bool], list[_Shipped]]:
+        """A change that was run again, and shipped both times, counts once: by the run that is named last."""
         found = defaultdict(list)
-        for id in ids:
-            for each in self._shipped.get(id, ()):
+        for id in {self._first_runs.get(id, id): id for id in ids if id in self}.values():
+            for each in self._shipped[id]:
                 found[each.primary.metric, each.primary.lower_is_better].append(each)
         return found
 

@@ -49,6 +49,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     units: int
     level: float | None = None  # That it was judged at; a safe rollout has none.
     team: str | None = None
+    follows: str | None = None
     holdout: bool = False
     shipped: str | None = None  # "" for an external experiment.
     units_spared: int | None = None  # Of its plan, if it had one.
@@ -69,7 +70,7 @@ def outcome(view: Experiment) -> Outcome:
     assert view.finalized_at
     metrics = {metric.name: metric for metric in view.metrics}
     results = [] if view.decision == "invalid" else view.results
-    started = view.starts or view.created_at
+    started = view.starts or view.started_at or view.created_at
     return Outcome(
         id=view.id,
         decision=view.decision,
@@ -78,8 +79,9 @@ def outcome(view: Experiment) -> Outcome:
         units=view.units,
         level=view.final_alpha or view.alpha,
         team=view.team,
+        follows=view.follows,
         holdout=view.holdout_of is not None,
-        shipped=_shipped(view),
+        shipped=view.shipped,
         units_spared=_spared(view),
         primaries=tuple(_primary(view, metrics[r.metric], r) for r in results if r.role == "primary"),
         harms=tuple(
@@ -105,15 +107,6 @@ def _primary(view: Experiment, metric: Metric, result: Result) -> Primary:
         lower_is_better=metric.better == "lower",
         format=shown_as(metric),
     )
-
-
-def _shipped(view: Experiment) -> str | None:
-    passing = [variant for variant, gate in view.gates.items() if gate.launch]
-    signs = {metric.name: metric.sign for metric in view.metrics}
-    gains = {
-        r.variant: signs[r.metric] * (r.estimate or 0) for r in view.results[::-1] if r.role == "primary"
-    }
-    return max(passing, key=lambda variant: gains.get(variant, 0), default=None)
 
 
 def _spared(view: Experiment) -> int | None:

@@ -33,8 +33,9 @@ def readout(view: Experiment, segments: Segments | None = None, of_a_file: bool 
     return document(
         f"# {text(view.id)}",
         view.description and text(view.description),
+        view.hypothesis and f"**Hypothesis:** {text(view.hypothesis)}",
         _about(view, of_a_file),
-        section("Decision", *_decision(view, of_a_file)),
+        section("Decision", *_decision(view, of_a_file), *_sequel(view)),
         section("Primary results", _sizes(view, "primary"), *_after_launch(view)),
         section("Guardrails", _sizes(view, "guardrail")),
         section("Other metrics", _sizes(view, "secondary")),
@@ -45,20 +46,27 @@ def readout(view: Experiment, segments: Segments | None = None, of_a_file: bool 
 
 
 def _about(view: Experiment, of_a_file: bool) -> str:
-    started = view.starts or view.created_at
+    started = view.starts or view.started_at or view.created_at
     ended = f"to {view.finalized_at:%Y-%m-%d}" if view.finalized_at else f"as of {view.updated_at:%Y-%m-%d}"
     facts = {
-        "Dates": None if of_a_file else f"{started:%Y-%m-%d}{'' if view.finalized_at else ','} {ended}",
+        "Dates": None
+        if of_a_file or view.status == "draft"
+        else f"{started:%Y-%m-%d}{'' if view.finalized_at else ','} {ended}",
         "Units": view.units and f"{view.units:,}",
         "Owner": view.owner,
         "Team": view.team,
         "Ledger": view.ledger,
+        "Rerun of": view.follows,
+        "Run again as": ", ".join(view.followed_by),
         "Holdout of": ", ".join(view.holdout_of or []),
     }
     return bullets(f"{name}: {text(fact)}" for name, fact in facts.items() if fact)
 
 
 def _decision(view: Experiment, of_a_file: bool) -> Iterator[str]:
+    if view.status == "draft":
+        yield "**A draft: it has not started.**"
+        return
     status = (
         f"{'Result' if of_a_file else 'Finalized'}: {view.decision}" if view.decision else "Still running"
     )
@@ -75,6 +83,15 @@ def _decision(view: Experiment, of_a_file: bool) -> Iterator[str]:
     for variant, gate in gates(view, view.results, view.health, finalized=bool(view.decision)).items():
         yield f"For {text(variant)}:"
         yield bullets(map(sentence, gate.reasons))
+
+
+def _sequel(view: Experiment) -> Iterator[str]:
+    if view.shipped is not None:
+        yield f"**Shipped:** {text(view.shipped) or 'yes'}"
+    elif view.decision and view.gates:
+        yield "**Shipped:** nothing"
+    if view.note:
+        yield f"**Note:** {text(view.note)}"
 
 
 def _results(view: Experiment, role: Role) -> list[tuple[Metric, Result]]:

@@ -35,7 +35,9 @@ def within(period: Period, outcomes: Sequence[Outcome]) -> list[Outcome]:
 
 def runs_in(period: Period, view: Experiment) -> bool:
     """Of an experiment that has not ended."""
-    return not (period.to and view.created_at > period.to) and (not period.team or view.team in period.team)
+    return not (period.to and (view.started_at or view.created_at) > period.to) and (
+        not period.team or view.team in period.team
+    )
 
 
 def figures(outcomes: Sequence[Outcome], launches: Launches) -> Figures:

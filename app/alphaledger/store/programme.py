@@ -49,7 +49,8 @@ def without_outcome(connection: Connection) -> Sequence[str]:
 def holdouts(connection: Connection, ledger: str, finalized_ids: Sequence[str]) -> list[str]:
     """The brief views of these, and of the ledger's holdouts that still run."""
     briefs = select(c.brief).where(c.ledger == ledger).order_by(c.number)
-    running = briefs.where(c.finalized_at.is_(None), c.setup.contains('"holdout_of":[', autoescape=True))
+    unfinished = briefs.where(c.finalized_at.is_(None))  # This is what the index knows.
+    running = unfinished.where(c.status == "running", c.setup.contains('"holdout_of":[', autoescape=True))
     ended = connection.scalars(briefs.where(c.id.in_(finalized_ids))).all() if finalized_ids else []
     return [*ended, *connection.scalars(running)]
 
