@@ -10,9 +10,11 @@ from alphaledger.cli.serve import local_service
 
 def verify(as_json: Json = False) -> None:
     """Replay the entries and batches in the database that DATABASE_URL names. Exit 1 on any difference."""
+    from alphaledger.events import audit
     from alphaledger.service import verification
 
-    report = verification.verify(local_service(existing=True))
+    report = verification.verify(service := local_service(existing=True))
+    report.differences += audit.differences(service)
     summary = (
         f"{len(report.differences) or 'No'} differences in {report.ledgers:,} ledgers,"
         f" {report.entries:,} entries, {report.experiments:,} experiments and {report.batches:,} batches."
