@@ -15,7 +15,6 @@ from alphaledger.client.library import LibraryClient
 from alphaledger.client.programme import ProgrammeClient, Readout
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.errors import Conflict, Invalid
-from alphaledger.schemas.base import Page
 from alphaledger.schemas.data import Batch, Delivery, Summary
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Finalization, Gate, Look, Phase
@@ -46,6 +45,7 @@ class Client:
         self, url: str | None = None, token: str | None = None, *, timeout: float = 120, retries: int = 4
     ) -> None:
         self._connection = Connection(url, token, timeout, retries)
+        self._items = self._connection.items
         self.events = EventsClient(self._connection)
         self.library = LibraryClient(self._connection, self._items)
         self.programme = ProgrammeClient(self._connection, _path)
@@ -220,15 +220,6 @@ class Client:
 
     def _call(self, model: type[Model], method: str, path: str, **request: Any) -> Model:
         return self._connection.parse(model, self._connection.send(method, path, **request))
-
-    def _items(self, model: type[Model], path: str, params: Mapping[str, Any] = {}) -> Iterator[Model]:
-        params = {"limit": 1000, **params}
-        while True:
-            page = self._call(Page[model], "GET", path, params=params)  # type: ignore[valid-type]
-            yield from page.items
-            if page.next is None:
-                return
-            params["cursor"] = page.next
 
 
 def _path(*parts: str | int) -> str:
