@@ -72,6 +72,8 @@ class Sender:
     def _shape(self, id: str) -> Shape:
         head = records.head(self.connection, self.caller, id)
         design = head.setup.design
+        if head.row.status == "draft":
+            raise records.not_started(id)
         if head.row.status == "finalized":
             raise records.finalized(id, "it takes no more exposures")
         if head.row.status != "running":

@@ -92,6 +92,8 @@ def _status(batch: BatchRow) -> str:
 def allocation(service: Service, caller: Caller, id: str) -> Allocation:
     with service.database.read() as connection:
         record = records.load(connection, caller, id)
+    if record.row.status == "draft":
+        raise records.not_started(id)
     return proposals.allocation(record.setup, record.state, record.view)
 
 

@@ -6,9 +6,11 @@ from alphaledger.store.schema import experiments, outbox
 
 
 def experiments_by_state(connection: Connection) -> dict[tuple[str, ...], int]:
-    """By ledger, and by decision or else "running"."""
+    """By ledger, and by decision or else "running". Drafts are not counted."""
     group = experiments.c.ledger, experiments.c.decision
-    rows = connection.execute(select(*group, func.count()).group_by(*group))
+    rows = connection.execute(
+        select(*group, func.count()).where(experiments.c.status != "draft").group_by(*group)
+    )
     return {(ledger or "", decision or "running"): count for ledger, decision, count in rows}
 
 

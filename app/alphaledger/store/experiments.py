@@ -87,11 +87,13 @@ def set_tags(connection: Connection, number: int, names: Collection[str]) -> Non
 def listing(connection: Connection, wanted: ExperimentFilter, only: Collection[str] | None) -> Texts:
     conditions: list[ColumnElement[bool]] = [
         c[name].in_(values)
-        for name in ("status", "decision", "ledger", "team")
+        for name in ("status", "decision", "ledger", "team", "owner")
         if (values := getattr(wanted, name))
     ]
     if wanted.due is not None:
         conditions.append(c.due == wanted.due)
+    if wanted.draft is not None:
+        conditions.append(c.status == "draft" if wanted.draft else c.status != "draft")
     if only is not None:
         conditions.append(c.ledger.in_(only))
     if wanted.finalized_from:
