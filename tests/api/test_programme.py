@@ -259,6 +259,8 @@ def test_the_totals_follow_what_shipped_rather_than_what_won(api):
     assert [found["tests"][name] for name in ("won", "shipped", "shipped_without_a_win")] == [1, 2, 2]
     assert found["gains"][0]["observed"]["relative"] == approx(1.01 * 0.9 - 1)
     assert (found["harm"]["experiments"], found["harm"]["shipped_anyway"]) == (0, 1)
+    ok(api.http.patch("/experiments/harmful", json={"shipped": None}))
+    assert report(api)["gains"][0]["observed"]["relative"] == approx(0.01)
 
 
 def test_a_change_that_won_twice_is_worth_its_rerun_alone(api):
