@@ -96,7 +96,7 @@ class Groups:
         }
         kept = Groups(self.keys, self.units * metrics, moments, histograms)
         return kept.over(
-            [key for key, used in zip(self.keys, kept.units.any(axis=(1, 2)), strict=True) if used]
+            [key for key, used in zip(self.keys, kept.units.sum(axis=(1, 2)), strict=True) if used]
         )
 
     def folded(self, rare: set[Key]) -> "Groups":

@@ -148,9 +148,8 @@ class NormalMethod(Method):
                 return floats(ENDS * np.full(len(ready), np.inf))
             criticals = by_end(DRIFT_LEVEL, DRIFT_LEVEL)
             bounded = ready & np.isfinite(criticals)
-            return np.where(
-                bounded, now.estimate + ENDS * now.reach(np.where(bounded, criticals, 1.0)), ENDS * np.inf
-            )
+            ends = now.estimate + ENDS * now.reach(np.where(bounded, criticals, 1.0))
+            return floats(np.where(bounded, ends, ENDS * np.inf))
 
         def forecast(growth: Array) -> Array:
             levels = np.where(grid.primary, grid.levels[BETTER], grid.levels[CLEARED])
