@@ -281,3 +281,8 @@ def test_snapshots_stay_blocked_while_the_events_of_a_gap_are_missing(api):
         view = api.send(summaries((n, events), (n, events)), as_of=day(today))
     assert flags(view) == [("stale_source", "value", True)]
     assert flags(api.send(summaries((14_000, 1400), (14_000, 1400)), as_of=day(4))) == []
+
+
+def test_reasons_give_sizes_in_the_metrics_format(api):
+    api.analyse(summaries((10_000, 20, 4), (10_000, 21.5, 4)), metrics=[{"name": "value", "format": "EUR"}])
+    assert api.get("/gate")["reasons"][0].startswith('primary "value" is better: +€1.50, between +€1.')

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Check, Decision, Flag, Gate, Result
+from alphaledger.schemas.formats import formatted
 from alphaledger.schemas.metric import Amount, Metric
 
 # These bias the comparison itself. The others only leave it incomplete.
@@ -58,11 +59,11 @@ def decide(by_variant: dict[str, Gate]) -> Decision:
 
 
 def _gate(metrics: dict[str, Metric], results: list[Result], blocked: list[str], finalized: bool) -> Gate:
-    if harmed := [_harm(result) for result in results if result.verdict == "worse"]:
+    if harmed := [_harm(result, metrics[result.metric]) for result in results if result.verdict == "worse"]:
         return Gate(verdict="fail", launch=False, reasons=harmed + blocked)
     lacking = blocked or list(dict.fromkeys(_lacking(metrics, results)))
     if not lacking:
-        return Gate(verdict="pass", launch=True, reasons=list(_met(results)))
+        return Gate(verdict="pass", launch=True, reasons=list(_met(metrics, results)))
     if finalized or _out_of_looks(results):
         return Gate(verdict="inconclusive", launch=False, reasons=[*lacking, "no more looks will come"])
     return Gate(verdict="wait", launch=False, reasons=lacking)
@@ -90,53 +91,56 @@ def _lacking(metrics: dict[str, Metric], results: list[Result]) -> Iterator[str]
             yield f"{name} awaits {result.awaits}"
         elif result.role == "primary" and not won:
             minimum = (
-                f" by more than its minimum of {_amount(metric.min_effect)}" if metric.min_effect else ""
+                f" by more than its minimum of {_amount(metric, metric.min_effect)}"
+                if metric.min_effect
+                else ""
             )
-            yield f"{name} is not shown to be better{minimum}{size(result, metric.min_effect)}"
+            yield f"{name} is not shown to be better{minimum}{size(result, metric, metric.min_effect)}"
         elif result.cleared is False and metric.margin:
-            margin = metric.margin
-            yield f"{name} has not cleared its margin of {_amount(margin)}{size(result, margin)}"
+            margin = _amount(metric, metric.margin)
+            yield f"{name} has not cleared its margin of {margin}{size(result, metric, metric.margin)}"
 
 
-def _met(results: list[Result]) -> Iterator[str]:
+def _met(metrics: dict[str, Metric], results: list[Result]) -> Iterator[str]:
     for result in results:
         if result.cleared:
             yield f"{_name(result)} has cleared its margin"
         elif result.verdict == "better":
-            yield f"{_name(result)} is better{size(result)}"
+            yield f"{_name(result)} is better{size(result, metrics[result.metric])}"
         elif result.role == "guardrail":
             yield f"{_name(result)} has no margin: harm is not proven, but harm isn't ruled out"
 
 
-def _harm(result: Result) -> str:
+def _harm(result: Result, metric: Metric) -> str:
     if result.open and result.open.worse:
-        return f"{_name(result)} is worse: {result.open.estimate:+.3g} so far, with windows still open"
-    return f"{_name(result)} is worse{size(result)}"
+        so_far = difference(result.open.estimate or 0, metric)
+        return f"{_name(result)} is worse: {so_far} so far, with windows still open"
+    return f"{_name(result)} is worse{size(result, metric)}"
 
 
 def _name(result: Result) -> str:
     return f'{result.role} "{result.metric}"'
 
 
-def _amount(amount: Amount) -> str:
-    return f"{100 * amount.size:.3g}%" if amount.relative else f"{amount.size:.3g}"
+def difference(value: float, metric: Metric) -> str:
+    """In the metric's format, if it has one."""
+    return formatted(value, metric.format, difference=True) if metric.format else f"{value:+.3g}"
 
 
-def size(result: Result, beside: Amount | None = None) -> str:
+def _amount(metric: Metric, amount: Amount) -> str:
+    return f"{100 * amount.size:.3g}%" if amount.relative else difference(amount.size, metric).lstrip("+")
+
+
+def size(result: Result, metric: Metric, beside: Amount | None = None) -> str:
     """The effect and its interval, on the scale of the amount that it stands `beside`."""
-    estimate, interval, scale, unit = result.estimate, result.interval, 1, ""
-    if beside and beside.relative and result.relative and interval:
-        estimate, interval, scale, unit = (
-            result.relative.estimate,
-            result.relative.interval or (None, None),
-            100,
-            "%",
-        )
-    if estimate is None or interval is None:
+    if result.estimate is None or result.interval is None:
         return ""
-    effect, low, high = (
-        value is not None and f"{scale * value:+.3g}{unit}" for value in (estimate, *interval)
-    )
+    if beside and beside.relative and result.relative:
+        lifts = result.relative.estimate, *(result.relative.interval or (None, None))
+        effect, low, high = (None if lift is None else f"{100 * lift:+.3g}%" for lift in lifts)
+    else:
+        values = result.estimate, *result.interval
+        effect, low, high = (None if value is None else difference(value, metric) for value in values)
     if low and high:
         return f": {effect}, between {low} and {high}"
     return f": {effect}" + (f", at least {low}" if low else f", at most {high}" if high else "")

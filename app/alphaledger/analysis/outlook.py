@@ -128,8 +128,9 @@ def _by_chance(
     odds += f", counting the margin of {_named(margins)}" if margins else ""
     odds += f", if {_named(unknown)} holds, which has too little data yet" if unknown else ""
     if may_stop and unwon and all(_too_small(setup, result) for result in unwon):
-        minimum = next(metric.min_effect for metric in setup.design.metrics if metric.name == unwon[0].metric)
-        return "stop", f"the minimum effect on {_named(wins)} is ruled out{size(unwon[0], minimum)}", chance
+        metric = next(metric for metric in setup.design.metrics if metric.name == unwon[0].metric)
+        effect = size(unwon[0], metric, metric.min_effect)
+        return "stop", f"the minimum effect on {_named(wins)} is ruled out{effect}", chance
     share = min((each.share for each in (wins or margins).values()), default=1)
     hopeless = gives_up(to_clear if learned else chance, share, setup.design.futility)
     if learned:
