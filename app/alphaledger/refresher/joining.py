@@ -62,6 +62,9 @@ class _CohortJoin(Join):
         parts = self._answers(question, query, (), as_columns)
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
+    def overall(self, question: Hashable, query: Callable[[], Table]) -> dict[str, Array]:
+        return as_columns(self.engine.run(self._sql(question, query), self.engine.tables.exposures, "true"))
+
     def cutoff(self, position: int, time: datetime, like: Expression) -> Expression:
         self._set(position, time)
         return _variable(f"cutoff_{position}")
@@ -90,6 +93,14 @@ class _CohortJoin(Join):
             f"SET VARIABLE cutoff_{position} = TIMESTAMP '{time:%Y-%m-%d %H:%M:%S.%f}'"
         )
 
+    def _sql(self, question: Hashable, query: Callable[[], Table]) -> str:
+        queries = self.followed.queries
+        if (sql := queries.get(question)) is None:
+            if len(queries) >= QUERIES_KEPT:
+                queries.clear()
+            sql = queries[question] = self.engine.sql(query())
+        return sql
+
     def _answers(
         self,
         question: Hashable,
@@ -97,11 +108,7 @@ class _CohortJoin(Join):
         cutoffs: Sequence[datetime],
         fetch: Callable[[DuckDBPyConnection], Answer],
     ) -> list[Answer]:
-        queries, parts = self.followed.queries, []
-        if (sql := queries.get(question)) is None:
-            if len(queries) >= QUERIES_KEPT:
-                queries.clear()
-            sql = queries[question] = self.engine.sql(query())
+        sql, parts = self._sql(question, query), []
         for position, time in enumerate(cutoffs, 1):
             self._set(position, time)
         days = [time.timestamp() / DAY_SECONDS for time in cutoffs]
