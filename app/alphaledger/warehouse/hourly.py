@@ -1,6 +1,6 @@
 """Exposures and events counted by hour in the engine, for the checks on a table's loads."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -28,7 +28,7 @@ class HourlyCounts:
     """An `hour` counts from 1970. `one_in` takes a sample of the units, the same one in every query."""
 
     join: Join
-    _answers: dict[str, Counts] = field(default_factory=dict)
+    _answers: dict[Hashable, Counts] = field(default_factory=dict)
 
     @property
     def can_sample(self) -> bool:
@@ -91,8 +91,14 @@ class HourlyCounts:
 
     def table(self, name: str, since: datetime) -> Counts:
         """The `rows` of a column's table by `hour`, of anybody and of any kind."""
-        events = self._visits(name, since)
-        return self._rows(events.group_by("hour").aggregate(rows=events.count()))
+
+        def query() -> Table:
+            events = self._visits(name, since)
+            return events.group_by("hour").aggregate(rows=events.count())
+
+        if (question := ("table", self.join.scope.columns[name].scan, since)) not in self._answers:
+            self._answers[question] = self.join.overall(question, query)
+        return self._answers[question]
 
     def people(self, name: str, since: datetime, *, with_units: bool) -> Counts:
         """The `people` behind those rows by `hour`. Each weighs 1 over all its hours together."""

@@ -135,7 +135,7 @@ def silences(activity: Activity, others: Array | None = None, table: Mask | None
     `others` has, by hour, the events of the other variants. While those go on, it is no night or weekend.
     `table` has the hours with a row of any kind. If it wakes after a weekend, the silence may be one.
     """
-    for start, resumes in _runs(~activity.busy):
+    for start, resumes in _worth_judging(activity):
         end = min(resumes, activity.loaded)
         # With hardly an event in the other variants either, nothing points to this one.
         if end - start < SHORTEST or (others is not None and others[start:end].sum() < SUSPECT):
@@ -154,6 +154,21 @@ def silences(activity: Activity, others: Array | None = None, table: Mask | None
         may_be_closed = (end - start < LONG_WEEKEND or bool(wakes)) and not is_open
         doubtful = min(level, _seasonal_evidence(activity, start, due, missed, may_be_closed)) < ENOUGH
         yield Span(activity.start + start, activity.start + end, float(missed.sum()), doubtful)
+
+
+def _worth_judging(activity: Activity) -> list[list[int]]:
+    """The gaps that could be implausible if all their hours at risk counted.
+
+    A rare event leaves thousands of gaps in a year, and judging one takes a pass over every hour.
+    """
+    gaps = np.array(_runs(~activity.busy), dtype=int).reshape(-1, 2)
+    if not len(gaps := gaps[gaps[:, 1] - gaps[:, 0] >= SHORTEST]):
+        return []
+    so_far = np.vstack([np.zeros(len(activity.ages) - 1), activity.at_risk.cumsum(axis=0)])
+    inside = so_far[gaps[:, 1]] - so_far[gaps[:, 0]]
+    share, by_age = _ratio(inside, so_far[-1] - inside), activity.ordinary.sum(axis=0)
+    needed = np.where(share @ by_age >= 0.99 * ((share > 0) @ by_age), SUSPECT, ENOUGH)
+    return list(gaps[np.log1p(share) @ by_age >= 0.99 * needed].tolist())
 
 
 def _seasonal_evidence(

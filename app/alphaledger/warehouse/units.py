@@ -70,6 +70,10 @@ class Join:
         """Likewise for a query without cutoffs that gives many rows of numbers, by column."""
         return as_numbers(table := query(), self.engine.rows(table))
 
+    def overall(self, question: Hashable, query: Callable[[], Table]) -> dict[str, Array]:
+        """As `counts`, for a query that does not add up over units."""
+        return as_numbers(table := query(), self.engine.rows(table))
+
     def cutoff(self, position: int, time: datetime, like: Expression) -> Expression:
         return cells.instant(time, like)
 
