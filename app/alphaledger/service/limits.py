@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from alphaledger.analysis.limits import is_ready, taken
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Unavailable
 from alphaledger.schemas.experiment import Experiment
@@ -45,7 +46,7 @@ def _from_rows(service: Service, record: StoredExperiment) -> Pins:
     ready = [
         metric
         for metric, count in zip(record.setup.design.metrics, counts, strict=True)
-        if metric.unpinned and all(count >= limit.units_needed for limit in metric.unpinned.values())
+        if is_ready(metric, count)
     ]
     if not ready or any(flag.check == "sample_ratio_mismatch" for flag in record.view.health):
         return {}
@@ -60,18 +61,13 @@ def _from_rows(service: Service, record: StoredExperiment) -> Pins:
 
 
 def _quantiles(metric: Metric, values: Array) -> dict[str, float]:
-    """Where nearly all values are the same, as with rare purchases, a limit there would leave no others.
-
-    It is then taken among the values beyond that one.
-    """
-    values, found = values[~np.isnan(values)], {}
-    for name, limit in metric.unpinned.items():
-        value, far = np.quantile(values, limit.quantile), values.min() if name == "cap" else values.max()
-        if value == far and (values != far).any():
-            value = np.quantile(values[values != far], limit.quantile)
-        if value != far:
-            found[name] = float(value)
-    return found
+    values = values[~np.isnan(values)]
+    return taken(
+        metric,
+        values.min(),
+        values.max(),
+        lambda q, without: float(np.quantile(values if without is None else values[values != without], q)),
+    )
 
 
 def _pin(locked: Change, pins: Pins) -> Experiment:
