@@ -94,17 +94,17 @@ def test_a_design_is_corrected_until_the_first_batch(api):
     view = ok(api.http.patch(PATH, json={"variants": list("abc"), "max_units": 900}))
     assert (view["method"], view["weights"], len(view["results"])) == ("spending", [1, 1, 1], 2)
     rollout = {"metrics": [GUARDRAIL | {"margin": {"absolute": 1}}]}
-    for change in {"stake": 2}, {"ledger": None}, {"team": "x"}, {"importance": 2}, {"id": "x"}, rollout:
+    for change in {"stake": 2}, {"ledger": None}, {"importance": 2}, {"id": "x"}, rollout:
         refused(api.http.patch(PATH, json=change), 409, "level was set")
     refused(api.http.patch(PATH, json={"colour": 1}), 422, "colour")
     assert api.send(summaries((10, 1), variants="c"))["units"] == 10
 
 
-def test_after_the_first_batch_only_labels_and_an_unset_missing_change(api):
+def test_after_a_counted_look_labels_and_an_unset_missing_still_change(api):
     api.win()
     results = api.get()["results"]
-    for change in {"planned_units": 2000}, metric(better="lower"), {"metrics": [{"name": "other"}]}:
-        refused(api.http.patch(PATH, json=change), 409, "once there is data")
+    for change in {"planned_units": 2000}, metric(better="lower"):
+        refused(api.http.patch(PATH, json=change), 409, "after a counted look")
     view = ok(api.http.patch(PATH, json={"owner": "Dana", "tags": ["a"]} | metric(missing="zero")))
     assert (view["owner"], view["metrics"][0]["missing"], view["results"]) == ("Dana", "zero", results)
     refused(api.http.patch(PATH, json=metric(missing="skip")), 409)

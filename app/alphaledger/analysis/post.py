@@ -30,6 +30,7 @@ class Origin:
     covers: float  # Units exposed before this time, in seconds since 1970, have closed windows.
     faults: list[Fault] = field(default_factory=list)
     limits: dict[str, float] = field(default_factory=dict)  # The "cap" and "floor" that its sender took.
+    awaited: bool = False  # The restatement is older than the metric, and says nothing of it.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Post:
     left_out: int = 0  # and those of them that are in no tally.
     origins: list[Origin] | None = None  # By metric. Only a restatement has them; it replaces all totals.
     fingerprints: list[int] = field(default_factory=list)  # Of tallies that chance could not repeat.
+    keys: list[str] = field(default_factory=list)  # Of its metrics, if not the design's when it came.
+    unknown: list[int] = field(default_factory=list)  # Metrics that were added or corrected since.
 
     @classmethod
     def of(cls, tally: Tally, phase: int = 0) -> Self:
@@ -59,15 +62,8 @@ class Post:
 
     def fingerprinted(self) -> "Post":
         """For a post without unit ids. Counts can repeat by chance, but not a variance's last digits."""
-        prints = []
-        for tally in self.closed.values():
-            n, mean, squares = tally.moments.n, tally.moments.mean[..., 0], tally.moments.comoment[..., 0, 0]
-            counted = np.abs(squares - n * mean * (1 - mean)) <= 1e-3 * squares
-            variances = (squares / np.maximum(n - 1, 1))[(n >= TELLING_UNITS) & ~counted][:4].tolist()
-            if len(variances) > 1 and any(f"{v:.6e}" != f"{float(f'{v:.4e}'):.6e}" for v in variances):
-                digest = hashlib.blake2b(n.tobytes() + mean.tobytes() + squares.tobytes(), digest_size=7)
-                prints.append(int.from_bytes(digest.digest()))
-        return replace(self, fingerprints=prints)
+        prints = (_fingerprint(tally) for tally in self.closed.values())
+        return replace(self, fingerprints=[mark for mark in prints if mark is not None])
 
     def __add__(self, other: "Post") -> "Post":
         """Parts of one upload, or batches that share a look."""
@@ -78,7 +74,27 @@ class Post:
             mixed=self.mixed + other.mixed,
             left_out=self.left_out + other.left_out,
             fingerprints=self.fingerprints + other.fingerprints,
+            unknown=sorted({*self.unknown, *other.unknown}),
         )
+
+
+def _fingerprint(tally: Tally) -> int | None:
+    """Of the first metric that tells alone, so that adding another changes nothing; or else of them all."""
+    n, mean, squares = tally.moments.n, tally.moments.mean[..., 0], tally.moments.comoment[..., 0, 0]
+    telling = (n >= TELLING_UNITS) & (np.abs(squares - n * mean * (1 - mean)) > 1e-3 * squares)
+    if not telling.any():
+        return None
+    for part in *(slice(at, at + 1) for at in np.flatnonzero(telling.sum(axis=0) > 1)[:1]), slice(0, None):
+        variances = (squares / np.maximum(n - 1, 1))[:, part][telling[:, part]][:4].tolist()
+        if len(variances) > 1 and not all(map(is_round, variances)):
+            held = b"".join(each[:, part].tobytes() for each in (n, mean, squares))
+            return int.from_bytes(hashlib.blake2b(b"%d" % part.start + held, digest_size=7).digest())
+    return None
+
+
+def is_round(value: float) -> bool:
+    """Whether it has so few digits that somebody may have typed it."""
+    return f"{value:.6e}" == f"{float(f'{value:.4e}'):.6e}"
 
 
 def _merged(first: dict[int, Tally], second: dict[int, Tally]) -> dict[int, Tally]:

@@ -1,5 +1,6 @@
 """Everything about an experiment that its data does not change."""
 
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
@@ -7,13 +8,14 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from alphaledger.analysis.grid import Grid
+from alphaledger.analysis.grid import BETTER, WORSE, Grid
 from alphaledger.analysis.levels import REHEARSAL, ROLLOUT, USUAL_LEVEL, Funding, explained
 from alphaledger.analysis.priors import Priors
+from alphaledger.analysis.revisions import Layout, Revision, Seen
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
 from alphaledger.schemas.horizons import Method
-from alphaledger.stats.arrays import Array
+from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION
 
 
@@ -45,6 +47,9 @@ class Setup(BaseModel):
     first_phase_posted: bool = False
     started_at: datetime | None = None  # If it was a draft.
     followed_by: list[str] = []
+    layouts: list[Layout] = []
+    revised: dict[str, Revision] = {}  # By metric.
+    seen: Seen | None = None  # As of the last change that could take looks out of its history.
 
     def replace(self, **changes: Any) -> "Setup":
         """A changed copy, without the cached properties that `model_copy` would carry over."""
@@ -92,6 +97,20 @@ class Setup(BaseModel):
         """By metric, in seconds; 0 where none is stated."""
         return np.array([m.window.total_seconds() if m.window else 0.0 for m in self.design.metrics])
 
+    @cached_property
+    def keys(self) -> list[str]:
+        """By metric: what stored posts know it by."""
+        return [self.revised[m.name].key if m.name in self.revised else m.name for m in self.design.metrics]
+
+    def keys_of_batch(self, number: int) -> list[str]:
+        return next((layout.keys for layout in self.layouts if number <= layout.through), self.keys)
+
+    @cached_property
+    def late_guardrails(self) -> Mask:
+        """By metric. They have no share of the plan, so they are judged by a bound that never runs out."""
+        late = {name for name, revision in self.revised.items() if revision.guardrails}
+        return np.array([metric.name in late for metric in self.design.metrics], dtype=bool)
+
     @property
     def prior_information(self) -> float:
         """I₀ of a mixture with no plan."""
@@ -121,7 +140,19 @@ class Setup(BaseModel):
         terms = self.terms
         drawn = (terms.level or 0) / terms.sides
         raised = terms.raised_level / terms.sides if terms.raised_level else drawn
-        return Grid.of(self.design, raised, drawn, terms.ledger_alpha)
+        grid = Grid.of(self.design, raised, drawn, terms.ledger_alpha)
+        return self._with_guardrails_as_they_began(grid) if self.late_guardrails.any() else grid
+
+    def _with_guardrails_as_they_began(self, grid: Grid) -> Grid:
+        """Guardrails share a level. Sharing it anew with a late one could undo harm that was proven."""
+        metrics, levels = self.design.metrics, grid.levels.copy()
+        guardrails = [at for at, metric in enumerate(metrics) if metric.role == "guardrail"]
+        first = len(guardrails) - int(self.late_guardrails.sum())
+        for at in guardrails:
+            revision = self.revised.get(metrics[at].name)
+            among = (revision.guardrails if revision else None) or first
+            levels[[[BETTER], [WORSE]], grid.metric == at] = self.terms.ledger_alpha / (2 * among)
+        return replace(grid, levels=levels)
 
     @cached_property
     def panels(self) -> dict[str, Grid]:
@@ -131,5 +162,7 @@ class Setup(BaseModel):
         # A secondary's level moves from look to look, so it needs a boundary that holds at every level.
         sized = self.target and self.method in ("planned", "spending")
         methods[grid.secondary] = "planned" if sized else "mixture"
+        if self.method != "exact":
+            methods[self.late_guardrails[grid.metric]] = "planned" if sized else "mixture"
         methods[np.array([metric.type == "quantile" for metric in metrics])[grid.metric]] = "quantile"
         return {method: grid[methods == method] for method in dict.fromkeys(methods)}

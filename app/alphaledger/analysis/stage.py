@@ -38,7 +38,7 @@ class Stage:
         else:
             share = totals.units / (setup.target or np.inf)
             reached = (share >= 1) & design.horizon.ends
-        return cls(share, early, reached & ~early)
+        return cls(share, early, reached & ~early & ~setup.late_guardrails)
 
 
 def _share_of_duration(setup: Setup, times: Array) -> Array:

@@ -37,6 +37,8 @@ class Totals:
     fingerprints: list[int] = field(default_factory=list)
     repeats: list[int] = field(default_factory=list)  # Batches that repeated an earlier one.
     segmented_since: dict[str, datetime] = field(default_factory=dict)  # By column: its first post's time.
+    missed_in: dict[int, Array] = field(default_factory=dict)  # By phase, then metric: units from before it.
+    missed_until: dict[int, float] = field(default_factory=dict)  # By metric: the last such post's time.
 
     @classmethod
     def of(cls, sums: Sums) -> Self:
@@ -66,6 +68,14 @@ class Totals:
         return np.asarray(self.closed.units.sum(axis=(0, 1)))
 
     @cached_property
+    def missed(self) -> Array:
+        """By metric, the units that came before it was added, unless they have been sent for it since."""
+        if not self.missed_in:
+            return np.zeros(len(self.units))
+        exposed = self.exposed.sum(axis=(0, 1))
+        return np.asarray(np.minimum(sum(self.missed_in.values()), exposed.max() - exposed))
+
+    @cached_property
     def posted(self) -> Array:
         """By metric, the time of its latest post."""
         return np.asarray(self.as_of.max(axis=0))
@@ -78,9 +88,10 @@ class Totals:
             waiting = self.exposed.sum(axis=(0, 1)) > self.units
             return np.where(waiting, np.minimum(covers, [origin.covers for origin in self.origins]), covers)
         if self.arrivals.times:
-            for metric in np.flatnonzero(self.units < IN_STEP * self.arrivals.total):
+            through = self.units + self.missed
+            for metric in np.flatnonzero(through < IN_STEP * self.arrivals.total):
                 # A little ahead, so that the same units reach the same time despite thinned points.
-                covers[metric] = min(covers[metric], self.arrivals.when(1.002 * self.units[metric]))
+                covers[metric] = min(covers[metric], self.arrivals.when(1.002 * through[metric]))
         return covers
 
     def extended(self, phases: int) -> "Totals":
@@ -97,6 +108,8 @@ class Totals:
             began = self.arrivals.noting(stamp.time, 0, stamp.dated, setup.known_start).times[0]
             post = with_week(setup, post, stamp.time - began)
         totals = _restated(before, post, stamp) if post.origins else _posted(before, post, stamp, restates)
+        if post.unknown or self.missed_in:
+            totals = _with_missed(totals, post, stamp, restates)
         exposed = float(totals.exposed.sum(axis=(0, 1)).max())
         arrivals = self.arrivals.noting(stamp.time, exposed, stamp.dated, setup.known_start)
         if restates and not post.origins and setup.windows.any():
@@ -145,10 +158,24 @@ def _posted(totals: Totals, post: Post, stamp: Stamp, restates: bool) -> Totals:
         as_of = np.minimum(as_of, stamp.time)
     time = stamp.time if stamp.dated or not totals.arrivals.dated else totals.arrivals.now
     as_of[phase, present] = np.maximum(as_of[phase, present], time)
-    mixed, left_out = (0, 0) if restates and present.all() else totals.mixed.get(phase, (0, 0))
+    whole = present.sum() + len(post.unknown) == len(present)
+    mixed, left_out = (0, 0) if restates and whole else totals.mixed.get(phase, (0, 0))
     join = max if restates else sum
     found = {phase: (join([mixed, post.mixed]), join([left_out, post.left_out]))}
     return replace(totals, closed=closed, open=open, as_of=as_of, restated=False, mixed=totals.mixed | found)
+
+
+def _with_missed(totals: Totals, post: Post, stamp: Stamp, restates: bool) -> Totals:
+    """Totals that are restated bring a late metric's past with them."""
+    missed = {} if post.origins else dict(totals.missed_in)
+    for phase in range(len(totals.as_of)) if post.origins else post.closed:
+        exposed = totals.exposed[phase].sum(axis=0)
+        own = missed.pop(phase, np.zeros(len(exposed))) * ((exposed == 0) | (not restates))
+        own[post.unknown] = (exposed.max() - exposed)[post.unknown]
+        if own.any():
+            missed[phase] = own
+    until = totals.missed_until | dict.fromkeys(post.unknown, stamp.time)
+    return replace(totals, missed_in=missed, missed_until=until)
 
 
 def _with_young_units_open(setup: Setup, totals: Totals, post: Post, arrivals: Arrivals) -> Totals:

@@ -1,6 +1,6 @@
 """The view of a running experiment."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from alphaledger.analysis.decision import gates
@@ -10,8 +10,9 @@ from alphaledger.analysis.results import flags, ledger_p_value, results
 from alphaledger.analysis.segments import fading, with_harm_in_segments
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.stage import progress
+from alphaledger.analysis.totals import Totals
 from alphaledger.analysis.worth import add_expectations
-from alphaledger.schemas.experiment import Experiment, Gate, Outlook, Progress
+from alphaledger.schemas.experiment import Experiment, Gate, Outlook, Progress, Result
 from alphaledger.schemas.feeds import DEFAULT_FEED
 
 EXTERNAL = ""
@@ -72,6 +73,7 @@ def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: boo
     assigned = counts[range(len(counts)), :, fullest].astype(int).tolist()
     units = sum(map(sum, assigned))
     found = results(setup, standing, secondaries)
+    _mark_late_metrics(setup, totals, found)
     health = flags(setup, standing) + fading(setup, totals, found)
     health += [flag for flag in view.health if flag.check == "voided"]
     add_expectations(setup.design, setup.terms.priors, found, health)
@@ -96,6 +98,15 @@ def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: boo
             "phases": phases + view.phases[len(phases) :],
         }
     )
+
+
+def _mark_late_metrics(setup: Setup, totals: Totals, found: list[Result]) -> None:
+    places = {metric.name: at for at, metric in enumerate(setup.design.metrics)} if setup.revised else {}
+    for result in found if places else []:
+        if revision := setup.revised.get(result.metric):
+            at = places[result.metric]
+            result.added_at, result.missed = revision.at, int(totals.missed[at])
+            result.since = datetime.fromtimestamp(totals.missed_until[at], UTC) if result.missed else None
 
 
 def _told(gate: Gate, outlook: Outlook, so_far: Progress | None) -> Gate:

@@ -83,6 +83,9 @@ class Result(BaseModel):
     covers: datetime | None = Field(
         None, description="Its units were exposed up to this time, if posts say so"
     )
+    added_at: datetime | None = Field(None, description="If it was added or corrected when there was data")
+    missed: int = Field(0, description="Units from before then that it does not cover, over all variants")
+    since: datetime | None = Field(None, description="If it missed any, it covers those after this time")
     open: OpenWindows | None = None
     awaits: str | None = Field(None, description="What has to come before it can stand behind a pass")
     final: bool = Field(False, description="It has had its last look, and is now only watched for harm")

@@ -134,12 +134,15 @@ def _latest_of_its_metrics(totals: Totals, post: Post) -> float:
 def _check_definitions(setup: Setup, pinned: list[Origin], sent: list[Origin]) -> None:
     """Choosing a definition after seeing results would be a second try at the same level."""
     for metric, first, new in zip(setup.design.metrics, pinned, sent, strict=True):
-        for part in sorted(first.definition.keys() | new.definition.keys()):
+        remedy = "register a new experiment"
+        if metric.role == "secondary":
+            remedy = "remove this secondary from the design and add it again"
+        for part in [] if first.awaited else sorted(first.definition.keys() | new.definition.keys()):
             was, now_is = (origin.definition.get(part, "not set") for origin in (first, new))
             if was != now_is:
                 raise Conflict(
                     f'the definition of "{metric.name}" was pinned at the first sync, and its {part} has'
-                    f" changed from {was:.200} to {now_is:.200}. Change it back, or register a new experiment"
+                    f" changed from {was:.200} to {now_is:.200}. Change it back, or {remedy}"
                 )
 
 

@@ -6,13 +6,13 @@ from alphaledger.analysis.packing import pack_post
 from alphaledger.errors import Conflict, NotFound
 from alphaledger.schemas.data import Voiding
 from alphaledger.schemas.experiment import Experiment, Flag
-from alphaledger.service import reanalysis, records
+from alphaledger.service import reanalysis, records, stored_posts
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
 from alphaledger.service.kept_rows import BATCH, with_rows
-from alphaledger.service.preparation import post_of_rows
 from alphaledger.service.reanalysis import Change
 from alphaledger.service.records import StoredExperiment
+from alphaledger.service.seen import seen
 from alphaledger.store import batches
 from alphaledger.store.batches import SHARED
 
@@ -40,7 +40,8 @@ def void(service: Service, caller: Caller, id: str, number: int, request: Voidin
             f"{what} was voided: {request.reason}."
             " The guarantee holds only if that choice ignored the outcomes"
         )
-        return locked.rebuild(record.setup, Flag(check="voided", detail=detail), edited=batch.joined)
+        setup = record.setup.replace(seen=seen(connection, record))
+        return locked.rebuild(setup, Flag(check="voided", detail=detail), edited=batch.joined)
 
     return reanalysis.change(service, caller, id, work)
 
@@ -53,7 +54,7 @@ def _tally_apart(connection: Connection, record: StoredExperiment, joined: int) 
     (counted,), phase = with_rows(connection, record.number, group), group[0].batch.phase - 1
     assert counted.rows is not None  # A running experiment keeps them.
     parts = counted.rows.partition_by(BATCH)
-    tallies = {part[BATCH][0]: pack_post(post_of_rows(record.setup, part, phase)) for part in parts}
+    tallies = {part[BATCH][0]: pack_post(stored_posts.of_rows(record.setup, part, phase)) for part in parts}
     batches.set_tallies(connection, record.number, tallies)
 
 

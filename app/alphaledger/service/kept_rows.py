@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from alphaledger.store import batches
 from alphaledger.store.batches import SHARED, Blobs, Tallied
+from alphaledger.tables.repeats import in_common
 from alphaledger.tables.rows import from_blob
 
 # A design's names never start with a space. As stored, it is how far before its holder a row's batch came.
@@ -24,14 +25,17 @@ def marked(frame: pl.DataFrame, sizes: list[int]) -> pl.DataFrame:
 
 
 def unpacked(held: list[Blobs]) -> pl.DataFrame:
-    """The rows as they were read, each with the number of its batch."""
+    """The rows as they were read, each with the number of its batch, in the columns that all have."""
     tables = [from_blob(blobs.data) for blobs in held]
     holders = np.repeat([blobs.number for blobs in held], [table.height for table in tables])
     # Each phase has an enum of its own, so only neighbours of one kind can be joined before the cast.
     kinds = groupby(tables, lambda table: (table.columns, table.dtypes))
     plain = [pl.concat(alike).cast({pl.selectors.enum(): pl.String}) for _, alike in kinds]
-    frame = pl.concat(plain, how="diagonal")
-    before = frame.drop_in_place(BATCH).fill_null(0).to_numpy() if BATCH in frame.columns else 0
+    if any(BATCH in table.columns for table in plain):
+        alone = pl.lit(0, pl.UInt8).alias(BATCH)
+        plain = [table if BATCH in table.columns else table.with_columns(alone) for table in plain]
+    frame = in_common(plain)
+    before = frame.drop_in_place(BATCH).to_numpy() if BATCH in frame.columns else 0
     units = [from_blob(blobs.units) for blobs in held if blobs.units]
     return (pl.concat(units).hstack(frame) if units else frame).hstack([pl.Series(BATCH, holders - before)])
 

@@ -16,6 +16,7 @@ from alphaledger.service.reanalysis import Change
 from alphaledger.service.records import StoredExperiment
 from alphaledger.stats.arrays import Array
 from alphaledger.store import batches
+from alphaledger.tables.rows import holds
 from alphaledger.tables.values import uncapped
 
 # By metric, then by "cap" or "floor".
@@ -55,7 +56,7 @@ def _from_rows(service: Service, record: StoredExperiment) -> Pins:
         joined = batches.tallies(connection, record.number, through=record.row.batches)
         for counted in kept_rows.with_rows(connection, record.number, joined):
             for metric in ready if counted.rows is not None else []:
-                if counted.rows is not None and metric.column in counted.rows.columns:
+                if counted.rows is not None and holds(counted.rows, metric):
                     values[metric.name].append(uncapped(counted.rows, metric))
     return {m.name: _quantiles(m, np.concatenate(values[m.name])) for m in ready if values[m.name]}
 

@@ -29,7 +29,7 @@ from alphaledger.service.kept_rows import Counted, with_rows
 from alphaledger.service.long_work import other_process
 from alphaledger.service.records import StoredExperiment
 from alphaledger.service.replay import Added, Replay, in_chunks, tallies_are_outdated, without_rows
-from alphaledger.store import batches, looks
+from alphaledger.store import batches, changes, looks
 from alphaledger.store.batches import Tallied
 from alphaledger.store.database import brief_waits
 from alphaledger.store.experiments import ExperimentRow, HeadRow
@@ -38,6 +38,8 @@ from alphaledger.store.locks import Locked
 Result = TypeVar("Result")
 # Up to this many batches of a usual design are replayed under the lock, in about a tenth of a second.
 SHORT = 40
+# And up to this many rows are reduced again there.
+SHORT_ROWS = 50_000
 # A look costs twice as much with this many results.
 RESULTS_A_LOOK = 200
 CATCHING_UP_ROUNDS = 10
@@ -131,15 +133,25 @@ class Change:
         `edited` is the `joined` of the batches that this transaction has changed, if any.
         """
         run = self._run(setup, edited, kept=True)
-        view = run.replay.view
+        return self._save(setup, run.replay, run.history, flag)
+
+    def empty(self, setup: Setup, flag: Flag | None) -> Experiment:
+        """Store it as it stands with no batch that counts."""
+        return self._save(setup, Replay.start(setup, self.record), self._next_history(), flag)
+
+    def _next_history(self) -> int:
+        return max(looks.history_begun(datetime.now(UTC)), self.record.row.history + 1)
+
+    def _save(self, setup: Setup, replay: Replay, history: int | None, flag: Flag | None) -> Experiment:
+        view = replay.view
         return records.save(
             self.connection,
             self.record,
             view.model_copy(update={"health": view.health + ([flag] if flag else []), "updated_at": now()}),
             setup=setup.model_dump_json(),
-            state=pack_state(run.replay.state),
+            state=pack_state(replay.state),
             analysis_version=ANALYSIS_VERSION,
-            history=run.history,
+            history=history,
         )
 
     def _run(self, setup: Setup, edited: int | None, kept: bool) -> _Run:
@@ -149,10 +161,11 @@ class Change:
             if edited:
                 left = batches.tallies(self.connection, row.number, edited - 1, edited)
                 edit = _Edit(edited, {each.batch.number: each for each in left})
-            history = max(looks.history_begun(datetime.now(UTC)), row.history + 1) if kept else None
+            history = self._next_history() if kept else None
             retallies = tallies_are_outdated(setup, self.record.setup, row.analysis_version)
-            run = _Run(self.record, Replay.start(setup, self.record.view), edit, history, retallies)
-            if row.batches and (retallies or _effort(run, row.batches) > self._short):
+            run = _Run(self.record, Replay.start(setup, self.record), edit, history, retallies)
+            many = retallies and changes.kept_rows(self.connection, row.number) > SHORT_ROWS
+            if many or _effort(run, row.batches) > self._short:
                 raise _TooLong(run)
         while chunk := run.next_chunk(self.connection, row.batches):
             run.keep(self.connection, run.replay.add(chunk))
@@ -238,12 +251,22 @@ def _run_beside(service: Service, id: str, run: _Run, process: Executor) -> None
             added = process.submit(run.replay.add, chunk).result()
             run.replay = added.replay
             with service.database.apart(), service.database.write() as connection:
+                _check_unchanged(connection, id, run, chunk, added)
                 run.keep(connection, added)
             _report(id, run, last)
         elif _effort(run, head.batches - last) <= SHORT or rounds == CATCHING_UP_ROUNDS:
             return
         else:
             last, rounds = head.batches - spared, rounds + 1
+
+
+def _check_unchanged(connection: Connection, id: str, run: _Run, chunk: list[Counted], added: Added) -> None:
+    """New tallies must not overwrite those that another change has stored since the chunk was read."""
+    if added.tallies:
+        row = records.load(connection, OPERATOR, id, lock=True).row
+        read = {each.tallied.batch.number: each.tallied.tally for each in chunk}
+        if not run.rests_on(row) or changes.tallies_of(connection, row.number, read.keys()) != read:
+            raise Locked(f'"{id}"')
 
 
 def _effort(run: _Run, count: int) -> float:

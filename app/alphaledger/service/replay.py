@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import NamedTuple, Self
 
 from sqlalchemy import Connection
 
 from alphaledger.analysis.look import ANALYSIS_VERSION, Standing, State, advance
-from alphaledger.analysis.packing import pack_post, unpack_post
+from alphaledger.analysis.packing import pack_post
 from alphaledger.analysis.post import Post, Stamp
+from alphaledger.analysis.rearranging import rearranged
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import design_fields, opening_view, updated
 from alphaledger.schemas.experiment import Experiment, Look
+from alphaledger.service import stored_posts
 from alphaledger.service.kept_rows import Counted
-from alphaledger.service.preparation import post_of_rows
 from alphaledger.service.records import StoredExperiment
 from alphaledger.store import batches
 from alphaledger.store.batches import SHARED, BatchRow, Tallied
@@ -67,23 +68,26 @@ class Replay:
     """What the batches so far give. It reads no database, so another process can go on with it."""
 
     setup: Setup
+    stored: Setup  # Under which the batches were stored.
     state: State
     view: Experiment
     parts: dict[int, Post] = field(default_factory=dict)  # By the batch that they join the totals with.
 
     @classmethod
-    def start(cls, setup: Setup, stored: Experiment) -> Self:
-        view = opening_view(setup, stored.created_at)
-        view.health += [flag for flag in stored.health if flag.check == "voided"]
-        return cls(setup, State.start(setup.replace(phases=setup.phases[:1])), view)
+    def start(cls, setup: Setup, record: StoredExperiment) -> Self:
+        view = opening_view(setup, record.view.created_at)
+        view.health += [flag for flag in record.view.health if flag.check == "voided"]
+        return cls(setup, record.setup, State.start(setup.replace(phases=setup.phases[:1])), view)
 
     def add(self, chunk: list[Counted]) -> Added:
         """The next batches, which must not end within a group. Rows that come with them are reduced again."""
         added, then, last = Added(self, [], {}), self.setup, None
         for counted, following in zip_longest(chunk, chunk[1:]):
-            batch, post = counted.tallied.batch, _post(self.setup, counted)
+            batch, post = counted.tallied.batch, stored_posts.as_stored(self.stored, counted.tallied)
             if counted.rows is not None:
+                post = stored_posts.reduced_again(self.setup, post, counted.rows, counted.tallied)
                 added.tallies[batch.number] = pack_post(post)
+            post = rearranged(post, self.setup.keys)
             assert batch.joined
             self.parts[batch.joined] = self.parts[batch.joined] + post if batch.joined in self.parts else post
             if _has_more(batch, following.tallied.batch if following else None):
@@ -104,6 +108,8 @@ class Replay:
         old, free = self.setup, {*LABELS, "auto_finalize"}
         if (setup.terms, setup.phases[: len(old.phases)]) != (old.terms, old.phases):
             return False
+        if setup.revised != old.revised:
+            return False
         if setup.design.model_dump(exclude=free) != old.design.model_dump(exclude=free):
             return False
         nobody = {"units": [0] * len(setup.design.variants)}
@@ -121,16 +127,10 @@ def _has_more(batch: BatchRow, following: BatchRow | None) -> bool:
     return following is not None and following.joined == batch.joined
 
 
-def _post(setup: Setup, counted: Counted) -> Post:
-    batch, tally = counted.tallied
-    post = unpack_post(tally, batch.phase - 1)
-    if counted.rows is None:
-        return post
-    return replace(post, closed=post_of_rows(setup, counted.rows, batch.phase - 1).closed)
-
-
 def tallies_are_outdated(setup: Setup, before: Setup, analysis_version: int) -> bool:
-    """Whether the rows were reduced before a limit was pinned, or by an analysis with other rules."""
+    """Whether the rows were reduced before a limit was pinned or a metric added, or by other rules."""
+    if stored_posts.rows_may_add(setup, before):
+        return True
     limits = {metric.name: metric.limits for metric in before.design.metrics}
     if any(limits.get(metric.name, metric.limits) != metric.limits for metric in setup.design.metrics):
         return True
@@ -159,7 +159,7 @@ def without_rows(chunk: list[Tallied]) -> list[Counted]:
 
 def whole(connection: Connection, record: StoredExperiment, setup: Setup) -> Replay:
     """Of all its batches, here and now."""
-    replay = Replay.start(setup, record.view)
+    replay = Replay.start(setup, record)
     for chunk in in_chunks(batches.tallies(connection, record.number, 0, record.row.batches)):
         replay.add(without_rows(chunk))
     return replay

@@ -11,11 +11,11 @@ from sqlalchemy import Connection
 from alphaledger import policies
 from alphaledger.analysis.conclusion import invalidated
 from alphaledger.analysis.look import ANALYSIS_VERSION
-from alphaledger.analysis.packing import unpack_post
+from alphaledger.analysis.rearranging import rearranged
 from alphaledger.analysis.sums import Tally
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.metric import Metric
-from alphaledger.service import records, replay
+from alphaledger.service import records, replay, stored_posts
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.account import apply
 from alphaledger.service.context import Service
@@ -131,7 +131,7 @@ def _experiment(
         if counted.rows is not None:
             batch, phase = counted.tallied.batch, counted.tallied.batch.phase - 1
             tally = post_of_rows(setup, counted.rows, phase).closed[phase]
-            held = unpack_post(counted.tallied.tally, phase).closed[phase]
+            held = rearranged(stored_posts.as_stored(setup, counted.tallied), setup.keys).closed[phase]
             sizes = dict(counted.rows[BATCH].value_counts().iter_rows())
             whole = all(sizes.get(number, 0) == size for number, size in counted.sizes.items())
             if not whole or not _same(held.only(comparable), tally.only(comparable)):
@@ -164,6 +164,8 @@ def _concluded(
     connection: Connection, record: StoredExperiment, view: Experiment, entered: LedgerHistory | None
 ) -> Generator[str, None, Experiment]:
     request = record.finalization
+    if entered and entered.invalidated and not entered.finalized:  # Reused data shows only beside others'.
+        request = request.model_copy(update={"invalid": record.view.invalid})
     level = (
         entered.level
         if entered and entered.finalized

@@ -1,12 +1,15 @@
-"""Queries on the log of changes, and the deletion of a draft."""
+"""Queries on the log of changes, and those that only a change of design needs."""
+
+from collections.abc import Collection, Iterator
 
 from sqlalchemy import Connection, func, select
 
 from alphaledger.schemas.base import Paging
-from alphaledger.store.paging import Texts, text_page
-from alphaledger.store.schema import changes, experiment_metrics, experiments, tags
+from alphaledger.store.paging import Texts, chunks, text_page
+from alphaledger.store.schema import batches, changes, experiment_metrics, experiments, looks, tags
 
-c = changes.c
+c, b = changes.c, batches.c
+LOOKS_AT_ONCE = 50
 
 
 def next_number(connection: Connection, experiment: int) -> int:
@@ -26,3 +29,37 @@ def delete_draft(connection: Connection, experiment: int) -> None:
     for table in changes, experiment_metrics, tags:
         connection.execute(table.delete().where(table.c.experiment == experiment))
     connection.execute(experiments.delete().where(experiments.c.number == experiment))
+
+
+def look_summaries(connection: Connection, experiment: int, history: int) -> Iterator[str]:
+    query = select(looks.c.number, looks.c.summary)
+    query = query.where(looks.c.experiment == experiment, looks.c.history == history)
+    for chunk in chunks(connection, query, lambda _, summary: str(summary), LOOKS_AT_ONCE):
+        yield from chunk
+
+
+def kept_rows(connection: Connection, experiment: int) -> int:
+    """About how many rows its batches hold. Those of a group are held by its last."""
+    own = b.experiment == experiment
+    if connection.scalar(select(b.number).where(own, b.data.is_not(None)).limit(1)) is None:
+        return 0
+    return int(connection.scalar(select(func.sum(b.rows)).where(own, b.kind == "observations")) or 0)
+
+
+def any_without_rows(connection: Connection, experiment: int) -> bool:
+    query = select(b.number).where(b.experiment == experiment, b.voided.is_(None), b.kind != "observations")
+    return connection.scalar(query.limit(1)) is not None
+
+
+def tallies_of(connection: Connection, experiment: int, numbers: Collection[int]) -> dict[int, bytes]:
+    query = select(b.number, b.tally).where(b.experiment == experiment, b.number.in_(numbers))
+    return dict(connection.execute(query).all())
+
+
+def void_all(connection: Connection, experiment: int, reason: str) -> int:
+    live = batches.update().where(b.experiment == experiment, b.voided.is_(None))
+    return connection.execute(live.values(voided=reason)).rowcount
+
+
+def delete_rows(connection: Connection, experiment: int) -> None:
+    connection.execute(batches.update().where(b.experiment == experiment).values(units=None, data=None))

@@ -11,10 +11,17 @@ IN_TWO_VARIANTS = "in two variants"
 WITH_OTHER_VALUES = "back with other values"
 
 
+def in_common(tables: list[pl.DataFrame]) -> pl.DataFrame:
+    """One table, of the columns that all have. They differ across a change of design."""
+    shared = set.intersection(*(set(zip(table.columns, table.dtypes, strict=True)) for table in tables))
+    names = [name for name, kind in tables[0].schema.items() if (name, kind) in shared]
+    return pl.concat(table if table.columns == names else table.select(names) for table in tables)
+
+
 def without_repeats(frame: pl.DataFrame, earlier: pl.DataFrame, columns: Columns, skip: bool) -> pl.DataFrame:
     """The rows that are new, given the `earlier` rows of the same units. Only exact copies may be skipped."""
     unit = columns.unit or ""
-    every = pl.concat([earlier, frame])
+    every = in_common([earlier, frame])
     repeated = every.filter(every[unit].is_duplicated())
     if repeated.is_empty():
         return frame

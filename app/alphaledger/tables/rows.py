@@ -13,7 +13,7 @@ import pyarrow as pa
 from alphaledger.analysis.groups import MOST_CLUSTERS, TOO_MANY_CLUSTERS, Groups
 from alphaledger.analysis.segmenting import room
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.sums import Details, Tally
+from alphaledger.analysis.sums import ABSENT, Details, Tally
 from alphaledger.errors import Invalid
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metric import Metric
@@ -108,6 +108,30 @@ def _enum(*names: str) -> pl.Enum:
     return pl.Enum(names)
 
 
+def holds(frame: pl.DataFrame, metric: Metric) -> bool:
+    """Whether these rows have all that the metric reads."""
+    numbers = (frame.get_column(name, default=None) for name in metric.slots if name)
+    return all(cells is not None and cells.dtype not in (pl.String, pl.Enum) for cells in numbers) and all(
+        name in frame.columns for name in metric.regressors
+    )
+
+
+def check_stored(frame: pl.DataFrame, metrics: list[Metric]) -> None:
+    """What reading them for these metrics would have refused, of rows that were read for others."""
+    for metric in filter(lambda metric: holds(frame, metric), metrics):
+        for name in filter(None, metric.slots[:COVARIATE]):
+            if frame[name].has_nulls() and not metric.missing:
+                raise Invalid(
+                    f"column {quoted(name)} has empty cells;"
+                    f' give {quoted(metric.name)} a "missing" of "zero" or "skip"'
+                )
+        values = frame[metric.column or ""].drop_nulls()
+        if metric.type == "proportion" and not ((values == 0) | (values == 1)).all():
+            raise Invalid(
+                f"column {quoted(values.name)} is not all 0 or 1, so {quoted(metric.name)} is no proportion"
+            )
+
+
 def tally_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> Tally:
     """Check the rows that `with_arms` gave against the design, and reduce them."""
     design, live = setup.design, setup.weights[phase].nonzero()[0]
@@ -116,6 +140,10 @@ def tally_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> Tally:
     shape = len(design.variants), len(design.metrics)
     tally = Tally(np.zeros(shape), Moments.empty(shape), blank=np.zeros(shape))
     tally.units[live] = [[len(rows)] for rows in members.values()]
+    held = list(range(shape[1]))
+    if setup.layouts:  # Rows that were stored before a metric was added may lack its columns.
+        held = [at for at in held if holds(frame, design.metrics[at])]
+        tally.units[:, np.isin(range(shape[1]), held, invert=True)] = ABSENT
     # Rows that were stored before a segment was declared lack its column.
     by = (
         [design.columns.cluster]
@@ -126,7 +154,7 @@ def tally_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> Tally:
     if design.columns.cluster and frame[design.columns.cluster].n_unique() > MOST_CLUSTERS:
         raise Invalid(TOO_MANY_CLUSTERS)
     groupings = [Grouping.of(frame[name], live[arm], shape, most) for name in by]
-    for group in _alike(design, frame.height):
+    for group in _alike(design, held, frame.height):
         metrics = [design.metrics[index] for index in group]
         slots, kept, own_rows = slots_of(design, frame, metrics), None, members
         if metrics[0].missing == "skip":
@@ -174,10 +202,11 @@ def _add_details(
         details.regressors[index] = Regressors.of(list(columns), [table.take(rows, axis=1) for rows in arms])
 
 
-def _alike(design: DesignFields, rows: int) -> Iterator[list[int]]:
+def _alike(design: DesignFields, among: list[int], rows: int) -> Iterator[list[int]]:
     """Groups of metrics that fill the same slots from every row. One that skips rows stands alone."""
     kinds, most = defaultdict[object, list[int]](list), max(1, CELLS_AT_ONCE // max(1, rows))
-    for index, metric in enumerate(design.metrics):
+    for index in among:
+        metric = design.metrics[index]
         alone = metric.missing == "skip"
         kinds[index if alone else tuple(map(bool, metric.slots))].append(index)
     for kind in kinds.values():

@@ -18,17 +18,20 @@ USUAL = 4
 def lagging(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
     """Metrics that are posted apart lag for a moment. That is no fault, though the gate waits it out."""
     arrivals, design = totals.arrivals, setup.design
-    exposed = totals.exposed.sum(axis=(0, 1))
+    own = totals.exposed.sum(axis=(0, 1))
+    exposed = own + totals.missed  # Nobody owes a metric the units from before it was added.
     # A snapshot's values keep changing, so there the same units can be out of date as well.
-    age = (totals.as_of.max(axis=1, keepdims=True) - totals.as_of).max(axis=0) * design.feeding.restates
-    age = age * (exposed > 0)
+    ages = totals.as_of.max(axis=1, keepdims=True) - totals.as_of
+    for phase, missed in totals.missed_in.items():
+        ages[phase] *= missed == 0
+    age = ages.max(axis=0) * design.feeding.restates * (own > 0)
     slack = max(HOUR, (1 - IN_STEP) * (arrivals.now - arrivals.times[0]))
     behind = (exposed < IN_STEP * arrivals.total) | (age > slack)
     if totals.restated or not behind.any():
         return
     gap, step = arrivals.now - arrivals.time_before, arrivals.total - arrivals.units_before
     usual = step <= USUAL * (arrivals.usual_units or step) and gap <= USUAL * max(arrivals.usual_gap, DAY)
-    leader = int(exposed.argmax())
+    leader = int(own.argmax())
     for metric in np.flatnonzero(behind).tolist():
         window = max(setup.windows[metric] - setup.windows[leader], 0)
         due, due_before = (_due(totals, window, earlier) for earlier in (False, True))
@@ -52,18 +55,20 @@ def _due(totals: Totals, window: float, earlier: bool) -> float:
 
 
 def _detail(setup: Setup, totals: Totals, index: int, units: float, due: float, age: float) -> str:
-    metric, arrivals = setup.design.metrics[index], totals.arrivals
+    metric, arrivals, missed = setup.design.metrics[index], totals.arrivals, totals.missed[index]
     if units >= IN_STEP * due:
         old = written(timedelta(hours=round(age / HOUR)))
         return f'The latest snapshot of "{metric.name}" is {old} older than the others. Send it with them'
-    found = f'"{metric.name}" covers {units:,.0f} of {arrivals.total:,.0f} units'
+    found = f'"{metric.name}" covers {units - missed:,.0f} of {arrivals.total - missed:,.0f} units'
+    found += " since it was added" * bool(missed)
     if not metric.window:
         return (
             f'{found}. Send the rest. If it takes time to measure, state its "window";'
             ' if some units have no value, count them in "units"'
         )
     if arrivals.dated or due < arrivals.total:
-        return f"{found}, and its window of {written(metric.window)} has closed for {due:,.0f}. Send the rest"
+        closed = f"its window of {written(metric.window)} has closed for {due - missed:,.0f}"
+        return f"{found}, and {closed}. Send the rest"
     return f"{found}. Send the rest, or give each post its as_of, so that its window can explain the lag"
 
 

@@ -1,0 +1,92 @@
+"""The design that a PATCH asks for."""
+
+from typing import Any
+
+from alphaledger.errors import Invalid
+from alphaledger.schemas.design import Design
+from alphaledger.schemas.explain import checked
+from alphaledger.schemas.metric import Metric, QuantileLimit
+
+Fields = dict[str, Any]
+# Of a metric: its values do not depend on these.
+JUDGING = {"role", "better", "margin", "min_effect"}
+METRIC_LABELS = {"description", "format"}
+# They may be stated late, but never changed.
+STATED_LATE = "missing", "window"
+
+
+def patched(design: Design, changes: Fields, by_name: bool, settled: bool) -> Design:
+    """A field given replaces the stored one. `by_name`, a metric needs only its name and the change.
+
+    Until the plan is `settled`, a least run that was left to its default follows the duration.
+    """
+    fields, given = design.model_dump(), changes.get("metrics")
+    if isinstance(given, list) and all(isinstance(metric, dict) for metric in given):
+        changes = changes | {"metrics": _metrics(fields["metrics"], given, by_name)}
+    if not settled and design.min_duration == design.usual_min_duration:
+        del fields["min_duration"]
+    return checked(Design, fields | changes)
+
+
+def _name(metric: Fields) -> str:
+    return str(metric.get("name") or metric.get("use")).strip()
+
+
+def _metrics(held: list[Fields], given: list[Fields], by_name: bool) -> list[Fields]:
+    metrics = {metric["name"]: metric for metric in held}
+    removed = {_name(metric) for metric in given if metric.get("remove") is True}
+    for name in sorted(removed - metrics.keys()):
+        raise Invalid(f'metrics: there is no "{name}" to remove; the design has {", ".join(metrics)}')
+    kept = [metric for metric in given if metric.get("remove") is not True]
+    if kept and not by_name:
+        return kept
+    if not (by_name or removed):
+        return []
+    for name in removed:
+        del metrics[name]
+    for metric in kept:
+        metrics[_name(metric)] = _carried_over(metrics.get(_name(metric), {}), metric) | metric
+    return list(metrics.values())
+
+
+def _carried_over(held: Fields, given: Fields) -> Fields:
+    """Of a metric's stored fields, those that the change does not call into question."""
+    if any(field in given and given[field] not in (None, held.get(field)) for field in ("use", "version")):
+        held = {field: held[field] for field in held.keys() & {"name", "use", "role", "margin", "min_effect"}}
+    stale = {"window"} if given.get("events") not in (None, held.get("events")) else set()
+    if given.get("role") == "guardrail" != held.get("role"):
+        stale |= {"margin"} if held.get("use") else {"better", "margin"}  # A guardrail has to state them.
+    return {field: value for field, value in held.items() if field not in stale}
+
+
+def reads_alike(new: Metric, old: Metric) -> bool:
+    """Whether totals that were made for the `old` are the `new`'s too."""
+    late = {field: getattr(old, field) or getattr(new, field) for field in STATED_LATE}
+    ignored = JUDGING | METRIC_LABELS
+    return new.model_dump(exclude=ignored) == old.model_copy(update=late).model_dump(exclude=ignored)
+
+
+def give_the_same_results(metrics: list[Metric], old: list[Metric]) -> bool:
+    """`missing`, stated late, says only how to read later rows."""
+    return len(metrics) == len(old) and all(
+        new.model_dump(exclude=METRIC_LABELS)
+        == was.model_copy(update={"missing": was.missing or new.missing}).model_dump(exclude=METRIC_LABELS)
+        for new, was in zip(metrics, old, strict=True)
+    )
+
+
+def with_pins(design: Design, old: Design) -> Design:
+    """A cap that was taken from the data stays with its metric, and is taken anew once that is corrected."""
+    held, metrics = {metric.name: metric for metric in old.metrics}, []
+    for metric in design.metrics:
+        if (was := held.get(metric.name)) and reads_alike(metric.pinned_as(was), was):
+            metric = metric.pinned_as(was)
+        elif was:
+            taken = {
+                name: QuantileLimit(quantile=limit.quantile)
+                for name in ("floor", "cap")
+                if isinstance(limit := getattr(metric, name), QuantileLimit) and limit == getattr(was, name)
+            }
+            metric = metric.model_copy(update=taken)
+        metrics.append(metric)
+    return design.model_copy(update={"metrics": metrics})

@@ -1,0 +1,48 @@
+"""The posts of stored batches, which may be older than the design's metrics."""
+
+from dataclasses import replace
+from itertools import compress
+
+import polars as pl
+
+from alphaledger.analysis.packing import unpack_post
+from alphaledger.analysis.post import Post
+from alphaledger.analysis.rearranging import overlaid, rearranged
+from alphaledger.analysis.setup import Setup
+from alphaledger.errors import Conflict, Invalid
+from alphaledger.service.preparation import post_of_rows
+from alphaledger.store.batches import Tallied
+from alphaledger.tables.rows import check_stored, declared_columns
+
+
+def as_stored(setup: Setup, tallied: Tallied) -> Post:
+    """With the keys of its metrics. The `setup` is the one that is stored."""
+    post = unpack_post(tallied.tally, tallied.batch.phase - 1)
+    return post if post.keys else replace(post, keys=setup.keys_of_batch(tallied.batch.number))
+
+
+def of_rows(setup: Setup, rows: pl.DataFrame, phase: int) -> Post:
+    """With the metrics whose columns these rows hold."""
+    post = replace(post_of_rows(setup, rows, phase), keys=setup.keys)
+    held = list(compress(setup.keys, post.closed[phase].present))
+    return replace(rearranged(post, held), unknown=[])
+
+
+def reduced_again(setup: Setup, post: Post, rows: pl.DataFrame, tallied: Tallied) -> Post:
+    """It keeps what it had of other metrics, since it is stored before the change that may yet fail."""
+    metrics = zip(setup.keys, setup.design.metrics, strict=True)
+    try:
+        check_stored(rows, [metric for key, metric in metrics if key not in post.keys])
+        return overlaid(post, of_rows(setup, rows, tallied.batch.phase - 1))
+    except Invalid as error:
+        raise Conflict(f"the rows of batch {tallied.batch.number} do not fit this change: {error}") from None
+
+
+def rows_may_add(setup: Setup, stored: Setup) -> bool:
+    """Whether it has a new metric or segment on columns that have been read before."""
+    design, old = setup.design, stored.design
+    metrics = (m for key, m in zip(setup.keys, design.metrics, strict=True) if key not in stored.keys)
+    needs = [{*filter(None, metric.slots), *metric.regressors} for metric in metrics]
+    needs += [{name} for name in design.segments if name not in old.segments]
+    read = {column.name for column in declared_columns(old)}.union(*(each.columns for each in stored.layouts))
+    return any(columns <= read for columns in needs)
