@@ -9,7 +9,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import settled
 from alphaledger.errors import Conflict, Forbidden, Moved, Refusal
 from alphaledger.schemas.experiment import Aftermath, Experiment, Finalization
-from alphaledger.service import change_log, freshness, reanalysis, records
+from alphaledger.service import change_log, freshness, reanalysis, records, reuse
 from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.account import Account
 from alphaledger.service.context import Service, now
@@ -53,6 +53,9 @@ def finalize(
     # it could steer the stopping time.
     chance = 1 - secrets.SystemRandom().random()
 
+    with service.database.read() as connection:
+        samples = None if request.invalid else reuse.samples_if_needed(connection, caller, id)
+
     def work(locked: Change) -> Experiment:
         # The ledger comes second, so that it is never held by one who waits for an experiment.
         connection, record = locked.connection, locked.record
@@ -76,6 +79,8 @@ def finalize(
         if account and draw and account.ledger.rules.randomized:
             uniform, level = chance, account.ledger.final_level(draw, chance)
         conclusion = settle(record.setup, record.view, request, level, locked.replayed)
+        if conclusion.discovery and draw and record.setup.design.feeding.analysed:
+            conclusion = _unless_reused(locked, request, conclusion, samples)
         time = now()
         view = conclusion.view.model_copy(
             update={
@@ -102,6 +107,18 @@ def finalize(
         return records.save(connection, record, view, finalization=stated)
 
     return reanalysis.change(service, caller, id, work)
+
+
+def _unless_reused(
+    locked: Change, request: Finalization, discovery: Conclusion, samples: reuse.Samples | None
+) -> Conclusion:
+    """The ledger must be locked, so that of two experiments with the same rows the second sees the first."""
+    connection, record = locked.connection, locked.record
+    samples = samples or reuse.Samples.taken(connection, record)
+    if reason := reuse.reason(connection, record, samples):
+        return conclude(record.setup, record.view, request.model_copy(update={"invalid": reason}), None)
+    reuse.keep(connection, record, samples)
+    return discovery
 
 
 def _etag(service: Service, locked: Change) -> str:
