@@ -34,7 +34,7 @@ def test_the_largest_histograms_are_read_whole():
             r'column "histogram": histogram\[450\].count',
         ),
         ({"covariance": [[1, "x"]]}, r'column "covariance": covariance\[0\]\[1\]'),
-        ({"means": [1] * 65}, 'column "means": it holds more than'),
+        ({"means": [1] * 67}, 'column "means": it holds more than'),
         ({f"k{n}": 1 for n in range(100)}, 'column "k0": unknown field'),
     ],
 )
