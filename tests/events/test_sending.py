@@ -13,7 +13,7 @@ import pytest
 from alphaledger.events import ids
 from alphaledger.events.intake import Intake, Offer, read_events
 from alphaledger.tables.body import Body
-from tests.events.feed import BOUGHT, DAY, HOUR, START, event, exposure
+from tests.events.feed import BOUGHT, DAY, HOUR, START, event, exposure, sums
 from tests.harness.api import design, ok, refused, summaries
 from tests.harness.server import TOKEN
 
@@ -102,6 +102,16 @@ def test_one_json_object_is_one_event(feed):
 def test_a_spreadsheets_decimal_commas_and_headers_are_understood(feed):
     feed.events("\ufeffUnit;Event;Time;total;version\r\nu1;order;02.03.2026 00:00;1.234,5;1.10\r\n".encode())
     assert plain(feed.stored()) == [("u1", "order", START, {"total": "1234.5", "version": "1.10"})]
+
+
+def test_a_property_is_found_however_its_header_is_spelt(feed):
+    metric = {"event": "order", "value": "order-Total", "aggregate": "sum", "window": "1d"}
+    feed.register(metrics=[{"name": "revenue", "events": metric}])
+    feed.expose([exposure()])
+    feed.events([event(**{"Order Total": "1,200.50"}), event(order_total=2)])
+    ok(feed.http.post("/events", json=event(time=AT, ORDER_TOTAL=30)))
+    refused(feed.http.post("/events", json=event(time=AT, Total=1, total=2)), 422, "differs")
+    assert sums(feed.refreshed(), "revenue") == [1232.5, 0]
 
 
 def test_an_event_with_only_a_date_follows_an_exposure_of_that_day(feed):

@@ -21,6 +21,7 @@ from alphaledger.tables.events import (
     as_text,
     is_number,
     packed,
+    property_key,
 )
 
 Message = Mapping[str, Any]
@@ -100,7 +101,9 @@ def _entries(message: Message, kind: str, time: datetime, sender: Sender) -> Ite
     if kind in ("identify", "group"):
         return
     given = message.get("properties")
-    properties = dict(_flattened(given if isinstance(given, dict) else {}))
+    # Of `Total` and `total`, the second counts.
+    named = sorted(_flattened(given if isinstance(given, dict) else {}))
+    properties = {property_key(name): text for name, text in named}
     if kind != "track":
         properties |= {key: text for key in ("name", "category") if (text := _text(message.get(key)))}
     event = _text(message.get("event")) if kind == "track" else kind
@@ -122,7 +125,9 @@ def _entries(message: Message, kind: str, time: datetime, sender: Sender) -> Ite
 def _exposure(event: str, properties: dict[str, str], sender: Sender) -> tuple[Shape, str]:
     """The experiment and the variant. It takes both out of the properties."""
     fields = EXPOSURES[event.lower()]
-    experiments, labels = ([properties.pop(name) for name in names if name in properties] for names in fields)
+    experiments, labels = (
+        [properties.pop(key) for key in map(property_key, names) if key in properties] for names in fields
+    )
     if not (experiments and labels):
         raise Invalid(f'{quoted(event)} needs the properties "{fields[0][0]}" and "{fields[1][0]}"')
     refusals: list[Refusal] = []

@@ -11,6 +11,7 @@ from alphaledger.schemas.counting import Comparison, CountingFields
 from alphaledger.schemas.metric import event_columns
 from alphaledger.service import library, records
 from alphaledger.store import refreshes
+from alphaledger.tables.events import property_key
 
 
 def fed_experiments(connection: Connection) -> dict[int, Setup]:
@@ -28,12 +29,12 @@ def needed_before_exposure(setup: Setup) -> timedelta:
 
 
 def numeric_properties(connection: Connection) -> dict[str, set[str]]:
-    """By event, the properties that are read as numbers."""
+    """By event, the keys of the properties that are read as numbers."""
     found = defaultdict(set)
     metrics = [metric for setup in fed_experiments(connection).values() for metric in setup.design.metrics]
     metrics += library.metrics(connection)
     for event, name in _numeric(column for metric in metrics for column in metric.event_columns.values()):
-        found[event].add(name)
+        found[event].add(property_key(name))
     return dict(found)
 
 

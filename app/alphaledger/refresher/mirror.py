@@ -25,7 +25,7 @@ from alphaledger.events.identities import resolved
 from alphaledger.events.packing import unpack
 from alphaledger.store import chunks
 from alphaledger.store.chunks import Head
-from alphaledger.tables.events import EVENTS, LINKS, SCHEMA
+from alphaledger.tables.events import EVENTS, LINKS, SCHEMA, property_key
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.ids import plain
 from alphaledger.warehouse.scope import Kind
@@ -302,6 +302,6 @@ def with_properties(table: str, properties: Properties, kept: str, event: str | 
     rows = ibis.table({"sender": "int32", "unit": "int32", "time": "timestamp"} | texts, table)
     rows, columns = rows.filter(rows["name"] == event) if event else rows, {}
     for position, (name, kind) in enumerate(properties):
-        text = _pointed_at(rows["properties"], "/" + name.replace("~", "~0").replace("/", "~1"))
+        text = _pointed_at(rows["properties"], "/" + property_key(name).replace("~", "~0").replace("/", "~1"))
         columns[f"property_{position}"] = text if kind == "text" else cells.number(text)
     return str(ibis.to_sql(rows.select(kept, "unit", "time", **columns), dialect="duckdb"))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -55,7 +56,7 @@ class Shape:
     stream: int
     latest: datetime
     numeric: Mapping[str, Collection[str]]
-    """By event, the properties that some metric reads as numbers."""
+    """By event, the keys of the properties that some metric reads as numbers."""
     variants: Sequence[str] = ()
     advice: str = ""  # For a row in an unknown variant.
     deleted_through: datetime | None = None  # A unit exposed by then has lost events to retention.
@@ -82,6 +83,12 @@ def fixed_columns(name: str) -> list[Column]:
         Column("time", "time", day_ends=name == "event"),
         Column("id", "text", optional=True, empty="null"),
     ]
+
+
+@lru_cache(maxsize=4096)
+def property_key(name: str) -> str:
+    """How a property is stored and sought: as with any header, `Order Total` is `order_total`."""
+    return loose(name)
 
 
 def as_frame(entries: Entries) -> pl.DataFrame:
@@ -130,16 +137,14 @@ def _plain_entry(row: dict[str, Any], shape: Shape) -> Entry:
         raise ValueError
     time = datetime.fromisoformat(written)
     time = time if time.tzinfo else time.replace(tzinfo=UTC)
-    properties = {key: text for key, value in row.items() if (text := as_text(value))}
+    properties = {property_key(key): text for key, value in row.items() if (text := as_text(value))}
     if (
         len(unit) > LONGEST_UNIT
         or len(name) > LONGEST_NAME
         or len(row) > MOST_PROPERTIES
         or any(found for found, _ in shape.untimely(time))
         or (shape.variants and name not in shape.variants)
-        or any(
-            not key or key != key.strip() or loose(key) in ("unit", shape.name, "time", "id") for key in row
-        )
+        or len({*map(property_key, row)} - {"", "unit", shape.name, "time", "id"}) < len(row)
         or not all(is_number(properties.get(key, "0")) for key in shape.numeric.get(name, ()))
     ):
         raise ValueError
@@ -147,14 +152,18 @@ def _plain_entry(row: dict[str, Any], shape: Shape) -> Entry:
 
 
 def _checked(table: pl.DataFrame, shape: Shape, point: bool) -> pl.DataFrame:
-    names, cells = table[shape.name], {}
+    names, cells = table[shape.name], dict[str, pl.Series]()
     for column in table.columns:
         try:
             if column in ("unit", shape.name, "time"):
                 _check(table[column], shape)
             elif column != "id":
-                events = [event for event, numeric in shape.numeric.items() if column in numeric]
-                cells[column] = _property(table[column], names.is_in(events) if events else None, point)
+                key = property_key(column)
+                events = [event for event, numeric in shape.numeric.items() if key in numeric]
+                values = _property(table[column], names.is_in(events) if events else None, point)
+                if (alike := cells.get(key)) is not None:
+                    refuse(values, values != alike, f"differs from the other column named like {quoted(key)}")
+                cells[key] = values if alike is None else values.fill_null(alike)
         except BadCell as bad:
             raise Invalid(f"row {bad.index + 1}, column {quoted(column)}: {bad.problem}") from None
     properties = pl.DataFrame(cells).to_struct().struct.json_encode() if cells else pl.lit(None, pl.String)
