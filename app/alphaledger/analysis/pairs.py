@@ -1,6 +1,6 @@
 """A family of comparisons beyond the design's own: two-sided, corrected together, and valid at any look."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -11,7 +11,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.sums import Sums
 from alphaledger.analysis.totals import Totals
 from alphaledger.schemas.experiment import Result
-from alphaledger.schemas.segments import PairResult
+from alphaledger.schemas.segments import ComparisonFilter, PairResult
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.boundary import Boundary
 from alphaledger.stats.comparison import ENDS, MIN_UNITS, compare
@@ -44,6 +44,12 @@ class Pairs:
     @property
     def normal(self) -> tuple[Array, Array, Array]:
         return self.estimate, self.error, self.information
+
+    def only(self, kept: Mask) -> "Pairs":
+        """Some of the family, still at its level."""
+        return replace(
+            self, **{name: held[..., kept] for name, held in vars(self).items() if name != "level"}
+        )
 
     def results(self, setup: Setup) -> list[Result]:
         design, found = setup.design, []
@@ -139,7 +145,7 @@ def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound:
     )
 
 
-def between_treatments(setup: Setup, totals: Totals) -> list[PairResult]:
+def between_treatments(setup: Setup, totals: Totals, wanted: ComparisonFilter) -> list[PairResult]:
     """Every treatment against every other, on every metric. Each pair stands both ways round."""
     design, sums = setup.design, totals.weighed
     pairs = list(combinations(range(1, len(design.variants)), 2))
@@ -152,13 +158,22 @@ def between_treatments(setup: Setup, totals: Totals) -> list[PairResult]:
     for at, own in enumerate(pairs):
         weights = setup.weights[:, own]
         weights = np.where(weights.any(axis=1, keepdims=True), weights, 1)
-        sound[pair == at] = mismatch_log_e_values(counts[pair == at], weights) < np.log(
-            THRESHOLD * len(pairs)
+        every = slice(at, None, len(pairs))
+        sound[every] = mismatch_log_e_values(counts[every], weights) < np.log(THRESHOLD * len(pairs))
+    found = []
+    for order in arms, arms[::-1]:
+        kept = _among([each.name for each in design.metrics], wanted.metric)[metric]
+        kept &= (
+            _among(design.variants, wanted.against)[order[0]]
+            & _among(design.variants, wanted.variant)[order[1]]
         )
-    return [
-        PairResult(**dict(result), against=design.variants[against])
-        for order in (arms, arms[::-1])
-        for against, result in zip(
-            order[0], weigh_pairs(setup, sums, metric, order, sound).results(setup), strict=True
-        )
-    ]
+        results = weigh_pairs(setup, sums, metric, order, sound).only(kept).results(setup)
+        found += [
+            PairResult(**dict(result), against=design.variants[against])
+            for against, result in zip(order[0, kept], results, strict=True)
+        ]
+    return found
+
+
+def _among(names: list[str], wanted: list[str]) -> Mask:
+    return np.array([not wanted or name in wanted for name in names])

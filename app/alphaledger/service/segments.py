@@ -25,8 +25,8 @@ def by_segment(service: Service, caller: Caller, id: str, wanted: SegmentFilter)
 
 def between_treatments(service: Service, caller: Caller, id: str, wanted: ComparisonFilter) -> Comparisons:
     record = _analysed(service, caller, id, wanted)
-    found = pairs.between_treatments(record.setup, record.state.totals.extended(len(record.setup.phases)))
-    return Comparisons(items=_kept(found, wanted))
+    totals = record.state.totals.extended(len(record.setup.phases))
+    return Comparisons(items=pairs.between_treatments(record.setup, totals, wanted))
 
 
 def _analysed(
