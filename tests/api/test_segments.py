@@ -129,3 +129,9 @@ def test_two_treatments_are_compared_directly(api):
     assert [(r["metric"], r["verdict"]) for r in found] == [("value", "better"), ("errors", "worse")]
     assert (found[0]["estimate"], found[0]["standard_error"]) == pytest.approx((0.2, 0.02))
     assert ok(api.http.get("/experiments/test/comparisons?variant=a"))["items"][0]["verdict"] == "worse"
+
+
+def test_too_many_comparisons_are_refused_until_a_metric_is_named(api):
+    api.register(variants=[f"v{at}" for at in range(40)], metrics=[{"name": f"m{at}"} for at in range(4)])
+    refused(api.http.get("/experiments/test/comparisons"), 422, "name the metrics")
+    assert len(api.get("/comparisons", metric="m1", variant="v3")["items"]) == 38

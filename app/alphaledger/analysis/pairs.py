@@ -1,7 +1,7 @@
 """A family of comparisons beyond the design's own: two-sided, corrected together, and valid at any look."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from alphaledger.analysis.results import RESULTS, interval_of, known
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.sums import Sums
 from alphaledger.analysis.totals import Totals
+from alphaledger.errors import Invalid
 from alphaledger.schemas.experiment import Result
 from alphaledger.schemas.segments import ComparisonFilter, PairResult
 from alphaledger.stats.arrays import Array, Mask
@@ -21,6 +22,7 @@ from alphaledger.stats.multiple import family_level
 from alphaledger.stats.quantiles import QuantileComparison
 from alphaledger.stats.student import Student
 
+MOST_PAIRS = 2500
 Indices = NDArray[np.intp]
 
 
@@ -92,7 +94,7 @@ class Pairs:
         return RESULTS.validate_python(found)
 
 
-def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound: Mask) -> Pairs:
+def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound: Mask, alpha: float) -> Pairs:
     """`column` is each comparison's place among the sums' metrics, which may repeat the design's."""
     design, phases = setup.design, np.arange(len(sums.units))[:, None]
     metric = column % len(design.metrics)
@@ -120,7 +122,7 @@ def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound:
         means[:, at], estimate[at], information[at] = each.quantiles, each.estimate, 0
         p[at] = min(2 * each.p_value(0, 1), 2 * each.p_value(0, -1), 1) if ready[at] else 1
 
-    level = family_level(p, setup.terms.ledger_alpha, design.correction)
+    level = family_level(p, alpha, design.correction)
     critical = boundary.critical(level / 2)
     bounded = ready & np.isfinite(critical)
     critical = np.where(bounded, critical, 1.0)
@@ -146,33 +148,35 @@ def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound:
 
 
 def between_treatments(setup: Setup, totals: Totals, wanted: ComparisonFilter) -> list[PairResult]:
-    """Every treatment against every other, on every metric. Each pair stands both ways round."""
+    """Every treatment against every other, both ways round. Each metric is a family, with its share of α."""
     design, sums = setup.design, totals.weighed
     pairs = list(combinations(range(1, len(design.variants)), 2))
+    metrics = np.flatnonzero(_among([each.name for each in design.metrics], wanted.metric))
+    if len(metrics) * len(pairs) > MOST_PAIRS:
+        raise Invalid(f"that is more than {MOST_PAIRS:,} comparisons; name the metrics that you want")
     if not pairs:
         return []
-    metric, pair = np.divmod(np.arange(len(design.metrics) * len(pairs)), len(pairs))
-    arms = np.array(pairs).T[:, pair]
-    counts = sums.units[:, arms, metric].transpose(2, 0, 1)
-    sound = np.empty(len(pair), dtype=bool)
-    for at, own in enumerate(pairs):
-        weights = setup.weights[:, own]
-        weights = np.where(weights.any(axis=1, keepdims=True), weights, 1)
-        every = slice(at, None, len(pairs))
-        sound[every] = mismatch_log_e_values(counts[every], weights) < np.log(THRESHOLD * len(pairs))
-    found = []
-    for order in arms, arms[::-1]:
-        kept = _among([each.name for each in design.metrics], wanted.metric)[metric]
-        kept &= (
+    arms, found = np.array(pairs).T, []
+    sound = np.array([_follows_weights(setup, sums.units[..., metrics], pair, len(pairs)) for pair in pairs])
+    alpha = setup.terms.ledger_alpha / len(design.metrics)
+    for (at, metric), order in product(enumerate(metrics), (arms, arms[::-1])):
+        kept = (
             _among(design.variants, wanted.against)[order[0]]
             & _among(design.variants, wanted.variant)[order[1]]
         )
-        results = weigh_pairs(setup, sums, metric, order, sound).only(kept).results(setup)
+        family = weigh_pairs(setup, sums, np.full(len(pairs), metric), order, sound[:, at], alpha)
         found += [
             PairResult(**dict(result), against=design.variants[against])
-            for against, result in zip(order[0, kept], results, strict=True)
+            for against, result in zip(order[0, kept], family.only(kept).results(setup), strict=True)
         ]
     return found
+
+
+def _follows_weights(setup: Setup, units: Array, pair: tuple[int, int], tests: int) -> Mask:
+    """By metric. A phase in which neither arm has weight has no units to count."""
+    weights = setup.weights[:, pair]
+    weights = np.where(weights.any(axis=1, keepdims=True), weights, 1)
+    return mismatch_log_e_values(units[:, pair].transpose(2, 0, 1), weights) < np.log(THRESHOLD * tests)
 
 
 def _among(names: list[str], wanted: list[str]) -> Mask:

@@ -11,6 +11,9 @@ from alphaledger.analysis.post import Post
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.sums import Sums
 
+# Every batch rewrites every week, so a wider design would pay more for that view than for its results.
+MOST_RESULTS_BY_WEEK = 1000
+
 
 def room(setup: Setup) -> int:
     """How many values each segment column keeps apart."""
@@ -21,6 +24,8 @@ def room(setup: Setup) -> int:
 def with_week(setup: Setup, post: Post, since_start: float) -> Post:
     """A batch's units were exposed in the week of the experiment that the batch runs up to."""
     if WEEK in setup.design.segments or setup.design.columns.cluster or WEEK in post.segmented_by:
+        return post
+    if len(setup.grid.index) > MOST_RESULTS_BY_WEEK:
         return post
     number = max(math.ceil(since_start / arrivals.WEEK), 1)
     key, closed = (WEEK, str(number) if number <= room(setup) else OTHER), {}

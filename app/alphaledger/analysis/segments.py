@@ -65,6 +65,7 @@ def breakdown(setup: Setup, totals: Totals) -> Breakdown | None:
         column=key * metrics + grid.metric[at],
         arms=grid.arms[:, at],
         sound=~mismatched[key, grid.metric[at]] & _sound(setup, totals)[at],
+        alpha=setup.terms.ledger_alpha,
     )
     return Breakdown(keys, units, pairs, mismatched)
 
