@@ -12,7 +12,7 @@ from sqlalchemy import Connection, exc
 from alphaledger.analysis.packing import pack_post, pack_state, unpack_post
 from alphaledger.errors import Conflict, Invalid, Refusal, Unavailable
 from alphaledger.schemas.experiment import Experiment
-from alphaledger.service import reanalysis, records, replay
+from alphaledger.service import reanalysis, records, replay, reuse
 from alphaledger.service.access import Caller
 from alphaledger.service.admission import check_place, check_sequence
 from alphaledger.service.context import Service, now
@@ -164,6 +164,7 @@ class Ingest:
             record.setup, record.state.totals, record.view.phases, self.prepared.post, self.prepared.as_of
         )
         check_place(connection, record, to, self.prepared.phase)
+        reuse.check_first_post(connection, record, self.prepared.post)
         prepared = self.prepared = self._without_repeats(connection, self.prepared, record.row.batches)
         added = self._rows(record, prepared)
         batches.add(connection, record.number, added, prepared.units, prepared.data)

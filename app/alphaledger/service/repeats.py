@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from alphaledger.service.kept_rows import BATCH, unpacked
 from alphaledger.store import batches
+from alphaledger.tables.repeats import in_common
 from alphaledger.tables.rows import from_blob
 from alphaledger.tables.seen import Hashes, Run, Seen, SeenCache, hash_units
 
@@ -43,7 +44,7 @@ class Search:
             found.append(rows.filter(rows[wanted.name].is_in(wanted.implode())))
         if not found:
             return None
-        rows = pl.concat(found)
+        rows = in_common(found)
         live = batches.live_among(connection, self._experiment, rows[BATCH].unique().to_list())
         self.sources |= live
         return rows.filter(rows[BATCH].is_in(list(live))).drop(BATCH) if live else None
