@@ -1,8 +1,9 @@
 """The events feed on Postgres, against plain tables and hand-written queries.
 
-python -m benchmarks.events [intake] [day] [history] [delay] [--full]
+python -m benchmarks.events [intake] [delay] [day] [history] [--full]
 
-`history` compares 30 and 300 days of a tenth of the traffic; with --full, of all of it (200 million events).
+`history` runs only if it is named. It compares 30 and 300 days of a tenth of the traffic, or with --full of
+all of it (200 million events).
 """
 
 import asyncio
@@ -326,7 +327,7 @@ def delay(rig: Rig) -> None:
 
 def main() -> None:
     parts = [intake, delay, day, history]
-    chosen = [part for part in parts if part.__name__ in sys.argv] or parts
+    chosen = [part for part in parts if part.__name__ in sys.argv] or parts[:-1]
     row("work", "alphaledger", "baseline", "ratio", "target")
     print("|---|---|---|---|---|")
     for _, together in itertools.groupby(chosen, lambda part: part in (intake, delay)):
