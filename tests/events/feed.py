@@ -4,6 +4,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
+import pytest
 
 from alphaledger.events.packing import unpack
 from alphaledger.refresher.rounds import Refresher
@@ -17,6 +18,7 @@ REVENUE = {
     "name": "revenue",
     "events": {"event": "order", "value": "total", "aggregate": "sum", "window": "1d"},
 }
+on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 CSV = {"Content-Type": "text/csv"}
 
 

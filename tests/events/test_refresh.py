@@ -28,13 +28,13 @@ from tests.events.feed import (
     event,
     exposure,
     flags,
+    on_sqlite,
     result,
     shop,
     sums,
 )
 from tests.harness.api import design, ok, refused
 
-on_sqlite = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 ORDERS = {"event": "order", "value": "total", "aggregate": "sum", "window": "2d"}
 VARIED = [
     {"name": "revenue", "cap": 150, "covariate": "earlier", "events": ORDERS | {"cuped": "2d"}},

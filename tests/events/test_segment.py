@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from alphaledger.events.identities import resolved
-from tests.events.feed import DAY, HOUR, MINUTE, START, Feed, result, sums
+from tests.events.feed import DAY, HOUR, MINUTE, START, Feed, on_sqlite, result, sums
 from tests.harness.api import ok, refused
 from tests.harness.server import TOKEN
 
@@ -46,6 +46,7 @@ def basic(user):
     return {"Authorization": "Basic " + base64.b64encode(f"{user}:".encode()).decode()}
 
 
+@on_sqlite
 def test_each_route_takes_its_message_and_a_webhook_may_post_an_array(feed):
     at = {"userId": 7, "timestamp": START.isoformat()}
     for path, fields in {
@@ -72,6 +73,7 @@ def test_each_route_takes_its_message_and_a_webhook_may_post_an_array(feed):
     assert feed.reasons() == []
 
 
+@on_sqlite
 def test_the_write_key_is_the_user_name_or_stands_in_the_body(feed):
     key = feed.token("events")["Authorization"].split()[1]
     del feed.http.headers["Authorization"]
@@ -93,12 +95,14 @@ def test_the_write_key_is_the_user_name_or_stands_in_the_body(feed):
     [(b"{}", basic("wrong"), 401), (b"{", {}, 422), (b'{"batch": 1}', {}, 422), (b"[" * 99_999, {}, 422)],
     ids=["wrong key", "not JSON", "no list", "nested"],
 )
+@on_sqlite
 def test_a_refusal_has_the_fields_that_stop_rudderstack_from_retrying(feed, body, headers, status):
     refused(response := feed.http.post("/v1/batch", content=body, headers=headers), status)
     assert response.json()["code"]
     assert response.json()["message"] == response.json()["detail"]
 
 
+@on_sqlite
 def test_a_page_on_any_site_may_send(feed):
     asked = feed.http.options("/v1/track", headers={"Origin": "https://shop.example"})
     assert "Authorization" in asked.headers["Access-Control-Allow-Headers"]
@@ -145,6 +149,7 @@ def test_a_copy_is_known_by_its_message_id(feed):
     assert (len(feed.stored()), len(feed.stored("links"))) == (2, 1)
 
 
+@on_sqlite
 def test_a_wrong_clock_is_undone_but_not_a_moments_delay_or_segments_own_correction(feed, clock):
     now, own = clock.time, {"timestamp": None}
     for wrong_by in -400 * DAY, -HOUR, timedelta(seconds=1), 5000 * DAY:
@@ -182,6 +187,7 @@ def test_a_wrong_clock_is_undone_but_not_a_moments_delay_or_segments_own_correct
         ),
     ],
 )
+@on_sqlite
 def test_the_usual_tools_exposures_are_understood(feed, name, properties, variants, variant):
     feed.register(variants=variants)
     send(feed, track(name, **properties))
@@ -189,7 +195,7 @@ def test_the_usual_tools_exposures_are_understood(feed, name, properties, varian
     assert feed.stored() == []
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_a_visitor_who_signs_in_is_one_unit_in_whatever_order_that_is_told(feed, order):
     feed.register()

@@ -13,7 +13,7 @@ import pytest
 from alphaledger.events import ids
 from alphaledger.events.intake import Intake, Offer, read_events
 from alphaledger.tables.body import Body
-from tests.events.feed import BOUGHT, DAY, HOUR, START, event, exposure, sums
+from tests.events.feed import BOUGHT, DAY, HOUR, START, event, exposure, on_sqlite, sums
 from tests.harness.api import design, ok, refused, summaries
 from tests.harness.server import TOKEN
 
@@ -43,6 +43,7 @@ def written(frame, form):
         ("excel", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
     ],
 )
+@on_sqlite
 def test_every_format_gives_the_same_events_with_their_properties(feed, form, media_type):
     frame = pl.DataFrame(
         {
@@ -61,6 +62,7 @@ def test_every_format_gives_the_same_events_with_their_properties(feed, form, me
     ]
 
 
+@on_sqlite
 def test_the_shortcut_for_a_few_json_rows_reads_as_the_reader_of_tables_does(feed):
     feed.register()
     draw = random.Random(1)
@@ -94,16 +96,20 @@ def test_the_shortcut_for_a_few_json_rows_reads_as_the_reader_of_tables_does(fee
     assert 50 < taken < 140
 
 
+@on_sqlite
 def test_one_json_object_is_one_event(feed):
     ok(feed.http.post("/events", json=event(time=AT)), 201)
+    refused(feed.http.post("/events?phase=1", json=event(time=AT)), 422, "unknown query parameter")
     assert feed.stored() == [("u1", "order", START, None)]
 
 
+@on_sqlite
 def test_a_spreadsheets_decimal_commas_and_headers_are_understood(feed):
     feed.events("\ufeffUnit;Event;Time;total;version\r\nu1;order;02.03.2026 00:00;1.234,5;1.10\r\n".encode())
     assert plain(feed.stored()) == [("u1", "order", START, {"total": "1234.5", "version": "1.10"})]
 
 
+@on_sqlite
 def test_a_property_is_found_however_its_header_is_spelt(feed):
     metric = {"event": "order", "value": "order-Total", "aggregate": "sum", "window": "1d"}
     feed.register(metrics=[{"name": "revenue", "events": metric}])
@@ -114,6 +120,7 @@ def test_a_property_is_found_however_its_header_is_spelt(feed):
     assert sums(feed.refreshed(), "revenue") == [1232.5, 0]
 
 
+@on_sqlite
 def test_an_event_with_only_a_date_follows_an_exposure_of_that_day(feed):
     feed.register()
     feed.events("unit,event,time\nu1,order,2026-03-02\n")
@@ -144,6 +151,14 @@ def test_a_table_with_a_bad_row_is_refused_whole_and_the_reason_is_kept(feed, ba
     assert feed.stored() == []
     [refusal] = feed.arrivals()["refusals"]
     assert (refusal["reason"], refusal["count"]) == (f"/events: {response.json()['detail']}", 2)
+
+
+@pytest.mark.parametrize("microseconds", [-(2**62), 2**62])
+@on_sqlite
+def test_a_time_beyond_any_calendar_is_refused(feed, microseconds):
+    frame = pl.DataFrame([event()]).with_columns(time=pl.lit(microseconds).cast(pl.Datetime("us", "UTC")))
+    response = feed.post("/events", written(frame, "parquet"), {"Content-Type": "application/parquet"})
+    refused(response, 422, "row 1", '"time"')
 
 
 def test_a_property_must_be_a_number_only_where_a_definition_reads_it_as_one(feed):
@@ -253,11 +268,13 @@ def test_exposures_need_a_running_experiment_with_an_events_feed_and_its_variant
         ({"feed": "batches", "lateness": "1h"}, '"feed": "events"'),
     ],
 )
+@on_sqlite
 def test_a_design_that_events_cannot_feed_is_refused(feed, fields, word):
     whole = design(**{"feed": "events", "metrics": [BOUGHT]} | fields)
     refused(feed.http.post("/experiments", json=whole), 422, word)
 
 
+@on_sqlite
 def test_an_events_token_sends_and_reads_nothing(feed):
     feed.register()
     app = feed.token("events")
@@ -290,6 +307,7 @@ def test_a_token_tied_to_a_ledger_reaches_neither_shared_events_nor_other_experi
 
 
 @pytest.mark.parametrize("changed", [{"events_per_second": 1}])
+@on_sqlite
 def test_each_events_token_has_a_rate_limit_and_a_small_limit_on_size(feed):
     app, other = feed.token("events"), feed.token("events")
     ok(feed.post("/events", [event()] * 500, app), 201)

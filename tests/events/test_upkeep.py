@@ -11,7 +11,7 @@ from alphaledger.schemas.experiment import Finalization
 from alphaledger.service import finalization
 from alphaledger.service.access import OPERATOR
 from alphaledger.store.schema import chunks
-from tests.events.feed import DAY, HOUR, REVENUE, START, event, exposure, flags, sums
+from tests.events.feed import DAY, HOUR, REVENUE, START, event, exposure, flags, on_sqlite, sums
 from tests.events.test_segment import anonymous, link, send, track, viewed
 from tests.events.test_sending import offer
 from tests.harness.api import ok, refused
@@ -50,7 +50,7 @@ def test_erasing_a_user_takes_their_devices_rows_too_out_of_the_log_and_the_resu
     assert erase(feed, "dana/1") == {"events": 0, "exposures": 0, "links": 0}
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 def test_an_erased_id_is_nowhere_in_the_file(feed, database_url):
     # Too random for compression to hide it.
     unit = "q8Zr1xKp0vT7mWc3"
@@ -119,7 +119,7 @@ def test_retention_spares_what_a_running_experiment_needs_until_it_has_ended(fee
     refused(feed.post("/experiments/again/exposures", [exposure()]), 422, "retention has deleted")
 
 
-@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+@on_sqlite
 @pytest.mark.parametrize("changed", [{"events_days": 1}])
 def test_exposures_that_come_just_as_their_events_are_deleted_block_the_gate(feed, clock, monkeypatch):
     feed.register()

@@ -53,17 +53,24 @@ async def _receive(request: Request, place: str, read: Callable[[Sender, Body], 
     return answer(f'{{"stored":{added.stored},"skipped":{added.skipped}}}', 201 if added.stored else 200)
 
 
-@router.post("/events", **_table(EVENTS, addressed=False))
 async def post_events(request: Request) -> Response:
     """A table of `unit`, `event`, `time`, an optional `id`, and properties. Every experiment shares them."""
     return await _receive(request, "/events", read_events)
 
 
-@router.post("/experiments/{id}/exposures", **_table(EXPOSURES, addressed=True))
 async def post_exposures(request: Request) -> Response:
     """A table of `unit`, `variant` and `time`. A unit may come any number of times; its first counts."""
     id = request.path_params["id"]
     return await _receive(request, f"/experiments/{id}/exposures", partial(read_exposures, id))
+
+
+for _path, _endpoint, _options in (
+    ("/events", post_events, _table(EVENTS, addressed=False)),
+    ("/experiments/{id}/exposures", post_exposures, _table(EXPOSURES, addressed=True)),
+):
+    router.add_api_route(
+        _path, _endpoint, methods=["POST"], route_class_override=sending.SendingRoute, **_options
+    )
 
 
 @router.get("/events", openapi_extra=needs("read"))

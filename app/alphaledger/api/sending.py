@@ -2,13 +2,16 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-from fastapi import Request
+from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from alphaledger.api.limits import Intake as BodyIntake
 from alphaledger.api.posting import PLAIN_TEXT
+from alphaledger.api.routes import Route
 from alphaledger.errors import Refusal
 from alphaledger.events.intake import Intake, Offer
 from alphaledger.events.log import Added
@@ -18,6 +21,19 @@ from alphaledger.service.context import Service
 QUEUED_BYTES = 64 * 1024
 LARGEST_GROUP, GROUP_BYTES = 256, 2**19
 _Waiter = tuple[Offer, asyncio.Future[Added]]
+
+
+class SendingRoute(Route):
+    """For an endpoint that takes the request alone. FastAPI's dependencies would add a tenth to an event."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        checked, endpoint = super().get_route_handler(), self.endpoint
+
+        async def handle(request: Request) -> Response:
+            response: Response = await (checked if request.scope["query_string"] else endpoint)(request)
+            return response
+
+        return handle
 
 
 class EventQueue:

@@ -20,7 +20,7 @@ from alphaledger.service import records
 from alphaledger.service.access import Caller, authorized, digest
 from alphaledger.service.admission import AHEAD
 from alphaledger.service.context import Service, now
-from alphaledger.store import chunks, refreshes, refusals, tokens
+from alphaledger.store import chunks, refreshes, refusals
 from alphaledger.tables.body import Body
 from alphaledger.tables.columns import Limits
 from alphaledger.tables.events import EVENTS, Entries, Shape, read_entries
@@ -141,11 +141,9 @@ class Intake:
         return outcomes
 
     def _sender(self, connection: Connection, secret: str) -> Sender:
-        settings, caller = (
-            self._service.settings,
-            authorized(tokens.by_hash(connection, digest(secret)), "events"),
-        )
-        version = refreshes.definitions_version(connection), time.monotonic() // DEFINITIONS_SECONDS
+        grant, definitions = refreshes.grant_and_version(connection, digest(secret))
+        settings, caller = self._service.settings, authorized(grant, "events")
+        version = definitions, time.monotonic() // DEFINITIONS_SECONDS
         if version != self._numeric[0]:
             self._numeric = version, numeric_properties(connection)
         sender = Sender(

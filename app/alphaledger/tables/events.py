@@ -180,7 +180,8 @@ def _checked(table: pl.DataFrame, shape: Shape, point: bool) -> pl.DataFrame:
 def _check(cells: pl.Series, shape: Shape) -> None:
     if cells.name == "time":
         for found, problem in shape.untimely(cells):
-            refuse(cells, found, problem)
+            if found.any():  # It is not quoted, since Python can't hold every time that a table can.
+                raise BadCell(found.arg_true()[0], f"the time {problem}")
     elif cells.name == "variant":
         refuse(cells, ~cells.is_in(shape.variants), f"is not a variant{shape.advice}")
     else:
