@@ -66,6 +66,16 @@ def read_document(path: str | Path) -> dict[str, Any]:
     return fields
 
 
+def read_value(text: str) -> Any:
+    """What was typed for one field: null, a list or fields in YAML's brackets, or else the text itself."""
+    if not text.lstrip().startswith(("[", "{")):
+        return None if text in ("", "null") else text
+    try:
+        return yaml.load(text, _Loader)
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
+        raise Invalid(f"{text}: {getattr(error, 'problem', error)}") from None
+
+
 def validated(
     model: type[Model], source: BaseModel | Mapping[str, Any] | str | Path, **changes: Any
 ) -> Model:
