@@ -5,10 +5,12 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 
 import polars as pl
+import pyarrow as pa
 
 from alphaledger.tables.columns import quoted
 
 TIME = pl.Datetime("us", "UTC")
+_ARROW_TIME = pa.timestamp("us", "UTC")
 END_OF_DAY = timedelta(seconds=86399)
 
 
@@ -123,6 +125,10 @@ def _in_form(cells: pl.Series, form: str) -> pl.Series | None:
 
 def times(cells: pl.Series, orders: set[str]) -> pl.Series:
     """Text as times in UTC. `orders` holds what this column has proved of "day" or "month" coming first."""
+    # Arrow reads ISO 8601 with an offset several times faster than Polars.
+    with suppress(pa.ArrowInvalid):
+        cells.head(10).to_arrow().cast(_ARROW_TIME)
+        return pl.Series(cells.name, cells.to_arrow().cast(_ARROW_TIME))
     if cells.str.contains(r"^\d{4}-").all():
         for form in ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d"):
             # A few cells rule most forms out, at a fraction of the cost.
