@@ -2,7 +2,7 @@
 
 python -m benchmarks.dashboard [FOLDER]
 
-Filling the database takes minutes; it is kept in FOLDER, if one is given, for the next run.
+The database is kept in FOLDER, if one is given, for the next run.
 """
 
 import json
@@ -30,15 +30,24 @@ from tests.harness.server import TOKEN, Server
 EXPERIMENTS, RUNS = 10_000, 5
 # Its address, what is there once it has loaded, and a button to press first.
 PAGES = {
-    "list": ("experiments?show=finalized", "tbody tr", None),
-    "list, holding the widest": ("experiments", "tbody tr", None),
+    "list, with what needs you today": ("experiments", "tbody tr", None),
+    "list of wins": ("experiments?show=win", "tbody tr", None),
     "search that finds the oldest": ("experiments?q=number-0.", "tbody tr", None),
+    "planner, with its plan": ("planner", ".figures", None),
+    "report": ("report", ".figures", None),
     "ledger": ("ledgers/default", ".plot", None),
     "ledger, all entries": ("ledgers/default", f".plot[aria-valuemax='{EXPERIMENTS - 1}']", "Show all"),
     "2 variants, 3 metrics, 30 looks": ("experiments/usual", ".plot", None),
+    "the same, and what finalizing records": ("experiments/usual", ".record .badge", "Finalize"),
     "50 variants, 200 metrics, 1 look": ("experiments/wide", ".plot", None),
     "50 variants, 3 metrics, 500 looks": ("experiments/long", ".plot", None),
 }
+PAINTED = """async (loaded) => {
+  while (!document.querySelector(loaded)) await new Promise(requestAnimationFrame);
+  await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
+  const sizes = performance.getEntriesByType("resource").map((each) => each.transferSize);
+  return [performance.now() / 1000, sizes.reduce((a, b) => a + b, 0)];
+}"""
 
 
 def measured(service, random, id, variants, metrics, looks):
@@ -79,6 +88,8 @@ def fill(url):
 
 def visit(tab, path, loaded, button):
     """Seconds from following a link until the page is painted, and the bytes that it fetched."""
+    # What the page before it still fetches below the fold would be charged to this one.
+    tab.page.locator(".loading").first.wait_for(state="detached")
     page = tab.open("nowhere")
     page.wait_for_selector(".empty")
     return page.evaluate(
@@ -88,7 +99,8 @@ def visit(tab, path, loaded, button):
           location.hash = `#/${path}`;
           do {
             await new Promise(requestAnimationFrame);
-            [...document.querySelectorAll("button")].find((each) => each.textContent === label)?.click();
+            const buttons = document.querySelectorAll("body:not(:has(dialog)) button");
+            [...buttons].find((each) => each.textContent === label)?.click();
           } while (!document.querySelector(loaded));
           await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted)));
           const sizes = performance.getEntriesByType("resource").map((each) => each.encodedBodySize);
@@ -96,6 +108,17 @@ def visit(tab, path, loaded, button):
         }""",
         [path, loaded, button],
     )
+
+
+def arrive(browser, url):
+    """The list in a browser that has never seen the dashboard, and then in one that has."""
+    tab, found = Tab(browser, url), []
+    for address in f"{url}/#token={TOKEN}", f"{url}/":
+        tab.page.goto("about:blank")
+        tab.page.goto(address, wait_until="commit")
+        found.append(tab.page.evaluate(PAINTED, "tbody tr"))
+    tab.context.close()
+    return found
 
 
 def main(folder):
@@ -107,12 +130,19 @@ def main(folder):
     with Server(f"sqlite:///{database}") as server, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium_path(playwright))
         tab = Tab(browser, server.url).sign_in(TOKEN)
-        rounds = [[visit(tab, *page) for page in PAGES.values()] for _ in range(RUNS)]
+        rounds = [
+            [*(visit(tab, *page) for page in PAGES.values()), *arrive(browser, server.url)]
+            for _ in range(RUNS)
+        ]
         assert not tab.errors, tab.errors
-    print(f"{'page':36}{'median s':>10}{'best s':>8}{'kB':>8}")
-    for name, runs in zip(PAGES, zip(*rounds, strict=True), strict=True):
+    print(f"{'page':40}{'median s':>10}{'best s':>8}{'kB':>8}")
+    for name, runs in zip(
+        [*PAGES, "first visit, to the list", "later visit, to the list"],
+        zip(*rounds, strict=True),
+        strict=True,
+    ):
         seconds, sizes = zip(*runs, strict=True)
-        print(f"{name:36}{statistics.median(seconds):10.2f}{min(seconds):8.2f}{sizes[0] / 1000:8,.0f}")
+        print(f"{name:40}{statistics.median(seconds):10.2f}{min(seconds):8.2f}{sizes[0] / 1000:8,.0f}")
 
 
 if __name__ == "__main__":

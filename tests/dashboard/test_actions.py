@@ -82,6 +82,26 @@ def test_a_workbook_that_overlaps_an_earlier_file_can_skip_its_rows(tab, live, n
     expect(tab.notice).to_have_text("Added 2 rows, and skipped 4 that were sent before.")
 
 
+def test_a_design_is_made_to_match_its_file_and_an_admin_takes_the_file_back(tab, live, name, ledger):
+    live.register(name, ledger=ledger(), max_units=5000)
+    page, content = tab.open(f"experiments/{name}"), b"userid,version,value\n1,control,2\n2,treatment,3\n"
+    tab.press("Add data")
+    choose(tab, "export.csv", content)
+    expect(tab.dialog.get_by_role("row", name="unit")).to_contain_text("Missing or empty")
+    tab.dialog.get_by_role("link", name="edit the design").click()
+    tab.fill({"Column with the user's id": "userid", "Column with the variant": "version"})
+    tab.press("Save")
+    tab.press("Choose a file")
+    choose(tab, "export.csv", content)
+    tab.press("Send the file")
+    expect(tab.section("Progress")).to_contain_text("2 of at most 5,000 units")
+    tab.press("Data received")
+    tab.press("Take back batch 1")
+    page.keyboard.type("From staging\n")
+    expect(tab.section("Health")).to_contain_text("From staging")
+    assert live.get(id=name)["units"] == 0
+
+
 def test_an_arm_is_dropped_once_though_the_first_answer_is_lost(tab, live, name, ledger):
     live.analyse(several(DOWN, FLAT)["data"], name, variants=ARMS, ledger=ledger())
     page = tab.open(f"experiments/{name}")

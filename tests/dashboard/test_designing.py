@@ -36,7 +36,7 @@ def test_library_metrics_become_a_draft_that_is_edited_and_started(tab, live, na
     )
     tab.fill({"Metric": ["ordered"], "How the data comes": ["Events from the product"]})
     tab.press("Add a guardrail")
-    tab.fill({"Metric": ["crashed"], "Harm you can accept (%)": "20", "Rate today (%)": "3"}, metric(tab, 2))
+    tab.fill({"Metric": ["crashed"], "Harm you can accept": "20", "Rate today (%)": "3"}, metric(tab, 2))
     metrics = [{"use": "ordered"}, {"use": "crashed", "role": "guardrail", "margin": {"relative": 0.2}}]
     asked = {
         "baseline": {"mean": 0.1},
@@ -55,7 +55,7 @@ def test_library_metrics_become_a_draft_that_is_edited_and_started(tab, live, na
     assert (draft["duration"], draft["variants"][1]) == (plan["recommended"]["duration"], "one_page")
 
     page.get_by_role("link", name="Edit", exact=True).click()
-    tab.fill({"Harm you can accept (%)": "7"})
+    tab.fill({"Harm you can accept": "7"})
     tab.press("Save as a draft")
     expect(tab.section("Metrics")).to_contain_text("at most 7% worse")
     assert live.ledger(name)["registered"] == 0

@@ -1,5 +1,6 @@
 """Every kind of experiment, in the words and under the badges that its stored gates call for."""
 
+import gzip
 import json
 
 import pytest
@@ -9,6 +10,7 @@ from alphaledger.service.overview import add_headlines
 from alphaledger.store.schema import experiments
 from tests.dashboard.kinds import ARMS, DOWN, FLAT, KINDS, MARGIN, UP, WIN, errors, make, several
 from tests.harness.api import ok, refused, summaries
+from tests.operations.release import RELEASES, opened
 
 
 def listed(api, **filters):
@@ -115,3 +117,15 @@ def test_a_view_that_an_earlier_release_finalized_gets_its_headline(api, id):
         connection.execute(experiments.update().values(view=json.dumps(old), badges=None))
     add_headlines(api.service)
     assert [each["headline"] for each in listed(api, badge=KINDS[id].badges)] == [view["headline"]]
+
+
+def test_what_release_0_1_0_finalized_is_found_under_its_decision(tmp_path):
+    (tmp_path / "old.db").write_bytes(gzip.decompress((RELEASES / "0.1.0/sqlite.db.gz").read_bytes()))
+    with opened(f"sqlite:///{tmp_path}/old.db") as api:
+        add_headlines(api.service)
+        finalized = listed(api, status="finalized")
+        assert len({view["decision"] for view in finalized}) > 1
+        for view in finalized:
+            (badge,) = badges(view)
+            assert badge == view["decision"] or badge == "safe" or not view["gates"]
+            assert view in listed(api, badge=badge)

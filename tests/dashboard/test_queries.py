@@ -1,7 +1,11 @@
 """What the dashboard asks of the server, without a browser."""
 
+import re
+from pathlib import Path
+
 import httpx
 
+from alphaledger.analysis.badges import TERMS
 from tests.harness.api import GUARDRAIL, ok, summaries
 
 FLAT, UP, DOWN = (1000, 10, 1), (1000, 11, 1), (1000, 9, 1)
@@ -67,6 +71,13 @@ def test_assets_are_revalidated_and_nothing_else_is_served(server):
         assert server.http.get(f"/assets/{path}").status_code == 404
 
 
+def test_a_browser_may_keep_only_the_assets_of_this_version(server):
+    (path,) = re.findall(r'"(assets/v-\w+/js/main.js)"', server.http.get("/").text)
+    assert "immutable" in server.http.get(f"/{path}").headers["cache-control"]
+    other = server.http.get("/assets/v-0/js/main.js")
+    assert (other.status_code, other.headers["cache-control"]) == (200, "no-cache")
+
+
 def test_a_browser_at_a_dead_end_gets_a_way_back_and_the_status_stays(server):
     browser = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
     for path, status, target in (
@@ -78,3 +89,9 @@ def test_a_browser_at_a_dead_end_gets_a_way_back_and_the_status_stays(server):
         response = httpx.get(server.url + path, headers=browser)
         assert (response.status_code, response.text.count(f'{target}"')) == (status, 2)
         assert httpx.get(server.url + path, headers={"Accept": "text/html"}).json()["status"] == status
+
+
+def test_the_manual_lists_every_badge_with_its_meaning():
+    manual = (Path(__file__).parents[2] / "docs/dashboard.md").read_text()
+    for name, term in TERMS.items():
+        assert f"| {term.label} | `{name}` | {term.meaning} |" in manual

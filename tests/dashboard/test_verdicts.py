@@ -44,7 +44,7 @@ def test_a_row_shows_harm_in_any_treatment_and_a_broken_split(tab, live, name, l
     tab.press("Data problem: 1")
     expect(page.get_by_label("Show")).to_have_value("data_problem")
     expect(page.locator("tbody tr")).to_have_count(1)
-    page.get_by_role("link", name=f"{name}-split").click()
+    urgent.get_by_role("link", name=f"{name}-split").click()
     expect(tab.section("Progress")).to_contain_text("control40,00057.1%50%treatment30,00042.9%50%")
     expect(tab.section("Health")).to_contain_text(live.get(id=f"{name}-split")["health"][0]["detail"])
     expect(tab.section("Verdict")).to_contain_text("AdviceMend the data")

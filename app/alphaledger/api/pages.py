@@ -4,9 +4,9 @@ import hashlib
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
-from typing import Annotated
+from typing import NamedTuple
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from alphaledger.api import prefix
@@ -16,6 +16,8 @@ router = APIRouter(include_in_schema=False)
 
 STATIC = files("alphaledger.dashboard") / "static"
 SWAGGER = files("fastapi_offline") / "static"
+SWAGGER_FILES = "swagger-ui-bundle.js", "swagger-ui.css"
+VERSIONED = "v-"
 # Not `mimetypes`: some systems call a script text/plain, which a browser then refuses to run.
 MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
 POLICY = (
@@ -27,8 +29,28 @@ TEXT_ONLY = "; require-trusted-types-for 'script'; trusted-types 'none'"
 HEADERS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
 
 
+class Assets(NamedTuple):
+    files: dict[str, bytes]
+    version: str  # It stands in their addresses, so that a browser can keep them for good.
+
+
+def _below(folder: Traversable, above: str = "") -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for entry in sorted(folder.iterdir(), key=lambda each: each.name):
+        name = above + entry.name
+        found |= _below(entry, f"{name}/") if entry.is_dir() else {name: entry.read_bytes()}
+    return found
+
+
+@cache
+def _assets() -> Assets:
+    held = _below(STATIC) | {name: (SWAGGER / name).read_bytes() for name in SWAGGER_FILES}
+    return Assets(held, VERSIONED + hashlib.sha256(b"".join(held.values())).hexdigest()[:16])
+
+
 def _page(request: Request, name: str, policy: str) -> Response:
-    html = (STATIC / name).read_text("utf-8")
+    assets = _assets()
+    html = assets.files[name].decode().replace('"assets/', f'"assets/{assets.version}/')
     if getattr(request.app.state, "simulated", False):
         html = html.replace('id="simulated" hidden', 'id="simulated"')
     return Response(html, headers=HEADERS | {"Content-Security-Policy": policy}, media_type="text/html")
@@ -51,27 +73,18 @@ def openapi(request: Request) -> Response:
     return JSONResponse(request.app.openapi() | servers, headers={"Vary": prefix.HEADER})
 
 
-def _below(folder: Traversable, above: str = "") -> dict[str, Traversable]:
-    found: dict[str, Traversable] = {}
-    for entry in folder.iterdir():
-        found |= _below(entry, f"{above}{entry.name}/") if entry.is_dir() else {above + entry.name: entry}
-    return found
-
-
-@cache
-def _assets() -> dict[str, Traversable]:
-    """A request's path is only ever a key of this table, so it reaches no other file."""
-    return _below(STATIC) | {name: SWAGGER / name for name in ("swagger-ui-bundle.js", "swagger-ui.css")}
-
-
 @router.get("/assets/{path:path}")
-def asset(path: str, if_none_match: Annotated[str, Header()] = "") -> Response:
-    media_type = MEDIA_TYPES.get(path.rpartition(".")[2])
-    if path not in _assets() or not media_type:
+async def asset(path: str, request: Request) -> Response:
+    """A request's path is only ever a key of a table, so it reaches no other file."""
+    assets = _assets()
+    version, _, name = path.partition("/") if path.startswith(VERSIONED) else ("", "", path)
+    media_type = MEDIA_TYPES.get(name.rpartition(".")[2])
+    if name not in assets.files or not media_type:
         raise NotFound("there is no such asset")
-    content = _assets()[path].read_bytes()
-    etag = hashlib.sha256(content).hexdigest()[:32]
-    headers = HEADERS | {"ETag": f'"{etag}"'}
-    if etag in if_none_match:
+    headers = HEADERS | {"ETag": f'"{assets.version}"'}
+    # During an upgrade, a page from one release may ask a replica of another.
+    if version == assets.version:
+        headers["Cache-Control"] = "public, max-age=31536000, immutable"
+    if assets.version in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
-    return Response(content, headers=headers, media_type=media_type)
+    return Response(assets.files[name], headers=headers, media_type=media_type)

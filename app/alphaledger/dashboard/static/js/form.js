@@ -3,6 +3,7 @@
 import { ApiError, request } from "./api.js";
 import { h } from "./dom.js";
 import { sentence } from "./format.js";
+import { announce } from "./notices.js";
 import { note, select } from "./parts.js";
 
 let forms = 0;
@@ -136,6 +137,8 @@ export class Form {
       if (error.status === 401) return this.host.onRefused(error);
       if (error.name === "AbortError") return;
       if (!(error instanceof ApiError)) reportError(error);
+      // Its dialog or page was left while it ran, so there is no form to say it in.
+      if (this.host.signal.aborted) return announce(`That did not work: ${error.message}.`);
       this.refuse(error);
       if (error.status === 0) this.refusal.message += ". Try again: nothing will be done twice";
     } finally {

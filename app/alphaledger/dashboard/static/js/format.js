@@ -29,7 +29,8 @@ export const count = (value) => formatted(value, { maximumFractionDigits: 0 });
 export const compact = (value) => formatted(value, { notation: "compact", maximumSignificantDigits: 3 });
 export const percent = (share, digits = 3, style) =>
   share == null ? UNKNOWN : `${number(100 * share, digits, style)}%`;
-export const lift = (share) => `${signed(100 * share, Math.abs(share) < 0.0995 ? 2 : 3)}%`;
+export const lift = (share) =>
+  `${Math.abs(share) < 0.0995 ? signed(100 * share, 2) : signed(Number((100 * share).toFixed(1)))}%`;
 export const unpadded = (text) => text.replace(/(\.\d*[1-9])0+(?!\d)|\.0+(?!\d)/, "$1");
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
 export const quoted = (name) => `“${name}”`;

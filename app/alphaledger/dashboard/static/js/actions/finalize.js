@@ -27,6 +27,12 @@ export const shippedOptions = (e) => [
   ...shippable(e).map((name, at) => [String(at), name || "This change"]),
 ];
 
+/** So that the decision rests on every event that has come. One that can't be refreshed can still be ended. */
+const refresh = (e, signal) =>
+  request(`experiments/${e.id}/refresh`, { method: "POST", signal }).catch((error) => {
+    if (error.status !== 409) throw error;
+  });
+
 export function finalize(screen, e) {
   const path = `experiments/${e.id}/finalize`;
   const external = e.feed === "external";
@@ -72,9 +78,8 @@ export function finalize(screen, e) {
       failure = undefined;
       try {
         ledger ??= e.ledger === null ? {} : await get(`ledgers/${e.ledger}`, signal);
-        // So that the decision rests on every event that has come.
-        if (e.feed === "events" && !form.values.broken)
-          await request(`experiments/${e.id}/refresh`, { method: "POST", signal });
+
+        if (e.feed === "events" && !form.values.broken) await refresh(e, signal);
         const ready = !Object.keys(form.faults).length;
         preview = ready ? (await request(`${path}/preview`, { body: grounds(), signal })).data : undefined;
         if (!chosen)

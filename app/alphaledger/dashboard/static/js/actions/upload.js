@@ -35,6 +35,7 @@ function plainly(error) {
   if (/Idempotency-Key/.test(error.message))
     error.message = "this file was sent before, with another time or phase";
   error.message = error.message
+    .replace(`set the design's "starts"`, "edit the design's “First users”")
     .replace(/; fix it, or leave the cell empty.*/, "")
     .replace(/\??on_repeat=skip/, "“Skip rows that were sent before”");
   return error;
@@ -228,6 +229,14 @@ export function addData(screen, e, dropped) {
           preview && findings(preview),
         ),
         preview && emptyCells(),
+        !e.units &&
+          preview?.errors.some((error) => /missing;|not a variant/.test(error)) &&
+          h(
+            "p.muted",
+            "If the file is right, ",
+            h("a", { href: `#/planner/${e.id}` }, "edit the design"),
+            " to match it.",
+          ),
         file && questions(),
         preview?.columns.length > 0 && columnsTable(preview),
       );

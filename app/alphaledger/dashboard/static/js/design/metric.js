@@ -5,6 +5,10 @@ import { amount, amountFault, blankFault, fromPercent, toPercent } from "../type
 // No name in the library has a space.
 const OWN = "a column";
 const TYPES = { proportion: "Yes or no, such as bought", mean: "A number, such as revenue" };
+const SCALES = [
+  ["relative", "Percent of the control"],
+  ["absolute", "The metric's own units"],
+];
 export const BETTER = [
   ["higher", "Higher"],
   ["lower", "Lower"],
@@ -84,7 +88,6 @@ export function metricFields(form, path, library) {
   );
   const sources = [...known.map((name) => [name, name]), [OWN, "A column in my data"]];
   const types = Object.entries({ ...TYPES, [metric.type]: TYPES[metric.type] ?? `A ${metric.type}` });
-  const unit = metric.scale === "relative" ? "%" : "in its own units";
   return [
     known.length > 0 &&
       form.choice(`${path}.use`, "Metric", sources, {
@@ -96,8 +99,9 @@ export function metricFields(form, path, library) {
       form.choice(`${path}.better`, "Better is", BETTER),
     ],
     metric.role === "guardrail" &&
-      form.number(`${path}.margin`, `Harm you can accept (${unit})`, {
+      form.number(`${path}.margin`, "Harm you can accept", {
         hint: "A launch waits until more than this is ruled out. If empty, only proven harm stops it.",
       }),
+    metric.role === "guardrail" && form.choice(`${path}.scale`, "Measured in", SCALES),
   ];
 }

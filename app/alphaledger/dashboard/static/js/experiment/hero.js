@@ -90,12 +90,14 @@ function state(e) {
   return `Finalized on ${date(e.finalized_at)}: ${outcome.toLowerCase()}.${shipped}`;
 }
 
-export function hero(e, stale) {
+/** `chosen` is a treatment whose reasons are shown, however many come before it. */
+export function hero(e, stale, chosen) {
   // The last verdict is left out altogether: whoever glances at the page must not read "Ship".
-  if (stale || !e.headline)
+  if (stale)
     return frame("flat", "Verdict unavailable", h("p", "It will be back as soon as the server confirms it."));
   const { tone, title, highlights, more_highlights, cautions, remarks, next_step } = e.headline;
   const all = e.status === "draft" || (!e.units && e.variants.length) ? [] : groups(e);
+  const shown = all.filter((each, at) => at < MOST_GROUPS || each.variants.includes(chosen));
   const harm = tone === "good" && e.headline.badges[0].name === "harm";
   return frame(
     harm ? "warn" : tone,
@@ -115,12 +117,9 @@ export function hero(e, stale) {
     all.length > 0 &&
       h(
         "div.gates",
-        all.slice(0, MOST_GROUPS).map((each) => group(e, each)),
-        all.length > MOST_GROUPS &&
-          more(
-            "The other treatments",
-            all.slice(MOST_GROUPS).map((each) => group(e, each)),
-          ),
+        shown.map((each) => group(e, each)),
+        all.length > shown.length &&
+          h("p.gate.muted", "Choose another treatment below to see its reasons here."),
       ),
     e.note && h("blockquote", e.note),
     h("p.footnote", [...remarks, state(e)].join(" ")),

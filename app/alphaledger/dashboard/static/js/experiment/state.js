@@ -14,7 +14,7 @@ import {
   total,
   words,
 } from "../format.js";
-import { card, experimentLink, facts, ledgerLink, meter, note, row, table } from "../parts.js";
+import { button, card, experimentLink, facts, ledgerLink, meter, note, row, table } from "../parts.js";
 import { isRollout } from "../verdict.js";
 
 const CHECKS = {
@@ -54,7 +54,7 @@ function goal({ progress, max_units }) {
   return `of ${max_units ? "at most " : ""}${count(progress.target)} units (${share(progress)})`;
 }
 
-export function progressCard(e) {
+export function progressCard(e, showBatches) {
   const { progress } = e;
   const units = e.variants.map((_, arm) => total(e.phases.map((phase) => phase.units[arm] ?? 0)));
   // Each phase's split counts for as many units as it has, so that the two columns should agree.
@@ -79,7 +79,7 @@ export function progressCard(e) {
   };
   const asOf = e.phases.findLast((each) => each.as_of)?.as_of;
   return card(
-    { title: "Progress" },
+    { title: "Progress", tools: showBatches && button("Data received", showBatches, { class: "link" }) },
     h("p", h("span.figure", count(e.units)), " ", h("span.muted", goal(e))),
     progress && meter(progress.fraction, "Progress toward the plan"),
     h("p.muted", plural(e.looks, "look"), asOf && `; the data runs up to ${moment(asOf)}`),

@@ -1,4 +1,4 @@
-// Designs an experiment, or edits a draft, with the plan beside it. Planning draws nothing from the ledger.
+// Designs an experiment, or edits one that has no data yet, with the plan beside it.
 
 import { ApiError, everything, get, request } from "../api.js";
 import { answer } from "../design/answer.js";
@@ -42,6 +42,7 @@ export function designPage(screen) {
 
   const { follows } = screen.params;
   const ledgerOf = (values) => ledgers.find((each) => each.name === values.ledger);
+  const started = () => draft?.status === "running";
   const ledger = () => ledgerOf(form.values);
   const wrong = () => Object.keys(form.faults).some((field) => holdsUpPlan(field, form.values));
   const wanted = () =>
@@ -138,7 +139,7 @@ export function designPage(screen) {
         throw error.status === 409 ? new ApiError(409, "id: another experiment has this name") : error;
       });
     }
-    announce(`The draft ${quoted(design.id)} is saved.`);
+    announce(`${started() ? "The design of" : "The draft"} ${quoted(design.id)} is saved.`);
     location.hash = `#/experiments/${design.id}`;
   }
 
@@ -155,7 +156,9 @@ export function designPage(screen) {
     return [
       heading(
         draft ? `Edit ${draft.id}` : original ? `Run ${follows} again` : "Plan an experiment",
-        "Nothing is drawn from the ledger until you start it.",
+        started()
+          ? "Until data comes, all but its ledger, team and stake can change. It keeps the level that it drew."
+          : "Nothing is drawn from the ledger until you start it.",
       ),
       h(
         "form.planner",
@@ -180,7 +183,7 @@ export function designPage(screen) {
           h(
             "div.tools",
             may("write") &&
-              form.button("Save as a draft", {
+              form.button(started() ? "Save" : "Save as a draft", {
                 class: "primary",
                 type: "button",
                 onclick: (event) => form.submit(event, save),
@@ -201,7 +204,8 @@ export function designPage(screen) {
       draft ?? (screen.name && get(`experiments/${screen.name}`, signal)),
       original ?? (follows && get(`experiments/${encodeURIComponent(follows)}`, signal)),
     ]);
-    if (draft && draft.status !== "draft") return location.replace(`#/experiments/${draft.id}`);
+    if (draft && (draft.units || draft.finalized_at || draft.feed === "external"))
+      return location.replace(`#/experiments/${draft.id}`);
     if (!form) {
       const first = ledgers.find((each) => each.name === screen.params.ledger) ?? ledgers[0];
       const blank = original

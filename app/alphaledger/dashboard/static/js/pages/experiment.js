@@ -1,6 +1,7 @@
 // One experiment: whether to ship and why, and what can be done to it.
 
 import { addMetric, deleteDraft, describe, offerReadout, start } from "../actions/amend.js";
+import { showBatches } from "../actions/batches.js";
 import { finalize } from "../actions/finalize.js";
 import { allocationCard, changeSplit } from "../actions/split.js";
 import { addData } from "../actions/upload.js";
@@ -17,6 +18,9 @@ import { follower } from "../follower.js";
 import { button, heading, linkButton, toolbar } from "../parts.js";
 import { may } from "../session.js";
 import { treatments } from "../verdict.js";
+
+// The server weighs every pair of treatments on every metric to answer for one, and the page asks again and again.
+const MOST_PAIRS = 5000;
 
 export function experimentPage(screen) {
   const path = `experiments/${screen.name}`;
@@ -38,12 +42,10 @@ export function experimentPage(screen) {
   /** The comparison on show. Unless the reader chose, it is the one that the verdict is about. */
   function chosen() {
     const { params } = screen;
-    const variant = treatments(e).includes(params.variant)
-      ? params.variant
-      : (e.headline?.variants ?? treatments(e))[0];
+    const variant = treatments(e).includes(params.variant) ? params.variant : e.headline.variants[0];
     const deciding = e.metrics.filter((metric) => metric.role !== "secondary");
     const named = (name) => deciding.find((metric) => metric.name === name);
-    const telling = e.headline?.highlights.find((each) => each.variant === variant)?.metric;
+    const telling = e.headline.highlights.find((each) => each.variant === variant)?.metric;
     const primary = deciding.find((metric) => metric.role === "primary") ?? deciding[0];
     return { variant, primary, metric: named(params.metric) ?? named(telling) ?? primary };
   }
@@ -51,7 +53,11 @@ export function experimentPage(screen) {
   function analysis() {
     const { variant, metric, primary } = chosen();
     const comparison = { metric: metric.name, variant };
+    const looks = history(comparison, etag);
+    // The chart comes first, and the server should not be busy with what stands below it.
+    const later = (follow, question) => looks && follow(question, etag);
     const several = treatments(e).length > 1;
+    const pairs = treatments(e).length ** 2 * e.metrics.length;
     const spreads = e.metrics.filter((each) => each.type === "quantile");
     const spread = spreads.find((each) => each.name === screen.params.spread) ?? spreads[0];
     const allocates = several && e.status === "running" && e.feed === "batches" && primary.role === "primary";
@@ -59,15 +65,15 @@ export function experimentPage(screen) {
       e.invalid && h("p.muted", "The results below are kept for the record. Don't act on them."),
       e.health.length > 0 && healthCard(e),
       several && treatmentsCard(e, primary, variant, screen),
-      sequence(e, metric, variant, history(comparison, etag), screen),
+      sequence(e, metric, variant, looks, screen),
       metricsCard(e, variant, screen),
-      several && comparisonsCard(metric, variant, comparisons(comparison, etag)),
-      segmentsCard(e, metric, variant, segments(comparison, etag), screen),
-      spread && quantilesCard(e, spreads, spread, variant, quantiles({ metric: spread.name }, etag), screen),
+      several && pairs <= MOST_PAIRS && comparisonsCard(metric, variant, later(comparisons, comparison)),
+      segmentsCard(e, metric, variant, later(segments, comparison), screen),
+      spread && quantilesCard(e, spreads, spread, variant, later(quantiles, { metric: spread.name }), screen),
       h(
         "div.columns",
-        progressCard(e),
-        allocates && allocationCard(e, allocation({}, etag), screen),
+        progressCard(e, e.feed !== "events" && (() => showBatches(screen, e))),
+        allocates && allocationCard(e, later(allocation, {}), screen),
         !e.health.length && healthCard(e),
       ),
       designCard(e),
@@ -99,10 +105,11 @@ export function experimentPage(screen) {
     }
     const advice = screen.stale ? [] : Object.values(e.outlook ?? {}).map((each) => each.advice);
     const due = advice.includes("ship") || (advice.length > 0 && !advice.includes("continue"));
-    const drop = !due && advice.length > 0 && e.headline?.badges[0].name === "harm";
+    const drop = !due && advice.length > 0 && e.headline.badges[0].name === "harm";
     return toolbar(
       act("Readout", () => offerReadout(screen, `${path}/readout`, "The decision and its reasons.")),
-      may("write") && act("Edit details", describe),
+      takesData() && !e.units && linkButton("Edit the design", `#/planner/${e.id}`),
+      may("write") && (e.units > 0 || !takesData()) && act("Edit details", describe),
       may("write") &&
         e.finalized_at &&
         e.feed !== "external" &&
@@ -128,11 +135,14 @@ export function experimentPage(screen) {
       const answer = await request(path, { signal, etag });
       if (answer) ({ data: e, etag } = answer);
     },
-    view: () => [
-      heading(e.id, [e.description, e.hypothesis].filter(Boolean).join("\n"), actions()),
-      hero(e, screen.stale),
-      h("div.page", { class: e.invalid && "void" }, body()),
-      logCard(log({}, etag)),
-    ],
+    view: () =>
+      !e.headline
+        ? [heading(e.id), h("p.loading", "It is being brought up to date, after an upgrade…")]
+        : [
+            heading(e.id, [e.description, e.hypothesis].filter(Boolean).join("\n"), actions()),
+            hero(e, screen.stale, screen.params.variant),
+            h("div.page", { class: e.invalid && "void" }, body()),
+            logCard(log({}, etag)),
+          ],
   };
 }

@@ -92,9 +92,8 @@ export function listPage(screen) {
   let answer, counts, typing;
 
   const question = () => query(params);
-  const isWhole = () =>
-    !["q", "cursor", "team", "tag", "metric"].some((name) => params[name]) &&
-    (params.show ?? "all") === "all";
+  // What needs attention stays above a search or a badge, so that the field does not jump away under the hand.
+  const isWhole = () => !["cursor", "team", "tag", "metric"].some((name) => params[name]);
   // The cursors of the newer pages stay with the browser's history, so that Back finds them.
   const earlier = () => history.state?.earlier ?? [];
 
@@ -102,6 +101,11 @@ export function listPage(screen) {
     history.replaceState({ ...history.state, earlier: cursors }, "");
     screen.choose({ cursor: undefined, ...changes });
     screen.reload();
+  }
+
+  function reveal(show) {
+    change({ show });
+    screen.root.querySelector(".filters select").focus();
   }
 
   function search(event) {
@@ -127,11 +131,10 @@ export function listPage(screen) {
         " No experiment is ready, doing harm or broken.",
       );
     const chip = (each) =>
-      button(
-        badge({ ...each, label: `${each.label}: ${count(each.count)}` }),
-        () => change({ show: each.name }),
-        { class: "chip", title: each.meaning },
-      );
+      button(badge({ ...each, label: `${each.label}: ${count(each.count)}` }), () => reveal(each.name), {
+        class: "chip",
+        title: each.meaning,
+      });
     const item = (e) =>
       h(
         "li",
@@ -149,7 +152,7 @@ export function listPage(screen) {
       counts.need_attention > urgent.length &&
         h(
           "div",
-          button(`See all ${count(counts.need_attention)}`, () => change({ show: "attention" }), {
+          button(`See all ${count(counts.need_attention)}`, () => reveal("attention"), {
             class: "link",
           }),
         ),
@@ -204,7 +207,7 @@ export function listPage(screen) {
       : loading();
     return [
       title,
-      page?.urgent && !screen.stale && today(page),
+      isWhole() && answer.urgent && answer.ledger === params.ledger && !screen.stale && today(answer),
       filters(),
       meaning && h("p.muted", meaning),
       h("div.card.flush", page ? rows(page) : lacking),
@@ -243,7 +246,7 @@ export function listPage(screen) {
       ),
       whole && counting.then((all) => mostUrgent(all, ledger, signal)),
     ]);
-    [counts, answer] = [found, { ...page, urgent, question: asked }];
+    [counts, answer] = [found, { ...page, urgent, ledger, question: asked }];
   }
 
   // The field keeps what is typed by itself; an answer that arrives meanwhile must not set it back.
