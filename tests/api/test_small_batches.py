@@ -124,12 +124,13 @@ def test_voiding_one_leaves_the_others(api, together, voided):
     api.register()
     frames = {number: sample(number)[: 6 + number] for number in range(1, 5)}
     together(*posts(api, frames.values()))
-    api.send(sample(5))
+    last = rows(100, value=np.random.default_rng(5).normal([[0], [1]], 1, (2, 30)))
+    api.send(last)
     for number in voided:
         ok(api.http.post(f"/experiments/test/batches/{number}/void", json={"reason": "Bots"}))
         assert verify(api.service).differences == []
     kept = [frame for number, frame in frames.items() if number not in voided]
-    assert_same_totals(api, [*kept, sample(5)])
+    assert_same_totals(api, [*kept, last])
     assert api.get()["looks"] == 1 + bool(kept)
     for forgetful in False, True:
         for number, frame in frames.items():
