@@ -45,10 +45,9 @@ COPIES = {
 
 
 @pytest.mark.parametrize("copy", COPIES)
-@pytest.mark.parametrize("tie", [{}, {"follows": "first"}])
-def test_the_same_rows_earn_one_discovery(api, copy, tie):
+def test_the_same_rows_earn_one_discovery(api, copy):
     assert decided(api, "first", purchases(1))["decision"] == "win"
-    view = decided(api, "second", *COPIES[copy](purchases(1).reverse()[1:]), **tie)
+    view = decided(api, "second", *COPIES[copy](purchases(1).reverse()[1:]))
     assert (view["decision"], '"first"' in view["invalid"], view["shipped"]) == ("invalid", True, None)
     assert (api.ledger()["discoveries"], api.gate("second")) == (1, "fail")
 
@@ -60,6 +59,14 @@ def test_rows_are_recognized_without_ids_and_as_summaries(api):
     assert decided(api, "summed", summaries(*arms))["decision"] == "invalid"
     parts = data.drop("unit").sample(fraction=1, shuffle=True, seed=1).iter_slices(250)
     assert decided(api, "no-ids", *parts, **NO_IDS)["decision"] == "invalid"
+
+
+@pytest.mark.parametrize("rules", [{"policy": "ue_lond"}, {"controls": "fsr"}, {"controls": "fcr"}])
+def test_a_copy_is_invalid_and_verifies_on_any_ledger(api, rules):
+    ok(api.http.post("/ledgers", json={"name": "own"} | rules), 201)
+    for id, decision in ("a", "win"), ("b", "invalid"):
+        api.analyse(revenue(1), id, ledger="own")
+        assert api.finalize(id, report=rules.get("controls") == "fcr" or None)["decision"] == decision
 
 
 def test_large_counts_are_recognized(api):
@@ -92,10 +99,16 @@ def test_rows_may_earn_a_discovery_on_each_ledger_and_after_a_retraction(api):
 
 def test_a_rerun_cannot_win_on_rows_that_its_original_lost_on(api):
     lost = decided(api, "first", revenue(1), metrics=[{"name": "value", "better": "lower"}])
-    view = decided(
-        api, "second", *revenue(1).sample(fraction=1, shuffle=True, seed=1).iter_slices(200), follows="first"
+    api.register(follows="first")
+    refused(api.response(revenue(1).sample(200, seed=1)), 409, '"first"', "new data")
+    api.send(rows(10**6, value=([5, 6], [6, 7])))
+    api.send(revenue(1))
+    assert ok(api.http.post("/experiments/test/finalize/preview"))["decision"] == "invalid"
+    assert (lost["decision"], api.finalize()["decision"], api.ledger()["discoveries"]) == (
+        "loss",
+        "invalid",
+        0,
     )
-    assert (lost["decision"], view["decision"], api.ledger()["discoveries"]) == ("loss", "invalid", 0)
 
 
 def test_a_rerun_is_told_at_once_that_its_data_is_the_originals(api):

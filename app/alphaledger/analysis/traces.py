@@ -76,7 +76,7 @@ class Pair(Struct, frozen=True, array_like=True):
         """Sizes that are equal or round were chosen, and tell nothing."""
         small, large = self.sizes
         return (
-            1 if small == large or small % 10 == large % 10 == 0 else 1 / math.sqrt(math.pi * (small + large))
+            1 if small == large or small % 10 == large % 10 == 0 else 2 / math.sqrt(math.pi * (small + large))
         )
 
     def recurs_in(self, other: "Pair", rerun: bool) -> bool:

@@ -79,8 +79,12 @@ def finalize(
         if account and draw and account.ledger.rules.randomized:
             uniform, level = chance, account.ledger.final_level(draw, chance)
         conclusion = settle(record.setup, record.view, request, level, locked.replayed)
-        if conclusion.discovery and draw and record.setup.design.feeding.analysed:
-            conclusion = _unless_reused(locked, request, conclusion, samples)
+        # Under the ledger's lock, so that of two experiments with the same rows the second sees the first.
+        if reuse.is_at_stake(record, conclusion):
+            taken = samples or reuse.Samples.taken(connection, record)
+            conclusion = reuse.unless_reused(connection, record, request, conclusion, taken)
+            if conclusion.discovery:
+                reuse.keep(connection, record, taken)
         time = now()
         view = conclusion.view.model_copy(
             update={
@@ -107,18 +111,6 @@ def finalize(
         return records.save(connection, record, view, finalization=stated)
 
     return reanalysis.change(service, caller, id, work)
-
-
-def _unless_reused(
-    locked: Change, request: Finalization, discovery: Conclusion, samples: reuse.Samples | None
-) -> Conclusion:
-    """The ledger must be locked, so that of two experiments with the same rows the second sees the first."""
-    connection, record = locked.connection, locked.record
-    samples = samples or reuse.Samples.taken(connection, record)
-    if reason := reuse.reason(connection, record, samples):
-        return conclude(record.setup, record.view, request.model_copy(update={"invalid": reason}), None)
-    reuse.keep(connection, record, samples)
-    return discovery
 
 
 def _etag(service: Service, locked: Change) -> str:
@@ -158,7 +150,9 @@ def _again(locked: Change, account: Account | None, request: Finalization) -> Ex
             if field not in Aftermath.model_fields and value not in (None, getattr(first, field)):
                 raise Conflict(f'"{view.id}" was finalized with another {field}, and that stands')
         for field in _between(view, said)[1]:
-            raise Conflict(f'"{view.id}" was finalized with another {field}; correct it with PATCH')
+            raise Conflict(
+                f'"{view.id}" was finalized with another {field}; correct it (PATCH, or `alphaledger amend`)'
+            )
     if not request.invalid or view.decision == "invalid":
         return view
     if locked.caller.scope != "admin":

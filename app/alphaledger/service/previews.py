@@ -6,7 +6,7 @@ from alphaledger.analysis.conclusion import Conclusion, check, conclude
 from alphaledger.analysis.headline import headline
 from alphaledger.schemas.experiment import Experiment, Finalization
 from alphaledger.schemas.previews import FinalizationPreview
-from alphaledger.service import records
+from alphaledger.service import records, reuse
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
 from alphaledger.service.ledgers import load_ledger
@@ -20,8 +20,11 @@ def finalization(service: Service, caller: Caller, id: str, request: Finalizatio
         randomized = bool(
             record.draw and view.ledger and load_ledger(connection, view.ledger).ledger.rules.randomized
         )
-    check(setup, request)
-    conclusion = conclude(setup, view, request, setup.terms.level)
+        check(setup, request)
+        conclusion = conclude(setup, view, request, setup.terms.level)
+        if reuse.is_at_stake(record, conclusion):
+            samples = reuse.Samples.taken(connection, record)
+            conclusion = reuse.unless_reused(connection, record, request, conclusion, samples)
     final = conclusion.view.model_copy(update={"status": "finalized"})
     assert final.decision
     return FinalizationPreview(

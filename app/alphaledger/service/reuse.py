@@ -10,21 +10,26 @@ from msgspec import msgpack
 from sqlalchemy import Connection
 from xxhash import xxh3_64_intdigest
 
+from alphaledger.analysis.conclusion import Conclusion, conclude
 from alphaledger.analysis.post import Post
+from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.sums import Sums
 from alphaledger.analysis.totals import IN_STEP
 from alphaledger.analysis.traces import SAMPLED_METRICS, SAMPLED_UNITS, Sample, TotalsTrace, deciding_first
 from alphaledger.errors import Conflict
+from alphaledger.schemas.experiment import Finalization
 from alphaledger.service import records
 from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.kept_rows import BATCH, unpacked
 from alphaledger.service.records import StoredExperiment
 from alphaledger.service.reruns import earlier_runs
 from alphaledger.store import batches, chunks, traces
+from alphaledger.store.batches import Blobs
 from alphaledger.tables.rows import from_blob
 
 # A sample has up to 43 kB. Older discoveries are recognized by their totals alone.
 LATEST_SAMPLES = 300
+SAMPLED_UNDER_A_LOCK = 2_000_000  # Units.
 
 
 @dataclass(frozen=True)
@@ -36,10 +41,7 @@ class Samples:
 
     @classmethod
     def taken(cls, connection: Connection, record: StoredExperiment) -> "Samples":
-        earlier = dict[str, Sample | None]()
-        for run in _earlier_runs(connection, record):
-            kept = traces.sample_of(connection, run.number)
-            earlier[run.view.id] = Sample.unpacked(kept) if kept else _sample(connection, run)
+        earlier = {run.view.id: _kept_or_taken(connection, run) for run in _earlier_runs(connection, record)}
         return cls(_sample(connection, record), earlier)
 
 
@@ -54,7 +56,26 @@ def samples_if_needed(connection: Connection, caller: Caller, id: str) -> Sample
     )
 
 
-def reason(connection: Connection, record: StoredExperiment, samples: Samples) -> str | None:
+def is_at_stake(record: StoredExperiment, conclusion: Conclusion) -> bool:
+    """Whether it would give its ledger a discovery from data that the service holds."""
+    return bool(conclusion.discovery and record.draw and record.setup.design.feeding.analysed)
+
+
+def unless_reused(
+    connection: Connection,
+    record: StoredExperiment,
+    request: Finalization,
+    found: Conclusion,
+    samples: Samples,
+) -> Conclusion:
+    if reason := _reason(connection, record, samples):
+        # Its results stay at the level that they were judged at, which a randomized policy may have raised.
+        view = found.view.model_copy(update={"reported": None})
+        return conclude(record.setup, view, request.model_copy(update={"invalid": reason}), None)
+    return found
+
+
+def _reason(connection: Connection, record: StoredExperiment, samples: Samples) -> str | None:
     """Why its data can't give a discovery, if that is so."""
     own, ledger = _totals(record), record.row.ledger
     for run in _earlier_runs(connection, record):
@@ -85,26 +106,46 @@ def keep(connection: Connection, record: StoredExperiment, samples: Samples) -> 
     )
 
 
-def check_first_post(connection: Connection, record: StoredExperiment, post: Post) -> None:
+def check_first_post(
+    connection: Connection,
+    record: StoredExperiment,
+    post: Post,
+    units: bytes | None = None,
+    data: bytes | None = None,
+) -> None:
     """Tell a rerun at once that it is being fed its original's data, while that can still be mended."""
     setup = record.setup
     if not setup.design.follows or record.view.units:
         return
     nobody = Sums.empty(len(setup.phases), len(setup.design.variants), len(setup.design.metrics))
     sums = nobody.replacing(post.closed)
-    own, units = TotalsTrace.of(setup.design, sums, post.origins), (sums + nobody.replacing(post.open)).units
+    own, exposed = (
+        TotalsTrace.of(setup.design, sums, post.origins),
+        (sums + nobody.replacing(post.open)).units,
+    )
+    sample = None
+    if units and data and not post.is_empty:
+        rows = unpacked([Blobs(0, units, data)])
+        sample = _sample_of(rows.select(_sampled_columns(setup)), setup.design.variants, False)
     for run in _earlier_runs(connection, record):
         theirs = _totals(run)
         one_source = own.assignments and own.assignments == theirs.assignments
-        if one_source and units.sum(axis=(0, 1)).max() >= IN_STEP * run.view.units > 0:
+        if one_source and exposed.sum(axis=(0, 1)).max() >= IN_STEP * run.view.units > 0:
             raise Conflict(
                 f'these are the exposures of "{run.view.id}", which this experiment follows. A rerun needs'
                 ' new ones: select them in the source\'s assignments, with "experiment" or "where"'
             )
-        if own.recurs_in(theirs, rerun=True):
+        quick = _kept_or_taken(connection, run, run.view.units <= SAMPLED_UNDER_A_LOCK) if sample else None
+        if own.recurs_in(theirs, rerun=True) or _alike(sample, quick):
             raise Conflict(
                 f'this is the data of "{run.view.id}", which this experiment follows; a rerun needs new data'
             )
+
+
+def _kept_or_taken(connection: Connection, record: StoredExperiment, take: bool = True) -> Sample | None:
+    if kept := traces.sample_of(connection, record.number):
+        return Sample.unpacked(kept)
+    return _sample(connection, record) if take else None
 
 
 def _earlier_runs(connection: Connection, record: StoredExperiment) -> list[StoredExperiment]:
@@ -146,11 +187,15 @@ def _sample_of(table: pl.DataFrame, variants: list[str], of_exposures: bool) -> 
     return Sample(hashes[chosen], arms, values, of_exposures).least()
 
 
-def _rows(connection: Connection, record: StoredExperiment) -> Iterator[pl.DataFrame]:
-    design, revised = record.setup.design, record.setup.revised
+def _sampled_columns(setup: Setup) -> list[str]:
+    design = setup.design
     first, *others = (design.metrics[at] for at in deciding_first(design))
-    names = dict.fromkeys(str(m.column) for m in [first, *(m for m in others if m.name not in revised)])
-    wanted = [str(design.columns.unit), design.columns.variant, *list(names)[:SAMPLED_METRICS]]
+    names = dict.fromkeys(str(m.column) for m in [first, *(m for m in others if m.name not in setup.revised)])
+    return [str(design.columns.unit), design.columns.variant, *list(names)[:SAMPLED_METRICS]]
+
+
+def _rows(connection: Connection, record: StoredExperiment) -> Iterator[pl.DataFrame]:
+    wanted = _sampled_columns(record.setup)
     live = [each.batch for each in batches.tallies(connection, record.number)]
     for held in batches.blob_chunks(connection, record.number, {batch.holder for batch in live}):
         rows = unpacked(held)
