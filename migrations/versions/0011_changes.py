@@ -11,7 +11,8 @@ def upgrade() -> None:
     op.add_column("experiments", sa.Column("owner", sa.Text()))
     sqlite = op.get_bind().dialect.name == "sqlite"
     owner = "json_extract(brief, '$.owner')" if sqlite else "CAST(brief AS json) ->> 'owner'"
-    op.execute(f"UPDATE experiments SET owner = {owner}")
+    statement = sa.text(f"UPDATE experiments SET owner = {owner} WHERE brief LIKE :owned")
+    op.execute(statement.bindparams(owned='%"owner":"%'))
     op.create_table(
         "changes",
         sa.Column("experiment", sa.Integer(), nullable=False),
