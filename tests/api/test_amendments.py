@@ -15,8 +15,8 @@ def patch(api, **changes):
     return api.http.patch("/experiments/test", json=changes)
 
 
-def change(api, *metrics):
-    return ok(patch(api, metrics=list(metrics)))
+def change(api, *metrics, **removed):
+    return ok(patch(api, metrics={metric["name"]: metric for metric in metrics} | removed))
 
 
 def result(view, metric):
@@ -53,6 +53,7 @@ def test_a_secondary_on_a_new_column_says_what_it_missed(api):
     refused(api.response(batch(2)), 422, "other")
     late = result(api.send(batch(2, "other")), "other")
     assert (late["units"], late["missed"], bool(late["since"] and late["added_at"])) == (200, 400, True)
+    assert "lacks the 400 units" in api.http.get("/experiments/test/readout").text
     late = result(void(api, 1), "other")
     assert (late["units"], late["missed"], late["since"]) == (200, 0, None)
 
@@ -79,13 +80,13 @@ def test_removing_a_secondary_moves_no_other_metrics_totals(api):
     api.register(metrics=[*TWO, GUARDRAIL], segments=["even"])
     first, second = (batch(seed, "other", "errors") for seed in (1, 2))
     before = api.send(first.with_columns(even=np.arange(400) % 2))
-    view = change(api, {"name": "other", "remove": True})
+    view = change(api, other=None)
     assert view["results"] == [result(before, "value"), result(before, "errors")]
     api.send(second.drop("other").with_columns(even=np.arange(400) % 2))
     again = result(change(api, {"name": "other"}), "other")
     assert (figures(again), again["missed"]) == (pytest.approx(figures(result(before, "other"))), 400)
     assert {each["units"] for each in api.get("/segments", by="even", metric="errors")["items"]} == {200}
-    refused(patch(api, metrics=[{"name": "othre", "remove": True}]), 422, "othre")
+    refused(patch(api, metrics={"othre": None}), 422, "othre")
 
 
 def test_summaries_under_an_old_reading_are_not_added_to_the_new(api):
@@ -112,7 +113,7 @@ def test_a_metric_that_stored_rows_do_not_fit_is_refused(api):
 def test_repeats_are_found_across_a_change(api):
     api.register(metrics=TWO)
     api.send(batch(1, "other"))
-    change(api, {"name": "other", "remove": True}, {"name": "new"})
+    change(api, {"name": "new"}, other=None)
     api.send(batch(2, "new"))
     both = batch(1, "new").vstack(batch(2, "new")).vstack(batch(3, "new"))
     refused(api.response(both), 409, "800 units")
@@ -193,11 +194,16 @@ def test_nothing_that_could_turn_a_loss_into_a_win_changes_after_a_counted_look(
         {"name": "value", "better": "lower"},
         {"name": "other", "role": "primary"},
         {"name": "new", "role": "primary"},
-        {"name": "errors", "remove": True},
         {"name": "errors", "role": "secondary", "margin": None},
         {"name": "errors", "margin": {"absolute": 9}},
     ]
-    fields = [{"max_units": 2000}, {"weights": [1, 2]}, {"variants": ["treatment", "control"]}]
+    fields = [
+        {"metrics": TWO},
+        {"metrics": {"errors": None}},
+        {"max_units": 2000},
+        {"weights": [1, 2]},
+        {"variants": ["treatment", "control"]},
+    ]
     for changes in *fields, *({"metrics": [metric]} for metric in metrics):
         refused(patch(api, **changes), 409, "after a counted look", '"follows": "test"')
     refused(patch(api, segments=[]), 409, "only be added")
@@ -207,7 +213,7 @@ def test_a_secondary_that_shows_the_primary_to_be_incomplete_stays(api):
     api.register(metrics=TWO)
     api.send(WIN + level(5000, "other"))
     api.send(level(5000, "other"))
-    refused(patch(api, metrics=[{"name": "other", "remove": True}]), 409, "holds the launch back", "coverage")
+    refused(patch(api, metrics={"other": None}), 409, "holds the launch back", "coverage")
 
 
 @pytest.mark.parametrize(
@@ -297,3 +303,18 @@ def test_a_team_is_set_only_where_it_does_not_set_the_level(api):
     ok(api.http.post("/ledgers", json={"name": "shared", "teams": {"a": 0.5, "b": 0.5}}), 201)
     api.register("other", ledger="shared", team="a")
     refused(api.http.patch("/experiments/other", json={"team": "b"}), 409, "level was set")
+
+
+@pytest.mark.parametrize(
+    ("listed", "names"),
+    [
+        ([{"name": "new"}], ["value", "other", "new"]),
+        ([*TWO, {"name": "new"}], ["value", "other", "new"]),
+        ([{"name": "value"}], ["value"]),
+        ([{"name": "value", "type": "mean", "missing": "zero"}], ["value", "other"]),
+    ],
+)
+def test_a_list_with_the_primary_is_the_whole_list_unless_it_states_missing(api, listed, names):
+    api.win(metrics=TWO)
+    for _ in range(2):
+        assert [metric["name"] for metric in ok(patch(api, metrics=listed))["metrics"]] == names

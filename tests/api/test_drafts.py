@@ -69,6 +69,15 @@ def test_only_a_draft_can_be_deleted(api):
     refused(api.http.delete("/experiments/test"), 409, "only a draft")
 
 
+def test_lists_filter_by_owner_and_by_draft(api):
+    api.register("a", owner="Dana", draft=True)
+    api.register("b")
+    ok(patch(api, "b", owner="Dana"))
+    api.register("c", owner="Eli")
+    for wanted, ids in ({"owner": "Dana"}, "ba"), ({"draft": True}, "a"), ({"draft": False}, "cb"):
+        assert [each["id"] for each in ok(api.http.get("/experiments", params=wanted))["items"]] == list(ids)
+
+
 def test_a_token_cannot_move_a_draft_beyond_its_ledgers(api):
     api.register(draft=True)
     headers = api.token("write", ledgers=["default"])

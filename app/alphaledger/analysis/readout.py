@@ -30,6 +30,7 @@ SEGMENT_ROWS = 40
 
 def readout(view: Experiment, segments: Segments | None = None, of_a_file: bool = False) -> str:
     """A file is looked at once, and its dates are unknown."""
+    late = (result.coverage for result in view.results)
     return document(
         f"# {text(view.id)}",
         view.description and text(view.description),
@@ -39,6 +40,7 @@ def readout(view: Experiment, segments: Segments | None = None, of_a_file: bool 
         section("Primary results", _sizes(view, "primary"), *_after_launch(view)),
         section("Guardrails", _sizes(view, "guardrail")),
         section("Other metrics", _sizes(view, "secondary")),
+        section("Late metrics", bullets(map(sentence, dict.fromkeys(filter(None, late))))),
         section("Segments", *_segments(view, segments) if segments else ()),
         section("Health", _health(view)),
         section("Confidence", *_confidence(view, of_a_file)),

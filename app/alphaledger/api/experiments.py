@@ -75,8 +75,8 @@ def amend_experiment(
     id: Id,
     changes: Annotated[dict[str, Any], Body(examples=[{"owner": "Dana", "tags": ["checkout"]}])],
 ) -> Experiment:
-    """Replace fields of the design. Once there is data, `metrics` are changed one by one, by name, and
-    `"remove": true` removes one. After a counted look, nothing changes that could turn a loss into a win."""
+    """Replace fields of the design. `metrics` may also be a mapping from a name to what changes, where
+    null removes one. After a counted look, nothing changes that could turn a loss into a win."""
     return amendment.amend(service, caller, id, changes)
 
 

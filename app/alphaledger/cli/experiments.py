@@ -10,6 +10,7 @@ from alphaledger.cli.output import ExperimentId, Json, Url, emit, table
 from alphaledger.client import Client, Experiment
 from alphaledger.client.documents import read_document
 from alphaledger.client.views import plan_text
+from alphaledger.errors import Refusal
 from alphaledger.schemas.experiment import Decision, Status
 from alphaledger.schemas.horizons import HORIZONS
 
@@ -74,10 +75,15 @@ def _baseline(text: str) -> dict[str, str]:
     return dict(zip(("mean", "variance"), text.split(",", 1), strict=False))
 
 
-def register(design: DesignFile, url: Url = None, as_json: Json = False) -> None:
+def register(
+    design: DesignFile,
+    draft: Annotated[bool, typer.Option("--draft", help="Draw nothing until `alphaledger start`.")] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
     """Register a design and draw its level. The same design again draws nothing."""
     with Client(url) as client:
-        emit(client.register(design), as_json)
+        emit(client.register(design, draft=draft or None), as_json)
 
 
 def status(id: ExperimentId, url: Url = None, as_json: Json = False) -> None:
@@ -94,6 +100,8 @@ def list_experiments(
     decision: Annotated[Decision | None, typer.Option(help="Only with this decision.")] = None,
     ledger: Annotated[str | None, typer.Option(help="Only on this ledger.")] = None,
     team: Annotated[str | None, typer.Option(help="Only of this team.")] = None,
+    owner: Annotated[str | None, typer.Option(help="Only of this owner.")] = None,
+    draft: Annotated[bool | None, typer.Option(help="Only drafts, or none.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only with this tag.")] = None,
     metric: Annotated[list[str] | None, typer.Option(help="Only with this metric or definition.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="At most this many. Default: all.")] = None,
@@ -105,6 +113,7 @@ def list_experiments(
         q=search, status=status, decision=decision, ledger=ledger, team=team, tag=tag, metric=metric
     )
     with Client(url) as client:
+        filters |= _given(owner=owner, draft=draft)
         found = islice(
             client.experiments(**filters, brief=not as_json, limit=min(limit or 1000, 1000)), limit
         )
@@ -118,6 +127,14 @@ def list_experiments(
 
 def finalize(
     id: ExperimentId,
+    note: Annotated[str | None, typer.Option(help="Why it ends, and what was learned.")] = None,
+    shipped: Annotated[
+        str | None,
+        typer.Option(help="The variant that ships; the control for none. Default: the best that passes."),
+    ] = None,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="Show it and ask first; refuse if data comes meanwhile.")
+    ] = False,
     invalid: Annotated[str | None, typer.Option(help="Why the experiment can't be trusted.")] = None,
     report: Annotated[bool | None, typer.Option(help="On an fcr ledger: whether it is reported.")] = None,
     p_value: Annotated[float | None, typer.Option(help="An external experiment's result.")] = None,
@@ -131,7 +148,12 @@ def finalize(
     """End an experiment, decide it and credit its ledger. It takes no data afterwards."""
     outcome = _given(invalid=invalid, report=report, p_value=p_value, e_value=e_value, direction=direction)
     with Client(url) as client:
-        emit(client.finalize(id, **outcome), as_json)
+        etag = None
+        if confirm:
+            seen, etag = client.with_etag(id)
+            if not typer.confirm(f"{seen}\n\nFinalize it as it stands?", err=True):
+                raise Refusal("it was not finalized")
+        emit(client.finalize(id, if_match=etag, **outcome, **_given(note=note, shipped=shipped)), as_json)
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """One method for each thing that the service does."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
@@ -15,8 +15,10 @@ from alphaledger.client.library import LibraryClient
 from alphaledger.client.programme import ProgrammeClient, Readout
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.errors import Conflict, Invalid
+from alphaledger.schemas.changes import LogEntry
 from alphaledger.schemas.data import Batch, Delivery, Summary
-from alphaledger.schemas.design import Design
+from alphaledger.schemas.design import Design, NewPhase, PhaseCorrection
+from alphaledger.schemas.duration import written
 from alphaledger.schemas.experiment import Finalization, Gate, Look, Phase
 from alphaledger.schemas.filters import ExperimentFilter
 from alphaledger.schemas.insight import Allocation, Quantiles
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 Fields = Mapping[str, Any] | str | Path
 """Fields as a mapping, or the path of a YAML or JSON file that holds them."""
 Time = datetime | str
+Weights = Sequence[float] | Mapping[str, float]
 
 
 class Client:
@@ -66,19 +69,46 @@ class Client:
         """The units that a design needs, given `baseline` and `effect`. Nothing is drawn."""
         return self._call(Plan, "POST", "/plan", json=_body(PlanRequest, design, **fields))
 
-    def register(self, design: Design | Fields) -> Experiment:
-        """Draws the experiment's level from its ledger. The same design again draws nothing."""
-        return self._call(Experiment, "POST", "/experiments", json=_body(Design, design))
+    def register(self, design: Design | Fields, **fields: Any) -> Experiment:
+        """Draws its level from its ledger, unless it is a `draft`. The same design again draws nothing."""
+        return self._call(Experiment, "POST", "/experiments", json=_body(Design, design, **fields))
+
+    def start(self, id: str) -> Experiment:
+        """Starts a draft, and draws its level. Starting it again draws nothing."""
+        return self._call(Experiment, "POST", _path("experiments", id, "start"))
+
+    def delete(self, id: str) -> None:
+        """Deletes a draft."""
+        self._connection.send("DELETE", _path("experiments", id))
 
     def update(self, id: str, **changes: Any) -> Experiment:
-        """Corrects the design; once it has data, only its description, owner, tags and holdout_of."""
-        return self._call(Experiment, "PATCH", _path("experiments", id), json=changes)
+        """Changes these fields. `metrics` may map a name to what changes in it, or to None to remove it."""
+        return self._call(Experiment, "PATCH", _path("experiments", id), json=_plain(changes))
+
+    def replace(self, id: str, design: Design | Fields) -> Experiment:
+        """Makes this the whole design: what it leaves out goes back to its default, or is removed."""
+        wanted = validated(Design, design)
+        if wanted.id != id:
+            raise Invalid(f'this is the design of "{wanted.id}", not of "{id}"')
+        metrics = {m.name: m.model_dump(mode="json", exclude_unset=bool(m.use)) for m in wanted.metrics}
+        removed = {each.name: None for each in self.experiment(id).metrics if each.name not in metrics}
+        fields = wanted.model_dump(mode="json", exclude={"id", "draft", "metrics"})
+        return self.update(id, **fields, metrics=metrics | removed)
+
+    def log(self, id: str) -> Iterator[LogEntry]:
+        """Who changed what, oldest first."""
+        return self._items(LogEntry, _path("experiments", id, "log"))
 
     def experiment(self, id: str) -> Experiment:
-        return self._call(Experiment, "GET", _path("experiments", id))
+        return self.with_etag(id)[0]
+
+    def with_etag(self, id: str) -> tuple[Experiment, str]:
+        """The experiment, and the tag that `finalize` takes as `if_match`."""
+        response = self._connection.send("GET", _path("experiments", id))
+        return self._connection.parse(Experiment, response), response.headers.get("ETag", "")
 
     def experiments(self, **filters: Any) -> Iterator[Experiment]:
-        """Takes the filters of `GET /experiments`, such as status, ledger, team, tag, q and brief."""
+        """Takes the filters of `GET /experiments`, such as status, ledger, team, owner, tag, q and brief."""
         return self._items(Experiment, "/experiments", _body(ExperimentFilter, filters))
 
     def readout(self, id: str) -> Readout:
@@ -92,10 +122,11 @@ class Client:
         """Whether to launch: test the answer's `launch`."""
         return self._call(Gate, "GET", _path("experiments", id, "gate"), params={"variant": variant})
 
-    def finalize(self, id: str, **outcome: Any) -> Experiment:
-        """Decides it and credits its ledger. Takes invalid, report, p_value, e_value and direction."""
-        path = _path("experiments", id, "finalize")
-        return self._call(Experiment, "POST", path, json=_body(Finalization, outcome))
+    def finalize(self, id: str, *, if_match: str | None = None, **outcome: Any) -> Experiment:
+        """Decides it and credits its ledger. Takes note, shipped, invalid, report, p_value, e_value and
+        direction. With `if_match`, it raises `Moved` if the experiment has changed since `with_etag`."""
+        path, headers = _path("experiments", id, "finalize"), {"If-Match": if_match} if if_match else {}
+        return self._call(Experiment, "POST", path, json=_body(Finalization, outcome), headers=headers)
 
     def ingest(
         self,
@@ -172,9 +203,16 @@ class Client:
         path = _path("experiments", id, "batches", batch, "void")
         return self._call(Experiment, "POST", path, json={"reason": reason})
 
-    def start_phase(self, id: str, weights: Sequence[float] | Mapping[str, float]) -> Phase:
-        body = {"weights": dict(weights) if isinstance(weights, Mapping) else list(weights)}
+    def start_phase(self, id: str, weights: Weights, starts: Time | None = None) -> Phase:
+        body = _body(NewPhase, {"weights": weights}, starts=starts)
         return self._call(Phase, "POST", _path("experiments", id, "phases"), json=body)
+
+    def correct_phase(
+        self, id: str, phase: int, weights: Weights | None = None, starts: Time | None = None
+    ) -> Phase:
+        """Until that phase has data."""
+        body = _body(PhaseCorrection, {}, weights=weights, starts=starts)
+        return self._call(Phase, "PATCH", _path("experiments", id, "phases", phase), json=body)
 
     def allocation(self, id: str) -> Allocation:
         """Proposes the next phase's weights, and names the best arm once it is identified."""
@@ -231,3 +269,17 @@ def _path(*parts: str | int) -> str:
 
 def _body(model: type[BaseModel], source: BaseModel | Fields, **changes: Any) -> dict[str, Any]:
     return validated(model, source, **changes).model_dump(mode="json", exclude_unset=True)
+
+
+def _plain(value: Any) -> Any:
+    """As JSON holds it."""
+    match value:
+        case BaseModel():
+            return value.model_dump(mode="json", exclude_unset=True)
+        case Mapping():
+            return {name: _plain(each) for name, each in value.items()}
+        case list() | tuple():
+            return list(map(_plain, value))
+        case datetime():
+            return value.isoformat()
+    return written(value) if isinstance(value, timedelta) else value

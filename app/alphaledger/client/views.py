@@ -42,12 +42,22 @@ class Experiment(experiment.Experiment):
             parts.append(f"{self.units:,} of {self.progress.target:,} units")
         elif self.feeding.analysed:
             parts.append(f"{self.units:,} units")
-        parts.append("safe rollout" if self.alpha is None else f"level {self.alpha:.3g}")
+        unlevelled = "nothing drawn yet" if self.draft else "safe rollout"
+        parts.append(unlevelled if self.alpha is None else f"level {self.alpha:.3g}")
         parts.append(f"ledger {self.ledger}" if self.ledger else "rehearsal")
         return printable(f"{self.id}: {', '.join(parts)}")
 
     def _notes(self) -> list[str]:
         notes = [f"invalid: {self.invalid}"] if self.invalid else []
+        about = {
+            "hypothesis": self.hypothesis,
+            "a rerun of": self.follows,
+            "run again as": ", ".join(self.followed_by),
+            "shipped": self.shipped,
+            "note": self.note,
+        }
+        notes += [f"{name}: {text}" for name, text in about.items() if text]
+        notes += dict.fromkeys(result.coverage for result in self.results if result.coverage)
         notes += [f"health, {flag.check}{' (blocks)' * flag.blocks}: {flag.detail}" for flag in self.health]
         if self.units:
             notes += [f"{r.metric} in {r.variant}: {r.reason}" for r in self.results if r.reason]

@@ -90,6 +90,16 @@ class Result(BaseModel):
     awaits: str | None = Field(None, description="What has to come before it can stand behind a pass")
     final: bool = Field(False, description="It has had its last look, and is now only watched for harm")
 
+    @property
+    def coverage(self) -> str | None:
+        """What it covers, in words, if its metric came late."""
+        if not self.added_at:
+            return None
+        covers = "covers every unit"
+        if self.since:
+            covers = f"lacks the {self.missed:,} units up to {self.since:%Y-%m-%d %H:%M} UTC"
+        return f'"{self.metric}" was added or corrected on {self.added_at:%Y-%m-%d}, and {covers}'
+
 
 class Flag(BaseModel):
     check: Check

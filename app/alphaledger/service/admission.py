@@ -37,7 +37,7 @@ def check_delivery(setup: Setup, delivery: Delivery, has_ids: bool) -> None:
         raise Invalid(
             "without unit ids, totals that restate earlier ones would be added up and make false wins, so the"
             ' design must state its feed: "feed": "batches" if each post has new units only, or'
-            ' "feed": "snapshots" if each restates everything so far. PATCH sets it before the first batch'
+            ' "feed": "snapshots" if each restates everything so far. PATCH or `alphaledger amend` sets it'
         )
     if feed.restates and (delivery.as_of is None or delivery.until):
         raise Invalid("a snapshot needs as_of, the time that it runs up to, and takes no watermark")

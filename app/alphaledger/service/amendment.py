@@ -53,7 +53,7 @@ def amend(service: Service, caller: Caller, id: str, given: Fields) -> Experimen
 def _edit_draft(settings: Settings, locked: Change, fields: Fields) -> Experiment:
     connection, record = locked.connection, locked.record
     old = record.setup.design
-    design = resolved(connection, patched(old, fields, by_name=False, settled=False))
+    design = resolved(connection, patched(old, fields, has_data=False, settled=False))
     if not design.draft:
         raise records.not_started(old.id)
     if design.id != old.id:
@@ -75,7 +75,7 @@ def _amend(settings: Settings, locked: Change, fields: Fields, time: datetime) -
     old, finalized = record.setup.design, record.row.status == "finalized"
     has_data = finalized or batches.any_stored(connection, record.number)
     shown = "counted" if finalized else seen(connection, record)
-    design = patched(old, fields, by_name=has_data, settled=shown != "nothing")
+    design = patched(old, fields, has_data=has_data, settled=shown != "nothing")
     design = with_pins(resolved(connection, design, old if has_data else None), old)
     if len(design.metrics) > len(old.metrics) or len(design.variants) > len(old.variants):
         check_size(settings, design, len(record.setup.phases))

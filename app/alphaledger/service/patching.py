@@ -15,38 +15,52 @@ METRIC_LABELS = {"description", "format"}
 STATED_LATE = "missing", "window"
 
 
-def patched(design: Design, changes: Fields, by_name: bool, settled: bool) -> Design:
-    """A field given replaces the stored one. `by_name`, a metric needs only its name and the change.
+def patched(design: Design, changes: Fields, has_data: bool, settled: bool) -> Design:
+    """A field given replaces the stored one, except that `metrics` can be changed one by one.
 
     Until the plan is `settled`, a least run that was left to its default follows the duration.
     """
     fields, given = design.model_dump(), changes.get("metrics")
-    if isinstance(given, list) and all(isinstance(metric, dict) for metric in given):
-        changes = changes | {"metrics": _metrics(fields["metrics"], given, by_name)}
+    if has_data and isinstance(given, list) and all(isinstance(metric, dict) for metric in given):
+        given = _by_name(design, given)
+    if isinstance(given, dict):
+        changes = changes | {"metrics": _merged(fields["metrics"], given)}
     if not settled and design.min_duration == design.usual_min_duration:
         del fields["min_duration"]
     return checked(Design, fields | changes)
 
 
-def _name(metric: Fields) -> str:
-    return str(metric.get("name") or metric.get("use")).strip()
+def _by_name(design: Design, listed: list[Fields]) -> dict[str, Fields | None]:
+    """A list with what the launch rests on is the whole list, unless it is there to state late fields."""
+    names = [str(metric.get("name") or metric.get("use")).strip() for metric in listed]
+    given: dict[str, Fields | None] = dict(zip(names, listed, strict=True))
+    if len(given) < len(listed):
+        raise Invalid(f'metrics: "{max(names, key=names.count)}" stands twice')
+    leading = {m.name for m in design.metrics if m.role == ("primary" if design.has_primary else "guardrail")}
+    late = all(len(each) < len(Metric.model_fields) and any(map(each.get, STATED_LATE)) for each in listed)
+    if late or not leading <= given.keys():
+        return given
+    return dict.fromkeys(metric.name for metric in design.metrics) | given
 
 
-def _metrics(held: list[Fields], given: list[Fields], by_name: bool) -> list[Fields]:
+def _merged(held: list[Fields], given: Fields) -> list[Fields]:
+    """A metric needs only the fields that change, and null removes it."""
     metrics = {metric["name"]: metric for metric in held}
-    removed = {_name(metric) for metric in given if metric.get("remove") is True}
-    for name in sorted(removed - metrics.keys()):
-        raise Invalid(f'metrics: there is no "{name}" to remove; the design has {", ".join(metrics)}')
-    kept = [metric for metric in given if metric.get("remove") is not True]
-    if kept and not by_name:
-        return kept
-    if not (by_name or removed):
-        return []
-    for name in removed:
-        del metrics[name]
-    for metric in kept:
-        metrics[_name(metric)] = _carried_over(metrics.get(_name(metric), {}), metric) | metric
-    return list(metrics.values())
+    for name, change in given.items():
+        if isinstance(change, dict) and str(change.get("name") or name).strip() == name:
+            metrics[name] = _carried_over(metrics.get(name, {}), change) | change | {"name": name}
+        elif change is not None:
+            raise Invalid(
+                f"metrics.{name}: give the fields that change, but no other name, or null to remove it"
+            )
+        elif not metrics.pop(name, None):
+            raise Invalid(f'metrics: there is no "{name}" to remove; the design has {", ".join(metrics)}')
+    if any(metric["name"] in metrics for metric in held):  # A new one is no primary for standing first.
+        metrics = {
+            name: metric | {"role": metric.get("role") or "secondary"} for name, metric in metrics.items()
+        }
+    order = given if metrics.keys() <= given.keys() else metrics
+    return [metrics[name] for name in order if name in metrics]
 
 
 def _carried_over(held: Fields, given: Fields) -> Fields:

@@ -89,7 +89,7 @@ class StoredExperiment:
 def not_started(id: str) -> Conflict:
     return Conflict(
         f'"{id}" is a draft, which can only be edited, deleted or started;'
-        f" start it with POST /experiments/{id}/start"
+        f" start it first (POST /experiments/{id}/start, or `alphaledger start {id}`)"
     )
 
 

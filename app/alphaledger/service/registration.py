@@ -120,7 +120,7 @@ def _again(connection: Connection, caller: Caller, design: Design, record: Store
     if changed := [name for name in differences(resolved(connection, design, held), held) if name != "draft"]:
         raise Conflict(
             f'"{design.id}" is registered with another design ({", ".join(changed)} differ);'
-            " correct it with PATCH, or choose a new id"
+            " correct it (PATCH, or `alphaledger amend`), or choose a new id"
         )
     if held.draft and not design.draft:
         raise not_started(design.id)

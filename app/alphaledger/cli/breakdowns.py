@@ -1,0 +1,94 @@
+"""For whom it worked, and how the treatments compare with each other."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, shown, table
+from alphaledger.client import Client
+from alphaledger.schemas.experiment import Result
+from alphaledger.schemas.segments import PairResult, SegmentColumn, Segments
+
+Several = list[str] | None
+Metrics = Annotated[Several, typer.Option(help="Only this metric.")]
+Variants = Annotated[Several, typer.Option(help="Only this treatment.")]
+FIGURES = "difference", "likely range", "lift", "finding"
+
+
+def segments(
+    id: ExperimentId,
+    by: Annotated[Several, typer.Option(help="Only this column, or `week`.")] = None,
+    metric: Metrics = None,
+    variant: Variants = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Show the effect in each segment and week, and whether they really differ."""
+    with Client(url) as client:
+        found = client.segments(id, by=by or [], metric=metric or [], variant=variant or [])
+    nothing = (
+        f"There are no results by segment yet. Add a column with: alphaledger amend {id} --add-segment COLUMN"
+    )
+    emit(found, as_json, lambda: "\n\n".join(_sections(found)) if found.items else nothing)
+
+
+def _sections(found: Segments) -> Iterator[str]:
+    differs = {(each.by, each.metric, each.variant): each.differs for each in found.differences}
+    for column in found.columns:
+        groups = defaultdict(list)
+        for result in sorted(found.items, key=lambda result: result.role != "primary"):
+            if result.by == column.by:
+                groups[result.metric, result.variant].append(result)
+        for (metric, variant), group in groups.items():
+            verdict = {
+                True: "the effect really differs between them",
+                False: "no difference between them is proven",
+                None: "too few can be compared yet",
+            }[differs.get((column.by, metric, variant))]
+            rows = [(r.value or "(empty)", r.control_units + r.units, *_figures(r)) for r in group]
+            title = printable(f'"{metric}" in "{variant}", by {column.by}: {verdict}.')
+            yield "\n".join([title, table(rows, (column.by, "units", *FIGURES)), *_remarks(column)])
+    yield "Segments explain a result. They never open the gate."
+
+
+def _remarks(column: SegmentColumn) -> Iterator[str]:
+    if column.since:
+        yield f"It counts from {shown(column.since)} UTC, and covers {column.units:,} units."
+    if column.mismatched:
+        yield printable(
+            f"Not judged, as their split does not follow the weights: {', '.join(column.mismatched)}."
+        )
+
+
+def compare(
+    id: ExperimentId,
+    variant: Variants = None,
+    against: Annotated[Several, typer.Option(help="Only against this treatment.")] = None,
+    metric: Metrics = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Compare the treatments with each other. `status` compares each with the control."""
+    with Client(url) as client:
+        found = client.comparisons(id, variant=variant or [], against=against or [], metric=metric or [])
+    emit(found, as_json, lambda: _compared(found))
+
+
+def _compared(found: list[PairResult]) -> str:
+    if not found:
+        return "There is nothing to compare: that takes two treatments besides the control."
+    rows = [(each.metric, each.variant, each.against, *_figures(each)) for each in found]
+    closing = "These comparisons help to choose. Only a treatment's gate says whether it may ship."
+    return f"{table(rows, ('metric', 'treatment', 'against', *FIGURES))}\n\n{closing}"
+
+
+def _figures(result: Result) -> tuple[object, ...]:
+    low, high = result.interval or (None, None)
+    span = f"{shown(low)} to {shown(high)}" if result.interval else None
+    if (low is None) != (high is None):
+        span = f"at most {shown(high)}" if low is None else f"at least {shown(low)}"
+    finding = "not proven" if result.interval else result.reason
+    lift = result.relative and f"{result.relative.estimate:+.1%}"
+    return result.estimate, span, lift, finding if result.verdict == "undecided" else result.verdict
