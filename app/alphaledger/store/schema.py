@@ -101,7 +101,6 @@ experiments = Table(
     required("setup", Text),
     Column("draw", Text),
     Column("finalization", Text),  # The request that finalized it.
-    Column("effects", Text),  # Unread; 0.1.0 still writes it during a rolling upgrade.
     required("batches", Integer),  # The last number given to a batch.
     required("state", LargeBinary),
     required("analysis_version", Integer),
