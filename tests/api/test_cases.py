@@ -29,7 +29,7 @@ def test_a_rise_from_a_negative_mean_is_a_positive_lift(api, better, verdict):
     assert 0.4 < low < 0.5 < high < 0.6
 
 
-@pytest.mark.parametrize("sizes", [(5, 0), (0, 5), (5, 1), (1, 1), (40, 29)])
+@pytest.mark.parametrize("sizes", [(5, 0), (0, 5), (5, 1), (1, 1), (12, 7)])
 def test_an_arm_with_too_few_units_waits_without_an_error(api, noise, sizes):
     (result,) = api.analyse(rows(value=[noise[0, : sizes[0]], noise[1, : sizes[1]] + 100]))
     assert (result["interval"], result["p_value"], api.gate()) == (None, 1, "wait")
@@ -46,7 +46,8 @@ def test_a_constant_covariate_changes_nothing(api, noise, constant):
             {"name": "cuped", "column": "value", "covariate": "before", "role": "primary"},
         ],
     )
-    assert adjusted | {"metric": "value"} == plain
+    assert adjusted.pop("traffic_saved") == 0
+    assert adjusted | {"metric": "value", "traffic_saved": None} == plain
 
 
 def test_a_covariate_narrows_the_interval_as_a_regression_does(api, noise):

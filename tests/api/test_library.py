@@ -293,7 +293,7 @@ def test_experiments_from_before_the_library_are_indexed_by_metric(database_url)
             connection.exec_driver_sql(
                 "INSERT INTO experiments (id, setup, batches, state, analysis_version, view, etag, gates,"
                 f" brief, due, search, status) VALUES ('{id}', '{setup}',"
-                " 0, '', 1, '', '', '', '', false, '', '')"
+                " 0, '', 1, '', '', '', '{}', false, '', '')"
             )
     with database.write() as connection:
         migrate(connection)

@@ -38,7 +38,7 @@ CHECKS = [
 ]
 METRICS = [{"name": "value"}, {"name": "median", "column": "value", "type": "quantile", "quantile": 0.5}]
 DEFINITION = {"event": "order", "value": "total", "aggregate": "sum", "window": "7d"}
-FROM_EVENTS = 6
+FROM_EVENTS, DRAFT = 6, 7
 # Every webhook's URL is replaced by the test's own receiver. Should that ever miss one, this server
 # fails the request before it looks the name up.
 CONFINED = """
@@ -94,6 +94,8 @@ class Site:
             api.external(id)
         elif kind == FROM_EVENTS:
             api.register(id, feed="events", metrics=[{"name": "value", "events": DEFINITION}])
+        elif kind == DRAFT:
+            api.register(id, draft=True)
         else:
             api.win(id)
             api.finalize(id)
@@ -209,6 +211,7 @@ def test_generated_requests_get_documented_answers(site, method, path):
     with_rows = "upload" in path or "quantiles" in path or "observations" in path
     kind = 0 if with_rows else 3 if path.endswith(("restatements", "{phase}")) else 1
     kind = FROM_EVENTS if path.endswith(("exposures", "refresh")) else kind
+    kind = DRAFT if (method, path) == ("DELETE", "/experiments/{id}") or path.endswith("/start") else kind
     check(operation.Case(path_parameters=site.parameters(path, kind), **usual))
     assert statuses[2]
 
