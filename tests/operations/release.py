@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 import subprocess
 import tempfile
+import zlib
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -58,6 +59,12 @@ DESIGNS = {
     "rehearsal": {"ledger": None},
     "anonymous": NO_IDS,
     "snapshots": {"feed": "snapshots"},
+    "dated": {"duration": "5d", "starts": "2025-12-31"},
+    "dated-snapshots": {"feed": "snapshots", "duration": "2d", "starts": "2025-12-31"},
+    "segments": {
+        "segments": ["visits"],
+        "metrics": [{"name": "value", "covariate": ["before", "bought"], "cap": {"quantile": 0.99}}],
+    },
     "three": {"variants": ["control", "treatment", "other"], "weights": [1, 1, 1]},
 }
 
@@ -73,10 +80,13 @@ def sample(number, variants=("control", "treatment"), size=120):
 
 def send_sample(api, id, number, **options):
     view = api.get(id=id)
-    if view["feed"] == "snapshots":
+    if view["feed"] == "snapshots" or view.get("duration"):
         options["as_of"] = f"2026-01-{number:02}T00:00:00Z"
     options = {"key": f"sample-{number}", "phase": len(view["phases"])} | options
-    return api.response(sample(number, view["variants"]), id, **options)
+    # Those that are decided get values of their own, since the same rows win only once.
+    shift = zlib.crc32(id.encode()) / 2**32 if id.endswith("-finalized") else 0
+    body = sample(number, view["variants"])
+    return api.response(body.with_columns(pl.col("value") + shift) if shift else body, id, **options)
 
 
 def conclude(api, id):
@@ -147,6 +157,8 @@ def fill(api, hooks, database_url):
     api.finalize(started("withdrawn"))
     api.finalize("withdrawn", invalid="Found out later")
 
+    fill_from_raw_data(api)
+
     def tried(hook):
         first = ok(api.http.get(f"/webhooks/{hook['id']}/messages"))["items"][-1]
         return first["error"] or first["status"] == "delivered"
@@ -154,6 +166,49 @@ def fill(api, hooks, database_url):
     until(lambda: all(map(tried, ok(api.http.get("/webhooks"))["items"])))
     api.token("write", ledgers=["teams"])
     return {scope: api.token(scope) for scope in ("gate", "read", "write", "admin")}
+
+
+def fill_from_raw_data(api):
+    """The library, an events feed, a restatement, clusters, imports, and designs that changed."""
+    post = api.http.post
+    ok(
+        api.http.put(
+            "/library/spent", json={"event": "order", "value": "total", "aggregate": "sum", "window": "1d"}
+        )
+    )
+    api.register("raw-events", feed="events", metrics=[{"use": "spent"}], starts="2026-01-01")
+    units = [(f"u{at}", f"2026-01-01T{at % 24:02}:00:00Z", at) for at in range(200)]
+    ok(
+        post(
+            "/events",
+            json=[{"unit": u, "event": "order", "time": t, "id": u, "total": at % 7} for u, t, at in units],
+        )
+    )
+    seen = [{"unit": u, "variant": ("control", "treatment")[at % 2], "time": t} for u, t, at in units]
+    ok(post("/experiments/raw-events/exposures", json=seen))
+    ok(post("/experiments/raw-events/refresh"))
+    api.finalize("raw-events", note="Nothing came of it")
+
+    api.register("restated")
+    closed = summaries((1000, 5, 4), (1000, 5.1, 4))
+    rows = closed + [row | {"open": True} for row in closed]
+    body = {"as_of": "2026-01-02", "rows": rows, "metrics": {"value": {"definition": {"table": "orders"}}}}
+    ok(post("/experiments/restated/restatements", json=body))
+    api.finalize("restated")
+    api.register("clusters", columns={"cluster": "store"})
+    api.send(sample(1).with_columns(store=pl.col("variant") + pl.col("before").cast(pl.String)), "clusters")
+    api.finalize("clusters")
+
+    api.register("draft", draft=True, hypothesis="It helps", follows="restated")
+    api.register("amended")
+    ok(send_sample(api, "amended", 1))
+    ok(api.http.patch("/experiments/amended", json={"metrics": [GUARDRAIL], "segments": ["visits"]}))
+    ok(send_sample(api, "amended", 2))
+    past = [
+        {"id": f"p{at}", "estimate": at % 5 - 2, "standard_error": 2, "control_mean": 100} for at in range(30)
+    ]
+    ok(post("/ledgers/default/imports", json=past))
+    api.register("learned")
 
 
 def answers(http):
@@ -169,9 +224,11 @@ def answers(http):
     for hook in items("/webhooks"):
         items(f"/webhooks/{hook['id']}/messages")
     items("/tokens")
+    items("/library")
     for view in items("/experiments"):
         items(f"/experiments/{view['id']}/batches")
         items(f"/experiments/{view['id']}/history")
+        items(f"/experiments/{view['id']}/log")
     return found
 
 
