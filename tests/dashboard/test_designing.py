@@ -74,7 +74,9 @@ def test_a_metric_is_added_to_a_running_experiment(tab, live, name, ledger):
     tab.press("Add a metric")
     tab.fill({"Metric": ["basket"]}, tab.dialog)
     tab.press("Add it")
-    expect(tab.section("All metrics")).to_contain_text("basketsecondary")
+    expect(tab.section("All metrics")).to_contain_text(
+        re.compile("basketsecondary.*without the first 2,000 units")
+    )
 
 
 def test_a_decision_is_annotated_and_run_again_as_a_draft_that_can_be_deleted(tab, live, name, ledger):

@@ -27,12 +27,6 @@ export const shippedOptions = (e) => [
   ...shippable(e).map((name, at) => [String(at), name || "This change"]),
 ];
 
-/** So that the decision rests on every event that has come. One that can't be refreshed can still be ended. */
-const refresh = (e, signal) =>
-  request(`experiments/${e.id}/refresh`, { method: "POST", signal }).catch((error) => {
-    if (error.status !== 409) throw error;
-  });
-
 export function finalize(screen, e) {
   const path = `experiments/${e.id}/finalize`;
   const external = e.feed === "external";
@@ -79,7 +73,9 @@ export function finalize(screen, e) {
       try {
         ledger ??= e.ledger === null ? {} : await get(`ledgers/${e.ledger}`, signal);
 
-        if (e.feed === "events" && !form.values.broken) await refresh(e, signal);
+        // So that the decision rests on every event that has come.
+        if (e.feed === "events" && !form.values.broken)
+          await request(`experiments/${e.id}/refresh`, { method: "POST", signal });
         const ready = !Object.keys(form.faults).length;
         preview = ready ? (await request(`${path}/preview`, { body: grounds(), signal })).data : undefined;
         if (!chosen)
@@ -108,7 +104,8 @@ export function finalize(screen, e) {
         shipped: shippedOf(e, shipped),
       };
       try {
-        const view = await form.write("POST", path, body, { "If-Match": preview.etag });
+        // No new data could make an experiment valid again.
+        const view = await form.write("POST", path, body, body.invalid ? {} : { "If-Match": preview.etag });
         return `${quoted(e.id)} is finalized: ${view.headline.badges[0].label.toLowerCase()}.`;
       } catch (error) {
         if (error.status !== 412) throw error;

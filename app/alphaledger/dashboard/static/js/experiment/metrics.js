@@ -4,7 +4,7 @@ import { forest } from "../charts/forest.js";
 import { legend } from "../charts/plot.js";
 import { h } from "../dom.js";
 import { means, outcome } from "../effect.js";
-import { chance, count, lift, percent, quoted } from "../format.js";
+import { chance, count, day, lift, percent, quoted } from "../format.js";
 import { badge, card, chooser, plain } from "../parts.js";
 import { GATES, isGated, treatments, UNCONFIRMED } from "../verdict.js";
 
@@ -69,6 +69,15 @@ export function metricsCard(e, variant, screen) {
           "small",
           `expect ${lift(result.expected.relative)} after launch; chance to beat control ${chance(result.chance_to_beat_control)}`,
         ),
+      result.added_at && h("small", `added or corrected on ${day(result.added_at)}`),
+      result.missed > 0 &&
+        h(
+          "small",
+          `without the first ${count(result.missed)} units`,
+          result.since && `, up to ${day(result.since)}`,
+        ),
+      result.open?.units > 0 &&
+        h("small", `${count(result.open.units)} more units are still inside their window`),
       result.traffic_saved > 0.01 &&
         h("small", `earlier data saves ${percent(result.traffic_saved, 2)} of the traffic`),
     ];

@@ -136,7 +136,9 @@ export function designPage(screen) {
     if (draft) await form.write("PATCH", `experiments/${draft.id}`, changes(design));
     else {
       await form.write("POST", "experiments", { ...design, follows, draft: true }).catch((error) => {
-        throw error.status === 409 ? new ApiError(409, "id: another experiment has this name") : error;
+        throw error.status === 409 && error.message.includes(`"${design.id}" is`)
+          ? new ApiError(409, "id: another experiment has this name")
+          : error;
       });
     }
     announce(`${started() ? "The design of" : "The draft"} ${quoted(design.id)} is saved.`);
