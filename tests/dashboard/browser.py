@@ -46,9 +46,8 @@ class Tab:
 
     def press(self, name):
         """A button of the dialog, if one is open."""
-        (self.dialog if self.dialog.count() else self.page).get_by_role(
-            "button", name=name, exact=True
-        ).click()
+        within = self.page.locator("dialog, body:not(:has(dialog))")
+        within.get_by_role("button", name=name, exact=True).click()
 
     def fill(self, fields, within=None):
         """By label. True ticks a box, and a list has the one option to choose."""

@@ -37,7 +37,11 @@ export function answer({ plan, question, unsized }, useDays) {
     figures(
       found
         ? ["It can find", percent(found), "or more"]
-        : plan.days !== null && ["Time needed", plural(plan.days, "day"), "at the most"],
+        : plan.days !== null && [
+            "Time needed",
+            plural(plan.days, "day"),
+            `for a chance of ${percent(question.power)}`,
+          ],
       ["Users needed", count(plan.units), "over all variants"],
     ),
     h("p", plan.advice[0]),
