@@ -143,7 +143,7 @@ def test_the_order_of_day_and_month_is_proved_or_refused():
         (CSV, b"unit,spend,spend\na,1,2", '"spend" appears 2 times'),
         (CSV, "unit,spend\né,1".encode("latin-1"), "not UTF-8"),
         (CSV, "unit,spend\na,1".encode("utf-16"), "not UTF-8"),
-        (CSV, gzip.compress(b"unit,spend\na,1"), "Content-Encoding: gzip"),
+        (CSV, gzip.compress(b"unit,spend\na,1", mtime=0), "Content-Encoding: gzip"),
         (CSV, b"unit,spend\n" + gzip.compress(b"a,1\n", mtime=0), "not UTF-8"),
         (JSON, b"[]", "no rows"),
         (JSON, b'{"unit":"a","spend":1}', "must be an array"),
