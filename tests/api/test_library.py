@@ -197,7 +197,7 @@ def test_a_patch_takes_the_latest_version_until_there_is_data(api):
     assert ok(patch(api, {"use": "revenue"}))["metrics"][0]["version"] == 1
     ok(put(api, cap=9))
     assert ok(patch(api, {"use": "revenue"}))["metrics"][0]["cap"] == 9
-    api.send(rows(revenue=[[1, 2], [3, 4]]))
+    api.send(rows(revenue=[[1, 2] * 20, [3, 4] * 20]))
     ok(put(api, cap=20))
     [metric] = ok(patch(api, {"use": "revenue", "missing": "zero"}))["metrics"]
     assert (metric["version"], metric["cap"], metric["missing"]) == (2, 9, "zero")

@@ -164,7 +164,9 @@ class Ingest:
             record.setup, record.state.totals, record.view.phases, self.prepared.post, self.prepared.as_of
         )
         check_place(connection, record, to, self.prepared.phase)
-        reuse.check_first_post(connection, record, self.prepared.post)
+        reuse.check_first_post(
+            connection, record, self.prepared.post, self.prepared.units, self.prepared.data
+        )
         prepared = self.prepared = self._without_repeats(connection, self.prepared, record.row.batches)
         added = self._rows(record, prepared)
         batches.add(connection, record.number, added, prepared.units, prepared.data)
