@@ -320,17 +320,12 @@ def test_the_command_prints_sql_or_sends(case, server):
     path = case.folder / "source.yaml"
     path.write_text(yaml.safe_dump(case.source | {"folder": "."}))
 
-    def command(*options, prelude=""):
-        code = f"{prelude}from alphaledger.cli import main; main()"
+    def command(*options):
+        code = "from alphaledger.cli import main; main()"
         environment = server.environment | {"TZ": "Asia/Tokyo"}
         arguments = [sys.executable, "-c", code, "sync", path, *options]
         return subprocess.run(arguments, env=environment, capture_output=True, text=True)
 
-    bare = command(prelude="import sys; sys.modules['ibis'] = None; ")
-    assert bare.returncode == 2
-    assert (
-        bare.stderr == "error: syncing needs an extra: in alphaledger's folder, pip install '.[warehouse]'\n"
-    )
     assert "COVAR_SAMP" in command("--dry-run").stdout
     assert case.client.experiment(case.id).units == 0
     assert json.loads(command("--json").stdout)["sent"] == len(ROWS)

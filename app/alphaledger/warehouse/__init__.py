@@ -1,12 +1,5 @@
 """Analyse data where it lives: an engine computes the moments, and only those reach the service."""
 
-from importlib.util import find_spec
-
-from alphaledger.errors import Invalid
-
-if not find_spec("ibis"):
-    raise Invalid("syncing needs an extra: in alphaledger's folder, pip install '.[warehouse]'")
-
 from alphaledger.warehouse.every import Outcome, Outcomes, sync_all
 from alphaledger.warehouse.run import Report, read_source, sql, sync
 from alphaledger.warehouse.source import Source

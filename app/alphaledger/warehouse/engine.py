@@ -24,7 +24,7 @@ Row = Mapping[str, Any]
 
 _READ_FILES = ("duckdb", "pyspark")
 _ZONED = "timestamp('UTC')"
-_EXTRAS = {"duckdb": "warehouse", "postgres": "postgres", "postgresql": "postgres", "pyspark": "spark"}
+_EXTRAS = {"postgres": "postgres", "postgresql": "postgres", "pyspark": "spark"}
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Engine:
                 raise Invalid(
                     "connection: set the session's time zone to UTC, as with ?session_timezone=UTC in the URL"
                 )
-        elif self.backend.name in _EXTRAS:
+        elif self.backend.name in ("duckdb", *_EXTRAS):
             january, july = (
                 ibis.literal(time).cast(_ZONED) == ibis.literal(f"{time}+00:00").cast(_ZONED)
                 for time in ("2026-01-01 00:00:00", "2026-07-01 00:00:00")
