@@ -235,7 +235,8 @@ def test_the_gate_waits_and_every_view_says_so_while_refreshing_is_behind(feed, 
             "continue",
         )
         assert [(flag["check"], flag["blocks"]) for flag in view["health"]] == [("stale_source", True)]
-    refused(feed.http.post("/experiments/test/finalize"), 409, "fallen behind")
+    for path in "finalize", "finalize/preview":
+        refused(feed.http.post(f"/experiments/test/{path}"), 409, "fallen behind")
     assert (feed.refreshed()["health"], feed.gate()) == ([], "pass")
 
 

@@ -6,7 +6,7 @@ from alphaledger.analysis.conclusion import Conclusion, check, conclude
 from alphaledger.analysis.headline import headline
 from alphaledger.schemas.experiment import Experiment, Finalization
 from alphaledger.schemas.previews import FinalizationPreview
-from alphaledger.service import records, reuse
+from alphaledger.service import freshness, records, reuse
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
 from alphaledger.service.ledgers import load_ledger
@@ -21,6 +21,8 @@ def finalization(service: Service, caller: Caller, id: str, request: Finalizatio
             record.draw and view.ledger and load_ledger(connection, view.ledger).ledger.rules.randomized
         )
         check(setup, request)
+        if not request.invalid:
+            freshness.require_current(connection, service.settings, record.number)
         conclusion = conclude(setup, view, request, setup.terms.level)
         if reuse.is_at_stake(record, conclusion):
             samples = reuse.Samples.taken(connection, record)
