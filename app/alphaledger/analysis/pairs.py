@@ -176,7 +176,8 @@ def _follows_weights(setup: Setup, units: Array, pair: tuple[int, int], tests: i
     """By metric. A phase in which neither arm has weight has no units to count."""
     weights = setup.weights[:, pair]
     weights = np.where(weights.any(axis=1, keepdims=True), weights, 1)
-    return mismatch_log_e_values(units[:, pair].transpose(2, 0, 1), weights) < np.log(THRESHOLD * tests)
+    evidence = mismatch_log_e_values(units[:, pair].transpose(2, 0, 1), weights)
+    return np.less(evidence, np.log(THRESHOLD * tests))
 
 
 def _among(names: list[str], wanted: list[str]) -> Mask:

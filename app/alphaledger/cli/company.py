@@ -11,7 +11,7 @@ from typing import Any
 class Measure:
     """How a metric is designed, and how one unit's value is distributed: a coin, or else log-normal.
 
-    If its design has `events`, a unit with a value other than 0 has one such event.
+    If it is in the library, a unit with a value other than 0 has one such event.
     """
 
     mean: float
@@ -23,6 +23,22 @@ def _guardrail(better: str, **margin: float) -> dict[str, Any]:
     return {"role": "guardrail", "better": better, "margin": margin}
 
 
+LIBRARY: dict[str, dict[str, Any]] = {
+    "clicked_result": {
+        "description": "Opened one of the search results",
+        "event": "result_clicked",
+        "window": "20s",
+        "format": "percent",
+    },
+    "seconds_to_results": {
+        "description": "From the last key pressed to the results on the screen",
+        "event": "results_shown",
+        "value": "seconds",
+        "aggregate": "sum",
+        "window": "20s",
+        "better": "lower",
+    },
+}
 RATE = {"type": "proportion"}
 MEASURES = {
     "purchased": Measure(0.112, RATE),
@@ -35,12 +51,9 @@ MEASURES = {
     "load_time_ms": Measure(840, _guardrail("lower", relative=0.03), 0.5),
     "unsubscribed": Measure(0.024, RATE | _guardrail("lower", absolute=0.006)),
     "payment_failed": Measure(0.03, RATE | _guardrail("lower", absolute=0.008)),
-    "clicked_result": Measure(0.34, RATE | {"events": {"event": "result_clicked", "window": "20s"}}),
+    "clicked_result": Measure(0.34, {"use": "clicked_result"}),
     "seconds_to_results": Measure(
-        1.9,
-        _guardrail("lower", relative=0.05)
-        | {"events": {"event": "results_shown", "value": "seconds", "aggregate": "sum", "window": "20s"}},
-        0.4,
+        1.9, {"use": "seconds_to_results"} | _guardrail("lower", relative=0.05), 0.4
     ),
     "p95_latency_ms": Measure(210, {"type": "quantile", "quantile": 0.95, "better": "lower"}, 0.45),
 }
@@ -64,7 +77,7 @@ class Story:
 
     @property
     def has_events(self) -> bool:
-        return any("events" in MEASURES[name].design for name in self.lifts)
+        return any(name in LIBRARY for name in self.lifts)
 
 
 OWNERS = {"Checkout": "Dana Okafor", "Growth": "Mateo Lind", "Search": "Priya Raman", "Platform": "Jun Sato"}

@@ -11,14 +11,15 @@ from functools import cached_property, partial
 import numpy as np
 import polars as pl
 
-from alphaledger.cli.company import LEDGERS, MEASURES, OWNERS, STORIES, Story
+from alphaledger.cli.company import LEDGERS, LIBRARY, MEASURES, OWNERS, STORIES, Story
 from alphaledger.errors import Refusal
 from alphaledger.events.log import Addition, Log
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.design import Design, NewPhase
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.schemas.ledger import NewLedger
-from alphaledger.service import finalization, ingest, ledgers, phases, records, registration
+from alphaledger.schemas.library import Definition
+from alphaledger.service import finalization, ingest, ledgers, library, phases, records, registration
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.context import Service, now, simulated_time
 from alphaledger.tables.body import Body
@@ -100,7 +101,7 @@ class _Run:
             Entry(head.number, *pair, time, None, None) for pair in zip(ids, units["variant"], strict=True)
         ]
         for name in self.story.lifts:
-            events = MEASURES[name].design["events"]
+            events = LIBRARY[name]
             for unit, value in zip(ids, units[name], strict=True):
                 properties = packed({events["value"]: str(value)} if "value" in events else {})
                 entries += [Entry(EVENTS, unit, events["event"], time, properties, None)] if value else []
@@ -122,6 +123,8 @@ class Simulation:
         events: list[Event] = [
             (first, partial(ledgers.create, self.service, OPERATOR, NewLedger(**rules))) for rules in LEDGERS
         ]
+        definitions = {name: Definition.model_validate(each) for name, each in LIBRARY.items()}
+        events.append((first, partial(library.apply, self.service, OPERATOR, definitions, dry_run=False)))
         events += [event for run in self.runs for event in run.events()]
         for days_ago, happen in sorted(events, key=lambda event: -event[0]):
             then = copy_context()
