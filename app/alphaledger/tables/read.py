@@ -192,10 +192,14 @@ def _frames(source: IO[bytes], form: _Format, reading: Reading, gzipped: bool) -
         raise NoRows("the table has no rows")
 
 
+# How far gzip's place in its source may lead what it has unpacked. It depends on Python's version.
+_READ_AHEAD = 1 << 18
+
+
 def _refuse_a_bomb(source: IO[bytes], reading: Reading) -> None:
     """Measures gzip that is packed far tighter than data is, keeping nothing, before any of it is parsed."""
     with gzip.GzipFile(fileobj=source) as file:
-        while file.read(1 << 20) and file.tell() > 30 * source.tell():
+        while file.read(1 << 20) and file.tell() > 30 * (source.tell() - _READ_AHEAD):
             reading.admit(size=file.tell())
     source.seek(0)
 
