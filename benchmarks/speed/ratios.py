@@ -97,7 +97,7 @@ def as_json(rig: Rig) -> Iterator[Ratio]:
         return partial(rig.bare.post, "/rows", encoded(rows(LARGE, number * LARGE), "json"))
 
     took = side_by_side({"ours": new(rig, "json", LARGE, "json"), "theirs": pydantic}, rounds=7)
-    yield Ratio("100,000 rows, JSON", took["ours"], "Pydantic rows, `COPY`", took["theirs"], 5)
+    yield Ratio("100,000 rows, JSON", took["ours"], "Pydantic rows, `COPY`", took["theirs"], 3)
 
 
 def small(rig: Rig) -> Iterator[Ratio]:

@@ -123,7 +123,7 @@ def test_a_revoked_token_stops_working_on_both(replicas):
     calls = [
         lambda api: api.http.get("/experiments/revoked", headers=headers),
         lambda api: api.http.post("/experiments/revoked/gate", headers=headers),
-        lambda api: api.response(batch(0), "revoked", key="same", headers=headers),
+        lambda api: api.response(batch(1), "revoked", key="same", headers=headers),
     ] * 4
     for pair in on_both(replicas, lambda api, call: call(api), calls):
         list(map(ok, pair))

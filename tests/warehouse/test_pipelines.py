@@ -65,7 +65,7 @@ def test_the_engine_counts_by_hour_as_the_simulation_does():
         events = counts.events(scope.columns, 1, ages)["crashes"]
         people = [counts.people("crashes", since, with_units=choice) for choice in (True, False)]
         tables = counts.exposures(1), events, counts.table("crashes", since), *people
-        return [np.array(sorted([value or 0 for value in row.values()] for row in rows)) for rows in tables]
+        return [np.array(sorted(np.column_stack([*table.values()]).tolist())) for table in tables]
 
     ours, theirs = answers(HourlyCounts(Join(scope, Engine(backend)))), answers(simulation.Counts(firm, now))
     for engine, simulated in zip(ours, theirs, strict=True):
