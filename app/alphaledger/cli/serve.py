@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import tempfile
+import sys
 import threading
 from typing import TYPE_CHECKING, Annotated
 
@@ -76,6 +77,8 @@ def worker() -> "FastAPI":
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000)
+    # Beside a busy thread, a gate waits this long for the interpreter after each of its reads and writes.
+    sys.setswitchinterval(0.0005)
     return app
 
 
