@@ -5,8 +5,8 @@ import multiprocessing
 import os
 import signal
 import socket
-import tempfile
 import sys
+import tempfile
 import threading
 from typing import TYPE_CHECKING, Annotated
 
