@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
@@ -27,6 +27,7 @@ from alphaledger.store.experiments import ExperimentRow, HeadRow
 from alphaledger.store.tokens import GatesRow, Part, ViewRow
 
 Row = TypeVar("Row", bound=HeadRow | ExperimentRow | ViewRow | GatesRow)
+_WithSetup = TypeVar("_WithSetup", bound=HeadRow | ExperimentRow)
 # In a stored view it stands for a pass by an earlier analysis.
 WITHHELD = Gate(verdict="wait", launch=False, reasons=["it is being analysed again, after an upgrade"])
 GATES = TypeAdapter(dict[str, Gate])
@@ -38,8 +39,8 @@ def parsed_setup(text: str) -> Setup:
 
 
 @dataclass
-class Head:
-    row: HeadRow
+class _Loaded(Generic[_WithSetup]):
+    row: _WithSetup
 
     @property
     def number(self) -> int:
@@ -50,18 +51,11 @@ class Head:
         return parsed_setup(self.row.setup)
 
 
-@dataclass
-class StoredExperiment:
-    row: ExperimentRow
+class Head(_Loaded[HeadRow]):
+    """An experiment without its view and state."""
 
-    @property
-    def number(self) -> int:
-        return self.row.number
 
-    @property
-    def setup(self) -> Setup:
-        return parsed_setup(self.row.setup)
-
+class StoredExperiment(_Loaded[ExperimentRow]):
     @cached_property
     def view(self) -> Experiment:
         return Experiment.model_validate_json(self.row.view)
