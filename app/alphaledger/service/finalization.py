@@ -15,7 +15,7 @@ from alphaledger.service.account import Account
 from alphaledger.service.context import Service, now
 from alphaledger.service.ledgers import load_ledger
 from alphaledger.service.reanalysis import Change
-from alphaledger.store import batches, experiments, refreshes
+from alphaledger.store import batches, experiments
 from alphaledger.store.database import brief_waits
 
 
@@ -115,8 +115,8 @@ def finalize(
 
 def _etag(service: Service, locked: Change) -> str:
     """Of the view as a reader gets it."""
-    view, row = locked.record.row.view, refreshes.find(locked.connection, locked.record.number)
-    flag = row and freshness.staleness(service.settings, row.current_at, row.problem)
+    view = locked.record.row.view
+    flag = freshness.staleness_of(locked.connection, service.settings, locked.record.number)
     return records.etag(freshness.flagged(view, flag) if flag else view)
 
 

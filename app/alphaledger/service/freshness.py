@@ -70,7 +70,11 @@ def flagged_page(connection: Connection, settings: Settings, views: Sequence[str
     ]
 
 
-def require_current(connection: Connection, settings: Settings, experiment: int) -> None:
+def staleness_of(connection: Connection, settings: Settings, experiment: int) -> Flag | None:
     row = refreshes.find(connection, experiment)
-    if row and (flag := staleness(settings, row.current_at, row.problem)):
+    return staleness(settings, row.current_at, row.problem) if row else None
+
+
+def require_current(connection: Connection, settings: Settings, experiment: int) -> None:
+    if flag := staleness_of(connection, settings, experiment):
         raise Conflict(f"{flag.detail}. Until then, the experiment can only be finalized as invalid")
