@@ -1,4 +1,6 @@
 import os
+import shutil
+from contextlib import closing
 
 # As the command does, before NumPy loads: its spinning threads make small products slow on a busy machine.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -10,6 +12,8 @@ from alphaledger.api.app import create_app
 from alphaledger.service.startup import start
 from alphaledger.service.verification import verify
 from alphaledger.settings import Settings
+from alphaledger.store.database import Database
+from alphaledger.store.migrate import migrate
 from tests.harness.api import Api
 from tests.harness.postgres import Postgres, binaries
 from tests.harness.server import TOKEN, Server
@@ -40,11 +44,38 @@ def postgres():
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def database_url(request, tmp_path):
-    """An empty database of each kind."""
+def empty_database_url(request, tmp_path):
+    """A database of each kind, without tables."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/alphaledger.db"
     return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """A database of each kind, with empty tables. The migrations run once, and each test gets a copy."""
+    if request.param == "sqlite":
+        file = shutil.copy(request.getfixturevalue("sqlite_template"), tmp_path)
+        return f"sqlite:///{file}"
+    return request.getfixturevalue("postgres").new_database(request.getfixturevalue("postgres_template"))
+
+
+def _migrated(url):
+    with closing(Database(url)) as database, database.write() as connection:
+        migrate(connection)
+    return url
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    file = tmp_path_factory.mktemp("template") / "alphaledger.db"
+    _migrated(f"sqlite:///{file}")
+    return file
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres):
+    return _migrated(postgres.new_database()).rpartition("/")[2]
 
 
 @pytest.fixture

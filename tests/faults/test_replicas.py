@@ -164,9 +164,9 @@ def test_repeated_units_are_refused_after_a_failover_lost_batches(postgres):
         assert one.send(batch(1))["units"] == 6000
 
 
-def test_starts_at_the_same_instant_make_one_admin_token(database_url):
+def test_starts_at_the_same_instant_make_one_admin_token(empty_database_url):
     """Closer together than processes can be started."""
-    services = [Service.of(Settings(database_url=database_url)) for _ in range(6)]
+    services = [Service.of(Settings(database_url=empty_database_url)) for _ in range(6)]
     with ThreadPoolExecutor(len(services)) as pool:
         tokens = list(pool.map(start, services))
     for service in services:

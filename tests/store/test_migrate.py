@@ -10,8 +10,8 @@ from alphaledger.store.schema import metadata
 
 
 @pytest.fixture
-def database(database_url):
-    database = Database(database_url.replace("postgresql://", "postgres://"))
+def database(empty_database_url):
+    database = Database(empty_database_url.replace("postgresql://", "postgres://"))
     yield database
     database.close()
 
