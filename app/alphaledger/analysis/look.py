@@ -21,7 +21,7 @@ from alphaledger.stats.divided import WATCH_SHARE
 from alphaledger.stats.multiple import family_level
 
 # Raise it when the same batches would give another view: running experiments are then analysed again.
-ANALYSIS_VERSION = 2
+ANALYSIS_VERSION = 3
 
 
 @dataclass(frozen=True)

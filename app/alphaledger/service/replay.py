@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from sqlalchemy import Connection
 
-from alphaledger.analysis.look import ANALYSIS_VERSION, Standing, State, advance
+from alphaledger.analysis.look import Standing, State, advance
 from alphaledger.analysis.packing import pack_post
 from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.rearranging import rearranged
@@ -134,7 +134,7 @@ def tallies_are_outdated(setup: Setup, before: Setup, analysis_version: int) -> 
     limits = {metric.name: metric.limits for metric in before.design.metrics}
     if any(limits.get(metric.name, metric.limits) != metric.limits for metric in setup.design.metrics):
         return True
-    return analysis_version < ANALYSIS_VERSION and any(
+    return analysis_version == 1 and any(
         metric.missing or (metric.denominator and metric.cap is not None) for metric in setup.design.metrics
     )
 

@@ -123,9 +123,9 @@ def _experiment(
 ) -> Iterator[str]:
     record = records.load(connection, OPERATOR, id)
     stored, setup = record.view, record.setup
-    current = record.row.analysis_version == ANALYSIS_VERSION
+    current, modern = record.row.analysis_version == ANALYSIS_VERSION, record.row.analysis_version > 1
     # Analysis 1 capped one side of a ratio, and skipped units without a covariate. Its decisions stand.
-    comparable = np.array([current or not _read_differently(metric) for metric in setup.design.metrics], bool)
+    comparable = np.array([modern or not _read_differently(metric) for metric in setup.design.metrics], bool)
     for counted in with_rows(connection, record.number, batches.tallies(connection, record.number)):
         report.batches += len(counted.sizes)
         if counted.rows is not None:
@@ -140,7 +140,7 @@ def _experiment(
     state, view = replayed.state, replayed.view
     held_sums, sums = (each.totals.closed.extended(len(setup.phases)) for each in (record.state, state))
     # Analysis 1 also kept one count of units for all of a snapshot's metrics.
-    if not all(_same(held_sums.phase(at), sums.phase(at), units=current) for at in range(len(setup.phases))):
+    if not all(_same(held_sums.phase(at), sums.phase(at), units=modern) for at in range(len(setup.phases))):
         yield "its batches do not add up to its stored totals"
     yield from _differences(
         records.GATES.validate_json(experiments.gates(connection, record.number)), stored.gates, "the gate"
