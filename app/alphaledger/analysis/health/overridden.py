@@ -1,0 +1,35 @@
+"""The checks' findings once an admin has overridden some of them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from alphaledger.analysis.health.concern import Awaited, Concern, Trust
+from alphaledger.analysis.setup import Setup
+
+Findings = list[Concern | Awaited]
+
+
+def with_overrides(setup: Setup, run_checks: Callable[[Setup], Findings]) -> Findings:
+    """An overridden mismatch is not switched off: the data may match the accepted split instead.
+
+    So units that go missing later block again, and missing values are still compared between the arms.
+    """
+    found = run_checks(setup)
+    if found and (splits := [override.split for override in setup.overrides if override.split]):
+        accepted = zip(setup.phases, splits[-1], strict=False)
+        phases = [phase.model_copy(update={"weights": weights}) for phase, weights in accepted]
+        found = min(run_checks(setup.replace(phases=phases + setup.phases[len(phases) :])), found, key=len)
+    return [
+        replace(each, blocks=False, trust=Trust.FULL) if _is_lifted(setup, each) else each for each in found
+    ]
+
+
+def _is_lifted(setup: Setup, finding: Concern | Awaited) -> bool:
+    if not (setup.overrides and isinstance(finding, Concern)):
+        return False
+    flag = finding.flag(setup.design)
+    return any(
+        override.check == flag.check and metric in (None, flag.metric) and variant in (None, flag.variant)
+        for override in setup.overrides
+        for metric, variant in override.flags
+    )

@@ -1,0 +1,49 @@
+"""An admin's decision to lift a block, or to make a change after estimates were visible."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from alphaledger.schemas.base import Name, Prose, Request
+
+Justification = Annotated[
+    Prose,
+    StringConstraints(pattern=r"\S"),
+    Field(description="Why the results can be trusted anyway. It stays on the record"),
+]
+
+
+class NewOverride(Request):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"check": "sample_ratio_mismatch", "reason": "The flag really splits 54/46"}]
+        }
+    )
+
+    check: Name = Field(description="The `check` of a health flag that blocks")
+    reason: Justification
+
+
+class Justified(Request):
+    """The part of a change that makes it an override."""
+
+    reason: Justification | None = None
+
+
+class Override(BaseModel):
+    by: str = Field(description="The name of the admin's token")
+    at: datetime
+    reason: str
+    action: str = Field(description='What was done, such as "changed the weights"')
+    check: str | None = Field(None, description="The check that it lifted; null for a change")
+    flags: list[tuple[str | None, str | None]] = Field(
+        [], description="The metric and variant of each flag that it lifted; null means all"
+    )
+    split: list[list[float]] = Field(
+        [], description="For a sample ratio mismatch: the split that was accepted, by phase"
+    )
+
+    @property
+    def statement(self) -> str:
+        return f"{self.by} {self.action} on {self.at:%Y-%m-%d}, because: {self.reason}"
