@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from alphaledger.errors import Invalid
+from alphaledger.tables.columns import NoRows
 from alphaledger.tables.read import Column, stream_file
 from alphaledger.warehouse.cells import END_OF_DAY
 from alphaledger.warehouse.scope import Kind
@@ -34,11 +35,11 @@ def convert(duckdb: Any, pattern: str, kinds: Mapping[str, Kind], folder: Path, 
             try:
                 for frame in _frames(_local(duckdb, file, folder), kinds, day_ends):
                     writer.write_table(frame.to_arrow())
+            except NoRows:  # A header alone is a table in which nothing has happened yet.
+                continue
             except Invalid as error:
-                # A header alone is a table in which nothing has happened yet.
-                if "has no rows" not in str(error):
-                    place = "" if file == pattern else f"{Path(file).name}: "
-                    raise Invalid(f"{place}{error}") from None
+                place = "" if file == pattern else f"{Path(file).name}: "
+                raise Invalid(f"{place}{error}") from None
     return target
 
 
