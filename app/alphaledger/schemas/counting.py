@@ -1,5 +1,6 @@
 """Which events count for a metric, and how they become one number for each unit."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
 
@@ -61,15 +62,18 @@ class Comparison(Request):
     lt: Number | None = None
     lte: Number | None = None
     none_of: Choices | None = Field(None, alias="not", description="Any value but this one, or these")
+    contains: Choices | None = Field(None, description="Text with this, or one of these, in it; in any case")
 
     @property
     def limits(self) -> dict[str, float]:
-        return self.model_dump(exclude={"none_of"}, exclude_none=True)
+        return self.model_dump(exclude={"none_of", "contains"}, exclude_none=True)
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        if not (self.limits or self.none_of):
-            raise ValueError('give "gt", "gte", "lt", "lte" or "not"')
+        if not (self.limits or self.none_of or self.contains):
+            raise ValueError('give "gt", "gte", "lt", "lte", "contains" or "not"')
+        if "" in (self.contains or ()):
+            raise ValueError('"contains" needs the text to look for')
         for low in self.limits.keys() & {"gt", "gte"}:
             for high in self.limits.keys() & {"lt", "lte"}:
                 room = self.limits[high] - self.limits[low]
@@ -79,15 +83,61 @@ class Comparison(Request):
 
 
 def _shape(value: Any) -> str:
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        return "filters"
     return "compared" if isinstance(value, dict | Comparison) else "values"
 
 
-Condition = Annotated[
-    Annotated[Choices, Tag("values")] | Annotated[Comparison, Tag("compared")], Discriminator(_shape)
+ANY_OF = "any_of"
+_Values, _Compared = Annotated[Choices, Tag("values")], Annotated[Comparison, Tag("compared")]
+_NESTED = "must be a value, a list of values or a comparison; filters can't be nested further"
+PropertyTest = Annotated[
+    _Values | _Compared, Discriminator(_shape, custom_error_type="nested", custom_error_message=_NESTED)
 ]
+Alternatives = Annotated[
+    list[Annotated[dict[Name, PropertyTest], Field(min_length=1, max_length=50)]], Field(max_length=20)
+]
+"""Filters, of which an event has to pass one."""
+Condition = Annotated[_Values | _Compared | Annotated[Alternatives, Tag("filters")], Discriminator(_shape)]
+
+
+def alternatives(condition: Any) -> list[dict[str, PropertyTest]]:
+    """Return the filters of an `any_of`, and none for a test of one property."""
+    return list(condition) if _shape(condition) == "filters" else []
+
+
+def property_tests(conditions: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, PropertyTest]]:
+    """Yield every test with the property that it reads, including those inside an `any_of`."""
+    for name, condition in conditions:
+        for each in alternatives(condition) or [{name: condition}]:
+            yield from each.items()
+
+
+def renamed(where: Mapping[str, Any], names: Mapping[str, str]) -> list[tuple[str, Any]]:
+    """Return a filter's conditions, with its properties renamed."""
+    return [
+        (name, [dict(renamed(each, names)) for each in filters])
+        if (filters := alternatives(condition))
+        else (names.get(name, name), condition)
+        for name, condition in where.items()
+    ]
+
+
+def _filters_under_any_of(where: dict[str, Any]) -> dict[str, Any]:
+    for name, condition in where.items():
+        if name != ANY_OF and alternatives(condition):
+            raise ValueError(f'"{name}" has a list of filters, which only "{ANY_OF}" takes')
+    return where
+
+
 Where = Annotated[
     dict[Name, Condition],
-    Field(max_length=50, description='By property: a value, a list of values, or such as {"gte": 10}'),
+    Field(
+        max_length=50,
+        description='By property: a value, a list of values, or such as {"gte": 10}. '
+        f'"{ANY_OF}" takes a list of filters, of which one must hold',
+    ),
+    AfterValidator(_filters_under_any_of),
 ]
 
 

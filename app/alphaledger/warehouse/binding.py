@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from alphaledger.errors import Invalid
-from alphaledger.schemas.counting import EventColumn, Step, Where
+from alphaledger.schemas.counting import EventColumn, Step, renamed
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.metric import event_columns
@@ -92,15 +92,12 @@ def _from_events(definitions: Definitions, name: str, defined: EventColumn) -> I
         fields: dict[str, Any] = place.model_dump(include=_PLACE) | {
             "value": stated.value or (defined.value and place.properties.get(defined.value, defined.value)),
             "trusted": [*place.trusted, *stated.trusted, *own.trusted],
-            "also": [*_renamed(step.where, place), *([(place.event, [step.event])] if place.event else [])],
+            "also": renamed(step.where, place.properties)
+            + ([(place.event, [step.event])] if place.event else []),
             "event": step.event,
             "after": names[:-1] if names[position] == name else [],
         }
         yield names[position], Column(**fields, **{field: getattr(defined, field) for field in _MEANING})
-
-
-def _renamed(where: Where, place: EventTable) -> list[tuple[str, Any]]:
-    return [(place.properties.get(name, name), condition) for name, condition in where.items()]
 
 
 def _refuse_contradiction(name: str, stated: ColumnDefinition, defined: EventColumn) -> None:

@@ -2,7 +2,9 @@
 
 import operator
 import re
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import reduce
 from typing import Any
 
 import ibis
@@ -13,8 +15,9 @@ from ibis import Table
 
 from alphaledger.errors import Invalid
 from alphaledger.schemas.base import LARGEST_VALUE
-from alphaledger.schemas.counting import Comparison
+from alphaledger.schemas.counting import Comparison, PropertyTest, alternatives
 from alphaledger.schemas.design import LONGEST_SEGMENT
+from alphaledger.tables.cells import TRUTHS
 from alphaledger.warehouse.definitions import Relation
 
 # Ibis picks an expression's class from its data type at run time.
@@ -24,6 +27,10 @@ END_OF_DAY = timedelta(seconds=86399)
 UNREADABLE = 1e200
 """Stands for a value that is no finite number. Unlike NULL and NaN, no engine's aggregate passes over it."""
 _COMPARE = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+_BOOLEANS = {
+    word: [digit, *(spelling for spelling in TRUTHS if TRUTHS[spelling] == digit)]
+    for word, digit in (("true", "1"), ("false", "0"))
+}
 # Patterns have no backslash, which engines read differently.
 _NUMBER = "^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,3})?$"
 _CLOCK = "[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]+)?)?"
@@ -153,21 +160,59 @@ def time(cell: Expression, *, day_ends: bool = False) -> Expression:
     raise Invalid(f'column "{cell.get_name()}" holds {kind}, not times; convert it in a query')
 
 
-def matches(table: Table, relation: Relation) -> list[Expression]:
-    """Its conditions. A cell that can't be compared passes, so that `incomparable` gets to refuse it."""
+def matches(table: Table, relation: Relation, *, unreadable_passes: bool = True) -> list[Expression]:
+    """Return a test for each condition. By default an unreadable cell passes, so that it can be noticed."""
+    return [_passes(table, [condition], unreadable_passes) for condition in relation.conditions]
+
+
+def _passes(table: Table, conditions: Iterable[tuple[str, Any]], unreadable_passes: bool) -> Expression:
     tests = []
-    for name, condition in relation.conditions:
-        cell = column(table, name)
-        if not isinstance(condition, Comparison):
-            tests.append(_is_among(cell, condition))
+    for name, condition in conditions:
+        if filters := alternatives(condition):
+            each = (_passes(table, one.items(), unreadable_passes) for one in filters)
+            tests.append(reduce(operator.or_, each))
             continue
-        if condition.none_of:
-            tests.append(~_is_among(cell, condition.none_of).fill_null(False))
-        for word, limit in condition.limits.items():
-            # In single precision 0.1 is above 0.1, unless the limit is rounded in the same way.
-            exact = float(np.float32(limit)) if cell.type().is_float32() and abs(limit) < 1e38 else limit
-            tests.append(_COMPARE[word](number(cell), real(exact)) | incomparable(cell))
-    return tests
+        cell = column(table, name)
+        test = reduce(operator.and_, _tests(cell, condition))
+        for unreadable, _ in misreadings(cell, condition):
+            test = test | unreadable if unreadable_passes else test & ~unreadable
+        tests.append(test)
+    return reduce(operator.and_, tests)
+
+
+def _tests(cell: Expression, test: PropertyTest) -> Iterator[Expression]:
+    if not isinstance(test, Comparison):
+        yield _is_among(cell, test)
+        return
+    if test.none_of:
+        yield ~_is_among(cell, test.none_of).fill_null(False)
+    if test.contains:
+        # The engine lowers both sides, since engines and Python disagree about some letters.
+        parts = (text(cell).lower().contains(ibis.literal(part).lower()) for part in test.contains)
+        yield reduce(operator.or_, parts)
+    for word, limit in test.limits.items():
+        # In single precision 0.1 is above 0.1, unless the limit is rounded in the same way.
+        exact = float(np.float32(limit)) if cell.type().is_float32() and abs(limit) < 1e38 else limit
+        yield _COMPARE[word](number(cell), real(exact))
+
+
+def misreadings(cell: Expression, test: PropertyTest) -> Iterator[tuple[Expression, str]]:
+    """Yield each way in which a test may be unable to read a cell, with what the cell should have been."""
+    if isinstance(test, Comparison) and test.limits:
+        yield incomparable(cell), "a number"
+    values = test.none_of if isinstance(test, Comparison) else test
+    if _are_booleans(values or []) and not cell.type().is_boolean():
+        yield ~_truth(cell).isin(["", *_BOOLEANS["true"], *_BOOLEANS["false"]]), "true or false"
+
+
+def _are_booleans(values: Iterable[str]) -> bool:
+    words = {value.lower() for value in values if value}
+    return bool(words) and words <= _BOOLEANS.keys()
+
+
+def _truth(cell: Expression) -> Expression:
+    """A cell as `_BOOLEANS` would spell it. An export may have written 1 as 1.0."""
+    return label(cell).lower().re_replace("[.]0+$", "")
 
 
 def incomparable(cell: Expression) -> Expression:
@@ -180,8 +225,8 @@ def _is_among(cell: Expression, values: list[str]) -> Expression:
     if "" in values:
         empty, others = (cell if typed else text(cell)).isnull(), [value for value in values if value]
         return empty | _is_among(cell, others) if others else empty
-    if {value.lower() for value in values} <= {"true", "false"}:
-        return text(cell).lower().isin([value.lower() for value in values])
+    if _are_booleans(values):
+        return _truth(cell).isin([spelling for value in values for spelling in _BOOLEANS[value.lower()]])
     if typed:
         return cell.isin([ibis.literal(value).cast(cell.type()) for value in values])
     # JSON has one kind of number, so a 10 that is kept as text may have been written 10.0.

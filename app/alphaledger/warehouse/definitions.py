@@ -14,6 +14,7 @@ from alphaledger.schemas.counting import (
     Trusted,
     Where,
     is_day,
+    property_tests,
 )
 from alphaledger.schemas.duration import Duration
 
@@ -35,7 +36,13 @@ class Relation(Request):
     @property
     def compared(self) -> list[str]:
         """The columns that a condition reads as numbers."""
-        return [name for name, test in self.conditions if isinstance(test, Comparison) and test.limits]
+        tests = property_tests(self.conditions)
+        return [name for name, test in tests if isinstance(test, Comparison) and test.limits]
+
+    @property
+    def filtered(self) -> list[str]:
+        """The columns that any condition reads."""
+        return [name for name, _ in property_tests(self.conditions)]
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import sqlglot
+from pydantic_core import to_jsonable_python
 from sqlglot import TokenType
 
-from alphaledger.schemas.counting import Comparison
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.metric import Metric
 from alphaledger.warehouse.definitions import Relation
@@ -51,7 +51,7 @@ def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
 def _relation(relation: Relation, engine: Engine) -> dict[str, str | None]:
     where: dict[str, Any] = {}
     for name, test in sorted(relation.conditions, key=lambda condition: condition[0]):
-        part = test.model_dump(exclude_none=True) if isinstance(test, Comparison) else test
+        part = to_jsonable_python(test, exclude_none=True)
         where[name] = [where[name], part] if name in where else part
     return {
         "table": relation.table and _table(relation.table, engine.folder),
