@@ -8,7 +8,7 @@ import polars as pl
 
 from alphaledger.errors import Invalid, TooLarge
 from alphaledger.tables.columns import PADDING, Column, Limits, loose, quoted
-from alphaledger.tables.spellings import END_OF_DAY, TIME, BadCell, numbers, refuse, times
+from alphaledger.tables.spellings import END_OF_DAY, TIME, BadCell, numbers, refuse, times, without_na
 
 ByColumn = dict[Column, pl.Series]
 FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
@@ -114,7 +114,7 @@ class Reading:
     def _time(self, cells: pl.Series, column: Column) -> pl.Series:
         if cells.dtype.is_temporal():
             return cells.cast(TIME) + END_OF_DAY * (column.day_ends and cells.dtype == pl.Date)
-        texts = as_text(cells)
+        texts = without_na(as_text(cells))
         values = times(texts, self._proved[column])
         if column.day_ends and not texts.str.contains(":", literal=True).all():
             return values.zip_with(texts.str.contains(r":|\dT\d"), values + END_OF_DAY)

@@ -12,6 +12,8 @@ from alphaledger.tables.columns import quoted
 TIME = pl.Datetime("us", "UTC")
 _ARROW_TIME = pa.timestamp("us", "UTC")
 END_OF_DAY = timedelta(seconds=86399)
+NOT_AVAILABLE = "NA"
+"""R writes this for an empty cell. Among numbers and times it is empty; as text it may mean Namibia."""
 
 
 class BadCell(Exception):
@@ -26,6 +28,12 @@ def refuse(cells: pl.Series, wrong: pl.Series, problem: str) -> None:
     if wrong.any():
         index = wrong.arg_true()[0]
         raise BadCell(index, f"{quoted(cells[index])} {problem}")
+
+
+def without_na(cells: pl.Series) -> pl.Series:
+    """Return the text cells with null in place of `NOT_AVAILABLE`."""
+    absent = cells == NOT_AVAILABLE
+    return cells.set(absent.fill_null(False), None) if absent.any() else cells
 
 
 def _readings(cells: pl.Series) -> dict[str, pl.Series]:
@@ -48,6 +56,7 @@ def numbers(cells: pl.Series, marks: set[str], *, point: bool) -> pl.Series:
     `marks` holds the decimal marks that this column has proved so far, and gains those that `cells`
     prove. With `point`, the format itself says that a column with no comma in it has decimal points.
     """
+    cells = without_na(cells)
     if point and "," not in marks:
         values = cells.cast(pl.Float64, strict=False)
         if values.null_count() == cells.null_count():
