@@ -15,6 +15,7 @@ INVALIDATING: tuple[Check, ...] = (
     "multiple_exposure",
     "repeated_batch",
     "covariate_imbalance",
+    "reused_data",
 )
 
 
@@ -31,10 +32,18 @@ def gates(
     design: DesignFields, results: list[Result], health: list[Flag], finalized: bool = False
 ) -> dict[str, Gate]:
     metrics = {metric.name: metric for metric in design.metrics}
-    return {
+    by_variant = {
         variant: _gate(metrics, own, [worded(flag) for flag in blocking(health, variant)], finalized)
         for variant, own in deciding(results).items()
     }
+    for gate in by_variant.values():
+        gate.reasons += override_reasons(health)
+    return by_variant
+
+
+def override_reasons(health: list[Flag]) -> list[str]:
+    """Every gate ends its reasons with these, whatever its verdict."""
+    return [worded(flag) for flag in health if flag.check == "override"]
 
 
 def blocking(health: list[Flag], variant: str) -> list[Flag]:

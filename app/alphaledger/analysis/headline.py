@@ -27,6 +27,7 @@ NEXT_STEPS: dict[BadgeName, str] = {
 UNBLOCKING = {
     "drift": "The effect has changed over time.",
     "voided": "A batch of data was taken back.",
+    "override": "An admin has overridden a safeguard. The health checks say who, and why.",
 }
 
 

@@ -15,6 +15,7 @@ from alphaledger.analysis.revisions import Layout, Revision, Seen
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
 from alphaledger.schemas.horizons import Method
+from alphaledger.schemas.overrides import Override
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION
 
@@ -47,6 +48,7 @@ class Setup(BaseModel):
     first_phase_posted: bool = False
     started_at: datetime | None = None  # If it was a draft.
     followed_by: list[str] = []
+    overrides: list[Override] = []
     layouts: list[Layout] = []
     revised: dict[str, Revision] = {}  # By metric.
     seen: Seen | None = None  # As of the last change that could take looks out of its history.

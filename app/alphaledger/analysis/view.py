@@ -12,7 +12,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.stage import progress
 from alphaledger.analysis.totals import Totals
 from alphaledger.analysis.worth import add_expectations
-from alphaledger.schemas.experiment import Experiment, Gate, Outlook, Progress, Result
+from alphaledger.schemas.experiment import Experiment, Flag, Gate, Outlook, Progress, Result
 from alphaledger.schemas.feeds import DEFAULT_FEED
 
 EXTERNAL = ""
@@ -27,6 +27,7 @@ def design_fields(setup: Setup) -> dict[str, Any]:
     dated = (design.duration or design.min_duration) and not design.draft
     return dict(design) | {
         "followed_by": setup.followed_by,
+        "overrides": setup.overrides,
         "feed": design.feed or DEFAULT_FEED,
         "starts": setup.starts if dated else design.starts,
         "method": setup.method,
@@ -76,6 +77,7 @@ def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: boo
     _mark_late_metrics(setup, totals, found)
     health = flags(setup, standing) + fading(setup, totals, found)
     health += [flag for flag in view.health if flag.check == "voided"]
+    health += [Flag(check="override", detail=override.statement) for override in setup.overrides]
     add_expectations(setup.design, setup.terms.priors, found, health)
     by_variant, so_far = gates(setup.design, found, health), progress(setup, totals, units)
     outlook = outlooks(setup, standing, found, by_variant)

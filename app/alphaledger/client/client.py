@@ -85,7 +85,7 @@ class Client:
         """Changes these fields. `metrics` may map a name to what changes in it, or to None to remove it."""
         return self._call(Experiment, "PATCH", _path("experiments", id), json=_plain(changes))
 
-    def replace(self, id: str, design: Design | Fields) -> Experiment:
+    def replace(self, id: str, design: Design | Fields, *, reason: str | None = None) -> Experiment:
         """Makes this the whole design: what it leaves out goes back to its default, or is removed."""
         wanted = validated(Design, design)
         if wanted.id != id:
@@ -93,7 +93,7 @@ class Client:
         metrics = {m.name: m.model_dump(mode="json", exclude_unset=bool(m.use)) for m in wanted.metrics}
         removed = {each.name: None for each in self.experiment(id).metrics if each.name not in metrics}
         fields = wanted.model_dump(mode="json", exclude={"id", "draft", "metrics"})
-        return self.update(id, **fields, metrics=metrics | removed)
+        return self.update(id, **fields, metrics=metrics | removed, reason=reason)
 
     def log(self, id: str) -> Iterator[LogEntry]:
         """Who changed what, oldest first."""
@@ -203,15 +203,28 @@ class Client:
         path = _path("experiments", id, "batches", batch, "void")
         return self._call(Experiment, "POST", path, json={"reason": reason})
 
-    def start_phase(self, id: str, weights: Weights, starts: Time | None = None) -> Phase:
-        body = _body(NewPhase, {"weights": weights}, starts=starts)
+    def override(self, id: str, check: str, reason: str) -> Experiment:
+        """Lifts the block of a health check. It needs an admin's token, and stays on the record."""
+        path = _path("experiments", id, "overrides")
+        return self._call(Experiment, "POST", path, json={"check": check, "reason": reason})
+
+    def start_phase(
+        self, id: str, weights: Weights, starts: Time | None = None, *, reason: str | None = None
+    ) -> Phase:
+        body = _body(NewPhase, {"weights": weights}, starts=starts, reason=reason)
         return self._call(Phase, "POST", _path("experiments", id, "phases"), json=body)
 
     def correct_phase(
-        self, id: str, phase: int, weights: Weights | None = None, starts: Time | None = None
+        self,
+        id: str,
+        phase: int,
+        weights: Weights | None = None,
+        starts: Time | None = None,
+        *,
+        reason: str | None = None,
     ) -> Phase:
         """Until that phase has data."""
-        body = _body(PhaseCorrection, {}, weights=weights, starts=starts)
+        body = _body(PhaseCorrection, {}, weights=weights, starts=starts, reason=reason)
         return self._call(Phase, "PATCH", _path("experiments", id, "phases", phase), json=body)
 
     def allocation(self, id: str) -> Allocation:

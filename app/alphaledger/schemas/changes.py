@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-Action = Literal["register", "start", "amend", "phase", "void", "finalize", "invalidate"]
+Action = Literal["register", "start", "amend", "phase", "void", "override", "finalize", "invalidate"]
 
 
 class LogEntry(BaseModel):

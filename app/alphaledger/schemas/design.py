@@ -14,6 +14,7 @@ from alphaledger.schemas.duration import Duration, written
 from alphaledger.schemas.feeds import DEFAULT_FEED, FEEDS, Feed, FeedName
 from alphaledger.schemas.horizons import ALWAYS_VALID, HORIZONS, NO_PLAN, Horizon, Method
 from alphaledger.schemas.metric import Metric, event_columns
+from alphaledger.schemas.overrides import Justified
 
 Weight = Annotated[float, Field(ge=0, le=1e15)]
 Weights = Annotated[
@@ -62,7 +63,7 @@ class DesignFields(Request):
     ledger: Identifier | None = Field("default", description="null is a rehearsal: no draw and no gate")
     team: Name | None = None
     stake: int = Field(1, ge=1, le=MAX_STAKE, description="Slots of the ledger's schedule to take")
-    importance: float = Field(1.0, ge=0.1, le=10)
+    importance: float = Field(1.0, ge=0.1, le=10, description="Only on a `weighted` ledger")
     lag: int | None = Field(None, ge=0, le=MAX_LAG, description="A longer lag than the ledger's")
     holdout_of: list[Identifier] | None = Field(
         None, max_length=1000, description="Makes it a holdout: the launches that its control does not get"
@@ -271,14 +272,14 @@ class Design(DesignFields):
         return list(self.weights) if isinstance(self.weights, list) else [1.0] * len(self.variants)
 
 
-class NewPhase(Request):
+class NewPhase(Justified):
     model_config = ConfigDict(json_schema_extra={"examples": [{"weights": [50, 50]}]})
 
     weights: Weights
     starts: Time | None = Field(None, description="When the allocation changed, or will; default: now")
 
 
-class PhaseCorrection(Request):
+class PhaseCorrection(Justified):
     model_config = ConfigDict(json_schema_extra={"examples": [{"weights": [90, 10]}]})
 
     weights: Weights | None = None

@@ -9,6 +9,7 @@ from alphaledger.schemas.base import Prose, Request
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.headline import Headline
 from alphaledger.schemas.metric import Role
+from alphaledger.schemas.overrides import Override
 
 Status = Literal["draft", "running", "finalized"]
 Decision = Literal["win", "loss", "inconclusive", "invalid"]
@@ -27,6 +28,8 @@ Check = Literal[
     "fading",
     "drift",
     "voided",
+    "reused_data",
+    "override",
 ]
 Interval = tuple[float | None, float | None]
 
@@ -169,6 +172,7 @@ class Experiment(DesignFields):
     final_alpha: float | None = Field(None, description="The level that a randomized policy judged it at")
     headline: Headline | None = Field(None, description="Null only for a moment after an upgrade")
     health: list[Flag]
+    overrides: list[Override] = Field([], description="Oldest first. None is ever removed")
     results: list[Result]
     gates: dict[str, Gate] = Field(
         description='By treatment ("" if external); empty for a rehearsal and on an `fcr` ledger'

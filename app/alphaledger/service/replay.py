@@ -108,7 +108,7 @@ class Replay:
         old, free = self.setup, {*LABELS, "auto_finalize"}
         if (setup.terms, setup.phases[: len(old.phases)]) != (old.terms, old.phases):
             return False
-        if setup.revised != old.revised:
+        if (setup.revised, setup.overrides) != (old.revised, old.overrides):
             return False
         if setup.design.model_dump(exclude=free) != old.design.model_dump(exclude=free):
             return False

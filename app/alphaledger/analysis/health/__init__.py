@@ -8,6 +8,7 @@ import numpy as np
 
 from alphaledger.analysis.health import covariates, coverage, sources, split
 from alphaledger.analysis.health.concern import Awaited, Concern, Trust
+from alphaledger.analysis.health.overridden import Findings, with_overrides
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals import Totals
 from alphaledger.schemas.experiment import Flag
@@ -38,8 +39,10 @@ class Health:
 
 
 def examine(setup: Setup, totals: Totals) -> Health:
-    grid = setup.grid
-    found = [each for check in CHECKS for each in check(setup, totals)] if totals.arrivals.times else []
+    def run_checks(under: Setup) -> Findings:
+        return [each for check in CHECKS for each in check(under, totals)] if totals.arrivals.times else []
+
+    grid, found = setup.grid, with_overrides(setup, run_checks)
     concerns = [each for each in found if isinstance(each, Concern)]
     trust = np.full(len(grid.index), Trust.FULL)
     for concern in concerns:

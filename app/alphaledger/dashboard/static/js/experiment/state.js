@@ -30,6 +30,8 @@ const CHECKS = {
   fading: "The effect is fading",
   drift: "The effect has changed",
   voided: "A batch was taken back",
+  reused_data: "This data was tried before",
+  override: "An admin's override",
 };
 const FEEDS = {
   batches: "Batches of new units",
