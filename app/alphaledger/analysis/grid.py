@@ -62,7 +62,7 @@ class Grid:
             primary=each([m.role == "primary" for m in design.metrics]).astype(bool),
             secondary=each([m.role == "secondary" for m in design.metrics]).astype(bool),
             has_margin=each([m.margin is not None for m in design.metrics]).astype(bool),
-            binary=each([m.type == "proportion" and not m.covariate for m in design.metrics]).astype(bool),
+            binary=each([m.type == "proportion" for m in design.metrics]).astype(bool),
             levels=each([levels[str(m.role)] for m in design.metrics]).astype(float),
             null=each([[a.size for a in row] for row in amounts]).astype(float) * sign * [[1], [0], [-1]],
             relative=each([[bool(a.relative) for a in row] for row in amounts]).astype(bool),

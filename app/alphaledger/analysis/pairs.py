@@ -6,6 +6,7 @@ from itertools import combinations, product
 import numpy as np
 from numpy.typing import NDArray
 
+from alphaledger.analysis.randomized import compared, row_counts
 from alphaledger.analysis.results import RESULTS, interval_of, known
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.sums import Sums
@@ -15,7 +16,7 @@ from alphaledger.schemas.experiment import Result
 from alphaledger.schemas.segments import ComparisonFilter, PairResult
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.boundary import Boundary
-from alphaledger.stats.comparison import ENDS, MIN_UNITS, compare
+from alphaledger.stats.comparison import ENDS, MIN_UNITS
 from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values
 from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, FEW_PRIOR_INFORMATION, Mixture
 from alphaledger.stats.multiple import family_level
@@ -96,10 +97,10 @@ class Pairs:
 
 def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound: Mask, alpha: float) -> Pairs:
     """`column` is each comparison's place among the sums' metrics, which may repeat the design's."""
-    design, phases = setup.design, np.arange(len(sums.units))[:, None]
+    design = setup.design
     metric = column % len(design.metrics)
     binary = setup.grid.binary[metric * (len(design.variants) - 1)]
-    now = compare(sums.moments[phases, arms[:, None], column], binary)
+    now = compared(sums, arms, column, binary)
     few = np.full(len(column), bool(design.columns.cluster))
     ready = sound & now.ready_with(few)
     boundary: Boundary = Mixture(now.information * ready / DEFAULT_PRIOR_INFORMATION)
@@ -134,7 +135,7 @@ def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound:
     return Pairs(
         metric=metric,
         arms=arms,
-        units=sums.moments.n.sum(axis=0)[arms, column],
+        units=row_counts(sums)[arms, column],
         means=means,
         estimate=estimate,
         error=np.where(information > 0, np.sqrt(now.variance), np.nan),

@@ -3,10 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from alphaledger.analysis.groups import Groups
+from alphaledger.analysis.groups import Groups, Key
 from alphaledger.analysis.sums import Details, Sums, Tally
-from alphaledger.stats.moments import Moments
+from alphaledger.stats.arrays import Array
+from alphaledger.stats.clusters import compare_clusters
+from alphaledger.stats.comparison import Comparison, compare
+from alphaledger.stats.moments import SLOTS, Moments
 from alphaledger.stats.regression import predicted
 
 
@@ -33,4 +37,48 @@ def _clusters(clusters: Groups) -> Tally:
     moments = Moments.empty(rows.n.shape[1:])
     for variant, metric in np.argwhere(counted.any(axis=0)).tolist():
         moments[variant, metric] = Moments.of(*totals[counted[:, variant, metric], variant, metric].T)
-    return Tally((clusters.units > 0).sum(axis=0).astype(float), moments, Details())
+    return Tally((clusters.units > 0).sum(axis=0).astype(float), moments, Details(clusters=clusters))
+
+
+def compared(
+    sums: Sums, arms: NDArray[np.intp], metric: NDArray[np.intp], binary: ArrayLike = False
+) -> Comparison:
+    """Compare `randomized` sums, for variants shaped (arm, comparison) and each comparison's metric."""
+    phases = np.arange(len(sums.units))[:, None]
+    moments = sums.moments[phases, arms[:, None], metric]
+    if sum(bool(held.clusters) for held in sums.details) < 2:
+        return compare(moments, binary)
+    rows, totals = (each[:, phases, arms[:, None], metric] for each in _by_cluster(sums))
+    return compare_clusters(moments, rows, totals, binary)
+
+
+def covariates_of_clusters(sums: Sums) -> Sums:
+    """`randomized` sums in which each metric's covariate takes the place of its value."""
+    moved = {}
+    for at, held in enumerate(sums.details):
+        if held.clusters:
+            moved[at] = _clusters(replace(held.clusters, moments=held.clusters.moments.of_covariate()))
+    return Sums.empty(*sums.units.shape).replacing(moved)
+
+
+def cluster_counts(sums: Sums) -> Array:
+    """The clusters that have a value, by variant and metric. One with rows in several phases counts once."""
+    return np.asarray(_by_cluster(sums)[0].any(axis=1).sum(axis=0))
+
+
+def row_counts(sums: Sums) -> Array:
+    """The rows behind `randomized` sums that have a value, by variant and metric."""
+    clustered = [held.clusters.moments.n for held in sums.details if held.clusters]
+    return np.asarray(np.concatenate(clustered or [sums.moments.n]).sum(axis=0))
+
+
+def _by_cluster(sums: Sums) -> tuple[Array, Array]:
+    """The count of rows, and the totals of their slots, shaped (cluster, phase, variant, metric)."""
+    phases = {at: held.clusters for at, held in enumerate(sums.details) if held.clusters}
+    places: dict[Key, int] = {}
+    own = {at: [places.setdefault(key, len(places)) for key in held.keys] for at, held in phases.items()}
+    rows = np.zeros((len(places), *sums.units.shape))
+    means = np.zeros((*rows.shape, SLOTS))
+    for at, held in phases.items():
+        rows[own[at], at], means[own[at], at] = held.moments.n, held.moments.mean
+    return rows, rows[..., None] * means

@@ -131,18 +131,27 @@ class Comparison:
         return floats(np.maximum((weight * by_phase).sum(axis=-2), self.welch[self.binary]))
 
 
-def compare(arms: Moments, binary: ArrayLike = False) -> Comparison:
+def phase_weights(sizes: Array) -> Array:
+    """Each phase's share of the information, from sizes shaped (arm, phase, comparison)."""
+    information = divide(sizes[0] * sizes[1], sizes.sum(axis=0))
+    return divide(information, information.sum(axis=0))
+
+
+def compare(arms: Moments, binary: ArrayLike = False, sizes: Array | None = None) -> Comparison:
     """Compare moments shaped (arm, phase, comparison), the control first.
 
     Each phase is estimated by itself and weighted by its information I = n_c·n_t/(n_c + n_t), since
     pooling phases with different splits gives Simpson's paradox. se² = max(Welch, pooled): with
     unequal arms and rare events Welch alone is far too small. Where each arm is constant, the
-    variance is that of both together. `binary` marks 0/1 values without a covariate, for which the
-    score variance at the null replaces the pooled one.
+    variance is that of both together. Given `sizes`, the phases are weighted by those instead of n.
+
+    `binary` marks proportions. The score variance at the null replaces the pooled one where each unit is
+    one trial, which an adjusted value or a cluster's share is not. It also serves where all values are the
+    same, since no value between 0 and 1 varies more than a single trial does.
     """
     adjusted = adjust(arms)
     information = divide(arms.n[0] * arms.n[1], arms.n.sum(axis=0))
-    weight = divide(information, information.sum(axis=0))
+    weight = phase_weights(arms.n if sizes is None else sizes)
     n = np.maximum(arms.n, 1)
     both = n.sum(axis=0)
     units = (arms.n * (weight > 0)).sum(axis=1)
@@ -158,8 +167,9 @@ def compare(arms: Moments, binary: ArrayLike = False) -> Comparison:
     welch_parts = (square * adjusted.squares / (n * np.maximum(n - 1, 1))).sum(axis=1)
     pooled_parts = (square * pooled / n).sum(axis=1)
     welch = welch_parts.sum(axis=0)
-    is_binary = np.zeros(welch.shape, dtype=bool) | np.asarray(binary, dtype=bool)
     at_zero = (square * overall * both / (n[0] * n[1])).sum(axis=0)
+    ratio = (arms.mean[..., 1] != 1).any(axis=(0, 1))
+    is_binary = np.asarray(binary, dtype=bool) & (adjusted.slope == 0) & (~ratio | (at_zero == 0))
     variance = np.maximum(welch, np.where(is_binary, at_zero, pooled_parts.sum(axis=0)))
     # Scaled so that the relative test at 0 is the absolute one.
     parts = np.where(welch > 0, welch_parts, pooled_parts)
@@ -169,7 +179,6 @@ def compare(arms: Moments, binary: ArrayLike = False) -> Comparison:
     shown = np.where(weight.any(axis=0), weight, divide(arms.n, arms.n.sum(axis=1, keepdims=True)))
     defined = (adjusted.defined | (shown == 0)).all(axis=1) & shown.any(axis=1)
     centre = adjusted.mean[0] + gap * n[1] / both
-    ratio = (arms.mean[..., 1] != 1).any(axis=(0, 1))
     event, growth, largest = _event_sizes(weight, centre, overall, both, ratio)
     return Comparison(
         units=units,

@@ -24,6 +24,7 @@ class Adjusted:
     unadjusted: Array  # The same before the covariate is regressed out.
     pooled: Array  # The same over both arms, were there no effect, on each arm's scale.
     shared: Array  # Variance that CUPED's centring adds to both arms alike; it cancels in a difference.
+    slope: Array  # By comparison. It is 0 where the covariate adjusts nothing.
     defined: Mask
 
 
@@ -68,6 +69,7 @@ def adjust(arms: Moments) -> Adjusted:
         unadjusted=syy,
         pooled=_pooled(arms, mean, residual, with_denominator, inverse[..., 0]),
         shared=divide(explained.sum(axis=0), n**2),
+        slope=slope,
         defined=usable[..., 0],
     )
 

@@ -94,6 +94,13 @@ class Moments:
     def __setitem__(self, index: Any, other: "Moments") -> None:
         self.n[index], self.mean[index], self.comoment[index] = other.n, other.mean, other.comoment
 
+    def of_covariate(self) -> "Moments":
+        """The covariate's moments, as if it were the metric."""
+        result = Moments.empty(self.n.shape)
+        result.n[...], result.mean[..., :2] = self.n, self.mean[..., 2:]
+        result.comoment[..., :2, :2] = self.comoment[..., 2:, 2:]
+        return result
+
     def pooled(self) -> "Moments":
         """The samples along the first axis, merged."""
         n = self.n.sum(axis=0)

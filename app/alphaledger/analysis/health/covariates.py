@@ -5,36 +5,39 @@ from collections.abc import Iterator
 import numpy as np
 
 from alphaledger.analysis.health.concern import Concern, Trust, decides
+from alphaledger.analysis.methods.normal import watch
+from alphaledger.analysis.randomized import compared, covariates_of_clusters
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.sums import Sums
 from alphaledger.analysis.totals import Totals
-from alphaledger.stats.comparison import MIN_UNITS, compare
+from alphaledger.stats.comparison import compare
 from alphaledger.stats.mismatch import THRESHOLD
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.regression import OUTCOMES
+from alphaledger.stats.student import Student
 
 # No z below this can reach the threshold, so most looks need no more than a glance.
 GLANCE = 3.0
 
 
 def imbalance(setup: Setup, totals: Totals) -> Iterator[Concern]:
-    design = setup.design
+    design, clustered = setup.design, bool(setup.design.columns.cluster)
     adjusted = [at for at, metric in enumerate(design.metrics) if metric.covariate]
-    if not adjusted or design.columns.cluster:
-        return
     found = [_covariates(setup, totals.closed, metric) for metric in adjusted]
     tests = 2 * sum(len(names) for names, _ in found) * (len(design.variants) - 1)
+    clusters = covariates_of_clusters(totals.closed) if clustered and adjusted else None
     for metric, (names, moments) in zip(adjusted, found, strict=True):
         for variant in range(1, len(design.variants)) if names else []:
             arms = Moments(
                 *(part.swapaxes(0, 1)[[0, variant]] for part in (moments.n, moments.mean, moments.comoment))
             )
-            if not _worth_a_test(arms):
+            if not (clustered or _worth_a_test(arms)):
                 continue
-            now = compare(arms)
-            z = np.where(now.units.min(axis=0) >= MIN_UNITS, np.abs(now.z()), 0)
-            if Mixture(now.information / DEFAULT_PRIOR_INFORMATION).p_value(z).min() * tests * THRESHOLD <= 1:
+            pair, few = np.array([[0], [variant]]), np.full(len(names), clustered)
+            now = compared(clusters, pair, np.array([metric])) if clusters else compare(arms)
+            z = np.where(now.ready_with(few), np.abs(now.z()), 0)
+            boundary = Student(watch(now.information, few), now.freedom(few))
+            if boundary.p_value(z).min() * tests * THRESHOLD <= 1:
                 at = int(z.argmax())
                 detail = (
                     f'The covariate "{names[at]}" averages {now.means[0, at]:.4g} in'
@@ -59,13 +62,7 @@ def _worth_a_test(arms: Moments) -> bool:
 def _covariates(setup: Setup, sums: Sums, metric: int) -> tuple[list[str], Moments]:
     """Their names, and their moments as if they were metrics, shaped (phase, variant, covariate)."""
     if isinstance(name := setup.design.metrics[metric].covariate, str):
-        own, moments = sums.moments[:, :, [metric]], Moments.empty((*sums.units.shape[:2], 1))
-        moments.n[...], moments.mean[..., :2], moments.comoment[..., :2, :2] = (
-            own.n,
-            own.mean[..., 2:],
-            own.comoment[..., 2:, 2:],
-        )
-        return [name], moments
+        return [name], sums.moments[:, :, [metric]].of_covariate()
     held = {at: each.regressors[metric] for at, each in enumerate(sums.details) if metric in each.regressors}
     names = list(dict.fromkeys(name for each in held.values() for name in each.names))
     moments = Moments.empty((*sums.units.shape[:2], len(names)))

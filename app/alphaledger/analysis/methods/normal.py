@@ -8,11 +8,12 @@ import numpy as np
 
 from alphaledger.analysis.grid import BETTER, CLEARED, IS_MARGIN, WORSE, Grid
 from alphaledger.analysis.methods.evidence import DRIFT_LEVEL, Evidence, Method, Panel
+from alphaledger.analysis.randomized import compared
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.sums import Sums
 from alphaledger.stats.arrays import Array, Mask, divide, floats
 from alphaledger.stats.boundary import Boundary
-from alphaledger.stats.comparison import ENDS, FEW_UNITS, MIN_UNITS, Comparison, compare
+from alphaledger.stats.comparison import ENDS, FEW_UNITS, MIN_UNITS, Comparison
 from alphaledger.stats.divided import Divided
 from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, FEW_PRIOR_INFORMATION, Mixture
 from alphaledger.stats.student import Student
@@ -21,8 +22,7 @@ SMALL_PLAN = 400  # Units.
 
 
 def comparisons(sums: Sums, grid: Grid) -> Comparison:
-    phases = np.arange(len(sums.units))[:, None]
-    return compare(sums.moments[phases, grid.arms[:, None], grid.metric], grid.binary)
+    return compared(sums, grid.arms, grid.metric, grid.binary)
 
 
 def watch(information: Array, few: Mask) -> Mixture:

@@ -130,7 +130,8 @@ class OfMean(Assumption):
             self.values[:, None, None],
             self.variances[:, None, None],
         )
-        comparison, sign = compare(arms, setup.grid.binary[self.at]), self.metric.sign
+        binary = setup.grid.binary[self.at] and not self.metric.covariate
+        comparison, sign = compare(arms, binary), self.metric.sign
         z = sign * comparison.z(sign * self.null / self._scale, self.relative, self.test == CLEARED)
         critical = method.criticals(setup, self.level, looks.shares, comparison.information, looks.counts)
         return np.where(comparison.ready & (z > 0), divide(critical * self.gap, z) - self.gap, np.inf)
