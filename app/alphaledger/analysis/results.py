@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from alphaledger.analysis.claims import ABSOLUTE, RELATIVE
 from alphaledger.analysis.grid import BETTER, CLEARED, WORSE
 from alphaledger.analysis.look import Standing
+from alphaledger.analysis.randomized import cluster_counts
 from alphaledger.analysis.setup import Setup
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.experiment import Flag, Interval, Result
@@ -33,7 +34,7 @@ def results(setup: Setup, standing: Standing, secondaries: bool = True) -> list[
     saved = standing.evidence.saved.tolist()
     clusters = None
     if design.columns.cluster:
-        clusters = totals.weighed.moments.n.sum(axis=0)[grid.arms, grid.metric].T.tolist()
+        clusters = cluster_counts(totals.closed)[grid.arms, grid.metric].T.tolist()
     times = (totals.covers * totals.arrivals.dated).tolist()
     covers = [datetime.fromtimestamp(time, UTC) if time else None for time in times]
     found = []
