@@ -1,8 +1,11 @@
 """Add what decides who counts in an experiment."""
 
+import sqlalchemy as sa
+from alembic import op
+
 revision = "0013"
 down_revision = "0012"
 
 
 def upgrade() -> None:
-    pass
+    op.add_column("refreshes", sa.Column("loaded", sa.BigInteger()))

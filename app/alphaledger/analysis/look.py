@@ -30,6 +30,8 @@ class Memory:
 
     methods: dict[str, Method]
     claims: Claims
+    before_last: Claims  # Without the last look's, so that a corrected last look can take its place.
+    ended_at: Array  # The time of the last look; 0 before it.
     trusted: Mask  # At the look before.
     ended: Mask
     drifted: Mask
@@ -39,7 +41,8 @@ class Memory:
     def start(cls, setup: Setup) -> Self:
         size = len(setup.grid.index)
         methods = {name: METHODS[name].start(setup, grid) for name, grid in setup.panels.items()}
-        return cls(methods, Claims.none(size), *np.zeros((3, size), dtype=bool))
+        none = Claims.none(size)
+        return cls(methods, none, none, np.zeros(size), *np.zeros((3, size), dtype=bool))
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,10 @@ def advance(setup: Setup, state: State, post: Post, stamp: Stamp) -> Standing:
 def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
     grid, totals, memory = setup.grid, state.totals, state.memory or Memory.start(setup)
     health, stage = examine(setup, totals), Stage.of(setup, totals)
+    corrects = _corrects_last_look(setup, totals, memory) & stage.reached[grid.metric] & health.trusted
+    memory = replace(
+        memory, claims=memory.before_last.where(corrects, memory.claims), ended=memory.ended & ~corrects
+    )
     panel = Panel(
         setup=setup,
         grid=grid,
@@ -114,7 +121,16 @@ def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
     watch, p = _open_watch(panel, totals, memory), shown.p
     if watch:
         p = np.stack([p[BETTER], np.minimum(p[WORSE], watch.p), *p[WORSE + 1 :]])
-    memory = Memory(methods, claims, health.trusted, memory.ended | last, memory.drifted | drifted, watch)
+    memory = Memory(
+        methods=methods,
+        claims=claims,
+        before_last=memory.claims.where(last, memory.before_last),
+        ended_at=np.where(last & ~corrects, panel.time, memory.ended_at),
+        trusted=health.trusted,
+        ended=memory.ended | last,
+        drifted=memory.drifted | drifted,
+        open_watch=watch,
+    )
     return Standing(
         state=State(totals, memory),
         health=health,
@@ -129,6 +145,16 @@ def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
         drifted=memory.drifted,
         open_watch=watch,
     )
+
+
+def _corrects_last_look(setup: Setup, totals: Totals, memory: Memory) -> Mask:
+    """Say where the totals hold nothing from after the last look, and so are its own data, more complete.
+
+    Testing them in its place is the same test, and no second try. Batches without a `duration` need not be
+    dated, so nothing tells late units from new ones there.
+    """
+    is_dated = bool(setup.ends or setup.design.feeding.restates or totals.restated)
+    return np.asarray(memory.ended & is_dated & (totals.through[setup.grid.metric] <= memory.ended_at))
 
 
 def _weigh(panel: Panel, before: dict[str, Method]) -> tuple[dict[str, Method], Evidence, Mask, Mask]:

@@ -40,6 +40,8 @@ class _StoredState:
 class _StoredMemory:
     methods: dict[str, msgspec.Raw]
     claims: Claims
+    before_last: Claims
+    ended_at: Array
     trusted: Mask
     ended: Mask
     drifted: Mask

@@ -31,6 +31,7 @@ class Origin:
     faults: list[Fault] = field(default_factory=list)
     limits: dict[str, float] = field(default_factory=dict)  # The "cap" and "floor" that its sender took.
     awaited: bool = False  # The restatement is older than the metric, and says nothing of it.
+    through: float | None = None  # See `Provenance`.
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Post:
     fingerprints: list[int] = field(default_factory=list)  # Of tallies that chance could not repeat.
     keys: list[str] = field(default_factory=list)  # Of its metrics, if not the design's when it came.
     unknown: list[int] = field(default_factory=list)  # Metrics that were added or corrected since.
+    loading: bool = False  # It holds part of a load of past rows that is still arriving.
 
     @classmethod
     def of(cls, tally: Tally, phase: int = 0) -> Self:

@@ -129,6 +129,8 @@ def _open(setup: Setup, standing: Standing, at: int) -> dict[str, Any] | None:
 
 
 def _awaits(setup: Setup, standing: Standing, metric: int) -> str | None:
+    if standing.state.totals.loading:
+        return "the rest of the past rows that are being loaded; a refresh says that they are all in"
     if standing.stage.early[metric] and setup.design.min_duration:
         least = written(setup.design.min_duration)
         return f"data up to {setup.least_run_ends:%Y-%m-%d %H:%M} UTC, when the least run of {least} ends"

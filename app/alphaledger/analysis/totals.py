@@ -33,6 +33,7 @@ class Totals:
     arrivals: Arrivals = field(default_factory=Arrivals)
     origins: list[Origin] | None = None  # By metric, from the latest restatement.
     restated: bool = False  # The latest post was a restatement.
+    loading: bool = False  # It held part of a load of past rows that is still arriving.
     mixed: dict[int, tuple[int, int]] = field(default_factory=dict)  # By phase: in two variants, left out.
     fingerprints: list[int] = field(default_factory=list)
     repeats: list[int] = field(default_factory=list)  # Batches that repeated an earlier one.
@@ -79,6 +80,13 @@ class Totals:
     def posted(self) -> Array:
         """By metric, the time of its latest post."""
         return np.asarray(self.as_of.max(axis=0))
+
+    @cached_property
+    def through(self) -> Array:
+        """By metric, the time after which nothing that happened has added a unit or lengthened a window."""
+        if self.restated and self.origins:
+            return np.minimum(self.posted, [origin.through or np.inf for origin in self.origins])
+        return self.posted
 
     @cached_property
     def covers(self) -> Array:
@@ -138,6 +146,7 @@ def _restated(totals: Totals, post: Post, stamp: Stamp) -> Totals:
         as_of=np.full_like(totals.as_of, stamp.time),
         origins=post.origins,
         restated=True,
+        loading=post.loading,
         mixed={0: (post.mixed, post.left_out)},
     )
 

@@ -33,6 +33,11 @@ class Provenance(Request):
     covers: Time | None = Field(
         None, description="The units first exposed before this time have closed windows; default `as_of`"
     )
+    through: Time | None = Field(
+        None,
+        description="Time after this adds no unit and lengthens no window; default `as_of`."
+        " If that is no later than the plan's last look, these totals correct that look",
+    )
     limits: dict[Literal["cap", "floor"], Number] = Field(
         {}, description="Those that the design gives as quantiles, as taken and applied here. They are pinned"
     )

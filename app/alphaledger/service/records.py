@@ -19,6 +19,7 @@ from alphaledger.errors import Conflict, NotFound
 from alphaledger.policies import Draw
 from alphaledger.schemas.experiment import Experiment, Finalization, Gate
 from alphaledger.schemas.token import Scope
+from alphaledger.service import grounds
 from alphaledger.service.access import Caller, authorized, digest
 from alphaledger.service.announcements import announce
 from alphaledger.service.context import Service
@@ -128,8 +129,10 @@ def head_by_token(service: Service, secret: str, id: str, key: str | None) -> tu
     return caller, Head(reached(row, caller, id)), key_is_used
 
 
-def etag(view: str) -> str:
-    return hashlib.sha256(view.encode()).hexdigest()[:32]
+def etag(text: str, view: Experiment | None = None) -> str:
+    """The first half changes with the view's JSON, and the second only with a decision's grounds."""
+    view = view or Experiment.model_validate_json(text)
+    return hashlib.sha256(text.encode()).hexdigest()[:16] + grounds.digest(view)
 
 
 def view_columns(view: Experiment) -> dict[str, Any]:
@@ -138,7 +141,7 @@ def view_columns(view: Experiment) -> dict[str, Any]:
     text = view.model_dump_json()
     return {
         "view": text,
-        "etag": etag(text),
+        "etag": etag(text, view),
         "gates": GATES.dump_json(view.gates).decode(),
         "brief": brief(view).model_dump_json(),
         "due": due(view),

@@ -323,6 +323,7 @@ refreshes = Table(
     required("asked", BigInteger),  # Requests for a refresh,
     required("answered", BigInteger),  # and how many of them came before the last one began.
     Column("problem", Text),  # Why the last one failed.
+    Column("loaded", BigInteger),  # A caller has said that the load up to this chunk is complete.
 )
 
 # Work that one process at a time should do.

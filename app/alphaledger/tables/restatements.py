@@ -87,6 +87,7 @@ def post_of_restatement(setup: Setup, read: ReadRestatement) -> Post:
                 (source.covers or restatement.as_of).timestamp(),
                 faults,
                 {str(name): value for name, value in source.limits.items()},
+                through=source.through.timestamp() if source.through else None,
             )
         )
     post = post_of_summaries(setup, _by_phase(setup, read.rows))
