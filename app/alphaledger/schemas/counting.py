@@ -14,13 +14,24 @@ from pydantic import (
     model_validator,
 )
 
-from alphaledger.schemas.base import Name, Number, Prose, Request
-from alphaledger.schemas.duration import LONGEST, Duration, written
+from alphaledger.schemas.base import Name, Number, Prose, Request, Size
+from alphaledger.schemas.duration import LONGEST, Duration, Offset, written
 
 Aggregate = Literal["sum", "count", "any", "count_distinct", "mean", "min", "max"]
 NEED_NO_VALUE = ("count", "any")
 EMPTY_WITHOUT_EVENTS = ("mean", "min", "max")
 """A unit without events has a sum of 0, but none of these."""
+COUNTS = ("count", "count_distinct")
+CURRENCY = "currency"
+"""The property that says which currency an event's amounts are in."""
+REPEATS_LOOKBACK = timedelta(days=7)
+"""How far before an exposure `once_per` looks for an event's first occurrence."""
+
+
+def reach(before: timedelta | None, delay: timedelta | None, once_per: str | None) -> timedelta:
+    """Return how long before a unit's first exposure an event can matter to a column."""
+    none = timedelta(0)
+    return (before or none) - min(delay or none, none) + (REPEATS_LOOKBACK if once_per else none)
 
 
 def _texts(value: Any) -> list[Any]:
@@ -165,7 +176,11 @@ class CountingFields(Request):
     value: Name | None = Field(None, description="The property that is aggregated")
     aggregate: Aggregate | None = Field(None, description="Default without a `value`: `any`")
     window: Duration | None = Field(None, description="For how long events count")
-    delay: Duration | None = Field(None, description="From a unit's first exposure until its window opens")
+    delay: Offset | None = Field(
+        None, description="From a unit's first exposure until its window opens; negative to open it earlier"
+    )
+    once_per: Name | None = Field(None, description="A unit's events that share this property count once")
+    at_least: Size | None = Field(None, description="The value is 1 if the count reaches this, and else 0")
 
     @property
     def sought(self) -> list[Step]:
@@ -177,13 +192,24 @@ class CountingFields(Request):
         """From a unit's first exposure until its value stops changing; None if it never does."""
         return self.window and self.window + (self.delay or timedelta(0))
 
+    @property
+    def is_binary(self) -> bool:
+        return self.aggregate == "any" or bool(self.at_least)
+
+    @property
+    def is_total(self) -> bool:
+        """Whether it is a sum or a count, of which one can be subtracted from another."""
+        return self.aggregate in ("sum", *COUNTS) and not self.at_least
+
     def _settle(self) -> None:
         """Fill in the defaults of a definition that has events, and refuse one that makes no sense."""
         self.delay = self.delay or None
-        self.aggregate = self.aggregate or (None if self.value else "any")
+        if not (self.aggregate or self.value):
+            self.aggregate = "count" if self.at_least else "any"
         faults = {
             'give "event" or "steps", not both': self.event and self.steps,
             'a funnel\'s "where" goes in its steps: {"event": ..., "where": ...}': self.steps and self.where,
+            'a funnel takes no "once_per" or "at_least"': self.steps and (self.once_per or self.at_least),
             'a funnel is finished or not, so it takes no "value" or "aggregate"': (
                 self.steps and (self.value or self.aggregate != "any")
             ),
@@ -191,9 +217,16 @@ class CountingFields(Request):
             f'aggregate "{self.aggregate}" needs a "value"': not (
                 self.value or self.aggregate in NEED_NO_VALUE
             ),
+            '"at_least" is about a count, so its aggregate is "count" or "count_distinct"': (
+                self.at_least and self.aggregate not in COUNTS
+            ),
             "a window of 0 holds no events": self.window == timedelta(0),
-            'a "delay" needs a "window": day 7 is "delay": "7d", "window": "1d"': self.delay
-            and not self.window,
+            'a "delay" needs a "window": day 7 is "delay": "7d", "window": "1d"': (
+                self.delay and self.delay > timedelta(0) and not self.window
+            ),
+            'the "window" must be longer than a negative "delay"; "cuped" is for what came before exposure': (
+                self.final_after is not None and self.final_after <= timedelta(0)
+            ),
             f'"delay" and "window" add up to more than {written(LONGEST)}': (
                 (self.final_after or LONGEST) > LONGEST
             ),
@@ -218,24 +251,35 @@ class MetricEvents(Counting):
     """How all of a metric's columns follow from events."""
 
     denominator: Counting | None = Field(None, description="Without a window, it takes the numerator's")
+    minus: Counting | None = Field(None, description="Subtracted from each unit's value, such as refunds")
     cuped: Duration | None = Field(None, description="The same over this span before exposure is a covariate")
 
     @model_validator(mode="after")
-    def _both_sides_close(self) -> Self:
-        if self.denominator and not self.denominator.window:
-            self.denominator = self.denominator.model_copy(
-                update={"window": self.window, "delay": self.delay}
-            )
-        elif self.denominator and not self.window:
-            raise ValueError('the denominator has a "window", so the numerator needs one too')
+    def _all_parts_close(self) -> Self:
+        for name, label, whole in ("denominator", "denominator", "numerator"), ("minus", '"minus"', "metric"):
+            part = getattr(self, name)
+            if part and not part.window:
+                timing = {"window": self.window, "delay": part.delay or self.delay}
+                setattr(self, name, Counting.model_validate(part.model_dump() | timing))
+            elif part and not self.window:
+                raise ValueError(f'the {label} has a "window", so the {whole} needs one too')
+        if self.minus and not (self.is_total and self.minus.is_total):
+            raise ValueError('"minus" subtracts one total from another, so both must be a sum or a count')
         return self
 
     @property
+    def _parts(self) -> list[Counting]:
+        return [part for part in (self, self.denominator, self.minus) if part]
+
+    @property
     def longest(self) -> timedelta | None:
-        """From a unit's first exposure until both sides of a ratio are final."""
-        return max(
-            (side.final_after for side in (self, self.denominator) if side and side.final_after), default=None
-        )
+        """From a unit's first exposure until all of its parts are final."""
+        return max((part.final_after for part in self._parts if part.final_after), default=None)
+
+    @property
+    def history_ends(self) -> timedelta | None:
+        """The earliest negative `delay`. A covariate has to end there, before anything that is measured."""
+        return min(timedelta(0), *(part.delay or timedelta(0) for part in self._parts)) or None
 
 
 def earlier_column(column: str, span: timedelta) -> str:
@@ -247,3 +291,14 @@ class EventColumn(Counting):
     """How one column of a design follows from events."""
 
     before: Duration | None = Field(None, description="In place of a window: this span before exposure")
+    minus: str | None = Field(None, description="The column that is subtracted from it")
+
+    @property
+    def reach(self) -> timedelta:
+        return reach(self.before, self.delay, self.once_per)
+
+    @property
+    def properties(self) -> set[str]:
+        """The properties that it reads."""
+        tested = {name for step in self.sought for name, _ in property_tests(step.where.items())}
+        return tested | set(filter(None, [self.value, self.once_per]))

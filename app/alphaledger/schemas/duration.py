@@ -26,9 +26,17 @@ def parse_duration(value: Any) -> timedelta:
     return timedelta(seconds=round(seconds))
 
 
+def parse_offset(value: Any) -> timedelta:
+    """Read a duration that may have a minus sign."""
+    text = written(value) if isinstance(value, timedelta) else str(value).strip()
+    return -parse_duration(text[1:]) if text.startswith(("-", "−")) else parse_duration(text)
+
+
 def written(length: timedelta) -> str:
-    """As `parse_duration` reads it. Weeks are written as days."""
+    """As `parse_offset` reads it. Weeks are written as days."""
     seconds, parts = round(length.total_seconds()), []
+    if seconds < 0:
+        return f"-{written(-length)}"
     for unit in "dhms":
         count, seconds = divmod(seconds, SECONDS[unit])
         parts += [f"{count}{unit}"] if count else []
@@ -40,4 +48,10 @@ Duration = Annotated[
     BeforeValidator(parse_duration),
     PlainSerializer(written, return_type=str, when_used="json"),
     WithJsonSchema({"type": "string", "pattern": SYNTAX, "examples": ["14d"]}),
+]
+Offset = Annotated[
+    timedelta,
+    BeforeValidator(parse_offset),
+    PlainSerializer(written, return_type=str, when_used="json"),
+    WithJsonSchema({"type": "string", "pattern": f"^-?{SYNTAX[1:]}", "examples": ["7d", "-5m"]}),
 ]

@@ -25,6 +25,12 @@ def _known(format: str) -> str:
 Format = Annotated[str, AfterValidator(_known), Field(description=f"How values are shown: {_CHOICES}")]
 
 
+def currency_code(format: str | None) -> str | None:
+    """Return the currency that a format names, such as EUR for "EUR cents"."""
+    currency = _CURRENCY.fullmatch(format or "")
+    return currency["code"] if currency else None
+
+
 def formatted(value: float | None, format: str | None, *, difference: bool = False) -> str:
     """A value with at least three significant digits, such as $12.30, 4.25% or 1.50 min.
 

@@ -157,7 +157,7 @@ class Metric(MetricFields):
             ),
             "a ratio's two sides need a column each": self.column == self.denominator,
             f'a proportion is 0 or 1, so its aggregate is "any" and not "{events.aggregate}"': (
-                self.type == "proportion" and events.aggregate not in ("any", "min", "max")
+                self.type == "proportion" and not (events.is_binary or events.aggregate in ("min", "max"))
             ),
             f'its events are final {final}, and "window" says otherwise': self.window != events.longest,
             '"cuped" is a span before exposure, such as 14d': events.cuped == timedelta(0),
@@ -165,24 +165,24 @@ class Metric(MetricFields):
 
     @property
     def event_columns(self) -> dict[str, EventColumn]:
-        """Those of its `slots` and `regressors` that come from events, by name."""
+        """Those of its `slots` and `regressors` that come from events, and what they subtract, by name."""
         if not (events := self.events):
             return {}
-        sides = [
-            side and side.model_dump(include=set(CountingFields.model_fields))
-            for side in (events, events.denominator)
-        ]
-        earlier = {"window": None, "delay": None, "before": events.cuped}
-        covariates = [side | earlier if side and events.cuped else None for side in sides]
         names = list(self.slots)
         if self.regressors and events.cuped:
             usual = [name and earlier_column(name, events.cuped) for name in names[:2]]
             names[2:] = [name if name in self.regressors else None for name in usual]
-        return {
-            name: EventColumn.model_validate(fields)
-            for name, fields in zip(names, [*sides, *covariates], strict=True)
-            if name and fields
-        }
+        timings: list[dict[str, Any]] = [{}]
+        if events.cuped:
+            timings.append({"window": None, "delay": events.history_ends, "before": events.cuped})
+        columns = {}
+        for (value, denominator), timing in zip((names[:2], names[2:]), timings, strict=False):
+            subtracted = f"{value}_minus" if value and events.minus else None
+            for name, part in (value, events), (denominator, events.denominator), (subtracted, events.minus):
+                if name and part:
+                    fields = part.model_dump(include=set(CountingFields.model_fields)) | timing
+                    columns[name] = EventColumn(**fields, minus=subtracted if part is events else None)
+        return columns
 
     @property
     def slots(self) -> tuple[str | None, ...]:

@@ -1,12 +1,14 @@
 """A design's columns, each tied to the table that holds it."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from alphaledger.errors import Invalid
-from alphaledger.schemas.counting import EventColumn, Step, renamed
+from alphaledger.schemas.counting import CURRENCY, EMPTY_WITHOUT_EVENTS, EventColumn, Step, renamed
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.duration import written
+from alphaledger.schemas.formats import currency_code
 from alphaledger.schemas.metric import event_columns
 from alphaledger.warehouse.definitions import (
     OTHER_EVENTS,
@@ -33,19 +35,34 @@ def labelling(design: DesignFields) -> list[str]:
 
 
 def bound(definitions: Definitions, design: DesignFields) -> dict[str, Column]:
-    """Every column of the design, and one for each step of a funnel but its last."""
+    """Every column of the design, each step of a funnel but its last, and each column that is subtracted."""
     defined = event_columns(design.metrics)
     columns: dict[str, Column] = {}
     names = dict.fromkeys([*measured(design), *labelling(design)])
     for name in names:
         stated = definitions.metrics.get(name, ColumnDefinition())
         if name in defined and (stated.has_events or (definitions.events and not stated.value)):
-            columns |= dict(_from_events(definitions, name, defined[name]))
+            for part in filter(None, [defined[name].minus, name]):
+                columns |= dict(_from_events(definitions, part, defined[part]))
         else:
             columns[name] = Column(**dict(stated))
     if taken := [step for column in columns.values() for step in column.after if step in names]:
         raise Invalid(f"the design's column \"{taken[0]}\" has the name of a funnel's step; rename it")
+    for metric in design.metrics:
+        if metric.column and (code := currency_code(metric.format)):
+            for name in filter(None, [metric.column, columns[metric.column].minus]):
+                columns[name] = _in_currency(definitions, columns[name], code)
     return columns
+
+
+def _in_currency(definitions: Definitions, column: Column, code: str) -> Column:
+    """Require the events of an amount to be in this currency, unless it is converted, like `total_eur`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column.value or "")
+    if column.aggregate not in ("sum", *EMPTY_WITHOUT_EVENTS) or code in map(str.upper, words):
+        return column
+    place = _place(definitions, Step(event=column.event)) if column.event else None
+    name = place.properties.get(CURRENCY, CURRENCY) if place else CURRENCY
+    return column.model_copy(update={"currency": (name, code)})
 
 
 def unplaced(definitions: Definitions, design: DesignFields) -> str | None:
@@ -95,6 +112,9 @@ def _from_events(definitions: Definitions, name: str, defined: EventColumn) -> I
             "also": renamed(step.where, place.properties)
             + ([(place.event, [step.event])] if place.event else []),
             "event": step.event,
+            "once_per": defined.once_per and place.properties.get(defined.once_per, defined.once_per),
+            "at_least": defined.at_least,
+            "minus": defined.minus,
             "after": names[:-1] if names[position] == name else [],
         }
         yield names[position], Column(**fields, **{field: getattr(defined, field) for field in _MEANING})

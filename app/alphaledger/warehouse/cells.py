@@ -132,6 +132,13 @@ def span(length: timedelta) -> Expression:
     return ibis.interval(seconds=int(length.total_seconds()))
 
 
+def shifted(time: Expression, offset: timedelta) -> Expression:
+    """Return a time moved by an offset. Not every engine takes a negative interval."""
+    if not offset:
+        return time
+    return time + span(offset) if offset > timedelta(0) else time - span(-offset)
+
+
 def hour(time: Expression) -> Expression:
     """Whole hours since 1970."""
     return (time.epoch_seconds() / 3600).floor()

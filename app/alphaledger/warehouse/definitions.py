@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from alphaledger.schemas.base import Name, Request, Time
 from alphaledger.schemas.counting import (
+    COUNTS,
     NEED_NO_VALUE,
     Aggregate,
     Comparison,
@@ -15,8 +16,9 @@ from alphaledger.schemas.counting import (
     Where,
     is_day,
     property_tests,
+    reach,
 )
-from alphaledger.schemas.duration import Duration
+from alphaledger.schemas.duration import Duration, Offset
 
 OTHER_EVENTS = "*"
 
@@ -97,7 +99,7 @@ class ColumnDefinition(Relation):
     value: str | None = None
     aggregate: Aggregate | None = None
     window: Duration | None = Field(None, description="Events count for this long, from the first exposure")
-    delay: Duration | None = Field(None, description="The window opens this much later")
+    delay: Offset | None = Field(None, description="The window opens this much later, or earlier if negative")
     before: Duration | None = Field(None, description="Events in this span before the first exposure")
     trusted: Trusted = Field(
         [], description="Days (UTC) and variants whose events are right, though they look missing or repeated"
@@ -111,6 +113,16 @@ class ColumnDefinition(Relation):
     def final_after(self) -> timedelta | None:
         """From a unit's first exposure until its window closes."""
         return self.window and self.window + (self.delay or timedelta(0))
+
+    @property
+    def offsets(self) -> tuple[timedelta, timedelta | None]:
+        """From a unit's first exposure until its events start to count, and until they stop."""
+        delay = self.delay or timedelta(0)
+        return (delay - self.before, delay) if self.before else (delay, self.final_after)
+
+    @property
+    def reads_numbers(self) -> bool:
+        return self.aggregate not in COUNTS
 
     @property
     def counts_copies(self) -> bool:
@@ -135,8 +147,10 @@ class ColumnDefinition(Relation):
             raise ValueError("a span of 0 holds no events")
         elif self.window and self.before:
             raise ValueError('give "window" or "before", not both')
-        elif self.delay and not self.window:
+        elif self.delay and self.delay > timedelta(0) and not self.window:
             raise ValueError('a "delay" needs a "window"')
+        elif self.final_after is not None and self.final_after <= timedelta(0):
+            raise ValueError('the "window" must be longer than a negative "delay"')
         return self
 
 
@@ -146,6 +160,25 @@ class Column(ColumnDefinition):
     event: str | None = None
     also: list[tuple[str, Condition]] = Field([], description="Conditions beside its table's own `where`")
     after: list[str] = Field([], description="Of a funnel's last step: the columns of the earlier ones")
+    once_per: str | None = None
+    at_least: int | None = None
+    minus: str | None = Field(None, description="The column that is subtracted from it")
+    currency: tuple[str, str] | None = Field(None, description="A column, and the code that it has to hold")
+
+    @property
+    def parts(self) -> list[str]:
+        """The other columns that its value is made from."""
+        return [*self.after, *([self.minus] if self.minus else [])]
+
+    @property
+    def reach(self) -> timedelta:
+        return reach(self.before, self.delay, self.once_per)
+
+    @property
+    def texts(self) -> list[str]:
+        """The columns that it reads as text, apart from its value."""
+        own = [self.once_per, self.currency and self.currency[0]]
+        return [name for name in self.filtered if name not in self.compared] + list(filter(None, own))
 
     @property
     def conditions(self) -> list[tuple[str, Condition]]:

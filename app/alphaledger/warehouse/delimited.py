@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from alphaledger.errors import Invalid
+from alphaledger.schemas.counting import CURRENCY
 from alphaledger.tables.columns import NoRows
 from alphaledger.tables.read import Column, stream_file
 from alphaledger.warehouse.cells import END_OF_DAY
@@ -58,11 +59,13 @@ def _local(duckdb: Any, file: str, folder: Path) -> Path:
 def _frames(path: Path, kinds: Mapping[str, Kind], day_ends: bool) -> Iterator[pl.DataFrame]:
     time = next((name for name, kind in kinds.items() if kind == "time"), "")
     dates, done = None, 0
-    for frame in stream_file(path, [Column(name, kind, empty="null") for name, kind in kinds.items()]):
+    for frame in stream_file(
+        path, [Column(name, kind, name == CURRENCY, "null") for name, kind in kinds.items()]
+    ):
         # The reader gives midnight for a bare date. Only the text tells the two apart.
         if day_ends and (frame[time] == frame[time].dt.truncate("1d")).any():
             if dates is None:
-                texts = stream_file(path, [Column(name, "text", empty="null") for name in kinds])
+                texts = stream_file(path, [Column(name, "text", name == CURRENCY, "null") for name in kinds])
                 dates = pl.concat(~part[time].str.contains(r":|\dT\d") for part in texts)
             is_date = dates.slice(done, frame.height)
             frame = frame.with_columns((frame[time] + END_OF_DAY).zip_with(is_date, frame[time]))

@@ -157,6 +157,10 @@ class Measure:
         A value so far may be empty or out of bounds, and end up right. Its unit is skipped while it is open.
         """
         filled, closed = self._filled(units), units.age >= self.closing_age
+        # A unit's invalid events withhold the metric, and explain whatever else is wrong with its value.
+        for name in self.scope.needs(self.metric):
+            if (invalid := f"{self.join.field(name)}_invalid") in units.columns:
+                closed &= units[invalid].isnull()
         for slot, (name, value) in enumerate(zip(self.metric.slots, filled, strict=True)):
             if name and slot < 2 and not self.metric.missing:
                 problem = 'is empty; set the metric\'s "missing" to "zero" or "skip"'

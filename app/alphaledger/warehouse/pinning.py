@@ -26,17 +26,7 @@ def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
     if cluster := scope.design.columns.cluster:
         sections["assignments"]["cluster"] = scope.columns[cluster].value or cluster
     for name in filter(None, [*metric.slots, *metric.regressors]):
-        column = scope.columns[name]
-        sections[f"metrics.{name[:150]}"] = _relation(column, engine) | {
-            "value": column.value if column.has_events else column.value or name,
-            "aggregate": column.aggregate,
-            "window": written(column.window) if column.window else None,
-            "delay": written(column.delay) if column.delay else None,
-            "after": json.dumps([_relation(scope.columns[step], engine) for step in column.after])
-            if column.after
-            else None,
-            "before": written(column.before) if column.before else None,
-        }
+        sections[f"metrics.{name[:150]}"] = _column(name, scope, engine)
     if len(metric.regressors) > 4:  # So many would have more parts than the service takes.
         listed = [sections.pop(f"metrics.{name[:150]}", None) for name in metric.regressors]
         sections["metrics"] = {"covariates": json.dumps(listed)}
@@ -46,6 +36,26 @@ def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
         for field, text in fields.items()
         if text
     }
+
+
+def _column(name: str, scope: Scope, engine: Engine) -> dict[str, str | None]:
+    column = scope.columns[name]
+    steps = [_relation(scope.columns[step], engine) for step in column.after]
+    fields = _relation(column, engine) | {
+        "value": column.value if column.has_events else column.value or name,
+        "aggregate": column.aggregate,
+        "window": written(column.window) if column.window else None,
+        "delay": written(column.delay) if column.delay else None,
+        "after": json.dumps(steps) if steps else None,
+        "before": written(column.before) if column.before else None,
+    }
+    # The fields above are hashed into stored pins even when they are empty; these count only where set.
+    further = {
+        "once_per": column.once_per,
+        "at_least": column.at_least and str(column.at_least),
+        "minus": column.minus and json.dumps(_column(column.minus, scope, engine)),
+    }
+    return fields | {field: text for field, text in further.items() if text}
 
 
 def _relation(relation: Relation, engine: Engine) -> dict[str, str | None]:

@@ -1,0 +1,47 @@
+"""Messages about cells that can't be read: text for a number or a boolean, or money in another currency."""
+
+from collections import defaultdict
+
+from alphaledger.errors import Invalid
+from alphaledger.schemas.restatement import Finding
+from alphaledger.warehouse import cells
+from alphaledger.warehouse.engine import shown
+from alphaledger.warehouse.reading import CHECK_DIGITS, cell_checks, filter_checks
+from alphaledger.warehouse.units import Join, counted
+
+EXAMPLES = 5
+
+
+def invalid_values(join: Join, name: str, units: int) -> Finding:
+    """Name the commonest invalid cells among the events that count for a column."""
+    column = join.scope.columns[name]
+    pairs = join.pairs(counted(join.assigned()).select("unit", "first"), {name: column})
+    invalid = pairs[f"{join.field(name)}_invalid"]
+    events = pairs.filter(invalid.notnull(), join.inside(pairs, name)).select(cell=invalid)
+    counts = events.group_by("cell").aggregate(events=events.count())
+    examples: dict[int, list[str]] = defaultdict(list)
+    for row in join.engine.rows(counts.order_by(counts.events.desc(), "cell").limit(EXAMPLES)):
+        examples[int(row["cell"][:CHECK_DIGITS])].append(shown(row["cell"][CHECK_DIGITS:]))
+    checks = cell_checks(join.table(column), column)
+    problems = "; ".join(
+        f'"{checks[number].name}" holds {", ".join(texts)} where it should be {checks[number].expected}'
+        for number, texts in sorted(examples.items())
+    )
+    detail = (
+        f'"{name}" is withheld, because it can\'t use some events of {units:,} unit{"s" * (units > 1)}: '
+        f'{problems}. Correct those events, or leave them out with "where"'
+    )
+    return Finding(check="invalid_values", detail=detail)
+
+
+def refuse_unreadable_assignments(join: Join) -> None:
+    """Refuse a filter on the assignments that can't tell whether a row belongs to the experiment."""
+    spec = join.scope.assignments
+    table = join.table(spec)
+    for check in filter_checks(table, spec):
+        wrong = table.filter(check.fails, *cells.matches(table, spec, unreadable_passes=True))
+        for row in join.engine.rows(wrong.select(cell=cells.column(table, check.name)).limit(1)):
+            raise Invalid(
+                f'assignments: "{check.name}" holds {shown(row["cell"])} where it should be '
+                f'{check.expected}. Correct those rows, or list the values to keep under "where"'
+            )
