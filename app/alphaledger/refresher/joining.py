@@ -82,6 +82,11 @@ class _CohortJoin(Join):
     def by_id(self) -> Join:
         return Join(self.scope, replace(self.engine, numbered=False))
 
+    @cached_property
+    def as_written(self) -> Join:
+        events = {name: source.as_text for name, source in self.engine.tables.events.items()}
+        return Join(self.scope, replace(self.engine, tables=replace(self.engine.tables, events=events)))
+
     @property
     def may_misspell(self) -> bool:
         tables = self.engine.tables
@@ -159,7 +164,7 @@ class Followed:
         self._changed: set[int] = set()
         columns = scope.columns.values()
         # How far from a unit's first exposure an event can count.
-        self.days_before = max(_days(column.before) for column in columns)
+        self.days_before = max(_days(column.reach) for column in columns)
         self.days_after = max(0 if each.before else _days(each.final_after) or NO_END for each in columns)
 
     def _scope(self, time: datetime) -> Scope:

@@ -1,10 +1,11 @@
 """A design's metrics as a warehouse source would place them, and where the mirror has each table."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from alphaledger.refresher.mirror import Extract, Properties
+from alphaledger.schemas.counting import CURRENCY
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metric import event_columns
 from alphaledger.warehouse.definitions import Assignments, ColumnDefinition, Definitions, EventTable
@@ -22,15 +23,22 @@ class Source:
     extract: Extract
     columns: list[str]  # What queries call the extract's properties.
 
+    @property
+    def as_text(self) -> "Source":
+        """The same table, with no property converted to a number."""
+        properties: Properties = tuple((name, "text") for name, _ in self.extract.properties)
+        return replace(self, extract=Extract(self.extract.event, properties))
+
 
 def definitions(design: DesignFields) -> Definitions:
     """With a table for each event."""
     columns = event_columns(design.metrics)
     steps = [step for column in columns.values() for step in column.sought]
-    used = {name for step in steps for name in step.where} | {c.value for c in columns.values() if c.value}
+    used = {name for column in columns.values() for name in column.properties}
     # SQL takes names that differ only in case for the same, and an event's own `time` is not its time.
     renamed, taken = {}, {"unit", "time"}
-    for position, name in enumerate(sorted(used)):
+    # The currency comes last, since the others' positions are pinned.
+    for position, name in enumerate([*sorted(used), *({CURRENCY} - used)]):
         renamed[name] = f"{name} (property {position})" if name.lower() in taken else name
         taken.add(name.lower())
     trusted = defaultdict[str, list[str]](list)

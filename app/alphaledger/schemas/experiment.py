@@ -23,6 +23,7 @@ Check = Literal[
     "stale_source",
     "unmatched_ids",
     "repeated_events",
+    "invalid_values",
     "repeated_batch",
     "covariate_imbalance",
     "fading",

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 from alphaledger.schemas.base import Count, Name, Number, Prose, Request, Serial, Time
 from alphaledger.schemas.data import Summary
 
-SourceCheck = Literal["stale_source", "unmatched_ids", "repeated_events"]
+SourceCheck = Literal["stale_source", "unmatched_ids", "repeated_events", "invalid_values"]
 
 
 class PhaseSummary(Summary):

@@ -176,6 +176,7 @@ definitions = Table(
     required("name", Text, unique=True),
     required("latest", Integer),
     required("search", Text),
+    required("archived", Boolean),
 )
 
 definition_versions = Table(
@@ -186,6 +187,8 @@ definition_versions = Table(
     required("definition", Text),
     Column("denominator", Text),  # The definition that it divides by.
     Column("denominator_version", Integer),
+    Column("minus", Text),  # The definition that it subtracts.
+    Column("minus_version", Integer),
     required("created_at", Timestamp),
 )
 

@@ -22,7 +22,6 @@ COLUMNS_PER_QUERY = 1600  # Postgres allows 1,664.
 _NO_TIME = (
     "empty or not an ISO 8601 time (2026-03-31 14:00:00, with an offset such as +01:00 and no zone name)"
 )
-_INCOMPARABLE = 'has an event that its "where" can\'t compare by'
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,8 @@ class Aggregates:
     census: Census
     seen: dict[str, Counter[int]]
     """By column of events and by arm, the units that have an event."""
+    invalid: dict[str, int]
+    """By column, the units that have an event which it can't use, if there are any."""
 
 
 class Aggregation:
@@ -75,6 +76,7 @@ class Aggregation:
         answers = [self._answer(part) for part in self.parts]
         summaries: list[PhaseSummary] = []
         seen: dict[str, Counter[int]] = {}
+        invalid: dict[str, int] = {}
         for part, answer in zip(self.parts, answers, strict=True):
             _same(_sizes(answers[0]), _sizes(answer))
             groups, slicings = _groups(answer), self._slicings(part)
@@ -85,8 +87,11 @@ class Aggregation:
                     seen[name] = Counter()
                     for (_, arm), rows in groups.items():
                         seen[name][arm] += sum(row[f"{self.join.field(name)}_seen"] for row in _once(rows))
+                    flag = f"{self.join.field(name)}_invalid"
+                    if units := sum(row.get(flag, 0) for rows in groups.values() for row in _once(rows)):
+                        invalid[name] = units
         ordered = {name: seen[name] for name in self.scope.columns if name in seen}
-        return Aggregates(summaries, self._census(_once(answers[0])), ordered)
+        return Aggregates(summaries, self._census(_once(answers[0])), ordered, invalid)
 
     def _census(self, rows: Sequence[Row]) -> Census:
         kept, left_out, nameless = (
@@ -155,15 +160,6 @@ class Aggregation:
             for name, column in self.scope.columns.items()
             if (flag := f"{self.join.field(name)}_undated") in units.columns
         ]
-        faults += [
-            (
-                name,
-                f"{_INCOMPARABLE} {' or '.join(map(shown, column.compared))}, which {NOT_FINITE}",
-                units[flag],
-            )
-            for name, column in self.scope.columns.items()
-            if (flag := f"{self.join.field(name)}_incomparable") in units.columns
-        ]
         if cluster := self.scope.design.columns.cluster:
             faults.append(
                 (cluster, "is empty; every unit needs a cluster", units[self.join.label(cluster)] == "")
@@ -189,7 +185,7 @@ class Aggregation:
                 f"before_{i}": table.count(where=first < cells.instant(time, first))
                 for i, time in enumerate(self.checkpoints)
             },
-            **{name: table[name].count() for name in table.columns if name.endswith("_seen")},
+            **{name: table[name].count() for name in table.columns if name.endswith(("_seen", "_invalid"))},
             **{name: value for measure in measures for name, value in measure.aggregates(table).items()},
         )
 

@@ -13,6 +13,7 @@ from alphaledger.warehouse.aggregation import Aggregation, Census
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.hourly import HourlyCounts
 from alphaledger.warehouse.ids import near_misses
+from alphaledger.warehouse.invalid_values import invalid_values, refuse_unreadable_assignments
 from alphaledger.warehouse.limits import limits_due, with_limits
 from alphaledger.warehouse.pinning import definition
 from alphaledger.warehouse.scope import Scope
@@ -38,6 +39,7 @@ def restate(engine: Engine, scope: Scope, checkpoints: Sequence[datetime] = ()) 
 def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
     scope, engine = join.scope, join.engine
     profile = Profile.of(join)
+    refuse_unreadable_assignments(join)
     aggregates = Aggregation(join, profile, checkpoints).run()
     loads = ActivityCheck(scope, HourlyCounts(join), aggregates.seen)
     findings = {}
@@ -46,12 +48,15 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
         # Ids that don't match look like silence too, and are the better explanation.
         for scan in scope.scans(scope.columns) if join.may_misspell else ():
             findings |= near_misses(join.by_id, scan)
+    invalid = aggregates.invalid
+    findings |= {name: [invalid_values(join.as_written, name, units)] for name, units in invalid.items()}
     doubts = {name: time for name, time in loads.doubts.items() if not findings.get(name)}
     if doubts:
         scope = replace(scope, doubts=doubts)
         aggregates = Aggregation(replace(join, scope=scope), profile, checkpoints).run()
     census = aggregates.census
-    eventless = [name for name, arms in aggregates.seen.items() if census.counted and not arms.total()]
+    seen = {name: arms for name, arms in aggregates.seen.items() if name not in invalid}
+    eventless = [name for name, arms in seen.items() if census.counted and not arms.total()]
     causes = {name: cause for name in eventless if (cause := _why_eventless(join.by_id, name))}
     # A limit stays for good, so it is not taken from values that a finding puts in doubt.
     sound = [
@@ -67,7 +72,9 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
     for metric in scope.design.metrics:
         own = [row for row in aggregates.summaries if row.metric == metric.name]
         found = {name: findings.get(name, []) for name in scope.needs(metric)}
-        if unknown := [name for name in scope.with_steps(metric.slots[:2]) if name in causes]:
+        if invalid.keys() & found:
+            own = [_without_values(row) for row in own if not row.segment]
+        elif unknown := [name for name in scope.with_steps(metric.slots[:2]) if name in causes]:
             own = [_without_values(row) for row in own if not row.segment]
             # Until a window has closed, a rare event may simply be still to come.
             if any(not row.open for row in own):

@@ -71,9 +71,9 @@ class Scope:
         return f'"trusted.{owner.name}" in the design'
 
     def with_steps(self, names: Iterable[str | None]) -> list[str]:
-        """These columns, each funnel after its earlier steps."""
+        """These columns, each after the columns that it is made from."""
         return list(
-            dict.fromkeys(each for name in names if name for each in (*self.columns[name].after, name))
+            dict.fromkeys(each for name in names if name for each in (*self.columns[name].parts, name))
         )
 
     def scans(self, names: Iterable[str]) -> list[dict[str, Column]]:
@@ -95,9 +95,7 @@ class Scope:
                 else:
                     kinds[column.value] = "number"
             kinds.update({name: "number" for column in readers for name in column.compared})
-            labels: list[str | None] = [
-                name for column in readers for name, _ in column.conditions if name not in column.compared
-            ]
+            labels: list[str | None] = [name for column in readers for name in column.texts]
         else:
             binary = {metric.column for metric in self.design.metrics if metric.type == "proportion"}
             for name, column in self.columns.items():
@@ -106,14 +104,16 @@ class Scope:
             for name in self.in_assignments:
                 kinds[self.columns[name].value or name] = "binary" if name in binary else "number"
             kinds[self.assignments.phase] = "number"
-            labels = [self.assignments.variant, *relation.where]
+            labels = [self.assignments.variant, *relation.filtered]
         kinds.update(dict.fromkeys([relation.unit, *labels], "text"))
         kinds[relation.time] = "time"
         return {name: kind for name, kind in kinds.items() if name}
 
 
 def _longest(metric: Metric, columns: Mapping[str, Column]) -> timedelta | None:
-    windows = [columns[name].final_after for name in metric.slots if name]
+    windows = [
+        columns[each].final_after for name in metric.slots if name for each in (name, *columns[name].parts)
+    ]
     return max((window for window in windows if window is not None), default=None)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from enum import IntEnum
 from functools import cached_property, reduce
 from operator import and_, or_
@@ -15,7 +15,7 @@ from ibis import Table
 from alphaledger.errors import Invalid
 from alphaledger.schemas.counting import EMPTY_WITHOUT_EVENTS
 from alphaledger.stats.arrays import Array
-from alphaledger.warehouse import cells
+from alphaledger.warehouse import cells, reading
 from alphaledger.warehouse.cells import Expression
 from alphaledger.warehouse.definitions import Column, Relation
 from alphaledger.warehouse.engine import Engine, Row
@@ -88,6 +88,11 @@ class Join:
         return self
 
     @property
+    def as_written(self) -> "Join":
+        """The same join, with the text of every event's cells as it was sent."""
+        return self
+
+    @property
     def may_misspell(self) -> bool:
         """False if it is known that no id resembles a unit's."""
         return True
@@ -112,8 +117,8 @@ class Join:
     def units(self, names: Sequence[str], labels: Sequence[str] = ()) -> Table:
         """The rows of `assigned`, with the `field` of each named column. A column of events adds
         `<field>_seen`, null for a unit without events, and `<field>_undated`, true if that table has events
-        of the unit without a time. One with a comparison adds `<field>_incomparable`. Each of `labels` adds
-        its `label`.
+        of the unit without a time. It may add `<field>_invalid`, null for a unit whose events are all valid.
+        Each of `labels` adds its `label`.
         """
         computed = [name for name in labels if self.scope.columns[name].has_events]
         names = self.scope.with_steps([*names, *computed])
@@ -129,9 +134,13 @@ class Join:
                 field = self.field(name)
                 value = totals[field].cast("float64")
                 kept[field] = value if column.aggregate in EMPTY_WITHOUT_EVENTS else value.fill_null(0)
+                if column.at_least:
+                    kept[field] = (kept[field] >= column.at_least).ifelse(cells.real(1), cells.real(0))
                 kept[f"{field}_seen"] = totals[field]
                 kept |= {flag: totals[flag] for flag in totals.columns if flag.startswith(f"{field}_")}
         for name in names:
+            if minus := self.scope.columns[name].minus:
+                kept[self.field(name)] -= kept[self.field(minus)]
             if self.scope.columns[name].after:
                 field = self.field(name)
                 finished = self._finished(counted(assigned), name).rename({f"unit_{field}": "unit"})
@@ -219,7 +228,7 @@ class Join:
 
     def events(self, scan: Scan, since: datetime | None = None) -> Table:
         """The rows of a table from `since` until now, and those without a time: `owner`, `time`, and for each
-        column its `field` if it has a value and `<field>_where` if it has a condition.
+        column its `reading.event_fields`.
         """
         spec = next(iter(scan.values()))
         with _about(_subject(next(iter(scan)), spec)):
@@ -228,12 +237,7 @@ class Join:
             fields = {"owner": owner, "time": cells.time(cells.column(table, spec.time), day_ends=True)}
         for name, column in scan.items():
             with _about(_subject(name, column)):
-                if column.value:
-                    fields[self.field(name)] = _operand(cells.column(table, column.value), column)
-                if column.conditions:
-                    fields[f"{self.field(name)}_where"] = _all(cells.matches(table, column))
-                if tests := [cells.incomparable(cells.column(table, each)) for each in column.compared]:
-                    fields[f"{self.field(name)}_incomparable"] = reduce(or_, tests)
+                fields |= reading.event_fields(table, column, self.field(name))
         events = table.select(**fields)
         limits = [events.time <= cells.instant(self.until, events.time)]
         if since:
@@ -242,7 +246,7 @@ class Join:
 
     def recent(self, scan: Scan) -> Table:
         """The `events` that could count for some unit."""
-        reach = max(column.before or timedelta(0) for column in scan.values())
+        reach = max(column.reach for column in scan.values())
         events = self.events(scan, self.began and self.began - reach)
         if all(column.conditions for column in scan.values()):
             return events.filter(reduce(or_, (events[f"{self.field(name)}_where"] for name in scan)))
@@ -252,18 +256,14 @@ class Join:
         """The events that count for a column of the scan, or have no time, each beside its unit."""
         events = self.recent(scan)
         pairs = events.join(units, same_id(events.owner, units.unit)).select(*events.columns, *units.columns)
+        for name, column in scan.items():
+            if column.once_per:
+                pairs = reading.without_repeats(pairs, column, self.field(name))
         return pairs.filter(reduce(or_, (self.inside(pairs, name) for name in scan)) | pairs.time.isnull())
 
     def inside(self, pairs: Table, name: str) -> Expression:
-        """Whether an event counts for a column. A span holds its start and not its end."""
-        column = self.scope.columns[name]
-        time, first = cells.alike(pairs.time, pairs["first"]), cells.alike(pairs["first"], pairs.time)
-        if column.before:
-            tests = [time >= first - cells.span(column.before), time < first]
-        else:
-            tests = [time >= (first + cells.span(column.delay) if column.delay else first)]
-            tests += [time < first + cells.span(column.final_after)] if column.final_after else []
-        return _all([*tests, pairs[f"{self.field(name)}_where"]] if column.conditions else tests)
+        """Whether an event counts for a column."""
+        return reading.in_window(pairs, self.scope.columns[name], self.field(name))
 
     def _per_unit(self, units: Table, scan: Scan) -> Table:
         """The aggregates of the units that have events."""
@@ -271,10 +271,11 @@ class Join:
         for name, column in scan.items():
             field = self.field(name)
             where = self.inside(pairs, name) if len(scan) > 1 else None
-            totals[field] = _aggregate(pairs[field] if column.value else pairs.time, where, column)
+            totals[field] = reading.aggregated(pairs[field] if column.value else pairs.time, where, column)
             totals[f"{field}_undated"] = pairs.time.isnull().any()
-            if column.compared:
-                totals[f"{field}_incomparable"] = pairs[f"{field}_incomparable"].any(where=where)
+            # An invalid event from before the exposure is passed over: no covariate can favour an arm.
+            if (invalid := f"{field}_invalid") in pairs.columns and not column.before:
+                totals[invalid] = pairs[invalid].count(where=where).nullif(0)
         return pairs.group_by("unit").aggregate(**totals)
 
     def _finished(self, units: Table, name: str) -> Table:
@@ -320,31 +321,3 @@ def same_id(one: Expression, other: Expression) -> Expression:
 
 def _id(cell: Expression) -> Expression:
     return cell if cells.is_whole(cell) else cells.text(cell)
-
-
-def _operand(cell: Expression, column: Column) -> Expression:
-    kind = cell.type()
-    if column.aggregate in ("count", "count_distinct"):
-        return cells.text(cell) if kind.is_string() else cell
-    if column.aggregate in ("min", "max", "any"):
-        return cells.marked(cells.number(cell))
-    # Decimals add up exactly. Integers could overflow, and single-precision sums lose digits.
-    return cell if kind.is_decimal() and column.aggregate == "sum" else cells.number(cell)
-
-
-def _aggregate(value: Expression, inside: Expression, column: Column) -> Expression:
-    """Null where no event counts."""
-    match column.aggregate:
-        case "count":
-            return value.count(where=inside).nullif(0)
-        case "count_distinct":
-            return value.nunique(where=inside).nullif(0)
-        case "any" if not column.value:
-            return value.count(where=inside).nullif(0).sign()
-        case "any":
-            largest = value.abs().max(where=inside)
-            return cells.is_finite(largest).ifelse((largest > 0).ifelse(cells.real(1), largest), largest)
-        case "min":
-            largest = value.max(where=inside)
-            return cells.is_finite(largest).ifelse(value.min(where=inside), largest)
-    return getattr(value, str(column.aggregate))(where=inside)

@@ -25,6 +25,7 @@ const CHECKS = {
   stale_source: "Events have stopped",
   unmatched_ids: "Ids don't match",
   repeated_events: "Events came twice",
+  invalid_values: "Some values can't be used",
   repeated_batch: "A batch came twice",
   covariate_imbalance: "The arms differed beforehand",
   fading: "The effect is fading",
