@@ -17,6 +17,7 @@ from scipy.special import ndtr
 
 from alphaledger.analysis.learning import LATEST
 from alphaledger.stats.lift import LogLift
+from alphaledger.stats.matched import MIN_EXPERIMENTS
 from alphaledger.stats.planned import Planned
 from alphaledger.stats.prior import CAUTIOUS, Fit, Sample
 
@@ -78,6 +79,7 @@ def accuracy(kind, tests, runs, typical_error=0.01):
         totals.append((truth, ran.estimates[ran.won].sum(), total.expected, low <= truth <= high))
         for at in rng.permutation(np.flatnonzero(ran.won))[:3]:
             prior = Fit.of(sample[np.arange(at)]).prior if at else CAUTIOUS
+            prior = prior.centred() if 0 < at < MIN_EXPERIMENTS else prior
             own, effect = prior.given(ran.estimates[at], ran.errors[at]), ran.effects[at]
             low, high = own.interval(0)
             winners.append((ran.estimates[at] - effect, own.mean[0] - effect, low <= effect <= high))

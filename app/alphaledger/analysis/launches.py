@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from alphaledger.analysis.learning import History
 from alphaledger.analysis.outcomes import Outcome, Primary
-from alphaledger.analysis.worth import INVALID, log_lift
+from alphaledger.analysis.worth import INVALID, log_lift, why_not_shrunk
 from alphaledger.schemas.experiment import Experiment, Result
 from alphaledger.schemas.metric import Metric
 from alphaledger.schemas.programme import ExpectedTotal, Gain, Holdout, HoldoutMetric, Observed
 from alphaledger.stats.lift import LogLift
+from alphaledger.stats.matched import MIN_EXPERIMENTS
 from alphaledger.stats.prior import Effects, Total
 
 AGREEMENT_Z = 1.96
@@ -50,7 +51,9 @@ class Launches:
                     alike += [primary.lift] if primary.lift else []
         self._effects = {
             name: (history.fit_on(name) if name else history.fit).effects(
-                [lift.estimate for lift in alike], [lift.error for lift in alike]
+                [lift.estimate for lift in alike],
+                [lift.error for lift in alike],
+                centred=history.size < MIN_EXPERIMENTS,
             )
             for name, alike in lifts.items()
         }
@@ -139,8 +142,9 @@ class Launches:
         effects, relative = self._effects_on(own[0].primary.metric), known[-1].relative
         total, absolute = effects.total(rows), effects.total(rows, [lift.scale for lift in known])
         low, high = sorted(map(relative, total.interval))
+        estimate = sum(lift.estimate for lift in known)
         observed = Observed(
-            relative=relative(sum(lift.estimate for lift in known)),
+            relative=relative(estimate),
             absolute=sum(lift.estimate * lift.scale for lift in known),
         )
         expected = ExpectedTotal(
@@ -149,5 +153,6 @@ class Launches:
             absolute=absolute.expected,
             absolute_interval=absolute.interval,
             learned_from=self._history.size,
+            reason=why_not_shrunk(total.expected, estimate, self._history.size),
         )
         return _Sum(len(known), observed, expected, total)

@@ -25,11 +25,14 @@ class Priors(BaseModel):
 
     def on(self, metric: str) -> Prior:
         weights = self.metrics.get(metric, self.ledger)
-        return Prior(floats(weights)) if weights else CAUTIOUS
+        if not weights:
+            return CAUTIOUS
+        prior = Prior(floats(weights))
+        return prior if self.informed else prior.centred()
 
     @property
     def informed(self) -> bool:
-        """Whether there is history enough to give advice by."""
+        """Whether there is history enough to give advice by, or to expect more than was observed."""
         return self.learned_from >= MIN_EXPERIMENTS
 
 

@@ -9,6 +9,8 @@ from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Expected, Flag, Result
 from alphaledger.schemas.metric import Metric
 from alphaledger.stats.lift import LogLift
+from alphaledger.stats.matched import MIN_EXPERIMENTS
+from alphaledger.stats.prior import shrunk
 
 # Nearer to 0 than this many of its standard errors, a control's mean says nothing of a lift's size.
 CLEAR_OF_ZERO = 2
@@ -51,6 +53,20 @@ def lift_of(control: float, difference: float, error: float, sign: float) -> Log
     return LogLift.of(control, difference, error, sign)
 
 
+def why_not_shrunk(expected: float, observed: float, learned_from: int) -> str | None:
+    """Explain an expected log lift that does not lie between 0 and the observed one."""
+    if min(observed, 0) <= expected <= max(observed, 0):
+        return None
+    side = "better" if expected > observed else "worse"
+    cause = (
+        f"the ledger's {learned_from:,} experiments show that results like this usually turn out {side}"
+        " than they look"
+    )
+    if learned_from < MIN_EXPERIMENTS:  # Then only a total can be so.
+        cause = "it adds up gains and losses, and luck is taken out of both"
+    return f"The expected lift is {side} than the observed one because {cause}."
+
+
 def add_expectations(design: DesignFields, priors: Priors, results: list[Result], health: list[Flag]) -> None:
     """Gives each primary its expected lift and its chance to beat control, or the reason why not."""
     primaries = {metric.name: metric for metric in design.metrics if metric.role == "primary"}
@@ -63,12 +79,17 @@ def add_expectations(design: DesignFields, priors: Priors, results: list[Result]
             else:
                 lifts[metric.name].append((result, found))
     for name, own in lifts.items():
-        after = priors.on(name).given([lift.estimate for _, lift in own], [lift.error for _, lift in own])
-        means, chances = after.mean.tolist(), after.chance_above_zero.tolist()
+        estimates = [lift.estimate for _, lift in own]
+        after = priors.on(name).given(estimates, [lift.error for _, lift in own])
+        means = (after.mean if priors.informed else shrunk(after.mean, estimates)).tolist()
+        chances = after.chance_above_zero.tolist()
         for at, (result, lift) in enumerate(own):
             low, high = sorted(map(lift.relative, after.interval(at).tolist()))
             result.expected = Expected(
-                relative=lift.relative(means[at]), interval=(low, high), learned_from=priors.learned_from
+                relative=lift.relative(means[at]),
+                interval=(low, high),
+                learned_from=priors.learned_from,
+                reason=why_not_shrunk(means[at], lift.estimate, priors.learned_from),
             )
             result.chance_to_beat_control = chances[at]
 

@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri, softmax
 
 from alphaledger.stats.arrays import Array, divide, floats
@@ -101,6 +102,18 @@ class Prior:
             joint / joint.sum(axis=1, keepdims=True), MEANS + trust * (estimates - MEANS), trust * noise
         )
 
+    def centred(self) -> "Prior":
+        """The nearest prior that is symmetric about 0 and whose density falls as effects grow.
+
+        Such a prior can only move an estimate toward 0 (Andrews, Arnold and Krutchkoff, 1972). The density
+        falls at least as fast as 1/√size, which outweighs the ripple between neighbouring components.
+        """
+        losses, nothing, gains = np.split(self.weights, [len(_SIZES), len(_SIZES) + 1])
+        slowest = np.sqrt(_SIZES)
+        side = (losses[::-1] + gains) / 2
+        side = slowest * isotonic_regression(side / slowest, weights=slowest, increasing=False).x
+        return Prior(np.concatenate([side[::-1], nothing, side]))
+
     def chance_above(self, size: ArrayLike) -> Array:
         return _chance(self.weights, (MEANS - floats(size)[..., None]) / np.sqrt(VARIANCES))
 
@@ -135,6 +148,14 @@ class Prior:
 
 
 CAUTIOUS = Prior(_cautious())
+
+
+def shrunk(means: Array, estimates: ArrayLike) -> Array:
+    """Keep posterior means between 0 and their estimates.
+
+    A centred prior does that by itself, except for lifts under about 0.5%, where its components are coarse.
+    """
+    return floats(np.clip(means, np.minimum(estimates, 0), np.maximum(estimates, 0)))
 
 
 def _chance(weights: Array, z: Array) -> Array:
@@ -229,11 +250,12 @@ class Fit:
         loosened = np.linalg.inv(others + _METRIC_VARIANCE * np.eye(len(others)))
         return Fit(self.curve - others @ gradient, loosened)._after(part, self.curve)
 
-    def effects(self, estimates: ArrayLike, errors: ArrayLike) -> Effects:
+    def effects(self, estimates: ArrayLike, errors: ArrayLike, centred: bool = False) -> Effects:
         """The prior's error reaches them by the delta method."""
-        after = self.prior.given(estimates, errors)
+        after = (self.prior.centred() if centred else self.prior).given(estimates, errors)
+        means = shrunk(after.mean, estimates) if centred else after.mean
         slopes = (after.weights * (after.means - after.mean[:, None])) @ _CURVES
-        return Effects(after.mean, after.variance, slopes @ np.linalg.cholesky(np.linalg.inv(self.precision)))
+        return Effects(means, after.variance, slopes @ np.linalg.cholesky(np.linalg.inv(self.precision)))
 
     def _after(self, sample: Sample, start: Array | None = None) -> "Fit":
         """Climbs to the mode by the steps of Berndt, Hall, Hall and Hausman (1974), halved as needed."""

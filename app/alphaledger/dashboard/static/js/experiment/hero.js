@@ -38,10 +38,14 @@ function expectation(e, [variant, ...others]) {
   const primaries = e.results.filter((result) => result.variant === variant && result.expected);
   const result = primaries.find((each) => each.verdict === "better");
   if (!result || others.length) return {};
-  const { relative, interval } = result.expected;
+  const { relative, interval, reason } = result.expected;
   const which = primaries.length > 1 ? ` on ${result.metric}` : "";
   return {
-    [`Expected lift${which}`]: [lift(relative), h("small", `likely ${interval.map(lift).join(" to ")}`)],
+    [`Expected lift${which}`]: [
+      lift(relative),
+      h("small", `likely ${interval.map(lift).join(" to ")}`),
+      reason && h("small", reason),
+    ],
   };
 }
 

@@ -69,6 +69,7 @@ export function metricsCard(e, variant, screen) {
           "small",
           `expect ${lift(result.expected.relative)} after launch; chance to beat control ${chance(result.chance_to_beat_control)}`,
         ),
+      trusted && result.expected?.reason && h("small", result.expected.reason),
       result.added_at && h("small", `added or corrected on ${day(result.added_at)}`),
       result.missed > 0 &&
         h(
