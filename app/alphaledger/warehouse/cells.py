@@ -18,6 +18,7 @@ from alphaledger.schemas.base import LARGEST_VALUE
 from alphaledger.schemas.counting import Comparison, PropertyTest, alternatives
 from alphaledger.schemas.design import LONGEST_SEGMENT
 from alphaledger.tables.cells import TRUTHS
+from alphaledger.tables.spellings import NOT_AVAILABLE
 from alphaledger.warehouse.definitions import Relation
 
 # Ibis picks an expression's class from its data type at run time.
@@ -75,7 +76,7 @@ def label(cell: Expression) -> Expression:
 
 
 def number(cell: Expression) -> Expression:
-    """A double; true and false are 1 and 0, and other text is `UNREADABLE`.
+    """A double; true and false are 1 and 0, `NA` is empty, and other text is `UNREADABLE`.
 
     It is not left to the cast to fail, since ClickHouse and Spark may give NULL, and the value would vanish.
     """
@@ -86,7 +87,7 @@ def number(cell: Expression) -> Expression:
             (word.re_search(_NUMBER), word),
             (word.lower() == "true", "1"),
             (word.lower() == "false", "0"),
-            (word.notnull(), repr(UNREADABLE)),
+            (word != NOT_AVAILABLE, repr(UNREADABLE)),
         ).cast("float64")
     if kind.is_boolean():
         return cell.cast("int32").cast("float64")
