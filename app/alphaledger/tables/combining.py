@@ -69,7 +69,8 @@ def aggregates_of(design: DesignFields) -> dict[str, str]:
         implied = {"proportion": "any", "ratio": "sum"}.get(metric.type)
         own: dict[str, str | None] = {name: implied for name in metric.slots[:2] if name and implied}
         for name, events in metric.event_columns.items():
-            own[name] = _OF_EVENTS.get(str(events.aggregate), str(events.aggregate))
+            aggregate = "any" if events.at_least else str(events.aggregate)
+            own[name] = _OF_EVENTS.get(aggregate, aggregate)
         # A covariate is a fact about the unit, which an export repeats on each of its rows.
         for name in own.keys() - set(metric.slots[2:]):
             said.setdefault(name, set()).add(own[name])
