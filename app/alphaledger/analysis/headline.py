@@ -33,7 +33,7 @@ UNBLOCKING = {
 
 @dataclass(frozen=True)
 class Treatments:
-    """Each list is in the design's order."""
+    """Each list is in the design's order, except that `passing` has the winner first."""
 
     all: list[str]
     passing: list[str]
@@ -48,7 +48,7 @@ class Treatments:
         weights = view.phases[-1].weights[1:] if view.variants and view.phases else [1] * len(names)
         return cls(
             names,
-            [name for name in names if name in view.gates and view.gates[name].launch],
+            sorted(view.passing, key=lambda name: name != view.shipped),
             [name for name in names if name in worse],
             [name for name, weight in zip(names, weights, strict=True) if weight],
         )
@@ -124,7 +124,7 @@ def _running_badges(view: Experiment, treatments: Treatments) -> Iterator[BadgeN
 
 def _title(view: Experiment, treatments: Treatments, badges: list[BadgeName]) -> tuple[str, Tone]:
     subject = "any treatment" if len(treatments.all) > 1 else _named(treatments.all)
-    ship = ("any of " if len(treatments.passing) > 1 else "") + _named(treatments.passing)
+    ship = _named(treatments.passing[:1])
     stop = (
         f"Stop {_named(treatments.harming)}: {'they do' if len(treatments.harming) > 1 else 'it does'} harm"
     )
@@ -175,11 +175,12 @@ def _next_step(view: Experiment, treatments: Treatments, badges: list[BadgeName]
 def _order(view: Experiment, treatments: Treatments) -> list[str]:
     better = {r.variant for r in view.results if r.role == "primary" and r.verdict == "better"}
     chances = {name: outlook.chance_to_win or 0 for name, outlook in (view.outlook or {}).items()}
+    places = {name: at for at, name in enumerate(treatments.passing)}
     leading = set(treatments.harmful if view.decision == "loss" else [])
     leading |= set(treatments.harming if view.decision is None else [])
 
-    def rank(name: str) -> tuple[bool, bool, bool, bool, float]:
-        promise = name not in treatments.passing, name in treatments.harmful, name not in better
+    def rank(name: str) -> tuple[bool, int, bool, bool, float]:
+        promise = places.get(name, len(places)), name in treatments.harmful, name not in better
         return name not in leading, *promise, -chances.get(name, 0)
 
     return sorted(treatments.all, key=rank)
@@ -273,8 +274,10 @@ def _remarks(view: Experiment, treatments: Treatments) -> Iterator[str]:
         yield "Its ledger protects the intervals that are reported, so it has no gate."
     if _is_rollout(view):
         yield "This is a safe rollout: it checks for harm, and claims no gain."
-    if len(treatments.passing) > 1:
-        yield "Each treatment is compared with the control, not with the others."
+    if others := treatments.passing[1:]:
+        yield (
+            f"{_named(others)} also passed. Each treatment is compared with the control, not with the others."
+        )
 
 
 def _named(names: Sequence[str]) -> str:

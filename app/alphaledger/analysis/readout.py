@@ -143,7 +143,8 @@ def _expected(metric: Metric, result: Result) -> str:
     return (
         f"{name}: {lift(expected.relative)}, or {size} ({CONFIDENCE:.0%} likely between {low} and {high})."
         f" The chance that it beats control is {chance(result.chance_to_beat_control)}."
-    )
+        f" {expected.reason or ''}"
+    ).rstrip()
 
 
 def _segments(view: Experiment, segments: Segments) -> Iterator[str]:

@@ -123,7 +123,7 @@ def _expected(result: experiment.Result, expected: experiment.Expected) -> str:
     return (
         f"{result.metric} in {result.variant}: expect {expected.relative:+.2%} after launch"
         f" ({low:+.2%} to {high:+.2%}); its chance to beat control is {chance:.1%}"
-    )
+    ) + (f". {expected.reason}" if expected.reason else "")
 
 
 def _row(result: experiment.Result) -> tuple[object, ...]:

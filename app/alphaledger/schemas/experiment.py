@@ -48,6 +48,7 @@ class Expected(BaseModel):
     relative: float
     interval: tuple[float, float] = Field(description="Holds the true lift with a chance of 90%")
     learned_from: int = Field(description="Past experiments behind it; with few, a cautious default leads")
+    reason: str | None = Field(None, description="Why it is not between 0 and the observed lift, if so")
 
 
 class OpenWindows(BaseModel):
@@ -201,14 +202,18 @@ class Experiment(DesignFields):
         return self
 
     @property
-    def best_passing(self) -> str | None:
-        """Of the treatments whose gate passes, the one with the largest gain on the first primary."""
+    def passing(self) -> list[str]:
+        """The treatments whose gate passes, by their gain on the first primary. The first is the winner."""
         passing = [variant for variant, gate in self.gates.items() if gate.launch]
         signs = {metric.name: metric.sign for metric in self.metrics}
         gains = {
             r.variant: signs[r.metric] * (r.estimate or 0) for r in self.results[::-1] if r.role == "primary"
         }
-        return max(passing, key=lambda variant: gains.get(variant, 0), default=None)
+        return sorted(passing, key=lambda variant: -gains.get(variant, 0))
+
+    @property
+    def best_passing(self) -> str | None:
+        return next(iter(self.passing), None)
 
 
 class Look(BaseModel):
