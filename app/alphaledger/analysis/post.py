@@ -20,6 +20,7 @@ class Fault:
     check: SourceCheck
     detail: str
     variant: str | None = None
+    blocks: bool = True
 
 
 @dataclass(frozen=True)

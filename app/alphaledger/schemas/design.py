@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE
 from alphaledger.schemas.base import Identifier, Name, Prose, Request, Size, Time
@@ -20,6 +20,10 @@ Weight = Annotated[float, Field(ge=0, le=1e15)]
 Weights = Annotated[
     list[Weight] | dict[Name, Weight],
     Field(description="Shares of traffic on any scale: in the order of `variants`, or by variant"),
+]
+# YAML reads the labels 0 and true as a number and a boolean.
+Label = Annotated[
+    Name, BeforeValidator(lambda label: str(label).lower() if isinstance(label, int) else label)
 ]
 SMALLEST_SHARE = 1e-9
 MOST_SEGMENTS, LONGEST_SEGMENT = 20, 200
@@ -97,6 +101,12 @@ class DesignFields(Request):
         None,
         description="On an events feed, by metric: days (UTC) and variants whose events are right, though"
         " they look missing or repeated",
+    )
+    variant_labels: dict[Label, Label | None] | None = Field(
+        None,
+        max_length=1000,
+        description="On an events feed: the variant that each of the flag tool's own names or positions"
+        " stands for, or null for a label that means a user is not in the experiment",
     )
     columns: Columns = Columns()
     metrics: list[Metric] = Field([], description="The first is the primary unless roles say otherwise")
@@ -210,6 +220,13 @@ class Design(DesignFields):
             yield f'method "{self.method}" does not follow from this design; leave "method" out'
 
     def _feed_faults(self) -> Iterator[str]:
+        if self.variant_labels and not self.feeding.joins:
+            yield '"variant_labels" is for "feed": "events"'
+        for label, variant in (self.variant_labels or {}).items():
+            if variant is not None and variant not in self.variants:
+                yield f'variant_labels.{label}: "{variant}" is not a variant'
+            if label in self.variants and label != variant:
+                yield f'variant_labels: "{label}" is the name of a variant, and can stand for no other'
         if not self.feeding.joins and (self.lateness is not None or self.trusted):
             yield '"lateness" and "trusted" are for "feed": "events"; a sync takes them from its source'
         for name, entries in (self.trusted or {}).items():

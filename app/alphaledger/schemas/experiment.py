@@ -24,6 +24,7 @@ Check = Literal[
     "unmatched_ids",
     "repeated_events",
     "invalid_values",
+    "refused_rows",
     "repeated_batch",
     "covariate_imbalance",
     "fading",

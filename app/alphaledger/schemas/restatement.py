@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 from alphaledger.schemas.base import Count, Name, Number, Prose, Request, Serial, Time
 from alphaledger.schemas.data import Summary
 
-SourceCheck = Literal["stale_source", "unmatched_ids", "repeated_events", "invalid_values"]
+SourceCheck = Literal["stale_source", "unmatched_ids", "repeated_events", "invalid_values", "refused_rows"]
 
 
 class PhaseSummary(Summary):
@@ -22,6 +22,7 @@ class Finding(Request):
     check: SourceCheck
     variant: Name | None = Field(None, description="If it concerns one variant's events")
     detail: Prose = Field(min_length=1, description="The numbers, and what to do")
+    blocks: bool = Field(True, description="False for one that is too small to matter, and is only shown")
 
 
 class Provenance(Request):

@@ -338,6 +338,20 @@ leases = Table(
     required("until", Timestamp),
 )
 
+# A sample of the refused events and exposures that some experiment would have counted.
+refused_rows = Table(
+    "refused_rows",
+    metadata,
+    required("subject", Text, primary_key=True),  # An event's name, or an experiment's exposures.
+    required("day", Integer, primary_key=True, autoincrement=False),  # Of the refusal, since 1970.
+    required("hash", BigInteger, primary_key=True, autoincrement=False),  # A day keeps its lowest.
+    Column("unit", Text),
+    Column("label", Text),  # The variant, as an exposure named it.
+    required("time", Timestamp),
+    required("exact", Boolean),  # False if the time is an estimate.
+    required("reason", Text),
+)
+
 # Why events were refused lately.
 refusals = Table(
     "refusals",

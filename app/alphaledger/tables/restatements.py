@@ -78,7 +78,7 @@ def post_of_restatement(setup: Setup, read: ReadRestatement) -> Post:
     origins = []
     for name in names:
         source = restatement.metrics[name]
-        faults = [Fault(each.check, each.detail, each.variant) for each in source.findings]
+        faults = [Fault(each.check, each.detail, each.variant, each.blocks) for each in source.findings]
         if odd := {fault.variant for fault in faults if fault.variant} - set(design.variants):
             raise Invalid(f"metrics.{name}: {quoted(min(odd))} is not a variant")
         origins.append(

@@ -19,7 +19,9 @@ def faults(setup: Setup, totals: Totals) -> Iterator[Concern]:
     for metric, origin in enumerate(totals.origins or [] if totals.restated else []):
         for fault in origin.faults:
             arm = design.variants.index(fault.variant) if fault.variant else 0
-            yield Concern(fault.check, fault.detail, [metric], decides(design, metric), Trust.HARM, arm)
+            blocks = fault.blocks and decides(design, metric)
+            trust = Trust.HARM if fault.blocks else Trust.FULL
+            yield Concern(fault.check, fault.detail, [metric], blocks, trust, arm)
 
 
 def silence(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
@@ -34,7 +36,9 @@ def silence(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
             yield Awaited(
                 metric, f"its next event, as its last {runs.quiet[:, metric].sum():,.0f} units had none"
             )
-        elif not (totals.restated and totals.origins and totals.origins[metric].faults):
+        elif not (
+            totals.restated and totals.origins and any(f.blocks for f in totals.origins[metric].faults)
+        ):
             arm = arms[0] if len(arms) == 1 else 0
             detail = _silence_detail(setup, totals, metric, arms)
             yield Concern("stale_source", detail, [metric], decides(design, metric), Trust.HARM, arm)

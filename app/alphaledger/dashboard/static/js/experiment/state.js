@@ -26,6 +26,7 @@ const CHECKS = {
   unmatched_ids: "Ids don't match",
   repeated_events: "Events came twice",
   invalid_values: "Some values can't be used",
+  refused_rows: "Some events or exposures were refused",
   repeated_batch: "A batch came twice",
   covariate_imbalance: "The arms differed beforehand",
   fading: "The effect is fading",
