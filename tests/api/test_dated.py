@@ -127,6 +127,20 @@ def test_a_corrected_last_snapshot_takes_its_place(api, first, second, verdict):
     assert diary.gate == verdict
 
 
+@pytest.mark.parametrize("earlier", [[], [(7, 1), (21, 2)]])
+@pytest.mark.parametrize(("part", "z", "verdict"), [(4, 1, "inconclusive"), (1, 3.5, "pass")])
+def test_a_last_batch_in_two_files_gives_the_same_as_in_one(api, earlier, part, z, verdict):
+    whole, parts = (Diary(api, id, feed="batches", ledger=None) for id in ("whole", "parts"))
+    for diary in whole, parts:
+        for on, so_far in earlier:
+            diary.post(on, value=so_far)
+    parts.post(28, units=25 * DAILY, value=part)
+    for diary in whole, parts:
+        diary.post(28, value=z)
+    assert parts.view["significant"] == (verdict == "pass")
+    assert parts.view["p_value"] == pytest.approx(whole.view["p_value"], rel=0.02)
+
+
 def test_max_units_ends_a_snapshot_feed_with_most_of_its_level(api):
     diary = Diary(api, feed="snapshots", duration=..., max_units=20 * DAILY)
     diary.post(9, value=2.95)

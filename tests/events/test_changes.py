@@ -30,8 +30,7 @@ def test_the_same_exposures_earn_one_discovery(feed):
     later = [each | {"time": each["time"] - HOUR} for each in exposures[:1500]]
     for id, sent, decision in ("a", exposures, "win"), ("b", exposures[300:], "invalid"), ("c", later, "win"):
         fed(feed, id, sent, metrics=[BOUGHT], trusted={"bought": ["2026-03-03", "2026-03-04"]})
-        etag = {"If-Match": feed.http.get(f"/experiments/{id}").headers["etag"]}
-        assert ok(feed.http.post(f"/experiments/{id}/finalize", headers=etag))["decision"] == decision
+        assert ok(feed.waited(f"/experiments/{id}/finalize"))["decision"] == decision
 
 
 def test_a_draft_takes_no_exposures(feed):

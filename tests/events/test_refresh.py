@@ -332,37 +332,6 @@ def test_a_look_stays_once_anything_else_has_changed_the_experiment_or_the_refre
 
 
 @on_sqlite
-def test_the_last_look_of_a_plan_is_never_taken_again(feed, clock):
-    feed.register(max_units=2000)
-    exposures, events = shop(rates=(0.2, 0.2), seed=1)
-    feed.events(events)
-    for part in exposures[:500], exposures[500:1000], exposures[1000:]:
-        feed.expose(part)
-        feed.refreshed()
-    clock.time += timedelta(seconds=10)
-    feed.refreshed()
-    assert feed.gate() == "inconclusive"
-    feed.events([event(each["unit"], time=each["time"], total=5) for each in exposures[1::2]])
-    feed.refreshed()
-    assert feed.gate() == "inconclusive"
-
-
-@on_sqlite
-def test_the_last_look_waits_for_a_past_that_comes_in_several_requests(feed, clock):
-    within_the_hour = BOUGHT | {"events": {"event": "order", "window": "1h"}}
-    feed.register(duration="1d", starts=START.isoformat(), metrics=[within_the_hour])
-    exposures, events = shop()
-    feed.events(events)
-    for part in exposures[:100], exposures[100:]:
-        feed.expose(part)
-        assert feed.refreshed()["looks"] == 0
-        clock.time += timedelta(seconds=5)
-    clock.time += timedelta(seconds=5)
-    view = feed.refreshed()
-    assert (result(view)["final"], view["units"], feed.gate()) == (True, 2000, "pass")
-
-
-@on_sqlite
 def test_a_cap_at_a_quantile_is_pinned_and_stays(feed, clock):
     feed.register(metrics=[REVENUE | {"cap": {"quantile": 0.9}}])
     _, events = feed.fill()

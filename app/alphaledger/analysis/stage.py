@@ -19,7 +19,7 @@ class Stage:
     """By metric."""
 
     share: Array  # Of the plan; 0 without one.
-    early: Mask  # The least run is not over.
+    early: Mask  # No win counts yet: the least run is not over, or past rows are still arriving.
     reached: Mask  # The plan ends, and has ended.
 
     @classmethod
@@ -31,6 +31,7 @@ class Stage:
             primary = [metric.role == "primary" for metric in design.metrics]
             early = np.where(primary, totals.covers, totals.posted.max()) < setup.least_run_ends.timestamp()
             early &= [metric.role != "secondary" for metric in design.metrics]
+        early |= totals.loading
         if setup.ends:
             share = _share_of_duration(setup, totals.covers)
             last_phase = np.maximum(totals.as_of[-1], totals.posted - LAST_PHASE_GRACE)

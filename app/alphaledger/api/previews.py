@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Depends, Query, Request
 from pydantic import Field
 
 from alphaledger.api.dependencies import Context, Id, Reader, Writer, needs
@@ -13,6 +13,7 @@ from alphaledger.api.posting import read_body
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
 from alphaledger.api.waiting import in_thread
+from alphaledger.events import waiting
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.schemas.previews import Access, FilePreview, FinalizationPreview
@@ -39,8 +40,13 @@ def get_access(service: Context, caller: Reader) -> Access:
     return Access(scope=caller.scope, ledgers=ledgers, max_body_bytes=service.settings.max_body_bytes)
 
 
+async def _refreshed(service: Context, caller: Writer, id: Id) -> None:
+    await waiting.refreshed(service, caller, id, strict=False, ends_load=False)
+
+
 @router.post(
     "/experiments/{id}/finalize/preview",
+    dependencies=[Depends(_refreshed)],
     tags=["experiments"],
     responses=WITH_BODY | documented(404),
     openapi_extra=needs("write"),
@@ -48,7 +54,7 @@ def get_access(service: Context, caller: Reader) -> Access:
 def preview_finalization(
     service: Context, caller: Writer, id: Id, request: Finalization | None = None
 ) -> FinalizationPreview:
-    """What finalizing with this body would record now."""
+    """What finalizing with this body would record now, with every event that was acknowledged."""
     return previews.finalization(service, caller, id, request or Finalization())
 
 

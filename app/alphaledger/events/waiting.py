@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Collection
 
 from alphaledger.errors import Conflict, Unavailable
-from alphaledger.service import freshness, records
+from alphaledger.schemas.experiment import Finalization
+from alphaledger.service import freshness, previews, records
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
 from alphaledger.store import refreshes
@@ -14,12 +16,27 @@ LONGEST_WAIT_SECONDS = 100
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.02, 0.25
 
 
-async def refreshed(service: Service, caller: Caller, id: str, strict: bool = True) -> None:
-    """Returns once the results hold all that was acknowledged before the call.
+async def before_finalizing(
+    service: Service, caller: Caller, id: str, request: Finalization, etags: Collection[str]
+) -> None:
+    """Bring in all that was acknowledged. To finalize during a load is to say that it is complete.
+
+    That could announce a pass, so it is only said for a request that is about to be carried out.
+    """
+    await refreshed(service, caller, id, strict=False, ends_load=False)
+    if await asyncio.to_thread(previews.would_end_load, service, caller, id, request, etags):
+        await refreshed(service, caller, id, strict=False)
+
+
+async def refreshed(
+    service: Service, caller: Caller, id: str, strict: bool = True, ends_load: bool = True
+) -> None:
+    """Return once the results hold all that was acknowledged before the call.
 
     Unless `strict`, another feed is no error, and nor is a refresh that fails or is overdue.
+    With `ends_load`, the caller says that no more of the past is on its way.
     """
-    number, asked = await asyncio.to_thread(_ask, service, caller, id, strict)
+    number, asked = await asyncio.to_thread(_ask, service, caller, id, strict, ends_load)
     deadline, pause = time.monotonic() + LONGEST_WAIT_SECONDS, FIRST_PAUSE_SECONDS
     while asked and (row := await asyncio.to_thread(_find, service, number)):
         if row.answered >= asked:
@@ -33,7 +50,7 @@ async def refreshed(service: Service, caller: Caller, id: str, strict: bool = Tr
         await asyncio.sleep(pause := min(1.2 * pause, LONGEST_PAUSE_SECONDS))
 
 
-def _ask(service: Service, caller: Caller, id: str, strict: bool) -> tuple[int, int | None]:
+def _ask(service: Service, caller: Caller, id: str, strict: bool, ends_load: bool) -> tuple[int, int | None]:
     with service.database.read() as connection:
         head = records.head(connection, caller, id)
         followed = refreshes.find(connection, head.number)
@@ -42,6 +59,8 @@ def _ask(service: Service, caller: Caller, id: str, strict: bool) -> tuple[int, 
     if not followed:
         return head.number, None
     with service.database.write() as connection:
+        if ends_load:
+            refreshes.note_loaded(connection, head.number)
         return head.number, refreshes.ask(connection, head.number)
 
 

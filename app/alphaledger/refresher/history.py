@@ -2,10 +2,11 @@
 
 So an experiment's history grows with the logarithm of its age, however often it is refreshed. Leaving a look
 out costs no validity: restated totals are judged afresh each time, by bounds that hold at all times at once.
-The one exception is the last look of a plan, which is always kept.
+The last look of a plan is always kept. A look at part of a load never is, so several files leave the same
+history as one.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import NamedTuple
@@ -42,10 +43,8 @@ class History:
     kept_at: datetime | None = None
     outcomes: frozenset[object] = field(default_factory=frozenset)
 
-    def after(
-        self, locked: Change, restatement: Restatement, may_end: bool
-    ) -> tuple["History", Experiment | None]:
-        """Store the look, unless it is a plan's last and may not be. The result holds once committed."""
+    def after(self, locked: Change, restatement: Restatement, loading: bool) -> tuple["History", Experiment]:
+        """Store the look. The result holds once it is committed."""
         connection, record = locked.connection, locked.record
         # Replicas' clocks differ. At the same time as a plan's last look, this would be taken to correct it.
         latest = (phase.as_of + timedelta(microseconds=1) for phase in record.view.phases if phase.as_of)
@@ -55,13 +54,11 @@ class History:
         else:
             state, view, number = record.state, record.view, record.row.batches + 1
         sent = restatement.model_dump_json(exclude_unset=True).encode()
-        post = post_of_restatement(record.setup, read_restatement(sent))
+        post = replace(post_of_restatement(record.setup, read_restatement(sent)), loading=loading)
         tally = pack_post(post)
         batch = _batch(number, sha256(sent).hexdigest(), len(record.setup.phases), restatement)
         new, looked = replay.step(record.setup, state, view, post, batch, secondaries=True)
         assert looked
-        if (ends := _ended(new) > _ended(view)) and not may_end:
-            return self, None
         if number == record.row.batches:
             refreshes.drop_look(connection, record.number, number, record.row.history, record.view.looks)
         batches.add(connection, record.number, [Tallied(batch, tally)])
@@ -70,7 +67,9 @@ class History:
             connection, record, new, state=pack_state(looked[0].state), batches=number
         )
         outcome, spacing = _outcome(new), max(LEAST_SPACING, SPACING_SHARE * (time - new.created_at))
-        if ends or self.kept_at is None or outcome not in self.outcomes or time - self.kept_at >= spacing:
+        is_last = _ended(new) > _ended(view) or (_ended(new) and outcome != _outcome(view))
+        is_due = self.kept_at is None or outcome not in self.outcomes or time - self.kept_at >= spacing
+        if (is_last or is_due) and not loading:
             return History(None, time, self.outcomes | {outcome}), new
         return History(_Before(state, view, text), self.kept_at, self.outcomes), new
 

@@ -16,7 +16,9 @@ from alphaledger.errors import Invalid, Unavailable
 from alphaledger.events.sought import needed_before_exposure
 from alphaledger.refresher.history import History
 from alphaledger.refresher.joining import Followed
+from alphaledger.refresher.loads import LateRows
 from alphaledger.refresher.mirror import Changes, Mirror, Overtaken
+from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.restatement import Restatement
 from alphaledger.service import reanalysis, records
@@ -25,7 +27,6 @@ from alphaledger.service.context import Service, now
 from alphaledger.service.finalization import finalize_if_settled
 from alphaledger.service.limits import pin_if_ready
 from alphaledger.service.reanalysis import Change
-from alphaledger.service.records import StoredExperiment
 from alphaledger.store import chunks, refreshes
 from alphaledger.store.chunks import LogRow
 from alphaledger.store.database import brief_waits
@@ -38,8 +39,6 @@ POLL_SECONDS, REST_SECONDS, LONGEST_REST_SECONDS = 0.05, 1.0, 3.0
 AT_ONCE = min(4, os.cpu_count() or 1)
 # The mirror is built again once it holds this much that nothing needs.
 SURPLUS = timedelta(days=30)
-# For so long after its first look, an experiment's last one waits for a pause in its events.
-LOADING, QUIET = timedelta(hours=1), timedelta(seconds=8)
 NEVER = datetime.min.replace(tzinfo=UTC)
 UNEXPECTED = "the service could not compute the results; the cause is in its log"
 
@@ -52,13 +51,7 @@ class _Experiment:
     followed: Followed | None = None
     history: History = field(default_factory=History)
     refreshed_at: datetime | None = None  # None while it has changes that are not in its results.
-    changed_at: datetime = NEVER
-
-    def is_loading(self, record: StoredExperiment, time: datetime) -> bool:
-        """Whether its past may be coming in several requests. The last look must not rest on the first."""
-        looked = record.state.totals.arrivals.times[1:]
-        is_new = not looked or time.timestamp() - looked[0] < LOADING.total_seconds()
-        return is_new and time - self.changed_at < QUIET and not self.is_asked
+    is_loading: bool = False  # At its latest refresh, past rows were still arriving.
 
     def is_due(self, time: datetime) -> bool:
         return self.is_asked or self.refreshed_at is None or time - self.refreshed_at >= TICK
@@ -75,6 +68,7 @@ class Refresher:
         self._mirror: Mirror | None = None
         self._experiments: dict[int, _Experiment] = {}
         self._first_exposures: dict[int, datetime] = {}
+        self._late_rows = LateRows()
         self._time = NEVER
         self._in_doubt = False
         event.listen(service.database.engine, "invalidate", self._doubt)
@@ -109,6 +103,8 @@ class Refresher:
             held, rows = chunks.log(connection), refreshes.followed(connection)
             self._time = max(self._time, now())
             changes = self._read(connection, held.last, rows)
+            designs = [records.parsed_setup(row.setup).design for row in rows]
+            self._late_rows.follow(connection, held.last, designs, self._time)
         self._note(rows, changes)
         due = {number: each for number, each in self._experiments.items() if each.is_due(self._time)}
         self._vouch_for(self._experiments.keys() - due.keys(), held.last, began)
@@ -161,7 +157,9 @@ class Refresher:
                 each.followed = None
             # A new history means that its batches were analysed again, and the last may have been voided.
             if not each.followed or each.followed.note(changes) or row.history != each.row.history:
-                each.refreshed_at, each.changed_at = None, self._time
+                each.refreshed_at = None
+            if each.is_loading and row.refresh.loaded != each.row.refresh.loaded:
+                each.refreshed_at = None
             each.row = row
             self._experiments[row.refresh.experiment] = each
         assert self._mirror
@@ -185,6 +183,7 @@ class Refresher:
             setup = records.parsed_setup(each.row.setup)
             each.followed = each.followed or Followed(self._mirror, done.experiment, setup, self._time)
             restatement = each.followed.restatement(self._time, held.deleted_through)
+            each.is_loading = self._is_loading(done, setup.design)
             view = self._store(each, restatement, done._replace(current_at=began, problem=None))
         except Unavailable:
             raise
@@ -200,7 +199,14 @@ class Refresher:
             return
         if view:
             each.refreshed_at = self._time
+        if view and not each.is_loading:  # A cap stays for good, so it is not taken from part of a load.
             finalize_if_settled(self._service, pin_if_ready(self._service, view))
+
+    def _is_loading(self, row: RefreshRow, design: DesignFields) -> bool:
+        assert self._mirror
+        began = self._first_exposures.get(row.experiment, self._time)
+        with self._service.database.read() as connection:
+            return self._late_rows.are_a_load(connection, self._mirror, row, design, began)
 
     def _store(self, each: _Experiment, restatement: Restatement, done: RefreshRow) -> Experiment | None:
         """None if it is not stored, as when the experiment has changed meanwhile. It then stays due."""
@@ -209,9 +215,8 @@ class Refresher:
             record, stored = locked.record, refreshes.find(locked.connection, done.experiment)
             if not stored or record.row.setup != each.row.setup or stored.through > done.through:
                 return each.history, None
-            history, view = each.history.after(locked, restatement, not each.is_loading(record, self._time))
-            if view:
-                refreshes.record(locked.connection, done)
+            history, view = each.history.after(locked, restatement, each.is_loading)
+            refreshes.record(locked.connection, done)
             return history, view
 
         with brief_waits(not self._service.database.embedded):  # One locked experiment holds up no other.

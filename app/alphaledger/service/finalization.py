@@ -9,7 +9,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import settled
 from alphaledger.errors import Conflict, Forbidden, Moved, Refusal
 from alphaledger.schemas.experiment import Aftermath, Experiment, Finalization
-from alphaledger.service import change_log, freshness, reanalysis, records, reuse
+from alphaledger.service import change_log, freshness, grounds, reanalysis, records, reuse
 from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.account import Account
 from alphaledger.service.context import Service, now
@@ -48,7 +48,7 @@ def finalize(
     only_if_settled: bool = False,
     etags: Collection[str] = (),
 ) -> Experiment:
-    """With `etags`, it decides only on the view that has one of them."""
+    """With `etags`, it decides only on the grounds that one of them came with."""
     # For a randomized policy. It is drawn only now, and shown only with the decision: known any earlier,
     # it could steer the stopping time.
     chance = 1 - secrets.SystemRandom().random()
@@ -63,13 +63,16 @@ def finalize(
         if record.view.status == "finalized":
             return _again(locked, account, request)
         record.require_running("its decision stands")
-        if etags and _etag(service, locked) not in etags:
-            raise Moved(f'"{id}" has changed since you read it; read it again, and decide on that')
-        if only_if_settled and not settled(record.view):
+        is_loading = record.state.totals.loading
+        if only_if_settled and (is_loading or not settled(record.view)):
             return record.view
         check(record.setup, request)
         if not request.invalid:
             freshness.require_current(connection, service.settings, record.number)
+        if etags and not grounds.are_named(_as_read(service, locked), etags):
+            raise Moved(f'"{id}" has changed since you read it; read it again, and decide on that')
+        if is_loading and not request.invalid:
+            raise Conflict(f'past rows are still arriving for "{id}"; finalize it once they are all in')
         if upload := batches.open_upload(connection, record.number):
             raise Conflict(
                 f'the upload "{upload}" is still open; send its last part,'
@@ -113,11 +116,10 @@ def finalize(
     return reanalysis.change(service, caller, id, work)
 
 
-def _etag(service: Service, locked: Change) -> str:
-    """Of the view as a reader gets it."""
-    view = locked.record.row.view
-    flag = freshness.staleness_of(locked.connection, service.settings, locked.record.number)
-    return records.etag(freshness.flagged(view, flag) if flag else view)
+def _as_read(service: Service, locked: Change) -> Experiment:
+    record = locked.record
+    flag = freshness.staleness_of(locked.connection, service.settings, record.number)
+    return Experiment.model_validate_json(freshness.flagged(record.row.view, flag)) if flag else record.view
 
 
 def _between(old: Experiment, new: Experiment) -> tuple[change_log.Fields, change_log.Fields]:

@@ -1,22 +1,29 @@
 """What finalizing an experiment would record. Nothing is stored."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from alphaledger.analysis.conclusion import Conclusion, check, conclude
 from alphaledger.analysis.headline import headline
+from alphaledger.analysis.look import look
+from alphaledger.analysis.view import updated
+from alphaledger.errors import Moved
 from alphaledger.schemas.experiment import Experiment, Finalization
 from alphaledger.schemas.previews import FinalizationPreview
-from alphaledger.service import freshness, records, reuse
+from alphaledger.service import freshness, grounds, records, reuse
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
 from alphaledger.service.ledgers import load_ledger
+from alphaledger.service.records import StoredExperiment
+
+LOADING = "Past rows came in the last few minutes, and more may follow. Finalizing takes them as complete."
 
 
 def finalization(service: Service, caller: Caller, id: str, request: Finalization) -> FinalizationPreview:
     with service.database.read() as connection:
         record = records.load(connection, caller, id)
         record.require_running("its decision stands")
-        setup, view = record.setup, record.view
+        setup, view = record.setup, _once_loaded(record)
         randomized = bool(
             record.draw and view.ledger and load_ledger(connection, view.ledger).ledger.rules.randomized
         )
@@ -29,14 +36,41 @@ def finalization(service: Service, caller: Caller, id: str, request: Finalizatio
             conclusion = reuse.unless_reused(connection, record, request, conclusion, samples)
     final = conclusion.view.model_copy(update={"status": "finalized"})
     assert final.decision
+    warnings = [LOADING] if record.state.totals.loading and not request.invalid else []
     return FinalizationPreview(
-        etag=f'"{records.etag(record.row.view)}"',
+        etag=f'"{records.etag(record.row.view, view)}"',
         decision=final.decision,
         headline=headline(final),
         units=view.units,
         passing=[variant for variant, gate in final.gates.items() if gate.launch],
-        consequences=list(_consequences(view, conclusion, bool(record.draw), randomized)),
+        consequences=[*warnings, *_consequences(view, conclusion, bool(record.draw), randomized)],
     )
+
+
+def would_end_load(
+    service: Service, caller: Caller, id: str, request: Finalization, etags: Collection[str]
+) -> bool:
+    """Say whether this request would decide on a load that is still arriving, or raise its refusal."""
+    with service.database.read() as connection:
+        record = records.load(connection, caller, id)
+    if request.invalid or record.row.status != "running" or not record.state.totals.loading:
+        return False
+    check(record.setup, request)
+    if etags and not grounds.are_named(_once_loaded(record), etags):
+        raise Moved(
+            f'"{id}" has changed since you read it, and past rows may still be arriving;'
+            " refresh it once they are all in, read it again, and decide on that"
+        )
+    return True
+
+
+def _once_loaded(record: StoredExperiment) -> Experiment:
+    """Give the view as it would be if no more past rows came."""
+    setup, state = record.setup, record.state
+    if not state.totals.loading:
+        return record.view
+    complete = replace(state, totals=replace(state.totals, loading=False))
+    return updated(setup, record.view, look(setup, complete))
 
 
 def _consequences(view: Experiment, conclusion: Conclusion, drew: bool, randomized: bool) -> Iterator[str]:

@@ -1,14 +1,25 @@
 """Queries on how far each experiment's results have followed its events."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, or_, select
 
 from alphaledger.schemas.feeds import FEEDS
+from alphaledger.store import chunks
+from alphaledger.store.chunks import Head, Kind
 from alphaledger.store.rows import select_shape
-from alphaledger.store.schema import batches, definitions, experiments, leases, looks, refreshes, tokens
+from alphaledger.store.schema import (
+    batches,
+    definitions,
+    event_log,
+    experiments,
+    leases,
+    looks,
+    refreshes,
+    tokens,
+)
 from alphaledger.store.tokens import GrantRow
 from alphaledger.store.upserts import upsert
 
@@ -20,6 +31,7 @@ class RefreshRow(NamedTuple):
     asked: int
     answered: int
     problem: str | None
+    loaded: int | None = None
 
 
 class FollowedRow(NamedTuple):
@@ -79,6 +91,24 @@ def ask(connection: Connection, experiment: int) -> int | None:
     query = refreshes.update().where(c.experiment == experiment).values(asked=c.asked + 1)
     asked: int | None = connection.scalar(query.returning(c.asked))
     return asked
+
+
+def note_loaded(connection: Connection, experiment: int) -> None:
+    """Record that the rows so far are a complete load, so that the experiment does not wait for more."""
+    last = select(event_log.c.last).scalar_subquery()
+    connection.execute(refreshes.update().where(c.experiment == experiment).values(loaded=last))
+
+
+def received_since(connection: Connection, after: int, time: datetime) -> Iterator[Head]:
+    """List the chunks after this number that came after this time."""
+    return chunks.heads(connection, after, chunks.c.received_at > time, chunks.c.rows > 0)
+
+
+def rows_since(connection: Connection, kind: Kind, experiment: int, time: datetime) -> int:
+    """Count the links, or an experiment's exposures, in the chunks that reach up to this time."""
+    own = or_(chunks.c.experiment.is_(None), chunks.c.experiment == experiment)
+    query = select(func.sum(chunks.c.rows)).where(chunks.c.kind == kind, own, chunks.c.latest >= time)
+    return int(connection.scalar(query) or 0)
 
 
 def record(connection: Connection, row: RefreshRow) -> None:

@@ -28,7 +28,6 @@ def _prior(setup: Setup, grid: Grid, seen: Observed, share: Array) -> Array:
 
 @dataclass(frozen=True)
 class LastLookMethod(NormalMethod):
-    ended_at: Array  # The time of the last look; 0 before it.
     peeked: Mask  # An earlier look could have given a win.
     watched: Mask  # An earlier look could have shown harm.
     prior: Array  # The mixture's prior information; 0 until the first look that could give a win.
@@ -36,12 +35,7 @@ class LastLookMethod(NormalMethod):
     @classmethod
     def start(cls, setup: Setup, grid: Grid) -> Self:
         none, never = np.zeros(len(grid.index)), np.zeros(len(grid.index), bool)
-        return cls(Observed.nothing(grid), none, never, never, none)
-
-    def last_look(self, panel: Panel) -> Mask:
-        """A snapshot with the same time corrects the last look, and so takes its place."""
-        corrected: Mask = panel.reached & panel.trusted & (panel.time == self.ended_at)
-        return super().last_look(panel) | corrected
+        return cls(Observed.nothing(grid), never, never, none)
 
     def boundaries(
         self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
@@ -52,7 +46,6 @@ class LastLookMethod(NormalMethod):
         before = ~last & ~panel.ended
         method = replace(
             self,
-            ended_at=np.where(last, panel.time, self.ended_at),
             peeked=self.peeked | (counts & before),
             watched=self.watched | (now.ready & panel.watched & before),
             prior=np.where(counts, prior, self.prior),
