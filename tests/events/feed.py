@@ -1,6 +1,7 @@
 """An events feed in a test's words."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
@@ -8,7 +9,7 @@ import pytest
 
 from alphaledger.events.packing import unpack
 from alphaledger.refresher.rounds import Refresher
-from alphaledger.store import chunks
+from alphaledger.store import chunks, refreshes
 from tests.harness.api import Api, ok
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
@@ -84,10 +85,26 @@ class Feed(Api):
         return exposures, events
 
     def refreshed(self, id="test"):
+        """As after a call of `refresh`, which also says that the past is all in."""
         if not self.refresher:
             return ok(self.http.post(f"/experiments/{id}/refresh"))
+        with self.service.database.write() as connection:
+            for row in refreshes.followed(connection):
+                refreshes.note_loaded(connection, row.refresh.experiment)
+        return self.unasked(id)
+
+    def unasked(self, id="test"):
+        """After a round that nobody asked for."""
         self.refresher.round()
         return self.get(id=id)
+
+    def waited(self, path, **request):
+        """The response to a POST that waits for the refresher in this process."""
+        with ThreadPoolExecutor() as pool:
+            response = pool.submit(self.http.post, path, **request)
+            while not wait([response], timeout=0.05).done:
+                self.refresher.round()
+        return response.result()
 
     def arrivals(self):
         return ok(self.http.get("/events"))

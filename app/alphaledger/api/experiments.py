@@ -98,7 +98,9 @@ def get_log(service: Context, caller: Reader, id: Id, paging: Annotated[Paging, 
     return stored_page(change_log.listing(service, caller, id, paging))
 
 
-IfMatch = Annotated[str, Header(description="The experiment's ETag; 412 if it has changed since")]
+IfMatch = Annotated[
+    str, Header(description="The experiment's ETag; 412 if the decision or its grounds have changed")
+]
 
 
 def _etags(if_match: str) -> list[str]:
@@ -107,10 +109,10 @@ def _etags(if_match: str) -> list[str]:
     return [] if if_match.strip() in ("", "*") else tags
 
 
-async def _refreshed(service: Context, caller: Writer, id: Id, if_match: IfMatch = "") -> None:
-    """So that a decision rests on every event acknowledged so far, unless it names the view to rest on."""
-    if not _etags(if_match):
-        await waiting.refreshed(service, caller, id, strict=False)
+async def _refreshed(
+    service: Context, caller: Writer, id: Id, request: Finalization | None = None, if_match: IfMatch = ""
+) -> None:
+    await waiting.before_finalizing(service, caller, id, request or Finalization(), _etags(if_match))
 
 
 @router.post(
