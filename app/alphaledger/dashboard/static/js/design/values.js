@@ -23,7 +23,10 @@ import {
 } from "./metric.js";
 
 const DAY_SECONDS = { w: 604_800, d: 86_400, h: 3600, m: 60, s: 1 };
+const WEEK = 7;
 const ASSUMED = { rate: "10", mean: "40", deviation: "60" };
+
+const same = (first, second) => JSON.stringify(first) === JSON.stringify(second);
 
 export function newValues(ledger, library) {
   return {
@@ -72,6 +75,36 @@ export function draftValues(e) {
     variant: e.columns.variant,
     stake: String(e.stake),
   };
+}
+
+/**
+ * An experiment's whole design, without the fields that were left to their defaults.
+ * `schema` is the API's own description of a design, so a field that the form lacks is kept too.
+ */
+export function statedDesign(e, schema) {
+  const stated = Object.fromEntries(
+    Object.entries(schema.properties)
+      .filter(([field, { default: usual = null }]) => !same(e[field] ?? null, usual))
+      .map(([field]) => [field, e[field]]),
+  );
+  // An experiment also shows the method and the minimum duration that follow from its plan.
+  const planned = e.duration || e.max_units || e.planned_units;
+  if (!(e.method === "exact" || (e.method === "mixture" && planned))) delete stated.method;
+  const usualDays = e.duration && Number(days(e.duration)) > WEEK ? WEEK : null;
+  stated.min_duration = e.min_duration;
+  if ((e.min_duration && Number(days(e.min_duration))) === usualDays) delete stated.min_duration;
+  return stated;
+}
+
+/** The fields in which the form's design differs from what it was `before`, and those that this displaces. */
+export function changesOf(design, before, stored) {
+  const changed = Object.fromEntries(
+    Object.entries(design).filter(([field, value]) => !same(value, before[field])),
+  );
+  if (changed.duration) Object.assign(changed, { max_units: null, planned_units: null });
+  if (changed.feed && stored.feed === "events") Object.assign(changed, { lateness: null, trusted: null });
+  if (changed.columns) changed.columns = { ...stored.columns, ...changed.columns };
+  return changed;
 }
 
 /** The metric that the plan is sized for: the first primary, or else the first margin. */
@@ -184,13 +217,16 @@ export function designOf(values, ledger) {
   };
 }
 
-/** `{question}` for `POST /plan`, or `{lacking}`, which says what to fill in first. */
-export function planOf(values, library, ledger) {
+/**
+ * `{question}` for `POST /plan`, or `{lacking}`, which says what to fill in first.
+ * `whole` adds to the form's design the fields that the form does not show.
+ */
+export function planOf(values, library, ledger, whole) {
   const named = {
     ...values,
     metrics: values.metrics.map((metric, at) => ({ ...metric, name: nameOf(metric) || `metric ${at + 1}` })),
   };
-  const { hypothesis, owner, tags, ...design } = designOf(named, ledger);
+  const { hypothesis, owner, tags, ...design } = whole(designOf(named, ledger));
   const baselines = named.metrics.map(
     (metric, at) => isSized(values, at) && baselineOf(metric, definitionOf(metric, library)),
   );

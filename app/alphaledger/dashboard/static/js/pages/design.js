@@ -3,7 +3,17 @@
 import { ApiError, everything, get, request } from "../api.js";
 import { answer } from "../design/answer.js";
 import * as sections from "../design/sections.js";
-import { designOf, draftValues, faultsOf, holdsUpPlan, leadOf, newValues, planOf } from "../design/values.js";
+import {
+  changesOf,
+  designOf,
+  draftValues,
+  faultsOf,
+  holdsUpPlan,
+  leadOf,
+  newValues,
+  planOf,
+  statedDesign,
+} from "../design/values.js";
 import { offerText } from "../dialog.js";
 import { h } from "../dom.js";
 import { Form } from "../form.js";
@@ -13,6 +23,7 @@ import { button, heading, note } from "../parts.js";
 import { access, may } from "../session.js";
 
 const TYPING_MS = 250;
+const NULL_IS_A_CHOICE = ["ledger", "futility", "min_duration"];
 
 /** The values in a shared link, if they are whole. */
 function shared(text, blank, library) {
@@ -38,7 +49,7 @@ const plainly = (message) =>
     );
 
 export function designPage(screen) {
-  let ledgers, library, draft, original, form, planned, asking, typing;
+  let ledgers, library, draft, original, api, form, planned, asking, typing;
 
   const { follows } = screen.params;
   const ledgerOf = (values) => ledgers.find((each) => each.name === values.ledger);
@@ -48,7 +59,7 @@ export function designPage(screen) {
   const wanted = () =>
     wrong()
       ? { lacking: "Mend the fields that are marked, and the plan appears here." }
-      : planOf(form.values, library, ledger());
+      : planOf(form.values, library, ledger(), whole);
   // Whatever another experiment does to the ledger changes the level, and so the plan.
   const key = () => JSON.stringify([wanted().question, ledger(), library.map((each) => each.version)]);
 
@@ -118,24 +129,44 @@ export function designPage(screen) {
     );
   }
 
-  /** Only what the form has changed, so that the rest of a draft stays as it is. */
+  /** Only what the form has changed, so that the rest of a draft, or of a rerun's original, stays as it is. */
   function changes(design) {
-    const before = designOf(draftValues(draft), ledgerOf(draftValues(draft)));
-    const changed = Object.fromEntries(
-      Object.entries(design).filter(
-        ([field, value]) => JSON.stringify(value) !== JSON.stringify(before[field]),
-      ),
+    const stored = draft || original;
+    const values = draftValues(stored);
+    return changesOf(design, designOf(values, ledgerOf(values)), stored);
+  }
+
+  /** The form's design with all else that the draft or the original states. */
+  function whole(design) {
+    const stored = draft || original;
+    if (!stored) return design;
+    const { draft: _, ...stated } = statedDesign(stored, api.components.schemas.Design);
+    return { ...design, ...stated, ...changes(design), ...(!draft && { follows }) };
+  }
+
+  /** Names the parts of the design that no field of the form shows. */
+  function unshown() {
+    const design = designOf(form.values, ledger());
+    const { follows: _, columns, ...all } = whole(design);
+    const kept = Object.entries({ ...columns, ...all }).filter(
+      ([field, value]) => value !== null && !(field in design || field in design.columns),
     );
-    if (changed.duration) Object.assign(changed, { max_units: null, planned_units: null });
-    if (changed.columns) changed.columns = { ...draft.columns, ...changed.columns };
-    return changed;
+    const shown = ([field, value]) => (typeof value === "object" ? field : `${field}: ${value}`);
+    return kept.length > 0 && note("info", `Also kept as it is: ${kept.map(shown).join("; ")}.`);
+  }
+
+  /** A stored duration may be a part of a day, which is no fault until it is typed. */
+  function faults(values) {
+    const stored = draft || original;
+    const { days, ...others } = faultsOf(values, library, ledgerOf(values));
+    return stored && values.days === draftValues(stored).days ? others : { ...others, days };
   }
 
   async function save() {
     const design = designOf(form.values, ledger());
     if (draft) await form.write("PATCH", `experiments/${draft.id}`, changes(design));
     else {
-      await form.write("POST", "experiments", { ...design, follows, draft: true }).catch((error) => {
+      await form.write("POST", "experiments", { ...whole(design), draft: true }).catch((error) => {
         throw error.status === 409 && error.message.includes(`"${design.id}" is`)
           ? new ApiError(409, "id: another experiment has this name")
           : error;
@@ -146,8 +177,8 @@ export function designPage(screen) {
   }
 
   function asFile() {
-    const stated = Object.entries(designOf(form.values, ledger())).filter(
-      ([field, value]) => field === "ledger" || (value !== null && value.length !== 0),
+    const stated = Object.entries(whole(designOf(form.values, ledger()))).filter(
+      ([field, value]) => NULL_IS_A_CHOICE.includes(field) || (value !== null && value.length !== 0),
     );
     const about = "Save this as design.json, and run: alphaledger register design.json";
     offerText(screen, "The design as a file", about, JSON.stringify(Object.fromEntries(stated), null, 2));
@@ -172,6 +203,7 @@ export function designPage(screen) {
           sections.metrics(form, library),
           sections.size(form),
           sections.data(form, ledgers, ledger(), access().ledgers === null),
+          unshown(),
         ),
         h(
           "aside.page",
@@ -200,11 +232,12 @@ export function designPage(screen) {
   }
 
   async function refresh(signal) {
-    [ledgers, library, draft, original] = await Promise.all([
+    [ledgers, library, draft, original, api] = await Promise.all([
       everything("ledgers", signal),
       everything("library", signal),
       draft ?? (screen.name && get(`experiments/${screen.name}`, signal)),
       original ?? (follows && get(`experiments/${encodeURIComponent(follows)}`, signal)),
+      api ?? ((screen.name || follows) && get("openapi.json", signal)),
     ]);
     if (draft && (draft.units || draft.finalized_at || draft.feed === "external"))
       return location.replace(`#/experiments/${draft.id}`);
@@ -217,7 +250,7 @@ export function designPage(screen) {
       // A link may name a ledger that this token does not reach. That must not make it a rehearsal.
       if (values.ledger !== "" && !ledgerOf(values)) values.ledger = first?.name;
       form = new Form(screen, values, {
-        faults: (now) => faultsOf(now, library, ledgerOf(now)),
+        faults,
         onChange,
         fields: { duration: "days" },
       });
