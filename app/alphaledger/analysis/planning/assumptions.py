@@ -192,6 +192,11 @@ class OfQuantile(Assumption):
 
 def assume(setup: Setup, index: int, baseline: Baseline, field: str) -> Assumption:
     """That the metric does not change. `field` is where the request gave its baseline."""
+    if setup.design.columns.cluster:
+        raise Invalid(
+            "with clusters, the size depends on how much the clusters differ. Plan with each cluster as one"
+            " unit: name no cluster column, and give the mean and variance of the clusters' averages"
+        )
     grid, metric = setup.grid, setup.design.metrics[index]
     at = int(np.where(grid.metric == index, grid.information_share, np.inf).argmin())
     here = CLEARED if metric.margin else BETTER, at
