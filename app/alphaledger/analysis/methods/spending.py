@@ -18,12 +18,14 @@ from alphaledger.stats.spending import LOOK_STEP, Spending
 
 @dataclass(frozen=True)
 class SpendingMethod(NormalMethod):
-    boundary: Spending
+    boundary: Spending  # Without the last look, which a correction may take again.
+    alone: Mask  # The last look was also the first.
 
     @classmethod
     def start(cls, setup: Setup, grid: Grid) -> Self:
         levels = grid.levels[BETTER], grid.levels[WORSE] * (1 - WATCH_SHARE), grid.levels[CLEARED]
-        return cls(Observed.nothing(grid), Spending.start(np.stack(levels, axis=1)))
+        boundary = Spending.start(np.stack(levels, axis=1))
+        return cls(Observed.nothing(grid), boundary, np.zeros(len(grid.index), bool))
 
     def boundaries(
         self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
@@ -34,9 +36,11 @@ class SpendingMethod(NormalMethod):
             share = np.minimum(share, now.information / (panel.setup.target * panel.grid.information_share))
         # Something is left for the last look, even if it has to wait for the least run or for a phase.
         share = np.minimum(share, 1 - LOOK_STEP)
-        boundary = self.boundary.look(share, now.information**2 * now.variance, counts, last)
-        alone = last & counts & (self.observed.information == 0)
-        return replace(self, boundary=boundary), Boundaries(boundary, boundary, alone)
+        variance = now.information**2 * now.variance
+        kept = self.boundary.look(share, variance, counts & ~last)
+        boundary = self.boundary.look(share, variance, counts, last) if last.any() else kept
+        alone = last & counts & (self.alone | (self.observed.information == 0))
+        return replace(self, boundary=kept, alone=self.alone | alone), Boundaries(boundary, boundary, alone)
 
     @classmethod
     def final_critical(cls, setup: Setup, grid: Grid, levels: Array, information: Array) -> Array:
