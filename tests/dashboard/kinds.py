@@ -50,7 +50,7 @@ KINDS = {
     ),
     "harmful-rehearsal": Kind({"ledger": None, "data": LOSS}, STOP, "harm rehearsal"),
     "one-of-two": Kind(several(DOWN, UP), "Stop “a”: it does harm. Ship “b”", "harm ship"),
-    "both": Kind(several(UP, UP), "Ship any of “a” and “b”", "ship"),
+    "both": Kind(several(UP, UP), "Ship “a”", "ship"),
     "neither": Kind(several(DOWN, DOWN), "Stop “a” and “b”: they do harm", "harm"),
     "one-left": Kind(several(DOWN, FLAT), "Stop “a”: it does harm", "harm"),
     "no-lift": Kind({"data": summaries((1000, 0, 1), (1000, 1, 1))}, SHIP, "ship"),
