@@ -16,7 +16,7 @@ from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.regression import MOST_COLUMNS
 from alphaledger.tables.cells import as_text
-from alphaledger.tables.spellings import BadCell, numbers
+from alphaledger.tables.spellings import BadCell, numbers, without_na
 from alphaledger.tables.values import Slots
 
 Codes = NDArray[np.intp]
@@ -100,6 +100,7 @@ def covariate_columns(frame: pl.DataFrame, names: list[str]) -> dict[str, Array]
 
 
 def _numbers(cells: pl.Series) -> pl.Series:
+    cells = without_na(cells)
     plain = cells.cast(pl.Float64, strict=False)
     if plain.null_count() > cells.null_count() and cells.head(100).str.contains(r"^[-+\d., ]+$").all():
         with suppress(BadCell):  # Such as decimal commas.
