@@ -20,6 +20,7 @@ from scipy import stats
 from alphaledger import Client
 from alphaledger.cli import main
 from alphaledger.schemas.experiment import Experiment
+from alphaledger.standalone import choices
 from alphaledger.tables import text
 
 N = 4000
@@ -31,7 +32,7 @@ USERS = pl.DataFrame(
         "country": RANDOM.choice(["DE", "FR", "US"], N),
         "group": np.where(TREATED, "treatment", "control"),
         "converted": (RANDOM.random(N) < 0.2 + 0.08 * TREATED).astype(int),
-        "revenue": RANDOM.gamma(2, 10, N).round(2),
+        "revenue": RANDOM.gamma(2, 10, N).round(2) * (np.arange(N) % 7 > 0),
     }
 )
 ARMS = {name: USERS.filter(group=name).drop("group") for name in ("control", "treatment")}
@@ -204,7 +205,7 @@ def test_a_terminal_is_asked(tmp_path):
 
 
 def test_facts_from_before_the_test_are_no_metrics(run, view):
-    rows = USERS.select(mens="converted", age="revenue").hstack(USERS)
+    rows = USERS.select(mens=pl.col("user_id") // 2 % 2, age="revenue").hstack(USERS)
     rows = rows.with_columns(pre_revenue="revenue", created_at="user_id", site=1, session_id="user_id")
     assert [metric.name for metric in view(rows).metrics] == ["converted", "revenue"]
     assert all(f'"{name}"' in run(rows)[1] for name in ("mens", "age", "pre_revenue", "created_at", "site"))
@@ -307,7 +308,14 @@ def test_units_in_both_arms_count_in_their_first_or_are_left_out(view):
         (USERS, "--metric profit", '--metric: there is no column "profit"'),
         (USERS, "--control old", '"old" is not a variant'),
         (USERS, "--variant user_id", "too many for variants"),
-        (USERS, "--variant group --metric group", "only one of"),
+        (USERS, "--variant group --metric group=treatment", "only one of"),
+        (USERS, "--metric country", 'holds text. Name the value that counts, like --metric "COLUMN=VALUE"'),
+        (USERS, "--metric country=UK", '"country" is never "UK"'),
+        (USERS, "--visitors 1000,5000", '"control" has 2,000 buyers in the file'),
+        (USERS, "--visitors 5,000,5,000", "--visitors takes a number for each"),
+        (USERS, "--visitors 5000,5000 --segment country", "--segment can't go with --visitors"),
+        (USERS, "--users revenue", "does not hold counts"),
+        (USERS, "--cluster country --no-cluster", "not both"),
         (USERS, "--weights 1,2,3", "--weights takes a number for each"),
         (USERS, "--lower country", "is not among the metrics"),
         (USERS, "--aggregate revenue=median", "--aggregate takes one of"),
@@ -326,6 +334,226 @@ def test_units_in_both_arms_count_in_their_first_or_are_left_out(view):
 )
 def test_bad_input_names_its_cause(refusal, rows, options, cause):
     assert cause in refusal(rows, options)
+
+
+def pupils(seed, schools=30, size=40):
+    """Return an A/A test in which whole schools were randomized, and schools differ."""
+    random = np.random.default_rng(seed)
+    school = np.repeat(np.arange(schools), size)
+    score = 60 + random.normal(0, 5, schools)[school] + random.normal(0, 10, len(school))
+    arm = np.where(school % 2, "treatment", "control")
+    return pl.DataFrame({"pupil_id": np.arange(len(school)), "school": school, "arm": arm, "score": score})
+
+
+PUPILS = pupils(0)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "column"),
+    [
+        (PUPILS, "", "school"),
+        (PUPILS, "--metric score --unit pupil_id", "school"),
+        (PUPILS.drop("pupil_id").rename({"school": "school_id"}), "", "school_id"),
+        (PUPILS.select("pupil_id", "arm", "score", Schule=pl.col("school") * 3), "", "Schule"),
+        (PUPILS.with_columns(school=pl.format("St {}", "school")), "", "school"),
+        (PUPILS.with_columns(school=pl.col("school").shift(1, fill_value=0)), "", "school"),
+        (PUPILS.with_columns(day=pl.date(2026, 3, pl.col("school") + 1)).drop("school"), "", "day"),
+    ],
+    ids=["numbers", "named metric", "no pupil ids", "unknown name", "text", "some moved", "switchback"],
+)
+def test_a_column_that_nests_in_the_arms_is_asked_about(refusal, view, rows, options, column):
+    question = refusal(rows, options)
+    assert f'share a value of "{column}" are in the same arm' in question
+    assert "--cluster COLUMN, or --no-cluster" in question
+    clustered = view(rows, f"{options} --cluster {column}")
+    assert (clustered.columns.cluster, [metric.name for metric in clustered.metrics]) == (column, ["score"])
+
+
+def test_columns_that_cross_the_arms_or_repeat_the_variant_are_no_clusters(view):
+    rows = USERS.with_columns(store_id=pl.col("user_id") // 50, page=pl.format("{}.html", "group"))
+    assert figures(view(rows, "--variant group")) == figures(view(USERS))
+
+
+@pytest.mark.parametrize("metric", ["score", "passed"])
+def test_equal_clusters_have_the_error_of_a_t_test_on_their_means(view, metric):
+    rows = PUPILS.with_columns(passed=(pl.col("score") > 60).cast(int))
+    means = rows.group_by("arm", "school").mean()
+    test = stats.ttest_ind(*(means.filter(arm=arm)[metric] for arm in ("treatment", "control")))
+    clustered, single = (
+        view(rows, f"--metric {metric} {option}").results[0]
+        for option in ("--cluster school", "--no-cluster")
+    )
+    assert clustered.estimate / clustered.standard_error == pytest.approx(test.statistic, rel=0.05)
+    assert single.standard_error < 0.5 * clustered.standard_error
+
+
+def test_a_a_tests_of_schools_keep_the_level(view):
+    decided = sum(view(pupils(seed), "--cluster school").decision != "inconclusive" for seed in range(20))
+    assert decided <= stats.binom.ppf(0.99, 20, 0.05)
+
+
+def test_a_terminal_s_answers_give_the_result_of_the_options(view, monkeypatch):
+    for rows, answer, options in (
+        (PUPILS, "school", "--cluster school"),
+        (ORDERS, "2000,2000", "--visitors 2000,2000"),
+        (DAYS, "clicks", "--users clicks"),
+    ):
+        monkeypatch.setattr(choices, "refuse_to_guess", lambda question, answer=answer: answer)
+        assert figures(view(rows)) == figures(view(rows, options))
+
+
+def test_a_numeric_variant_is_not_passed_over_for_a_column_of_text(refusal):
+    rows = USERS.select("user_id", "converted", size="country", promotion=pl.col("user_id") % 3 + 1)
+    assert '"size", "promotion"; say with --variant' in refusal(rows)
+
+
+@pytest.mark.parametrize("in_control", [0, None])
+def test_a_column_that_only_one_arm_can_have_is_no_metric(refusal, view, in_control):
+    opened = pl.when(group="treatment").then("converted").otherwise(in_control)
+    rows = USERS.select(
+        "user_id", renewed=pl.col("user_id") // 2 % 2, group="group", opened=opened, clicks=opened
+    )
+    question = refusal(rows)
+    assert f'"opened" is always {"0" if in_control == 0 else "empty"} in "control"' in question
+    assert 'It could be "renewed"; say with --metric' in question
+    assert view(rows, "--metric renewed").decision == "inconclusive"
+    assert "No other column looks like an outcome" in refusal(rows.drop("renewed"))
+
+
+def test_an_outcome_that_a_treatment_wipes_out_is_asked_about_and_can_be_named(refusal, view):
+    rows = USERS.with_columns(converted=pl.col("converted") * (1 - TREATED))
+    assert '"converted" is always 0 in "treatment"' in refusal(rows)
+    assert view(rows, "--metric converted").decision == "loss"
+
+
+def test_a_rare_event_may_miss_an_arm_by_chance(view):
+    rows = USERS.with_columns(crashed=pl.col("user_id").is_in([1001, 1003]))
+    assert view(rows).decision == "win"
+
+
+@pytest.mark.parametrize("earlier", [{}, {"age": "revenue"}])
+def test_an_outcome_before_the_variant_is_not_dropped(refusal, earlier):
+    rows = USERS.select(
+        "user_id", **earlier, renewed=1 - pl.col("converted"), group="group", clicks="converted"
+    )
+    assert 'It could be "renewed", "clicks"; say with --metric' in refusal(rows)
+
+
+def daily_totals(seed=3, rates=(0.2, 0.18), noise=0.0):
+    random, days = np.random.default_rng(seed), 28
+    clicks = random.poisson(800, 2 * days)
+    return pl.DataFrame(
+        {
+            "date": [f"Oct {day + 1}" for day in range(days)] * 2,
+            "arm": np.repeat(["control", "experiment"], days),
+            "views": clicks * 12,
+            "clicks": clicks,
+            "enrolments": random.binomial(clicks, np.repeat(rates, days) + random.normal(0, noise, 2 * days)),
+        }
+    )
+
+
+DAYS = daily_totals()
+
+
+def test_daily_totals_are_analysed_as_their_users_rows_would_be(refusal, view):
+    with xlsxwriter.Workbook("rows.xlsx") as book:
+        for (name,), rows in DAYS.partition_by("arm", as_dict=True, include_key=False).items():
+            total = rows.sum().with_columns(date=pl.lit("Total"))
+            pl.concat([rows, total]).write_excel(book, name)
+    for options in "rows.xlsx", "rows.xlsx --metric enrolments":
+        assert 'It could be "views", "clicks"' in refusal(None, options)
+    assert "table of totals. Which column counts the users" in refusal(DAYS)
+
+    sums = DAYS.group_by("arm").agg(pl.col("clicks", "enrolments").sum()).rows()
+    users = pl.concat(pl.DataFrame({"arm": arm, "enrolments": np.arange(n) < k}) for arm, n, k in sums)
+    expected = figures(view(users))
+    assert expected[0][3] == "worse"
+    assert (
+        figures(view(None, "rows.xlsx --users clicks")) == figures(view(DAYS, "--users clicks")) == expected
+    )
+
+    running = DAYS.with_columns(pl.col("views", "clicks", "enrolments").cum_sum().over("arm"))
+    assert "as running totals do" in refusal(running, "--users clicks")
+    assert figures(view(running, "--users clicks --aggregate clicks=max")) == expected
+
+
+def test_days_without_a_count_are_skipped_with_their_users(refusal, view):
+    early = pl.col("date").str.len_chars() == 5
+    rows = DAYS.with_columns(enrolments=pl.when(early).then("enrolments"))
+    assert "--missing zero or --missing skip" in refusal(rows, "--users clicks")
+    skipped, left_out = (
+        view(rows, "--users clicks --missing skip"),
+        view(DAYS.filter(early), "--users clicks"),
+    )
+    assert skipped.results[0].estimate == pytest.approx(left_out.results[0].estimate)
+
+
+def test_totals_of_an_amount_are_compared_only_as_rows(refusal, view):
+    rows = DAYS.rename({"enrolments": "revenue"})
+    assert "--no-unit compares the rows themselves" in refusal(rows, "--users clicks --metric revenue")
+    assert view(rows, "--no-unit --metric revenue/clicks").units == DAYS.height
+
+
+def test_totals_that_vary_more_than_their_users_would_keep_the_level(view):
+    tests = (daily_totals(seed, (0.2, 0.2), noise=0.04) for seed in range(20))
+    decided = sum(view(rows, "--users clicks").decision in ("win", "loss") for rows in tests)
+    assert decided <= stats.binom.ppf(0.99, 20, 0.05)
+
+
+EVERYONE = USERS.select(
+    "user_id", "group", bought="converted", revenue=(pl.col("revenue") + 5) * pl.col("converted")
+)
+ORDERS = EVERYONE.filter(bought=1).drop("bought")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ORDERS,
+        ORDERS.drop("user_id"),
+        pl.concat([ORDERS.with_columns(pl.col("revenue") * share) for share in (0.25, 0.75)]).with_row_index(
+            "order_id"
+        ),
+    ],
+    ids=["buyers", "no ids", "orders"],
+)
+def test_buyers_with_each_arms_visitors_give_the_result_of_all_rows(refusal, view, rows):
+    question = refusal(rows)
+    assert "only buyers" in question
+    assert "--visitors NAME=10000,NAME=10100, or --visitors all" in question
+    assert figures(view(rows, "--visitors treatment=2000,control=2000")) == figures(view(EVERYONE))
+
+
+def test_visitors_are_checked_against_the_split_and_can_be_declined(view):
+    assert view(ORDERS, "--visitors 2000,2600").decision == "invalid"
+    assert view(ORDERS, "--visitors all").units == ORDERS.height
+
+
+def test_na_is_an_empty_number_but_a_segment_of_its_own(view):
+    rows = USERS.with_columns(
+        pl.when(pl.col("user_id") % 5 > 0).then(pl.col("converted", "revenue")),
+        country=pl.col("country").replace("US", "NA"),
+    )
+    options = "--missing skip --where country=NA"
+    assert figures(view(rows.write_csv(null_value="NA"), options)) == figures(view(rows, options))
+
+
+def test_an_events_name_or_a_filled_cell_is_a_conversion(refusal, view):
+    def numbers(rows, options=""):
+        return [row[1:] for row in figures(view(rows, options))]
+
+    expected, users = numbers(USERS, "--metric converted"), USERS.select("user_id", "group")
+    clicks = users.filter(USERS["converted"] == 1).with_columns(event=pl.lit("click"))
+    events = pl.concat([users.with_columns(event=pl.lit("view")), clicks, clicks[:50]])
+    assert 'It could be "event=click", "event=view"; say with --metric' in refusal(events)
+    assert numbers(events, "--metric event=Click") == expected
+    assert "no column seems to say whose" in refusal(events.drop("user_id"), "--metric event=click")
+
+    filled = pl.when(USERS["converted"] == 1)
+    timed = users.with_columns(click_time=filled.then(pl.lit("2026-03-01 10:00")))
+    assert numbers(timed) == numbers(timed.write_csv(null_value="NA")) == expected
+    assert numbers(users.with_columns(order_id=filled.then("user_id")), "--metric order_id=*") == expected
 
 
 class Page(HTMLParser):

@@ -30,8 +30,15 @@ def analyse(
     ] = None,
     unit: Annotated[str | None, _column("Holds the ids of what was randomized.")] = None,
     no_unit: Annotated[bool, typer.Option("--no-unit", help="Each row is one unit.")] = False,
+    cluster: Annotated[str | None, _column("Holds the schools or stores that were randomized.")] = None,
+    no_cluster: Annotated[bool, typer.Option("--no-cluster", help="Single units were randomized.")] = False,
+    users: Annotated[str | None, _column("Counts each row's users, in a table of totals.")] = None,
+    visitors: Annotated[
+        str | None,
+        typer.Option(metavar="COUNTS", help="Each arm's visitors, if only buyers have a row; or all."),
+    ] = None,
     metric: Annotated[
-        Texts, _column("A metric that decides, or a ratio like revenue/orders; repeatable.")
+        Texts, _column("A metric that decides; or revenue/orders, event=click, order_id=*; repeatable.")
     ] = None,
     secondary: Annotated[Texts, _column("A metric that only informs; repeatable.")] = None,
     higher: Annotated[Texts, _column("A metric for which higher is better; repeatable.")] = None,
@@ -67,6 +74,10 @@ def analyse(
         weights=weights,
         unit=unit,
         no_unit=no_unit,
+        cluster=cluster,
+        no_cluster=no_cluster,
+        users=users,
+        visitors=visitors,
         metrics=metric or (),
         secondaries=secondary or (),
         higher=higher or (),
@@ -101,12 +112,15 @@ def analyse(
 
 
 def _prompt(question: "Question") -> str:
+    """Ask at the terminal until the answer is one of the question's, or its number."""
     warn(question.text)
     for number, answer in enumerate(question.answers, 1):
         warn(f"  {number}. {answer}")
     answers = {printable(answer): answer for answer in question.answers}
     answers |= {str(number): answer for number, answer in enumerate(question.answers, 1)}
     try:
+        if not answers:
+            return str(typer.prompt(f"Answer (as for {question.option})", err=True)).strip()
         while (
             typed := typer.prompt(f"Number (next time, {question.option})", err=True).strip()
         ) not in answers:

@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from alphaledger.errors import Invalid
-from alphaledger.standalone import words as usual
+from alphaledger.standalone import vocabulary
 from alphaledger.standalone.choices import Ask, Choices, Question
-from alphaledger.standalone.survey import FEW, Profile, Survey
-from alphaledger.standalone.words import words
+from alphaledger.standalone.survey import MAX_CATEGORIES, ColumnProfile, Survey
+from alphaledger.standalone.vocabulary import words
 from alphaledger.tables.cells import TRUTHS
 from alphaledger.tables.columns import listed, loose, nearest, quoted
 from alphaledger.tables.gathering import distinct_parts
@@ -20,11 +20,11 @@ PERHAPS, LIKELY, SURE = 1, 2, 4
 
 
 def variant_column(survey: Survey, choices: Choices, ask: Ask) -> str | None:
-    """None if each table is a variant."""
+    """Return the column that holds the variants, or None if each table is one variant."""
     if choices.variant:
         return survey.column(choices.variant, "--variant")
     named = [*choices.metrics, *choices.secondaries, *choices.segments, *choices.covariates, *choices.where]
-    taken = {loose(name) for name in [*named, choices.unit or ""]}
+    taken = {loose(name) for name in [*named, choices.unit or "", choices.cluster or "", choices.users or ""]}
     few = [
         column
         for column in survey.columns.values()
@@ -44,36 +44,51 @@ def variant_column(survey: Survey, choices: Choices, ask: Ask) -> str | None:
         least = best if best == SURE else min(best, LIKELY)
         candidates = [name for name, score in scores.items() if score >= least]
     else:
-        candidates = [column.name for column in few if column.kind == "text"]
-    if len(candidates) == 1 and (best or choices.control or not usual.DESCRIPTIVE.any_of(candidates[0])):
+        candidates = [column.name for column in few if not _is_measurement(column)]
+    labels = [name for name in candidates if survey.columns[name].kind == "text"]
+    if len(candidates) == 1 and (best or choices.control or any(map(_is_no_trait, labels))):
         return candidates[0]
     if not few:
         raise Invalid(
-            f"no column has between 2 and {FEW} values, as the variants would; the table has"
+            f"no column has between 2 and {MAX_CATEGORIES} values, as the variants would; the table has"
             f" {listed(list(survey.columns))}. Give a column of variants, or a sheet or a file for each"
         )
     return ask(Question("Which column holds the variants?", candidates or list(scores), "--variant COLUMN"))
 
 
-def _likeness(column: Profile) -> int:
-    name = " ".join(word for word in words(column.name) if word not in usual.LABEL)
-    of_a_test = usual.GROUP.all_of(name) or (usual.GROUP.any_of(name) and usual.EXPERIMENT.any_of(name))
+def _is_no_trait(name: str) -> bool:
+    return not vocabulary.DESCRIPTIVE.any_of(name)
+
+
+def _is_measurement(column: ColumnProfile) -> bool:
+    other = vocabulary.EARLIER.any_of(column.name) or vocabulary.MOMENT.any_of(column.name)
+    return column.kind == "number" and (other or vocabulary.is_outcome(column.name))
+
+
+def _likeness(column: ColumnProfile) -> int:
+    """Score how likely the column is to hold the variants."""
+    name = " ".join(word for word in words(column.name) if word not in vocabulary.LABEL)
+    of_a_test = vocabulary.GROUP.all_of(name) or (
+        vocabulary.GROUP.any_of(name) and vocabulary.EXPERIMENT.any_of(name)
+    )
     by_name = (
-        LIKELY if usual.VARIANT.any_of(name) or of_a_test else PERHAPS * usual.PERHAPS_VARIANT.all_of(name)
+        LIKELY
+        if vocabulary.VARIANT.any_of(name) or of_a_test
+        else PERHAPS * vocabulary.PERHAPS_VARIANT.all_of(name)
     )
     return by_name + _looks_like_arms(column.values or ())
 
 
 def _looks_like_arms(values: Collection[str]) -> int:
-    if any(usual.CONTROL.any_of(value) or "treatment" in words(value) for value in values):
+    if any(vocabulary.CONTROL.any_of(value) or "treatment" in words(value) for value in values):
         return LIKELY
     return PERHAPS * ({"a", "b"} <= {value.casefold() for value in values})
 
 
 def refuse_several_experiments(survey: Survey, passed: Collection[str | None]) -> None:
     for name, column in survey.columns.items():
-        bare = " ".join(word for word in words(name) if word not in usual.LABEL)
-        if usual.EXPERIMENT.all_of(bare) and column.values and column.varies and name not in passed:
+        bare = " ".join(word for word in words(name) if word not in vocabulary.LABEL)
+        if vocabulary.EXPERIMENT.all_of(bare) and column.values and column.varies and name not in passed:
             raise Invalid(
                 f"column {quoted(name)} has {listed(sorted(column.values))}, so the file seems to hold"
                 " several experiments; pick one with --where COLUMN=VALUE, or pool them with --segment COLUMN"
@@ -81,8 +96,8 @@ def refuse_several_experiments(survey: Survey, passed: Collection[str | None]) -
 
 
 def usual_spellings(labels: pl.Series) -> list[str]:
-    """Each variant as it is most often spelled."""
-    if (count := labels.n_unique()) > FEW:
+    """Return each variant's most frequent spelling."""
+    if (count := labels.n_unique()) > MAX_CATEGORIES:
         raise Invalid(
             f"column {quoted(labels.name)} has {count:,} values, too many for variants; see --variant"
         )
@@ -94,21 +109,23 @@ def usual_spellings(labels: pl.Series) -> list[str]:
 
 
 def control(variants: Sequence[str], column: str | None, given: str | None, ask: Ask) -> tuple[str, str]:
-    """The control, and the reason if it is a guess. `column` is None for the names of tables."""
+    """Return the control, and the reason if it is a guess. `column` is None if each table is a variant."""
     if given:
         if name := nearest(given.strip(), variants):
             return name, ""
         raise Invalid(f"--control: {quoted(given)} is not a variant; the file has {listed(variants)}")
     parts = dict(zip(variants, (part.casefold() for part in distinct_parts(variants)), strict=True))
     truths = {name: TRUTHS.get(part, part) for name, part in parts.items()}
-    clues = [[name for name in variants if usual.CONTROL.any_of(parts[name])]]
+    clues = [[name for name in variants if vocabulary.CONTROL.any_of(parts[name])]]
     if set(truths.values()) == {"0", "1"}:
         # In a column such as is_control, it is the other way round.
-        mark = "1" if usual.CONTROL.any_of(column or "") else "0"
+        mark = "1" if vocabulary.CONTROL.any_of(column or "") else "0"
         clues.append([name for name in variants if truths[name] == mark])
-    clues.append([name for name in variants if usual.PERHAPS_CONTROL.any_of(parts[name])])
-    clues.append([name for name in variants if any(word in usual.ABSENCE for word in words(parts[name])[:1])])
-    clues.append([name for name in variants if not usual.TREATMENT.any_of(parts[name])])
+    clues.append([name for name in variants if vocabulary.PERHAPS_CONTROL.any_of(parts[name])])
+    clues.append(
+        [name for name in variants if any(word in vocabulary.ABSENCE for word in words(parts[name])[:1])]
+    )
+    clues.append([name for name in variants if not vocabulary.TREATMENT.any_of(parts[name])])
     if set(parts.values()) >= {"a", "b"} or set(parts.values()) == {"c", "t"}:
         clues.append([min(variants, key=lambda name: parts[name])])
     likely = clues[0] if clues[0] else next((clue for clue in clues if len(clue) == 1), [])
@@ -127,8 +144,8 @@ def control(variants: Sequence[str], column: str | None, given: str | None, ask:
     return ask(Question(f"{which} is the control?", variants, "--control NAME")), ""
 
 
-def weights(text: str, variants: Sequence[str]) -> list[float]:
-    """Of "90,10", with the control first, or of "old=90,new=10"."""
+def number_per_variant(text: str, variants: Sequence[str], option: str) -> list[float]:
+    """Parse "90,10", which has the control first, or "old=90,new=10"."""
     pairs = [part.rpartition("=") for part in re.split("," if "=" in text else "[,/:]", text)]
     names = [nearest(name.strip(), variants) for name, _, _ in pairs] if "=" in text else list(variants)
     try:
@@ -138,5 +155,5 @@ def weights(text: str, variants: Sequence[str]) -> list[float]:
     except (ValueError, KeyError):
         pass
     raise Invalid(
-        f"--weights takes a number for each of {listed(variants)}: in this order, or like NAME=90,NAME=10"
+        f"{option} takes a number for each of {listed(variants)}: in this order, or like NAME=90,NAME=10"
     )

@@ -10,13 +10,17 @@ from alphaledger.tables.columns import listed
 
 @dataclass(frozen=True)
 class Choices:
-    """The options of `alphaledger analyse`. What is left empty is worked out, or asked."""
+    """The options of `alphaledger analyse`. One that is left empty is inferred or asked for."""
 
     variant: str | None = None
     control: str | None = None
     weights: str | None = None
     unit: str | None = None
     no_unit: bool = False
+    cluster: str | None = None
+    no_cluster: bool = False
+    users: str | None = None
+    visitors: str | None = None
     metrics: Sequence[str] = ()
     secondaries: Sequence[str] = ()
     higher: Sequence[str] = ()
@@ -32,17 +36,22 @@ class Choices:
     keep_repeats: bool = False
 
 
+NONE = "(none)"
+"""The answer that no column fits."""
+
+
 class Question(NamedTuple):
     text: str
-    answers: Sequence[str]
+    answers: Sequence[str]  # Empty if the answer is free text.
     option: str  # How to answer it on the command line.
 
 
 class Ask(Protocol):
     def __call__(self, question: Question, /) -> str:
-        """One of its answers."""
+        """Return the user's answer to the question."""
 
 
 def refuse_to_guess(question: Question) -> str:
-    """For when there is nobody to ask."""
-    raise Invalid(f"{question.text} It could be {listed(question.answers)}; say with {question.option}")
+    """Stop with the question as an error, since a script has nobody to answer it."""
+    candidates = f"It could be {listed(question.answers)}; say" if question.answers else "Say"
+    raise Invalid(f"{question.text} {candidates} with {question.option}")

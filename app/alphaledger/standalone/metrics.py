@@ -1,14 +1,21 @@
 """Which columns are outcomes, which way is better, and what an empty cell means."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any
 
+import polars as pl
+
 from alphaledger.errors import Invalid
-from alphaledger.standalone import words as usual
+from alphaledger.standalone import conversions, vocabulary
 from alphaledger.standalone.choices import Ask, Choices, Question
-from alphaledger.standalone.survey import Profile, Survey
-from alphaledger.standalone.units import is_id
+from alphaledger.standalone.conversions import Conversion
+from alphaledger.standalone.survey import ColumnProfile, Survey
+from alphaledger.standalone.units import is_group, is_id
+from alphaledger.standalone.vocabulary import is_outcome, words
 from alphaledger.tables.columns import listed, nearest, quoted
 
 Fields = dict[str, Any]
@@ -16,77 +23,159 @@ Fields = dict[str, Any]
 # Each takes a share of the level, so more would leave little for the one that matters.
 MOST_GUESSED = 8
 MISSING = ("zero", "skip")
+# An arm that shows none of this many expected changes is unlikely to have missed them by chance.
+EXPECTED_CHANGES = 3
+BALANCED_Z = 1.96
+WHICH = "Which column is the metric that decides?"
 
 
-def named(survey: Survey, texts: Sequence[str], option: str, role: str) -> Iterator[Fields]:
-    """Each text is a column, or two with a slash between them for a ratio."""
-    for text in texts:
+@dataclass
+class MetricParser:
+    """Turns what the user gave to --metric into a design's metrics, and keeps the conversions among them."""
+
+    survey: Survey
+    conversions: dict[str, Conversion] = field(default_factory=dict)  # By the metric's name.
+
+    def parse(self, text: str, role: str = "primary") -> Fields:
+        """The text is a column, two columns with a slash for a ratio, or a conversion."""
+        survey, option = self.survey, "--metric" if role == "primary" else "--secondary"
+        if conversion := self.conversions.get(text) or conversions.parse(survey, text, option):
+            self.conversions[conversion.name] = conversion
+            return {"name": conversion.name, "type": "proportion", "role": role}
         sides = [text] if nearest(text, list(survey.columns)) else text.split("/", 1)
         value, *below = (survey.column(side, option) for side in sides)
         if below:
             ratio = {"type": "ratio", "column": value, "denominator": below[0]}
-            yield {"name": f"{value}/{below[0]}", **ratio, "role": role}
-        else:
-            yield _of(survey.columns[value], role)
-
-
-def _of(column: Profile, role: str) -> Fields:
-    return {"name": column.name, "type": "proportion" if column.binary else "mean", "role": role}
+            return {"name": f"{value}/{below[0]}", **ratio, "role": role}
+        return {"name": value, "type": "proportion" if survey.columns[value].binary else "mean", "role": role}
 
 
 def columns_of(metric: Fields) -> list[str]:
     return [metric["column"], metric["denominator"]] if metric["type"] == "ratio" else [metric["name"]]
 
 
-def guessed(
-    survey: Survey, variant: str | None, taken: Collection[str | None], ask: Ask
-) -> tuple[list[Fields], list[str]]:
-    """The likely outcomes, and a note for each reason to pass over other columns of numbers."""
-    order, passed = list(survey.columns), defaultdict[str, list[str]](list)
-    numbers = [c for c in survey.columns.values() if c.kind == "number" and c.name not in taken]
-    passed["they hold text"] = [
-        c.name for c in survey.columns.values() if c.kind == "text" and c.name not in taken
-    ]
-    for column in numbers:
-        if reason := _no_outcome(column):
-            passed[reason].append(column.name)
-    likely = [column for column in numbers if not _no_outcome(column)]
+@dataclass(frozen=True)
+class Guess:
+    """The metrics that the columns' names suggest, before `confirm` has checked them against the rows."""
+
+    likely: list[str]
+    # Columns of numbers that stand before the variant, and so may date from before the test.
+    doubtful: list[str] = field(default_factory=list)
+    after_earlier_facts: bool = False  # Other columns before the variant are named as such facts.
+    notes: list[str] = field(default_factory=list)
+    answered: bool = False  # The user chose the metric, so it needs no check.
+
+    def without(self, *names: str | None) -> "Guess":
+        likely, doubtful = (
+            [each for each in own if each not in names] for own in (self.likely, self.doubtful)
+        )
+        return replace(self, likely=likely, doubtful=doubtful)
+
+
+def guess(survey: Survey, variant: str | None, taken: Collection[str | None], ask: Ask) -> Guess:
+    order = list(survey.columns)
+    free = [column for column in survey.columns.values() if column.name not in taken]
+    numbers = [column for column in free if column.kind == "number"]
+    events, times = conversions.event_names(free), conversions.partly_filled_times(free)
+    likely = [column.name for column in numbers if not _why_no_outcome(column)]
+    likely += filter(is_outcome, times)
+    if not (numbers or events or times):
+        raise Invalid(
+            f"no column is left that holds numbers, or true and false; the table has {listed(order)}."
+            " If a text means success, name it like --metric status=paid"
+        )
+    if events or not 0 < len(likely) <= MOST_GUESSED:
+        names = [*events, *dict.fromkeys([*likely, *times])] or [column.name for column in numbers]
+        cause = "Rows name events, and any of them can be a conversion. " if events else ""
+        return Guess([ask(Question(cause + WHICH, names, "--metric NAME"))], answered=True)
+
+    passed_over = defaultdict[str, list[str]](list)
+    for column in free:
+        if column.name not in likely and (reason := _why_no_outcome(column)):
+            passed_over[reason].append(column.name)
+    notes = [not_taken(reason, names) for reason, names in passed_over.items()]
     # Tables tend to run in the order of time: who a unit was, what it got, and what it did.
     before = order[: order.index(variant)] if variant else []
-    if any(column.name not in before and _is_outcome(column.name) for column in likely):
-        earlier = [column for column in likely if column.name in before and not _is_outcome(column.name)]
-        passed["they stand before the variant, as facts from before the test do"] += [c.name for c in earlier]
-        likely = [column for column in likely if column not in earlier]
-    if not numbers:
-        raise Invalid(
-            f"no column is left that holds numbers, or true and false; the table has {listed(order)}"
-        )
-    if not 0 < len(likely) <= MOST_GUESSED:
-        names = [column.name for column in likely or numbers]
-        chosen = ask(Question("Which column is the metric that decides?", names, "--metric COLUMN"))
-        return [_of(survey.columns[chosen], "primary")], []
-    notes = [f"Not taken as metrics, since {why}: {listed(names)}." for why, names in passed.items() if names]
-    return [_of(column, "primary") for column in likely], notes
+    if not any(name not in before and is_outcome(name) for name in likely):
+        return Guess(likely, notes=notes)
+    doubtful = [name for name in likely if name in before and not is_outcome(name)]
+    likely = [name for name in likely if name not in doubtful]
+    return Guess(likely, doubtful, any(map(vocabulary.EARLIER.any_of, before)), notes)
 
 
-def _is_outcome(name: str) -> bool:
-    return any(kind.any_of(name) for kind in (usual.GOOD, usual.BAD, usual.TOTAL, usual.AVERAGE))
+def not_taken(reason: str, names: Sequence[str]) -> str:
+    return f"Not taken as metrics, since {reason}: {listed(names)}."
 
 
-def _no_outcome(column: Profile) -> str | None:
+def _why_no_outcome(column: ColumnProfile) -> str | None:
     name = column.name
+    if column.kind != "number":
+        return "they hold text" if column.kind == "text" else None
     if not column.varies:
         return "they never vary"
-    if usual.EARLIER.any_of(name):
+    if vocabulary.EARLIER.any_of(name):
         return "their names suggest facts from before the test"
-    describes = usual.DESCRIPTIVE.any_of(name) or usual.MOMENT.any_of(name) or usual.VARIANT.any_of(name)
-    if is_id(name) or (describes and not _is_outcome(name)) or usual.words(name)[-1:] in (["at"], ["date"]):
+    traits = (vocabulary.DESCRIPTIVE, vocabulary.MOMENT, vocabulary.VARIANT)
+    describes = any(kind.any_of(name) for kind in traits) or (is_group(name) and len(words(name)) == 1)
+    if is_id(name) or (describes and not is_outcome(name)) or words(name)[-1:] in (["at"], ["date"]):
         return "their names suggest ids, times or traits"
     return None
 
 
+def confirm(guessed: Guess, rows: pl.DataFrame, variant: str, ask: Ask) -> Guess:
+    """Check a guess against the rows, and ask wherever a wrong one could change the result."""
+    if guessed.answered:
+        return guessed
+    doubtful, names = guessed.doubtful, [*guessed.doubtful, *guessed.likely]
+    if not names:
+        raise Invalid(" ".join(["No column is left to be a metric; name one with --metric.", *guessed.notes]))
+    causes = {name: cause for name in names if (cause := constant_in_an_arm(rows, variant, name))}
+    if causes:
+        cause = (
+            f"{'; '.join(causes.values())}. What only some arms can have, such as opening the treatment's"
+            " email, is no metric; if every arm could have it, name it with --metric."
+        )
+        if not (others := [name for name in names if name not in causes]):
+            raise Invalid(f"{cause} No other column looks like an outcome")
+        return Guess([ask(Question(f"{cause} {WHICH}", others, "--metric COLUMN"))], answered=True)
+    if not doubtful:
+        return guessed
+    if guessed.after_earlier_facts and all(_is_balanced(rows, variant, name) for name in doubtful):
+        reason = "they stand among facts from before the test, and are alike in every arm"
+        return Guess(guessed.likely, notes=[*guessed.notes, not_taken(reason, doubtful)])
+    cause = (
+        f"What stands before the variant may be an outcome or date from before the test: {listed(doubtful)}."
+    )
+    return Guess([ask(Question(f"{cause} {WHICH}", names, "--metric COLUMN"))], answered=True)
+
+
+def constant_in_an_arm(rows: pl.DataFrame, variant: str, name: str) -> str | None:
+    """Describe an arm in which the column never changes, although the other arms have other values."""
+    cells = pl.col(name).fill_null(0)
+    arms = rows.group_by(pl.col(variant).alias("arm")).agg(
+        size=pl.len(), low=cells.min(), high=cells.max(), filled=pl.col(name).count()
+    )
+    for arm, size, low, _, filled in arms.filter(pl.col("low") == pl.col("high")).sort("arm").rows():
+        share = rows.select((cells != low).filter(pl.col(variant) != arm).mean()).item()
+        if share * size >= EXPECTED_CHANGES:
+            return f"{quoted(name)} is always {f'{low:g}' if filled else 'empty'} in {quoted(arm)}"
+    return None
+
+
+def _is_balanced(rows: pl.DataFrame, variant: str, name: str) -> bool:
+    """Return whether no two arms differ in the column by Welch's test, as is usual before a treatment."""
+    cells = pl.col(name).fill_null(0)
+    arms = rows.group_by(pl.col(variant).alias("arm")).agg(
+        mean=cells.mean(), variance=cells.var().fill_null(0) / pl.len()
+    )
+    return all(
+        abs(mean - other_mean) <= BALANCED_Z * math.sqrt(variance + other_variance)
+        for (_, mean, variance), (_, other_mean, other_variance) in combinations(arms.rows(), 2)
+    )
+
+
 def set_directions(metrics: list[Fields], choices: Choices, ask: Ask) -> list[str]:
-    """Returns the names of those whose direction is a guess."""
+    """Set which way is better for each metric, and return the names of those for which it is a guess."""
     names, said, assumed = [metric["name"] for metric in metrics], dict[str, str](), []
     for direction, texts in ("higher", choices.higher), ("lower", choices.lower):
         for text in texts:
@@ -94,10 +183,12 @@ def set_directions(metrics: list[Fields], choices: Choices, ask: Ask) -> list[st
                 raise Invalid(f"give --higher or --lower for {quoted(text)}, not both")
     for metric in metrics:
         name, value = metric["name"], columns_of(metric)[0]
-        bad = usual.BAD.any_of(value)
+        if metric["type"] == "proportion":  # A conversion that is read from "click_time" is no duration.
+            value = " ".join(word for word in words(value) if word != "time")
+        bad = vocabulary.BAD.any_of(value)
         if name in said:
             metric["better"] = said[name]
-        elif usual.ABSENCE.any_of(value) or (usual.EITHER_WAY.any_of(value) and not bad):
+        elif vocabulary.ABSENCE.any_of(value) or (vocabulary.EITHER_WAY.any_of(value) and not bad):
             question = f"Which is better for {quoted(name)}?"
             metric["better"] = ask(
                 Question(question, ["higher", "lower"], "--higher COLUMN or --lower COLUMN")
@@ -111,7 +202,7 @@ def set_directions(metrics: list[Fields], choices: Choices, ask: Ask) -> list[st
 def set_missing(
     metrics: list[Fields], empty: dict[str, int], given: Sequence[str], ask: Ask
 ) -> Iterator[str]:
-    """`empty` counts each metric's units without a value. Yields a note for each that has any."""
+    """Set what an empty cell means, and yield a note of it. `empty` counts each metric's such units."""
     names, said = [metric["name"] for metric in metrics], dict[str, str]()
     for text in given:
         name, _, meaning = text.rpartition("=")

@@ -57,7 +57,7 @@ def _charts(analysis: Analysis) -> Iterator[str]:
 
 
 def _lifts(title: str, results: Sequence[tuple[str, Result]], legend: str = "") -> str:
-    """On one axis. An end that is unbounded runs to the edge."""
+    """Draw the lifts on one axis. An end that is unbounded runs to the edge."""
     drawn = [(name, result, result.relative) for name, result in results if result.relative]
     if not drawn:
         return ""
@@ -85,7 +85,7 @@ def _lifts(title: str, results: Sequence[tuple[str, Result]], legend: str = "") 
 
 
 def _averages(view: Experiment) -> Iterator[str]:
-    """Bars from 0, so that a small difference looks small."""
+    """Draw each arm's mean as a bar from 0, so that a small difference looks small."""
     for metric in view.metrics:
         own = [result for result in view.results if result.metric == metric.name]
         bars = [(view.variants[0], own[0].control_mean, ""), *((r.variant, r.mean, r.verdict) for r in own)]

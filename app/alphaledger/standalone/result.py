@@ -19,6 +19,7 @@ from alphaledger.schemas.segments import Segments
 from alphaledger.standalone.dataset import Dataset
 from alphaledger.tables.columns import quoted
 from alphaledger.tables.rows import tally_rows, with_arms
+from alphaledger.tables.summaries import post_of_summaries
 
 NO_LEDGER = (
     "This is one look at a finished file, at the full level (two-sided {level:g}). No ledger stands behind"
@@ -43,17 +44,15 @@ class Analysis:
 
 
 def analyse(dataset: Dataset) -> Analysis:
-    """The design ends at the file's size, so its one look is the last, and takes the whole level."""
-    now, terms, units = datetime.now(UTC), Terms(), dataset.units
+    """Analyse the dataset. Its design ends at its size, so this look is the last and has the whole level."""
+    now, terms = datetime.now(UTC), Terms()
     description = (
         f"The control is {quoted(dataset.design.variants[0])}. {NO_LEDGER.format(level=terms.ledger_alpha)}"
     )
     design = dataset.design.model_copy(update={"description": description})
     phase = Phase(phase=1, weights=design.planned_weights, started_at=now)
     setup = Setup(design=design, terms=terms, phases=[phase])
-    tally = tally_rows(setup, with_arms(setup, units.frame, 0), 0)
-    post = Post({0: tally}, mixed=units.kept_in_first + units.left_out, left_out=units.left_out)
-    standing = advance(setup, State.start(setup), post, Stamp(1, now))
+    standing = advance(setup, State.start(setup), _post(setup, dataset), Stamp(1, now))
     view = conclude(
         setup, updated(setup, opening_view(setup, now), standing), Finalization(), terms.level
     ).view
@@ -64,6 +63,15 @@ def analyse(dataset: Dataset) -> Analysis:
     return Analysis(view, by_segment, dataset.notes + [UNEQUAL] * uneven)
 
 
+def _post(setup: Setup, dataset: Dataset) -> Post:
+    post = post_of_summaries(setup, ((0, summary) for summary in dataset.summaries))
+    if units := dataset.units:
+        tally = tally_rows(setup, with_arms(setup, units.frame, 0), 0)
+        post += Post({0: tally}, mixed=units.kept_in_first + units.left_out, left_out=units.left_out)
+    return post
+
+
 def design_to_register(dataset: Dataset) -> str:
+    """Return the design as YAML, without the anchors that a shared list would get."""
     dumper = type("Dumper", (yaml.SafeDumper,), {"ignore_aliases": lambda self, data: True})
     return DESIGN_HEADING + yaml.dump(dataset.fields, Dumper=dumper, sort_keys=False, allow_unicode=True)

@@ -1,15 +1,15 @@
-"""What the names of columns and variants usually mean. Every guess that rests on them is said aloud."""
+"""What the names of columns and variants usually mean. The readout lists each guess based on them."""
 
 import re
 
 
 def words(name: str) -> list[str]:
-    """["user", "id"] for user_id, userID and "User Id"."""
+    """Split a name into lower-case words: user_id, userID and "User Id" all give ["user", "id"]."""
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 class Vocabulary:
-    """Words, each of which may have a usual ending."""
+    """A set of word stems, each of which also matches with a common English ending."""
 
     def __init__(self, stems: str, endings: str = "s|es|d|ed|led|ing") -> None:
         self._word = re.compile(f"(?:{'|'.join(stems.split())})(?:{endings})?")
@@ -42,6 +42,10 @@ PERSON = Vocabulary(
 )
 ID = Vocabulary("id uid uuid guid key hash email number no nr")
 COUNTING = {"n", "num", "number", "of", "total", "unique"}
+CLUSTER = Vocabulary(
+    "cluster school class classroom teacher store shop branch location site market city village district"
+    " clinic hospital ward team office company organisation organization org workspace tenant household geo"
+)
 EVENT = Vocabulary("order session event transaction request visit click impression row index unnamed")
 
 # Numbers that are no outcome.
@@ -53,6 +57,16 @@ DESCRIPTIVE = Vocabulary(
 # Without endings: "hour" is a moment, and "hours" an amount.
 MOMENT = Vocabulary("timestamp ts date datetime epoch at year month week weekday day hour", endings="")
 EXPOSURE = Vocabulary("exposure expose assignment assign enrol enrolment enrollment")
+
+# Tables whose rows are totals, orders or events rather than units.
+PERIOD = Vocabulary("date day week month", endings="")
+TRAFFIC = Vocabulary("impression view pageview visit session click")
+ORDER = Vocabulary("order transaction invoice purchase receipt booking")
+PAYMENT = Vocabulary("revenue spend spent sale gmv")
+MONEY = Vocabulary("revenue spend spent sale gmv amount total price profit earning cost value")
+DURATION = Vocabulary("time second minute hour")
+BUYING = Vocabulary("convert conversion purchase bought buy buyer paid order")
+ACTION = Vocabulary("event action activity interaction")
 
 # Outcomes.
 TOTAL = Vocabulary(
@@ -72,3 +86,7 @@ BAD = Vocabulary(
 EITHER_WAY = Vocabulary(
     "time duration second sec ms minute return rank position step price discount ticket call exit"
 )
+
+
+def is_outcome(name: str) -> bool:
+    return any(kind.any_of(name) for kind in (GOOD, BAD, TOTAL, AVERAGE))
