@@ -265,12 +265,11 @@ def test_a_time_that_engines_would_misread_is_refused(restate, time):
 def test_no_aggregate_hides_a_value_that_is_no_number(restate, aggregate):
     events = {"user": ["ann", "ann", "bob"], "at": ["2026-07-01 11:00:00"] * 3}
     column = {"value": "total", "aggregate": aggregate}
-    with pytest.raises(
-        Invalid, match=r'unit "ann", column "x" .*not a number; "total" in "events.* holds "n/a"'
-    ):
-        restate(PAIR, events | {"total": ["1", "n/a", "2"]}, x=column)
-    with pytest.raises(Invalid, match='unit "ann", column "x" is NaN'):
-        restate(PAIR, events | {"total": [1, float("nan"), 2]}, x=column)
+    for text, totals in {"n/a": ["1", "n/a", "2"], "nan": [1, float("nan"), 2]}.items():
+        found = restate(PAIR, events | {"total": totals}, x=column)
+        [finding] = shop.findings(found)
+        assert f'1 unit: "total" holds "{text}" where it should be a number' in finding.detail.lower()
+        assert {row.n for row in found.restatement.rows} == {0}
 
 
 def crowd(units, at):

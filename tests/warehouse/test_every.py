@@ -154,7 +154,7 @@ def test_retention_closes_when_its_day_has_passed(company):
 
 
 @pytest.mark.parametrize("cell", ["n/a", float("nan")])
-def test_a_value_that_cannot_be_compared_is_refused_unless_its_event_does_not_count(company, cell):
+def test_a_value_that_cannot_be_compared_holds_the_metric_unless_its_event_does_not_count(company, cell):
     orders = [(*order[:3], type(cell)(order[3])) for order in ORDERS]
     events = {"event": "order", "where": {"total": {"lt": 25}}, "window": "7d"}
     company.log([*orders, (3, "view", START, cell), (3, "order", START - DAY, cell)])
@@ -163,8 +163,9 @@ def test_a_value_that_cannot_be_compared_is_refused_unless_its_event_does_not_co
     company.log([*orders, (3, "order", START, cell)])
     queried = {"order": LOG | {"table": None, "query": "SELECT * FROM 'log.parquet'"}}
     for changes in {}, {"events": queried}:
-        with pytest.raises(Invalid, match=r'unit "3", column "x" .* compare by "total"'):
-            company.sync(id, **changes)
+        [flag] = company.sync(company.start(events), **changes).health
+        assert (flag.check, flag.blocks) == ("invalid_values", True)
+        assert f'1 unit: "total" holds "{cell}"' in flag.detail
 
 
 def test_a_whole_number_matches_however_it_was_written(company):

@@ -63,13 +63,24 @@ def test_a_number_is_read_as_ingest_reads_it(run):
         run(ORDERS.replace("1.5", '"1,200"'))
 
 
+@pytest.mark.parametrize("cell", ["n/a", "$1.50", "NaN", "-inf", "has no rows"])
+def test_text_among_numbers_holds_the_metric_and_is_named(run, cell):
+    [finding] = shop.findings(run(ORDERS.replace("1.5", cell)))
+    assert (finding.check, f'"total" holds "{cell}" where' in finding.detail) == ("invalid_values", True)
+
+
+def test_text_in_a_row_that_does_not_count_leaves_the_other_numbers_as_they_are(run):
+    orders = ORDERS + "stranger,2026-03-02,n/a\n7,2026-03-02,NA\n"
+    assert means(run(orders.replace(",", ";").replace("1.5", "1.200,5"))) == [1200.5, 20]
+
+
 def test_a_pattern_matches_the_columns_of_its_files_by_name(run, tmp_path):
     (tmp_path / "1.csv.gz").write_bytes(gzip.compress(ORDERS.encode()))
     (tmp_path / "2.csv.gz").write_bytes(gzip.compress(b"total,at,user\n1,2026-03-02 00:00:00,7\n"))
     (tmp_path / "3.csv.gz").write_bytes(gzip.compress(b"total,at,user\n"))
     assert means(run(table="*.csv.gz")) == [2.5, 20]
-    (tmp_path / "4.csv.gz").write_bytes(gzip.compress(b"total,at,user\nn/a,2026-03-02,7\n"))
-    with pytest.raises(Invalid, match=r'4.csv.gz: row 1, column "total": "n/a"'):
+    (tmp_path / "4.csv.gz").write_bytes(gzip.compress(b"total,at,user\n1,soon,7\n"))
+    with pytest.raises(Invalid, match=r'4.csv.gz: row 1, column "at": "soon"'):
         run(table="*.csv.gz")
 
 
@@ -87,16 +98,14 @@ def test_a_query_finds_files_beside_its_source(run):
 @pytest.mark.parametrize(
     ("orders", "message"),
     [
-        (ORDERS.replace("1.5", "n/a"), '"orders.csv": row 1, column "total": "n/a" is not a number'),
-        (ORDERS.replace("1.5", "$1.50"), r"\$1.50"),
+        (ORDERS + "7,has no rows,1\n", 'row 3, column "at": "has no rows" is not a time'),
+        (ORDERS + '7,2026-03-02,n/a\n7,2026-03-02,"1,5"\n', 'row 4, column "total": "1,5" has another'),
         (ORDERS.replace("1.5", "1,5"), "orders.csv"),
         (ORDERS + "7,2026-03-02\n", "orders.csv"),
         (ORDERS + "7,2026-03-02,1\n" * 30_000 + "7,2026-03-02,1,000\n", "row 30,?003"),
         ("", "orders.csv"),
         ("user,at,total,total\n7,2026-03-02,1,2\n", '"total" appears 2 times'),
         (ORDERS.replace("total", "sum"), 'metrics.x: "orders.csv": column "total" is missing'),
-        (ORDERS.replace("1.5", "NaN"), 'row 1, column "total": "?NaN'),
-        (ORDERS.replace("20\n", "-inf\n"), 'row 2, column "total": "?-inf'),
         (ORDERS + "7,,1\n", 'unit "7", column "x" has an event whose "at" is empty'),
         (ORDERS + "7,03/02/26,1\n", "the day or the month could come first"),
         (ORDERS + "7,1772409600,1\n", "is not a time"),
@@ -105,7 +114,7 @@ def test_a_query_finds_files_beside_its_source(run):
         (ORDERS.encode("utf-16"), "not UTF-8"),
         ((ORDERS + "zoë,2026-03-02,1\n").encode("cp1252"), "not UTF-8"),
     ],
-    ids=range(17),
+    ids=range(15),
 )
 def test_events_that_could_be_misread_are_refused(run, orders, message):
     with pytest.raises(Invalid, match=message):
