@@ -324,3 +324,93 @@ def test_cuped_needs_no_name_for_its_covariate_in_a_design_either():
         Metric(name="sales", events=REVENUE | {"cuped": "2w"}).event_columns["sales_before_14d"].before.days
         == 14
     )
+
+
+REFUNDS = {"event": "refund", "value": "total", "aggregate": "sum", "window": "30d"}
+NET = REVENUE | {"minus": "refunds"}
+
+
+def test_a_difference_gets_a_new_version_when_what_it_subtracts_changes(api):
+    ok(apply(api, net=NET | {"denominator": "orders"}, refunds=REFUNDS, orders=ORDERS))
+    [first] = ok(register(api, {"use": "net"}))["metrics"]
+    assert (first["window"], first["events"]["minus"]["event"]) == ("30d", "refund")
+    ok(put(api, "refunds", REFUNDS, description="Money back", better="lower"))
+    assert (entry(api, "net")["version"], entry(api, "net")["minus_version"]) == (1, 1)
+    changes = ok(apply(api, refunds=REFUNDS | {"window": "14d"}))["changes"]
+    assert changes[1]["differences"] == [{"field": "minus.window", "before": "30d", "after": "14d"}]
+    assert [entry(api, "net")[f"{part}version"] for part in ("", "minus_", "denominator_")] == [2, 3, 1]
+    assert api.get()["metrics"] == [first]
+    assert ok(register(api, {"use": "net", "version": 1}, id="old"))["metrics"] == [first]
+
+
+@pytest.mark.parametrize(
+    ("definition", "words"),
+    [
+        (REVENUE | {"minus": "refund"}, 'did you mean "refunds"'),
+        (REVENUE | {"minus": "x"}, 'nor have a "minus"'),
+        (REVENUE | {"minus": "net"}, 'nor have a "minus"'),
+        (REVENUE | {"denominator": "net"}, 'nor have a "minus"'),
+        (NET | {"aggregate": "mean"}, "both must be a sum or a count"),
+        (REVENUE | {"minus": {"event": "refund"}}, "both must be a sum or a count"),
+        (NET | {"window": None}, 'has a "window", so the metric needs one too'),
+        ({"minus": "refunds"}, '"minus" is about events'),
+        (REVENUE | {"at_least": 3}, '"at_least" is about a count'),
+        (ORDERS | {"at_least": 0}, "at_least"),
+        ({"steps": ["a", "b"], "once_per": "id"}, 'a funnel takes no "once_per"'),
+        (ORDERS | {"delay": "-7d"}, 'longer than a negative "delay"'),
+        (ORDERS | {"delay": "--1d"}, "delay"),
+        (ORDERS | {"where": {"page": {"contains": ""}}}, "needs the text to look for"),
+        (ORDERS | {"where": {"page": [{"a": 1}]}}, 'only "any_of" takes'),
+        (ORDERS | {"where": {"any_of": [{"any_of": [{"a": 1}]}]}}, "can't be nested"),
+    ],
+)
+def test_a_definition_whose_parts_do_not_fit_together_is_refused(api, definition, words):
+    ok(apply(api, net=NET, refunds=REFUNDS))
+    refused(put(api, "x", definition), 422, words)
+
+
+def test_a_count_that_is_reached_is_a_proportion(api):
+    stored = ok(put(api, "loyal", {"event": "order", "at_least": 3, "delay": "-90s"}))
+    assert (stored["type"], stored["aggregate"], stored["delay"]) == ("proportion", "count", "-1m30s")
+
+
+def test_definitions_are_found_by_owner_and_tag(api):
+    ok(apply(api, revenue=REVENUE | {"owner": "Ann", "tags": ["money", "core"]}, orders=ORDERS))
+    assert versions(api, q="ann") == versions(api, q="core") == {"revenue": 1}
+    assert ok(put(api, owner="Ann", tags=["core", "money"]))["version"] == 1
+
+
+def test_an_archived_definition_serves_its_experiments_and_no_new_one(api):
+    ok(apply(api, revenue=REVENUE, orders=ORDERS))
+    running = ok(register(api, {"use": "revenue"}))
+    ok(register(api, {"use": "revenue"}, id="draft", draft=True))
+    ok(put(api, archived=True))
+    assert (versions(api), versions(api, archived=True)) == ({"orders": 1}, {"revenue": 2})
+    assert ok(register(api, {"use": "revenue"}), 200)["metrics"] == running["metrics"]
+    refused(register(api, {"use": "revenue"}, id="new"), 422, '"revenue" is archived')
+    refused(api.http.post("/experiments/draft/start"), 422, '"revenue" is archived')
+    assert api.ledger()["registered"] == 1
+    ok(put(api))
+    ok(api.http.post("/experiments/draft/start"))
+
+
+def test_a_draft_starts_on_the_latest_version_and_keeps_what_it_added(api):
+    ok(apply(api, revenue=REVENUE, refunds=REFUNDS))
+    guardrail = {"use": "refunds", "name": "returned", "role": "guardrail", "margin": {"relative": 0.05}}
+    metrics = {"use": "revenue"}, guardrail | {"column": "back"}
+    ok(register(api, *metrics, draft=True))
+    ok(put(api, "refunds", REFUNDS, better="lower", window="14d", cuped="7d"))
+    started = ok(api.http.post("/experiments/test/start"))
+    assert started["metrics"] == ok(register(api, *metrics, id="fresh"))["metrics"]
+    assert (started["metrics"][1]["better"], started["metrics"][1]["version"]) == ("lower", 2)
+    assert {use["version"] for use in entry(api, "refunds")["experiments"]} == {2}
+    [logged] = [each for each in api.get("/log")["items"] if each["action"] == "amend"]
+    assert [logged[side]["metrics.returned"]["better"] for side in ("before", "after")] == ["higher", "lower"]
+
+
+def test_a_draft_that_contradicts_the_latest_version_is_refused_with_the_difference(api):
+    ok(put(api))
+    ok(register(api, {"use": "revenue", "missing": "skip"}, draft=True))
+    ok(put(api, missing="zero"))
+    refused(api.http.post("/experiments/test/start"), 422, '"missing":"skip"', '"missing":"zero"')
+    assert api.get()["status"] == "draft"

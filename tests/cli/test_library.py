@@ -73,3 +73,18 @@ def test_the_client_stores_and_reads_one_definition(tmp_path):
             client.library.get("absent")
         with pytest.raises(Invalid, match="name"):
             client.library.get("../tokens")
+
+
+def test_a_definition_is_archived_and_restored_with_all_that_it_says(run):  # noqa: F811
+    Path("more.yaml").write_text(
+        "metrics:\n  loyal: {event: order, at_least: 3, once_per: order_id, delay: -5m,"
+        "\n    owner: ann, tags: [core], where: {any_of: [{page: {contains: pay}}, {app: true}]}}"
+    )
+    assert run("library apply more.yaml")[0] == 0
+    shown = run("library show loyal")[1].partition("\n")[2]
+    assert "{any_of: [{page: {contains: [pay]}}, {app: [true]}]}" in shown
+    assert run("library archive loyal")[1] == '"loyal" is archived.\n'
+    assert "loyal" not in run("library list")[1]
+    assert re.search(r"loyal .* ann +core", run("library list --archived")[1])
+    assert run("library archive loyal --restore")[0] == 0
+    assert run("library show loyal")[1].partition("\n")[2] == shown

@@ -29,15 +29,21 @@ def apply(
 
 @library.command("list")
 def list_definitions(
-    search: Annotated[str | None, typer.Argument(help="Text in the name or description.")] = None,
+    search: Annotated[
+        str | None, typer.Argument(help="Text in the name, description, owner or tags.")
+    ] = None,
+    archived: Annotated[bool, typer.Option("--archived", help="List the archived ones.")] = False,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """List the definitions."""
     with Client(url) as client:
-        entries = list(client.library.entries(search))
-    rows = [(x.name, x.version, x.type, x.better, x.experiment_count, x.description) for x in entries]
-    header = "name", "version", "type", "better", "experiments", "description"
+        entries = list(client.library.entries(search, archived=archived))
+    rows = [
+        (x.name, x.version, x.type, x.better, x.experiment_count, x.description, x.owner, ", ".join(x.tags))
+        for x in entries
+    ]
+    header = "name", "version", "type", "better", "experiments", "description", "owner", "tags"
     emit(entries, as_json, lambda: table(rows, header) if rows else "No definitions found.")
 
 
@@ -52,6 +58,19 @@ def show(
     with Client(url) as client:
         entry = client.library.get(name, version)
     emit(entry, as_json, lambda: _described(entry))
+
+
+@library.command()
+def archive(
+    name: Annotated[str, typer.Argument(help="The definition.")],
+    restore: Annotated[bool, typer.Option("--restore", help="Let new designs use it again.")] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Keep new designs from using a definition. Running experiments keep their copies."""
+    with Client(url) as client:
+        entry = client.library.archive(name, restore=restore)
+    emit(entry, as_json, lambda: f'"{entry.name}" is {"archived" if entry.archived else "in use again"}.')
 
 
 def _described(entry: LibraryEntry) -> str:

@@ -55,6 +55,8 @@ def written(value: Any) -> str:
             return f"{{{', '.join(parts)}}}"
         case list():
             return f"[{', '.join(map(written, value))}]"
+        case bool():
+            return str(value).lower()
         case float():
             return f"{value:.15g}"
     return "(none)" if value is None else str(value) or '""'
@@ -83,9 +85,13 @@ class LibraryClient:
         response = self._connection.send("GET", _path(name), params={"version": version})
         return self._connection.parse(LibraryEntry, response)
 
-    def entries(self, q: str | None = None) -> Iterator[LibraryEntry]:
-        """The latest version of each definition, or of those with `q` in their name or description."""
-        return self._items(LibraryEntry, "/library", {"q": q})
+    def archive(self, name: str, *, restore: bool = False) -> LibraryEntry:
+        """Keeps new designs from using a definition, or with `restore` lets them again."""
+        return self.put(name, self.get(name).stated() | {"archived": not restore})
+
+    def entries(self, q: str | None = None, *, archived: bool = False) -> Iterator[LibraryEntry]:
+        """The latest version of each definition. `q` searches names, descriptions, owners and tags."""
+        return self._items(LibraryEntry, "/library", {"q": q, "archived": archived})
 
 
 def _path(name: str) -> str:

@@ -1,5 +1,6 @@
 """A library definition, copied into a design's metric."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,15 +22,15 @@ class Version:
     name: str
     number: int
     definition: Definition
-    denominator: "Version | None" = None
-    """Of the definition that it divides by, as that stood when this version was made."""
+    parts: Mapping[str, "Version"]
+    """The definitions that its `denominator` and `minus` name, as they stood when this version was made."""
 
     @classmethod
     def following(
-        cls, last: "Version | None", name: str, definition: Definition, denominator: "Version | None"
+        cls, last: "Version | None", name: str, definition: Definition, parts: Mapping[str, "Version"]
     ) -> "Version":
         """The version after `last`, or `last` itself if nothing differs."""
-        new = cls(name, last.number + 1 if last else 1, definition, denominator)
+        new = cls(name, last.number + 1 if last else 1, definition, parts)
         new.metric()  # Refuses what no design could use.
         return last if last and last._shown() == new._shown() else new
 
@@ -48,18 +49,22 @@ class Version:
         )
 
     def _shown(self) -> dict[str, Any]:
-        """All that it says. Of a denominator that is only the part which a ratio takes over."""
-        below = self.denominator.definition.stated() if self.denominator else {}
-        taken = {f"denominator.{name}": below[name] for name in below if name in {*_COUNTING, "column"}}
+        """All that it says. Of another definition that it names, that is only what it takes over."""
+        taken = {
+            f"{role}.{name}": value
+            for role, part in self.parts.items()
+            for name, value in part.definition.stated().items()
+            if name in _COUNTING or (role, name) == ("denominator", "column")
+        }
         return self.definition.stated() | taken
 
     def _metric_fields(self) -> dict[str, Any]:
-        definition, below = self.definition, self._divisor()
+        definition, below = self.definition, self._events_of("denominator")
         fields = definition.model_dump(include=set(MetricFields.model_fields))
         column = definition.column or self.name
         denominator = f"{column}_denominator" if below else definition.denominator
-        if self.denominator:
-            denominator = self.denominator.definition.column or self.denominator.name
+        if named := self.parts.get("denominator"):
+            denominator = named.definition.column or named.name
         fields |= {"use": self.name, "version": self.number, "column": column, "denominator": denominator}
         if not definition.sought:
             return fields | {"events": None, "window": definition.window}
@@ -75,11 +80,11 @@ class Version:
                 for field, name in zip(("covariate", "covariate_denominator"), earlier, strict=False):
                     fields[field] = fields[field] or name
         events = definition.model_dump(include={*_COUNTING, "cuped"})
-        return fields | {"events": events | {"denominator": below}}
+        return fields | {"events": events | {"denominator": below, "minus": self._events_of("minus")}}
 
-    def _divisor(self) -> dict[str, Any] | None:
-        below = self.denominator.definition if self.denominator else self.definition.denominator
-        return below.model_dump(include=_COUNTING) if isinstance(below, CountingFields) else None
+    def _events_of(self, role: str) -> dict[str, Any] | None:
+        part = self.parts[role].definition if role in self.parts else getattr(self.definition, role)
+        return part.model_dump(include=_COUNTING) if isinstance(part, CountingFields) else None
 
     def metric(self) -> Metric:
         """As a design gets it that adds nothing."""
@@ -88,6 +93,14 @@ class Version:
         except Invalid as error:
             subject = f'metric "{self.name}": '
             raise Invalid(subject + str(error).removeprefix(subject).removeprefix("events: ")) from None
+
+
+def request_for_latest(copy: Metric, version: Version) -> Metric:
+    """Return what a design added to its `copy` of a version, as a request for the latest version."""
+    defined = version.metric()
+    optional = COLUMN_FIELDS | {"missing", "window"}
+    added = {name for name in optional if getattr(copy, name) != getattr(defined, name)}
+    return checked(Metric, copy.model_dump(include={"use", *OWN_FIELDS, *added}))
 
 
 def copied(version: Version, asked: Metric) -> dict[str, Any]:

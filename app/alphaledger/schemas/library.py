@@ -14,13 +14,14 @@ from alphaledger.schemas.metric import MetricFields
 LARGEST_FILE = 1000
 """Definitions in one request."""
 LATEST_USES = 100
+_ABOUT_EVENTS = "where", "value", "aggregate", "delay", "once_per", "at_least", "minus", "cuped"
 
 
 def _shape(value: Any) -> str:
     return "events" if isinstance(value, dict | Counting) else "name"
 
 
-Denominator = Annotated[
+OtherDefinition = Annotated[
     Annotated[Name, Tag("name")] | Annotated[Counting, Tag("events")], Discriminator(_shape)
 ]
 EXAMPLE: dict[str, Any] = {"event": "order", "value": "total", "aggregate": "sum", "window": "7d"}
@@ -31,10 +32,16 @@ class Definition(CountingFields, MetricFields):
 
     model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
 
-    denominator: Denominator | None = Field(
+    denominator: OtherDefinition | None = Field(
         None, description="For a ratio: another definition, by name or spelt out. Without events, a column"
     )
     cuped: Duration | None = Field(None, description="The same over this span before exposure is a covariate")
+    minus: OtherDefinition | None = Field(
+        None, description="Subtracted from each unit's value: another definition, by name or spelt out"
+    )
+    owner: Name | None = Field(None, description="Whom to ask about it")
+    tags: list[Name] = Field([], max_length=50)
+    archived: bool = Field(False, description="New designs can't use it, and lists leave it out")
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -42,30 +49,31 @@ class Definition(CountingFields, MetricFields):
             self._settle()
             if self.aggregate in EMPTY_WITHOUT_EVENTS:
                 self.missing = self.missing or "skip"
-        elif stray := [
-            name for name in ("where", "value", "aggregate", "delay", "cuped") if getattr(self, name)
-        ]:
+        elif stray := [name for name in _ABOUT_EVENTS if getattr(self, name)]:
             raise ValueError(f'"{stray[0]}" is about events; give the "event" that counts, or "steps"')
         elif isinstance(self.denominator, Counting):
             raise ValueError('the denominator comes from events, so give the numerator\'s "event" too')
+        self.tags = sorted(set(self.tags))
         if "type" not in self.model_fields_set:
-            plain: Literal["mean", "proportion"] = "proportion" if self.aggregate == "any" else "mean"
+            plain: Literal["mean", "proportion"] = "proportion" if self.is_binary else "mean"
             self.type = "ratio" if self.denominator else "quantile" if self.quantile else plain
         return self
 
     @property
-    def divides_by(self) -> str | None:
-        """The other definition that it is built on."""
-        return self.denominator if self.sought and isinstance(self.denominator, str) else None
+    def built_on(self) -> dict[str, str]:
+        """The other definitions that it names, by the field that names each."""
+        fields = {"denominator": self.denominator, "minus": self.minus} if self.sought else {}
+        return {field: name for field, name in fields.items() if isinstance(name, str)}
 
     @property
-    def can_divide(self) -> bool:
-        return bool(self.sought) and self.type in ("mean", "proportion")
+    def can_be_a_part(self) -> bool:
+        """Whether another definition can divide by it or subtract it."""
+        return bool(self.sought) and self.type in ("mean", "proportion") and not self.minus
 
     def stated(self) -> dict[str, Any]:
         """The fields that have a value, as JSON has them."""
         fields = self.model_dump(mode="json", include=set(Definition.model_fields), exclude_none=True)
-        return {name: value for name, value in fields.items() if value != {}}
+        return {name: value for name, value in fields.items() if value not in ({}, []) and value is not False}
 
 
 class Use(BaseModel):
@@ -83,13 +91,15 @@ class LibraryEntry(Definition):
     version: int
     latest: int = Field(description="Its newest version; all from 1 up can be read")
     denominator_version: int | None = Field(description="Of the definition that `denominator` names")
+    minus_version: int | None = Field(description="Of the definition that `minus` names")
     created_at: datetime = Field(description="Of this version")
     experiments: list[Use] = Field(description=f"The latest {LATEST_USES} that use any version of it")
     experiment_count: int
 
 
 class LibraryFilter(Paging):
-    q: Prose | None = Field(None, description="Text in the name or description")
+    q: Prose | None = Field(None, description="Text in the name, description, owner or tags")
+    archived: bool = Field(False, description="List the archived definitions in place of the others")
 
 
 class EntryFilter(Request):
@@ -124,5 +134,5 @@ class Change(BaseModel):
 
 class Changes(BaseModel):
     dry_run: bool
-    changes: list[Change] = Field(description="With the ratios whose denominator changed")
+    changes: list[Change] = Field(description="With those whose `denominator` or `minus` changed")
     unlisted: list[str] = Field(description="The library's other definitions, which stay")

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from alphaledger.errors import Forbidden, Invalid, NotFound
 from alphaledger.schemas.base import Page
-from alphaledger.schemas.copying import Version, copied
+from alphaledger.schemas.copying import Version, copied, request_for_latest
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.explain import checked
 from alphaledger.schemas.library import Change, Changes, Definition, LibraryEntry, LibraryFilter, Use
@@ -84,32 +84,52 @@ def resolved(connection: Connection, design: AnyDesign, held: Design | None = No
         if key := wanted.get(metric.name):
             if key not in found:
                 raise Invalid(f"metrics[{position}].use: {_absence(connection, *key)}")
-            fields["metrics"][position] = copied(_version(found[key]), metric)
+            if (version := _version(found[key])).definition.archived:
+                raise Invalid(
+                    f'metrics[{position}].use: "{version.name}" is archived; use another definition, '
+                    "or restore this one in the library"
+                )
+            fields["metrics"][position] = copied(version, metric)
     return checked(type(design), fields)
+
+
+def with_latest_versions(connection: Connection, design: Design) -> Design:
+    """Replace each copy of a definition that has changed since, and keep what the design added to it."""
+    used = [(metric.use, metric.version) for metric in design.metrics if metric.use and metric.version]
+    rows = library.find(connection, [], used)
+    outdated: dict[tuple[str | None, int | None], Version] = {
+        (row.name, row.version): _version(row) for row in rows if row.version < row.latest
+    }
+    metrics = [
+        request_for_latest(metric, old) if (old := outdated.get((metric.use, metric.version))) else metric
+        for metric in design.metrics
+    ]
+    return resolved(connection, design.model_copy(update={"metrics": metrics})) if outdated else design
 
 
 def _apply(
     connection: Connection, caller: Caller, given: Mapping[str, Definition], dry_run: bool
 ) -> list[Change]:
-    """A change for each definition that is given, in their order, and for each ratio that they change."""
-    rows = library.dividing_by(connection, given.keys())
+    """A change for each definition that is given, in their order, and for others that they change."""
+    rows = library.built_on(connection, given.keys())
     definitions = {**given, **{row.name: _version(row).definition for row in rows if row.name not in given}}
-    needed = {*definitions, *filter(None, (definition.divides_by for definition in definitions.values()))}
+    needed = {*definitions, *(name for each in definitions.values() for name in each.built_on.values())}
     before = {row.name: _version(row) for row in library.find(connection, needed)}
     after = dict(before)
-    # Ratios come last, so that each finds its denominator as it will be.
-    for name, definition in sorted(definitions.items(), key=lambda pair: bool(pair[1].divides_by)):
-        below = definition.divides_by
-        if below and below not in after and below not in definitions:
-            raise Invalid(
-                f'metric "{name}": its denominator is another definition, but {_absence(connection, below)}'
-            )
-        if below and not (definitions.get(below) or after[below].definition).can_divide:
-            raise Invalid(
-                f'metric "{name}": its denominator "{below}" has to come from events,'
-                " and be no ratio or quantile"
-            )
-        after[name] = Version.following(before.get(name), name, definition, after[below] if below else None)
+    # Those that name others come last, so that each finds its parts as they will be.
+    for name, definition in sorted(definitions.items(), key=lambda pair: bool(pair[1].built_on)):
+        for role, part in definition.built_on.items():
+            if part not in after and part not in definitions:
+                raise Invalid(
+                    f'metric "{name}": its {role} is another definition, but {_absence(connection, part)}'
+                )
+            if not (definitions.get(part) or after[part].definition).can_be_a_part:
+                raise Invalid(
+                    f'metric "{name}": its {role} "{part}" has to come from events,'
+                    ' and be no ratio or quantile, nor have a "minus"'
+                )
+        parts = {role: after[part] for role, part in definition.built_on.items()}
+        after[name] = Version.following(before.get(name), name, definition, parts)
     new = [version for name, version in after.items() if version is not before.get(name)]
     if caller.ledgers is not None and (
         shared := library.used_outside(connection, [version.name for version in new], caller.ledgers)
@@ -119,7 +139,7 @@ def _apply(
             " define a metric under another name, or use a token for all ledgers"
         )
     if not dry_run:
-        for version in sorted(new, key=lambda version: bool(version.denominator)):
+        for version in sorted(new, key=lambda version: bool(version.parts)):
             _store(connection, version)
     running = library.running(connection, definitions.keys(), caller.ledgers)
     changes = [after[name].change_from(before.get(name), running.get(name, 0)) for name in definitions]
@@ -127,25 +147,28 @@ def _apply(
 
 
 def _store(connection: Connection, version: Version) -> None:
-    below = version.denominator
+    definition, references = version.definition, dict[str, str | int]()
+    for role, part in version.parts.items():
+        references |= {role: part.name, f"{role}_version": part.number}
+    words = version.name, definition.description, definition.owner, *definition.tags
     library.add_version(
         connection,
         version.name,
         version.number,
-        search=f"{version.name} {version.definition.description or ''}".casefold(),
-        definition=version.definition.model_dump_json(exclude_none=True),
-        denominator=below and below.name,
-        denominator_version=below and below.number,
+        search=" ".join(filter(None, words)).casefold(),
+        archived=definition.archived,
+        definition=definition.model_dump_json(exclude_none=True),
         created_at=now(),
+        **references,
     )
 
 
 def _version(row: VersionRow) -> Version:
-    definition, below = Definition.model_validate_json(row.definition), None
-    if definition.divides_by and row.denominator_version and row.denominator_definition:
-        divisor = Definition.model_validate_json(row.denominator_definition)
-        below = Version(definition.divides_by, row.denominator_version, divisor)
-    return Version(row.name, row.version, definition, below)
+    definition, parts = Definition.model_validate_json(row.definition), {}
+    for role, name in definition.built_on.items():
+        part = Definition.model_validate_json(getattr(row, f"{role}_definition"))
+        parts[role] = Version(name, getattr(row, f"{role}_version"), part, {})
+    return Version(row.name, row.version, definition, parts)
 
 
 def _entries(connection: Connection, caller: Caller, rows: Iterable[VersionRow]) -> list[LibraryEntry]:
@@ -158,6 +181,7 @@ def _entries(connection: Connection, caller: Caller, rows: Iterable[VersionRow])
             version=row.version,
             latest=row.latest,
             denominator_version=row.denominator_version,
+            minus_version=row.minus_version,
             created_at=row.created_at,
             experiments=[
                 Use(id=use.experiment, version=use.version, status=use.status) for use in uses[row.name]

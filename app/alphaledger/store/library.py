@@ -25,6 +25,8 @@ class VersionRow(NamedTuple):
     created_at: datetime
     denominator_version: int | None
     denominator_definition: str | None
+    minus_version: int | None
+    minus_definition: str | None
 
 
 class UseRow(NamedTuple):
@@ -35,11 +37,13 @@ class UseRow(NamedTuple):
 
 
 head, v, m, e = definitions.c, definition_versions.c, experiment_metrics.c, experiments.c
-_below = definition_versions.alias("below")
+_below, _minus = definition_versions.alias("below"), definition_versions.alias("subtracted")
 _VERSIONS = (
-    select(v.name, v.version, head.latest, v.definition, v.created_at, _below.c.version, _below.c.definition)
+    select(v.name, v.version, head.latest, v.definition, v.created_at)
+    .add_columns(_below.c.version, _below.c.definition, _minus.c.version, _minus.c.definition)
     .join_from(definition_versions, definitions, head.name == v.name)
     .outerjoin(_below, and_(_below.c.name == v.denominator, _below.c.version == v.denominator_version))
+    .outerjoin(_minus, and_(_minus.c.name == v.minus, _minus.c.version == v.minus_version))
 )
 
 
@@ -58,24 +62,28 @@ def find(
     return [VersionRow(*row) for row in connection.execute(_VERSIONS.where(wanted))]
 
 
-def dividing_by(connection: Connection, names: Collection[str]) -> list[VersionRow]:
-    query = _VERSIONS.where(v.version == head.latest, v.denominator.in_(names))
+def built_on(connection: Connection, names: Collection[str]) -> list[VersionRow]:
+    query = _VERSIONS.where(v.version == head.latest, or_(v.denominator.in_(names), v.minus.in_(names)))
     return [VersionRow(*row) for row in connection.execute(query)]
 
 
 def names(connection: Connection) -> Sequence[str]:
-    return connection.scalars(select(head.name).order_by(head.number)).all()
+    """Those of the definitions that are not archived."""
+    return connection.scalars(select(head.name).where(~head.archived).order_by(head.number)).all()
 
 
 def listing(connection: Connection, wanted: LibraryFilter) -> tuple[list[str], str | None]:
     words = [head.search.contains(word, autoescape=True) for word in (wanted.q or "").casefold().split()[:20]]
-    rows, cursor = page(connection, select(head.number, head.name).where(*words), wanted)
+    query = select(head.number, head.name).where(head.archived == wanted.archived, *words)
+    rows, cursor = page(connection, query, wanted)
     return [row["name"] for row in rows], cursor
 
 
-def add_version(connection: Connection, name: str, version: int, search: str, **values: Any) -> None:
+def add_version(
+    connection: Connection, name: str, version: int, search: str, archived: bool, **values: Any
+) -> None:
     change = definitions.insert() if version == 1 else definitions.update().where(head.name == name)
-    connection.execute(change.values(name=name, latest=version, search=search))
+    connection.execute(change.values(name=name, latest=version, search=search, archived=archived))
     connection.execute(definition_versions.insert(), {"name": name, "version": version, **values})
 
 
