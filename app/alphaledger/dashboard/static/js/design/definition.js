@@ -25,6 +25,7 @@ const TYPES = {
 const TESTS = {
   is: "is",
   not: "is not",
+  contains: "contains",
   gt: "is above",
   gte: "is at least",
   lt: "is below",
@@ -47,6 +48,7 @@ const ABOUT_A_VERSION = [
   "version",
   "latest",
   "denominator_version",
+  "minus_version",
   "created_at",
   "experiments",
   "experiment_count",
@@ -58,22 +60,36 @@ const NO_EVENTS = {
   value: null,
   aggregate: null,
   delay: null,
+  once_per: null,
+  at_least: null,
+  minus: null,
   cuped: null,
 };
 
 const needsValue = (aggregate) => !["any", "count"].includes(aggregate);
-const compares = (test) => !["is", "not"].includes(test);
+const compares = (test) => !["is", "not", "contains"].includes(test);
+const isCount = (aggregate) => ["count", "count_distinct"].includes(aggregate);
+const isTotal = ({ aggregate, at_least }) => aggregate === "sum" || (isCount(aggregate) && !at_least);
+const isAlternatives = ([, held]) => Array.isArray(held) && typeof held[0] === "object";
+const nameOf = (part) => (typeof part === "string" ? part : "");
+
+/** A definition as it is sent, without what the service says about its version. */
+export const statedOf = (entry) =>
+  Object.fromEntries(Object.entries(entry ?? {}).filter(([field]) => !ABOUT_A_VERSION.includes(field)));
 
 function conditions(where) {
-  return Object.entries(where ?? {}).flatMap(([property, held]) =>
-    Object.entries(Array.isArray(held) ? { is: held } : held)
-      .filter(([, value]) => value !== null)
-      .map(([test, value]) => ({ property, test, value: [value].flat().join(", ") })),
-  );
+  return Object.entries(where ?? {})
+    .filter((condition) => !isAlternatives(condition))
+    .flatMap(([property, held]) =>
+      Object.entries(Array.isArray(held) ? { is: held } : held)
+        .filter(([, value]) => value !== null)
+        .map(([test, value]) => ({ property, test, value: [value].flat().join(", ") })),
+    );
 }
 
-function whereOf(rows) {
-  const where = new Map();
+/** The form has no rows for `any_of`, so that is carried over from the `stored` filter. */
+function whereOf(rows, stored) {
+  const where = new Map(Object.entries(stored ?? {}).filter(isAlternatives));
   for (const { property, test, value } of rows) {
     const read = compares(test) ? amount(value) : items(value);
     where.set(property.trim(), test === "is" ? read : { ...where.get(property.trim()), [test]: read });
@@ -101,17 +117,23 @@ export function valuesOf(entry) {
       type: given.type,
     },
     percentile: given.quantile ? toPercent(given.quantile) : "95",
-    denominator: typeof given.denominator === "string" ? given.denominator : "",
+    denominator: nameOf(given.denominator),
+    minus: nameOf(given.minus),
+    once_per: given.once_per,
+    at_least: given.at_least ? String(given.at_least) : "",
+    owner: given.owner,
+    tags: given.tags?.join(", "),
     cap: typeof given.cap === "number" ? String(given.cap) : "",
   };
 }
 
 /** Each part of a definition, with the fields of the form that it follows from. */
-function parts(values) {
+function parts(values, entry) {
   const { source, aggregate, type } = values;
   const denominator = orNull(values.denominator);
   const always = [
     [["description"], { description: orNull(values.description) }],
+    [["owner", "tags"], { owner: orNull(values.owner), tags: items(values.tags) }],
     [["better", "format"], { better: values.better, format: orNull(values.format) }],
     [["window"], { window: orNull(values.window) }],
     [["cap"], { cap: amount(values.cap) ?? null }],
@@ -143,7 +165,13 @@ function parts(values) {
     ...always,
     spans,
     [["event"], { event: values.event?.trim(), steps: null }],
-    [["where"], { where: whereOf(values.where) }],
+    [["where"], { where: whereOf(values.where, entry?.where) }],
+    [["once_per"], { once_per: orNull(values.once_per) }],
+    [
+      ["aggregate", "at_least"],
+      { at_least: isCount(aggregate) ? (amount(values.at_least) ?? null) : null, type: undefined },
+    ],
+    [isTotal(values) ? ["minus"] : ["aggregate", "at_least"], { minus: isTotal(values) ? orNull(values.minus) : null }],
     [
       ["aggregate", "value"],
       { aggregate, value: needsValue(aggregate) ? values.value?.trim() : null, ...derived },
@@ -156,10 +184,9 @@ export function definitionOf(values, entry) {
   const before = valuesOf(entry);
   const changed = (name) => JSON.stringify(values[name]) !== JSON.stringify(before[name]);
   const anew = !entry || changed("source");
-  const kept = Object.entries(entry ?? {}).filter(([field]) => !ABOUT_A_VERSION.includes(field));
   return Object.assign(
-    Object.fromEntries(kept),
-    ...parts(values).map(([names, part]) => (anew || names.some(changed)) && part),
+    statedOf(entry),
+    ...parts(values, entry).map(([names, part]) => (anew || names.some(changed)) && part),
   );
 }
 
@@ -184,9 +211,13 @@ export function definitionFaults(values, taken) {
       amountFault(values.percentile, { above: 0, below: 100 }),
     denominator: source === "column" && values.type === "ratio" && blankFault(values.denominator),
     window: span(values.window),
-    delay: source !== "column" && span(values.delay),
+    delay: source !== "column" && span(values.delay?.trim().replace(/^-/, "")),
     cuped: source !== "column" && span(values.cuped),
     cap: amountFault(values.cap, { optional: true }),
+    at_least:
+      source === "event" &&
+      isCount(values.aggregate) &&
+      amountFault(values.at_least, { optional: true, whole: true, least: 1 }),
   };
   (source === "event" ? where : []).forEach(({ property, test, value }, index) => {
     const clashes = (other) =>
@@ -200,6 +231,8 @@ export function definitionFaults(values, taken) {
 }
 
 function eventFields(form, others, seen) {
+  const totals = others.filter(isTotal);
+  const namesOf = (entries) => entries.map((entry) => entry.name);
   const condition = (_, index) =>
     h(
       "div.line.wide",
@@ -217,8 +250,14 @@ function eventFields(form, others, seen) {
     ),
     form.choice("aggregate", "For each user, take", Object.entries(AGGREGATES)),
     needsValue(form.values.aggregate) && form.text("value", "Property", { placeholder: "total" }),
+    isCount(form.values.aggregate) &&
+      form.number("at_least", "At least", { hint: "With 3, it is the share of users who reach three." }),
+    form.text("once_per", "Count once per", { hint: "A property such as order_id, if an event can be sent twice." }),
+    isTotal(form.values) &&
+      totals.length > 0 &&
+      form.choice("minus", "Less", [["", "Nothing"], ...plain(namesOf(totals))]),
     others.length > 0 &&
-      form.choice("denominator", "Divided by", [["", "The number of users"], ...plain(others)]),
+      form.choice("denominator", "Divided by", [["", "The number of users"], ...plain(namesOf(others))]),
     form.values.where.map(condition),
     h(
       "div.wide",
@@ -230,7 +269,7 @@ function eventFields(form, others, seen) {
   ];
 }
 
-/** `others` are the definitions that it could be divided by, and `seen` the events that have arrived. */
+/** `others` are the definitions that it could divide by or subtract, and `seen` the events that have arrived. */
 export function definitionFields(form, isNew, others, seen) {
   const { source, type, format } = form.values;
   return [
@@ -259,9 +298,11 @@ export function definitionFields(form, isNew, others, seen) {
           ...plain([...new Set([...FORMATS, format].filter(Boolean))]),
         ]),
         form.number("cap", "Cap", { hint: "Higher values count as this, so that no outlier decides." }),
+        form.text("owner", "Owner"),
+        form.text("tags", "Tags", { hint: "With commas between them." }),
         source !== "column" && [
           form.text("delay", "Delay", {
-            hint: "Before the window opens. Day 7 is a delay of 7d and a window of 1d.",
+            hint: "Day 7 is a delay of 7d and a window of 1d. With -5m, it opens 5 minutes early.",
           }),
           form.text("cuped", "Look back", {
             hint: "Users' own past over this span, such as 14d, makes tests quicker.",

@@ -1,12 +1,12 @@
 // The library: metrics that are defined once, and that every design can use.
 
 import { everything, get, query } from "../api.js";
-import { definitionFaults, definitionFields, definitionOf, valuesOf } from "../design/definition.js";
+import { definitionFaults, definitionFields, definitionOf, statedOf, valuesOf } from "../design/definition.js";
 import { isFromEvents } from "../design/metric.js";
 import { ask } from "../dialog.js";
 import { h } from "../dom.js";
 import { plural, quoted } from "../format.js";
-import { button, empty, heading, note, row, table, toolbar } from "../parts.js";
+import { button, empty, heading, more, note, row, table, toolbar } from "../parts.js";
 import { may } from "../session.js";
 
 const MOST_SHOWN = 200;
@@ -18,33 +18,48 @@ const TAKEN = {
   count_distinct: "the different values",
 };
 
-function counted({ steps, event, aggregate, value, where, column, name }) {
+const filtered = (where) =>
+  Object.entries(where).map(([property, held]) =>
+    typeof held[0] === "object" ? [...new Set(held.flatMap(Object.keys))].join(" or ") : property,
+  );
+
+function counted({ steps, event, aggregate, value, where, column, name, at_least, once_per }) {
   if (steps) return steps.map((step) => step.event).join(" → ");
   if (!event) return `the column ${quoted(column ?? name)}`;
-  const only = Object.keys(where).length ? `, with a condition on ${Object.keys(where).join(" and ")}` : "";
-  return (
-    ({ any: `whether ${quoted(event)} happened`, count: `how often ${quoted(event)} happened` }[aggregate] ??
-      `${TAKEN[aggregate]} of ${quoted(value)} in ${quoted(event)}`) + only
-  );
+  const taken =
+    { any: `whether ${quoted(event)} happened`, count: `how often ${quoted(event)} happened` }[aggregate] ??
+    `${TAKEN[aggregate]} of ${quoted(value)} in ${quoted(event)}`;
+  const reached = value ? `${taken} are at least ${at_least}` : `${quoted(event)} happened ${at_least} or more times`;
+  const terms = [
+    at_least ? `whether ${reached}` : taken,
+    once_per && `once per ${quoted(once_per)}`,
+    filtered(where).length > 0 && `with a condition on ${filtered(where).join(" and ")}`,
+  ];
+  return terms.filter(Boolean).join(", ");
 }
 
 function meaning(entry) {
-  const { denominator, window, delay, better } = entry;
-  const divided = denominator
-    ? `, divided by ${typeof denominator === "string" ? quoted(denominator) : counted(denominator)}`
-    : "";
-  const terms = [window && `within ${window}`, delay && `after ${delay}`, `${better} is better`];
-  return [counted(entry) + divided, h("small", terms.filter(Boolean).join(" · "))];
+  const { denominator, minus, window, delay, better } = entry;
+  const part = (words, other) =>
+    other ? `, ${words} ${typeof other === "string" ? quoted(other) : counted(other)}` : "";
+  const opens = delay?.startsWith("-") ? `from ${delay.slice(1)} before exposure` : delay && `after ${delay}`;
+  const terms = [window && `within ${window}`, opens, `${better} is better`];
+  return [
+    counted(entry) + part("less", minus) + part("divided by", denominator),
+    h("small", terms.filter(Boolean).join(" · ")),
+  ];
 }
 
+const labels = ({ owner, tags }) => [owner, ...tags].filter(Boolean).join(" · ");
+
 export function libraryPage(screen) {
-  let entries;
+  let entries, archived;
 
   function edit(entry) {
     const seen = [];
-    const others = entries
-      .filter((each) => each.name !== entry?.name && isFromEvents(each) && !each.denominator)
-      .map((each) => each.name);
+    const others = entries.filter(
+      (each) => each.name !== entry?.name && isFromEvents(each) && !each.denominator && !each.minus,
+    );
     // Only suggestions, so the form neither waits for them nor misses them.
     get("events", screen.signal).then(
       ({ events }) => seen.push(...events.map((each) => each.event)),
@@ -53,10 +68,10 @@ export function libraryPage(screen) {
     ask(screen, {
       title: entry ? `Edit ${entry.name}` : "New metric",
       values: valuesOf(entry),
-      faults: (values) => definitionFaults(values, entry ? [] : entries.map((each) => each.name)),
+      faults: (values) => definitionFaults(values, entry ? [] : [...entries, ...archived].map((each) => each.name)),
       body: (form) => [
         entry?.experiment_count > 0 &&
-          note("info", "A change makes a new version. Experiments that use this one keep it."),
+          note("info", "A change makes a new version. Running experiments keep theirs, and drafts take it when they start."),
         definitionFields(form, !entry, others, seen),
       ],
       confirm: "Save",
@@ -73,9 +88,26 @@ export function libraryPage(screen) {
     });
   }
 
+  function toggleArchived(entry) {
+    const [verb, outcome] = entry.archived
+      ? ["Restore", "New experiments can use it again."]
+      : ["Archive", "New experiments and drafts can't use it. Running experiments keep it."];
+    const open = () =>
+      ask(screen, {
+        title: `${verb} ${entry.name}`,
+        body: () => h("p", outcome),
+        confirm: verb,
+        async act(form) {
+          await form.write("PUT", `library/${entry.name}`, { ...statedOf(entry), archived: !entry.archived });
+          return `${quoted(entry.name)} is ${verb.toLowerCase()}d.`;
+        },
+      });
+    return button(verb, open, { "aria-label": `${verb} ${entry.name}` });
+  }
+
   const line = (entry) =>
     row(entry.name, [
-      [h("strong", entry.name), h("small", entry.description)],
+      [h("strong", entry.name), h("small", entry.description), h("small", labels(entry))],
       meaning(entry),
       [
         entry.experiment_count
@@ -87,18 +119,23 @@ export function libraryPage(screen) {
           : "Not used yet",
         h("small", `version ${entry.version}`),
       ],
-      may("write") && toolbar(button("Edit", () => edit(entry), { "aria-label": `Edit ${entry.name}` })),
+      may("write") &&
+        toolbar(
+          !entry.archived && button("Edit", () => edit(entry), { "aria-label": `Edit ${entry.name}` }),
+          toggleArchived(entry),
+        ),
     ]);
 
   function view() {
     const sought = (screen.params.q ?? "").trim().toLowerCase();
-    const found = entries.filter(({ name, description }) =>
-      `${name} ${description ?? ""}`.toLowerCase().includes(sought),
-    );
+    const matches = (entry) =>
+      `${entry.name} ${entry.description ?? ""} ${labels(entry)}`.toLowerCase().includes(sought);
+    const [found, foundArchived] = [entries.filter(matches), archived.filter(matches)];
+    const columns = ["Metric", "For each user", "Used by", h("span.unseen", "Actions")];
     const search = {
       type: "search",
       "aria-label": "Search",
-      placeholder: "Search by name or description",
+      placeholder: "Search by name, description, owner or tag",
       value: screen.params.q,
     };
     return [
@@ -115,11 +152,7 @@ export function libraryPage(screen) {
       h(
         "div.card.flush",
         found.length
-          ? table(
-              "library",
-              ["Metric", "For each user", "Used by", h("span.unseen", "Actions")],
-              found.slice(0, MOST_SHOWN).map(line),
-            )
+          ? table("library", columns, found.slice(0, MOST_SHOWN).map(line))
           : empty(
               entries.length ? "No metric matches" : "No metrics yet",
               !entries.length &&
@@ -128,13 +161,23 @@ export function libraryPage(screen) {
       ),
       found.length > MOST_SHOWN &&
         h("p.muted", `These are the first ${MOST_SHOWN}. Search to find the others.`),
+      foundArchived.length > 0 &&
+        more(
+          `Archived (${foundArchived.length})`,
+          h("div.card.flush", table("archived", columns, foundArchived.slice(0, MOST_SHOWN).map(line))),
+        ),
     ];
   }
 
   return {
     title: "Library",
     every: 10_000,
-    refresh: async (signal) => (entries = await everything("library", signal)),
+    async refresh(signal) {
+      [entries, archived] = await Promise.all([
+        everything("library", signal),
+        everything("library", signal, { archived: true }),
+      ]);
+    },
     view,
   };
 }
