@@ -59,8 +59,8 @@ SCENARIOS = [
         )
     ),
     Scenario(extension="stake"),
-    Scenario(extension="importance"),
-    Scenario(Rules(controls="fcr"), extension="importance"),
+    Scenario(Rules(weighted=True), extension="importance"),
+    Scenario(Rules(controls="fcr", weighted=True), extension="importance"),
     Scenario(Rules(lag=RUNNING - 1), overlapping, running=1, extension="lag"),
     Scenario(Rules(memory=0.99), extension="memory"),
     Scenario(Rules(teams={"a": 0.5, "b": 0.3, "c": 0.2}), extension="teams"),

@@ -101,6 +101,7 @@ def test_overlapping_experiments_get_the_levels_of_the_python_api(api, rules):
 
 
 def test_importance_divides_the_level(api):
+    ok(api.http.patch("/ledgers/default", json={"weighted": True}))
     assert api.register(importance=2)["alpha"] == approx(0.05 / 42)
 
 

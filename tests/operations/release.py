@@ -38,6 +38,7 @@ LEDGERS = {policy: {"policy": policy} for policy in POLICIES} | {
     "fcr": {"controls": "fcr"},
     "gamma": {"gamma": [0.3, 0.2, 0.1, 0.1, 0.1], "initial": 0.02},
     "lag": {"lag": 1},
+    "weighted": {"weighted": True},
     "memory": {"memory": 0.9},
     "teams": {"teams": {"växt": 0.6, "search": 0.4}},
 }
@@ -51,7 +52,7 @@ METRICS = [
 # Each is registered twice: to be left running, and to be finalized.
 DESIGNS = {
     "mixture": {"metrics": METRICS, "tags": ["a", "ü"], "owner": "Dana", "description": "Two\nlines 🙂"},
-    "planned": {"planned_units": 2000, "stake": 2, "importance": 2},
+    "planned": {"planned_units": 2000, "stake": 2, "importance": 2, "ledger": "weighted"},
     "spending": {"max_units": 5000},
     "exact": {"method": "exact", "metrics": [{"name": "value", "bounds": [0, 20]}]},
     "quantile": {"metrics": [{"name": "value", "type": "quantile", "quantile": 0.9}]},

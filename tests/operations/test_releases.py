@@ -42,6 +42,11 @@ def assert_whole_and_working(database_url, file):
         for view in running:
             del expected[f"/experiments/{view['id']}/history"]
             expected["/experiments"][views.index(view)] = {key: view[key] for key in ("id", "alpha", "units")}
+    for ledger in expected["/ledgers"]:
+        entries = expected[f"/ledgers/{ledger['name']}/entries"]
+        ledger["weighted"] = any(entry["importance"] not in (None, 1) for entry in entries)
+        if ledger["weighted"]:  # Its guarantee now says so.
+            del ledger["guarantee"]
     with opened(database_url) as api:
         assert_within(expected, answers(api.http))
         assert verify(api.service).differences == []

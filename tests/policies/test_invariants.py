@@ -26,7 +26,10 @@ def rules(draw, policy, memory=None):
     initial = draw(st.sampled_from([None, 0.005])) if policy in STREAMS else None
     schedule = draw(st.sampled_from([{"pace": 1}, {"pace": 20}, {"gamma": (0.4, 0.3) + (0.001,) * 300}]))
     lag, teams = draw(st.sampled_from([None, 1, 4])), draw(st.sampled_from([None, TEAMS]))
-    return Rules(policy=policy, initial=initial, lag=lag, teams=teams, memory=memory, **schedule)
+    weighted = policy in STREAMS and memory is None
+    return Rules(
+        policy=policy, initial=initial, lag=lag, teams=teams, memory=memory, weighted=weighted, **schedule
+    )
 
 
 def entries(rules, rng, ledger, experiments, steps=70):

@@ -38,7 +38,7 @@ def test_a_stake_takes_the_slots_of_that_many_experiments(rules):
 
 
 def test_importance_divides_the_level_and_multiplies_the_reward():
-    ledger = Ledger()
+    ledger = Ledger(Rules(weighted=True))
     draw = ledger.register(importance=4)
     assert draw.level == pytest.approx(0.05 * gamma(1) / 4)
     ledger.judge(draw, p_value=0)
@@ -46,7 +46,7 @@ def test_importance_divides_the_level_and_multiplies_the_reward():
 
 
 def test_no_level_passes_alpha():
-    ledger, _ = ledger_after([0] * 40, policy="alpha_investing")
+    ledger, _ = ledger_after([0] * 40, policy="alpha_investing", weighted=True)
     assert ledger.level(stake=5, importance=0.1) == 0.05
 
 

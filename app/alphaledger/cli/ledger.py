@@ -16,13 +16,14 @@ def ledger(
     create: Annotated[bool, typer.Option("--create", help="Create it (admin).")] = False,
     alpha: Annotated[float | None, typer.Option(help="With --create: the error rate. Default: 0.05.")] = None,
     policy: Annotated[str | None, typer.Option(help="With --create: the policy. Default: lord.")] = None,
+    weighted: Annotated[bool, typer.Option("--weighted", help="With --create: allow importance.")] = False,
     rules: Annotated[Path | None, typer.Option(help="With --create: any rules, in YAML or JSON.")] = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Show the ledgers, or one ledger's wealth, next level and guarantee."""
-    if not create and (alpha, policy, rules) != (None, None, None):
-        raise typer.BadParameter("--alpha, --policy and --rules go with --create")
+    if not create and (alpha, policy, weighted, rules) != (None, None, False, None):
+        raise typer.BadParameter("--alpha, --policy, --weighted and --rules go with --create")
     if create and (name is None or entries):
         raise typer.BadParameter("--create takes a name, and no --entries")
     with Client(url) as client:
@@ -34,7 +35,7 @@ def ledger(
             emit(ledgers, as_json, lambda: _ledgers(ledgers))
         else:
             one = (
-                client.create_ledger(name, rules, alpha=alpha, policy=policy)
+                client.create_ledger(name, rules, alpha=alpha, policy=policy, weighted=weighted or None)
                 if create
                 else client.ledger(name)
             )

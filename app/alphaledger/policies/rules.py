@@ -36,6 +36,7 @@ class Rules:
     memory: float | None = None
     teams: Mapping[str, float] | None = field(default=None, hash=False)
     max_stake: int = 5
+    weighted: bool = False
 
     def __post_init__(self) -> None:
         if self.gamma is not None:
@@ -102,7 +103,12 @@ class Rules:
             not isinstance(policy, Lond) or self.initial == self.alpha or self.memory is not None,
             f"{self.policy} has no initial wealth to set, as it spreads all of alpha; leave initial out",
         )
+        require(
+            not (self.weighted and isinstance(policy, Lond)),
+            f"{self.policy} can't be weighted, as it counts every discovery alike; use lord",
+        )
         if self.memory is not None:
+            require(not self.weighted, "a ledger with memory can't be weighted; leave one of them out")
             require(
                 isinstance(policy, Lord),
                 f"{self.policy} has no guarantee with memory; use lord, or leave memory out",
@@ -131,8 +137,9 @@ class Rules:
             " experiment's worth at a time; leave both at 1",
         )
         require(
-            importance == 1 or not isinstance(POLICIES[self.policy], Lond),
-            f"{self.policy} has no guarantee with importance, as it counts every discovery alike; use lord",
+            importance == 1 or self.weighted,
+            "this ledger counts every discovery alike, so it has no guarantee with importance; leave"
+            ' importance at 1, or use a ledger that was created with "weighted": true',
         )
 
     @property
@@ -174,13 +181,19 @@ class Rules:
                 )
         else:
             decaying = "" if self.memory is None else "decaying-memory "
+            kind = "importance-weighted " if self.weighted else decaying
             claim = (
-                f"The {decaying}marginal {rate} (m{name}: expected errors over expected discoveries){scope}"
+                f"The {kind}marginal {rate} (m{name}: expected errors over expected discoveries){scope}"
                 f" is at most {self.alpha:g} at any time, if each experiment is independent of {earlier}"
             )
             if self.policy == "addis":
                 claim += (
                     " and null p-values are uniformly conservative, which optional stopping does not ensure"
+                )
+            if self.weighted:
+                claim += (
+                    "; each error and discovery counts by its importance, so the plain share of errors can"
+                    " be higher"
                 )
             if self.memory is None:
                 claim += f"; under overlap the {name} itself is measured by simulation, not proven"

@@ -24,6 +24,7 @@ class LedgerRules(Request):
     memory: float | None = Field(None, description="Decay per experiment, for decaying-memory FDR")
     teams: dict[Name, float] | None = Field(None, description="Shares of the starting wealth")
     max_stake: int = Field(5, ge=1, le=MAX_STAKE)
+    weighted: bool = Field(False, description="Allows `importance`; the guarantee is then a weighted one")
 
 
 class NewLedger(LedgerRules):

@@ -35,13 +35,14 @@ function happening(entry, ledger) {
 }
 
 /** How far its discoveries can be trusted, as a count. */
-function trust({ controls, alpha, discoveries, fdp_bound }) {
+function trust({ controls, alpha, discoveries, fdp_bound, weighted }) {
   const [thing, fault] = {
     fdr: ["win", "false"],
     fsr: ["finding", "wrong"],
     fcr: ["reported interval", "wrong"],
   }[controls];
-  const promised = `On average, at most ${number(100 * alpha)} in 100 ${thing}s are ${fault}.`;
+  const counted = weighted ? ", where each counts by its importance" : "";
+  const promised = `On average, at most ${number(100 * alpha)} in 100 ${thing}s are ${fault}${counted}.`;
   if (!discoveries) return `There are no ${thing}s yet. ${promised}`;
   const most = fdp_bound === null ? discoveries : Math.floor(fdp_bound * discoveries + 1e-9);
   const bound =
@@ -217,6 +218,7 @@ export function ledgerPage(screen) {
         Lag: ledger.lag > 0 && count(ledger.lag),
         Memory: ledger.memory && number(ledger.memory, 6),
         "Largest stake": count(ledger.max_stake),
+        Weighted: ledger.weighted && "Yes, by each experiment's importance",
       }),
       teams.length > 0 && table("numbers", ["Team", "Share", "Next level"], teams.map(team)),
     );

@@ -8,7 +8,7 @@ import { figures, heading, ledgerLink } from "../parts.js";
 const RATES = { fdr: "false discovery rate", fsr: "false sign rate", fcr: "false coverage rate" };
 
 export const promise = (ledger) =>
-  `Target ${RATES[ledger.controls]}: ${percent(ledger.alpha)} (${ledger.policy})`;
+  `Target ${ledger.weighted ? "weighted " : ""}${RATES[ledger.controls]}: ${percent(ledger.alpha)} (${ledger.policy})`;
 export const found = (ledger) => (ledger.controls === "fcr" ? "Reported" : "Discoveries");
 export const nextLevel = (ledger) =>
   ledger.teams ? "By team" : ledger.next_alpha === null ? "None left" : number(ledger.next_alpha);
