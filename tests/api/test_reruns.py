@@ -87,14 +87,14 @@ def test_honest_experiments_may_share_users_arms_and_small_counts(api):
     assert decided(api, "rerun", purchases(3), follows="t0")["decision"] == "win"
 
 
-def test_rows_may_earn_a_discovery_on_each_ledger_and_after_a_retraction(api):
+def test_rows_get_one_try_on_each_ledger_even_after_a_retraction(api):
     ok(api.http.post("/ledgers", json={"name": "other"}), 201)
     assert decided(api, "rehearsal", revenue(1), ledger=None)["decision"] == "win"
     assert (
         decided(api, "a", revenue(1))["decision"] == decided(api, "b", revenue(1), ledger="other")["decision"]
     )
     api.finalize("a", invalid="Registered on the wrong team")
-    assert decided(api, "c", revenue(1))["decision"] == "win"
+    assert decided(api, "c", revenue(1))["decision"] == "invalid"
 
 
 def test_a_rerun_cannot_win_on_rows_that_its_original_lost_on(api):

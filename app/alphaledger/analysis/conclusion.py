@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from alphaledger.analysis.decision import blocking, decide, gates, invalidity
+from alphaledger.analysis.decision import blocking, decide, gates, invalidity, override_reasons, worded
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import EXTERNAL
 from alphaledger.analysis.worth import without_expectations
@@ -14,6 +14,7 @@ from alphaledger.schemas.experiment import (
     Decision,
     Experiment,
     Finalization,
+    Flag,
     Gate,
     Interval,
     Result,
@@ -109,9 +110,33 @@ def _excludes_zero(interval: Interval) -> bool:
 
 
 def invalidated(view: Experiment, reason: str) -> Experiment:
-    failed = Gate(verdict="fail", launch=False, reasons=[f"the experiment is invalid: {reason}"])
+    reasons = [f"the experiment is invalid: {reason}", *override_reasons(view.health)]
+    failed = Gate(verdict="fail", launch=False, reasons=reasons)
     changes = {"gates": dict.fromkeys(view.gates, failed), "results": without_expectations(view.results)}
     return view.model_copy(update=changes | {"decision": "invalid", "invalid": reason})
+
+
+def reuse_flag(view: Experiment) -> Flag | None:
+    return next((flag for flag in view.health if flag.check == "reused_data"), None)
+
+
+def held_for_reuse(view: Experiment, flag: Flag | None) -> Experiment:
+    """The view with the flag that its data has had its try. No look can know that, so it is added after."""
+    if flag is None or flag in view.health:
+        return view
+    held = Gate(verdict="wait", launch=False, reasons=[worded(flag), *override_reasons(view.health)])
+    advice = {"advice": "continue", "reason": worded(flag), "chance_to_win": None}
+    open = {name for name, gate in view.gates.items() if gate.verdict in ("pass", "wait")}
+    outlook = view.outlook and {
+        name: each.model_copy(update=advice) if name in open else each for name, each in view.outlook.items()
+    }
+    return view.model_copy(
+        update={
+            "health": [flag, *view.health],
+            "gates": view.gates | dict.fromkeys(open, held),
+            "outlook": outlook,
+        }
+    )
 
 
 def _external_p_value(request: Finalization) -> float | None:

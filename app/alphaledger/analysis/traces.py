@@ -22,7 +22,7 @@ from alphaledger.schemas.design import Design
 from alphaledger.stats.arrays import Array
 from alphaledger.stats.moments import Moments
 
-# The accepted chance of a coincidence: with each of a ledger's discoveries, and with a rerun's original.
+# The accepted chance of a coincidence: with each of a ledger's experiments, and with a rerun's original.
 BY_CHANCE, BY_CHANCE_IN_A_RERUN = 1e-6, 1e-2
 MOST_PAIRS, MOST_WEEKS = 100, 4
 SAMPLED_UNITS, SAMPLED_METRICS = 1024, 4

@@ -22,7 +22,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Unavailable
 from alphaledger.schemas.changes import Action
 from alphaledger.schemas.experiment import Experiment, Flag
-from alphaledger.service import change_log, records
+from alphaledger.service import change_log, records, reuse
 from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.context import Service, now
 from alphaledger.service.kept_rows import Counted, with_rows
@@ -143,11 +143,12 @@ class Change:
         return max(looks.history_begun(datetime.now(UTC)), self.record.row.history + 1)
 
     def _save(self, setup: Setup, replay: Replay, history: int | None, flag: Flag | None) -> Experiment:
-        view = replay.view
+        health = replay.view.health + ([flag] if flag else [])
+        view = replay.view.model_copy(update={"health": health, "updated_at": now()})
         return records.save(
             self.connection,
             self.record,
-            view.model_copy(update={"health": view.health + ([flag] if flag else []), "updated_at": now()}),
+            reuse.screened(self.connection, self.record, setup, replay.state, view),
             setup=setup.model_dump_json(),
             state=pack_state(replay.state),
             analysis_version=ANALYSIS_VERSION,

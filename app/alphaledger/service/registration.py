@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, exc
 
-from alphaledger.analysis import planner
+from alphaledger.analysis import planner, stakes
 from alphaledger.analysis.look import ANALYSIS_VERSION, State
 from alphaledger.analysis.packing import pack_state
 from alphaledger.analysis.setup import Setup, Terms
@@ -117,7 +117,10 @@ def _again(connection: Connection, caller: Caller, design: Design, record: Store
     held = record.setup.design
     if not caller.reaches(record.row.ledger):
         raise Conflict(f'the id "{design.id}" is taken; choose a new one')
-    if changed := [name for name in differences(resolved(connection, design, held), held) if name != "draft"]:
+    again = stakes.starting_by(
+        resolved(connection, design, held).model_copy(update={"draft": False}), held.starts
+    )
+    if changed := [name for name in differences(again, held) if name != "draft"]:
         raise Conflict(
             f'"{design.id}" is registered with another design ({", ".join(changed)} differ);'
             " correct it (PATCH, or `alphaledger amend`), or choose a new id"
@@ -161,6 +164,9 @@ def account_of(connection: Connection, design: Design, lock: bool) -> Account | 
 
 def offered(account: Account | None, design: Design, learned: Terms | None = None) -> Setup:
     """The design under the terms that its ledger offers now."""
+    time = now()
+    stakes.check_placed_in_time(design, design.starts, time)
+    design = stakes.starting_by(design, time)
     terms = Terms() if design.has_primary else Terms(level=None)
     if account:
         rules = account.ledger.rules

@@ -1,4 +1,4 @@
-"""The same rows never earn a ledger two discoveries, and a rerun needs new ones."""
+"""The same data gets one try on a ledger, and a rerun needs new data."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,31 +10,38 @@ from msgspec import msgpack
 from sqlalchemy import Connection
 from xxhash import xxh3_64_intdigest
 
-from alphaledger.analysis.conclusion import Conclusion, conclude
+from alphaledger.analysis.conclusion import Conclusion, conclude, held_for_reuse, reuse_flag
+from alphaledger.analysis.look import State
 from alphaledger.analysis.post import Post
+from alphaledger.analysis.rearranging import rearranged
 from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.stakes import is_staked
 from alphaledger.analysis.sums import Sums
 from alphaledger.analysis.totals import IN_STEP
 from alphaledger.analysis.traces import SAMPLED_METRICS, SAMPLED_UNITS, Sample, TotalsTrace, deciding_first
 from alphaledger.errors import Conflict
-from alphaledger.schemas.experiment import Finalization
-from alphaledger.service import records
+from alphaledger.schemas.experiment import Experiment, Finalization, Flag
+from alphaledger.service import records, stored_posts
 from alphaledger.service.access import OPERATOR, Caller
+from alphaledger.service.context import now
 from alphaledger.service.kept_rows import BATCH, unpacked
 from alphaledger.service.records import StoredExperiment
 from alphaledger.service.reruns import earlier_runs
 from alphaledger.store import batches, chunks, traces
-from alphaledger.store.batches import Blobs
+from alphaledger.store.batches import SHARED, Blobs
+from alphaledger.store.traces import TryRow
 from alphaledger.tables.rows import from_blob
 
-# A sample has up to 43 kB. Older discoveries are recognized by their totals alone.
+# Older experiments are recognized by their totals alone, since a sample has up to 43 kB.
 LATEST_SAMPLES = 300
 SAMPLED_UNDER_A_LOCK = 2_000_000  # Units.
+# A gate that keeps passing is checked again when one look brings this share of new units.
+GROWTH = 0.2
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Taking one reads every row, so it is done before any lock."""
+    """Taking one reads every row, so a finalize does it before any lock."""
 
     own: Sample | None
     of_earlier_runs: dict[str, Sample | None]
@@ -46,14 +53,9 @@ class Samples:
 
 
 def samples_if_needed(connection: Connection, caller: Caller, id: str) -> Samples | None:
-    """If finalizing it now looks like a discovery."""
+    """None unless finalizing it now would keep a trace of its data."""
     record = records.load(connection, caller, id)
-    found = any(r.role == "primary" and r.verdict != "undecided" for r in record.view.results)
-    return (
-        Samples.taken(connection, record)
-        if found and record.draw and record.row.status == "running"
-        else None
-    )
+    return Samples.taken(connection, record) if record.view.units and record.row.status == "running" else None
 
 
 def is_at_stake(record: StoredExperiment, conclusion: Conclusion) -> bool:
@@ -68,42 +70,115 @@ def unless_reused(
     found: Conclusion,
     samples: Samples,
 ) -> Conclusion:
-    if reason := _reason(connection, record, samples):
+    flag = reuse_flag(record.view)
+    if reason := flag.detail if flag else _reason(connection, record, samples):
         # Its results stay at the level that they were judged at, which a randomized policy may have raised.
         view = found.view.model_copy(update={"reported": None})
         return conclude(record.setup, view, request.model_copy(update={"invalid": reason}), None)
     return found
 
 
+def screened(
+    connection: Connection, record: StoredExperiment, setup: Setup, state: State, view: Experiment
+) -> Experiment:
+    """The `view` that is about to be stored, with its gate held if its data has had its try.
+
+    The flag stays as more data comes. Only an override, or a void, has the question asked again.
+    """
+    was, overridden = record.view, setup.overrides != record.setup.overrides
+    if (flag := reuse_flag(was)) and not overridden:
+        return held_for_reuse(view, flag)
+    passes, passed = (any(gate.launch for gate in each.gates.values()) for each in (view, was))
+    is_news = not passed or overridden or view.units >= (1 + GROWTH) * was.units
+    if not (passes and is_news and record.draw):
+        return view
+    current = StoredExperiment(record.row._replace(setup=setup.model_dump_json()))
+    current.view, current.state = view, state
+    reason = _reason(connection, current, Samples.taken(connection, current))
+    return held_for_reuse(view, Flag(check="reused_data", detail=reason, blocks=True)) if reason else view
+
+
 def _reason(connection: Connection, record: StoredExperiment, samples: Samples) -> str | None:
     """Why its data can't give a discovery, if that is so."""
-    own, ledger = _totals(record), record.row.ledger
-    for run in _earlier_runs(connection, record):
+    own, ledger = _totals(connection, record), record.row.ledger
+    excused = any(override.check == "reused_data" for override in record.setup.overrides)
+    for run in [] if excused else _earlier_runs(connection, record):
         theirs = samples.of_earlier_runs.get(run.view.id)
-        if own.recurs_in(_totals(run), rerun=True) or _alike(samples.own, theirs):
+        if own.recurs_in(_totals(connection, run), rerun=True) or _alike(samples.own, theirs):
             return f'its data is that of "{run.view.id}", which it follows; a rerun needs new data'
-    for id, totals, sample in traces.of_discoveries(connection, ledger, LATEST_SAMPLES) if ledger else ():
-        # An earlier release kept no trace.
-        other = (
-            msgpack.decode(totals, type=TotalsTrace)
-            if totals
-            else _totals(records.load(connection, OPERATOR, id))
+    tries = [each for each in _earlier_tries(connection, record) if each.is_discovery or not excused]
+    if not (twin := next(_twins(connection, record, own, samples.own, tries), None)):
+        return None
+    if twin.is_discovery:
+        return f'its data is that of "{twin.id}", and the same rows give a ledger only one discovery'
+    if twin.ledger == ledger:
+        return (
+            f'its data is that of "{twin.id}", and the same data gets one try on a ledger.'
+            " Run it again on new data"
         )
-        if own.recurs_in(other, rerun=False) or _alike(
-            samples.own, Sample.unpacked(sample) if sample else None
-        ):
-            return f'its data is that of "{id}", and the same rows give a ledger only one discovery'
-    return None
-
-
-def keep(connection: Connection, record: StoredExperiment, samples: Samples) -> None:
-    """Of a discovery. It outlasts the rows."""
-    traces.add(
-        connection,
-        record.number,
-        msgpack.encode(_totals(record)),
-        samples.own.packed() if samples.own else None,
+    return (
+        "its data was analysed before it was registered, in a rehearsal or on another ledger, so it"
+        ' gets no "stake" or "importance". Run it again on new data'
     )
+
+
+def _earlier_tries(connection: Connection, record: StoredExperiment) -> list[TryRow]:
+    """The ledger's discoveries, and its experiments that had data before this one had.
+
+    A stake is also no good on data that had been analysed anywhere else when it was placed.
+    """
+    ledger, drawn_at = record.row.ledger, record.view.started_at
+    assert ledger
+    assert drawn_at
+    found = list(traces.tries(connection, ledger, everywhere=is_staked(record.setup.design)))
+    own = next((each.first_data_at for each in found if each.number == record.number), now())
+    return [
+        each
+        for each in found
+        if each.is_discovery or each.first_data_at < (own if each.ledger == ledger else drawn_at)
+    ]
+
+
+def _twins(
+    connection: Connection,
+    record: StoredExperiment,
+    totals: TotalsTrace,
+    sample: Sample | None,
+    tries: list[TryRow],
+) -> Iterator[TryRow]:
+    """The tries that had this data. The cheap comparisons come first.
+
+    One that is running, or that an earlier release finalized, has no trace. Reading its rows takes time, so
+    those nearest in size are read, up to a limit.
+    """
+    untraced = []
+    for at, each in enumerate(tries):
+        is_recent = at < LATEST_SAMPLES or each.is_discovery
+        if each.totals:
+            theirs = msgpack.decode(each.totals, type=TotalsTrace)
+        elif is_recent:
+            other = records.load(connection, OPERATOR, each.id)
+            theirs = _totals(connection, other)
+            untraced.append((abs(other.view.units - record.view.units), other.view.units, each))
+        else:
+            continue
+        kept = traces.sample_of(connection, each.number) if sample and each.totals and is_recent else None
+        if totals.recurs_in(theirs, rerun=False) or (kept and _alike(sample, Sample.unpacked(kept))):
+            yield each
+    left = max(SAMPLED_UNDER_A_LOCK, 2 * record.view.units)
+    for _, units, each in sorted(untraced) if sample else []:
+        if units <= left:
+            left -= units
+            if _alike(sample, _sample(connection, records.load(connection, OPERATOR, each.id))):
+                yield each
+
+
+def keep(connection: Connection, record: StoredExperiment, samples: Samples | None) -> None:
+    """Store the trace of a finalized experiment's data, which survives row retention."""
+    if record.view.units:
+        own = (samples or Samples.taken(connection, record)).own
+        totals = msgpack.encode(_totals(connection, record))
+        traces.add(connection, record.number, totals, own.packed() if own else None)
 
 
 def check_first_post(
@@ -128,7 +203,7 @@ def check_first_post(
         rows = unpacked([Blobs(0, units, data)])
         sample = _sample_of(rows.select(_sampled_columns(setup)), setup.design.variants, False)
     for run in _earlier_runs(connection, record):
-        theirs = _totals(run)
+        theirs = _totals(connection, run)
         one_source = own.assignments and own.assignments == theirs.assignments
         if one_source and exposed.sum(axis=(0, 1)).max() >= IN_STEP * run.view.units > 0:
             raise Conflict(
@@ -152,11 +227,18 @@ def _earlier_runs(connection: Connection, record: StoredExperiment) -> list[Stor
     return [records.load(connection, OPERATOR, id) for id in earlier_runs(connection, record.setup.design)]
 
 
-def _totals(record: StoredExperiment) -> TotalsTrace:
-    if not record.setup.design.feeding.analysed:
+def _totals(connection: Connection, record: StoredExperiment) -> TotalsTrace:
+    """Of all its data, and of its first batch: a second try may pass before it has been sent the rest."""
+    setup, totals = record.setup, record.state.totals
+    if not setup.design.feeding.analysed:
         return TotalsTrace([], {})
-    totals = record.state.totals
-    return TotalsTrace.of(record.setup.design, totals.closed, totals.origins)
+    whole = TotalsTrace.of(setup.design, totals.closed, totals.origins)
+    first = next(batches.tallies(connection, record.number, 0, 1), None)
+    if first is None or first.tally == SHARED:
+        return whole
+    post = rearranged(stored_posts.as_stored(setup, first), setup.keys)
+    sums = Sums.empty(*totals.extended(len(setup.phases)).closed.units.shape).replacing(post.closed)
+    return TotalsTrace(whole.pairs + TotalsTrace.of(setup.design, sums, None).pairs, whole.assignments)
 
 
 def _alike(first: Sample | None, second: Sample | None) -> bool:

@@ -1,13 +1,26 @@
 """Queries on what is kept to recognize an experiment's data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
 
-from sqlalchemy import Connection, case, select
+from sqlalchemy import Connection, select
 
-from alphaledger.store.schema import entries, experiments, traces
+from alphaledger.store.schema import batches, entries, experiments, traces
 from alphaledger.store.upserts import upsert
 
 c, e = traces.c, experiments.c
+
+
+class TryRow(NamedTuple):
+    """An experiment that has had data."""
+
+    number: int
+    id: str
+    ledger: str | None
+    first_data_at: datetime
+    totals: bytes | None  # Its trace, once it is finalized.
+    is_discovery: bool  # One that has not been withdrawn.
 
 
 def add(connection: Connection, experiment: int, totals: bytes, sample: bytes | None) -> None:
@@ -20,16 +33,15 @@ def sample_of(connection: Connection, experiment: int) -> bytes | None:
     return found
 
 
-def of_discoveries(
-    connection: Connection, ledger: str, with_samples: int
-) -> Sequence[tuple[str, bytes | None, bytes | None]]:
-    """The id, totals and sample of each that stands. Only so many of the latest come with their sample."""
+def tries(connection: Connection, ledger: str, everywhere: bool) -> Iterator[TryRow]:
+    """Latest first. With `everywhere`, rehearsals and the experiments of other ledgers come too."""
     discoveries = select(entries.c.experiment).where(entries.c.ledger == ledger, entries.c.discovery)
-    latest = discoveries.order_by(entries.c.number.desc()).limit(with_samples)
+    stands = e.id.in_(discoveries) & (e.decision != "invalid")
+    first_batch = (batches.c.experiment == e.number) & (batches.c.number == 1)
     query = (
-        select(e.id, c.totals, case((e.id.in_(latest), c.sample)))
-        .select_from(experiments.outerjoin(traces))
-        .where(e.id.in_(discoveries), e.decision != "invalid")
-        .order_by(e.number)
+        select(e.number, e.id, e.ledger, batches.c.created_at, c.totals, stands)
+        .select_from(experiments.join(batches, first_batch).outerjoin(traces, c.experiment == e.number))
+        .order_by(e.number.desc())
     )
-    return [(id, totals, sample) for id, totals, sample in connection.execute(query)]
+    rows = connection.execute(query if everywhere else query.where(e.ledger == ledger))
+    return (TryRow(*row) for row in rows.all())
