@@ -201,7 +201,6 @@ def test_nothing_that_could_turn_a_loss_into_a_win_changes_after_a_counted_look(
         {"metrics": TWO},
         {"metrics": {"errors": None}},
         {"max_units": 2000},
-        {"weights": [1, 2]},
         {"variants": ["treatment", "control"]},
     ]
     for changes in *fields, *({"metrics": [metric]} for metric in metrics):
@@ -248,7 +247,7 @@ def test_under_a_mismatch_the_weights_can_be_corrected_but_not_the_primary(api):
     api.register()
     api.send(summaries((9000, 0, 1), (1000, 1, 1)))
     refused(patch(api, metrics=[{"name": "value", "better": "lower"}]), 409, "estimates have been shown")
-    assert (ok(patch(api, weights=[9, 1]))["health"], api.gate()) == ([], "pass")
+    assert ok(patch(api, weights=[9, 1], reason="A typo"))["gates"]["treatment"]["launch"]
 
 
 def test_metrics_do_not_change_during_an_upload(api):

@@ -23,14 +23,14 @@ def test_the_log_says_who_changed_what(api):
     api.finalize(note="No traffic")
     api.finalize(invalid="Broken")
     log = api.get("/log")["items"]
-    actions = ["register", "amend", "start", "phase", "void", "finalize", "invalidate"]
+    actions = ["register", "amend", "start", "phase", "void", "override", "finalize", "invalidate"]
     assert [entry["action"] for entry in log] == actions
     assert (log[1]["by"], log[1]["before"], log[1]["after"]) == (
         "write",
         {"metrics.value": {"cap": None}},
         {"metrics.value": {"cap": 9}},
     )
-    assert log[5]["after"] == {"status": "finalized", "decision": "inconclusive", "note": "No traffic"}
+    assert log[6]["after"] == {"status": "finalized", "decision": "inconclusive", "note": "No traffic"}
     assert api.get("/log", limit=2, cursor=2)["items"] == log[2:4]
 
 

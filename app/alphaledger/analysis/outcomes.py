@@ -55,6 +55,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     units_spared: int | None = None  # Of its plan, if it had one.
     primaries: tuple[Primary, ...] = ()
     harms: tuple[ProvenHarm, ...] = ()
+    overrides: tuple[str, ...] = ()  # Who made each, and why.
 
 
 decode = json.Decoder(Outcome).decode
@@ -83,6 +84,7 @@ def outcome(view: Experiment) -> Outcome:
         holdout=view.holdout_of is not None,
         shipped=view.shipped,
         units_spared=_spared(view),
+        overrides=tuple(override.statement for override in view.overrides),
         primaries=tuple(_primary(view, metrics[r.metric], r) for r in results if r.role == "primary"),
         harms=tuple(
             ProvenHarm(r.metric, r.role, r.variant, r.relative.estimate if r.relative else None)

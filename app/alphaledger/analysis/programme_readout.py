@@ -23,6 +23,7 @@ def programme_readout(report: Report) -> str:
         section("What the launches are worth", *_worth(report)),
         section("Holdouts", *_holdouts(report)),
         section("Harm that was stopped", *_harm(report)),
+        section("Overrides", _overrides(report)),
         section("By team", *_teams(report)),
         section("Latest launches", _launches(report)),
         section("The next test", report.next_alpha_reason and text(report.next_alpha_reason)),
@@ -80,6 +81,11 @@ def _worth(report: Report) -> Iterator[str]:
             f" {source}{', and lean on a cautious default' * (report.learned_from < MIN_EXPERIMENTS)}."
             " Lifts are compounded over the launches that had the metric as a primary."
         )
+    yield bullets(
+        text(f"{gain.metric}: {gain.expected.reason}")
+        for gain in report.gains[:ROWS]
+        if gain.expected and gain.expected.reason
+    )
     yield bullets(
         sentence(f'left out of "{gain.metric}": {gain.left_out:,}, as {gain.reason}')
         for gain in report.gains[:ROWS]
@@ -142,6 +148,13 @@ def _harm(report: Report) -> Iterator[str]:
     yield _more(len(harm.metrics), "metric")
     if harm.shipped_anyway:
         yield f"**{harm.shipped_anyway:,} shipped in spite of proven harm.**"
+
+
+def _overrides(report: Report) -> str:
+    return table(
+        ("Experiment", "Decision", "Override"),
+        ([each.experiment, each.decision, said] for each in report.overridden for said in each.overrides),
+    )
 
 
 def _teams(report: Report) -> Iterator[str]:

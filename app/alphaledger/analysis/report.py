@@ -16,6 +16,7 @@ from alphaledger.schemas.programme import (
     Figures,
     Harm,
     Launch,
+    Overridden,
     Period,
     StoppedHarm,
     TeamFigures,
@@ -80,6 +81,14 @@ def latest_launches(outcomes: Sequence[Outcome], launches: Launches) -> list[Lau
         for each in shipped[:LATEST_LAUNCHES]
         for primary, expected in launches.expected_of(each.id)
     ][:LATEST_LAUNCHES]
+
+
+def overridden(outcomes: Sequence[Outcome]) -> list[Overridden]:
+    return [
+        Overridden(experiment=each.id, decision=each.decision, overrides=list(each.overrides))
+        for each in sorted(outcomes, key=lambda each: -each.ended)
+        if each.overrides
+    ]
 
 
 def _tests(tests: Sequence[Outcome], rollouts: int) -> Tests:

@@ -14,6 +14,9 @@ from alphaledger.client.wording import in_a_command
 from alphaledger.schemas.changes import LogEntry
 
 Several = list[str] | None
+Reason = Annotated[
+    str | None, typer.Option(help="Why, if the change is an override. It then needs an admin's token.")
+]
 
 
 def amend(
@@ -36,6 +39,7 @@ def amend(
     add_segment: Annotated[
         Several, typer.Option(metavar="COLUMN", help="A column to break results down by.")
     ] = None,
+    reason: Reason = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -69,7 +73,11 @@ def amend(
         if add_segment:
             changes["segments"] = list(dict.fromkeys([*before.segments, *add_segment]))
         logged = len(list(client.log(id)))
-        after = client.replace(id, design) if design else client.update(id, **changes)
+        after = (
+            client.replace(id, design, reason=reason)
+            if design
+            else client.update(id, **changes | {"reason": reason})
+        )
         made = [f"  {line}" for entry in list(client.log(id))[logged:] for line in _lines(entry)]
     emit(
         after, as_json, lambda: "\n".join(["Changed:", *made, "", str(after)]) if made else "Nothing changed."
@@ -114,6 +122,7 @@ def phase(
     correct: Annotated[
         int | None, typer.Option(min=1, help="Correct this phase, which has no data yet.")
     ] = None,
+    reason: Reason = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -123,9 +132,9 @@ def phase(
         raise typer.BadParameter("give the new weights too, or the phase to --correct", param_hint="--starts")
     with Client(url) as client:
         if correct:
-            client.correct_phase(id, correct, shares, starts)
+            client.correct_phase(id, correct, shares, starts, reason=reason)
         elif shares:
-            client.start_phase(id, shares, starts)
+            client.start_phase(id, shares, starts, reason=reason)
         view = client.experiment(id)
     rows = [
         (
@@ -170,6 +179,18 @@ def void(
     """Take a batch back, and analyse the others again. Needs an admin's token."""
     with Client(url) as client, in_a_command():
         emit(client.void(id, batch, reason), as_json)
+
+
+def override(
+    id: ExperimentId,
+    check: Annotated[str, typer.Argument(help="The check that blocks, such as sample_ratio_mismatch.")],
+    reason: Annotated[str, typer.Option(help="Why the results can be trusted. It stays on the record.")],
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Lift the block of a health check. Needs an admin's token."""
+    with Client(url) as client, in_a_command():
+        emit(client.override(id, "_".join(check.split()), reason), as_json)
 
 
 def log(id: ExperimentId, url: Url = None, as_json: Json = False) -> None:

@@ -7,6 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from alphaledger.schemas.base import Name, Prose, Request
 
+# The part of a sync's definition that holds its `lateness` and `trusted`. It is watched, but not pinned.
+SOURCE_CHECKS = "checks.settings"
+# In place of a check: the override that lets those change while a source's check blocks.
+SOURCE = "source"
+
 Justification = Annotated[
     Prose,
     StringConstraints(pattern=r"\S"),
@@ -21,7 +26,9 @@ class NewOverride(Request):
         }
     )
 
-    check: Name = Field(description="The `check` of a health flag that blocks")
+    check: Name = Field(
+        description='The `check` of a flag that blocks; or "source", to let a sync change what it trusts'
+    )
     reason: Justification
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from alphaledger.schemas.base import Name, Request, Time
-from alphaledger.schemas.experiment import Expected, Lift, Status
+from alphaledger.schemas.experiment import Decision, Expected, Lift, Status
 from alphaledger.schemas.metric import Role
 
 Reason = Annotated[str | None, Field(description="Why the figures here are null")]
@@ -162,6 +162,12 @@ class Holdout(BaseModel):
     not_shipped: list[str] = Field(description="Of `holdout_of`, those that are no launch of this ledger")
 
 
+class Overridden(BaseModel):
+    experiment: str
+    decision: Decision
+    overrides: list[str] = Field(description="Who made each, when and why")
+
+
 class Report(Figures):
     """A ledger's programme over a period."""
 
@@ -176,6 +182,7 @@ class Report(Figures):
     teams: list[TeamFigures]
     launches: list[Launch] = Field(description="The latest 100")
     holdouts: list[Holdout] = Field(description="Those finalized in the period, or running at its end")
+    overridden: list[Overridden] = Field(description="Experiments that an admin overrode, latest first")
 
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from alphaledger.analysis import stakes
+from alphaledger.analysis.overrides import check_no_harm
 from alphaledger.analysis.revisions import Layout, Revision
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import design_fields
@@ -9,7 +11,8 @@ from alphaledger.errors import Conflict
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Aftermath, Experiment, Flag
 from alphaledger.schemas.explain import checked
-from alphaledger.service import change_log, fair_changes, finalization, reanalysis, records, reruns
+from alphaledger.schemas.overrides import Justified
+from alphaledger.service import change_log, fair_changes, finalization, overrides, reanalysis, records, reruns
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service, now
 from alphaledger.service.ledgers import load_ledger
@@ -38,6 +41,7 @@ CORRECTED = "the design was corrected before its first counted look"
 def amend(service: Service, caller: Caller, id: str, given: Fields) -> Experiment:
     said = {name: given[name] for name in Aftermath.model_fields if name in given}
     fields, time = {name: value for name, value in given.items() if name not in said}, now()
+    reason = checked(Justified, {"reason": fields.pop("reason", None)}).reason
 
     def work(locked: Change) -> Experiment:
         if said:
@@ -45,7 +49,7 @@ def amend(service: Service, caller: Caller, id: str, given: Fields) -> Experimen
             locked.record = records.load(locked.connection, caller, id)
         if locked.record.row.status == "draft":
             return _edit_draft(service.settings, locked, fields)
-        return _amend(service.settings, locked, fields, time)
+        return _amend(service.settings, locked, fields, reason, time)
 
     return reanalysis.change(service, caller, id, work)
 
@@ -70,28 +74,39 @@ def _edit_draft(settings: Settings, locked: Change, fields: Fields) -> Experimen
     return records.save(connection, record, view, ledger=design.ledger, **columns)
 
 
-def _amend(settings: Settings, locked: Change, fields: Fields, time: datetime) -> Experiment:
+def _amend(
+    settings: Settings, locked: Change, fields: Fields, reason: str | None, time: datetime
+) -> Experiment:
     connection, record = locked.connection, locked.record
     old, finalized = record.setup.design, record.row.status == "finalized"
     has_data = finalized or batches.any_stored(connection, record.number)
     shown = "counted" if finalized else seen(connection, record)
     design = patched(old, fields, has_data=has_data, settled=shown != "nothing")
     design = with_pins(resolved(connection, design, old if has_data else None), old)
+    design = stakes.starting_by(design, old.starts)
     if len(design.metrics) > len(old.metrics) or len(design.variants) > len(old.variants):
         check_size(settings, design, len(record.setup.phases))
     if not (changed := set(differences(design, old))):
         return record.view
     fair_changes.check_level_stands(design, old, changed, "team" in changed and _team_is_a_label(locked))
+    override = None
     if finalized:
         fair_changes.check_decision_stands(design, old, changed)
     elif shown != "nothing":
         fair_changes.check_after_results(record, design, changed, shown)
+        if names := fair_changes.overriding(design, old, changed):
+            check_no_harm(record.view)
+            override = overrides.for_change(locked, " and ".join(f'"{n}"' for n in names), reason, time)
+    if "starts" in changed:
+        stakes.check_placed_in_time(design, design.starts, record.view.started_at or time)
     if "follows" in changed:
         reruns.tie(connection, reruns.original(connection, locked.caller, design), design.id)
     _record(locked, design)
     setup = _with_phases(record.setup, design).replace(seen=shown)
     check_terms(setup)
-    if finalized or not _moves_results(design, old, changed):
+    if override:
+        setup = overrides.recorded(locked, setup, override)
+    elif finalized or not _moves_results(design, old, changed):
         view = record.view.model_copy(update=design_fields(setup) | {"updated_at": now()})
         return records.save(connection, record, view, setup=setup.model_dump_json())
     if not has_data or (shown == "nothing" and _outgrows_its_data(locked, design)):

@@ -6,9 +6,10 @@ from alphaledger.analysis.packing import pack_post
 from alphaledger.errors import Conflict, NotFound
 from alphaledger.schemas.data import Voiding
 from alphaledger.schemas.experiment import Experiment, Flag
-from alphaledger.service import reanalysis, records, stored_posts
+from alphaledger.schemas.overrides import Override
+from alphaledger.service import overrides, reanalysis, records, stored_posts
 from alphaledger.service.access import Caller
-from alphaledger.service.context import Service
+from alphaledger.service.context import Service, now
 from alphaledger.service.kept_rows import BATCH, with_rows
 from alphaledger.service.reanalysis import Change
 from alphaledger.service.records import StoredExperiment
@@ -19,6 +20,7 @@ from alphaledger.store.batches import SHARED
 
 def void(service: Service, caller: Caller, id: str, number: int, request: Voiding) -> Experiment:
     """The parts of an upload are voided together. Batches that only happened to share a look are not."""
+    time = now()
 
     def work(locked: Change) -> Experiment:
         connection, record = locked.connection, locked.record
@@ -41,6 +43,11 @@ def void(service: Service, caller: Caller, id: str, number: int, request: Voidin
             " The guarantee holds only if that choice ignored the outcomes"
         )
         setup = record.setup.replace(seen=seen(connection, record))
+        if setup.seen != "nothing":
+            override = Override(
+                by=caller.name, at=time, reason=request.reason, action=f"voided batch {number}"
+            )
+            setup = overrides.recorded(locked, setup, override)
         return locked.rebuild(setup, Flag(check="voided", detail=detail), edited=batch.joined)
 
     return reanalysis.change(service, caller, id, work)

@@ -18,6 +18,8 @@ SET_THE_LEVEL = {"id", "ledger", "draft", *REQUESTED}
 ADVICE = {"futility", "auto_finalize"}
 # These change how later refreshes judge the events, and no look so far.
 LOADS = {"lateness", "trusted"}
+# Once estimates have been shown, a change of these is an override.
+OVERRIDING = {"weights", "exclude", *LOADS}
 
 
 def check_level_stands(design: Design, old: Design, changed: set[str], team_is_a_label: bool) -> None:
@@ -47,12 +49,11 @@ def check_decision_stands(design: Design, old: Design, changed: set[str]) -> Non
 
 def check_after_results(record: StoredExperiment, design: Design, changed: set[str], seen: Seen) -> None:
     old = record.setup.design
-    free = LABELS | ADVICE | LOADS | {"metrics"}
+    free = LABELS | ADVICE | OVERRIDING | {"metrics"}
     if set(old.segments) <= set(design.segments):
         free |= {"segments"}
-    # Weights that were written down wrong keep every look from counting.
-    if seen == "estimates" and record.setup.has_designs_weights:
-        free |= {"weights"}
+    if not record.setup.has_designs_weights:  # Its phases have weights of their own.
+        free -= {"weights"}
     when = "after a counted look" if seen == "counted" else "once estimates have been shown"
     if "segments" in changed - free:
         raise Conflict(f"segments can only be added {when}, since removing one could hide harm in it")
@@ -62,6 +63,16 @@ def check_after_results(record: StoredExperiment, design: Design, changed: set[s
             f"{what} {when}, since that could turn a loss into a win. You can still add a guardrail or a"
             f" segment, and add, correct or remove a secondary. {_rerun(old.id)}"
         )
+
+
+def overriding(design: Design, old: Design, changed: set[str]) -> list[str]:
+    """The changed fields that could lift a block. Trusting less than before lifts none."""
+    held = old.trusted or {}
+    if all(set(entries) <= set(held.get(name, ())) for name, entries in (design.trusted or {}).items()):
+        changed = changed - {"trusted"}
+    if design.planned_weights == old.planned_weights:
+        changed = changed - {"weights"}
+    return sorted(changed & OVERRIDING)
 
 
 def _rerun(id: str) -> str:

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property, reduce
 from operator import add
 from typing import Self
 
 from sqlalchemy import Connection, exc
 
+from alphaledger.analysis import overrides, stakes
 from alphaledger.analysis.packing import pack_post, pack_state, unpack_post
+from alphaledger.analysis.post import Post
 from alphaledger.errors import Conflict, Invalid, Refusal, Unavailable
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.service import reanalysis, records, replay, reuse
@@ -22,6 +25,7 @@ from alphaledger.service.preparation import CannotShare, Prepared, Submission, p
 from alphaledger.service.reanalysis import Change
 from alphaledger.service.records import Head, StoredExperiment
 from alphaledger.service.repeats import Search
+from alphaledger.service.seen import seen
 from alphaledger.store import batches, experiments, looks
 from alphaledger.store.batches import SHARED, BatchRow, Tallied
 from alphaledger.store.locks import Locked
@@ -163,6 +167,7 @@ class Ingest:
         check_sequence(
             record.setup, record.state.totals, record.view.phases, self.prepared.post, self.prepared.as_of
         )
+        _check_fairness(connection, record, self.prepared.post, self.prepared.as_of or to.until)
         check_place(connection, record, to, self.prepared.phase)
         reuse.check_first_post(
             connection, record, self.prepared.post, self.prepared.units, self.prepared.data
@@ -231,6 +236,17 @@ class Ingest:
         ]
 
 
+def _check_fairness(
+    connection: Connection, record: StoredExperiment, post: Post, time: datetime | None
+) -> None:
+    """Refuse data from before a stake, and a sync that would lift its own block."""
+    stakes.check_post(record.setup.design, time)
+    held, sent = record.state.totals.origins, post.origins
+    is_relaxed = held and sent and overrides.changes_checks_under_a_block(held, sent)
+    if is_relaxed and seen(connection, record) != "nothing":
+        overrides.check_source_may_change(record.setup, now())
+
+
 def _join(
     connection: Connection, record: StoredExperiment, prepared: Prepared, last: BatchRow
 ) -> tuple[Experiment, str]:
@@ -244,4 +260,5 @@ def _join(
         looks.add(connection, record.number, record.row.history, [looked[1]])
     if record.setup.design.feeding.restates and prepared.data:
         batches.delete_earlier_rows(connection, record.number, last.phase, last.number)
+    view = reuse.screened(connection, record, record.setup, state, view)
     return view, records.save_as_text(connection, record, view, state=pack_state(state), batches=last.number)

@@ -3,20 +3,24 @@
 from datetime import datetime
 from itertools import pairwise
 
+from alphaledger.analysis.overrides import check_no_harm, split_is_in_doubt
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Conflict, Invalid, NotFound
 from alphaledger.schemas.design import NewPhase, PhaseCorrection, ordered_weights
 from alphaledger.schemas.experiment import Phase
-from alphaledger.service import reanalysis, records
+from alphaledger.service import overrides, reanalysis, records
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service, now
 from alphaledger.service.reanalysis import Change
 from alphaledger.service.records import StoredExperiment
 from alphaledger.service.registration import too_many_totals
+from alphaledger.service.seen import seen
 from alphaledger.store import batches
 
 
 def start(service: Service, caller: Caller, id: str, request: NewPhase) -> Phase:
+    time = now()
+
     def work(locked: Change) -> Phase:
         connection, record = locked.connection, _running(locked.record)
         setup, starts = record.setup, request.starts
@@ -25,18 +29,20 @@ def start(service: Service, caller: Caller, id: str, request: NewPhase) -> Phase
         later = starts is not None and starts > (setup.design.starts or now())
         if setup.has_designs_weights and not later and not batches.any_stored(connection, record.number):
             first = Phase(phase=1, weights=weights, started_at=starts or setup.phases[0].started_at)
-            return _save(locked, [first], 1)
+            return _save(locked, [first], 1, request.reason, time)
         if len(setup.phases) >= service.settings.max_phases:
             raise Conflict(f"an experiment has at most {service.settings.max_phases} phases")
         if excess := too_many_totals(service.settings, setup.design, len(setup.phases) + 1):
             raise Conflict(excess)
-        phase = Phase(phase=len(setup.phases) + 1, weights=weights, started_at=starts or now())
-        return _save(locked, [*setup.phases, phase], phase.phase)
+        phase = Phase(phase=len(setup.phases) + 1, weights=weights, started_at=starts or time)
+        return _save(locked, [*setup.phases, phase], phase.phase, request.reason, time)
 
     return reanalysis.change(service, caller, id, work)
 
 
 def correct(service: Service, caller: Caller, id: str, number: int, request: PhaseCorrection) -> Phase:
+    time = now()
+
     def work(locked: Change) -> Phase:
         connection, record = locked.connection, _running(locked.record)
         setup, totals = record.setup, record.state.totals
@@ -49,7 +55,7 @@ def correct(service: Service, caller: Caller, id: str, number: int, request: Pha
         phases, old = list(setup.phases), setup.phases[number - 1]
         weights = old.weights if request.weights is None else _weights(setup, request.weights)
         phases[number - 1] = Phase(phase=number, weights=weights, started_at=request.starts or old.started_at)
-        return _save(locked, phases, number)
+        return _save(locked, phases, number, request.reason, time)
 
     return reanalysis.change(service, caller, id, work)
 
@@ -78,7 +84,18 @@ def _check_order(phases: list[Phase], number: int, start: datetime | None) -> No
             )
 
 
-def _save(locked: Change, phases: list[Phase], number: int) -> Phase:
+def _could_lift_a_block(record: StoredExperiment, phase: Phase) -> bool:
+    """Whether this new or corrected phase would judge units that were already shown by other weights."""
+    setup, view, totals = record.setup, record.view, record.state.totals
+    held = setup.phases[phase.phase - 1 : phase.phase]
+    starts = min(each.started_at for each in [phase, *held])
+    if any(flag.check == "voided" for flag in view.health) and (held or not view.units):
+        return True  # The voided units can be sent again.
+    is_backdated = totals.restated and starts.timestamp() < totals.as_of.max()
+    return is_backdated and split_is_in_doubt(setup, totals, view)
+
+
+def _save(locked: Change, phases: list[Phase], number: int, reason: str | None, time: datetime) -> Phase:
     """Store the phases, of which this one is new or changed."""
     record = locked.record
     setup, view = record.setup, record.view
@@ -90,9 +107,15 @@ def _save(locked: Change, phases: list[Phase], number: int) -> Phase:
     )
     if before != after:
         locked.log("phase", before, after)
+        if _could_lift_a_block(record, phases[number - 1]) and seen(locked.connection, record) != "nothing":
+            shares = zip(setup.design.variants, phases[-1].weights, strict=True)
+            check_no_harm(view, dropped=[variant for variant, share in shares if not share])
+            override = overrides.for_change(locked, f"the split of phase {number}", reason, time)
+            setup = overrides.recorded(locked, setup, override)
     shown = [*view.phases, phases[-1]][: len(phases)]
     shown[number - 1] = phases[number - 1].model_copy(update={"units": [0] * len(setup.design.variants)})
-    if number <= len(record.setup.phases):  # Looks may have been taken with its old weights or start.
+    # Looks may have been taken with its old weights or start.
+    if number <= len(record.setup.phases) or setup.overrides != record.setup.overrides:
         locked.rebuild(setup)
     else:
         view = view.model_copy(update={"phases": shown, "updated_at": now()})

@@ -23,6 +23,7 @@ def ledger_report(service: Service, caller: Caller, name: str, period: Period) -
         briefs = programme.holdouts(connection, name, [each.id for each in chosen if each.holdout])
     history = history_of(everything, imported)
     launches = Launches((each for each in everything if not each.holdout), history)
+    overridden = report.overridden(chosen)
     chosen = [each for each in chosen if not each.holdout]
     return Report(
         **dict(report.figures(chosen, launches)),
@@ -36,6 +37,7 @@ def ledger_report(service: Service, caller: Caller, name: str, period: Period) -
         next_alpha_reason=account.next_level_reason(),
         teams=report.by_team(chosen, launches),
         launches=report.latest_launches(chosen, launches),
+        overridden=overridden,
         holdouts=[
             launches.holdout(view)
             for view in map(Experiment.model_validate_json, briefs)

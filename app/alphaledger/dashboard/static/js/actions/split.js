@@ -7,7 +7,7 @@ import { fields } from "../form.js";
 import { names, percent, quoted, total } from "../format.js";
 import { button, card, note, row, table } from "../parts.js";
 import { may } from "../session.js";
-import { amount, amountFault, fromLocal } from "../typed.js";
+import { amount, amountFault, fromLocal, orNull } from "../typed.js";
 
 /** In percent, with enough digits that no count of units could tell it from the weights. */
 const shares = (weights) =>
@@ -38,7 +38,7 @@ export function changeSplit(screen, e, proposed = e.phases.at(-1).weights) {
   };
   ask(screen, {
     title: "Change the split",
-    values: { weights: shares(proposed), starts: "" },
+    values: { weights: shares(proposed), starts: "", reason: "" },
     faults,
     body: (form) => [
       note(
@@ -46,7 +46,15 @@ export function changeSplit(screen, e, proposed = e.phases.at(-1).weights) {
         "This records the change. Make the same change in your product, which is what assigns the users.",
       ),
       e.variants.map((variant, index) => arm(form, variant, index)),
-      fields(form.time("starts", "From", { hint: "If empty, from this moment.", wide: true })),
+      fields(
+        form.time("starts", "From", { hint: "If empty, from this moment.", wide: true }),
+        may("admin") &&
+          e.units > 0 &&
+          form.text("reason", "Reason", {
+            hint: "Needed only if this could lift a block. It then stays on the record as an override.",
+            wide: true,
+          }),
+      ),
     ],
     confirm: "Save the split",
     async act(form) {
@@ -54,6 +62,7 @@ export function changeSplit(screen, e, proposed = e.phases.at(-1).weights) {
       await form.write("POST", `experiments/${e.id}/phases`, {
         weights,
         starts: fromLocal(form.values.starts),
+        reason: orNull(form.values.reason),
       });
       const dropped = e.variants.filter((_, index) => !weights[index] && e.phases.at(-1).weights[index]);
       return dropped.length ? `Dropped ${names(dropped)}.` : "The new split is saved.";

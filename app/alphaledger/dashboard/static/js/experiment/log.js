@@ -13,6 +13,7 @@ const ACTIONS = {
   amend: "Changed it",
   phase: "Changed the split",
   void: "Took back a batch",
+  override: "Made an override",
   finalize: "Finalized it",
   invalidate: "Declared it invalid",
 };

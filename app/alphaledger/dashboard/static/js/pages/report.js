@@ -32,7 +32,11 @@ const MOST_LAUNCHES = 15;
 const lifted = (value) => (value == null ? UNKNOWN : lift(value));
 const expected = (total) =>
   total
-    ? [h("strong", lift(total.relative)), h("small", `likely ${total.interval.map(lift).join(" to ")}`)]
+    ? [
+        h("strong", lift(total.relative)),
+        h("small", `likely ${total.interval.map(lift).join(" to ")}`),
+        total.reason && h("small", total.reason),
+      ]
     : UNKNOWN;
 const why = (reason) => reason && h("small", sentence(reason));
 
@@ -172,6 +176,21 @@ function launches({ launches: all }) {
   );
 }
 
+function overrides({ overridden }) {
+  const line = ({ experiment, decision, overrides: statements }) =>
+    row(experiment, [
+      [experimentLink(experiment), statements.map((statement) => h("small", statement))],
+      sentence(decision),
+    ]);
+  return (
+    overridden.length > 0 &&
+    card(
+      { title: "Overrides", about: "An admin lifted a block or changed these after results were visible." },
+      table("log", ["Experiment", "Decision"], overridden.map(line)),
+    )
+  );
+}
+
 export function reportPage(screen) {
   const { params } = screen;
   let ledgers, answer;
@@ -206,6 +225,7 @@ export function reportPage(screen) {
       holdouts(report),
       h("div.columns", harm(report), teams(report, choose)),
       launches(report),
+      overrides(report),
     ];
   }
 

@@ -1,0 +1,131 @@
+"""The rules of overrides: which blocks an admin may lift, and what no override may do."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from typing import get_args
+
+from alphaledger.analysis.health.split import doubtful_split
+from alphaledger.analysis.post import Origin
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.totals import Totals
+from alphaledger.errors import Conflict, Invalid
+from alphaledger.schemas.experiment import Check, Experiment, Flag
+from alphaledger.schemas.overrides import SOURCE, SOURCE_CHECKS, NewOverride, Override
+
+# With these the data may well be complete. The other checks find data that is missing or counted twice.
+LIFTABLE: tuple[Check, ...] = (
+    "sample_ratio_mismatch",
+    "multiple_exposure",
+    "covariate_imbalance",
+    "repeated_events",
+    "reused_data",
+)
+SOURCE_MAY_CHANGE_FOR = timedelta(days=1)
+
+
+def blocks_of(view: Experiment, check: str) -> list[Flag]:
+    return [flag for flag in view.health if flag.blocks and flag.check == check]
+
+
+def lifting(
+    setup: Setup, totals: Totals, view: Experiment, request: NewOverride, by: str, at: datetime
+) -> Override:
+    """The override that lifts the flags of this check that block now, and no others."""
+    check, flags = request.check, blocks_of(view, request.check)
+    if check == SOURCE:
+        return _freeing_the_source(setup, totals, view, request, by, at)
+    if check not in LIFTABLE:
+        cause = (
+            "can't be overridden, since no decision makes up for data that is missing or wrong"
+            if check in get_args(Check)
+            else "is not the name of a check"
+        )
+        raise Invalid(f'check: "{check}" {cause}. These can be: {", ".join(LIFTABLE)}')
+    if not flags:
+        raise Conflict(f'"{check}" does not block "{view.id}", so there is nothing to override')
+    is_split = check == "sample_ratio_mismatch"
+    split = _observed_split(setup, totals) if is_split else []
+    action = f"lifted the block for {check.replace('_', ' ')}"
+    if is_split:
+        arms = totals.weighed_so_far.units.max(axis=2).sum(axis=0)
+        action += f", accepting a split of {' to '.join(f'{units:,.0f}' for units in arms)} units,"
+    lifted = [] if is_split else [(flag.metric, flag.variant) for flag in flags]
+    return Override(
+        by=by, at=at, reason=request.reason, action=action, check=check, flags=lifted, split=split
+    )
+
+
+def _freeing_the_source(
+    setup: Setup, totals: Totals, view: Experiment, request: NewOverride, by: str, at: datetime
+) -> Override:
+    if setup.design.feeding.joins or not any(map(_is_blocked, totals.origins or [])):
+        raise Conflict(f'no finding of a sync blocks "{view.id}", so there is nothing to override')
+    check_no_harm(view)
+    action = 'allowed the source\'s "trusted" or "lateness" to change'
+    return Override(by=by, at=at, reason=request.reason, action=action, check=SOURCE)
+
+
+def _is_blocked(origin: Origin) -> bool:
+    return any(fault.blocks for fault in origin.faults)
+
+
+def changes_checks_under_a_block(held: list[Origin], sent: list[Origin]) -> bool:
+    """Whether a sync brings another `trusted` or `lateness` for a metric that its last run had blocked."""
+    return any(
+        _is_blocked(old)
+        and old.definition.get(SOURCE_CHECKS) not in (None, new.definition.get(SOURCE_CHECKS))
+        for old, new in zip(held, sent, strict=True)
+    )
+
+
+def check_source_may_change(setup: Setup, time: datetime) -> None:
+    if not any(each.check == SOURCE and time - each.at < SOURCE_MAY_CHANGE_FOR for each in setup.overrides):
+        raise Conflict(
+            'the source\'s "trusted" or "lateness" has changed while a check blocks and estimates have been'
+            " shown. Change it back, or have an admin allow it:"
+            f' alphaledger override {setup.design.id} {SOURCE} --reason "..."'
+        )
+
+
+def _observed_split(setup: Setup, totals: Totals) -> list[list[float]]:
+    """A phase keeps its weights if an arm that should have units has none, or the other way round."""
+    counts = totals.weighed_so_far.units.max(axis=2).tolist()
+    return [
+        units if list(map(bool, units)) == list(map(bool, phase.weights)) else phase.weights
+        for phase, units in zip(setup.phases, counts, strict=False)
+    ]
+
+
+def check_lifted(before: Experiment, after: Experiment, check: str) -> None:
+    """Refuse an override that would leave its block in place, or would lose harm that was proven."""
+    for flag in blocks_of(after, check):
+        raise Conflict(f"an override can't lift this block: {flag.detail}")
+    for metric, variant in sorted(_harms(before) - _harms(after)):
+        raise _hides_harm(metric, variant)
+
+
+def check_no_harm(view: Experiment, dropped: Collection[str] = ()) -> None:
+    """A change may take effect only with the next data, so it is refused wherever it could hide harm.
+
+    A phase may still record, late, that the harmful variants were `dropped`.
+    """
+    for metric, variant in sorted(_harms(view)):
+        if variant not in dropped:
+            raise _hides_harm(metric, variant)
+
+
+def _harms(view: Experiment) -> set[tuple[str, str]]:
+    return {(r.metric, r.variant) for r in view.results if r.role != "secondary" and r.verdict == "worse"}
+
+
+def _hides_harm(metric: str, variant: str) -> Conflict:
+    return Conflict(
+        f'"{variant}" is proven worse on "{metric}", and this could hide that. If the data is wrong,'
+        " finalize this experiment as invalid and run it again"
+    )
+
+
+def split_is_in_doubt(setup: Setup, totals: Totals, view: Experiment) -> bool:
+    """Whether the split holds a pass back, by a mismatch or by the wait that comes before one."""
+    totals = totals.extended(len(setup.phases))
+    return bool(blocks_of(view, "sample_ratio_mismatch")) or any(doubtful_split(setup, totals))
