@@ -76,8 +76,8 @@ def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: boo
     found = results(setup, standing, secondaries)
     _mark_late_metrics(setup, totals, found)
     health = flags(setup, standing) + fading(setup, totals, found)
-    health += [flag for flag in view.health if flag.check == "voided"]
     health += [Flag(check="override", detail=override.statement) for override in setup.overrides]
+    health += [flag for flag in view.health if flag.check == "voided"]
     add_expectations(setup.design, setup.terms.priors, found, health)
     by_variant, so_far = gates(setup.design, found, health), progress(setup, totals, units)
     outlook = outlooks(setup, standing, found, by_variant)

@@ -16,6 +16,7 @@ from alphaledger.api import (
     ledgers,
     library,
     metrics,
+    overrides,
     overview,
     pages,
     previews,
@@ -87,6 +88,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     for module in (
         data,
         experiments,
+        overrides,
         gate,
         events,
         segment,

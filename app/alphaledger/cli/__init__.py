@@ -53,6 +53,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "ingest": ingest.ingest,
     "batches": changes.batches,
     "void": changes.void,
+    "override": changes.override,
     "status": experiments.status,
     "segments": breakdowns.segments,
     "compare": breakdowns.compare,

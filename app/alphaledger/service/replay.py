@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 from sqlalchemy import Connection
 
+from alphaledger.analysis.conclusion import held_for_reuse, reuse_flag
 from alphaledger.analysis.look import Standing, State, advance
 from alphaledger.analysis.packing import pack_post
 from alphaledger.analysis.post import Post, Stamp
@@ -162,4 +163,5 @@ def whole(connection: Connection, record: StoredExperiment, setup: Setup) -> Rep
     replay = Replay.start(setup, record)
     for chunk in in_chunks(batches.tallies(connection, record.number, 0, record.row.batches)):
         replay.add(without_rows(chunk))
+    replay.view = held_for_reuse(replay.view, reuse_flag(record.view))
     return replay

@@ -17,7 +17,7 @@ import {
 import { button, card, experimentLink, facts, ledgerLink, meter, note, row, table } from "../parts.js";
 import { isRollout } from "../verdict.js";
 
-const CHECKS = {
+export const CHECKS = {
   sample_ratio_mismatch: "The split is not as planned",
   missing_values: "Values are missing unevenly",
   multiple_exposure: "Some units saw two variants",

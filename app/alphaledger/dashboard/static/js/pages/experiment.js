@@ -3,6 +3,7 @@
 import { addMetric, deleteDraft, describe, offerReadout, start } from "../actions/amend.js";
 import { showBatches } from "../actions/batches.js";
 import { finalize } from "../actions/finalize.js";
+import { override, overrideChoices } from "../actions/override.js";
 import { allocationCard, changeSplit } from "../actions/split.js";
 import { addData } from "../actions/upload.js";
 import { everything, get, query, request } from "../api.js";
@@ -119,6 +120,7 @@ export function experimentPage(screen) {
         act("Add a metric", addMetric),
         act("Change the split", changeSplit, drop && "primary"),
       ],
+      editable() && may("admin") && overrideChoices(e).length > 0 && act("Override", override),
       editable() && act("Finalize", finalize, due && "primary"),
     );
   }
