@@ -1,8 +1,5 @@
 """The population of an experiment, as its totals show it."""
 
-from collections.abc import Iterator
-
-from alphaledger.analysis.health.concern import Concern, Trust
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals import Totals
 from alphaledger.schemas.population import Omitted, Population
@@ -27,12 +24,5 @@ def population(setup: Setup, totals: Totals) -> Population:
         skipped=closed - analysed,
         analysed=analysed,
         metric=metrics[leading].name,
+        columns=setup.eligibility.columns,
     )
-
-
-def outdated_eligibility(setup: Setup, totals: Totals) -> Iterator[Concern]:
-    """Restated totals can't be filtered afterwards, so a change of the rules waits for the next ones."""
-    if totals.restated and totals.eligibility not in (None, setup.eligibility.digest):
-        remedy = "The next refresh applies them" if setup.design.feeding.joins else "Run sync again"
-        detail = f"The exclusions or the dates have changed since these totals were computed. {remedy}"
-        yield Concern("stale_source", detail, range(len(setup.design.metrics)), True, Trust.HARM)

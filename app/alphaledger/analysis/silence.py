@@ -34,12 +34,13 @@ class Silence:
         """For 0s and 1s their number; for amounts, that of equal ones which would vary as much."""
         return divide(self.total**2, self.squares)
 
-    def after(self, sums: Sums, restated: bool) -> "Silence":
+    def after(self, sums: Sums, restated: bool, open_shares: Array | float = 1.0) -> "Silence":
+        """New units lengthen a run only by `open_shares`, the share of their time that was not closed."""
         n, mean = sums.moments.n, sums.moments.mean[..., 0]
         units, total = n.sum(axis=0), (n * mean).sum(axis=0)
         squares = (sums.moments.comoment[..., 0, 0] + n * mean**2).sum(axis=0)
         same: Mask = np.abs(squares - self.squares) <= 1e-12 * squares
-        quiet = np.maximum(self.quiet + units - self.units, 0) * same
+        quiet = np.maximum(self.quiet + (units - self.units) * open_shares, 0) * same
         surprise, lost, before = quiet, self.lost, self.mean_before
         if quiet.any():
             own = divide(total**2, squares) * np.log1p(quiet / np.maximum(units - quiet, 1))

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, computed_field
 
 from alphaledger.schemas.base import Count, Name, Request
-from alphaledger.schemas.counting import Where, is_day
+from alphaledger.schemas.counting import Where, is_day, property_tests
 
 MOST_EXCLUDED_UNITS, MOST_CLOSED_DAYS = 2000, 2000
 Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
@@ -34,6 +34,11 @@ def _some_days_open(closed: list[Weekday]) -> list[Weekday]:
     if set(closed) == set(WEEKDAYS):
         raise ValueError("leave at least one day open, or no broken pipeline would ever be noticed")
     return [day for day in WEEKDAYS if day in closed]
+
+
+def filtered_columns(where: Where) -> list[str]:
+    """The names of the properties or columns that a filter reads."""
+    return list(dict.fromkeys(name for name, _ in property_tests(where.items())))
 
 
 class Exclusions(Request):
@@ -82,6 +87,13 @@ class Eligibility(CompanyRules):
         return bool(self.exclude or self.exclusions.where or self.exclusions.units)
 
     @property
+    def columns(self) -> list[str]:
+        """The properties or columns that its filters read."""
+        return list(
+            dict.fromkeys([*filtered_columns(self.exclude), *filtered_columns(self.exclusions.where)])
+        )
+
+    @property
     def digest(self) -> str:
         """A short text that differs between rules that could count different units."""
         return sha256(self.model_dump_json(exclude={"closed_days"}).encode()).hexdigest()[:16]
@@ -98,6 +110,11 @@ class Omitted:
     before_start: Count = 0
     after_end: Count = 0
     excluded: Count = 0
+
+    @property
+    def ineligible(self) -> int:
+        """The units that are outside or excluded."""
+        return self.before_start + self.after_end + self.excluded
 
     def __add__(self, other: "Omitted") -> "Omitted":
         return Omitted(**{name: count + getattr(other, name) for name, count in vars(self).items()})
@@ -124,6 +141,7 @@ class Population(BaseModel):
     skipped: int = Field(description="Those of them that have no value for it")
     analysed: int = Field(description="Those of them that its result rests on")
     metric: str = Field(description="The leading metric: the first primary, or else the first guardrail")
+    columns: list[str] = Field([], description="The properties or columns that its exclusions read")
 
     @computed_field(description="`before_start` and `after_end` together")  # type: ignore[prop-decorator]
     @property

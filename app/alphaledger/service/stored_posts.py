@@ -38,6 +38,12 @@ def reduced_again(setup: Setup, post: Post, rows: pl.DataFrame, tallied: Tallied
         raise Conflict(f"the rows of batch {tallied.batch.number} do not fit this change: {error}") from None
 
 
+def excludes_others(setup: Setup, stored: Setup) -> bool:
+    """Whether the stored rows were reduced under other exclusions."""
+    new, old = setup.eligibility, stored.eligibility
+    return (new.exclude, new.exclusions) != (old.exclude, old.exclusions)
+
+
 def rows_may_add(setup: Setup, stored: Setup) -> bool:
     """Whether it has a new metric or segment on columns that have been read before."""
     design, old = setup.design, stored.design

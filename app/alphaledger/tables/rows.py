@@ -2,7 +2,7 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -17,6 +17,7 @@ from alphaledger.analysis.sums import ABSENT, Details, Tally
 from alphaledger.errors import Invalid
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metric import Metric
+from alphaledger.schemas.population import filtered_columns
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.regression import Regressors
@@ -36,8 +37,11 @@ FEW_ROWS = 16
 _NOBODY = np.empty(0, np.intp)
 
 
-def declared_columns(design: DesignFields) -> list[Column]:
-    """The columns to read. One that several metrics share has to suit them all."""
+def declared_columns(design: DesignFields, optional: Sequence[str] = ()) -> list[Column]:
+    """The columns to read, with the `optional` ones of the company's exclusions.
+
+    One that several metrics share has to suit them all.
+    """
     unit, variant = design.columns.unit, design.columns.variant
     columns = {unit: Column(unit, "text", advice=UNIT_ADVICE)} if unit else {}
     columns[variant] = Column(variant, "text")
@@ -51,6 +55,10 @@ def declared_columns(design: DesignFields) -> list[Column]:
         columns.setdefault(name, Column(name, "text", empty="null"))
     if cluster := design.columns.cluster:
         columns[cluster] = Column(cluster, "text")
+    for name in filtered_columns(design.exclude or {}):
+        columns.setdefault(name, Column(name, "text", empty="null"))
+    for name in optional:
+        columns.setdefault(name, Column(name, "text", optional=True, empty="null"))
     return list(columns.values())
 
 

@@ -1,0 +1,50 @@
+"""Routes for who counts: the company's exclusions and closed days, and each experiment's rules."""
+
+from fastapi import APIRouter
+
+from alphaledger.api.dependencies import Admin, Context, Id, Reader, needs
+from alphaledger.api.problems import GUARDED, WITH_BODY, documented
+from alphaledger.api.routes import Route
+from alphaledger.api.waiting import in_thread, until_unlocked
+from alphaledger.schemas.population import ClosedDays, Eligibility, Exclusions
+from alphaledger.service import population
+
+router = APIRouter(route_class=Route, tags=["population"], responses=GUARDED)
+
+
+@router.get("/exclusions", openapi_extra=needs("read"))
+def get_exclusions(service: Context, caller: Reader) -> Exclusions:
+    """The filter and the units that count in no experiment."""
+    return population.company_rules(service).exclusions
+
+
+@router.put("/exclusions", responses=WITH_BODY, openapi_extra=needs("admin"))
+async def set_exclusions(service: Context, caller: Admin, request: Exclusions) -> Exclusions:
+    """Replace them, also in every running experiment, whose log records it. A retry is safe."""
+    await until_unlocked(
+        service.database,
+        lambda: in_thread(lambda: population.replace(service, caller, "exclusions", request)),
+    )
+    return request
+
+
+@router.get("/closed-days", openapi_extra=needs("read"))
+def get_closed_days(service: Context, caller: Reader) -> ClosedDays:
+    """The days on which an absence of events is no fault."""
+    return population.company_rules(service).closed_days
+
+
+@router.put("/closed-days", responses=WITH_BODY, openapi_extra=needs("admin"))
+async def set_closed_days(service: Context, caller: Admin, request: ClosedDays) -> ClosedDays:
+    """Replace them, also in every running experiment, whose log records it. A retry is safe."""
+    await until_unlocked(
+        service.database,
+        lambda: in_thread(lambda: population.replace(service, caller, "closed_days", request)),
+    )
+    return request
+
+
+@router.get("/experiments/{id}/eligibility", responses=documented(404), openapi_extra=needs("read"))
+def get_eligibility(service: Context, caller: Reader, id: Id) -> Eligibility:
+    """The dates and exclusions that decide who counts in it. Once it is finalized, they no longer change."""
+    return population.eligibility(service, caller, id)

@@ -1,0 +1,62 @@
+"""The company's exclusions and closed days, which every running experiment follows."""
+
+from functools import partial
+from typing import Literal
+
+from alphaledger.schemas.population import ClosedDays, CompanyRules, Eligibility, Exclusions
+from alphaledger.service import change_log, reanalysis, records
+from alphaledger.service.access import Caller
+from alphaledger.service.context import Service
+from alphaledger.service.reanalysis import Change
+from alphaledger.service.seen import seen
+from alphaledger.store import population
+
+Part = Literal["exclusions", "closed_days"]
+
+
+def company_rules(service: Service) -> CompanyRules:
+    with service.database.read() as connection:
+        return population.rules(connection)
+
+
+def eligibility(service: Service, caller: Caller, id: str) -> Eligibility:
+    with service.database.read() as connection:
+        setup = records.head(connection, caller, id).setup
+    return setup.eligibility if setup.design.feeding.analysed else Eligibility()
+
+
+def replace(service: Service, caller: Caller, part: Part, rules: Exclusions | ClosedDays) -> None:
+    """Each experiment changes in its own transaction. The same call again finishes one that broke off."""
+    caller.reach_all()
+    with service.database.write() as connection:
+        population.put(connection, part, rules.model_dump_json(exclude_none=True))
+    with service.database.read() as connection:
+        ids = population.running_ids(connection)
+    for id in ids:
+        reanalysis.change(service, caller, id, partial(_follow, part))
+
+
+def _follow(part: Part, locked: Change) -> None:
+    connection, record = locked.connection, locked.record
+    held = record.setup.company
+    old, new = getattr(held, part), getattr(population.rules(connection), part)
+    if old == new or record.row.status != "running" or not record.setup.design.feeding.analysed:
+        return
+    locked.log(part, *_difference(old.model_dump(mode="json"), new.model_dump(mode="json")))
+    setup = record.setup.replace(company=held.model_copy(update={part: new}), seen=seen(connection, record))
+    if part == "exclusions":
+        # Earlier looks stay in the history, unless the plan's last look could be among them.
+        has_ended = record.view.progress and record.view.progress.fraction >= 1
+        setup = setup.replace(eligibility_since=0 if has_ended else record.row.batches)
+    locked.rebuild(setup)
+
+
+def _difference(
+    old: change_log.Fields, new: change_log.Fields
+) -> tuple[change_log.Fields, change_log.Fields]:
+    """Of a list, the log keeps only the entries that were removed and those that were added."""
+    before, after = change_log.differing(old, new)
+    for name in [name for name, value in before.items() if isinstance(value, list)]:
+        both = set(old[name]) & set(new[name])
+        before[name], after[name] = ([each for each in side[name] if each not in both] for side in (old, new))
+    return before, after

@@ -1,0 +1,26 @@
+"""Queries on the company's exclusions and closed days."""
+
+import json
+
+from sqlalchemy import Connection, select
+
+from alphaledger.schemas.population import CompanyRules
+from alphaledger.store.schema import company_rules, experiments
+from alphaledger.store.upserts import upsert
+
+
+def rules(connection: Connection, lock: bool = False) -> CompanyRules:
+    """With `lock`, a change of them waits for this transaction, and so finds an experiment that it starts."""
+    query = select(company_rules)
+    rows = connection.execute(query.with_for_update(read=True) if lock else query)
+    return CompanyRules.model_validate({name: json.loads(document) for name, document in rows})
+
+
+def put(connection: Connection, name: str, document: str) -> None:
+    insert = upsert(connection, company_rules).values(name=name, document=document)
+    connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"document": document}))
+
+
+def running_ids(connection: Connection) -> list[str]:
+    query = select(experiments.c.id).where(experiments.c.status == "running").order_by(experiments.c.number)
+    return list(connection.scalars(query))
