@@ -2,11 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import polars as pl
 from sqlalchemy import Connection
 
-from alphaledger.events.identities import resolved
+from alphaledger.events.identities import (
+    anonymous_ids,
+    as_links,
+    placeholders,
+    resolved,
+    senders_of,
+    without_anonymous_id,
+)
 from alphaledger.events.packing import erasure_mark, pack, unpack
 from alphaledger.schemas.events import Erasure
 from alphaledger.service.access import Caller
@@ -17,74 +25,85 @@ from alphaledger.tables.columns import PADDING, quoted
 from alphaledger.tables.rows import from_blob
 
 
+@dataclass(frozen=True)
+class _Subject:
+    """The person who is erased."""
+
+    ids: list[str]
+    stored_under: list[str]
+    """The units whose rows may name one of the ids."""
+    placeholders: pl.Series
+
+    def removed_from(self, rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
+        """Return the other people's rows, without these ids. A placeholder's rows belong to their devices."""
+        if kind == "links":
+            return rows.filter(~pl.col("unit").is_in(self.ids), ~pl.col("name").is_in(self.ids))
+        senders = senders_of(rows, self.placeholders)
+        rows = rows.with_columns(unit=senders.zip_with(rows["unit"].is_in(self.ids), rows["unit"]))
+        kept = rows.filter(~senders.is_in(self.ids))
+        named = anonymous_ids(kept).is_in(self.ids).arg_true()
+        cleaned = pl.Series(
+            [without_anonymous_id(each) for each in kept["properties"][named]], dtype=pl.String
+        )
+        return kept.with_columns(kept["properties"].scatter(named, cleaned))
+
+
 def erase(service: Service, caller: Caller, unit: str) -> Erasure:
     """In short transactions, so that events keep coming. If it is cut short, the same call completes it."""
     caller.reach_all()
     with service.database.snapshot() as connection:
-        units = _with_linked(connection, unit.strip(PADDING))
+        subject = _subject(connection, unit.strip(PADDING))
     with service.database.write() as connection:
         mark = chunks.reserve(connection, 1) + 1
-        chunks.add(connection, [erasure_mark(mark, units, now())])
-        refusals.delete_quoting(connection, [quoted(each) for each in units])
+        chunks.add(connection, [erasure_mark(mark, subject.ids, now())])
+        refusals.delete_quoting(connection, [quoted(each) for each in subject.ids])
     erased = Counter[Kind]()
     # Links go last: a second try needs them to find the same ids.
     for kinds in ("events", "exposures"), ("links",):
         after: int | None = 0
         while after is not None:
-            after = _erase_after(service, units, kinds, after, mark, erased)
+            after = _erase_after(service, subject, kinds, after, mark, erased)
     return Erasure(events=erased["events"], exposures=erased["exposures"], links=erased["links"])
 
 
-def _with_linked(connection: Connection, unit: str) -> list[str]:
-    """Not a device that it has used but that counts for another user."""
+def _subject(connection: Connection, unit: str) -> _Subject:
+    """Leave out a device that the user has used but that counts for another user."""
     pages = chunks.pages(chunks.of_kinds(connection, ["links"]))
-    links = [unpack(chunks.read(connection, page, "units", "data")) for page in pages]
-    if not links:
-        return [unit]
-    ends = resolved(pl.concat(links).select(previous="name", unit="unit", time="time"), until=unit)
-    return sorted({unit, *ends.filter(pl.col("unit") == unit)["previous"]})
+    found = [unpack(chunks.read(connection, page, "units", "data")) for page in pages]
+    if not found:
+        return _Subject([unit], [unit], pl.Series(dtype=pl.String))
+    links = as_links(pl.concat(found))
+    ids = sorted({unit, *resolved(links, until=unit).filter(pl.col("unit") == unit)["previous"]})
+    users = links.filter(pl.col("previous").is_in(ids))["unit"]
+    return _Subject(ids, sorted({*ids, *users}), placeholders(links)["placeholder"])
 
 
 def _erase_after(
-    service: Service, units: list[str], kinds: tuple[Kind, ...], after: int, mark: int, erased: Counter[Kind]
+    service: Service, subject: _Subject, kinds: tuple[Kind, ...], after: int, mark: int, erased: Counter[Kind]
 ) -> int | None:
     """Returns where to go on, if chunks were merged meanwhile and their rows have moved."""
     with service.database.read() as connection:
         heads = list(chunks.of_kinds(connection, kinds, after, mark))
     for page in chunks.pages(heads):
         with service.database.read() as connection:
-            holders = list(_holders(connection, page, units))
+            holders = list(_holders(connection, page, subject))
         for head in holders:
             with service.database.write() as connection:
                 found = chunks.read(connection, [head], "ids", "units", "data", lock=True)
                 if not found:
                     return head.number
                 rows = unpack(found)
-                kept = rows.filter(~_is_theirs(rows, head, units))
-                if kept.height < rows.height:
+                kept = subject.removed_from(rows, head.kind)
+                if not kept.equals(rows):
                     chunks.rewrite(connection, pack(found[0].head, kept, found[0].ids))
             erased[head.kind] += rows.height - kept.height
     return None
 
 
-def _holders(connection: Connection, page: list[Head], units: list[str]) -> Iterator[Head]:
-    """The chunks that have such rows, or that are gone."""
-    are_links = page[0].kind == "links"
-    found = (
-        chunks.read(connection, page, "units", "data")
-        if are_links
-        else chunks.read(connection, page, "units")
-    )
-    held = {chunk.head.number: chunk for chunk in found}
+def _holders(connection: Connection, page: list[Head], subject: _Subject) -> Iterator[Head]:
+    """Yield the chunks that may name the subject, or that are gone."""
+    held = {chunk.head.number: chunk for chunk in chunks.read(connection, page, "units")}
     for head in page:
         chunk = held.get(head.number)
-        if (
-            not chunk
-            or _is_theirs(unpack([chunk]) if are_links else from_blob(chunk.units), head, units).any()
-        ):
+        if not chunk or from_blob(chunk.units)["unit"].is_in(subject.stored_under).any():
             yield head
-
-
-def _is_theirs(rows: pl.DataFrame, head: Head, units: list[str]) -> pl.Series:
-    theirs = rows["unit"].is_in(units)
-    return theirs | rows["name"].is_in(units) if head.kind == "links" else theirs

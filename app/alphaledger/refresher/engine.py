@@ -21,10 +21,36 @@ from alphaledger.warehouse.definitions import Relation
 from alphaledger.warehouse.engine import Engine, Row
 from alphaledger.warehouse.scope import Kind
 
+LATE, UNLINKED = "late_ids", "unlinked_"
+"""What queries call a table of `late_ids`, and the prefix of a table's events that needed no such id."""
+
 
 @cache
 def compiler() -> Any:
     return ibis.duckdb.connect(threads=1)
+
+
+def late_ids(exposures: str) -> str:
+    """Return a query for the ids that joined their `unit` only after its `first` exposure.
+
+    `own` has the ids that this exposure carried. `variant` is set for an anonymous id that was exposed
+    too, and so would have been a unit of that variant without the link.
+    """
+    return f"""
+        WITH firsts AS (FROM {exposures} QUALIFY time = min(time) OVER (PARTITION BY unit)),
+        entries AS (
+            SELECT firsts.unit, time AS first, list(sender) || list(device) AS own,
+                   bool_or(linked IS NULL OR linked <= time) AS signed_in
+            FROM firsts JOIN ids ON sender = code GROUP BY ALL
+        ),
+        variants AS (
+            SELECT coalesce(device, sender) AS code, arg_min(variant, time) AS variant
+            FROM {exposures} GROUP BY ALL
+        )
+        SELECT code, unit, first, own, if(linked IS NULL, NULL, variant) AS variant
+        FROM ids JOIN entries USING (unit) LEFT JOIN variants USING (code)
+        WHERE NOT list_contains(own, code) AND NOT (signed_in AND coalesce(linked <= first, true))
+    """
 
 
 @dataclass(frozen=True)
@@ -42,6 +68,7 @@ class MirrorEngine(Engine):
     tables: Tables = field(kw_only=True)
     cursor: DuckDBPyConnection = field(kw_only=True)
     numbered: bool = field(kw_only=True)  # Units are their numbers, and not their ids.
+    prefix: str = field(default="", kw_only=True)  # Of the tables of events: none, or `UNLINKED`.
 
     def read(self, relation: Relation, kinds: Mapping[str, Kind]) -> Table:
         fixed = {"unit": "int32" if self.numbered else "string", "time": "timestamp(6)"}
@@ -49,18 +76,30 @@ class MirrorEngine(Engine):
             own = self.tables.exposure_properties
             return ibis.table(fixed | {"variant": "string"} | _types(dict(own), own), EXPOSURES)
         source = self.tables.events[str(relation.table)]
-        return ibis.table(fixed | _types(source.columns, source.extract.properties), source.name)
+        return ibis.table(
+            fixed | _types(source.columns, source.extract.properties), self.prefix + source.name
+        )
 
     def rows(self, query: Table) -> list[Row]:
         return as_rows(self.run(self.sql(query), self.tables.exposures, "true"))
 
-    def run(self, query: str, exposures: str, events_where: str) -> DuckDBPyConnection:
+    def run(self, query: str, exposures: str, events_where: str, late: str = "") -> DuckDBPyConnection:
+        """`late` is a table of `late_ids`. Their events are no part of a unit's history."""
         own = self.tables.exposure_properties
-        read = f"({with_properties(exposures, own, kept='variant')})" if own else exposures
+        read = f"({with_properties(exposures, own, ('variant',))})" if own else exposures
         parts = [self._part(EXPOSURES, read, ", variant" + _renamed(dict(own)), "true")]
         for source in self.tables.events.values():
             table = self.tables.mirror.extract(source.extract)
-            parts.append(self._part(source.name, table, _renamed(source.columns), events_where))
+            columns = _renamed(source.columns)
+            if late:
+                unlinked = (
+                    f"FROM {table} LEFT JOIN (SELECT code, first, own FROM {late}) ON sender = code"
+                    " WHERE code IS NULL OR list_contains(own, device)"
+                )
+                parts.append(self._part(UNLINKED + source.name, f"({unlinked})", columns, events_where))
+                table = f"({unlinked} OR time >= first)"
+            parts.append(self._part(source.name, table, columns, events_where))
+        parts += [f"{LATE} AS (FROM {late})"] if late else []
         return self.cursor.execute(f"WITH {', '.join(parts)} SELECT * FROM ({query})")
 
     def _part(self, name: str, table: str, others: str, where: str) -> str:

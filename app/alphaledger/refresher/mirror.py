@@ -1,7 +1,8 @@
 """A copy of the log in DuckDB, shaped for the join.
 
 Each id gets a whole number, which joins several times faster than text. `sender` is that of the id which a
-row came with, and `unit` that of the user whom it stands for.
+row came with, `device` that of its anonymous id if it came with both, and `unit` that of the user whom it
+stands for. In `ids`, `linked` is the time since which an id stands for another, and a placeholder has no unit.
 """
 
 import json
@@ -21,7 +22,7 @@ import numpy as np
 import polars as pl
 from sqlalchemy import Connection
 
-from alphaledger.events.identities import resolved
+from alphaledger.events.identities import anonymous_ids, as_links, placeholders, resolved, senders_of
 from alphaledger.events.packing import unpack
 from alphaledger.store import chunks
 from alphaledger.store.chunks import Head
@@ -35,9 +36,9 @@ Properties = tuple[tuple[str, Kind], ...]
 DAY = "epoch_us(time) // 86400000000"
 """Whole days since 1970, in SQL."""
 _TABLES = """
-    CREATE TABLE ids (code INTEGER, id VARCHAR, plain UBIGINT, unit INTEGER);
+    CREATE TABLE ids (code INTEGER, id VARCHAR, plain UBIGINT, unit INTEGER, linked TIMESTAMP);
     CREATE TABLE alike (code INTEGER);
-    CREATE TABLE events (sender INTEGER, name VARCHAR, time TIMESTAMP, properties VARCHAR);
+    CREATE TABLE events (sender INTEGER, device INTEGER, name VARCHAR, time TIMESTAMP, properties VARCHAR);
 """
 _NO_ROWS = pl.DataFrame(schema=SCHEMA).select("unit", "name", "time", "properties", "stream")
 
@@ -82,15 +83,20 @@ class Mirror:
         self._experiments: set[int] = set()
         self._extracts: dict[Extract, tuple[str, str]] = {}  # Its table, and the query that fills it.
         self._extracting = threading.Lock()
-        self._links = self._future = _NO_ROWS
+        self._links = self._applied_links = self._future = _NO_ROWS
+        self.placeholders = placeholders(as_links(_NO_ROWS))
         new = ibis.table({"id": "string"}, "unknown")
         self._plain_ids = ibis.to_sql(new.mutate(plain=plain(new.id)), dialect="duckdb")
+
+    @property
+    def has_links(self) -> bool:
+        return not self._links.is_empty()
 
     def follow(
         self, connection: Connection, last: int, experiments: Collection[int], time: datetime
     ) -> Changes:
         """Read on to the chunk `last`, in one snapshot. Rows from after `time` are held back."""
-        changes, links = Changes(), self._links
+        changes = Changes()
         self._keep(set(experiments))
         if (due := self._future["time"] <= time).any():
             rows, self._future = self._future.filter(due), self._future.filter(~due)
@@ -104,8 +110,7 @@ class Mirror:
                     self._erase([digest for mark in marks for digest in json.loads(mark.names)], changes)
                 else:
                     self._add(self._present(_rows(connection, page), time), changes)
-        if self._links is not links:
-            self._relink(changes)
+        self._relink(changes)
         self.through = last
         return changes
 
@@ -115,11 +120,11 @@ class Mirror:
             if wanted not in self._extracts:
                 table, query = (
                     f"extract_{_digest(wanted)}",
-                    with_properties("arrived", wanted.properties, "sender", wanted.event),
+                    with_properties("arrived", wanted.properties, (), wanted.event),
                 )
                 self.database.cursor().execute(
                     f"CREATE OR REPLACE TABLE {table} AS WITH arrived AS"
-                    f" (SELECT sender, unit, name, time, properties FROM events JOIN ids ON sender = code)"
+                    " (SELECT events.*, unit FROM events JOIN ids ON sender = code)"
                     f" SELECT * FROM ({query}) ORDER BY time"
                 )
                 self._extracts[wanted] = table, query
@@ -133,7 +138,8 @@ class Mirror:
         for number in experiments - self._experiments:
             self.database.execute(
                 f"CREATE TABLE exposures_{number}"
-                " (sender INTEGER, unit INTEGER, variant VARCHAR, time TIMESTAMP, properties VARCHAR)"
+                " (sender INTEGER, device INTEGER, unit INTEGER, variant VARCHAR, time TIMESTAMP,"
+                " properties VARCHAR)"
             )
         for number in self._experiments - experiments:
             self.database.execute(f"DROP TABLE exposures_{number}")
@@ -156,14 +162,14 @@ class Mirror:
 
     def _add(self, rows: pl.DataFrame, changes: Changes) -> None:
         streams, run = set(rows["stream"].unique()), self.database.execute
-        self.database.register(
-            "incoming", rows.with_columns(pl.col("time").dt.replace_time_zone(None)).to_arrow()
-        )
+        owners = senders_of(rows, self.placeholders["placeholder"])
+        self._register("incoming", rows.with_columns(unit=owners, anonymous=anonymous_ids(rows)))
         self._number_new_ids()
         run(
             "CREATE OR REPLACE TEMP TABLE fresh AS"
-            " SELECT stream, code AS sender, ids.unit, name, time, properties"
-            " FROM incoming JOIN ids ON incoming.unit = id"
+            " SELECT stream, ids.code AS sender, devices.code AS device, ids.unit, name, time, properties"
+            " FROM incoming JOIN ids ON incoming.unit = ids.id"
+            " LEFT JOIN ids AS devices ON anonymous = devices.id"
         )
         self.database.unregister("incoming")
         if LINKS in streams:
@@ -174,14 +180,18 @@ class Mirror:
             self._add_exposures(experiments, changes)
         run("DROP TABLE fresh")
 
+    def _register(self, name: str, rows: pl.DataFrame) -> None:
+        self.database.register(name, rows.with_columns(pl.col("time").dt.replace_time_zone(None)).to_arrow())
+
     def _number_new_ids(self) -> None:
         run = self.database.execute
         [(added,)] = run(f"""
             INSERT INTO ids
             WITH named AS (SELECT unit AS id FROM incoming
+                           UNION SELECT anonymous FROM incoming WHERE anonymous IS NOT NULL
                            UNION SELECT name FROM incoming WHERE stream = {LINKS}),
                  unknown AS (SELECT id FROM named ANTI JOIN ids USING (id))
-            SELECT {self._codes} + row_number() OVER () AS code, id, hash(plain), code
+            SELECT {self._codes} + row_number() OVER () AS code, id, hash(plain), code, NULL
             FROM ({self._plain_ids})
         """).fetchall()
         if added:
@@ -195,7 +205,7 @@ class Mirror:
 
     def _add_events(self, changes: Changes) -> None:
         run, arrived = self.database.execute, f"(SELECT * FROM fresh WHERE stream = {EVENTS})"
-        run(f"INSERT INTO events SELECT sender, name, time, properties FROM {arrived}")
+        run(f"INSERT INTO events SELECT sender, device, name, time, properties FROM {arrived}")
         days = dict(run(f"SELECT name, list(DISTINCT {DAY}) FROM {arrived} GROUP BY name").fetchall())
         for extract, (table, query) in self._extracts.items():
             if extract.event in days:
@@ -207,7 +217,7 @@ class Mirror:
         run = self.database.execute
         run(f"""
             CREATE OR REPLACE TEMP TABLE exposed AS
-            SELECT stream, sender, unit, name AS variant, min(time) AS time,
+            SELECT stream, sender, device, unit, name AS variant, min(time) AS time,
                    arg_min_null(properties, time) AS properties
             FROM fresh WHERE stream > {EVENTS} GROUP BY ALL ORDER BY stream
         """)
@@ -217,7 +227,8 @@ class Mirror:
                 INSERT INTO {table}
                 SELECT * EXCLUDE (stream) FROM (FROM exposed WHERE stream = {number}) AS new
                 ANTI JOIN {table} AS old
-                    ON old.sender = new.sender AND old.variant = new.variant AND old.time <= new.time
+                    ON old.sender = new.sender AND old.device IS NOT DISTINCT FROM new.device
+                    AND old.variant = new.variant AND old.time <= new.time
                 RETURNING unit
             """).to_arrow_table()
             if len(added):
@@ -226,38 +237,60 @@ class Mirror:
         run("DROP TABLE exposed")
 
     def _relink(self, changes: Changes) -> None:
-        run = self.database.execute
-        self.database.register(
-            "ends", resolved(self._links.select(previous="name", unit="unit", time="time")).to_arrow()
-        )
+        """Give every id and every row the unit that the links now say."""
+        if self._links is self._applied_links:
+            return
+        self._applied_links, links, run = self._links, as_links(self._links), self.database.execute
+        self.placeholders = placeholders(links)
+        unitless = self.placeholders.select(previous="placeholder").unique()
+        self._register("ends", pl.concat([resolved(links), unitless], how="diagonal"))
         [(moved,)] = run("""
             CREATE OR REPLACE TEMP TABLE moved AS
-            SELECT was.code AS sender, was.unit AS old_unit, whom.code AS new_unit
-            FROM ends JOIN ids AS was ON ends.previous = was.id JOIN ids AS whom ON ends.unit = whom.id
-            WHERE was.unit != whom.code
+            SELECT was.code AS sender, was.unit AS old_unit, ends.time AS since,
+                   if(ends.previous IS NULL, was.code, whom.code) AS new_unit
+            FROM ids AS was LEFT JOIN ends ON ends.previous = was.id
+            LEFT JOIN ids AS whom ON ends.unit = whom.id
+            WHERE new_unit IS DISTINCT FROM old_unit OR since IS DISTINCT FROM was.linked
         """).fetchall()
         self.database.unregister("ends")
         if moved:
-            run("UPDATE ids SET unit = new_unit FROM moved WHERE code = moved.sender")
-            for table in self._touched("SELECT sender FROM moved", changes):
+            units = "SELECT unnest([old_unit, new_unit]) FROM moved"
+            run("UPDATE ids SET unit = new_unit, linked = since FROM moved WHERE code = moved.sender")
+            for table in self._touched("SELECT sender FROM moved", units, changes):
                 run(f"UPDATE {table} SET unit = new_unit FROM moved WHERE {table}.sender = moved.sender")
+            if run("FROM moved WHERE new_unit IS NULL LIMIT 1").fetchall():
+                self._give_to_devices(changes)
+
+    def _give_to_devices(self, changes: Changes) -> None:
+        """Move the rows of new placeholders to their anonymous ids. This is rare, so all is joined anew."""
+        run, unitless = self.database.execute, "SELECT code FROM ids WHERE unit IS NULL"
+        run(f"UPDATE events SET sender = device WHERE device IS NOT NULL AND sender IN ({unitless})")
+        for table in self._touched("SELECT code FROM ids", "NULL", changes):
+            run(
+                f"UPDATE {table} SET sender = device, unit = ids.unit FROM ids"
+                f" WHERE {table}.unit IS NULL AND device = code"
+            )
 
     def _erase(self, digests: list[str], changes: Changes) -> None:
         run = self.database.execute
         found = dict(
             run("SELECT code, id FROM ids WHERE sha256(id) IN (SELECT unnest(?))", [digests]).fetchall()
         )
-        held_back = [id for id in self._future["unit"].unique() if sha256(id.encode()).hexdigest() in digests]
-        self._future = self._future.filter(~pl.col("unit").is_in(held_back))
+        if found:
+            self._relink(changes)  # A placeholder's rows go to their devices before it is erased.
+        owners = senders_of(self._future, self.placeholders["placeholder"])
+        held_back = [id for id in owners.unique() if sha256(id.encode()).hexdigest() in digests]
+        self._future = self._future.with_columns(unit=owners).filter(~owners.is_in(held_back))
         if found:
             senders, ids = ", ".join(map(str, found)), list(found.values())
-            for table in "events", *self._touched(senders, changes):
+            units = f"SELECT unit FROM ids WHERE code IN ({senders})"
+            for table in "events", *self._touched(senders, units, changes):
                 run(f"DELETE FROM {table} WHERE sender IN ({senders})")
             run(f"DELETE FROM ids WHERE code IN ({senders})")
             self._links = self._links.filter(~pl.col("unit").is_in(ids), ~pl.col("name").is_in(ids))
 
-    def _touched(self, senders: str, changes: Changes) -> list[str]:
-        """The tables with rows of these senders, who are about to go, or to join their unit in `ids`."""
+    def _touched(self, senders: str, units: str, changes: Changes) -> list[str]:
+        """Note the days of these senders' rows and of these units' exposures, and return their tables."""
         tables, own = [], f"sender IN ({senders})"
         for extract, (table, _) in self._extracts.items():
             if days := self._days(table, own):
@@ -265,9 +298,7 @@ class Mirror:
                 tables.append(table)
         for number in self._experiments:
             table = f"exposures_{number}"
-            theirs = f"(FROM {table} WHERE {own}) AS held JOIN ids ON sender = code"
-            units = f"SELECT unnest([held.unit, ids.unit]) FROM {theirs}"
-            if days := self._days(table, f"unit IN ({units})"):
+            if days := self._days(table, f"{own} OR unit IN ({units})"):
                 changes.exposures[number] |= days
                 tables.append(table)
         return tables
@@ -293,15 +324,18 @@ def _rows(connection: Connection, page: list[Head]) -> pl.DataFrame:
 
 
 @lru_cache(maxsize=1024)
-def with_properties(table: str, properties: Properties, kept: str, event: str | None = None) -> str:
-    """A query for `unit`, `time`, the column `kept`, and the properties as `property_0` and so on.
+def with_properties(
+    table: str, properties: Properties, kept: tuple[str, ...], event: str | None = None
+) -> str:
+    """A query for the ids, `time`, the columns `kept`, and the properties as `property_0` and so on.
 
     Numbers are read here once, as the join would read them in every query.
     """
     texts = dict.fromkeys(["name", "variant", "properties"], "string")
-    rows = ibis.table({"sender": "int32", "unit": "int32", "time": "timestamp"} | texts, table)
+    codes = dict.fromkeys(["sender", "device", "unit"], "int32")
+    rows = ibis.table(codes | {"time": "timestamp"} | texts, table)
     rows, columns = rows.filter(rows["name"] == event) if event else rows, {}
     for position, (name, kind) in enumerate(properties):
         text = _pointed_at(rows["properties"], "/" + property_key(name).replace("~", "~0").replace("/", "~1"))
         columns[f"property_{position}"] = text if kind == "text" else cells.number(text)
-    return str(ibis.to_sql(rows.select(kept, "unit", "time", **columns), dialect="duckdb"))
+    return str(ibis.to_sql(rows.select(*kept, *codes, "time", **columns), dialect="duckdb"))
