@@ -36,9 +36,12 @@ def test_a_definition_is_pinned_until_its_restatements_are_voided(api):
 
 
 @pytest.mark.parametrize(
-    ("mixed", "left_out", "found"), [(150, 0, []), (360, 0, [False]), (360, 360, [True]), (2100, 0, [True])]
+    ("mixed", "left_out", "found"),
+    [(150, 0, []), (360, 0, [False]), (360, 360, [True]), (2800, 0, [False]), (5400, 0, [True])],
 )
-def test_multiple_exposure_shows_above_one_percent_and_blocks_above_ten(api, mixed, left_out, found):
+def test_multiple_exposure_shows_above_one_percent_and_blocks_when_it_halves_an_effect(
+    api, mixed, left_out, found
+):
     api.register(metrics=METRICS)
     view = ok(restate(api, mixed=mixed, left_out=left_out), 201)["experiment"]
     assert [flag["blocks"] for flag in view["health"]] == found

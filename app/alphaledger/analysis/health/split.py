@@ -16,7 +16,9 @@ from alphaledger.stats.moments import Moments
 from alphaledger.stats.student import Student
 
 # Shares of the units that were seen in two variants.
-MIXED_SHOWN, MIXED_BLOCKS, LEFT_OUT_BLOCKS = 0.01, 0.10, 0.01
+MIXED_SHOWN, LEFT_OUT_BLOCKS = 0.01, 0.01
+# Shares of an effect that such units leave.
+DILUTION_SHOWN, DILUTION_BLOCKS = 0.95, 0.5
 DOUBTFUL_SPLIT = 0.002
 GLANCE = 4.7  # Half of the χ² with one degree of freedom that has that p-value.
 
@@ -160,17 +162,39 @@ def blank_columns(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
                 yield Concern("missing_values", detail, [metric], decides(design, metric), Trust.HARM, arm)
 
 
-def multiple_exposure(setup: Setup, totals: Totals) -> Iterator[Concern]:
+def _mixed(totals: Totals) -> tuple[int, int]:
+    """Return the number of units that were seen in two variants, and of those that were left out."""
     mixed, left_out = (sum(counts) for counts in zip((0, 0), *totals.mixed.values(), strict=True))
+    return mixed, left_out
+
+
+def undiluted_share(totals: Totals) -> float:
+    """Return the least share of an effect that shows when mixed units count in their first variant.
+
+    If a share s of the units is assigned afresh, s·(1 - Σw²) are seen in two variants, for arms with
+    shares w. At worst the second variant alone decides their outcomes, which leaves 1 - s of the effect.
+    """
+    mixed, left_out = _mixed(totals)
+    if mixed == left_out:
+        return 1.0
+    sizes = totals.exposed.sum(axis=0).max(axis=1)
+    if_all_were = sizes.sum() - divide((sizes**2).sum(), sizes.sum())
+    return float(max(1 - divide(mixed - left_out, if_all_were), 0))
+
+
+def multiple_exposure(setup: Setup, totals: Totals) -> Iterator[Concern]:
+    (mixed, left_out), undiluted = _mixed(totals), undiluted_share(totals)
     everyone = totals.arrivals.total + left_out
-    if mixed <= MIXED_SHOWN * everyone:
+    if mixed <= MIXED_SHOWN * everyone and undiluted >= DILUTION_SHOWN:
         return
-    blocks = mixed > MIXED_BLOCKS * everyone or left_out > LEFT_OUT_BLOCKS * everyone
+    blocks = undiluted < DILUTION_BLOCKS or left_out > LEFT_OUT_BLOCKS * everyone
     fate = (
         f"{left_out:,} of them were left out, as it is unknown which came first"
         if left_out
         else "Each counts in the variant that it saw first"
     )
+    if undiluted < 1:
+        fate += f". That may hide {1 - undiluted:.0%} of an effect, so any margin is that much narrower"
     detail = (
         f"{mixed:,} units ({mixed / everyone:.1%}) were seen in two variants. {fate}."
         " Make the assignment stick to a unit, and log the time of each exposure"
