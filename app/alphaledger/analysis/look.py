@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from alphaledger.analysis.allowances import Allowances
 from alphaledger.analysis.claims import UNBOUNDED, Claims, join
 from alphaledger.analysis.grid import BETTER, WORSE, Grid
 from alphaledger.analysis.health import Health, examine
@@ -80,7 +81,9 @@ def advance(setup: Setup, state: State, post: Post, stamp: Stamp) -> Standing:
 
 
 def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
-    grid, totals, memory = setup.grid, state.totals, state.memory or Memory.start(setup)
+    totals, memory = state.totals, state.memory or Memory.start(setup)
+    allowances = Allowances.of(setup, totals)
+    grid = allowances.grid
     health, stage = examine(setup, totals), Stage.of(setup, totals)
     corrects = _corrects_last_look(setup, totals, memory) & stage.reached[grid.metric] & health.trusted
     memory = replace(
@@ -101,6 +104,7 @@ def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
         post=post,
     )
     methods, evidence, counts, last = _weigh(panel, memory.methods)
+    evidence = allowances.widened(evidence)
     with np.errstate(all="ignore"):
         estimates = np.stack([evidence.estimate, evidence.estimate / np.abs(evidence.means[0])])
     levels, now = _claims(setup, totals, evidence, counts & evidence.ready, health.sound & evidence.ready)
@@ -162,7 +166,7 @@ def _weigh(panel: Panel, before: dict[str, Method]) -> tuple[dict[str, Method], 
     methods, parts = {}, []
     counts, last = np.empty((2, len(panel.grid.index)), dtype=bool)
     for name, grid in panel.setup.panels.items():
-        own = panel.only(grid)
+        own = panel.only(replace(grid, null=panel.grid.null[:, grid.index]))
         last[grid.index] = ends = before[name].last_look(own)
         counts[grid.index] = looks = own.trusted & ~own.early & (ends | ~own.ended)
         methods[name], evidence = before[name].weigh(own, looks, ends)

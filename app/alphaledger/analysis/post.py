@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from alphaledger.analysis.sums import Tally
-from alphaledger.schemas.restatement import SourceCheck
+from alphaledger.schemas.restatement import LinkBias, SourceCheck
 
 TELLING_UNITS = 100
 
@@ -33,6 +33,7 @@ class Origin:
     limits: dict[str, float] = field(default_factory=dict)  # The "cap" and "floor" that its sender took.
     awaited: bool = False  # The restatement is older than the metric, and says nothing of it.
     through: float | None = None  # See `Provenance`.
+    link_bias: dict[str, LinkBias] = field(default_factory=dict)  # By treatment.
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
 from alphaledger.refresher import placing
 from alphaledger.refresher.cohorts import NO_END, Cohort, regrouped
-from alphaledger.refresher.engine import MirrorEngine, Tables, as_columns, as_rows, compiler
+from alphaledger.refresher.engine import MirrorEngine, Tables, as_columns, as_rows, compiler, late_ids
+from alphaledger.refresher.linking import note_links
 from alphaledger.refresher.mirror import Changes, Mirror
 from alphaledger.schemas.restatement import Finding, Restatement
 from alphaledger.stats.arrays import Array
@@ -127,6 +128,7 @@ class _CohortJoin(Join):
 
     def _of_cohort(self, cohort: Cohort, query: str) -> DuckDBPyConnection:
         table, own = f"cohort_{cohort.start}", self.engine.tables.exposures
+        late = f"late_{cohort.start}" if self.engine.tables.mirror.has_links else ""
         if cohort.start not in self.chosen:
             self.chosen.add(cohort.start)
             start, end = _midnight(cohort.start), _midnight(cohort.end)
@@ -139,8 +141,12 @@ class _CohortJoin(Join):
                 CREATE TEMP TABLE {table} AS FROM (FROM {own} WHERE time >= {start}) {early}
                 ANTI JOIN (FROM {own} WHERE time < {start}) USING (unit)
             """)
+            if late:
+                self.engine.cursor.execute(f"CREATE TEMP TABLE {late} AS {late_ids(table)}")
         since, until = cohort.start - self.followed.days_before, cohort.end + self.followed.days_after
-        return self.engine.run(query, table, f"time >= {_midnight(since)} AND time < {_midnight(until)}")
+        return self.engine.run(
+            query, table, f"time >= {_midnight(since)} AND time < {_midnight(until)}", late
+        )
 
 
 def _midnight(day: int) -> str:
@@ -195,6 +201,7 @@ class Followed:
                 restatement = restate_join(join).restatement
             except Invalid:  # It names a unit by its number. Found again, it will name the id.
                 restatement = restate_join(join.by_id).restatement
+            note_links(join, join.engine, restatement)
             lost = self._lost_events(cursor, deleted_through) if deleted_through else []
         for cohort in self.cohorts:
             cohort.totals = {key: found for key, found in cohort.totals.items() if key in join.asked}

@@ -25,6 +25,8 @@ Check = Literal[
     "repeated_events",
     "invalid_values",
     "refused_rows",
+    "uneven_links",
+    "placeholder_id",
     "repeated_batch",
     "covariate_imbalance",
     "fading",

@@ -1,5 +1,6 @@
 """All of an experiment's totals, computed afresh from exposures and events, and what stands behind them."""
 
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
@@ -7,7 +8,15 @@ from pydantic import ConfigDict, Field
 from alphaledger.schemas.base import Count, Name, Number, Prose, Request, Serial, Time
 from alphaledger.schemas.data import Summary
 
-SourceCheck = Literal["stale_source", "unmatched_ids", "repeated_events", "invalid_values", "refused_rows"]
+SourceCheck = Literal[
+    "stale_source",
+    "unmatched_ids",
+    "repeated_events",
+    "invalid_values",
+    "refused_rows",
+    "uneven_links",
+    "placeholder_id",
+]
 
 
 class PhaseSummary(Summary):
@@ -23,6 +32,18 @@ class Finding(Request):
     variant: Name | None = Field(None, description="If it concerns one variant's events")
     detail: Prose = Field(min_length=1, description="The numbers, and what to do")
     blocks: bool = Field(True, description="False for one that is too small to matter, and is only shown")
+
+
+@dataclass(frozen=True)
+class LinkBias:
+    """Links made after the exposure may have added between `low` and `high` to a treatment's effect.
+
+    Allowing for that adds `noise` to the effect's standard error.
+    """
+
+    low: Number
+    high: Number
+    noise: Number
 
 
 class Provenance(Request):
@@ -43,6 +64,7 @@ class Provenance(Request):
         {}, description="Those that the design gives as quantiles, as taken and applied here. They are pinned"
     )
     findings: list[Finding] = Field([], max_length=100)
+    link_bias: dict[Name, LinkBias] = Field({}, description="By treatment")
 
 
 EXAMPLE: dict[str, Any] = {

@@ -79,7 +79,8 @@ def post_of_restatement(setup: Setup, read: ReadRestatement) -> Post:
     for name in names:
         source = restatement.metrics[name]
         faults = [Fault(each.check, each.detail, each.variant, each.blocks) for each in source.findings]
-        if odd := {fault.variant for fault in faults if fault.variant} - set(design.variants):
+        named = {fault.variant for fault in faults if fault.variant} | source.link_bias.keys()
+        if odd := named - set(design.variants):
             raise Invalid(f"metrics.{name}: {quoted(min(odd))} is not a variant")
         origins.append(
             Origin(
@@ -88,6 +89,7 @@ def post_of_restatement(setup: Setup, read: ReadRestatement) -> Post:
                 faults,
                 {str(name): value for name, value in source.limits.items()},
                 through=source.through.timestamp() if source.through else None,
+                link_bias=source.link_bias,
             )
         )
     post = post_of_summaries(setup, _by_phase(setup, read.rows))

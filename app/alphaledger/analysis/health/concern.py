@@ -26,7 +26,9 @@ class Concern:
     variant: int = 0  # Trouble in the control concerns every treatment.
 
     def flag(self, design: Design) -> Flag:
-        whole = self.check in ("multiple_exposure", "repeated_batch") or len(self.metrics) > 1
+        whole = (
+            self.check in ("multiple_exposure", "placeholder_id", "repeated_batch") or len(self.metrics) > 1
+        )
         return Flag(
             check=self.check,
             detail=self.detail,

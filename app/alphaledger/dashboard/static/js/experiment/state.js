@@ -27,6 +27,8 @@ export const CHECKS = {
   repeated_events: "Events came twice",
   invalid_values: "Some values can't be used",
   refused_rows: "Some events or exposures were refused",
+  uneven_links: "Signing in reveals events",
+  placeholder_id: "Many visitors share one id",
   repeated_batch: "A batch came twice",
   covariate_imbalance: "The arms differed beforehand",
   fading: "The effect is fading",
