@@ -13,6 +13,7 @@ from alphaledger.analysis.totals import Totals
 from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.experiment import Phase
+from alphaledger.schemas.overrides import SOURCE_CHECKS
 from alphaledger.service.context import now
 from alphaledger.service.records import StoredExperiment, not_started
 from alphaledger.store import batches
@@ -139,7 +140,7 @@ def _check_definitions(setup: Setup, pinned: list[Origin], sent: list[Origin]) -
             remedy = "remove this secondary from the design and add it again"
         for part in [] if first.awaited else sorted(first.definition.keys() | new.definition.keys()):
             was, now_is = (origin.definition.get(part, "not set") for origin in (first, new))
-            if was != now_is:
+            if was != now_is and part != SOURCE_CHECKS:
                 raise Conflict(
                     f'the definition of "{metric.name}" was pinned at the first sync, and its {part} has'
                     f" changed from {was:.200} to {now_is:.200}. Change it back, or {remedy}"
