@@ -36,6 +36,8 @@ class Regressors:
         return cls(names, counts, np.array(means), np.array([own @ own.T for own in centred]))
 
     def over(self, names: list[str]) -> "Regressors":
+        if names == self.names:
+            return self
         places = {name: at for at, name in enumerate(self.names, OUTCOMES)}
         chosen = [*range(OUTCOMES), *(places.get(name, -1) for name in names)]
         mean, comoment = np.pad(self.mean, [(0, 0), (0, 1)]), np.pad(self.comoment, [(0, 0), (0, 1), (0, 1)])
@@ -44,7 +46,7 @@ class Regressors:
     def __add__(self, other: "Regressors") -> "Regressors":
         """Past `MOST_COLUMNS`, the rarest indicators go. Any column fixed before assignment is valid."""
         names = list(dict.fromkeys(self.names + other.names))
-        first, second = (each if each.names == names else each.over(names) for each in (self, other))
+        first, second = self.over(names), other.over(names)
         both = Regressors(
             names, *merged(first.n, first.mean, first.comoment, second.n, second.mean, second.comoment)
         )

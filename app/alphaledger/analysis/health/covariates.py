@@ -21,34 +21,36 @@ GLANCE = 3.0
 
 
 def imbalance(setup: Setup, totals: Totals) -> Iterator[Concern]:
-    design, clustered = setup.design, bool(setup.design.columns.cluster)
+    design = setup.design
     adjusted = [at for at, metric in enumerate(design.metrics) if metric.covariate]
     found = [_covariates(setup, totals.closed, metric) for metric in adjusted]
-    tests = 2 * sum(len(names) for names, _ in found) * (len(design.variants) - 1)
-    clusters = covariates_of_clusters(totals.closed) if clustered and adjusted else None
-    for metric, (names, moments) in zip(adjusted, found, strict=True):
-        for variant in range(1, len(design.variants)) if names else []:
-            arms = Moments(
-                *(part.swapaxes(0, 1)[[0, variant]] for part in (moments.n, moments.mean, moments.comoment))
+    names = [name for own, _ in found for name in own]
+    if not names:
+        return
+    metrics = np.repeat(adjusted, [len(own) for own, _ in found])
+    parts = zip(*((each.n, each.mean, each.comoment) for _, each in found), strict=True)
+    by_variant = Moments(*(np.concatenate(part, axis=2).swapaxes(0, 1) for part in parts))
+    clusters = covariates_of_clusters(totals.closed) if design.columns.cluster else None
+    few, tests = np.full(len(names), bool(clusters)), 2 * len(names) * (len(design.variants) - 1)
+    for variant in range(1, len(design.variants)):
+        if clusters:
+            now = compared(clusters, np.array([[0], [variant]]), metrics)
+        elif _worth_a_test(arms := by_variant[[0, variant]]):
+            now = compare(arms)
+        else:
+            continue
+        z = np.where(now.ready_with(few), np.abs(now.z()), 0)
+        p = Student(watch(now.information, few), now.freedom(few)).p_value(z)
+        for metric in np.unique(metrics[p * tests * THRESHOLD <= 1]).tolist():
+            at = int((z * (metrics == metric)).argmax())
+            detail = (
+                f'The covariate "{names[at]}" averages {now.means[0, at]:.4g} in "{design.variants[0]}" and'
+                f' {now.means[1, at]:.4g} in "{design.variants[variant]}", so the treatment may have touched'
+                " it. A covariate must be measured before exposure: mend it and send the data again"
             )
-            if not (clustered or _worth_a_test(arms)):
-                continue
-            pair, few = np.array([[0], [variant]]), np.full(len(names), clustered)
-            now = compared(clusters, pair, np.array([metric])) if clusters else compare(arms)
-            z = np.where(now.ready_with(few), np.abs(now.z()), 0)
-            boundary = Student(watch(now.information, few), now.freedom(few))
-            if boundary.p_value(z).min() * tests * THRESHOLD <= 1:
-                at = int(z.argmax())
-                detail = (
-                    f'The covariate "{names[at]}" averages {now.means[0, at]:.4g} in'
-                    f' "{design.variants[0]}" and'
-                    f' {now.means[1, at]:.4g} in "{design.variants[variant]}", so the treatment may'
-                    " have touched it."
-                    " A covariate must be measured before exposure: mend it and send the data again"
-                )
-                yield Concern(
-                    "covariate_imbalance", detail, [metric], decides(design, metric), Trust.HARM, variant
-                )
+            yield Concern(
+                "covariate_imbalance", detail, [metric], decides(design, metric), Trust.HARM, variant
+            )
 
 
 def _worth_a_test(arms: Moments) -> bool:
