@@ -11,6 +11,12 @@ down_revision = "0012"
 
 
 def upgrade() -> None:
+    op.create_table(
+        "company_rules",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("document", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_company_rules"),
+    )
     op.add_column("refreshes", sa.Column("loaded", sa.BigInteger()))
     op.add_column(
         "definitions", sa.Column("archived", sa.Boolean(), nullable=False, server_default=sa.false())

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from alphaledger.analysis.sums import Tally
+from alphaledger.schemas.population import Omitted
 from alphaledger.schemas.restatement import LinkBias, SourceCheck
 
 TELLING_UNITS = 100
@@ -50,6 +51,8 @@ class Post:
     keys: list[str] = field(default_factory=list)  # Of its metrics, if not the design's when it came.
     unknown: list[int] = field(default_factory=list)  # Metrics that were added or corrected since.
     loading: bool = False  # It holds part of a load of past rows that is still arriving.
+    omitted: Omitted = field(default_factory=Omitted)
+    eligibility: str | None = None  # A digest of the rules by which a restatement's units were chosen.
 
     @classmethod
     def of(cls, tally: Tally, phase: int = 0) -> Self:
@@ -77,6 +80,7 @@ class Post:
             vouched=sorted({*self.vouched, *other.vouched}),
             mixed=self.mixed + other.mixed,
             left_out=self.left_out + other.left_out,
+            omitted=self.omitted + other.omitted,
             fingerprints=self.fingerprints + other.fingerprints,
             unknown=sorted({*self.unknown, *other.unknown}),
         )

@@ -42,6 +42,7 @@ def readout(view: Experiment, segments: Segments | None = None, of_a_file: bool 
         section("Other metrics", _sizes(view, "secondary")),
         section("Late metrics", bullets(map(sentence, dict.fromkeys(filter(None, late))))),
         section("Segments", *_segments(view, segments) if segments else ()),
+        section("Population", None if of_a_file else _population(view)),
         section("Health", _health(view)),
         section("Confidence", *_confidence(view, of_a_file)),
     )
@@ -176,6 +177,10 @@ def _segments(view: Experiment, segments: Segments) -> Iterator[str]:
     )
     more = f" This shows {SEGMENT_ROWS} of {len(shown):,} rows." * (len(shown) > SEGMENT_ROWS)
     yield f"Segments inform the next experiment, and never open the gate.{more}"
+
+
+def _population(view: Experiment) -> str | None:
+    return bullets(map(text, view.population.lines)) if view.population and view.population.received else None
 
 
 def _health(view: Experiment) -> str | None:

@@ -35,6 +35,7 @@ def rearranged(post: Post, keys: list[str]) -> Post:
 
 def overlaid(post: Post, fresh: Post) -> Post:
     """With the `fresh` tallies of the same rows, and its own for the metrics that those lack."""
+    post = replace(post, omitted=replace(post.omitted, excluded=fresh.omitted.excluded))
     if not (others := [key for key in post.keys if key not in fresh.keys]):
         return replace(post, closed=fresh.closed, keys=fresh.keys)
     keys = fresh.keys + others

@@ -16,6 +16,7 @@ from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
 from alphaledger.schemas.horizons import Method
 from alphaledger.schemas.overrides import Override
+from alphaledger.schemas.population import CompanyRules, Eligibility, filtered_columns
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION
 
@@ -52,6 +53,8 @@ class Setup(BaseModel):
     layouts: list[Layout] = []
     revised: dict[str, Revision] = {}  # By metric.
     seen: Seen | None = None  # As of the last change that could take looks out of its history.
+    company: CompanyRules = CompanyRules()
+    eligibility_since: int = 0  # Restatements before this batch stand under the exclusions of their time.
 
     def replace(self, **changes: Any) -> "Setup":
         """A changed copy, without the cached properties that `model_copy` would carry over."""
@@ -78,6 +81,20 @@ class Setup(BaseModel):
     @property
     def ends(self) -> datetime | None:
         return self.starts + self.design.duration if self.design.duration else None
+
+    @cached_property
+    def eligibility(self) -> Eligibility:
+        """The company's filter does not apply if it reads the variant or one of this design's outcomes."""
+        design, exclusions = self.design, self.company.exclusions
+        if design.caused_among(filtered_columns(exclusions.where)):
+            exclusions = exclusions.model_copy(update={"where": {}})
+        return Eligibility(
+            starts=design.starts,
+            ends=self.ends,
+            exclude=design.exclude or {},
+            exclusions=exclusions,
+            closed_days=self.company.closed_days,
+        )
 
     @property
     def least_run_ends(self) -> datetime | None:

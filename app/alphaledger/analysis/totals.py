@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Self
 
 import numpy as np
 
 from alphaledger.analysis.arrivals import Arrivals
+from alphaledger.analysis.closed_days import open_share
 from alphaledger.analysis.post import Origin, Post, Stamp
 from alphaledger.analysis.randomized import randomized
 from alphaledger.analysis.segmenting import with_week, within_limits
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.silence import Silence
 from alphaledger.analysis.sums import Sums
+from alphaledger.schemas.population import Omitted
 from alphaledger.stats.arrays import Array, Mask
 
 # A metric with this share of the units is in step with the others: two queries seldom agree exactly.
@@ -40,6 +42,8 @@ class Totals:
     segmented_since: dict[str, datetime] = field(default_factory=dict)  # By column: its first post's time.
     missed_in: dict[int, Array] = field(default_factory=dict)  # By phase, then metric: units from before it.
     missed_until: dict[int, float] = field(default_factory=dict)  # By metric: the last such post's time.
+    omitted: dict[int, Omitted] = field(default_factory=dict)  # By phase.
+    eligibility: str | None = None  # That of the latest post, if it has to be today's.
 
     @classmethod
     def of(cls, sums: Sums) -> Self:
@@ -130,11 +134,27 @@ class Totals:
             segmented_since=dict.fromkeys(post.segmented_by, datetime.fromtimestamp(stamp.time, UTC))
             | self.segmented_since,
             arrivals=arrivals,
-            silence=self.silence.after(totals.closed, restates or totals.restated),
+            eligibility=post.eligibility if stamp.batch >= setup.eligibility_since else None,
+            silence=self.silence.after(
+                totals.closed, restates or totals.restated, _open_shares(setup, before, post, stamp)
+            ),
             windowed=self.windowed | (totals.open is not None and totals.open.units.any(axis=(0, 1))),
             fingerprints=prints[-FINGERPRINTS_KEPT:],
             repeats=[*self.repeats, stamp.batch][:FINGERPRINTS_KEPT] if repeats else self.repeats,
         )
+
+
+def _open_shares(setup: Setup, before: Totals, post: Post, stamp: Stamp) -> Array | float:
+    """By metric, how much of the time in which the post's new units could have events was not closed."""
+    closed = setup.company.closed_days
+    if not (stamp.dated and before.arrivals.dated and (closed.days or closed.weekdays)):
+        return 1.0
+    ends = np.full(len(setup.windows), stamp.time)
+    if post.origins:
+        ends = np.minimum(ends, [origin.covers for origin in post.origins] + setup.windows)
+    starts = ends - (stamp.time - before.posted) - setup.windows
+    share = cache(partial(open_share, closed))
+    return np.array([share(start, end) for start, end in zip(starts, ends, strict=True)])
 
 
 def _restated(totals: Totals, post: Post, stamp: Stamp) -> Totals:
@@ -148,6 +168,7 @@ def _restated(totals: Totals, post: Post, stamp: Stamp) -> Totals:
         restated=True,
         loading=post.loading,
         mixed={0: (post.mixed, post.left_out)},
+        omitted={0: post.omitted},
     )
 
 
@@ -171,7 +192,16 @@ def _posted(totals: Totals, post: Post, stamp: Stamp, restates: bool) -> Totals:
     mixed, left_out = (0, 0) if restates and whole else totals.mixed.get(phase, (0, 0))
     join = max if restates else sum
     found = {phase: (join([mixed, post.mixed]), join([left_out, post.left_out]))}
-    return replace(totals, closed=closed, open=open, as_of=as_of, restated=False, mixed=totals.mixed | found)
+    omitted = post.omitted if restates else totals.omitted.get(phase, Omitted()) + post.omitted
+    return replace(
+        totals,
+        closed=closed,
+        open=open,
+        as_of=as_of,
+        restated=False,
+        mixed=totals.mixed | found,
+        omitted=totals.omitted | {phase: omitted},
+    )
 
 
 def _with_missed(totals: Totals, post: Post, stamp: Stamp, restates: bool) -> Totals:

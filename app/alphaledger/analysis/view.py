@@ -6,6 +6,7 @@ from typing import Any
 from alphaledger.analysis.decision import gates
 from alphaledger.analysis.look import Standing, State, look
 from alphaledger.analysis.outlook import outlooks
+from alphaledger.analysis.population import population
 from alphaledger.analysis.results import flags, ledger_p_value, results
 from alphaledger.analysis.segments import fading, with_harm_in_segments
 from alphaledger.analysis.setup import Setup
@@ -96,6 +97,7 @@ def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: boo
                 name: _told(gate, outlook[name], so_far) for name, gate in by_variant.items() if setup.gated
             },
             "outlook": outlook,
+            "population": population(setup, totals),
             "progress": so_far,
             "phases": phases + view.phases[len(phases) :],
         }
@@ -116,7 +118,9 @@ def _told(gate: Gate, outlook: Outlook, so_far: Progress | None) -> Gate:
     if gate.verdict != "wait":
         return gate
     more = []
-    if so_far and so_far.ends:
+    if so_far and so_far.ends and so_far.fraction >= 1:
+        more.append(f"the duration ended on {so_far.ends:%Y-%m-%d}")
+    elif so_far and so_far.ends:
         more.append(f"{so_far.fraction:.0%} of the duration has passed; it ends on {so_far.ends:%Y-%m-%d}")
     elif so_far:
         more.append(f"{so_far.units:,} of {so_far.target:,} units are in ({so_far.fraction:.0%})")
@@ -131,6 +135,7 @@ def brief(view: Experiment) -> Experiment:
         update={
             "metrics": [metric for metric in view.metrics if metric.role == "primary"],
             "results": [result for result in view.results if result.role == "primary"],
+            "population": None,
             "gates": {name: gate.model_copy(update={"reasons": []}) for name, gate in view.gates.items()},
         }
     )

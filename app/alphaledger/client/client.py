@@ -12,6 +12,7 @@ from alphaledger.client.connection import Connection, Model, fingerprint, is_rep
 from alphaledger.client.documents import validated
 from alphaledger.client.events import EventsClient
 from alphaledger.client.library import LibraryClient
+from alphaledger.client.population import PopulationClient
 from alphaledger.client.programme import ProgrammeClient, Readout
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.errors import Conflict, Invalid
@@ -51,6 +52,7 @@ class Client:
         self._items = self._connection.items
         self.events = EventsClient(self._connection)
         self.library = LibraryClient(self._connection, self._items)
+        self.population = PopulationClient(self._connection, _path)
         self.programme = ProgrammeClient(self._connection, _path)
 
     def __repr__(self) -> str:

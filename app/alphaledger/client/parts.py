@@ -16,6 +16,7 @@ from alphaledger.client.mixed import mixed_units
 from alphaledger.client.wording import LEAVE_OUT
 from alphaledger.errors import Invalid
 from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.experiment import Experiment
 from alphaledger.tables import combining
 from alphaledger.tables.cells import Reading, text_size
 from alphaledger.tables.columns import Column, listed, quoted
@@ -57,7 +58,8 @@ class Outgoing:
 
 class Input:
     def __init__(self, design: DesignFields, rows: Any, sheets: Sequence[str]) -> None:
-        self._design, self._columns = design, declared_columns(design)
+        optional = design.population.columns if isinstance(design, Experiment) and design.population else ()
+        self._design, self._columns = design, declared_columns(design, optional)
         self._spellings: dict[str, str] = {}
         paths = [rows] if isinstance(rows, str | Path) else rows
         if isinstance(paths, list | tuple) and paths and all(isinstance(each, str | Path) for each in paths):

@@ -58,6 +58,8 @@ class Experiment(experiment.Experiment):
         }
         notes += [f"{name}: {text}" for name, text in about.items() if text]
         notes += dict.fromkeys(result.coverage for result in self.results if result.coverage)
+        if self.population and self.population.received:
+            notes.append(f"population: {'; '.join(self.population.lines)}")
         notes += [f"health, {flag.check}{' (blocks)' * flag.blocks}: {flag.detail}" for flag in self.health]
         if self.units:
             notes += [f"{r.metric} in {r.variant}: {r.reason}" for r in self.results if r.reason]

@@ -165,7 +165,9 @@ class Followed:
         scope = self._scope(time)
         events = placing.sources(self._definitions, scope)
         self.tables = Tables(mirror, f"exposures_{number}", placing.exposure_properties(scope), events)
-        self.queries = _compiled(f"{setup.design.model_dump_json(exclude=LABELS)} {scope.starts}")
+        self.queries = _compiled(
+            f"{setup.design.model_dump_json(exclude=LABELS)} {scope.starts} {scope.eligibility.digest}"
+        )
         self.cohorts: list[Cohort] = []
         self._changed: set[int] = set()
         columns = scope.columns.values()
@@ -175,7 +177,7 @@ class Followed:
 
     def _scope(self, time: datetime) -> Scope:
         starts = {phase.phase: phase.started_at for phase in self._setup.phases[1:]}
-        return Scope.of(self._definitions, self._setup.design, starts, time)
+        return Scope.of(self._definitions, self._setup.design, starts, time, self._setup.eligibility)
 
     def note(self, changes: Changes) -> bool:
         """Says whether any of them can change its results."""
@@ -211,6 +213,8 @@ class Followed:
 
     def _lost_events(self, cursor: DuckDBPyConnection, deleted_through: datetime) -> list[Finding]:
         """Such exposures are refused, unless they come just as the events are being deleted."""
+        if (starts := self._setup.eligibility.starts) and starts > deleted_through:
+            return []
         [(units, example)] = cursor.execute(
             f"SELECT count(DISTINCT id), min(id) FROM (FROM {self.tables.exposures} WHERE time <= ?)"
             " JOIN ids ON sender = code",

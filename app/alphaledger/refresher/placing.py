@@ -9,7 +9,7 @@ from alphaledger.schemas.counting import CURRENCY
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metric import event_columns
 from alphaledger.warehouse.definitions import Assignments, ColumnDefinition, Definitions, EventTable
-from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.scope import Kind, Scope
 
 EXPOSURES, EVENT = "exposures", "event "
 """What tables are called in a definition. That is pinned, so they must not change."""
@@ -70,5 +70,6 @@ def sources(placed: Definitions, scope: Scope) -> dict[str, Source]:
 
 
 def exposure_properties(scope: Scope) -> Properties:
-    kinds = scope.kinds(scope.assignments)
+    needed = scope.kinds(scope.assignments).items()
+    kinds: dict[str, Kind] = {name: "text" if kind == "optional" else kind for name, kind in needed}
     return tuple(sorted(item for item in kinds.items() if item[0] not in ("unit", "variant", "time")))

@@ -5,7 +5,18 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-Action = Literal["register", "start", "amend", "phase", "void", "override", "finalize", "invalidate"]
+Action = Literal[
+    "register",
+    "start",
+    "amend",
+    "phase",
+    "void",
+    "override",
+    "finalize",
+    "invalidate",
+    "exclusions",
+    "closed_days",
+]
 
 
 class LogEntry(BaseModel):

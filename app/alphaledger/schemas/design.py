@@ -9,12 +9,13 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE
 from alphaledger.schemas.base import Identifier, Name, Prose, Request, Size, Time
-from alphaledger.schemas.counting import Trusted, is_day
+from alphaledger.schemas.counting import Trusted, Where, is_day
 from alphaledger.schemas.duration import Duration, written
 from alphaledger.schemas.feeds import DEFAULT_FEED, FEEDS, Feed, FeedName
 from alphaledger.schemas.horizons import ALWAYS_VALID, HORIZONS, NO_PLAN, Horizon, Method
 from alphaledger.schemas.metric import Metric, event_columns
 from alphaledger.schemas.overrides import Justified
+from alphaledger.schemas.population import filtered_columns
 
 Weight = Annotated[float, Field(ge=0, le=1e15)]
 Weights = Annotated[
@@ -76,7 +77,9 @@ class DesignFields(Request):
     weights: Weights | None = None
     duration: Duration | None = Field(None, description="The longest it runs. Every post then gives its time")
     starts: Time | None = Field(
-        None, description="When the first units are exposed; default: registration, or a draft's start"
+        None,
+        description="Units first exposed earlier are outside. Default: registration, or a draft's start,"
+        " and then earlier units count",
     )
     min_duration: Duration | None = Field(
         None, description="Nothing passes or wins before it. Default: 7d if `duration` is longer, else none"
@@ -108,6 +111,9 @@ class DesignFields(Request):
         description="On an events feed: the variant that each of the flag tool's own names or positions"
         " stands for, or null for a label that means a user is not in the experiment",
     )
+    exclude: Where | None = Field(
+        None, description="A filter as in `where`. Units whose first exposure or row matches it don't count"
+    )
     columns: Columns = Columns()
     metrics: list[Metric] = Field([], description="The first is the primary unless roles say otherwise")
     segments: list[Name] = Field([], max_length=MOST_SEGMENTS, description="Columns fixed before assignment")
@@ -129,6 +135,11 @@ class DesignFields(Request):
     @property
     def usual_min_duration(self) -> timedelta | None:
         return WEEK if self.duration and self.duration > WEEK else None
+
+    def caused_among(self, names: list[str]) -> list[str]:
+        """Those of the columns that hold the variant or an outcome, by which no unit may be excluded."""
+        caused = [self.columns.variant, *(name for metric in self.metrics for name in metric.slots[:2])]
+        return [name for name in names if name.lower() in {each.lower() for each in caused if each}]
 
     def ranges(self, metric: Metric) -> list[tuple[float, float] | None]:
         """The bounds on each of a metric's slots. `exact` predicts from a covariate on the same scale."""
@@ -178,6 +189,7 @@ class Design(DesignFields):
             "min_duration",
             "auto_finalize",
             "segments",
+            "exclude",
             "method",
         ):
             if getattr(self, field):
@@ -199,6 +211,8 @@ class Design(DesignFields):
         yield from self._plan_faults()
         yield from self._feed_faults()
         yield from self._segment_faults()
+        for name in self.caused_among(filtered_columns(self.exclude or {})):
+            yield f'exclude: "{name}" is the variant or an outcome; use a column fixed before assignment'
         if self.columns.unit == self.columns.variant:
             yield "columns: the unit and the variant need a column each"
         # The service copies the library's definitions in, and then checks the design again.

@@ -10,6 +10,7 @@ from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.headline import Headline
 from alphaledger.schemas.metric import Role
 from alphaledger.schemas.overrides import Override
+from alphaledger.schemas.population import Population
 
 Status = Literal["draft", "running", "finalized"]
 Decision = Literal["win", "loss", "inconclusive", "invalid"]
@@ -183,6 +184,9 @@ class Experiment(DesignFields):
         description='By treatment ("" if external); empty for a rehearsal and on an `fcr` ledger'
     )
     outlook: dict[str, Outlook] | None = Field(None, description="By treatment, while it runs")
+    population: Population | None = Field(
+        None, description="Null in brief lists, for a draft or an external result, and if 0.2.0 decided it"
+    )
     progress: Progress | None
     looks: int
     phases: list[Phase]

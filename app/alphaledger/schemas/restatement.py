@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 
 from alphaledger.schemas.base import Count, Name, Number, Prose, Request, Serial, Time
 from alphaledger.schemas.data import Summary
+from alphaledger.schemas.population import Omitted
 
 SourceCheck = Literal[
     "stale_source",
@@ -85,3 +86,5 @@ class Restatement(Request):
     metrics: dict[Name, Provenance] = Field(description="For every metric of the design")
     mixed: Count = Field(0, description="Units seen in two variants, whether kept in their first or left out")
     left_out: Count = Field(0, description="Those of them left out, since their first variant is unknown")
+    omitted: Omitted = Field(Omitted(), description="The other exposures and units that are in no row")
+    eligibility: Name | None = Field(None, description="A digest of the rules that chose the units")

@@ -14,11 +14,13 @@ from alphaledger.analysis.post import TELLING_UNITS, Post
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
 from alphaledger.schemas.data import Delivery
+from alphaledger.schemas.population import Omitted
 from alphaledger.service import kept_rows
 from alphaledger.service.admission import check_as_of_is_wanted, check_delivery, check_limits_are_known
 from alphaledger.settings import Settings
 from alphaledger.store.batches import Blobs, Kind
 from alphaledger.tables.body import Body
+from alphaledger.tables.exclusion import without_excluded
 from alphaledger.tables.read import Limits
 from alphaledger.tables.repeats import without_repeats
 from alphaledger.tables.restatements import post_of_restatement, read_restatement
@@ -26,6 +28,10 @@ from alphaledger.tables.rows import declared_columns, tally_rows, to_blob, with_
 from alphaledger.tables.seen import Hashes, hash_units
 from alphaledger.tables.summaries import post_of_summaries, read_summaries
 from alphaledger.tables.together import read_together
+
+NOT_FOR_SUMMARIES = (
+    "summaries can't be filtered. Send rows, or leave those units out of the summaries instead"
+)
 
 
 class CannotShare(Exception):
@@ -90,7 +96,7 @@ def prepare(settings: Settings, setup: Setup, submissions: Sequence[Submission])
     if first.kind == "summaries":
         return _of_summaries(settings, setup, bodies, to)
     _phase(setup, to)
-    frame, sizes = read_together(bodies, declared_columns(setup.design), limits)
+    frame, sizes = read_together(bodies, declared_columns(setup.design, setup.eligibility.columns), limits)
     prepared = _of_rows(setup, frame, sizes, to)
     if prepared.hashes is not None and np.any(prepared.hashes[1:] == prepared.hashes[:-1]):
         return without(setup, prepared, frame.clear(), to)
@@ -105,13 +111,22 @@ def without(setup: Setup, prepared: Prepared, earlier: pl.DataFrame, to: Deliver
     rows = kept_rows.unpacked([Blobs(0, prepared.units, prepared.data)]).drop(kept_rows.BATCH)
     frame = without_repeats(rows, earlier, setup.design.columns, to.on_repeat == "skip")
     skipped = prepared.skipped + rows.height - frame.height
-    return replace(_of_rows(setup, frame, [frame.height], to), skipped=skipped)
+    rest = _of_rows(setup, frame, [frame.height], to)
+    post = replace(rest.post, omitted=replace(rest.post.omitted, repeated=skipped))
+    return replace(rest, post=post, skipped=skipped)
 
 
 def post_of_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> Post:
     """Of one batch's rows as they were read."""
-    post = Post.of(tally_rows(setup, with_arms(setup, frame, phase), phase), phase)
+    post = _of_eligible_rows(setup, with_arms(setup, frame, phase), phase)
     return post if setup.design.columns.unit else post.fingerprinted()
+
+
+def _of_eligible_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> Post:
+    """Excluded rows are stored like the others, so that they count again if the exclusion is lifted."""
+    eligible = without_excluded(frame, setup.eligibility, setup.design.columns.unit)
+    omitted = Omitted(excluded=frame.height - eligible.height)
+    return Post({phase: tally_rows(setup, eligible, phase)}, omitted=omitted)
 
 
 def _of_restatement(settings: Settings, setup: Setup, body: Body) -> Prepared:
@@ -122,6 +137,8 @@ def _of_restatement(settings: Settings, setup: Setup, body: Body) -> Prepared:
 
 
 def _of_summaries(settings: Settings, setup: Setup, bodies: list[Body], to: Delivery) -> Prepared:
+    if setup.design.exclude:
+        raise Invalid(f'this design has "exclude", and {NOT_FOR_SUMMARIES}')
     phase, posts, sizes = _phase(setup, to), [], []
     for body in bodies:
         content = b"".join(body.blocks(settings.max_summary_bytes))
@@ -142,10 +159,8 @@ def _of_summaries(settings: Settings, setup: Setup, bodies: list[Body], to: Deli
 def _of_rows(setup: Setup, frame: pl.DataFrame, sizes: list[int], to: Delivery) -> Prepared:
     phase, unit = _phase(setup, to), setup.design.columns.unit
     others = with_arms(setup, frame, phase)
-    post, units = (
-        Post.of(tally_rows(setup, others, phase), phase),
-        others.drop_in_place(unit) if unit else None,
-    )
+    post = _of_eligible_rows(setup, others, phase)
+    units = others.drop_in_place(unit) if unit else None
     if units is None and not setup.design.feeding.restates:
         post = post.fingerprinted() if len(sizes) == 1 else _with_own_fingerprints(setup, post, frame, sizes)
     data = to_blob(kept_rows.marked(others, sizes))

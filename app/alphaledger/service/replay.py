@@ -15,9 +15,12 @@ from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.rearranging import rearranged
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import design_fields, opening_view, updated
+from alphaledger.errors import Conflict
 from alphaledger.schemas.experiment import Experiment, Look
+from alphaledger.schemas.population import Omitted
 from alphaledger.service import stored_posts
 from alphaledger.service.kept_rows import Counted
+from alphaledger.service.preparation import NOT_FOR_SUMMARIES
 from alphaledger.service.records import StoredExperiment
 from alphaledger.store import batches
 from alphaledger.store.batches import SHARED, BatchRow, Tallied
@@ -41,7 +44,11 @@ def step(
     view = view.model_copy(update={"phases": phases, "updated_at": batch.created_at})
     # With a date to reach, a post without units still moves the time on.
     replaces = setup.design.feeding.restates or (post.origins and state.memory)
-    if post.is_empty and not (replaces or setup.ends or setup.least_run_ends or post.open):
+    if (
+        post.is_empty
+        and post.omitted == Omitted()
+        and not (replaces or setup.ends or setup.least_run_ends or post.open)
+    ):
         return view, None
     standing = advance(setup, state, post, Stamp(batch.number, batch.created_at, batch.as_of, batch.until))
     view = updated(setup, view, standing, secondaries)
@@ -85,6 +92,8 @@ class Replay:
         added, then, last = Added(self, [], {}), self.setup, None
         for counted, following in zip_longest(chunk, chunk[1:]):
             batch, post = counted.tallied.batch, stored_posts.as_stored(self.stored, counted.tallied)
+            if batch.kind == "summaries" and self.setup.design.exclude:
+                raise Conflict(f"exclude: batch {batch.number} holds no rows, and {NOT_FOR_SUMMARIES}")
             if counted.rows is not None:
                 post = stored_posts.reduced_again(self.setup, post, counted.rows, counted.tallied)
                 added.tallies[batch.number] = pack_post(post)
@@ -109,7 +118,7 @@ class Replay:
         old, free = self.setup, {*LABELS, "auto_finalize"}
         if (setup.terms, setup.phases[: len(old.phases)]) != (old.terms, old.phases):
             return False
-        if (setup.revised, setup.overrides) != (old.revised, old.overrides):
+        if (setup.revised, setup.overrides, setup.company) != (old.revised, old.overrides, old.company):
             return False
         if setup.design.model_dump(exclude=free) != old.design.model_dump(exclude=free):
             return False
@@ -130,7 +139,7 @@ def _has_more(batch: BatchRow, following: BatchRow | None) -> bool:
 
 def tallies_are_outdated(setup: Setup, before: Setup, analysis_version: int) -> bool:
     """Whether the rows were reduced before a limit was pinned or a metric added, or by other rules."""
-    if stored_posts.rows_may_add(setup, before):
+    if stored_posts.rows_may_add(setup, before) or stored_posts.excludes_others(setup, before):
         return True
     limits = {metric.name: metric.limits for metric in before.design.metrics}
     if any(limits.get(metric.name, metric.limits) != metric.limits for metric in setup.design.metrics):

@@ -329,6 +329,14 @@ refreshes = Table(
     Column("loaded", BigInteger),  # A caller has said that the load up to this chunk is complete.
 )
 
+# The company's exclusions and its closed days, each as a JSON document.
+company_rules = Table(
+    "company_rules",
+    metadata,
+    required("name", Text, primary_key=True),
+    required("document", Text),
+)
+
 # Work that one process at a time should do.
 leases = Table(
     "leases",

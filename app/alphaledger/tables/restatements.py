@@ -93,4 +93,11 @@ def post_of_restatement(setup: Setup, read: ReadRestatement) -> Post:
             )
         )
     post = post_of_summaries(setup, _by_phase(setup, read.rows))
-    return replace(post, origins=origins, mixed=restatement.mixed, left_out=restatement.left_out)
+    return replace(
+        post,
+        origins=origins,
+        mixed=restatement.mixed,
+        left_out=restatement.left_out,
+        omitted=restatement.omitted,
+        eligibility=restatement.eligibility,
+    )

@@ -8,6 +8,7 @@ from math import ceil
 
 import numpy as np
 
+from alphaledger.analysis.closed_days import closed_hours
 from alphaledger.errors import Invalid
 from alphaledger.schemas.restatement import Finding
 from alphaledger.stats.arrays import Array
@@ -52,6 +53,8 @@ class Timeline:
     """By arm and hour, the units whose window opens."""
     judged: Mask
     """False on the days that the column trusts."""
+    closed: Mask
+    """True on the company's closed days, when a silence is no fault but a repeated load still is."""
 
     def counts(self, rows: Counts, name: str, classes: int = 1) -> Array:
         """By arm, hour and class of age."""
@@ -65,9 +68,9 @@ class Timeline:
     def activity(self, events: Array, ages: list[int], arms: Sequence[int]) -> Activity:
         own = events[arms].sum(axis=0)
         exposed = self.exposed[arms].sum(axis=0)
-        return Activity(
-            self.start, exposed, own, ages, self.judged, own.any(axis=1), self.loaded - self.start
-        )
+        # Events in any arm show that the company was open after all.
+        judged = self.judged & (~self.closed | events.any(axis=(0, 2)))
+        return Activity(self.start, exposed, own, ages, judged, own.any(axis=1), self.loaded - self.start)
 
 
 @dataclass
@@ -131,7 +134,10 @@ class ActivityCheck:
         start = max(min(hours) - history, end - LONGEST)
         days = np.arange(start, end).astype("datetime64[h]").astype("datetime64[D]").astype(str)
         judged = ~np.isin(days, self.scope.columns[name].trusted)
-        timeline = Timeline(start, end, loaded, window, np.zeros((len(self._arms), end - start)), judged)
+        closed = closed_hours(self.scope.eligibility.closed_days, start, end)
+        timeline = Timeline(
+            start, end, loaded, window, np.zeros((len(self._arms), end - start)), judged, closed
+        )
         return replace(timeline, exposed=timeline.counts(rows, "units")[..., 0])
 
     def _of_events(self, scan: Scan, one_in: int) -> dict[str, list[Finding]]:
@@ -240,7 +246,7 @@ class ActivityCheck:
             1.0 * (busy.cumsum() > 0),
             rows,
             [0, 1],
-            timeline.judged & in_windows,
+            timeline.judged & ~timeline.closed & in_windows,
             busy,
             timeline.loaded - timeline.start,
         )
@@ -272,6 +278,7 @@ class ActivityCheck:
             f"rate at other times gives {span.events:,.0f} or more. Load the missing events"
             + (', or raise "lateness" if they take this long to arrive' if is_current else "")
             + f". If there really were none, list those days under {self.scope.trusted_at(name)}"
+            + ("" if variant else ", or among the company's closed days")
         )
         return Finding(check="stale_source", variant=variant, detail=detail)
 

@@ -10,6 +10,7 @@ import ibis
 from ibis import Table
 
 from alphaledger.errors import Invalid, Unavailable
+from alphaledger.schemas.population import Omitted
 from alphaledger.schemas.restatement import PhaseSummary
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.engine import Row, shown
@@ -33,10 +34,16 @@ class Census:
     """Those of them whose window is still open for some metric."""
     mixed: int
     left_out: int
-    nameless: int
-    """Assignment rows without a unit."""
+    omitted: Omitted
     exposed_before: dict[datetime, int]
     """For each time that was asked about, the units first exposed before it, counted or left out."""
+    ineligible_before: dict[datetime, int]
+    """Likewise for the units that are outside or excluded."""
+
+    @property
+    def units(self) -> int:
+        """All the units that were exposed, whatever became of them."""
+        return self.counted + self.left_out + self.omitted.ineligible
 
 
 @dataclass(frozen=True)
@@ -94,20 +101,27 @@ class Aggregation:
         return Aggregates(summaries, self._census(_once(answers[0])), ordered, invalid)
 
     def _census(self, rows: Sequence[Row]) -> Census:
-        kept, left_out, nameless = (
-            [row for row in rows if row["standing"] == standing]
-            for standing in (Standing.COUNTED, Standing.LEFT_OUT, Standing.NAMELESS)
-        )
+        def total(field: str, *standings: Standing) -> int:
+            return sum(int(row[field]) for row in rows if row["standing"] in standings)
+
+        kept = [row for row in rows if row["standing"] == Standing.COUNTED]
+        eligible = Standing.COUNTED, Standing.LEFT_OUT
+        others = Standing.BEFORE_START, Standing.AFTER_END, Standing.EXCLUDED
+        times = list(enumerate(self.checkpoints))
         return Census(
-            counted=sum(row["units"] for row in kept),
+            counted=total("units", Standing.COUNTED),
             waiting=sum(row["units"] for row in kept if row["age"] < len(self.cutoffs)),
-            mixed=sum(row["mixed_units"] for row in kept + left_out),
-            left_out=sum(row["units"] for row in left_out),
-            nameless=sum(row["most_exposures"] for row in nameless),
-            exposed_before={
-                time: sum(row[f"before_{i}"] for row in kept + left_out)
-                for i, time in enumerate(self.checkpoints)
-            },
+            mixed=total("mixed_units", *eligible),
+            left_out=total("units", Standing.LEFT_OUT),
+            omitted=Omitted(
+                nameless=total("all_exposures", Standing.NAMELESS),
+                repeated=total("all_exposures", *eligible, *others) - total("units", *eligible, *others),
+                before_start=total("units", Standing.BEFORE_START),
+                after_end=total("units", Standing.AFTER_END),
+                excluded=total("units", Standing.EXCLUDED),
+            ),
+            exposed_before={time: total(f"before_{i}", *eligible) for i, time in times},
+            ineligible_before={time: total(f"before_{i}", *others) for i, time in times},
         )
 
     def _summaries(
@@ -179,7 +193,7 @@ class Aggregation:
         return table.group_by("slicing", "slice", "standing", "phase", "arm", "age").aggregate(
             units=table.count(),
             mixed_units=table.count(where=table.mixed),
-            most_exposures=table.exposures.max(),
+            all_exposures=table.exposures.sum(),
             first_fault=table.fault.min(),
             **{
                 f"before_{i}": table.count(where=first < cells.instant(time, first))

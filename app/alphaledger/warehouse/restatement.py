@@ -90,7 +90,13 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
             findings=[finding for column in found.values() for finding in column][:100],
         )
     restatement = Restatement(
-        as_of=scope.now, rows=rows, metrics=metrics, mixed=census.mixed, left_out=census.left_out
+        as_of=scope.now,
+        rows=rows,
+        metrics=metrics,
+        mixed=census.mixed,
+        left_out=census.left_out,
+        omitted=census.omitted,
+        eligibility=scope.eligibility.digest,
     )
     return Restated(restatement, census, eventless, doubts)
 

@@ -35,6 +35,8 @@ class Report(BaseModel):
     mixed: int = Field(description="Units seen in two variants")
     left_out: int = Field(description="Those of them whose first variant is unknown; the rest count in it")
     nameless: int = Field(description="Assignment rows without a unit")
+    outside: int = Field(description="Units first exposed before a stated `starts`, or after the `duration`")
+    excluded: int = Field(description="Units that the design or the company excludes")
     eventless: list[str] = Field(description="Columns for which no unit has an event")
     doubts: dict[str, datetime] = Field(
         description="By column, the start of a silence that may be a weekend, and keeps windows open"
@@ -47,6 +49,8 @@ class Report(BaseModel):
             "Seen in two variants, and counted in the first": self.mixed - self.left_out,
             "Seen in two variants in an unknown order, and left out": self.left_out,
             "Assignment rows without a unit": self.nameless,
+            "First exposed outside the plan's dates, and not sent": self.outside,
+            "Excluded, and not sent": self.excluded,
         }
         lines = [f"Sent {self.sent:,} units." if self.batches else "No units were sent."]
         if not (self.sent or any(counts.values())):
@@ -92,7 +96,9 @@ class Run:
             waiting=census.waiting,
             mixed=census.mixed,
             left_out=census.left_out,
-            nameless=census.nameless,
+            nameless=census.omitted.nameless,
+            outside=census.omitted.before_start + census.omitted.after_end,
+            excluded=census.omitted.excluded,
             eventless=restated.eventless,
             doubts=restated.doubts,
             experiment=experiment,
@@ -117,7 +123,8 @@ class Run:
         if sent and max(sent) > self.time:
             raise Conflict(f"the totals of {max(sent).isoformat()} have been sent, which is after as_of")
         starts = {phase.phase: phase.started_at for phase in experiment.phases[1:]}
-        return Scope.of(self.source.of(experiment), experiment, starts, self.time)
+        eligibility = self.client.population.eligibility(experiment.id)
+        return Scope.of(self.source.of(experiment), experiment, starts, self.time, eligibility)
 
 
 def sync(
@@ -212,10 +219,17 @@ def _total(comparisons: Iterable[tuple[int, int]]) -> int:
 def _refuse_vanished(
     restated: Restated, experiment: Experiment, held: Mapping[datetime, int], erased: int
 ) -> None:
-    """Counting up to earlier times keeps new units from hiding the loss of old ones."""
-    census = restated.census
+    """Counting up to earlier times keeps new units from hiding the loss of old ones.
+
+    A unit that has become excluded, or has turned out to be outside, is still in the assignments.
+    """
+    census, known = restated.census, experiment.population
+    ineligible = (
+        census.ineligible_before[max(held)] if census.ineligible_before else census.omitted.ineligible
+    )
+    moved = max(0, ineligible - (known.outside + known.excluded if known else 0))
     losses = [held[time] - units for time, units in census.exposed_before.items()]
-    if (gone := max([experiment.units - census.counted - census.left_out, *losses])) > erased:
+    if (gone := max([experiment.units - census.counted - census.left_out, *losses]) - moved) > erased:
         raise Conflict(
             f"{gone:,} of the units that were sent are no longer in the assignments, so nothing was sent; "
             'keep every row since the start, or allow for erased users with "erased"'

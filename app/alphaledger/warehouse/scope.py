@@ -11,10 +11,14 @@ from alphaledger.schemas.counting import is_day
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.metric import Metric
+from alphaledger.schemas.population import Eligibility, filtered_columns
 from alphaledger.warehouse.binding import bound, labelling, measured
 from alphaledger.warehouse.definitions import Assignments, Column, Definitions, Relation
 
-Kind = Literal["text", "number", "binary", "time"]
+Kind = Literal["text", "number", "binary", "time", "optional"]
+"""An optional column holds text, and a table may lack it."""
+SENT_ID = "id as sent"
+"""On an events feed, the property that holds the id with which an exposure came, before any link."""
 
 
 @dataclass(frozen=True)
@@ -30,15 +34,30 @@ class Scope:
     """Of the phases after the first; empty if a column names the phase."""
     doubts: Mapping[str, datetime] = field(default_factory=dict)
     """By column, a time from which its events may be missing. No window that reaches past it is closed."""
+    eligibility: Eligibility = field(default_factory=Eligibility)
 
     @classmethod
     def of(
-        cls, definitions: Definitions, design: DesignFields, posted: Mapping[int, datetime], now: datetime
+        cls,
+        definitions: Definitions,
+        design: DesignFields,
+        posted: Mapping[int, datetime],
+        now: datetime,
+        eligibility: Eligibility | None = None,
     ) -> Self:
         """`posted` has the start of each phase after the first, by its number."""
         columns, starts = _columns(definitions, design), _starts(definitions, posted)
         assignments = definitions.assignments.of(design.id)
-        return cls(design, assignments, columns, now, definitions.lateness, [1, *posted], starts)
+        rules = eligibility or Eligibility()
+        outcomes = (name for metric in design.metrics for name in metric.slots[:2] if name)
+        caused = [
+            assignments.variant,
+            *(columns[n].value or n for n in outcomes if not columns[n].has_events),
+        ]
+        for name in rules.columns:
+            if name.lower() in map(str.lower, caused):
+                raise Invalid(f'an exclusion reads "{name}", which holds the variant or an outcome')
+        return cls(design, assignments, columns, now, definitions.lateness, [1, *posted], starts, {}, rules)
 
     @property
     def horizon(self) -> datetime:
@@ -53,6 +72,11 @@ class Scope:
         doubted = [name for name in self.doubts if name in self.with_steps(metric.slots)]
         held = [self.doubts[name] - (self.columns[name].final_after or timedelta(0)) for name in doubted]
         return min([self.horizon - (window or timedelta(0)), *held])
+
+    @property
+    def exposed_id(self) -> str:
+        """The column of the ids that exclusions name. A later link could be an effect of the treatment."""
+        return SENT_ID if self.design.feeding.joins else self.assignments.unit
 
     @property
     def in_assignments(self) -> list[str]:
@@ -105,6 +129,11 @@ class Scope:
                 kinds[self.columns[name].value or name] = "binary" if name in binary else "number"
             kinds[self.assignments.phase] = "number"
             labels = [self.assignments.variant, *relation.filtered]
+            rules = self.eligibility
+            for name in rules.columns:
+                kinds.setdefault(name, "text" if name in filtered_columns(rules.exclude) else "optional")
+            if rules.exclusions.units or relation.unit in rules.columns:
+                kinds[self.exposed_id] = "text"
         kinds.update(dict.fromkeys([relation.unit, *labels], "text"))
         kinds[relation.time] = "time"
         return {name: kind for name, kind in kinds.items() if name}

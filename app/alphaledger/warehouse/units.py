@@ -18,6 +18,7 @@ from alphaledger.stats.arrays import Array
 from alphaledger.warehouse import cells, reading
 from alphaledger.warehouse.cells import Expression
 from alphaledger.warehouse.definitions import Column, Relation
+from alphaledger.warehouse.eligibility import EXCLUDED, with_exclusion
 from alphaledger.warehouse.engine import Engine, Row
 from alphaledger.warehouse.scope import Scope
 
@@ -32,10 +33,13 @@ class Standing(IntEnum):
     LEFT_OUT = 1
     """Seen in two variants, and which came first is unknown."""
     NAMELESS = 2
-    UNDATED = 3
-    UNKNOWN_VARIANT = 4
-    UNKNOWN_PHASE = 5
-    REPEATED = 6
+    BEFORE_START = 3
+    AFTER_END = 4
+    EXCLUDED = 5
+    UNDATED = 6
+    UNKNOWN_VARIANT = 7
+    UNKNOWN_PHASE = 8
+    REPEATED = 9
 
 
 @contextmanager
@@ -153,7 +157,7 @@ class Join:
         """The rows of the assignments up to now, under fixed names."""
         spec, now = self.scope.assignments, self.until
         with _about("assignments"):
-            table = self.table(spec)
+            table = with_exclusion(self.table(spec), self.scope)
             time = cells.time(cells.column(table, spec.time)) if spec.time else None
             conditions = cells.matches(table, spec)
             if time is not None:
@@ -163,6 +167,8 @@ class Join:
                 "variant": cells.text(cells.column(table, spec.variant)),
                 "time": cells.instant(now) if time is None else time,
             }
+            if self.scope.eligibility.excludes:
+                fields["excluded"] = table[EXCLUDED]
             if spec.phase:
                 fields["phase"] = cells.number(cells.column(table, spec.phase))
         for name in dict.fromkeys([*names, *labels]):
@@ -185,17 +191,25 @@ class Join:
         # Numbers are grouped faster than names.
         rows = rows.mutate(arm=rows.variant.cases(*zip(scope.design.variants, arms, strict=True), else_=-1))
         values = [*map(self.field, names), *map(self.label, dict.fromkeys(labels))]
-        if values and scope.assignments.time:
+        marks = ["excluded"] if scope.eligibility.excludes else []
+        if (values or marks) and scope.assignments.time:
             is_first = rows.time == rows.time.min().over(group_by=rows.unit)
             rows = rows.mutate(
-                **{name: is_first.ifelse(rows[name], ibis.null(rows[name].type())) for name in values}
+                **{name: is_first.ifelse(rows[name], ibis.null(rows[name].type())) for name in values + marks}
             )
+        opens, ends = (
+            (scope.eligibility.starts, scope.eligibility.ends) if scope.assignments.time else (None, None)
+        )
+        # After the plan's end the winner may be launched, so what a unit sees then is no second variant.
+        in_plan = rows.time < cells.instant(ends, rows.time) if ends else None
         units = rows.group_by("unit").aggregate(
             first=rows.time.min(),
             exposures=rows.count(),
             dated=rows.time.count(),
-            low_arm=rows.arm.min(),
-            high_arm=rows.arm.max(),
+            in_plan=rows.time.count(where=in_plan),
+            low_arm=rows.arm.min(where=in_plan),
+            high_arm=rows.arm.max(where=in_plan),
+            **{name: rows[name].max() for name in marks},
             **{f"first_{arm}": (rows.arm == arm).ifelse(rows.time, ibis.null()).min() for arm in arms},
             **{name: rows[name].min() for name in values},
             # Phases are numbered in order, so the least is that of the first exposure.
@@ -214,12 +228,18 @@ class Join:
         rules = [
             (units.unit.isnull(), Standing.NAMELESS),
             (units.dated < units.exposures, Standing.UNDATED),
-            (units.low_arm < 0, Standing.UNKNOWN_VARIANT),
         ]
+        if opens:
+            rules.append((first < cells.instant(opens, first), Standing.BEFORE_START))
+        if ends:
+            rules.append((first >= cells.instant(ends, first), Standing.AFTER_END))
+        if marks:
+            rules.append((units.excluded > 0, Standing.EXCLUDED))
+        rules.append((units.low_arm < 0, Standing.UNKNOWN_VARIANT))
         if scope.assignments.phase:
             rules.append((phase.notin(scope.phases), Standing.UNKNOWN_PHASE))
         if scope.in_assignments:
-            rules.append(((units.exposures > 1) & ~mixed, Standing.REPEATED))
+            rules.append(((units.in_plan > 1) & ~mixed, Standing.REPEATED))
         rules.append((mixed & (arm != ibis.cases(*began_in[::-1], else_=-1)), Standing.LEFT_OUT))
         standing = ibis.cases(*((test, kind.value) for test, kind in rules), else_=Standing.COUNTED.value)
         return units.select(

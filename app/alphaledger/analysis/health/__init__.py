@@ -21,6 +21,7 @@ CHECKS: list[Callable[[Setup, Totals], Iterable[Concern | Awaited]]] = [
     split.blank_columns,
     split.multiple_exposure,
     sources.faults,
+    sources.outdated_eligibility,
     sources.silence,
     sources.repeats,
     coverage.lagging,

@@ -24,6 +24,14 @@ def faults(setup: Setup, totals: Totals) -> Iterator[Concern]:
             yield Concern(fault.check, fault.detail, [metric], blocks, trust, arm)
 
 
+def outdated_eligibility(setup: Setup, totals: Totals) -> Iterator[Concern]:
+    """Restated totals can't be filtered afterwards, so a change of the rules waits for the next ones."""
+    if totals.restated and totals.eligibility not in (None, setup.eligibility.digest):
+        remedy = "The next refresh applies them" if setup.design.feeding.joins else "Run sync again"
+        detail = f"The exclusions or the dates have changed since these totals were computed. {remedy}"
+        yield Concern("stale_source", detail, range(len(setup.design.metrics)), True, Trust.HARM)
+
+
 def silence(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
     """A restatement's sender has the events' times, and so is the better judge of a gap that has ended."""
     design, runs = setup.design, totals.silence
