@@ -72,10 +72,6 @@ export function finalize(screen, e) {
       failure = undefined;
       try {
         ledger ??= e.ledger === null ? {} : await get(`ledgers/${e.ledger}`, signal);
-
-        // So that the decision rests on every event that has come.
-        if (e.feed === "events" && !form.values.broken)
-          await request(`experiments/${e.id}/refresh`, { method: "POST", signal });
         const ready = !Object.keys(form.faults).length;
         preview = ready ? (await request(`${path}/preview`, { body: grounds(), signal })).data : undefined;
         if (!chosen)
