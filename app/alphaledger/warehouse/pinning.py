@@ -13,6 +13,7 @@ from sqlglot import TokenType
 
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.metric import Metric
+from alphaledger.schemas.overrides import SOURCE_CHECKS
 from alphaledger.warehouse.definitions import Relation
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.scope import Scope
@@ -27,10 +28,12 @@ def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
         sections["assignments"]["cluster"] = scope.columns[cluster].value or cluster
     for name in filter(None, [*metric.slots, *metric.regressors]):
         sections[f"metrics.{name[:150]}"] = _column(name, scope, engine)
+    trusted = sorted({entry for name in filter(None, metric.slots) for entry in scope.columns[name].trusted})
+    checks = {SOURCE_CHECKS: _digest(json.dumps([written(scope.lateness), trusted]))}
     if len(metric.regressors) > 4:  # So many would have more parts than the service takes.
         listed = [sections.pop(f"metrics.{name[:150]}", None) for name in metric.regressors]
         sections["metrics"] = {"covariates": json.dumps(listed)}
-    return {
+    return checks | {
         f"{section}.{field}": text if len(text) <= LONGEST_PART else _digest(text)
         for section, fields in sections.items()
         for field, text in fields.items()
