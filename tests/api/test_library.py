@@ -284,8 +284,8 @@ def test_a_tied_token_sees_its_own_experiments_and_leaves_shared_definitions_alo
     assert versions(api) == {"revenue": 2, "orders": 1, "per_order": 1}
 
 
-def test_experiments_from_before_the_library_are_indexed_by_metric(database_url):
-    database = Database(database_url)
+def test_experiments_from_before_the_library_are_indexed_by_metric(empty_database_url):
+    database = Database(empty_database_url)
     with database.write() as connection:
         command.upgrade(configuration(connection), "0006")
         for id, names in ("first", ["value", "é"]), ("external", []):

@@ -15,6 +15,7 @@ from alphaledger.warehouse.definitions import Definitions, Relation
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.hourly import HourlyCounts
 from alphaledger.warehouse.ids import near_misses
+from alphaledger.warehouse.invalid_values import invalid_values
 from alphaledger.warehouse.scope import Scope
 from alphaledger.warehouse.slices import Profile
 from alphaledger.warehouse.units import Join
@@ -75,6 +76,25 @@ def test_funnels_segments_and_listed_covariates_compile(dialect):
     for query in *asked, moments:
         assert sqlglot.parse_one(ibis.to_sql(query, dialect), dialect).find(exp.Select)
     assert "CROSS JOIN" in ibis.to_sql(moments, dialect)
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "trino"])
+def test_repeats_differences_early_windows_and_checks_of_cells_compile(dialect):
+    asked, tables = [], test_library.tables()
+    tables["sales"] = tables["sales"].append_column("currency", tables["sales"]["status"])
+    events = test_library.LIBRARY["net"] | {"once_per": "status", "delay": "-5m", "where": {"status": True}}
+    metrics = [{"name": "x", "events": events, "format": "EUR"}]
+    metrics += [{"name": name, "events": test_library.LIBRARY[name]} for name in ("regular", "either")]
+    scope = Scope.of(Definitions(**test_library.SOURCE), shop.design(metrics), {}, NOW)
+    join = replace(joined(tables, asked), scope=scope)
+    [moments] = Aggregation(join, Profile.of(join)).queries()
+    join.engine.rows = lambda query: asked.append(query) or []
+    invalid_values(join, "x", 1)
+    for query in moments, asked[-1]:
+        select = sqlglot.parse_one(ibis.to_sql(query, dialect), dialect)
+        assert select.find(exp.RowNumber)
+        assert {"EUR", "yes"} <= {node.this for node in select.find_all(exp.Literal)}
+        assert not any("-" in interval.sql() for interval in select.find_all(exp.Interval))
 
 
 def test_trino_is_never_asked_to_cast_a_time_with_a_t():

@@ -42,6 +42,16 @@ LIBRARY = {
         **WEEK,
     },
     "again": {"steps": ["view", "cart", "view"], "delay": "1d", "window": "6d"},
+    "first_views": {"event": "view", "aggregate": "count", "once_per": "page", **WEEK},
+    "regular": {"event": "order", "at_least": 3, **WEEK},
+    "net": REVENUE | {"minus": {"event": "view", "value": "ms", "aggregate": "sum", "window": "2d"}},
+    "early": REVENUE | {"delay": "-2d", "cuped": "5d"},
+    "either": {
+        "event": "view",
+        "where": {"any_of": [{"page": {"contains": "HOE"}}, {"ms": {"gt": 250}}]},
+        "aggregate": "count",
+        **WEEK,
+    },
 }
 SOURCE = {
     "assignments": {"table": "seen", "unit": "user_id", "variant": "arm", "time": "at"},
@@ -132,6 +142,13 @@ def expected(exposure, events):
         "middling": sum(20 < e["total"] <= 60 for e in orders),
         "away": any(e["page"] != "home" and 100 <= (e["ms"] or 0) < 400 for e in views),
         "nowhere": sum(e["page"] is None for e in views),
+        "first_views": len({e["page"] for e in views} - {None, *(e["page"] for e in within("view", -7, 0))})
+        + sum(e["page"] is None for e in views),
+        "regular": len(orders) >= 3,
+        "net": spent(0, 7) - sum(e["ms"] or 0 for e in within("view", 0, 2)),
+        "early": spent(-2, 5),
+        "early_before_5d": spent(-7, -2),
+        "either": sum(e["page"] == "shoes" or (e["ms"] or 0) > 250 for e in views),
         "checkout": checkout(0, 7),
         "checkout_before_14d": checkout(-14, 0),
         "again": any(
@@ -194,4 +211,4 @@ def test_every_kind_of_definition_gives_what_its_rows_give(client, place):
     report = sync(source | {"experiment": synced}, client, connection=backend)
     shop.assert_same(report.experiment, client.ingest(posted, expected_rows()).experiment)
     assert report.eventless == []
-    assert all(0 < result.control_mean != 1 for result in report.experiment.results)
+    assert all(result.control_mean not in (0, 1) for result in report.experiment.results)

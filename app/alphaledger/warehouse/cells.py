@@ -168,8 +168,8 @@ def time(cell: Expression, *, day_ends: bool = False) -> Expression:
     raise Invalid(f'column "{cell.get_name()}" holds {kind}, not times; convert it in a query')
 
 
-def matches(table: Table, relation: Relation, *, unreadable_passes: bool = True) -> list[Expression]:
-    """Return a test for each condition. By default an unreadable cell passes, so that it can be noticed."""
+def matches(table: Table, relation: Relation, *, unreadable_passes: bool = False) -> list[Expression]:
+    """Return a test for each condition. A cell that it can't read fails it, unless `unreadable_passes`."""
     return [_passes(table, [condition], unreadable_passes) for condition in relation.conditions]
 
 

@@ -27,9 +27,10 @@ def invalid_values(join: Join, name: str, units: int) -> Finding:
         f'"{checks[number].name}" holds {", ".join(texts)} where it should be {checks[number].expected}'
         for number, texts in sorted(examples.items())
     )
+    remedy = "Erase those units" if join.scope.design.feeding.joins else "Correct those events"
     detail = (
         f'"{name}" is withheld, because it can\'t use some events of {units:,} unit{"s" * (units > 1)}: '
-        f'{problems}. Correct those events, or leave them out with "where"'
+        f'{problems}. {remedy}, or leave the events out with "where"'
     )
     return Finding(check="invalid_values", detail=detail)
 
