@@ -126,8 +126,6 @@ def test_a_page_on_any_site_may_send(feed):
         (track() | {"type": "purchase"}, '"type"'),
         (track() | {"timestamp": "yesterday"}, "ISO 8601"),
         (track(time=START + 900 * DAY), "future"),
-        (track(total="$5"), '"total" of "order" is "$5"'),
-        (track(total=float("nan")), "not a number"),
         ({"type": "alias", "userId": "u1"}, "previousId"),
         (viewed("u1", "B"), "not a variant"),
         (track("Experiment Viewed", experiment_id="other", variation_id=1), 'no experiment "other"'),
@@ -150,19 +148,68 @@ def test_a_copy_is_known_by_its_message_id(feed):
 
 
 @on_sqlite
-def test_a_wrong_clock_is_undone_but_not_a_moments_delay_or_segments_own_correction(feed, clock):
+def test_a_clock_that_is_ahead_is_undone_but_not_segments_own_correction(feed, clock):
     now, own = clock.time, {"timestamp": None}
-    for wrong_by in -400 * DAY, -HOUR, timedelta(seconds=1), 5000 * DAY:
-        sent = now + wrong_by
+    for ahead in timedelta(seconds=1), HOUR, 5000 * DAY:
+        sent = now + ahead
         send(feed, track(time=sent - MINUTE), sentAt=sent.isoformat())
         original = {"originalTimestamp": (sent - MINUTE).isoformat(), "sentAt": sent.isoformat()}
         send(feed, track() | own | original)
-    send(feed, track(time=now - MINUTE), sentAt=(now - timedelta(seconds=1)).isoformat())
     forwarded = {name: (now - HOUR).isoformat() for name in ("sentAt", "receivedAt", "originalTimestamp")}
     send(feed, track(time=now - MINUTE) | forwarded)
     send(feed, track(time=now - MINUTE))
     send(feed, track() | own)
-    assert [row[2] for row in feed.stored()] == [now - MINUTE] * 11 + [now]
+    assert [row[2] for row in feed.stored()] == [now - MINUTE] * 8 + [now]
+
+
+@pytest.mark.parametrize("delay", [timedelta(seconds=5), 2 * DAY])
+@on_sqlite
+def test_a_retry_or_an_offline_batch_keeps_its_time_and_so_its_order(feed, clock, delay):
+    feed.register()
+    clock.time = START + delay
+    send(feed, track(time=START + timedelta(seconds=2), total=5))
+    send(feed, viewed("u1", "control"), sentAt=START.isoformat())
+    clock.time = START + 3 * DAY
+    assert feed.stored("exposures")[0][2] == START
+    assert sums(feed.refreshed(), "revenue") == [5, 0]
+
+
+@pytest.mark.parametrize(
+    ("library", "is_moved"),
+    [
+        ("analytics-python", False),
+        ("@segment/analytics-node", False),
+        ("analytics-go", False),
+        ("analytics-java", False),
+        ("RudderLabs JavaScript SDK", True),
+        ("analytics-kotlin", True),
+    ],
+)
+@on_sqlite
+def test_a_servers_times_are_left_alone(feed, clock, library, is_moved):
+    send(
+        feed, track() | {"context": {"library": {"name": library}}}, sentAt=(clock.time + MINUTE).isoformat()
+    )
+    assert feed.stored()[0][2] == START - is_moved * MINUTE
+
+
+@pytest.mark.parametrize(
+    ("properties", "labels", "stored"),
+    [
+        ({"variation_name": "Control (A)", "variation_id": "1"}, None, []),
+        ({"variation_name": "Control (A)", "variation_id": "1"}, {"1": "one_page"}, []),
+        ({"variation_name": "Control (A)", "variation_id": "1"}, {"Control (A)": "control"}, ["control"]),
+        ({"variation_name": "Control (A)", "variation_id": "control"}, None, ["control"]),
+        ({"variation_id": 0}, None, []),
+        ({"variation_id": 0}, {"0": "one_page", "1": "control"}, ["one_page"]),
+    ],
+)
+@on_sqlite
+def test_a_position_counts_only_where_the_design_says_what_it_means(feed, properties, labels, stored):
+    feed.register(variants=["control", "one_page"], variant_labels=labels)
+    send(feed, track("Experiment Viewed", experiment_id="test", **properties))
+    assert [row[1] for row in feed.stored("exposures")] == stored
+    assert ["variant_labels" in reason for reason in feed.reasons()] == [True] * (not stored)
 
 
 @pytest.mark.parametrize(
@@ -175,8 +222,7 @@ def test_a_wrong_clock_is_undone_but_not_a_moments_delay_or_segments_own_correct
             ["old", "new"],
             "old",
         ),
-        ("Experiment Viewed", {"experimentId": "test", "variationId": "1"}, ["old", "new"], "new"),
-        ("Experiment Viewed", {"experimentId": "test", "variationId": 0}, ["old", "new"], "old"),
+        ("Experiment Viewed", {"experimentId": "test", "variationId": "new"}, ["old", "new"], "new"),
         ("Experiment Viewed", {"experimentId": "test", "variationId": "1"}, ["1", "2"], "1"),
         ("Experiment Viewed", {"experimentId": "test", "variationId": "0"}, ["1", "2"], None),
         (
@@ -217,7 +263,7 @@ def test_a_visitor_who_signs_in_is_one_unit_in_whatever_order_that_is_told(feed,
 
 def ends(*links):
     frame = pl.DataFrame(links, ["previous", "unit", "time"], orient="row")
-    return dict(resolved(frame).rows())
+    return dict(resolved(frame).select("previous", "unit").rows())
 
 
 def test_a_shared_device_stays_with_its_first_user_and_a_circle_is_one_unit():
@@ -233,7 +279,7 @@ def test_the_official_libraries_feed_an_experiment_on_a_real_server(server, libr
         "name": "revenue",
         "events": {"event": name, "value": "total", "aggregate": "sum", "window": "1h"},
     }
-    feed.register(library, metrics=[metric])
+    feed.register(library, metrics=[metric], variant_labels={0: "control", 1: "treatment"})
     key = feed.token("events")["Authorization"].split()[1]
     options = {"host": server.url, "gzip": True, "on_error": lambda error, _: errors.append(error)}
     client, then = analytics.Client(key, **options), datetime.now(UTC) - 5 * HOUR
@@ -246,11 +292,11 @@ def test_the_official_libraries_feed_an_experiment_on_a_real_server(server, libr
         for _ in range(2):
             order = {"total": 10 + number % 2}
             client.track(user, name, order, timestamp=then + 10 * MINUTE, message_id=f"{user}-order")
-    client.track(f"{library}-0", name, {"total": "free"})
+    client.track(f"{library}-0", name, timestamp=then + 900 * DAY)
     client.shutdown()
     assert errors == []
     assert sums(feed.refreshed(library), "revenue") == [1500, 1650]
-    assert any(f'"total" of "{name}"' in reason for reason in feed.reasons())
+    assert any("future" in reason for reason in feed.reasons())
 
     stranger = analytics.Client("not " + TOKEN, **options)
     stranger.track("u1", name)

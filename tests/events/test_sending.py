@@ -5,6 +5,7 @@ import io
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,7 @@ import pytest
 
 from alphaledger.events import ids
 from alphaledger.events.intake import Intake, Offer, read_events
+from alphaledger.events.refused import of_table
 from alphaledger.tables.body import Body
 from tests.events.feed import BOUGHT, DAY, HOUR, START, event, exposure, on_sqlite, sums
 from tests.harness.api import design, ok, refused, summaries
@@ -138,8 +140,6 @@ def test_an_event_with_only_a_date_follows_an_exposure_of_that_day(feed):
         ("u2,order,2072-03-02,1", ['"time"', "future"]),
         ("u2,order,1969-03-02,1", ['"time"', "before 1970"]),
         ("u2,order,2026-03-02 11:30:00 BST,1", ['"time"', "offset"]),
-        ("u2,order,2026-03-02,n/a", ['"total"', "not a number"]),
-        ("u2,order,2026-03-02,inf", ['"total"', "not a finite number"]),
         (f"u2,{'e' * 201},2026-03-02,1", ['"event"', "longer"]),
     ],
 )
@@ -161,12 +161,47 @@ def test_a_time_beyond_any_calendar_is_refused(feed, microseconds):
     refused(response, 422, "row 1", '"time"')
 
 
-def test_a_property_must_be_a_number_only_where_a_definition_reads_it_as_one(feed):
-    feed.events([event(total="n/a")])
-    ok(feed.http.put("/library/big", json={"event": "order", "where": {"total": {"gte": 10}}}))
-    refused(feed.post("/events", [event(total="n/a")]), 422, '"total"')
-    feed.events([event(name="quote", total="n/a"), event(total="1,200.50")])
-    assert [row[3]["total"] for row in plain(feed.stored())] == ["n/a", "n/a", "1200.5"]
+@on_sqlite
+def test_no_definition_or_design_changes_what_is_stored(feed):
+    feed.register()
+    ok(feed.http.put("/library/coupons", json={"event": "order", "value": "coupon", "aggregate": "sum"}))
+    sent = {"total": "$19.99", "coupon": "SPRING"}
+    feed.events([event(**sent)])
+    ok(feed.http.post("/events", json=event(time=AT, **sent)))
+    ok(feed.http.post("/v1/track", json={"userId": "u1", "event": "order", "properties": sent}))
+    assert [row[3] for row in plain(feed.stored())] == [sent] * 3
+    assert feed.reasons() == []
+
+
+@pytest.mark.parametrize(
+    ("separator", "totals", "expected"),
+    [
+        (",", ["1,200", "34.5"], 1234.5),
+        (",", ["1,200,000", "1,200"], 1201200),
+        (",", ["12,5", "1.200"], 1212.5),
+        (",", ["1 200", "−3"], 1197),
+        (";", ["12,5", "1.200"], 1212.5),
+        (";", ["1.200.000", "1.200"], 1201200),
+        (";", ["12.5", "1.200"], 13.7),
+    ],
+)
+@on_sqlite
+def test_numbers_with_marks_are_right_though_their_metric_comes_later(feed, separator, totals, expected):
+    rows = [event(total=total) for total in totals] + [event(name="quote", total="on request")]
+    feed.events(pl.DataFrame(rows).write_csv(separator=separator))
+    feed.register()
+    feed.expose([exposure()])
+    assert sums(feed.refreshed(), "revenue") == [expected, 0]
+
+
+@on_sqlite
+def test_text_that_looks_like_a_number_is_kept_and_an_ambiguous_file_is_refused(feed):
+    feed.events([event(sizes="1,2", phone="555 123 456")])
+    ok(feed.http.post("/events", json=event(time=AT, sizes="100,200")))
+    first, second = (row[3] for row in plain(feed.stored()))
+    assert (first["sizes"], first["phone"], second["sizes"]) == ("1,2", "555 123 456", "100,200")
+    refused(feed.post("/events", [event(total="35"), event(total="1,200")]), 422, "row 2", "ambiguous")
+    refused(feed.post("/events", f"unit;event;time;total\nu1;order;{AT};1.200\n"), 422, "ambiguous")
 
 
 def test_an_id_seen_before_is_skipped_and_counted(feed):
@@ -178,9 +213,8 @@ def test_an_id_seen_before_is_skipped_and_counted(feed):
 
 
 def offer(rows, key=None):
-    return Offer(
-        TOKEN, Body(pl.DataFrame(rows).write_csv().encode(), "text/csv"), read_events, "/events", key
-    )
+    body = Body(pl.DataFrame(rows).write_csv().encode(), "text/csv")
+    return Offer(TOKEN, body, read_events, partial(of_table, None), "/events", key)
 
 
 def test_processes_know_of_one_anothers_ids(feed):
@@ -213,6 +247,8 @@ def test_an_idempotency_key_makes_a_retry_safe_without_ids(feed):
     assert ok(feed.post("/events", [event(), event()], key), 201)["stored"] == 2
     assert ok(feed.post("/events", [event(), event()], key), 200) == {"stored": 0, "skipped": 2}
     refused(feed.post("/events", [event()], key), 422, "another body")
+    other = key | feed.token("events")
+    assert ok(feed.post("/events", [event(), event()], other), 200) == {"stored": 0, "skipped": 2}
     assert ok(feed.post("/events", [event()], key | feed.token("events")), 201)["stored"] == 1
 
 

@@ -1,6 +1,6 @@
 """Routes for events and exposures: send them, see what has arrived, refresh, and erase."""
 
-from collections.abc import Callable
+import re
 from functools import partial
 from typing import Annotated, Any
 
@@ -14,24 +14,32 @@ from alphaledger.api.posting import Addressed, read_body
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
 from alphaledger.api.writes import KEY_HEADER, bare_key
-from alphaledger.events import arrivals, erasure, waiting
-from alphaledger.events.intake import APP_BYTES, Found, Offer, Sender, is_app, read_events, read_exposures
-from alphaledger.schemas.events import Arrivals, Erasure, EventReceipt
+from alphaledger.errors import Invalid
+from alphaledger.events import arrivals, erasure, refused, waiting
+from alphaledger.events.intake import APP_BYTES, Offer, RowIds, is_app, read_events, read_exposures
+from alphaledger.schemas.events import ROW_IDS_HEADER, Arrivals, Erasure, EventReceipt
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.explain import checked
 from alphaledger.service import reading
 from alphaledger.service.access import authenticate
-from alphaledger.tables.body import Body
 from alphaledger.tables.events import LONGEST_UNIT
 
 router = APIRouter(route_class=Route, tags=["events"], responses=GUARDED)
 
 EVENTS = [{"unit": "u1", "event": "order", "time": "2026-03-02T10:15:00Z", "id": "order-71", "total": 34.5}]
 EXPOSURES = [{"unit": "u1", "variant": "one_page", "time": "2026-03-02T10:00:00Z"}]
+ROW_IDS_FORM = r"^([A-Za-z0-9_-]{1,100}):([0-9]{1,15})$"
+ROW_IDS = {
+    "name": ROW_IDS_HEADER,
+    "in": "header",
+    "description": "`TABLE:N` names a table that is sent in parts, and the rows of it that precede this part."
+    " Events without an `id` are then known by their place in it",
+    "schema": {"type": "string", "pattern": ROW_IDS_FORM},
+}
 
 
 def _table(example: list[dict[str, Any]], addressed: bool) -> dict[str, Any]:
-    options = posting(table_content({"type": "object"}, example), [], addressed)
+    options = posting(table_content({"type": "object"}, example), [] if addressed else [ROW_IDS], addressed)
     nothing_new = {"model": EventReceipt, "description": "Every row had been stored before"}
     return options | {
         "response_model": EventReceipt,
@@ -40,7 +48,16 @@ def _table(example: list[dict[str, Any]], addressed: bool) -> dict[str, Any]:
     }
 
 
-async def _receive(request: Request, place: str, read: Callable[[Sender, Body], Found]) -> Response:
+def _row_ids(request: Request) -> RowIds | None:
+    if (written := request.headers.get(ROW_IDS_HEADER)) is None:
+        return None
+    if not (parts := re.fullmatch(ROW_IDS_FORM, written)):
+        raise Invalid(f"{ROW_IDS_HEADER}: give a table's name and a number of rows, such as orders-march:0")
+    return RowIds(parts[1], int(parts[2]))
+
+
+async def _receive(request: Request, experiment: str | None = None) -> Response:
+    """Events, or the exposures of this experiment."""
     secret, key = await bearer(request), request.headers.get(KEY_HEADER)
     if key or request.path_params:
         checked(Addressed, {"id": "events"} | request.path_params | {KEY_HEADER: key})
@@ -49,19 +66,27 @@ async def _receive(request: Request, place: str, read: Callable[[Sender, Body], 
     may_be_large = intake.declared > APP_BYTES or "transfer-encoding" in request.headers
     if may_be_large and is_app(await run_in_threadpool(authenticate, service, secret, "events")):
         intake.limit = min(intake.limit, APP_BYTES)
-    added = await sending.store(request, Offer(secret, await read_body(request), read, place, bare_key(key)))
+    offer = Offer(
+        secret,
+        await read_body(request),
+        partial(read_exposures, experiment) if experiment else read_events,
+        partial(refused.of_table, experiment),
+        f"/experiments/{experiment}/exposures" if experiment else "/events",
+        bare_key(key),
+        None if experiment else _row_ids(request),
+    )
+    added = await sending.store(request, offer)
     return answer(f'{{"stored":{added.stored},"skipped":{added.skipped}}}', 201 if added.stored else 200)
 
 
 async def post_events(request: Request) -> Response:
     """A table of `unit`, `event`, `time`, an optional `id`, and properties. Every experiment shares them."""
-    return await _receive(request, "/events", read_events)
+    return await _receive(request)
 
 
 async def post_exposures(request: Request) -> Response:
     """A table of `unit`, `variant` and `time`. A unit may come any number of times; its first counts."""
-    id = request.path_params["id"]
-    return await _receive(request, f"/experiments/{id}/exposures", partial(read_exposures, id))
+    return await _receive(request, request.path_params["id"])
 
 
 for _path, _endpoint, _options in (

@@ -78,7 +78,8 @@ async def _receive(request: Request, name: str) -> None:
     secret = secret or segment.write_key(await run_in_threadpool(segment.parsed, body, KEY_IN_BODY_BYTES))
     if not secret:
         raise Unauthenticated('send a token, as the user name of Basic auth or as "writeKey" in the body')
-    await sending.store(request, Offer(secret, body, partial(segment.read, name, received), f"/v1/{name}"))
+    read, salvage = partial(segment.read, name, received), partial(segment.salvage, name, received)
+    await sending.store(request, Offer(secret, body, read, salvage, f"/v1/{name}"))
 
 
 async def _preflight() -> Response:

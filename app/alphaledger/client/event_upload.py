@@ -1,10 +1,10 @@
-"""Events or exposures of any number. Each request is keyed by its content, so no retry counts twice."""
+"""Events or exposures of any number. They are known by their content, so no retry counts twice."""
 
 import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from hashlib import sha256
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,11 @@ import polars as pl
 
 from alphaledger.client.connection import Connection
 from alphaledger.errors import Invalid, TooLarge
-from alphaledger.schemas.events import EventReceipt
+from alphaledger.schemas.events import ROW_IDS_HEADER, EventReceipt
+from alphaledger.tables.cells import Reading
+from alphaledger.tables.columns import NO_LIMITS, Column
 from alphaledger.tables.events import MOST_PROPERTIES, fixed_columns
-from alphaledger.tables.read import media_type_of, read_frame, stream_file
+from alphaledger.tables.read import media_type_of, read_frame, stream_file, stream_named
 
 WHOLE_BYTES = 64 << 20
 """A file up to this size goes as it is, and so is stored whole or not at all."""
@@ -23,40 +25,58 @@ PART_ROWS = 500_000
 
 def send_rows(connection: Connection, path: str, name: str, rows: Any) -> Iterator[EventReceipt]:
     """`name` is the column that stands beside `unit` and `time`."""
-    columns, before = fixed_columns(name), 0
+    columns = fixed_columns(name)
     if isinstance(rows, str | Path):
-        file = Path(rows)
-        if file.is_file() and 0 < file.stat().st_size <= WHOLE_BYTES:
-            headers = {"Content-Encoding": "gzip"} if file.name.lower().endswith(".gz") else {}
-            with suppress(TooLarge):
-                yield _post(
-                    connection, path, file.read_bytes(), headers | {"Content-Type": media_type_of(file)}
-                )
-                return
-        for _ in stream_file(file, columns, others=MOST_PROPERTIES):
-            pass  # A cell that can't be read is found before any part is stored.
-        frames = stream_file(file, columns, others=MOST_PROPERTIES)
-    else:
-        frames = iter([read_frame(rows, columns, MOST_PROPERTIES)])
-    for frame in frames:
-        for part in frame.iter_slices(PART_ROWS):
-            yield from _in_parts(connection, path, part, before)
-            before += part.height
+        yield from _send_file(connection, path, Path(rows), columns)
+        return
+    frame = read_frame(rows, columns, MOST_PROPERTIES)
+    table = sha256(frame.write_csv().encode()).hexdigest()
+    for before in range(0, frame.height, PART_ROWS):
+        yield from _in_parts(connection, path, frame.slice(before, PART_ROWS), table, before)
 
 
-def _in_parts(connection: Connection, path: str, rows: pl.DataFrame, before: int) -> Iterator[EventReceipt]:
-    """In one, if the token may send that much."""
+def _send_file(
+    connection: Connection, path: str, file: Path, columns: list[Column]
+) -> Iterator[EventReceipt]:
+    if file.is_file() and 0 < file.stat().st_size <= WHOLE_BYTES:
+        headers = {"Content-Encoding": "gzip"} if file.name.lower().endswith(".gz") else {}
+        headers |= {"Content-Type": media_type_of(file), ROW_IDS_HEADER: f"{_digest(file)}:0"}
+        with suppress(TooLarge):
+            yield _post(connection, path, file.read_bytes(), headers)
+            return
+    for _ in stream_file(file, columns, others=MOST_PROPERTIES):
+        pass  # A cell that can't be read is found before any part is stored.
+    table, before, reading = _digest(file), 0, Reading(columns, NO_LIMITS, MOST_PROPERTIES)
+    with file.open("rb") as source:
+        for frame in stream_named(source, file, reading):
+            for part in frame.iter_slices(PART_ROWS):
+                yield from _in_parts(connection, path, part, table, before, reading.point)
+                before += part.height
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as source:
+        return file_digest(source, sha256).hexdigest()
+
+
+def _in_parts(
+    connection: Connection, path: str, rows: pl.DataFrame, table: str, before: int, point: bool = True
+) -> Iterator[EventReceipt]:
+    """In one, if the token may send that much. Each row keeps its place in the `table`, however it is cut."""
     body = io.BytesIO()
-    rows.rechunk().write_ipc_stream(body, compression="lz4", compat_level=pl.CompatLevel.oldest())
+    if point:
+        rows.rechunk().write_ipc_stream(body, compression="lz4", compat_level=pl.CompatLevel.oldest())
+    else:  # The semicolons tell the service that 1.234 may be a thousand and more.
+        rows.write_csv(body, separator=";")
+    media_type = "application/vnd.apache.arrow.stream" if point else "text/csv"
+    headers = {"Content-Type": media_type, ROW_IDS_HEADER: f"{table}:{before}"}
     try:
-        yield _post(
-            connection, path, body.getvalue(), {"Content-Type": "application/vnd.apache.arrow.stream"}
-        )
+        yield _post(connection, path, body.getvalue(), headers)
     except TooLarge:
         if not (half := rows.height // 2):
             raise
-        yield from _in_parts(connection, path, rows[:half], before)
-        yield from _in_parts(connection, path, rows[half:], before + half)
+        yield from _in_parts(connection, path, rows[:half], table, before, point)
+        yield from _in_parts(connection, path, rows[half:], table, before + half, point)
     except Invalid as refusal:
         detail = re.sub(r"^row (\d+)", lambda row: f"row {before + int(row[1])}", str(refusal))
         raise Invalid(detail + f"; the first {before:,} rows were stored" * bool(before)) from None

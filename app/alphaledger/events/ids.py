@@ -25,6 +25,11 @@ def hashed(ids: Iterable[str]) -> Hashes:
     return np.ascontiguousarray(digests[:, : HASH.itemsize]).view(HASH).ravel()
 
 
+def scoped(hashes: Hashes, scopes: Hashes) -> Hashes:
+    """Each id's hash combined with that of its scope, so that equal ids in different scopes differ."""
+    return (hashes.view(np.uint32) ^ scopes.view(np.uint32)).view(HASH)
+
+
 def unpacked(blobs: Iterable[bytes]) -> Hashes:
     return np.frombuffer(b"".join(blobs), HASH)
 

@@ -1,36 +1,32 @@
 """Take requests with events or exposures: check each by itself, and store those that pass together."""
 
-import logging
-import threading
-import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
+import polars as pl
 from sqlalchemy import Connection
 
-from alphaledger.errors import Conflict, Forbidden, Refusal, TooLarge, Unavailable
+from alphaledger.errors import Conflict, Forbidden, NotFound, Refusal, TooFrequent, TooLarge, Unavailable
+from alphaledger.events import refused
 from alphaledger.events.log import Added, Addition, Key, Log
 from alphaledger.events.rates import Rates
-from alphaledger.events.sought import numeric_properties
+from alphaledger.events.refused import RefusedRow
 from alphaledger.schemas.token import HOLDS
 from alphaledger.service import records
 from alphaledger.service.access import Caller, authorized, digest
 from alphaledger.service.admission import AHEAD
 from alphaledger.service.context import Service, now
-from alphaledger.store import chunks, refreshes, refusals
+from alphaledger.store import chunks, refusals, tokens
 from alphaledger.tables.body import Body
 from alphaledger.tables.columns import Limits
-from alphaledger.tables.events import EVENTS, Entries, Shape, read_entries
+from alphaledger.tables.events import EVENTS, Entries, Shape, Variants, read_entries, with_row_ids
 
 APP_BYTES = 5 * 2**20
 """The most that a token from an app may send at once, unpacked. RudderStack's batches reach 4 MiB."""
-DEFINITIONS_SECONDS = 5
 LONGEST_REASON = 500
-
-log = logging.getLogger(__name__)
 
 
 def is_app(caller: Caller) -> bool:
@@ -45,7 +41,6 @@ class Sender:
     caller: Caller
     connection: Connection
     limits: Limits
-    numeric: Mapping[str, set[str]]
     _exposures: dict[str, Shape | Refusal] = field(default_factory=dict)
 
     @property
@@ -57,7 +52,7 @@ class Sender:
             raise Forbidden(
                 "every experiment shares the events, so a token that is tied to ledgers can't send any"
             )
-        return Shape(EVENTS, now() + AHEAD, self.numeric)
+        return Shape(EVENTS, now() + AHEAD)
 
     def exposures(self, id: str) -> Shape:
         if id not in self._exposures:
@@ -82,12 +77,40 @@ class Sender:
             raise Conflict(f'"{id}" takes no exposures; for that, its design must state "feed": "events"')
         listed = "" if self.is_app else f" ({', '.join(design.variants)})"
         deleted_through = chunks.log(self.connection).deleted_through
-        return Shape(head.number, now() + AHEAD, {}, design.variants, f' of "{id}"{listed}', deleted_through)
+        return Shape(head.number, now() + AHEAD, Variants.of(design), f' of "{id}"{listed}', deleted_through)
+
+    def may_be_charged(self, subject: str) -> bool:
+        """Whether some experiment would have counted such rows from this token."""
+        if subject.startswith(refused.EVENT):
+            return self.caller.ledgers is None and subject in self._counted_events
+        try:
+            head = records.head(self.connection, self.caller, subject.removeprefix(refused.EXPOSURES))
+        except NotFound:
+            return False
+        return head.row.status != "finalized" and head.setup.design.feeding.joins
+
+    @cached_property
+    def _counted_events(self) -> set[str]:
+        return refused.counted_events(self.connection)
+
+
+class Dropped(NamedTuple):
+    """A message that was refused, where a protocol wants the rest of its batch to be kept."""
+
+    reason: str
+    rows: list[RefusedRow]
 
 
 class Found(NamedTuple):
     entries: Entries
-    refused: Sequence[str] = ()  # Why parts were left out, where a protocol wants the rest to be kept.
+    dropped: Sequence[Dropped] = ()
+
+
+class RowIds(NamedTuple):
+    """Names a table, and the place in it of a request's first row. Events without ids are known by these."""
+
+    table: str
+    first: int = 0
 
 
 class Offer(NamedTuple):
@@ -96,8 +119,26 @@ class Offer(NamedTuple):
     secret: str
     body: Body
     read: Callable[[Sender, Body], Found]
+    salvage: Callable[[Body, Limits], pl.DataFrame]  # Reads what it can of a body that was refused.
     place: str  # Its path.
     key: str | None = None
+    row_ids: RowIds | None = None
+
+
+@dataclass
+class _Refusals:
+    """What is to be stored about the refusals of some requests."""
+
+    reasons: Counter[str] = field(default_factory=Counter)
+    rows: list[pl.DataFrame] = field(default_factory=list)
+
+    def add(self, offer: Offer, reason: str) -> str:
+        self.reasons[worded := f"{offer.place}: {reason}"[:LONGEST_REASON]] += 1
+        return worded
+
+    def charge(self, sender: Sender, rows: pl.DataFrame) -> None:
+        if subjects := list(filter(sender.may_be_charged, rows["subject"].drop_nulls().unique())):
+            self.rows.append(refused.sample(rows.filter(pl.col("subject").is_in(subjects))))
 
 
 def read_events(sender: Sender, body: Body) -> Found:
@@ -114,76 +155,101 @@ class Intake:
     def __init__(self, service: Service) -> None:
         self._service, self._log = service, Log(service)
         self._rates = Rates(service.settings.events_per_second)
-        self._numeric: tuple[object, dict[str, set[str]]] = None, {}
-        self._refused, self._refused_lock = Counter[str](), threading.Lock()
+        # Reading what was refused for its rate is work too, and is limited to as much again.
+        self._salvage_rates = Rates(service.settings.events_per_second)
 
     def take(self, offers: Sequence[Offer]) -> list[Added | Refusal]:
         """Each one's outcome, once all that is taken has been committed."""
         senders: dict[str, Sender] = {}
         outcomes: list[Added | Refusal] = [Added(0, 0)] * len(offers)
         additions: dict[int, Addition] = {}
+        noted = _Refusals()
         with self._service.database.read() as connection:
             for at, offer in enumerate(offers):
                 try:
                     if offer.secret not in senders:
                         senders[offer.secret] = self._sender(connection, offer.secret)
-                    if len((addition := self._read(senders[offer.secret], offer)).entries):
+                    if len((addition := self._read(senders[offer.secret], offer, noted)).entries):
                         additions[at] = addition
                 except Refusal as refusal:
                     outcomes[at] = refusal.with_traceback(None)
+                    if offer.secret in senders and not isinstance(refusal, Unavailable):
+                        self._note_whole(senders[offer.secret], offer, refusal, noted)
+        # They are stored first, so that no refresh sees the rest of a batch without its losses.
+        self._store(noted)
         if additions:
             for at, added in zip(additions, self._log.append(list(additions.values())), strict=True):
                 outcomes[at] = added
-        for offer, outcome in zip(offers, outcomes, strict=True):
-            if isinstance(outcome, Refusal) and offer.secret in senders:
-                self._note(offer, [str(outcome)])
-        self._store_refusals(now())
+                if isinstance(added, Refusal):
+                    noted = _Refusals()
+                    with self._service.database.read() as connection:
+                        sender = replace(senders[offers[at].secret], connection=connection)
+                        self._note_whole(sender, offers[at], added, noted)
+                    self._store(noted)
         return outcomes
 
     def _sender(self, connection: Connection, secret: str) -> Sender:
-        grant, definitions = refreshes.grant_and_version(connection, digest(secret))
-        settings, caller = self._service.settings, authorized(grant, "events")
-        version = definitions, time.monotonic() // DEFINITIONS_SECONDS
-        if version != self._numeric[0]:
-            self._numeric = version, numeric_properties(connection)
-        sender = Sender(
-            caller, connection, Limits(settings.max_rows, settings.max_decompressed_bytes), self._numeric[1]
+        settings = self._service.settings
+        caller = authorized(tokens.by_hash(connection, digest(secret)), "events")
+        size = settings.max_decompressed_bytes
+        return Sender(
+            caller, connection, Limits(settings.max_rows, min(APP_BYTES, size) if is_app(caller) else size)
         )
-        if sender.is_app:
-            sender.limits = Limits(settings.max_rows, min(APP_BYTES, settings.max_decompressed_bytes))
-        return sender
 
-    def _read(self, sender: Sender, offer: Offer) -> Addition:
+    def _read(self, sender: Sender, offer: Offer, noted: _Refusals) -> Addition:
         if sender.is_app:
             self._rates.admit(offer.secret)
-        # A body that is refused has cost work too.
-        cost = 1 + len(offer.body.data) // 1000
+        cost = _cost_of_refusal(offer)
         try:
             if len(offer.body.data) > sender.limits.bytes:
                 raise TooLarge(f"the body is larger than {sender.limits.bytes:,} bytes; send it in parts")
-            found = offer.read(sender, offer.body)
-            cost = max(1, len(found.entries) + len(found.refused))
+            entries, dropped = offer.read(sender, offer.body)
+            cost = max(1, len(entries) + len(dropped))
         finally:
             if sender.is_app:
                 self._rates.spend(offer.secret, cost)
-        self._note(offer, found.refused)
+        reasons = [noted.add(offer, each.reason) for each in dropped]
+        if rows := [row for each in dropped for row in each.rows]:
+            of_rows = [reason for reason, each in zip(reasons, dropped, strict=True) for _ in each.rows]
+            noted.charge(sender, refused.as_frame(rows).with_columns(reason=pl.Series(of_rows)))
+        if offer.row_ids:
+            entries = with_row_ids(entries, *offer.row_ids)
         if not offer.key:
-            return Addition(found.entries)
+            return Addition(entries)
         key = f"\0{digest(offer.secret)} {offer.place} {offer.key}"
-        return Addition(found.entries, Key(key, offer.body.digest(key, sender.limits.bytes)))
+        if not offer.row_ids and _lacks_event_ids(entries):  # So a retry is known under any token.
+            entries = with_row_ids(entries, offer.body.digest(offer.key, sender.limits.bytes), 0)
+        return Addition(entries, Key(key, offer.body.digest(key, sender.limits.bytes)))
 
-    def _note(self, offer: Offer, reasons: Sequence[str]) -> None:
-        if reasons:
-            with self._refused_lock:
-                self._refused.update(f"{offer.place}: {reason}"[:LONGEST_REASON] for reason in reasons)
-
-    def _store_refusals(self, time: datetime) -> None:
-        """They are a help and no promise, so trouble with them fails no request."""
-        with self._refused_lock:
-            counts, self._refused = self._refused, Counter()
-        if counts:
+    def _note_whole(self, sender: Sender, offer: Offer, refusal: Refusal, noted: _Refusals) -> None:
+        reason = noted.add(offer, str(refusal))
+        if isinstance(refusal, TooLarge):
+            return
+        is_over_rate = isinstance(refusal, TooFrequent)
+        if is_over_rate:
             try:
-                with self._service.database.write() as connection:
-                    refusals.add(connection, counts, time)
-            except Unavailable as error:
-                log.warning("the reasons for some refusals were not stored: %s", error)
+                self._salvage_rates.admit(offer.secret)
+            except TooFrequent:
+                return
+        rows = offer.salvage(offer.body, sender.limits)
+        if is_over_rate:
+            self._salvage_rates.spend(offer.secret, max(rows.height, _cost_of_refusal(offer)))
+        noted.charge(sender, rows.with_columns(reason=pl.lit(reason)))
+
+    def _store(self, noted: _Refusals) -> None:
+        if noted.reasons:
+            with self._service.database.write() as connection:
+                refusals.add(connection, noted.reasons, now())
+                if noted.rows:
+                    refused.store(connection, pl.concat(noted.rows))
+
+
+def _cost_of_refusal(offer: Offer) -> int:
+    """In events. A body that is refused has cost work too."""
+    return 1 + len(offer.body.data) // 1000
+
+
+def _lacks_event_ids(entries: Entries) -> bool:
+    if isinstance(entries, list):
+        return any(each.stream == EVENTS and not each.id for each in entries)
+    return bool(((entries["stream"] == EVENTS) & entries["id"].is_null()).any())

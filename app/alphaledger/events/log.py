@@ -21,7 +21,7 @@ from alphaledger.stats.arrays import Mask
 from alphaledger.store import chunks, refreshes
 from alphaledger.store.chunks import Chunk
 from alphaledger.store.locks import Locked
-from alphaledger.tables.events import Entries, as_frame
+from alphaledger.tables.events import EVENTS, Entries, as_frame
 
 # So many rows make it worth reading the ids that are too old to be in memory.
 BULK_ROWS = 1000
@@ -67,7 +67,7 @@ class Log:
     def append(self, additions: Sequence[Addition]) -> list[Added | Invalid]:
         rows = _joined([addition.entries for addition in additions])
         named = rows["id"].is_not_null().to_numpy()
-        hashes = ids.hashed(rows["id"].drop_nulls().to_list())
+        hashes = _hashed_ids(rows if named.all() else rows.filter(named))
         streams = sorted(set(rows["stream"].unique().to_list()))
         if not self._lock.acquire(timeout=self._service.database.lock_seconds):
             raise Locked("the log of events")
@@ -135,6 +135,15 @@ def _joined(parts: list[Entries]) -> pl.DataFrame:
         else:
             frames += map(as_frame, alike)
     return pl.concat(frames) if len(frames) > 1 else frames[0]
+
+
+def _hashed_ids(rows: pl.DataFrame) -> Hashes:
+    """An id is a copy only within one event name, one experiment's exposures, or the links."""
+    names, streams = rows["name"].to_arrow().dictionary_encode(), rows["stream"].to_numpy()
+    scopes = ids.hashed(f"\0event {name}" for name in names.dictionary.to_pylist())[names.indices.to_numpy()]
+    for stream in np.unique(streams[streams != EVENTS]):
+        scopes[streams == stream] = ids.hashed([f"\0stream {stream}"])
+    return ids.scoped(ids.hashed(rows["id"].to_list()), scopes)
 
 
 def _screen(

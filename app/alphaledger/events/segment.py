@@ -2,14 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
+import polars as pl
+
 from alphaledger.errors import Invalid, Refusal, Unavailable
-from alphaledger.events.intake import APP_BYTES, Found, Sender
+from alphaledger.events import refused
+from alphaledger.events.identities import ANONYMOUS_ID
+from alphaledger.events.intake import APP_BYTES, Dropped, Found, Sender
+from alphaledger.events.refused import RefusedRow
 from alphaledger.tables.body import Body
-from alphaledger.tables.columns import quoted
+from alphaledger.tables.columns import Limits, quoted
 from alphaledger.tables.events import (
     EVENTS,
     LINKS,
@@ -19,7 +25,6 @@ from alphaledger.tables.events import (
     Entry,
     Shape,
     as_text,
-    is_number,
     packed,
     property_key,
 )
@@ -37,9 +42,8 @@ EXPOSURES = {
     "viewed experiment": _VIEWED,
     "$feature_flag_called": (("$feature_flag",), ("$feature_flag_response",)),
 }
-# A request that seems this much older than it is has only been on its way. To correct for that would move
-# each batch by its own delay, and could put an order before the exposure that led to it.
-TRANSIT = timedelta(seconds=2)
+# The names of the libraries that run on servers, such as analytics-node and Analytics.NET.
+_SERVER_LIBRARY = re.compile(r"\b(node|python|go|java|ruby|php|net|rust)\b", re.IGNORECASE)
 DEEPEST = 3
 # What trackers send for a user that they don't know. As an id, it would make them all one unit.
 NOBODY = {"null", "undefined", "none", "nan", "anonymous", "00000000-0000-0000-0000-000000000000"}
@@ -61,12 +65,8 @@ def write_key(document: Any) -> str | None:
 
 def read(route: str, received: datetime, sender: Sender, body: Body) -> Found:
     """`route` is the type of the messages that state none."""
-    shape, document = sender.events(), parsed(body, min(APP_BYTES, sender.limits.bytes))
-    envelope = document if isinstance(document, dict) else {}
-    messages = envelope.get("batch", [document]) if isinstance(document, dict) else document
-    if not isinstance(messages, list):
-        raise Invalid('send one message, an array of them, or {"batch": [...]}')
-    entries, refused = list[Entry](), []
+    shape, (envelope, messages) = sender.events(), _batch(body, sender.limits)
+    entries, dropped = list[Entry](), []
     for message in messages:
         try:
             if not isinstance(message, dict):
@@ -78,8 +78,51 @@ def read(route: str, received: datetime, sender: Sender, body: Body) -> Found:
         except Unavailable:
             raise
         except Refusal as refusal:
-            refused.append(str(refusal))
-    return Found(entries, refused)
+            dropped.append(Dropped(str(refusal), _refused_rows(message, envelope, route, received)))
+    return Found(entries, dropped)
+
+
+def salvage(route: str, received: datetime, body: Body, limits: Limits) -> pl.DataFrame:
+    """The events and exposures of a batch that was refused whole."""
+    try:
+        envelope, messages = _batch(body, limits)
+    except Refusal:
+        return refused.as_frame([])
+    return refused.as_frame(
+        [row for each in messages for row in _refused_rows(each, envelope, route, received)]
+    )
+
+
+def _batch(body: Body, limits: Limits) -> tuple[Message, list[Any]]:
+    """The envelope and its messages."""
+    document = parsed(body, min(APP_BYTES, limits.bytes))
+    envelope = document if isinstance(document, dict) else {}
+    messages = envelope.get("batch", [document]) if isinstance(document, dict) else document
+    if not isinstance(messages, list):
+        raise Invalid('send one message, an array of them, or {"batch": [...]}')
+    return envelope, messages
+
+
+def _refused_rows(message: Any, envelope: Message, route: str, received: datetime) -> list[RefusedRow]:
+    """What a refused message would have become, as far as it can be read."""
+    if not isinstance(message, dict):
+        return []
+    kind = _text(message.get("type")) or route
+    event = kind if kind in ("page", "screen") else _text(message.get("event")) or ""
+    unit, time, exact, id = None, None, False, _text(message.get("messageId"))
+    for field in "anonymousId", "userId":
+        with suppress(Invalid):
+            unit = _id(message, field) or unit
+    with suppress(Invalid):
+        time = _time(message, envelope, received)
+        exact = time in (_moment(message, "timestamp"), _moment(message, "originalTimestamp"))
+    if event.lower() not in EXPOSURES:
+        return [RefusedRow(refused.EVENT + event, unit, None, time, exact, id)]
+    experiments, labels = _pop_exposure(event, _properties(message))
+    return [
+        RefusedRow(refused.EXPOSURES + experiment, unit, next(iter(labels), None), time, exact, id)
+        for experiment in filter(_EXPERIMENT_ID.fullmatch, experiments)
+    ]
 
 
 def _entries(message: Message, kind: str, time: datetime, sender: Sender) -> Iterator[Entry]:
@@ -100,10 +143,7 @@ def _entries(message: Message, kind: str, time: datetime, sender: Sender) -> Ite
         )
     if kind in ("identify", "group"):
         return
-    given = message.get("properties")
-    # Of `Total` and `total`, the second counts.
-    named = sorted(_flattened(given if isinstance(given, dict) else {}))
-    properties = {property_key(name): text for name, text in named}
+    properties = _properties(message)
     if kind != "track":
         properties |= {key: text for key in ("name", "category") if (text := _text(message.get(key)))}
     event = _text(message.get("event")) if kind == "track" else kind
@@ -111,23 +151,36 @@ def _entries(message: Message, kind: str, time: datetime, sender: Sender) -> Ite
         raise Invalid(f'a track needs an "event" of 1 to {LONGEST_NAME} characters')
     if len(properties) > 5 * MOST_PROPERTIES:
         raise Invalid(f"{quoted(event)} has more than {5 * MOST_PROPERTIES:,} properties")
-    if event.lower() in EXPOSURES:
-        shape, variant = _exposure(event, properties, sender)
+    if user and anonymous and user != anonymous:
+        properties[ANONYMOUS_ID] = anonymous
+    if event.lower() not in EXPOSURES:
+        yield Entry(EVENTS, unit, event, time, packed(properties), id)
+        return
+    shape, variant = _exposure(event, properties, sender)
+    if variant:
         _check_time(time, shape)
         yield Entry(shape.stream, unit, variant, time, packed(properties), id)
-        return
-    for name in sender.numeric.get(event, ()):
-        if not is_number(properties.get(name, "0")):
-            raise Invalid(f"{quoted(name)} of {quoted(event)} is {quoted(properties[name])}, not a number")
-    yield Entry(EVENTS, unit, event, time, packed(properties), id)
 
 
-def _exposure(event: str, properties: dict[str, str], sender: Sender) -> tuple[Shape, str]:
-    """The experiment and the variant. It takes both out of the properties."""
-    fields = EXPOSURES[event.lower()]
+def _properties(message: Message) -> dict[str, str]:
+    given = message.get("properties")
+    # Of `Total` and `total`, the second counts.
+    named = sorted(_flattened(given if isinstance(given, dict) else {}))
+    return {property_key(name): text for name, text in named}
+
+
+def _pop_exposure(event: str, properties: dict[str, str]) -> tuple[list[str], list[str]]:
+    """Take out of the properties those that may name the experiment, and those that may name the variant."""
     experiments, labels = (
-        [properties.pop(key) for key in map(property_key, names) if key in properties] for names in fields
+        [properties.pop(key) for key in map(property_key, names) if key in properties]
+        for names in EXPOSURES[event.lower()]
     )
+    return experiments, labels
+
+
+def _exposure(event: str, properties: dict[str, str], sender: Sender) -> tuple[Shape, str | None]:
+    """The experiment, and the variant unless the label says that the user is not in it."""
+    fields, (experiments, labels) = EXPOSURES[event.lower()], _pop_exposure(event, properties)
     if not (experiments and labels):
         raise Invalid(f'{quoted(event)} needs the properties "{fields[0][0]}" and "{fields[1][0]}"')
     refusals: list[Refusal] = []
@@ -139,24 +192,21 @@ def _exposure(event: str, properties: dict[str, str], sender: Sender) -> tuple[S
         except Refusal as refusal:
             refusals.append(refusal)
             continue
-        if variant := _variant(labels, shape.variants):
-            return shape, variant
-        raise Invalid(f"{quoted(labels[0])} is not a variant{shape.advice}")
+        assert shape.variants
+        # A name that matches nothing may give way to an id, but never to a position.
+        for label in labels[0], *(other for other in labels[1:] if not other.isdigit()):
+            if (variant := shape.variants.meant_by(label)) or shape.variants.leaves_out(label):
+                return shape, variant
+        raise Invalid(f"{quoted(labels[0])} {shape.unknown_variant}")
     raise refusals[0] if refusals else Invalid(f"there is no experiment {quoted(experiments[0])}")
 
 
-def _variant(labels: list[str], variants: Sequence[str]) -> str | None:
-    """By its name, or else by its position from 0, unless the names are numbers themselves."""
-    for label in labels:
-        alike = [variant for variant in variants if variant.casefold() == label.casefold()]
-        if label in alike or len(alike) == 1:
-            return label if label in alike else alike[0]
-    positions = {} if any(map(str.isdigit, variants)) else {str(at): name for at, name in enumerate(variants)}
-    return next((positions[label] for label in labels if label in positions), None)
-
-
 def _time(message: Message, envelope: Message, received: datetime) -> datetime:
-    """received − (sentAt − originalTimestamp), which undoes a wrong clock."""
+    """The message's own time, moved back if it comes from a device whose clock is ahead.
+
+    Only a `sentAt` in the future proves a wrong clock. Libraries stamp it once and resend the same bytes,
+    so one in the past may be a retry, and moving that exposure later could put it after its order.
+    """
     stated, original = _moment(message, "timestamp"), _moment(message, "originalTimestamp")
     # Segment has forwarded it, and has corrected `timestamp` already. Its `sentAt` is long past.
     if forwarded := _moment(message, "receivedAt"):
@@ -165,14 +215,21 @@ def _time(message: Message, envelope: Message, received: datetime) -> datetime:
         received = forwarded
     if (own := original or stated) is None:
         return received
-    # A retry renews the batch's `sentAt`, and may keep the message's.
+    # Some libraries renew the batch's `sentAt` for a retry, and keep the message's.
     sent = _moment(envelope, "sentAt") or _moment(message, "sentAt")
-    if sent is None:
+    if sent is None or sent <= received or _is_from_server(message, envelope):
         return stated or own
     try:
-        return own if timedelta(0) <= received - sent <= TRANSIT else received - (sent - own)
+        return own - (sent - received)
     except OverflowError:
-        return datetime.max.replace(tzinfo=UTC)
+        return datetime.min.replace(tzinfo=UTC)
+
+
+def _is_from_server(message: Message, envelope: Message) -> bool:
+    context = message.get("context") or envelope.get("context")
+    library = context.get("library") if isinstance(context, dict) else None
+    name = library.get("name") if isinstance(library, dict) else library
+    return message.get("channel") == "server" or bool(_SERVER_LIBRARY.search(str(name)))
 
 
 def _check_time(time: datetime, shape: Shape) -> None:

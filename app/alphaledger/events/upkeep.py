@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
+from alphaledger.events import refused
 from alphaledger.events.packing import pack, unpack
 from alphaledger.events.sought import fed_experiments, needed_before_exposure
 from alphaledger.service.chores import Chore
@@ -82,4 +83,4 @@ def _needed_from(connection: Connection) -> Iterator[datetime]:
 
 
 # Each with the seconds between its rounds.
-CHORES: dict[Chore, float] = {merge_small_chunks: 120, delete_expired: 600}
+CHORES: dict[Chore, float] = {merge_small_chunks: 120, delete_expired: 600, refused.delete_unneeded: 600}

@@ -6,11 +6,12 @@ from pydantic import BaseModel, Field
 
 MOST_NAMES = 1000
 MOST_REFUSALS = 100
+ROW_IDS_HEADER = "Row-Ids"
 
 
 class EventReceipt(BaseModel):
     stored: int
-    skipped: int = Field(description="Rows whose `id` had been seen before")
+    skipped: int = Field(description="Rows that had come before")
 
 
 class EventCount(BaseModel):

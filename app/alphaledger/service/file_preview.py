@@ -19,7 +19,7 @@ from alphaledger.service.context import Service, now
 from alphaledger.service.preparation import Submission, prepare
 from alphaledger.tables.body import Body
 from alphaledger.tables.columns import Column, Limits, loose, quoted
-from alphaledger.tables.events import Shape, fixed_columns, read_entries
+from alphaledger.tables.events import Shape, Variants, fixed_columns, read_entries
 from alphaledger.tables.preview import MOST_ERRORS, RowError, bad_cells, first_errors, read_texts
 from alphaledger.tables.rows import declared_columns, unknown_variant
 from alphaledger.tables.summaries import FLAT_COLUMNS
@@ -53,7 +53,7 @@ def preview(service: Service, caller: Caller, id: str, body: Body, delivery: Del
     # Whether it is in order is for the same code to say that reads a post.
     try:
         if table.kind == "exposures":
-            read_entries(body, Shape(head.number, now() + AHEAD, {}, setup.design.variants), limits)
+            read_entries(body, Shape(head.number, now() + AHEAD, Variants.of(setup.design)), limits)
         else:
             prepare(settings, setup, [Submission(table.kind, body, delivery)])
     except Invalid as refusal:

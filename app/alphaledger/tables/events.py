@@ -1,25 +1,25 @@
 """Tables of events and exposures, as the rows that the log keeps."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import polars as pl
 import pyarrow as pa
 
 from alphaledger.errors import Invalid
-from alphaledger.schemas.base import LARGEST_VALUE
+from alphaledger.schemas.design import DesignFields
 from alphaledger.tables.body import Body
 from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import PADDING, Column, Limits, loose, quoted
 from alphaledger.tables.read import read_body
 from alphaledger.tables.records import spelled
-from alphaledger.tables.spellings import TIME, BadCell, numbers, refuse
+from alphaledger.tables.spellings import TIME, BadCell, _readings, numbers, refuse
 
 EVENTS, LINKS = 0, -1
 """Streams. That of an experiment's exposures is its number."""
@@ -44,9 +44,35 @@ SCHEMA = pl.Schema(
 Entries = list[Entry] | pl.DataFrame
 
 _ARROW_SCHEMA = pl.DataFrame(schema=SCHEMA).to_arrow().schema
-_NUMBER = re.compile(r"[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,3})?")
+# Digits with a decimal comma, a thousands mark or a typeset minus, which the join would not read.
+_MARKED = re.compile(
+    r"^(−[0-9.]|[+−-]?([0-9.]*[, '’\xa0\u202f]|[0-9]+[.][0-9]+[.])[0-9])[0-9., '’\xa0\u202f]*$"
+)
 _ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:\d\d)?", re.ASCII)
 _PLAIN_ROWS = msgspec.json.Decoder(list[dict[str, str | int | float | bool | None]])
+
+
+@dataclass(frozen=True)
+class Variants:
+    """A design's variants, and what it says that a flag tool's labels stand for."""
+
+    names: Sequence[str]
+    labels: Mapping[str, str | None]
+
+    @classmethod
+    def of(cls, design: DesignFields) -> Self:
+        return cls(design.variants, design.variant_labels or {})
+
+    def meant_by(self, label: str) -> str | None:
+        """The variant that the design gives for the label, or else the one with that name in any case."""
+        if label in self.labels or label in self.names:
+            return self.labels.get(label, label)
+        alike = [name for name in self.names if name.casefold() == label.casefold()]
+        return alike[0] if len(alike) == 1 else None
+
+    def leaves_out(self, label: str) -> bool:
+        """Whether the label says that a user is not in the experiment."""
+        return label in self.labels and self.labels[label] is None
 
 
 @dataclass(frozen=True)
@@ -55,9 +81,7 @@ class Shape:
 
     stream: int
     latest: datetime
-    numeric: Mapping[str, Collection[str]]
-    """By event, the keys of the properties that some metric reads as numbers."""
-    variants: Sequence[str] = ()
+    variants: Variants | None = None
     advice: str = ""  # For a row in an unknown variant.
     deleted_through: datetime | None = None  # A unit exposed by then has lost events to retention.
 
@@ -68,6 +92,10 @@ class Shape:
         if until := self.deleted_through:
             lost = f"is too early: retention has deleted the events up to {until:%Y-%m-%d %H:%M} UTC"
             yield times <= until, lost
+
+    @property
+    def unknown_variant(self) -> str:
+        return f'is not a variant{self.advice}; if it stands for one, say which in "variant_labels"'
 
     @property
     def name(self) -> str:
@@ -91,6 +119,22 @@ def property_key(name: str) -> str:
     return loose(name)
 
 
+def number_key(key: str) -> str:
+    """Where a property such as "1,200.50" has its plain number. No property's own key has a capital."""
+    return f"Number {key}"
+
+
+def with_row_ids(entries: Entries, prefix: str, first: int) -> Entries:
+    """Give each row without an id one that follows from its place in its table."""
+    if isinstance(entries, list):
+        return [
+            each if each.id else each._replace(id=f"\0{prefix} {row}")
+            for row, each in enumerate(entries, first)
+        ]
+    place = pl.int_range(first, first + entries.height).cast(pl.String)
+    return entries.with_columns(pl.col("id").fill_null(f"\0{prefix} " + place))
+
+
 def as_frame(entries: Entries) -> pl.DataFrame:
     if isinstance(entries, pl.DataFrame):
         return entries
@@ -103,27 +147,30 @@ def as_text(value: str | float | None) -> str | None:
     return (spelled(value) or "").strip(PADDING) or None
 
 
-def is_number(text: str) -> bool:
-    """Whether the join reads it as one."""
-    if _NUMBER.fullmatch(text):
-        return abs(float(text)) <= LARGEST_VALUE
-    return text.lower() in ("true", "false")
-
-
 def packed(properties: Mapping[str, str]) -> str | None:
     return msgspec.json.encode(properties).decode() if properties else None
 
 
+def _is_small_json(body: Body) -> bool:
+    return not body.gzipped and body.media_type.startswith("application/json") and len(body.data) <= FEW_BYTES
+
+
+def table_data(body: Body) -> bytes:
+    """The body's bytes, where one JSON object is a table of one row."""
+    is_one_row = _is_small_json(body) and body.data.lstrip().startswith(b"{")
+    return b"[%b]" % body.data if is_one_row else body.data
+
+
 def read_entries(body: Body, shape: Shape, limits: Limits) -> Entries:
     """Refuses the whole table for one bad cell."""
-    data = body.data
-    if not body.gzipped and body.media_type.startswith("application/json") and len(data) <= FEW_BYTES:
-        data = b"[%b]" % data if data.lstrip().startswith(b"{") else data
+    data = table_data(body)
+    if _is_small_json(body):
         with suppress(ValueError, KeyError):
             if 0 < len(rows := _PLAIN_ROWS.decode(data)) <= limits.rows:
                 return [_plain_entry(row, shape) for row in rows]
     reading = Reading(fixed_columns(shape.name), limits, MOST_PROPERTIES)
-    return _checked(read_body(data, body.media_type, reading, body.gzipped), shape, reading.point)
+    table = read_body(data, body.media_type, reading, body.gzipped)
+    return _checked(table, shape, reading.point, is_json="json" in body.media_type)
 
 
 def _plain_entry(row: dict[str, Any], shape: Shape) -> Entry:
@@ -143,27 +190,28 @@ def _plain_entry(row: dict[str, Any], shape: Shape) -> Entry:
         or len(name) > LONGEST_NAME
         or len(row) > MOST_PROPERTIES
         or any(found for found, _ in shape.untimely(time))
-        or (shape.variants and name not in shape.variants)
+        or (shape.variants and name not in shape.variants.names)
         or len({*map(property_key, row)} - {"", "unit", shape.name, "time", "id"}) < len(row)
-        or not all(is_number(properties.get(key, "0")) for key in shape.numeric.get(name, ()))
+        or any(map(_MARKED.search, properties.values()))
     ):
         raise ValueError
     return Entry(shape.stream, unit, name, time.astimezone(UTC), packed(properties), id)
 
 
-def _checked(table: pl.DataFrame, shape: Shape, point: bool) -> pl.DataFrame:
+def _checked(table: pl.DataFrame, shape: Shape, point: bool, is_json: bool) -> pl.DataFrame:
     names, cells = table[shape.name], dict[str, pl.Series]()
     for column in table.columns:
         try:
-            if column in ("unit", shape.name, "time"):
+            if column == "variant" and shape.variants:
+                names = _variants(names, shape.variants, shape.unknown_variant)
+            elif column in ("unit", shape.name, "time"):
                 _check(table[column], shape)
             elif column != "id":
-                key = property_key(column)
-                events = [event for event, numeric in shape.numeric.items() if key in numeric]
-                values = _property(table[column], names.is_in(events) if events else None, point)
-                if (alike := cells.get(key)) is not None:
-                    refuse(values, values != alike, f"differs from the other column named like {quoted(key)}")
-                cells[key] = values if alike is None else values.fill_null(alike)
+                for key, values in _property(table[column], point, is_json).items():
+                    if (alike := cells.get(key)) is not None:
+                        problem = f"differs from the other column named like {quoted(key)}"
+                        refuse(values, values != alike, problem)
+                    cells[key] = values if alike is None else values.fill_null(alike)
         except BadCell as bad:
             raise Invalid(f"row {bad.index + 1}, column {quoted(column)}: {bad.problem}") from None
     properties = pl.DataFrame(cells).to_struct().struct.json_encode() if cells else pl.lit(None, pl.String)
@@ -174,7 +222,17 @@ def _checked(table: pl.DataFrame, shape: Shape, point: bool) -> pl.DataFrame:
         time="time",
         properties=properties,
         id="id",
-    )
+    ).drop_nulls("name")
+
+
+def _variants(labels: pl.Series, variants: Variants, problem: str) -> pl.Series:
+    """The variant of each row, or null where its label says that the user is not in the experiment."""
+    meant = {}
+    for label in labels.unique(maintain_order=True):
+        meant[label] = variants.meant_by(label)
+        if not (meant[label] or variants.leaves_out(label)):
+            refuse(labels, labels == label, problem)
+    return labels.replace_strict(meant, return_dtype=pl.String)
 
 
 def _check(cells: pl.Series, shape: Shape) -> None:
@@ -182,25 +240,35 @@ def _check(cells: pl.Series, shape: Shape) -> None:
         for found, problem in shape.untimely(cells):
             if found.any():  # It is not quoted, since Python can't hold every time that a table can.
                 raise BadCell(found.arg_true()[0], f"the time {problem}")
-    elif cells.name == "variant":
-        refuse(cells, ~cells.is_in(shape.variants), f"is not a variant{shape.advice}")
     else:
         longest = LONGEST_UNIT if cells.name == "unit" else LONGEST_NAME
         refuse(cells, cells.str.len_chars() > longest, f"is longer than {longest:,} characters")
 
 
-def _property(cells: pl.Series, numeric: pl.Series | None, point: bool) -> pl.Series:
-    """With its numbers written plainly: those of the `numeric` rows, or all if it has decimal commas."""
-    if not point and cells.str.contains(",", literal=True).any():
-        with suppress(BadCell):
-            return _written(numbers(cells, set(), point=False))
-    if numeric is None:
-        return cells
-    sought = cells.set(~numeric | cells.str.contains("(?i)^(true|false)$").fill_null(False), None)
-    values = numbers(sought, set(), point=point)
-    refuse(cells, ~(values.abs() <= LARGEST_VALUE), f"is not a finite number within {LARGEST_VALUE:g}")
-    unplain = sought.is_not_null() & sought.cast(pl.Float64, strict=False).ne_missing(values)
-    return _written(values).zip_with(unplain, cells) if unplain.any() else cells
+def _property(cells: pl.Series, point: bool, is_json: bool) -> dict[str, pl.Series]:
+    """By key, a column's text, and beside it the plain form of the numbers that are written with marks.
+
+    Nothing here knows which properties a metric will read as numbers, so text is never refused.
+    """
+    key = property_key(cells.name)
+    if not cells.str.contains(_MARKED.pattern if point else rf"{_MARKED.pattern}|[0-9][.][0-9]{{3}}$").any():
+        return {key: cells}
+    readings = _readings(cells)
+    dot, comma = readings["."], readings[","]
+    values = dot.fill_null(comma)
+    is_number = values.is_not_null()
+    try:
+        values = numbers(cells.set(~is_number, None), set(), point=point)
+    except BadCell:
+        # The cells prove no decimal mark, or both. A file of such numbers can be saved again.
+        if not is_json and 2 * is_number.sum() > cells.count():
+            raise
+        is_plain = cells.cast(pl.Float64, strict=False).is_not_null() & point
+        unclear = (dot != comma).fill_null(False) & ~is_plain
+        return {key: cells, number_key(key): _written(values).set(unclear, "ambiguous")}
+    if not point and is_number.sum() == cells.count() and cells.str.contains(",", literal=True).any():
+        return {key: _written(values)}  # The decimal comma is the file's own way to write a number.
+    return {key: cells, number_key(key): _written(values)}
 
 
 def _written(values: pl.Series) -> pl.Series:
