@@ -259,9 +259,10 @@ def test_a_definition_whose_event_never_comes_says_so_and_is_no_row_of_zeros(fee
     assert 'never had an event "crash"' in flags(view)
     assert '"trusted.crashed" in the design' in flags(view)
     assert (result(view, "crashed")["mean"], feed.gate()) == (None, "wait")
-    ok(feed.http.patch("/experiments/test", json={"trusted": {"crashed": ["control", "treatment"]}}))
+    trusted = {"crashed": ["control", "treatment"]}
+    ok(feed.http.patch("/experiments/test", json={"trusted": trusted, "reason": "Nothing has crashed"}))
     view = feed.refreshed()
-    assert (view["health"], result(view, "crashed")["mean"]) == ([], 0)
+    assert ([flag["check"] for flag in view["health"]], result(view, "crashed")["mean"]) == (["override"], 0)
 
 
 @on_sqlite

@@ -49,6 +49,6 @@ def _share_of_duration(setup: Setup, times: Array) -> Array:
 
 def progress(setup: Setup, totals: Totals, units: int) -> Progress | None:
     if setup.ends:
-        fraction = float(_share_of_duration(setup, totals.posted).max())
+        fraction = min(1.0, float(_share_of_duration(setup, totals.posted).max()))
         return Progress(units=units, target=None, ends=setup.ends, fraction=fraction)
     return Progress(units=units, target=setup.target, fraction=units / setup.target) if setup.target else None

@@ -15,7 +15,7 @@ from alphaledger.analysis.look import State
 from alphaledger.analysis.packing import pack_post, pack_state
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.restatement import Restatement
-from alphaledger.service import records, replay
+from alphaledger.service import records, replay, reuse
 from alphaledger.service.context import now
 from alphaledger.service.reanalysis import Change
 from alphaledger.store import batches, looks, refreshes
@@ -63,6 +63,7 @@ class History:
             refreshes.drop_look(connection, record.number, number, record.row.history, record.view.looks)
         batches.add(connection, record.number, [Tallied(batch, tally)])
         looks.add(connection, record.number, record.row.history, [looked[1]])
+        new = reuse.screened(connection, record, record.setup, looked[0].state, new)
         text = records.save_as_text(
             connection, record, new, state=pack_state(looked[0].state), batches=number
         )

@@ -54,7 +54,7 @@ def finalize(
     chance = 1 - secrets.SystemRandom().random()
 
     with service.database.read() as connection:
-        samples = None if request.invalid else reuse.samples_if_needed(connection, caller, id)
+        samples = reuse.samples_if_needed(connection, caller, id)
 
     def work(locked: Change) -> Experiment:
         # The ledger comes second, so that it is never held by one who waits for an experiment.
@@ -86,8 +86,7 @@ def finalize(
         if reuse.is_at_stake(record, conclusion):
             taken = samples or reuse.Samples.taken(connection, record)
             conclusion = reuse.unless_reused(connection, record, request, conclusion, taken)
-            if conclusion.discovery:
-                reuse.keep(connection, record, taken)
+        reuse.keep(connection, record, samples)
         time = now()
         view = conclusion.view.model_copy(
             update={
