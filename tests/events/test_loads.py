@@ -76,8 +76,10 @@ def test_two_files_give_the_same_last_look_as_one(feed, clock, plan, is_announce
         clock.time += 10 * SECOND
     whole, parts = feed.refreshed("whole"), feed.get()
     assert (whole["significant"], parts["results"][0]["final"], parts["units"]) == (True, True, 2000)
-    assert parts["p_value"] == pytest.approx(whole["p_value"])
-    assert parts["results"][0]["interval"] == pytest.approx(whole["results"][0]["interval"])
+    # A mixture's bound widens with any rise in the variance since the first look that counted.
+    close = 0.05 if "method" in plan and is_announced_complete else 1e-6
+    assert parts["p_value"] == pytest.approx(whole["p_value"], rel=close)
+    assert parts["results"][0]["interval"] == pytest.approx(whole["results"][0]["interval"], rel=close)
     assert verify(feed.service).differences == []
 
 

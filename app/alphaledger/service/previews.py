@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from sqlalchemy import Connection
+
 from alphaledger.analysis.conclusion import Conclusion, check, conclude
 from alphaledger.analysis.headline import headline
 from alphaledger.analysis.look import look
@@ -23,7 +25,7 @@ def finalization(service: Service, caller: Caller, id: str, request: Finalizatio
     with service.database.read() as connection:
         record = records.load(connection, caller, id)
         record.require_running("its decision stands")
-        setup, view = record.setup, _once_loaded(record)
+        setup, view = record.setup, _once_loaded(connection, record)
         randomized = bool(
             record.draw and view.ledger and load_ledger(connection, view.ledger).ledger.rules.randomized
         )
@@ -53,10 +55,11 @@ def would_end_load(
     """Say whether this request would decide on a load that is still arriving, or raise its refusal."""
     with service.database.read() as connection:
         record = records.load(connection, caller, id)
-    if request.invalid or record.row.status != "running" or not record.state.totals.loading:
-        return False
-    check(record.setup, request)
-    if etags and not grounds.are_named(_once_loaded(record), etags):
+        if request.invalid or record.row.status != "running" or not record.state.totals.loading:
+            return False
+        check(record.setup, request)
+        has_moved = etags and not grounds.are_named(_once_loaded(connection, record), etags)
+    if has_moved:
         raise Moved(
             f'"{id}" has changed since you read it, and past rows may still be arriving;'
             " refresh it once they are all in, read it again, and decide on that"
@@ -64,13 +67,13 @@ def would_end_load(
     return True
 
 
-def _once_loaded(record: StoredExperiment) -> Experiment:
+def _once_loaded(connection: Connection, record: StoredExperiment) -> Experiment:
     """Give the view as it would be if no more past rows came."""
     setup, state = record.setup, record.state
     if not state.totals.loading:
         return record.view
-    complete = replace(state, totals=replace(state.totals, loading=False))
-    return updated(setup, record.view, look(setup, complete))
+    standing = look(setup, replace(state, totals=replace(state.totals, loading=False)))
+    return reuse.screened(connection, record, setup, standing.state, updated(setup, record.view, standing))
 
 
 def _consequences(view: Experiment, conclusion: Conclusion, drew: bool, randomized: bool) -> Iterator[str]:
