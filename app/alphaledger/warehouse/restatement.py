@@ -5,8 +5,9 @@ Nothing here speaks to the service or reads a source file, so it runs wherever t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
+from alphaledger.schemas.metric import Metric
 from alphaledger.schemas.restatement import Finding, PhaseSummary, Provenance, Restatement
 from alphaledger.warehouse.activity import HISTORY, ActivityCheck
 from alphaledger.warehouse.aggregation import Aggregation, Census
@@ -68,7 +69,7 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
         replace(join, scope=scope), [row for row in aggregates.summaries if row.metric in sound]
     ):
         aggregates = Aggregation(replace(join, scope=with_limits(scope, limits)), profile, checkpoints).run()
-    rows, metrics = [], {}
+    rows, metrics, entered = [], {}, _last_entry(join)
     for metric in scope.design.metrics:
         own = [row for row in aggregates.summaries if row.metric == metric.name]
         found = {name: findings.get(name, []) for name in scope.needs(metric)}
@@ -86,6 +87,7 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
         metrics[metric.name] = Provenance(
             definition=definition(metric, scope, engine),
             covers=scope.cutoff(metric),
+            through=_through(scope, metric, entered),
             limits=limits.get(metric.name, {}),
             findings=[finding for column in found.values() for finding in column][:100],
         )
@@ -105,6 +107,24 @@ def queries(engine: Engine, scope: Scope) -> list[str]:
     """The SQL that computes the summaries."""
     join = Join(scope, engine)
     return [engine.sql(query) for query in Aggregation(join, Profile.of(join)).queries()]
+
+
+def _last_entry(join: Join) -> datetime | None:
+    """Find the end of the hour in which the last unit entered, for a plan that ends at a number of units."""
+    if not (join.scope.design.max_units and join.scope.assignments.time):
+        return None
+    hours = HourlyCounts(join).exposures(1)["hour"]
+    return datetime.fromtimestamp(3600 * (hours.max() + 1), UTC) if len(hours) else None
+
+
+def _through(scope: Scope, metric: Metric, last_entry: datetime | None) -> datetime | None:
+    """Give the time after which no unit enters and no window grows, or None if there is none yet."""
+    columns = {name: scope.columns[name] for name in scope.with_steps(metric.slots[:2])}
+    is_bounded = all(c.window or c.before or scope.counts_until(name) for name, c in columns.items())
+    if not scope.assignments.time or (scope.design.feeding.restates and not is_bounded):
+        return None
+    longest = max((column.final_after or timedelta(0) for column in columns.values()), default=timedelta(0))
+    return scope.eligibility.ends or (last_entry and last_entry + longest)
 
 
 def _without_values(row: PhaseSummary) -> PhaseSummary:

@@ -78,6 +78,12 @@ class Scope:
         """The column of the ids that exclusions name. A later link could be an effect of the treatment."""
         return SENT_ID if self.design.feeding.joins else self.assignments.unit
 
+    def counts_until(self, name: str) -> datetime | None:
+        """Give the plan's end for a column of events that has no window, and would otherwise never close."""
+        column = self.columns[name]
+        is_endless = column.has_events and not (column.window or column.before)
+        return self.eligibility.ends if is_endless and self.assignments.time else None
+
     @property
     def in_assignments(self) -> list[str]:
         """The columns of numbers that no table of events holds."""

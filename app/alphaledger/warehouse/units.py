@@ -283,7 +283,9 @@ class Join:
 
     def inside(self, pairs: Table, name: str) -> Expression:
         """Whether an event counts for a column."""
-        return reading.in_window(pairs, self.scope.columns[name], self.field(name))
+        inside = reading.in_window(pairs, self.scope.columns[name], self.field(name))
+        end = self.scope.counts_until(name)
+        return inside & (pairs.time < cells.instant(end, pairs.time)) if end else inside
 
     def _per_unit(self, units: Table, scan: Scan) -> Table:
         """The aggregates of the units that have events."""
