@@ -34,7 +34,10 @@ def convert(duckdb: Any, pattern: str, kinds: Mapping[str, Kind], folder: Path, 
     files = [name for (name,) in duckdb.execute("SELECT file FROM glob(?) ORDER BY 1", [pattern]).fetchall()]
     if not files:
         raise Invalid("no such file")
-    columns = [Column(name, kind, optional=name == CURRENCY, empty="null") for name, kind in kinds.items()]
+    columns = [
+        Column(name, "text" if kind == "optional" else kind, kind == "optional" or name == CURRENCY, "null")
+        for name, kind in kinds.items()
+    ]
     write = partial(_write, duckdb, pattern, files, columns, folder / "rows.parquet", day_ends)
     try:
         return write(keep_text=False)

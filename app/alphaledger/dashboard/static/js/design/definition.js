@@ -22,7 +22,7 @@ const TYPES = {
   quantile: "A number, judged at a percentile",
   ratio: "A number, divided by another column",
 };
-const TESTS = {
+export const TESTS = {
   is: "is",
   not: "is not",
   contains: "contains",
@@ -77,7 +77,7 @@ const nameOf = (part) => (typeof part === "string" ? part : "");
 export const statedOf = (entry) =>
   Object.fromEntries(Object.entries(entry ?? {}).filter(([field]) => !ABOUT_A_VERSION.includes(field)));
 
-function conditions(where) {
+export function conditions(where) {
   return Object.entries(where ?? {})
     .filter((condition) => !isAlternatives(condition))
     .flatMap(([property, held]) =>
@@ -88,7 +88,7 @@ function conditions(where) {
 }
 
 /** The form has no rows for `any_of`, so that is carried over from the `stored` filter. */
-function whereOf(rows, stored) {
+export function whereOf(rows, stored) {
   const where = new Map(Object.entries(stored ?? {}).filter(isAlternatives));
   for (const { property, test, value } of rows) {
     const read = compares(test) ? amount(value) : items(value);
