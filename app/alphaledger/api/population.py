@@ -1,12 +1,14 @@
 """Routes for who counts: the company's exclusions and closed days, and each experiment's rules."""
 
+from functools import partial
+
 from fastapi import APIRouter
 
 from alphaledger.api.dependencies import Admin, Context, Id, Reader, needs
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
 from alphaledger.api.waiting import in_thread, until_unlocked
-from alphaledger.schemas.population import ClosedDays, Eligibility, Exclusions
+from alphaledger.schemas.population import ClosedDays, Eligibility, Exclusions, NewExclusions
 from alphaledger.service import population
 
 router = APIRouter(route_class=Route, tags=["population"], responses=GUARDED)
@@ -19,13 +21,12 @@ def get_exclusions(service: Context, caller: Reader) -> Exclusions:
 
 
 @router.put("/exclusions", responses=WITH_BODY, openapi_extra=needs("admin"))
-async def set_exclusions(service: Context, caller: Admin, request: Exclusions) -> Exclusions:
+async def set_exclusions(service: Context, caller: Admin, request: NewExclusions) -> Exclusions:
     """Replace them, also in every running experiment, whose log records it. A retry is safe."""
-    await until_unlocked(
-        service.database,
-        lambda: in_thread(lambda: population.replace(service, caller, "exclusions", request)),
-    )
-    return request
+    exclusions = Exclusions(where=request.where, units=request.units)
+    work = partial(population.replace, service, caller, "exclusions", exclusions, request.reason)
+    await until_unlocked(service.database, lambda: in_thread(work))
+    return exclusions
 
 
 @router.get("/closed-days", openapi_extra=needs("read"))
@@ -37,10 +38,8 @@ def get_closed_days(service: Context, caller: Reader) -> ClosedDays:
 @router.put("/closed-days", responses=WITH_BODY, openapi_extra=needs("admin"))
 async def set_closed_days(service: Context, caller: Admin, request: ClosedDays) -> ClosedDays:
     """Replace them, also in every running experiment, whose log records it. A retry is safe."""
-    await until_unlocked(
-        service.database,
-        lambda: in_thread(lambda: population.replace(service, caller, "closed_days", request)),
-    )
+    work = partial(population.replace, service, caller, "closed_days", request)
+    await until_unlocked(service.database, lambda: in_thread(work))
     return request
 
 

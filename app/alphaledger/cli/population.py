@@ -13,12 +13,14 @@ from alphaledger.client.library import written
 
 def exclusions(
     file: Annotated[Path | None, typer.Argument(help="YAML or JSON, with `where` and `units`.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Why. Running experiments keep it on record.")] = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Show who counts in no experiment. With a file, replace that list (admin)."""
     with Client(url) as client:
-        _show(client.population.set_exclusions(file) if file else client.population.exclusions(), as_json)
+        company = client.population
+        _show(company.set_exclusions(file, reason=reason) if file else company.exclusions(), as_json)
 
 
 def closed_days(

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from alphaledger.schemas.base import Count, Name, Request
 from alphaledger.schemas.counting import Where, is_day, property_tests
+from alphaledger.schemas.overrides import Justified
 
 MOST_EXCLUDED_UNITS, MOST_CLOSED_DAYS = 2000, 2000
 Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
@@ -50,6 +51,10 @@ class Exclusions(Request):
     units: Annotated[list[Name], AfterValidator(lambda ids: sorted(set(ids)))] = Field(
         [], max_length=MOST_EXCLUDED_UNITS, description="Ids, as they stand in first exposures or in rows"
     )
+
+
+class NewExclusions(Exclusions, Justified):
+    """The `reason` stays on the record of each running experiment that has shown estimates."""
 
 
 class ClosedDays(Request):

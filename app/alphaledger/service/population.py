@@ -3,15 +3,18 @@
 from functools import partial
 from typing import Literal
 
+from alphaledger.analysis.overrides import blocks_of
+from alphaledger.schemas.overrides import Override
 from alphaledger.schemas.population import ClosedDays, CompanyRules, Eligibility, Exclusions
-from alphaledger.service import change_log, reanalysis, records
+from alphaledger.service import change_log, overrides, reanalysis, records
 from alphaledger.service.access import Caller
-from alphaledger.service.context import Service
+from alphaledger.service.context import Service, now
 from alphaledger.service.reanalysis import Change
 from alphaledger.service.seen import seen
 from alphaledger.store import population
 
 Part = Literal["exclusions", "closed_days"]
+NO_REASON = "they hold for every experiment"
 
 
 def company_rules(service: Service) -> CompanyRules:
@@ -25,18 +28,22 @@ def eligibility(service: Service, caller: Caller, id: str) -> Eligibility:
     return setup.eligibility if setup.design.feeding.analysed else Eligibility()
 
 
-def replace(service: Service, caller: Caller, part: Part, rules: Exclusions | ClosedDays) -> None:
+def replace(
+    service: Service, caller: Caller, part: Part, rules: Exclusions | ClosedDays, reason: str | None = None
+) -> None:
     """Each experiment changes in its own transaction. The same call again finishes one that broke off."""
     caller.reach_all()
     with service.database.write() as connection:
         population.put(connection, part, rules.model_dump_json(exclude_none=True))
     with service.database.read() as connection:
         ids = population.running_ids(connection)
+    action = f"changed the company's {part.replace('_', ' ')}"
+    override = Override(by=caller.name, at=now(), action=action, reason=reason or NO_REASON)
     for id in ids:
-        reanalysis.change(service, caller, id, partial(_follow, part))
+        reanalysis.change(service, caller, id, partial(_follow, part, override))
 
 
-def _follow(part: Part, locked: Change) -> None:
+def _follow(part: Part, override: Override, locked: Change) -> None:
     connection, record = locked.connection, locked.record
     held = record.setup.company
     old, new = getattr(held, part), getattr(population.rules(connection), part)
@@ -48,6 +55,9 @@ def _follow(part: Part, locked: Change) -> None:
         # Earlier looks stay in the history, unless the plan's last look could be among them.
         has_ended = record.view.progress and record.view.progress.fraction >= 1
         setup = setup.replace(eligibility_since=0 if has_ended else record.row.batches)
+    # Closed days can only help an experiment that a silence blocks.
+    if setup.seen != "nothing" and (part == "exclusions" or blocks_of(record.view, "stale_source")):
+        setup = overrides.recorded(locked, setup, override)
     locked.rebuild(setup)
 
 
