@@ -61,7 +61,7 @@ def _nests(column: ColumnProfile, cells: pl.Series, arms: pl.Series) -> bool:
     shared = counts.with_columns(total=count.sum().over("value")).filter(total > 1)
     # For each unit, this is the share of the others with its value that are in another arm.
     disagreements = shared.select((count * (total - count) / (total - 1)).sum()).item()
-    expected = shared["count"].sum() * (1 - ((sizes / sizes.sum()) ** 2).sum())
+    expected = float(shared["count"].sum()) * (1 - float(((sizes / sizes.sum()) ** 2).sum()))
     return bool(expected >= LEAST_EXPECTED and disagreements <= MOST_DISAGREEMENT * expected)
 
 

@@ -168,7 +168,7 @@ class _Loader:
         named = [metric["name"] for metric in self.metrics]
         columns = [Column(variant, "text"), Column(users, "number")]
         columns += [Column(name, "number", empty="null") for name in dict.fromkeys(named + guess.likely)]
-        period = (dated := totals.period_column(self.survey)) and dated.name
+        period = dated.name if (dated := totals.period_column(self.survey)) else None
         rows = Rows.read(self.files, columns, [period] if period else [], choices, self.ask)
         how = combining.checked_aggregates(choices.aggregates, [users]).get(users)
         frame, notes = totals.counted_once(rows.frame, variant, users, period, how, self.ask)
