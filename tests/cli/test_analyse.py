@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
+import yaml
 from scipy import stats
 
 from alphaledger import Client
@@ -316,6 +317,10 @@ def test_units_in_both_arms_count_in_their_first_or_are_left_out(view):
         (USERS, "--visitors 5000,5000 --segment country", "--segment can't go with --visitors"),
         (USERS, "--users revenue", "does not hold counts"),
         (USERS, "--cluster country --no-cluster", "not both"),
+        (USERS, "--exclude converted=0", "is the variant or an outcome"),
+        (USERS, "--exclude group=control", "is the variant or an outcome"),
+        (USERS, "--exclude country=UK", '--exclude: "country" is never "UK"'),
+        (USERS, "--exclude country", "--exclude takes COLUMN=VALUE"),
         (USERS, "--weights 1,2,3", "--weights takes a number for each"),
         (USERS, "--lower country", "is not among the metrics"),
         (USERS, "--aggregate revenue=median", "--aggregate takes one of"),
@@ -554,6 +559,40 @@ def test_an_events_name_or_a_filled_cell_is_a_conversion(refusal, view):
     timed = users.with_columns(click_time=filled.then(pl.lit("2026-03-01 10:00")))
     assert numbers(timed) == numbers(timed.write_csv(null_value="NA")) == expected
     assert numbers(users.with_columns(order_id=filled.then("user_id")), "--metric order_id=*") == expected
+
+
+def test_every_form_of_the_answer_counts_the_way_from_rows_to_units(run, view):
+    people = USERS.with_columns(is_bot=0, revenue=pl.when(pl.col("user_id") >= 1040).then("revenue"))
+    bots = people.filter(group="control")[:700].with_columns(pl.col("user_id") + N, is_bot=1)
+    marked_later = people[100:130].with_columns(is_bot=1, revenue=0.0)
+    in_both = people[200:210].with_columns(group=pl.col("group").reverse())
+    rows = pl.concat([people, bots, bots[:5], marked_later, in_both])
+    assert view(rows, "--metric converted").decision == "invalid"
+
+    options = "--metric revenue --missing skip --exclude is_bot=true"
+    steps = [(step.count, step.subtracted) for step in view(rows, options).population.steps]
+    assert steps == [
+        (4745, False),
+        (45, True),
+        (700, True),
+        (10, True),
+        (3990, False),
+        (40, True),
+        (3950, False),
+    ]
+    printed = run(rows, options)[1]
+    run(rows, f"{options} --html page.html")
+    for shown in printed, Page(Path("page.html").read_text("utf-8")).text:
+        assert all(line in shown for line in ("received: 4,745", "Excluded: −700", "Units analysed: 3,950"))
+
+
+def test_exclusions_add_up_and_go_into_the_design(view):
+    rows = USERS.with_columns(staff=pl.col("user_id") < 1100)
+    found = view(rows, "--exclude country=DE --exclude country=FR --exclude staff=true --design design.yml")
+    kept = USERS.filter(pl.col("user_id") >= 1100, country="US")
+    assert (figures(found), found.population.excluded) == (figures(view(kept)), N - kept.height)
+    design = yaml.safe_load(Path("design.yml").read_text())
+    assert design["exclude"] == {"any_of": [{"country": ["DE", "FR"]}, {"staff": ["true"]}]}
 
 
 class Page(HTMLParser):

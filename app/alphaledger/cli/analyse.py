@@ -51,6 +51,9 @@ def analyse(
     ] = None,
     segment: Annotated[Texts, _column("Also show results by its values; repeatable.")] = None,
     where: Annotated[Texts, typer.Option(metavar="COLUMN=VALUE", help="Only these rows; repeatable.")] = None,
+    exclude: Annotated[
+        Texts, typer.Option(metavar="COLUMN=VALUE", help="Leave out these units, such as bots; repeatable.")
+    ] = None,
     sheet: Sheets = None,
     aggregate: Aggregates = None,
     time: Time = None,
@@ -86,6 +89,7 @@ def analyse(
         covariates=covariate or (),
         segments=segment or (),
         where=by_column(where, "--where", "country=DE"),
+        exclude=exclude or (),
         sheets=sheet or (),
         aggregates=by_column(aggregate, "--aggregate", "revenue=sum"),
         time=time,

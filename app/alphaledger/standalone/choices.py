@@ -29,6 +29,7 @@ class Choices:
     covariates: Sequence[str] = ()
     segments: Sequence[str] = ()
     where: Mapping[str, str] = field(default_factory=dict)
+    exclude: Sequence[str] = ()
     sheets: Sequence[str] = ()
     aggregates: Mapping[str, str] = field(default_factory=dict)
     time: str | None = None

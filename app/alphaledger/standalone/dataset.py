@@ -17,7 +17,7 @@ from alphaledger.standalone import arms, buyers, clusters, conversions, metrics,
 from alphaledger.standalone.choices import Ask, Choices
 from alphaledger.standalone.conversions import Conversion
 from alphaledger.standalone.metrics import Fields, Guess, MetricParser, columns_of
-from alphaledger.standalone.reading import Files, Rows
+from alphaledger.standalone.reading import Files, Rows, excluded_values
 from alphaledger.standalone.survey import survey
 from alphaledger.tables import combining
 from alphaledger.tables.columns import Column, listed, quoted
@@ -73,10 +73,18 @@ class _Loader:
         self.primaries = [self.parser.parse(text) for text in choices.metrics]
         self.secondaries = [self.parser.parse(text, "secondary") for text in choices.secondaries]
 
-        self.files = Files(tables, found, arms.variant_column(found, choices, ask), where)
+        exclude = excluded_values(found, choices.exclude)
+        self.files = Files(tables, found, arms.variant_column(found, choices, ask), where, exclude)
         self.variant = self.files.variant
         self.taken = {self.variant, self.time, self.cluster, *self.segments, *self.covariates, *where}
         self.taken |= self._columns_behind(self.metrics)
+        outcomes = {self.variant, *self._columns_behind(self.metrics)}
+        for name in exclude:
+            if name in outcomes or metrics.seems_an_outcome(found.columns[name]):
+                raise Invalid(
+                    f"--exclude: {quoted(name)} is the variant or an outcome; exclude only by what was fixed"
+                    " before the test, or the arms are no longer comparable"
+                )
         arms.refuse_several_experiments(found, self.taken)
         self.unit = None if choices.users else units.unit_column(found, choices, self.taken, ask)
         self.sign_of_totals = None
@@ -164,12 +172,12 @@ class _Loader:
             raise Invalid(f"with --users, a metric is another column, and not {quoted(unfit[0])}")
         guess = Guess([], answered=True)
         if not self.primaries:
-            guess = metrics.guess(self.survey, None, {*self.taken, users}, self.ask)
+            guess = metrics.guess(self.survey, None, {*self.taken, users, *self.files.exclude}, self.ask)
         named = [metric["name"] for metric in self.metrics]
         columns = [Column(variant, "text"), Column(users, "number")]
         columns += [Column(name, "number", empty="null") for name in dict.fromkeys(named + guess.likely)]
         period = dated.name if (dated := totals.period_column(self.survey)) else None
-        rows = Rows.read(self.files, columns, [period] if period else [], choices, self.ask)
+        rows = Rows.read(self.files, columns, [period] if period else [], None, choices, self.ask)
         how = combining.checked_aggregates(choices.aggregates, [users]).get(users)
         frame, notes = totals.counted_once(rows.frame, variant, users, period, how, self.ask)
 
@@ -205,7 +213,8 @@ class _Loader:
         return visitors
 
     def _guess(self, visitors: str | None) -> Guess:
-        guess = metrics.guess(self.survey, self.files.variant_column, {*self.taken, self.unit}, self.ask)
+        taken = {*self.taken, self.unit, *self.files.exclude}
+        guess = metrics.guess(self.survey, self.files.variant_column, taken, self.ask)
         if not visitors or guess.answered:
             return guess
         bought = [buyers.BOUGHT] if buyers.BOUGHT in self.parser.conversions.keys() - self.taken else []
@@ -249,7 +258,7 @@ class _Loader:
         declared = {column.name for column in columns}
         texts = dict.fromkeys(name for name in [*sources, *self.covariates] if name not in declared)
         columns += [Column(name, "text", empty="null") for name in texts]
-        rows = Rows.read(self.files, columns, labels, self.choices, self.ask)
+        rows = Rows.read(self.files, columns, labels, self.unit, self.choices, self.ask)
         if rows.frame.height <= len(rows.variants):
             raise Invalid("each variant has one row, as in a table of totals; see --users")
         return rows
@@ -313,6 +322,7 @@ class _Loader:
             "weights": weights and arms.number_per_variant(weights, rows.variants, "--weights"),
             "max_units": sum(sizes.values()),
             "feed": "batches",
+            "exclude": self.files.exclusion,
             "columns": self._roles(),
             "segments": self.segments,
             "metrics": self.metrics,

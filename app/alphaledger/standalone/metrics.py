@@ -107,6 +107,10 @@ def not_taken(reason: str, names: Sequence[str]) -> str:
     return f"Not taken as metrics, since {reason}: {listed(names)}."
 
 
+def seems_an_outcome(column: ColumnProfile) -> bool:
+    return column.kind == "number" and is_outcome(column.name) and not _why_no_outcome(column)
+
+
 def _why_no_outcome(column: ColumnProfile) -> str | None:
     name = column.name
     if column.kind != "number":

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import polars as pl
 
 from alphaledger.errors import Invalid
+from alphaledger.schemas.counting import ANY_OF
+from alphaledger.schemas.population import Eligibility
 from alphaledger.standalone import arms
 from alphaledger.standalone.choices import Ask, Choices
 from alphaledger.standalone.survey import Survey
 from alphaledger.tables import combining
 from alphaledger.tables.columns import Column, listed, nearest, quoted
+from alphaledger.tables.exclusion import matching
 from alphaledger.tables.gathering import PICK, Gathered, respelled, spelling_notes
 from alphaledger.tables.sources import Table
 
@@ -24,6 +27,13 @@ class Files:
     survey: Survey
     variant_column: str | None  # None if each table is a variant.
     where: Mapping[str, str]
+    exclude: Mapping[str, list[str]]  # By column, the values that leave a unit out.
+
+    @property
+    def exclusion(self) -> dict[str, Any]:
+        """The design's `exclude`, which matches a unit that has any of the values."""
+        filters = [{name: values} for name, values in self.exclude.items()]
+        return {ANY_OF: filters} if len(filters) > 1 else dict(self.exclude)
 
     @property
     def variant(self) -> str:
@@ -37,15 +47,21 @@ class Rows:
     source: Gathered
     columns: list[Column]
     everything: pl.DataFrame  # Every row of the files.
-    wanted: pl.Series  # For each of those, whether --where keeps it.
-    frame: pl.DataFrame  # The rows that it keeps.
+    wanted: pl.Series  # For each of those, whether --where and --exclude keep it.
+    frame: pl.DataFrame  # The rows that they keep.
     variants: list[str]  # The control comes first.
     why_control: str
     spellings: dict[str, str]
 
     @classmethod
     def read(
-        cls, files: Files, columns: list[Column], extra: Sequence[str], choices: Choices, ask: Ask
+        cls,
+        files: Files,
+        columns: list[Column],
+        extra: Sequence[str],
+        unit: str | None,
+        choices: Choices,
+        ask: Ask,
     ) -> Self:
         """Read the columns, and the `extra` ones as text from the tables that have them."""
         variant, names = files.variant, {column.name for column in columns}
@@ -54,7 +70,9 @@ class Rows:
             raise Invalid(f"{unread[0]} lacks a column of the other variants; add it, or {PICK}")
         others = [Column(name, "text", True, "null") for name in dict.fromkeys(extra) if name not in names]
         everything = combining.numbered(source.blocks([*columns, *others]))
-        wanted = _matching(files.where, source, everything.height)
+        wanted = _selected(files.where, source, everything.height)
+        if files.exclude:
+            wanted &= ~_excluded(files, source, everything[unit] if unit else None, wanted)
         frame, spellings = everything.filter(wanted), dict[str, str]()
         variants = arms.usual_spellings(frame[variant])
         frame = frame.with_columns(respelled(frame[variant], variants, spellings))
@@ -67,6 +85,8 @@ class Rows:
         yield from self.source.notes()
         for name, value in self.files.where.items():
             yield f"Only rows where {quoted(name)} is {quoted(value)}."
+        for name, values in self.files.exclude.items():
+            yield f"Excluded the units whose first row has {listed(values)} in {quoted(name)}."
         counts = ", ".join(f"{quoted(name)} has {sizes.get(name, 0):,} units" for name in self.variants)
         column, why = self.files.variant_column, self.why_control
         yield f"Variant: {quoted(column)}. {counts}." if column else f"{counts}."
@@ -78,7 +98,37 @@ class Rows:
         yield from spelling_notes(self.spellings)
 
 
-def _matching(where: Mapping[str, str], source: Gathered, height: int) -> pl.Series:
+def excluded_values(survey: Survey, texts: Sequence[str]) -> dict[str, list[str]]:
+    """Parse each COLUMN=VALUE of --exclude, and return the values by column."""
+    values: dict[str, list[str]] = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise Invalid(f"--exclude takes COLUMN=VALUE, like is_bot=true, and not {quoted(text)}")
+        values.setdefault(survey.column(name, "--exclude"), []).append(value)
+    return values
+
+
+def _excluded(files: Files, source: Gathered, ids: pl.Series | None, selected: pl.Series) -> pl.Series:
+    """Mark every row of the units whose first row matches, since a treatment may have changed later ones."""
+    texts = pl.DataFrame([source.column(Column(name, "text", empty="null")) for name in files.exclude])
+    excluded = pl.repeat(False, texts.height, eager=True)
+    for name, values in files.exclude.items():
+        for value in values:
+            matches = matching(texts, Eligibility(exclude={name: [value]}).exclude)
+            if not matches.any():
+                held = listed(texts[name].drop_nulls().unique().sort().to_list())
+                raise Invalid(f"--exclude: {quoted(name)} is never {quoted(value)}; it has {held}")
+            excluded |= matches
+    if ids is not None:
+        firsts = ids.set(~selected, None).is_first_distinct() & selected
+        excluded = ids.is_in(ids.filter(firsts & excluded).implode())
+    if not (selected & ~excluded).any():
+        raise Invalid("--exclude leaves out every unit")
+    return excluded
+
+
+def _selected(where: Mapping[str, str], source: Gathered, height: int) -> pl.Series:
     wanted = pl.repeat(True, height, eager=True)
     for name, value in where.items():
         cells = source.column(Column(name, "text", empty="null"))

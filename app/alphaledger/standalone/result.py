@@ -1,6 +1,6 @@
 """A finished dataset as one look of the service's own analysis."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import yaml
@@ -39,8 +39,10 @@ class Analysis:
     notes: list[str]
 
     def markdown(self) -> str:
+        assert self.view.population
+        population = section("Who was counted", bullets(map(text, self.view.population.lines)))
         choices = section("How the file was read", bullets(map(text, self.notes)))
-        return f"{readout(self.view, self.segments, of_a_file=True)}\n{choices}\n"
+        return f"{readout(self.view, self.segments, of_a_file=True)}\n{population}\n\n{choices}\n"
 
 
 def analyse(dataset: Dataset) -> Analysis:
@@ -68,7 +70,7 @@ def _post(setup: Setup, dataset: Dataset) -> Post:
     if units := dataset.units:
         tally = tally_rows(setup, with_arms(setup, units.frame, 0), 0)
         post += Post({0: tally}, mixed=units.kept_in_first + units.left_out, left_out=units.left_out)
-    return post
+    return replace(post, omitted=dataset.omitted)
 
 
 def design_to_register(dataset: Dataset) -> str:
