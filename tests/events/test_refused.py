@@ -2,10 +2,13 @@
 
 import re
 
+import numpy as np
+import polars as pl
 import pytest
 from sqlalchemy import func, select
 
 from alphaledger.events.refused import SAMPLE_ROWS, delete_unneeded
+from alphaledger.refresher.losses import Loss
 from alphaledger.service import context
 from alphaledger.store.schema import refused_rows
 from tests.events.feed import BOUGHT, DAY, MINUTE, START, event, exposure, on_sqlite, shop
@@ -77,6 +80,17 @@ def test_a_loss_is_shown_and_blocks_if_it_is_material_or_uneven(feed, is_lost, b
     send(feed, *(as_track(order, type="Track") for order in lost))
     assert found(feed)[0] is blocks
     assert verdict(feed) == ("wait" if blocks else "pass")
+
+
+def test_chance_alone_seldom_makes_a_loss_uneven():
+    draw = np.random.default_rng(0)
+
+    def arm(rows, share):
+        lost = draw.binomial(rows, share)
+        return Loss(pl.DataFrame({"unit": np.arange(lost), "weight": np.ones(lost)}), {"arm": rows - lost})
+
+    assert sum(arm(9000, 0.02).differs_from(arm(1000, 0.02)) for _ in range(1000)) <= 10
+    assert all(arm(5000, 0.03).differs_from(arm(5000, 0.005)) for _ in range(100))
 
 
 @on_sqlite
@@ -176,13 +190,17 @@ def test_a_label_for_users_outside_the_experiment_can_be_stated_while_it_runs(fe
     feed.fill()
     send(feed, *(viewed(f"outside {n}", "off") for n in range(300)))
     assert found(feed)[0] is True
-    ok(feed.http.patch("/experiments/test", json={"variant_labels": {"off": None, "1": "treatment"}}))
+    labels, author = {"1": "treatment"}, feed.token("write")
+    ok(feed.http.patch("/experiments/test", json={"variant_labels": labels}, headers=author))
+    change = {"variant_labels": labels | {"off": None}, "reason": "These users are outside the rollout"}
+    refused(feed.http.patch("/experiments/test", json=change, headers=author), 403)  # It lifts a block.
+    ok(feed.http.patch("/experiments/test", json=change))
     assert found(feed) is None
     assert feed.expose([exposure("a", "off"), exposure("b", "1")])["stored"] == 1
     assert feed.expose([exposure("a", "off")])["stored"] == 0
     assert feed.stored("exposures")[-1][:2] == ("b", "treatment")
-    for labels in {"1": "control"}, {"off": None, "1": "treatment", "control": "treatment"}, {"2": "third"}:
-        assert feed.http.patch("/experiments/test", json={"variant_labels": labels}).status_code in (409, 422)
+    for labels in {"control": "treatment"}, {"2": "third"}:
+        refused(feed.http.patch("/experiments/test", json={"variant_labels": labels}), 422, "variant_labels")
 
 
 @on_sqlite

@@ -26,6 +26,8 @@ BEYOND_CHANCE, LARGEST_BIAS = 3.0, 0.25
 NEARBY = "INTERVAL 10 MINUTE"
 """How far a row that is sent again may be from a time that was only estimated."""
 NO_END = timedelta(days=36500)
+Window = tuple[timedelta, timedelta]
+"""When it opens and closes, from a unit's first exposure."""
 
 # The refused rows that are still missing, with the code of the unit that each stands for.
 _MISSING = """
@@ -87,13 +89,17 @@ def charge(service: Service, setup: Setup, tables: Tables, restatement: Restatem
         held = refused.load(connection, [refused.EXPOSURES + design.id, *events])
     with tables.mirror.database.cursor() as cursor:
         for subject, rows in sorted(held.items()):
-            due = rows.filter(pl.col("time") <= restatement.as_of)
+            is_excluded = pl.col("unit").is_in(setup.eligibility.exclusions.units).fill_null(False)
+            due = rows.filter(pl.col("time") <= restatement.as_of, ~is_excluded)
             cursor.register("refused", due.with_columns(pl.col("time").dt.replace_time_zone(None)).to_arrow())
             if event := events.get(subject):
                 readers = [metric for metric in design.metrics if _windows(metric, event)]
                 if not readers:
                     continue
-                window = max(window for metric in readers for window in _windows(metric, event))
+                opens, closes = zip(
+                    *(each for metric in readers for each in _windows(metric, event)), strict=True
+                )
+                window = min(opens), max(closes)
                 loss, what = _lost_events(cursor, setup, tables, event, window), f'"{event}" events'
             else:
                 readers = design.metrics
@@ -104,10 +110,10 @@ def charge(service: Service, setup: Setup, tables: Tables, restatement: Restatem
                     provenance.findings = [finding, *provenance.findings][:100]
 
 
-def _windows(metric: Metric, event: str) -> list[timedelta]:
-    """For how long after a unit's exposure each of the metric's columns counts the event."""
+def _windows(metric: Metric, event: str) -> list[Window]:
+    """When each of the metric's columns counts the event. A loss in a covariate biases nothing."""
     return [
-        column.final_after or NO_END
+        (column.delay or timedelta(0), column.final_after or NO_END)
         for column in metric.event_columns.values()
         if not column.before and any(step.event == event for step in column.sought)
     ]
@@ -115,7 +121,7 @@ def _windows(metric: Metric, event: str) -> list[timedelta]:
 
 def _dates(setup: Setup) -> dict[str, datetime]:
     """The span in which units enter."""
-    starts, ends = setup.design.starts or EARLIEST, setup.ends or setup.starts + NO_END
+    starts, ends = setup.eligibility.starts or EARLIEST, setup.eligibility.ends or setup.starts + NO_END
     return {"starts": starts.replace(tzinfo=None), "ends": ends.replace(tzinfo=None)}
 
 
@@ -136,21 +142,22 @@ def _lost_exposures(cursor: DuckDBPyConnection, setup: Setup, tables: Tables) ->
 
 
 def _lost_events(
-    cursor: DuckDBPyConnection, setup: Setup, tables: Tables, event: str, window: timedelta
+    cursor: DuckDBPyConnection, setup: Setup, tables: Tables, event: str, window: Window
 ) -> Loss:
-    """An event is no longer missing once its id has a stored one of that name and time."""
+    """An event is no longer missing once its sender has a stored one of that name and time."""
     extract = next(each.extract for each in tables.events.values() if each.extract.event == event)
     stored, entered = tables.mirror.extract(extract), _ENTERED.format(exposures=tables.exposures)
     slack = f"(CASE WHEN exact THEN INTERVAL 0 SECOND ELSE {NEARBY} END)"
     is_same = f"same.sender = code AND same.time BETWEEN refused.time - {slack} AND refused.time + {slack}"
-    in_window, values = "time BETWEEN entered AND entered + $window", _dates(setup) | {"window": window}
+    in_window = "time BETWEEN entered + $opens AND entered + $closes"
+    values = _dates(setup) | {"opens": window[0], "closes": window[1]}
     found = cursor.sql(
         f"""
         WITH units AS ({entered})
         SELECT missing.*, variant FROM ({_MISSING.format(stored=stored, is_same=is_same)}) AS missing
         LEFT JOIN units ON owner = units.unit
         WHERE {in_window} OR (missing.unit IS NULL
-            AND time BETWEEN (SELECT min(entered) FROM units) AND (SELECT max(entered) FROM units) + $window)
+            AND time BETWEEN (SELECT min(entered) FROM units) AND (SELECT max(entered) FROM units) + $closes)
         """,
         params=values,
     )
