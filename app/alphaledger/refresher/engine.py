@@ -33,7 +33,7 @@ def compiler() -> Any:
 def late_ids(exposures: str) -> str:
     """Return a query for the ids that joined their `unit` only after its `first` exposure.
 
-    `own` has the ids that this exposure carried. `variant` is set for an anonymous id that was exposed
+    `own` has the ids that this exposure carried. `variant` is set for an anonymous id that was `exposed`
     too, and so would have been a unit of that variant without the link.
     """
     return f"""
@@ -44,10 +44,10 @@ def late_ids(exposures: str) -> str:
             FROM firsts JOIN ids ON sender = code GROUP BY ALL
         ),
         variants AS (
-            SELECT coalesce(device, sender) AS code, arg_min(variant, time) AS variant
+            SELECT coalesce(device, sender) AS code, arg_min(variant, time) AS variant, min(time) AS exposed
             FROM {exposures} GROUP BY ALL
         )
-        SELECT code, unit, first, own, if(linked IS NULL, NULL, variant) AS variant
+        SELECT code, unit, first, own, exposed, if(linked IS NULL, NULL, variant) AS variant
         FROM ids JOIN entries USING (unit) LEFT JOIN variants USING (code)
         WHERE NOT list_contains(own, code) AND NOT (signed_in AND coalesce(linked <= first, true))
     """

@@ -9,24 +9,23 @@ import ibis
 import numpy as np
 from ibis import Table
 
-from alphaledger.analysis.link_bias import LinkSums, Revealed, revealed
+from alphaledger.analysis.link_bias import LinkSums, Revealed, difference, most_revealed, revealed
 from alphaledger.refresher.engine import LATE, UNLINKED, MirrorEngine
 from alphaledger.schemas.metric import Metric
-from alphaledger.schemas.restatement import Finding, Provenance, Restatement
-from alphaledger.stats.arrays import Array, divide
+from alphaledger.schemas.restatement import Finding, LinkBias, Provenance, Restatement
+from alphaledger.stats.arrays import Array
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.engine import shown
 from alphaledger.warehouse.moments import Measure
+from alphaledger.warehouse.scope import Scope
 from alphaledger.warehouse.units import Join, counted
 
 EVIDENT = 3.5
 """Standard errors between the arms' shares of linked units, from which they are called uneven."""
 MATERIAL = 0.01
-"""A bias below this share of the metric's mean is allowed for without a flag."""
-COSTLY = 0.05
-"""Added noise above this share of the metric's mean is explained in a flag."""
+"""Bias or noise below this share of the metric's mean is allowed for without a flag."""
 ADVICE = "Send the anonymous id with these events, so that they need no link"
-_LATE = ibis.table({"unit": "int32", "variant": "string"}, LATE)
+_LATE = ibis.table({"unit": "int32", "variant": "string", "exposed": "timestamp(6)"}, LATE)
 
 
 def note_links(join: Join, engine: MirrorEngine, restatement: Restatement) -> None:
@@ -36,20 +35,44 @@ def note_links(join: Join, engine: MirrorEngine, restatement: Restatement) -> No
     design = join.scope.design
     restatement.metrics[design.metrics[0].name].findings += _placeholders(engine)
     late = join.counts("late ids", lambda: _late_ids(design.variants))
-    if not late["ids"].any():
-        return
-    merged = np.array([late[f"merged_{arm}"].sum() for arm in range(len(design.variants))])
-    for metric in design.metrics:
+    for metric in design.metrics if late["ids"].any() else ():
         if any(join.scope.columns[name].has_events for name in metric.slots[:2] if name):
             provenance = restatement.metrics[metric.name]
-            _note_bias(
-                join, metric, _sums(join, engine, metric.pinned(provenance.limits)), merged, provenance
-            )
+            sums = _sums(join, engine, metric.pinned(provenance.limits))
+            sums["merged"] = _merged(join.scope, metric, late)
+            _note_bias(join.scope, metric, sums, _strays(join.scope, engine, metric), provenance)
 
 
 def _late_ids(variants: list[str]) -> Table:
-    merged = {f"merged_{arm}": _LATE.count(where=_LATE.variant == name) for arm, name in enumerate(variants)}
-    return _LATE.aggregate(ids=_LATE.count(), **merged)
+    """Count the `ids` by the `arm` and `hour` of their own exposure. The arm is -1 without one."""
+    arm = _LATE.variant.cases(*((name, at) for at, name in enumerate(variants)), else_=-1)
+    return _LATE.group_by(arm=arm, hour=cells.hour(_LATE.exposed)).aggregate(ids=_LATE.count())
+
+
+def _merged(scope: Scope, metric: Metric, late: dict[str, Array]) -> Array:
+    """Count by variant and phase the devices that would be units with closed windows, but for a late link."""
+    ends = min(filter(None, [scope.now, scope.cutoff(metric), scope.eligibility.ends]))
+    times = 3600 * late["hour"]
+    kept = (late["arm"] >= 0) & (times < ends.timestamp())
+    phases = np.searchsorted(sorted(start.timestamp() for start in scope.starts.values()), times, "right")
+    merged = np.zeros((len(scope.design.variants), len(scope.phases)))
+    np.add.at(merged, (late["arm"][kept].astype(int), phases[kept]), late["ids"][kept])
+    return merged
+
+
+def _strays(scope: Scope, engine: MirrorEngine, metric: Metric) -> int:
+    """Count the ids that are no unit's and had one of the metric's events while units had theirs."""
+    tables, ends = engine.tables, scope.eligibility.ends
+    columns = [scope.columns[name] for name in scope.with_steps(metric.slots[:2])]
+    extracts = {tables.events[str(column.table)].extract for column in columns if column.has_events}
+    events = " UNION ALL ".join(f"SELECT unit, time FROM {tables.mirror.extract(each)}" for each in extracts)
+    until = ends + metric.window if ends and metric.window else scope.now
+    [(count,)] = engine.cursor.execute(
+        f"SELECT count(DISTINCT unit) FROM ({events}) ANTI JOIN {tables.exposures} USING (unit)"
+        f" WHERE time BETWEEN (SELECT min(time) FROM {tables.exposures}) AND make_timestamp(?)",
+        [round(until.timestamp() * 10**6)],
+    ).fetchall()
+    return int(count)
 
 
 def _sums(join: Join, engine: MirrorEngine, metric: Metric) -> dict[str, Array]:
@@ -95,10 +118,8 @@ def _values(join: Join, metric: Metric) -> Table:
     return units.select("unit", "first", "phase", "arm", y=y.fill_null(0), x=x.fill_null(0))
 
 
-def _note_bias(
-    join: Join, metric: Metric, sums: dict[str, Array], merged: Array, provenance: Provenance
-) -> None:
-    for arm, variant in enumerate(join.scope.design.variants[1:], 1):
+def _note_bias(scope: Scope, metric: Metric, sums: dict[str, Array], strays: int, provenance: Provenance) -> None:
+    for arm, variant in enumerate(scope.design.variants[1:], 1):
         pair = {name: values[[0, arm]] for name, values in sums.items()}
         units, x = pair["units"].sum(axis=1), pair["x"].sum()
         if not (units.all() and x):
@@ -107,17 +128,22 @@ def _note_bias(
         mean, scale = pair["y"].sum() / x, units.sum() / x
         gain = scale * (pair["dy"] - mean * pair["dx"])
         squares = scale**2 * (pair["dy_dy"] - 2 * mean * pair["dy_dx"] + mean**2 * pair["dx_dx"])
-        found = revealed(LinkSums(pair["units"], pair["silent"], gain, squares))
+        links = LinkSums(pair["units"], pair["silent"], gain, squares)
+        found, most = revealed(links), most_revealed(links, strays + sums["merged"].sum())
         # A device that joins another's unit leaves its arm, with a value of up to twice the mean.
-        control_lost, lost = divide(merged[[0, arm]], units + merged[[0, arm]])
-        slack = abs((lost - control_lost) * pair["own"].sum() / x)
-        if metric.type != "quantile" and (found.effect or found.noise or slack):
-            provenance.link_bias = provenance.link_bias | {variant: found.bias(slack)}
-        provenance.findings += _uneven(metric, variant, found, abs(mean))
+        lost = difference(pair["merged"], pair["units"] + pair["merged"])
+        slack = float(abs(lost * pair["own"].sum() / x))
+        if most < max(found.effect * np.sign(gain.sum()), 0) + EVIDENT * found.noise:
+            bias = LinkBias(-most - slack, most + slack, 0.0)
+        else:
+            bias = found.bias(slack)
+            provenance.findings += _uneven(metric, variant, found, abs(mean))
+        if metric.type != "quantile" and bias != LinkBias(0, 0, 0):
+            provenance.link_bias = provenance.link_bias | {variant: bias}
 
 
 def _uneven(metric: Metric, variant: str, found: Revealed, mean: float) -> Iterator[Finding]:
-    if abs(found.excess) > EVIDENT * found.excess_error and abs(found.effect) > MATERIAL * mean:
+    if abs(found.excess) > EVIDENT * found.excess_error and abs(found.effect) > MATERIAL * mean > 0:
         flatters = metric.sign * found.effect > 0
         unguarded = metric.role == "guardrail" and not metric.margin
         blocks = bool(flatters and (unguarded or metric.type == "quantile"))
@@ -125,13 +151,13 @@ def _uneven(metric: Metric, variant: str, found: Revealed, mean: float) -> Itera
         if flatters or found.excess > 0:
             remedy = f"{ADVICE}, or give the guardrail a margin" if unguarded and flatters else ADVICE
             detail = (
-                f'In "{variant}", {abs(found.excess):.1%} {"more" if found.excess > 0 else "fewer"} of the units'
-                f' signed in after their exposure without adding to "{metric.name}". Signing in reveals events'
-                f" that were there anyway, which may move its mean by {found.effect / mean:+.1%}."
+                f'The share of units that signed in after their exposure and added nothing to "{metric.name}"'
+                f' differs by {100 * found.excess:+.1f} pp in "{variant}". Signing in reveals events that were'
+                f" there anyway, which may have moved the metric by {found.effect / mean:+.1%}."
                 f" A pass has to allow for that. {remedy}"
             )
             yield Finding(check="uneven_links", variant=variant, detail=detail, blocks=blocks)
-    elif found.noise > COSTLY * mean:
+    elif found.noise > max(found.gain_error, MATERIAL * mean):
         detail = (
             f'The events of "{metric.name}" mostly count through a sign-in after the exposure. More sign-ins'
             f" are then hard to tell from more events, so its interval is wider. {ADVICE}"
@@ -153,7 +179,7 @@ def _placeholders(engine: MirrorEngine) -> Iterator[Finding]:
     """)
     for placeholder, count in found.fetchall():
         detail = (
-            f"The id {shown(placeholder)} was sent together with {count:,} other ids, which is too many for one"
+            f"The id {shown(placeholder)} was sent together with {count:,} other ids, too many for one"
             " person, so it links nobody. Its rows count for the other id that they carry, and are left out"
             " if they carry none. Send no id in place of a placeholder"
         )

@@ -2,7 +2,7 @@
 
 Each id gets a whole number, which joins several times faster than text. `sender` is that of the id which a
 row came with, `device` that of its anonymous id if it came with both, and `unit` that of the user whom it
-stands for. In `ids`, `linked` is the time since which an id stands for another, and a placeholder has no unit.
+stands for. In `ids`, `linked` says since when an id stands for another, and a placeholder has no unit.
 """
 
 import json
