@@ -118,7 +118,9 @@ def _values(join: Join, metric: Metric) -> Table:
     return units.select("unit", "first", "phase", "arm", y=y.fill_null(0), x=x.fill_null(0))
 
 
-def _note_bias(scope: Scope, metric: Metric, sums: dict[str, Array], strays: int, provenance: Provenance) -> None:
+def _note_bias(
+    scope: Scope, metric: Metric, sums: dict[str, Array], strays: int, provenance: Provenance
+) -> None:
     for arm, variant in enumerate(scope.design.variants[1:], 1):
         pair = {name: values[[0, arm]] for name, values in sums.items()}
         units, x = pair["units"].sum(axis=1), pair["x"].sum()
@@ -152,8 +154,8 @@ def _uneven(metric: Metric, variant: str, found: Revealed, mean: float) -> Itera
             remedy = f"{ADVICE}, or give the guardrail a margin" if unguarded and flatters else ADVICE
             detail = (
                 f'The share of units that signed in after their exposure and added nothing to "{metric.name}"'
-                f' differs by {100 * found.excess:+.1f} pp in "{variant}". Signing in reveals events that were'
-                f" there anyway, which may have moved the metric by {found.effect / mean:+.1%}."
+                f' differs by {100 * found.excess:+.1f} pp in "{variant}". Signing in reveals events that'
+                f" were there anyway, which may have moved the metric by {found.effect / mean:+.1%}."
                 f" A pass has to allow for that. {remedy}"
             )
             yield Finding(check="uneven_links", variant=variant, detail=detail, blocks=blocks)
