@@ -57,6 +57,7 @@ def erase(service: Service, caller: Caller, unit: str) -> Erasure:
         mark = chunks.reserve(connection, 1) + 1
         chunks.add(connection, [erasure_mark(mark, subject.ids, now())])
         refusals.delete_quoting(connection, [quoted(each) for each in subject.ids])
+        refusals.delete_rows_of(connection, subject.ids)
     erased = Counter[Kind]()
     # Links go last: a second try needs them to find the same ids.
     for kinds in ("events", "exposures"), ("links",):

@@ -7,7 +7,7 @@ stands for. In `ids`, `linked` says since when an id stands for another, and a p
 
 import json
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -26,10 +26,10 @@ from alphaledger.events.identities import anonymous_ids, as_links, placeholders,
 from alphaledger.events.packing import unpack
 from alphaledger.store import chunks
 from alphaledger.store.chunks import Head
-from alphaledger.tables.events import EVENTS, LINKS, SCHEMA, property_key
+from alphaledger.tables.events import EVENTS, LINKS, SCHEMA, number_key, property_key
 from alphaledger.warehouse import cells
 from alphaledger.warehouse.ids import plain
-from alphaledger.warehouse.scope import Kind
+from alphaledger.warehouse.scope import SENT_ID, Kind
 
 Properties = tuple[tuple[str, Kind], ...]
 
@@ -79,6 +79,7 @@ class Mirror:
         self.database = duckdb.connect(config=config)  # type: ignore[arg-type]
         self.database.execute(_TABLES)
         self.since, self.through, self.has_alike_ids = since, 0, False
+        self.received = Counter[int]()  # By experiment: its exposures, with the repeats that are not kept.
         self._codes = 0
         self._experiments: set[int] = set()
         self._extracts: dict[Extract, tuple[str, str]] = {}  # Its table, and the query that fills it.
@@ -178,6 +179,7 @@ class Mirror:
             self._add_events(changes)
         if experiments := streams & self._experiments:
             self._add_exposures(experiments, changes)
+            self.received.update(dict(rows["stream"].value_counts().iter_rows()))
         run("DROP TABLE fresh")
 
     def _register(self, name: str, rows: pl.DataFrame) -> None:
@@ -335,7 +337,12 @@ def with_properties(
     codes = dict.fromkeys(["sender", "device", "unit"], "int32")
     rows = ibis.table(codes | {"time": "timestamp"} | texts, table)
     rows, columns = rows.filter(rows["name"] == event) if event else rows, {}
+    if SENT_ID in dict(properties):
+        ids = ibis.table({"code": "int32", "id": "string"}, "ids")
+        rows = rows.join(ids, rows.sender == ids.code).select(*kept, *codes, "time", "properties", "id")
     for position, (name, kind) in enumerate(properties):
-        text = _pointed_at(rows["properties"], "/" + property_key(name).replace("~", "~0").replace("/", "~1"))
-        columns[f"property_{position}"] = text if kind == "text" else cells.number(text)
+        key = property_key(name).replace("~", "~0").replace("/", "~1")
+        text, number = (_pointed_at(rows["properties"], f"/{each}") for each in (key, number_key(key)))
+        text = rows["id"] if name == SENT_ID else text
+        columns[f"property_{position}"] = text if kind == "text" else cells.number(number.fill_null(text))
     return str(ibis.to_sql(rows.select(*kept, *codes, "time", **columns), dialect="duckdb"))
