@@ -111,6 +111,33 @@ def test_voided_batches_cannot_come_back_under_other_weights(api):
     refused(api.http.post("/experiments/test/phases", json=split, headers=author), 403, "override")
 
 
+def test_stating_a_window_that_excuses_missing_units_is_an_override(api):
+    api.register(metrics=[{"name": "value"}, GUARDRAIL])
+    api.send(summaries((5000, 500), (5000, 700)) + summaries((5000, 50), (5000, 50), metric="errors"))
+    for _ in range(2):
+        api.send(summaries((5000, 500), (5000, 700)))
+    assert blocks(api) == {"coverage"}
+    refused(patch(api, api.token("write"), metrics={"errors": {"window": "30d"}}), 403, '"window"')
+
+
+def test_a_sync_cannot_trust_its_way_past_a_block(api):
+    api.register()
+
+    def sync(day, settings, *findings):
+        value = {"definition": {"checks.settings": settings}, "findings": findings}
+        body = {"as_of": f"2026-03-{day}", "rows": summaries((9000, 900), (9000, 1200))}
+        return api.http.post("/experiments/test/restatements", json=body | {"metrics": {"value": value}})
+
+    ok(sync(10, "first"))
+    refused(override(api, "source"), 409, "nothing to override")
+    ok(sync(11, "second", {"check": "stale_source", "detail": "No orders on Monday"}))
+    refused(sync(12, "trusting Monday"), 409, "alphaledger override test source")
+    ok(override(api, "source"))
+    assert api.gate() == "wait"
+    ok(sync(12, "trusting Monday"))
+    assert (api.gate(), WHY in api.get("/gate")["reasons"][-1]) == ("pass", True)
+
+
 def restate(api, day, *phases, variants=VARIANTS):
     data = [
         row | {"phase": at}

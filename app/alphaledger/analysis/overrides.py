@@ -100,7 +100,7 @@ def check_lifted(before: Experiment, after: Experiment, check: str) -> None:
     """Refuse an override that would leave its block in place, or would lose harm that was proven."""
     for flag in blocks_of(after, check):
         raise Conflict(f"an override can't lift this block: {flag.detail}")
-    for metric, variant in sorted(_harms(before) - _harms(after)):
+    for metric, variant in sorted(harms(before) - harms(after)):
         raise _hides_harm(metric, variant)
 
 
@@ -109,12 +109,12 @@ def check_no_harm(view: Experiment, dropped: Collection[str] = ()) -> None:
 
     A phase may still record, late, that the harmful variants were `dropped`.
     """
-    for metric, variant in sorted(_harms(view)):
+    for metric, variant in sorted(harms(view)):
         if variant not in dropped:
             raise _hides_harm(metric, variant)
 
 
-def _harms(view: Experiment) -> set[tuple[str, str]]:
+def harms(view: Experiment) -> set[tuple[str, str]]:
     return {(r.metric, r.variant) for r in view.results if r.role != "secondary" and r.verdict == "worse"}
 
 

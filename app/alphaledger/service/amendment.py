@@ -94,7 +94,7 @@ def _amend(
         fair_changes.check_decision_stands(design, old, changed)
     elif shown != "nothing":
         fair_changes.check_after_results(record, design, changed, shown)
-        if names := fair_changes.overriding(design, old, changed):
+        if names := fair_changes.overriding(design, old, changed, record.view):
             check_no_harm(record.view)
             override = overrides.for_change(locked, " and ".join(f'"{n}"' for n in names), reason, time)
     if "starts" in changed:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from alphaledger.analysis.decision import gates, worded
+from alphaledger.analysis.overrides import harms
 from alphaledger.analysis.revisions import Seen
 from alphaledger.errors import Conflict
 from alphaledger.schemas.design import Design
@@ -65,14 +66,18 @@ def check_after_results(record: StoredExperiment, design: Design, changed: set[s
         )
 
 
-def overriding(design: Design, old: Design, changed: set[str]) -> list[str]:
+def overriding(design: Design, old: Design, changed: set[str], view: Experiment) -> list[str]:
     """The changed fields that could lift a block. Trusting less than before lifts none."""
     held = old.trusted or {}
     if all(set(entries) <= set(held.get(name, ())) for name, entries in (design.trusted or {}).items()):
         changed = changed - {"trusted"}
     if design.planned_weights == old.planned_weights:
         changed = changed - {"weights"}
-    return sorted(changed & OVERRIDING)
+    # A window that is stated late excuses a metric's missing units, and reopens those that showed harm.
+    windows = {metric.name: metric.window for metric in old.metrics if metric.role != "secondary"}
+    is_late = any(windows.get(metric.name, metric.window) != metric.window for metric in design.metrics)
+    is_held = any(flag.blocks for flag in view.health) or bool(harms(view))
+    return sorted(changed & OVERRIDING) + (["window"] if is_late and is_held else [])
 
 
 def _rerun(id: str) -> str:
