@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -29,6 +29,7 @@ from alphaledger.service.kept_rows import Counted, with_rows
 from alphaledger.service.long_work import other_process
 from alphaledger.service.records import StoredExperiment
 from alphaledger.service.replay import Added, Replay, in_chunks, tallies_are_outdated, without_rows
+from alphaledger.service.stored_posts import excludes_others
 from alphaledger.store import batches, changes, looks
 from alphaledger.store.batches import Tallied
 from alphaledger.store.database import brief_waits
@@ -75,6 +76,8 @@ class _Run:
     through: int = 0  # It has every batch that had joined the totals by this one,
     reached: int = 0  # and of those that joined later, the ones up to here.
     reported: float = 0.0
+    # Tallies under other exclusions replace the stored ones only together with the change itself.
+    deferred: dict[int, bytes] = field(default_factory=dict)
 
     def next_chunk(self, connection: Connection, last: int) -> list[Counted] | None:
         """None once it has all that had joined by `last`."""
@@ -93,7 +96,10 @@ class _Run:
         )
 
     def keep(self, connection: Connection, added: Added) -> None:
-        batches.set_tallies(connection, self.record.number, added.tallies)
+        if excludes_others(self.replay.setup, self.record.setup):
+            self.deferred |= added.tallies
+        else:
+            batches.set_tallies(connection, self.record.number, added.tallies)
         if self.history:
             looks.add(connection, self.record.number, self.history, added.looks)
 
@@ -133,6 +139,7 @@ class Change:
         `edited` is the `joined` of the batches that this transaction has changed, if any.
         """
         run = self._run(setup, edited, kept=True)
+        batches.set_tallies(self.connection, self.record.number, run.deferred)
         return self._save(setup, run.replay, run.history, flag)
 
     def empty(self, setup: Setup, flag: Flag | None) -> Experiment:

@@ -24,7 +24,7 @@ from alphaledger.service.ledgers import load_ledger
 from alphaledger.service.library import resolved
 from alphaledger.service.records import StoredExperiment, not_started, view_columns
 from alphaledger.settings import Settings
-from alphaledger.store import experiments, library
+from alphaledger.store import experiments, library, population
 
 
 def check_size(settings: Settings, design: Design, phases: int = 1) -> None:
@@ -137,6 +137,7 @@ def opened(
 ) -> tuple[Experiment, dict[str, Any]]:
     """Its view before any data, and the columns to store beside that. Unless it is a draft, it draws."""
     design, draw = setup.design, None
+    setup = setup.replace(company=population.rules(connection, lock=True))
     if account and design.has_primary and not design.draft:
         requested = {name: getattr(design, name) for name in REQUESTED}
         draw = account.post(connection, "register", design.id, None, **requested)

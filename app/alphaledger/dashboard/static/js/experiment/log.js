@@ -14,6 +14,8 @@ const ACTIONS = {
   phase: "Changed the split",
   void: "Took back a batch",
   override: "Made an override",
+  exclusions: "Changed the company's exclusions",
+  closed_days: "Changed the company's closed days",
   finalize: "Finalized it",
   invalidate: "Declared it invalid",
 };
