@@ -105,7 +105,8 @@ def test_a_window_may_be_stated_late_but_never_changed(api):
             **({"after": day(today - 1)} if today > 1 else {}),
         )
     assert api.gate() == "wait"
-    ok(api.http.patch("/experiments/test", json={"metrics": [{"name": "errors", "window": "3d"}]}))
+    late = {"metrics": [{"name": "errors", "window": "3d"}], "reason": "Errors take three days to be counted"}
+    ok(api.http.patch("/experiments/test", json=late))
     assert api.gate() == "pass"
     refused(api.http.patch("/experiments/test", json={"metrics": [{"name": "errors", "window": "9d"}]}), 409)
 
@@ -209,7 +210,7 @@ def test_a_load_that_stops_blocks_until_its_zeros_are_voided(api):
     assert (flags(view), api.gate()) == ([("stale_source", "errors", True)], "wait")
     assert flags(api.send(calm(1000))) == [("stale_source", "errors", True)]
     view = ok(api.http.post("/experiments/test/batches/2/void", json={"reason": "The load was down"}))
-    assert flags(view) == [("voided", None, False)]
+    assert flags(view) == [("override", None, False), ("voided", None, False)]
 
 
 def test_snapshots_whose_events_stop_in_one_arm_block_until_they_are_whole(api):

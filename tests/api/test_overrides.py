@@ -1,3 +1,4 @@
+import polars as pl
 import pytest
 
 from tests.harness.api import GUARDRAIL, VARIANTS, ok, refused, rows, summaries
@@ -41,6 +42,17 @@ def test_correcting_weights_once_estimates_were_shown_needs_an_admin_and_a_reaso
     refused(patch(api, weights=[54, 46], reason=" "), 422, "reason")
     assert (api.gate(), api.get()["overrides"]) == ("wait", [])
     ok(patch(api, api.token("admin", name="Dana"), weights=[54, 46], reason=WHY))
+    assert_on_the_record(api, "Dana")
+
+
+def test_excluding_units_once_estimates_were_shown_is_an_override(api):
+    api.register(segments=["agent"])
+    people = rows(value=([0] * 4500 + [1] * 500, [0] * 4300 + [1] * 700)).with_columns(agent=pl.lit("person"))
+    crawlers = rows(10**6, value=([0] * 700,)).with_columns(agent=pl.lit("crawler"))
+    api.send(pl.concat([people, crawlers]))
+    change = {"exclude": {"agent": "crawler"}, "reason": WHY}
+    refused(patch(api, api.token("write"), **change), 403, '"exclude"')
+    assert ok(patch(api, api.token("admin", name="Dana"), **change))["units"] == 10_000
     assert_on_the_record(api, "Dana")
 
 

@@ -91,6 +91,7 @@ def test_more_data_or_a_new_metric_does_not_clear_a_second_try(api):
     second_try(api, NEAR_MISS, **PLAN)
     api.send(summaries((101, 9), (103, 14)))
     ok(api.http.patch("/experiments/test", json={"metrics": {"other": {}}}))
+    ok(api.http.put("/exclusions", json={"units": ["staff"]}))
     assert api.gate() == "wait"
 
 

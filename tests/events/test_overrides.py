@@ -9,7 +9,9 @@ CRASHED |= {"type": "proportion", "events": {"event": "crash", "window": "1d"}}
 TRUSTED = {"crashed": ["control", "treatment"]}
 
 
-@pytest.mark.parametrize("change", [{"trusted": TRUSTED}, {"lateness": "2h"}, {"weights": [2, 1]}])
+@pytest.mark.parametrize(
+    "change", [{"trusted": TRUSTED}, {"lateness": "2h"}, {"weights": [2, 1]}, {"exclude": {"bot": True}}]
+)
 def test_a_change_that_could_lift_a_block_is_an_override(feed, change):
     feed.register(metrics=[BOUGHT, CRASHED])
     feed.fill()

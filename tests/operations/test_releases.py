@@ -48,7 +48,12 @@ def assert_whole_and_working(database_url, file):
         if ledger["weighted"]:  # Its guarantee now says so.
             del ledger["guarantee"]
     with opened(database_url) as api:
-        assert_within(expected, answers(api.http))
+        found = answers(api.http)
+        for path in filter(lambda path: path.endswith("/messages"), expected):
+            # A gate that the new analysis has changed is announced, after the messages that were stored.
+            stored = {message["id"] for message in expected[path]}
+            found[path] = [message for message in found[path] if message["id"] in stored]
+        assert_within(expected, found)
         assert verify(api.service).differences == []
         for scope, headers in said["tokens"].items():
             ok(api.http.post("/experiments/lord-finalized/gate", headers=headers))

@@ -18,7 +18,7 @@ SET_THE_LEVEL = {"id", "ledger", "draft", *REQUESTED}
 # These change the advice, and no verdict.
 ADVICE = {"futility", "auto_finalize"}
 # These change how later refreshes judge the events, and no look so far.
-LOADS = {"lateness", "trusted"}
+LOADS = {"lateness", "trusted", "variant_labels"}
 # Once estimates have been shown, a change of these is an override.
 OVERRIDING = {"weights", "exclude", *LOADS}
 
@@ -67,10 +67,13 @@ def check_after_results(record: StoredExperiment, design: Design, changed: set[s
 
 
 def overriding(design: Design, old: Design, changed: set[str], view: Experiment) -> list[str]:
-    """The changed fields that could lift a block. Trusting less than before lifts none."""
+    """The changed fields that could lift a block. Trusting less, or admitting more exposures, is fair."""
     held = old.trusted or {}
     if all(set(entries) <= set(held.get(name, ())) for name, entries in (design.trusted or {}).items()):
         changed = changed - {"trusted"}
+    labels, earlier = (design.variant_labels or {}).items(), (old.variant_labels or {}).items()
+    if earlier <= labels and all(variant for _, variant in labels - earlier):
+        changed = changed - {"variant_labels"}
     if design.planned_weights == old.planned_weights:
         changed = changed - {"weights"}
     # A window that is stated late excuses a metric's missing units, and reopens those that showed harm.

@@ -83,13 +83,15 @@ def screened(
 ) -> Experiment:
     """The `view` that is about to be stored, with its gate held if its data has had its try.
 
-    The flag stays as more data comes. Only an override, or a void, has the question asked again.
+    The flag stays as more data comes. Only an override of it, or a void, has the question asked again.
     """
-    was, overridden = record.view, setup.overrides != record.setup.overrides
-    if (flag := reuse_flag(was)) and not overridden:
+    was = record.view
+    is_excused = any(each.check == "reused_data" for each in setup.overrides[len(was.overrides) :])
+    voids, earlier_voids = (sum(flag.check == "voided" for flag in each.health) for each in (view, was))
+    if (flag := reuse_flag(was)) and not is_excused and voids == earlier_voids:
         return held_for_reuse(view, flag)
     passes, passed = (any(gate.launch for gate in each.gates.values()) for each in (view, was))
-    is_news = not passed or overridden or view.units >= (1 + GROWTH) * was.units
+    is_news = not passed or view.units >= (1 + GROWTH) * was.units
     if not (passes and is_news and record.draw):
         return view
     current = StoredExperiment(record.row._replace(setup=setup.model_dump_json()))
