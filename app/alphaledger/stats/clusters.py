@@ -19,7 +19,8 @@ def compare_clusters(arms: Moments, rows: Array, totals: Array, binary: ArrayLik
 
     `compare` takes the phases to be independent, which they are not if they share clusters. Its variance is
     therefore scaled to the cluster-robust one (Liang and Zeger, 1986), in which a cluster's residuals are
-    added over its phases before they are squared.
+    added over its phases before they are squared. After a long pilot in a few clusters the estimate rests on
+    those few, so the degrees of freedom follow Kish's effective sample size.
     """
     sizes = rows.sum(axis=0)
     separate, weight = compare(arms, binary, sizes), phase_weights(sizes)
@@ -27,7 +28,8 @@ def compare_clusters(arms: Moments, rows: Array, totals: Array, binary: ArrayLik
     residuals = weight * _residuals(totals, adjust(arms).slope) * np.sqrt(divide(arms.n, arms.n - 1))
     control, treatment = residuals.sum(axis=2).swapaxes(0, 1)
     robust = np.maximum(((treatment - control) ** 2).sum(axis=0), ROUNDING * separate.welch)
-    units = floats((rows * weight).any(axis=2).sum(axis=0))
+    shares = (weight * divide(rows > 0, arms.n)).sum(axis=2)
+    units = floats((shares > 0).sum(axis=0))
 
     # Where no value varies, the residuals say nothing, and a cluster's phases count as copies of each other.
     varies, repeats = separate.welch > 0, divide(separate.units, units).max(axis=0)
@@ -40,6 +42,7 @@ def compare_clusters(arms: Moments, rows: Array, totals: Array, binary: ArrayLik
     return replace(
         separate,
         units=units,
+        effective_units=divide(1, (shares**2).sum(axis=0)),
         information=np.minimum(separate.information, divide(units.prod(axis=0), units.sum(axis=0))),
         welch=separate.welch * design_effect,
         variance=separate.variance * design_effect,

@@ -25,6 +25,7 @@ class Comparison:
     """Any number of comparisons, along the last axis. See `compare`."""
 
     units: Array  # (arm, comparison), in the phases that have both arms.
+    effective_units: Array  # The same, but fewer where some clusters carry most of the phases' weight.
     means: Array  # (arm, comparison)
     estimate: Array
     information: Array
@@ -57,7 +58,7 @@ class Comparison:
 
     def freedom(self, few: Mask) -> Array:
         """The smaller arm's degrees of freedom, which hold whatever the arms' variances (Hsu, 1938)."""
-        return np.where(few, np.maximum(self.units.min(axis=0) - 1 - (self.saved > 0), 1), np.inf)
+        return np.where(few, np.maximum(self.effective_units.min(axis=0) - 1 - (self.saved > 0), 1), np.inf)
 
     def z(self, null: ArrayLike = 0.0, relative: ArrayLike = False, margin: ArrayLike = False) -> Array:
         """(estimate - null)/se at that null, or 0 where that se is 0. `null` may have leading axes.
@@ -182,6 +183,7 @@ def compare(arms: Moments, binary: ArrayLike = False, sizes: Array | None = None
     event, growth, largest = _event_sizes(weight, centre, overall, both, ratio)
     return Comparison(
         units=units,
+        effective_units=units,
         means=np.where(defined, (shown * adjusted.mean).sum(axis=1), np.nan),
         estimate=(weight * gap).sum(axis=0),
         information=information.sum(axis=0),
