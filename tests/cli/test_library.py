@@ -84,7 +84,7 @@ def test_a_definition_is_archived_and_restored_with_all_that_it_says(run):  # no
     shown = run("library show loyal")[1].partition("\n")[2]
     assert "{any_of: [{page: {contains: [pay]}}, {app: [true]}]}" in shown
     assert run("library archive loyal")[1] == '"loyal" is archived.\n'
-    assert "loyal" not in run("library list")[1]
+    assert "loyal" not in run("library list")[1].split()
     assert re.search(r"loyal .* ann +core", run("library list --archived")[1])
     assert run("library archive loyal --restore")[0] == 0
     assert run("library show loyal")[1].partition("\n")[2] == shown

@@ -23,7 +23,7 @@ def test_a_net_amount_is_defined_edited_archived_and_restored(tab, live):
     for verb, archived in ("Archive", True), ("Restore", False):
         tab.press(f"{verb} net")
         tab.dialog.get_by_role("button", name=verb).click()
-        expect(page.get_by_text("Archived (1)")).to_have_count(archived)
+        expect(page.get_by_text("Archived (1)")).to_have_count(int(archived))
         stored = ok(live.http.get("/library/net"))
         assert (stored["archived"], stored["minus"], stored["delay"]) == (archived, "refunds", "-5m")
         if archived:

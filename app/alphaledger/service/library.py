@@ -12,7 +12,6 @@ from alphaledger.schemas.copying import Version, copied, request_for_latest
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.explain import checked
 from alphaledger.schemas.library import Change, Changes, Definition, LibraryEntry, LibraryFilter, Use
-from alphaledger.schemas.metric import Metric
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service, now
 from alphaledger.store import library
@@ -54,11 +53,6 @@ def listing(service: Service, caller: Caller, wanted: LibraryFilter) -> Page[Lib
         names, cursor = library.listing(connection, wanted)
         rows = {row.name: row for row in library.find(connection, names)}
         return Page(items=_entries(connection, caller, [rows[name] for name in names]), next=cursor)
-
-
-def metrics(connection: Connection) -> list[Metric]:
-    """The latest version of every definition, as a design would get it."""
-    return [_version(row).metric() for row in library.latest(connection)]
 
 
 def resolved(connection: Connection, design: AnyDesign, held: Design | None = None) -> AnyDesign:

@@ -96,10 +96,6 @@ def set_metrics(connection: Connection, experiment: int, metrics: Sequence[Metri
         connection.execute(experiment_metrics.insert(), rows)
 
 
-def latest(connection: Connection) -> list[VersionRow]:
-    return [VersionRow(*row) for row in connection.execute(_VERSIONS.where(v.version == head.latest))]
-
-
 def has_metric(names: Collection[str]) -> ColumnElement[bool]:
     """Of an experiment: whether it has a metric of one of these names, or copied from such a definition."""
     return e.number.in_(select(m.experiment).where(or_(m.name.in_(names), m.definition.in_(names))))
