@@ -129,6 +129,9 @@ class ActivityCheck:
         if not (hours := rows["hour"].astype(int).tolist()):
             return None
         end = min(_hour(self.scope.now) + 1, max(hours) + window + LONG_WEEKEND)
+        if last := self.scope.counts_until(name):
+            end = min(end, _hour(last) + 1)
+            until = min(until, last)
         if (loaded := min(_hour(until), end)) <= max(min(hours), end - LONGEST):
             return None
         start = max(min(hours) - history, end - LONGEST)
