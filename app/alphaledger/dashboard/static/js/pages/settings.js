@@ -1,5 +1,6 @@
-// Tokens and webhooks, for an admin.
+// Tokens, webhooks, exclusions and closed days, for an admin.
 
+import { closedDaysCard, exclusionsCard } from "../actions/population.js";
 import { everything, get } from "../api.js";
 import { ask, offerText, openDialog } from "../dialog.js";
 import { h } from "../dom.js";
@@ -131,7 +132,7 @@ function showMessages(screen, { id, host }) {
 }
 
 export function settingsPage(screen) {
-  let tokens, webhooks, ledgers;
+  let tokens, webhooks, ledgers, exclusions, closedDays;
 
   const token = ({ id, name, scope, ledgers: only, created_at }) =>
     row(id, [
@@ -179,9 +180,10 @@ export function settingsPage(screen) {
     title: "Settings",
     every: 10_000,
     async refresh(signal) {
-      [tokens, webhooks, ledgers] = await Promise.all(
-        ["tokens", "webhooks", "ledgers"].map((path) => everything(path, signal)),
-      );
+      [tokens, webhooks, ledgers, exclusions, closedDays] = await Promise.all([
+        ...["tokens", "webhooks", "ledgers"].map((path) => everything(path, signal)),
+        ...["exclusions", "closed-days"].map((path) => get(path, signal)),
+      ]);
     },
     view: () => [
       heading("Settings"),
@@ -203,6 +205,8 @@ export function settingsPage(screen) {
           ? table("managed", ["To", "State", "When", h("span.unseen", "Actions")], webhooks.map(webhook))
           : h("p.muted", "There are none yet."),
       ),
+      exclusionsCard(screen, exclusions),
+      closedDaysCard(screen, closedDays),
     ],
   };
 }
