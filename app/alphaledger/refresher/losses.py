@@ -51,7 +51,7 @@ class Loss:
 
     @property
     def size(self) -> float:
-        return self.rows["weight"].sum()
+        return float(self.rows["weight"].sum())
 
     @property
     def share(self) -> float:
