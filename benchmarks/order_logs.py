@@ -76,7 +76,7 @@ class Period:
 
 
 def period(log, rng):
-    first, last = log["time"].min() + HISTORY, log["time"].max() - LAST_LOOK
+    first, last = log["time"].min() + 7 * DAY, log["time"].max() - LAST_LOOK
     starts = (first + int(rng.integers((last - first) // HOUR)) * HOUR).replace(minute=0, second=0)
     orders = log.filter(pl.col("time").is_between(starts - HISTORY, starts + LAST_LOOK))
 
