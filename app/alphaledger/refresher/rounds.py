@@ -14,6 +14,7 @@ from sqlalchemy import Connection, event
 
 from alphaledger.errors import Invalid, Unavailable
 from alphaledger.events.sought import needed_before_exposure
+from alphaledger.refresher import losses
 from alphaledger.refresher.history import History
 from alphaledger.refresher.joining import Followed
 from alphaledger.refresher.loads import LateRows
@@ -183,6 +184,7 @@ class Refresher:
             setup = records.parsed_setup(each.row.setup)
             each.followed = each.followed or Followed(self._mirror, done.experiment, setup, self._time)
             restatement = each.followed.restatement(self._time, held.deleted_through)
+            losses.charge(self._service, setup, each.followed.tables, restatement)
             each.is_loading = self._is_loading(done, setup.design)
             view = self._store(each, restatement, done._replace(current_at=began, problem=None))
         except Unavailable:

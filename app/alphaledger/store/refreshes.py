@@ -4,23 +4,19 @@ from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, func, or_, select
+from sqlalchemy import Connection, func, or_, select
 
 from alphaledger.schemas.feeds import FEEDS
 from alphaledger.store import chunks
 from alphaledger.store.chunks import Head, Kind
-from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import (
     batches,
-    definitions,
     event_log,
     experiments,
     leases,
     looks,
     refreshes,
-    tokens,
 )
-from alphaledger.store.tokens import GrantRow
 from alphaledger.store.upserts import upsert
 
 
@@ -47,13 +43,6 @@ c, e = refreshes.c, experiments.c
 _RUNNING = select(refreshes).join(experiments).where(e.status == "running")
 _ASKED = _RUNNING.where(c.asked > c.answered).limit(1)
 _ENDED = select(e.number).where(e.number == c.experiment, e.status != "running").exists()
-_GRANT_AND_VERSION = (
-    select_shape(GrantRow, tokens)
-    .add_columns(
-        *(select(each).scalar_subquery() for each in (func.max(e.number), func.sum(definitions.c.latest)))
-    )
-    .where(tokens.c.hash == bindparam("hash"))
-)
 
 
 def begin(connection: Connection, experiment: int, time: datetime) -> None:
@@ -142,12 +131,6 @@ def fed(connection: Connection) -> dict[int, str]:
     feeds = [e.setup.contains(f'"feed":"{name}"') for name, feed in FEEDS.items() if feed.joins]
     query = select(e.number, e.setup).where(e.status == "running", or_(*feeds)).order_by(e.number)
     return dict(connection.execute(query).all())
-
-
-def grant_and_version(connection: Connection, digest: str) -> tuple[GrantRow | None, object]:
-    """In one query, a token and a value that changes when a metric may have been added."""
-    row = connection.execute(_GRANT_AND_VERSION, {"hash": digest}).first()
-    return (GrantRow(*row[:-2]), row[-2:]) if row else (None, None)
 
 
 def lease_is_taken(connection: Connection, name: str, holder: str, time: datetime) -> bool:
