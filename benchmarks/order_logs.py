@@ -12,6 +12,7 @@ A few orders come up to two days late. The pipeline stops on day 10, and the res
 parts, with a look between them. The days without any order are stated as closed.
 
 A few tests share each start, its load of orders and a real server. Each has a ledger that gives it 0.05.
+Harm has levels of its own, which allow 7.5% of false fails here.
 """
 
 import argparse
@@ -225,6 +226,7 @@ class Outcomes:
     tests: int = 0
     passed: int = 0
     passed_on_part: int = 0
+    failed: int = 0
     blocked: int = 0
     causes: Counter = field(default_factory=Counter)
 
@@ -238,6 +240,7 @@ class Outcomes:
         self.tests += 1
         self.passed += any(view.gates["treatment"].launch for view in views.values())
         self.passed_on_part += views["partial"].gates["treatment"].launch
+        self.failed += any(view.gates["treatment"].verdict == "fail" for view in views.values())
         self.blocked += bool(found)
         self.causes.update(found.keys())
 
@@ -300,11 +303,13 @@ def report(outcomes):
     total = Outcomes(
         **{name: sum((one[name] for one in each), zero) for name, zero in vars(Outcomes()).items()}
     )
-    print("\n| feed | shop | tests | level | false passes | on part of a load | blocked | by cause |")
-    print("|---" * 8 + "|")
+    print(
+        "\n| feed | shop | tests | level | false passes | on part of a load | false fails | blocked | causes |"
+    )
+    print("|---" * 9 + "|")
     for (feed, shop), one in [*sorted(outcomes.items()), (("all", "both"), total)]:
         causes = ", ".join(f"{cause} {count}" for cause, count in one.causes.most_common())
-        shares = f"{one.share(one.passed)} | {one.passed_on_part} | {one.share(one.blocked)}"
+        shares = f"{one.share(one.passed)} | {one.passed_on_part} | {one.failed} | {one.share(one.blocked)}"
         print(f"| {feed} | {shop} | {one.tests} | {LEVEL:.0%} | {shares} | {causes} |")
     print("\nThe targets are false passes within the level, and under 1% blocked.")
     print(f"It took {time.process_time() / 60:.1f} CPU minutes.")
