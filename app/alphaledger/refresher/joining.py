@@ -20,6 +20,7 @@ from alphaledger.refresher.cohorts import NO_END, Cohort, regrouped
 from alphaledger.refresher.engine import MirrorEngine, Tables, as_columns, as_rows, compiler, late_ids
 from alphaledger.refresher.linking import note_links
 from alphaledger.refresher.mirror import Changes, Mirror
+from alphaledger.schemas.population import Omitted
 from alphaledger.schemas.restatement import Finding, Restatement
 from alphaledger.stats.arrays import Array
 from alphaledger.warehouse.cells import Expression
@@ -204,12 +205,18 @@ class Followed:
             except Invalid:  # It names a unit by its number. Found again, it will name the id.
                 restatement = restate_join(join.by_id).restatement
             note_links(join, join.engine, restatement)
+            restatement.omitted += self._unseen_repeats(cursor)
             lost = self._lost_events(cursor, deleted_through) if deleted_through else []
         for cohort in self.cohorts:
             cohort.totals = {key: found for key, found in cohort.totals.items() if key in join.asked}
         for provenance in restatement.metrics.values():
             provenance.findings = [*lost, *provenance.findings]
         return restatement
+
+    def _unseen_repeats(self, cursor: DuckDBPyConnection) -> Omitted:
+        """The join does not see the repeated exposures that the mirror has left out."""
+        [(kept,)] = cursor.execute(f"SELECT count(*) FROM {self.tables.exposures}").fetchall()
+        return Omitted(repeated=max(0, self.tables.mirror.received[self._number] - kept))
 
     def _lost_events(self, cursor: DuckDBPyConnection, deleted_through: datetime) -> list[Finding]:
         """Such exposures are refused, unless they come just as the events are being deleted."""

@@ -4,6 +4,7 @@ import { addMetric, deleteDraft, describe, offerReadout, start } from "../action
 import { showBatches } from "../actions/batches.js";
 import { finalize } from "../actions/finalize.js";
 import { override, overrideChoices } from "../actions/override.js";
+import { excludeUnits } from "../actions/population.js";
 import { allocationCard, changeSplit } from "../actions/split.js";
 import { addData } from "../actions/upload.js";
 import { everything, get, query, request } from "../api.js";
@@ -13,6 +14,7 @@ import { hero } from "../experiment/hero.js";
 import { logCard } from "../experiment/log.js";
 import { metricsCard, treatmentsCard } from "../experiment/metrics.js";
 import { firstDataCard, measuresCard } from "../experiment/opening.js";
+import { populationCard } from "../experiment/population.js";
 import { sequence } from "../experiment/sequence.js";
 import { designCard, healthCard, progressCard } from "../experiment/state.js";
 import { follower } from "../follower.js";
@@ -39,6 +41,7 @@ export function experimentPage(screen) {
 
   const editable = () => e?.status === "running" && may("write");
   const takesData = () => editable() && e.feed !== "external";
+  const population = () => populationCard(e, editable() && (() => excludeUnits(screen, e)));
 
   /** The comparison on show. Unless the reader chose, it is the one that the verdict is about. */
   function chosen() {
@@ -74,6 +77,7 @@ export function experimentPage(screen) {
       h(
         "div.columns",
         progressCard(e, e.feed !== "events" && (() => showBatches(screen, e))),
+        population(),
         allocates && allocationCard(e, later(allocation, {}), screen),
         !e.health.length && healthCard(e),
       ),
@@ -87,7 +91,7 @@ export function experimentPage(screen) {
     return [
       e.health.length > 0 && healthCard(e),
       e.status === "running" && firstDataCard(e, takesData() && (() => addData(screen, e))),
-      h("div.columns", measuresCard(e), progressCard(e)),
+      h("div.columns", measuresCard(e), progressCard(e), population()),
       designCard(e),
     ];
   }
