@@ -483,6 +483,14 @@ def test_daily_totals_are_analysed_as_their_users_rows_would_be(refusal, view):
     assert figures(view(running, "--users clicks --aggregate clicks=max")) == expected
 
 
+def test_one_row_of_totals_for_each_arm_is_judged_as_a_test_of_two_proportions(view):
+    rows = 'variant,visitors,orders,rate,revenue\na,10000,500,5.0%,900\nb,10100,600,5.9%,950\n'
+    (result,) = view(rows, "--users visitors").results
+    test = stats.chi2_contingency([[500, 9500], [600, 9500]], correction=False)
+    assert (result.metric, result.verdict) == ("orders", "better")
+    assert (result.estimate / result.standard_error) ** 2 == pytest.approx(test.statistic, rel=0.01)
+
+
 def test_days_without_a_count_are_skipped_with_their_users(refusal, view):
     early = pl.col("date").str.len_chars() == 5
     rows = DAYS.with_columns(enrolments=pl.when(early).then("enrolments"))
@@ -528,6 +536,21 @@ def test_buyers_with_each_arms_visitors_give_the_result_of_all_rows(refusal, vie
     assert "only buyers" in question
     assert "--visitors NAME=10000,NAME=10100, or --visitors all" in question
     assert figures(view(rows, "--visitors treatment=2000,control=2000")) == figures(view(EVERYONE))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ORDERS.rename({"revenue": "basket_value"}),
+        ORDERS.select("user_id", "group", converted=1, items=pl.col("user_id") % 5 + 1),
+        ORDERS.with_columns(first_purchase=pl.col("revenue") > 20).with_row_index("order_id"),
+        ORDERS.drop("revenue").with_row_index("order_id"),
+    ],
+    ids=["basket", "all converted", "a flag of orders", "only ids"],
+)
+def test_other_lists_of_orders_are_recognized(refusal, view, rows):
+    assert "only buyers" in refusal(rows)
+    assert figures(view(rows, "--visitors 2000,2000"))[0][:3] == figures(view(EVERYONE))[0][:3]
 
 
 def test_visitors_are_checked_against_the_split_and_can_be_declined(view):

@@ -1,16 +1,17 @@
 """Files of orders, which have no row for the visitors who bought nothing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from alphaledger.errors import Invalid
 from alphaledger.schemas.data import Summary
 from alphaledger.standalone import vocabulary
 from alphaledger.standalone.arms import number_per_variant
 from alphaledger.standalone.choices import Ask, Question
-from alphaledger.standalone.metrics import Fields, Guess, not_taken
+from alphaledger.standalone.metrics import Fields, Guess, not_taken, why_no_outcome
 from alphaledger.standalone.survey import ColumnProfile, Survey
 from alphaledger.standalone.units import is_group, is_id, mentions
 from alphaledger.standalone.vocabulary import words
+from alphaledger.tables.cells import TRUTHS
 from alphaledger.tables.columns import quoted
 
 ALL, BOUGHT = "all", "bought"
@@ -31,29 +32,30 @@ def ask_for_visitors(survey: Survey, unit: str | None, ask: Ask) -> str | None:
 
 
 def _sign_of_orders(survey: Survey, unit: str | None) -> str | None:
-    columns = survey.columns.values()
+    """Say why only buyers seem to have a row, or return None if the others seem to have one too."""
+    columns = [column for column in survey.columns.values() if not vocabulary.EARLIER.any_of(column.name)]
     marks = [column for column in columns if column.binary and vocabulary.BUYING.any_of(column.name)]
-    marks = [column for column in marks if not vocabulary.EARLIER.any_of(column.name)]
-    if any(column.varies or column.has_empty for column in marks):
-        return None
-    for column in columns:
+    marks_others = any(column.varies or column.has_empty for column in marks)
+    amount = next((column for column in columns if column.numbers and _is_amount(column)), None)
+    always_paid = amount is not None and _is_paid(amount)
+    for column in columns if always_paid or not marks_others else []:
         if is_id(column.name) and mentions(vocabulary.ORDER, column.name) and not column.has_empty:
             return f"Every row has a value of {quoted(column.name)}"
-    if (unit and is_group(unit)) or _is_panel(survey):
+    if marks_others or (unit and is_group(unit)) or _is_panel(survey):
         return None
-    amounts = [column for column in columns if column.numbers and _is_amount(column)]
-    if not (amounts and _is_paid(amounts[0])):
-        return None
-    return f"{quoted(amounts[0].name)} is hardly ever 0 or empty"
+    for column in marks:
+        if all(TRUTHS.get(value.lower(), value) == "1" for value in column.values or ()):
+            return f"{quoted(column.name)} is true in every row"
+    return f"{quoted(amount.name)} is hardly ever 0 or empty" if amount and always_paid else None
 
 
 def _is_amount(column: ColumnProfile) -> bool:
     """Return whether the name says what was paid. "Total" says so alone, but not in "total_clicks"."""
     name = column.name
-    paid = vocabulary.PAYMENT.any_of(name) or words(name) in (["total"], ["amount"], ["total", "amount"])
+    paid = vocabulary.PAYMENT.any_of(name) or set(words(name)) <= {"total", "amount", "price"}
     paid &= not vocabulary.DURATION.any_of(name)
     paid |= vocabulary.ORDER.any_of(name) and vocabulary.MONEY.any_of(name)
-    return paid and not column.binary and not vocabulary.EARLIER.any_of(name)
+    return paid and not column.binary
 
 
 def _is_paid(column: ColumnProfile) -> bool:
@@ -73,20 +75,19 @@ def _is_panel(survey: Survey) -> bool:
     )
 
 
-def per_visitor(guess: Guess, bought: list[str], survey: Survey) -> Guess:
-    """Put the share of buyers first, and leave out what a visitor who bought nothing has no value for."""
-    names = [*guess.doubtful, *guess.likely]
-    likely = [name for name in names if _is_zero_without_an_order(survey.columns[name])]
-    notes = guess.notes
-    if others := [name for name in names if name not in likely]:
-        notes = [*notes, not_taken("only buyers have them", others)]
-    return Guess([*bought, *likely], notes=notes)
+def guess_per_visitor(survey: Survey, taken: Collection[str | None], bought: list[str]) -> Guess:
+    """Take the share of buyers as a metric, and each column in which the other visitors would have 0."""
+    free = [column for column in survey.columns.values() if column.name not in taken]
+    numbers = [column for column in free if column.kind == "number" and not why_no_outcome(column)]
+    likely = [column.name for column in numbers if _is_zero_without_an_order(column)]
+    others = [column.name for column in numbers if column.name not in likely]
+    return Guess([*bought, *likely], notes=[not_taken("only buyers have them", others)] if others else [])
 
 
 def _is_zero_without_an_order(column: ColumnProfile) -> bool:
     """Return whether a visitor who bought nothing has 0 of it, as of revenue but not of a rating."""
     summed = vocabulary.TOTAL.any_of(column.name) or vocabulary.MONEY.any_of(column.name)
-    return summed and not vocabulary.AVERAGE.any_of(column.name)
+    return summed and not column.binary and not vocabulary.AVERAGE.any_of(column.name)
 
 
 def non_buyers(visitors: str, variants: Sequence[str], buyers: Mapping[str, int]) -> dict[str, int]:

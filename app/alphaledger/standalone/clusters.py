@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import polars as pl
 
+from alphaledger.analysis.groups import MOST_CLUSTERS
 from alphaledger.errors import Invalid
 from alphaledger.standalone import vocabulary
 from alphaledger.standalone.choices import NONE, Ask, Question
@@ -31,7 +32,7 @@ def _could_label(column: ColumnProfile) -> bool:
     if column.kind == "number":
         named = is_id(column.name) or not vocabulary.is_outcome(column.name)
         return column.whole_numbers and named and not column.binary
-    return column.kind in ("text", "time")
+    return column.kind == "text" or (column.kind == "time" and column.distinct <= MOST_CLUSTERS)
 
 
 def cluster_column(

@@ -173,6 +173,7 @@ class _Loader:
         guess = Guess([], answered=True)
         if not self.primaries:
             guess = metrics.guess(self.survey, None, {*self.taken, users, *self.files.exclude}, self.ask)
+            guess = totals.without_rates(guess, self.survey)
         named = [metric["name"] for metric in self.metrics]
         columns = [Column(variant, "text"), Column(users, "number")]
         columns += [Column(name, "number", empty="null") for name in dict.fromkeys(named + guess.likely)]
@@ -214,11 +215,10 @@ class _Loader:
 
     def _guess(self, visitors: str | None) -> Guess:
         taken = {*self.taken, self.unit, *self.files.exclude}
-        guess = metrics.guess(self.survey, self.files.variant_column, taken, self.ask)
-        if not visitors or guess.answered:
-            return guess
+        if not visitors:
+            return metrics.guess(self.survey, self.files.variant_column, taken, self.ask)
         bought = [buyers.BOUGHT] if buyers.BOUGHT in self.parser.conversions.keys() - self.taken else []
-        return buyers.per_visitor(guess, bought, self.survey)
+        return buyers.guess_per_visitor(self.survey, taken, bought)
 
     def _conversions(self, among: list[Fields]) -> list[Conversion]:
         return [each for metric in among if (each := self.parser.conversions.get(metric["name"]))]

@@ -77,7 +77,7 @@ def guess(survey: Survey, variant: str | None, taken: Collection[str | None], as
     free = [column for column in survey.columns.values() if column.name not in taken]
     numbers = [column for column in free if column.kind == "number"]
     events, times = conversions.event_names(free), conversions.partly_filled_times(free)
-    likely = [column.name for column in numbers if not _why_no_outcome(column)]
+    likely = [column.name for column in numbers if not why_no_outcome(column)]
     likely += filter(is_outcome, times)
     if not (numbers or events or times):
         raise Invalid(
@@ -91,7 +91,7 @@ def guess(survey: Survey, variant: str | None, taken: Collection[str | None], as
 
     passed_over = defaultdict[str, list[str]](list)
     for column in free:
-        if column.name not in likely and (reason := _why_no_outcome(column)):
+        if column.name not in likely and (reason := why_no_outcome(column)):
             passed_over[reason].append(column.name)
     notes = [not_taken(reason, names) for reason, names in passed_over.items()]
     # Tables tend to run in the order of time: who a unit was, what it got, and what it did.
@@ -108,10 +108,11 @@ def not_taken(reason: str, names: Sequence[str]) -> str:
 
 
 def seems_an_outcome(column: ColumnProfile) -> bool:
-    return column.kind == "number" and is_outcome(column.name) and not _why_no_outcome(column)
+    return column.kind == "number" and is_outcome(column.name) and not why_no_outcome(column)
 
 
-def _why_no_outcome(column: ColumnProfile) -> str | None:
+def why_no_outcome(column: ColumnProfile) -> str | None:
+    """Give the reason not to guess that the column is a metric, worded for a list of such columns."""
     name = column.name
     if column.kind != "number":
         return "they hold text" if column.kind == "text" else None

@@ -20,6 +20,7 @@ _TIME = re.compile(
     r"(\d{4}|\d\d?)([-/.])\d\d?\2\d{1,4}(\D.*)?|(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9} \d\d?),?[ -]\d{2,4}\b.*"
 )
 _ZERO_OR_ONE = re.compile(r"[01]([.,]0+)?")
+_WHOLE_NUMBER = re.compile(r"\d+|[1-9]\d{0,2}([.,'’\s]\d{3})+")
 _TIME_OF_DAY = re.compile(r"[1-9]\d?:\d\d|:\d?[1-9]")
 NO_VALUE = {"na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "?"}
 """What exports write in place of an empty cell. These don't make a column of numbers a column of text."""
@@ -67,7 +68,7 @@ class ColumnProfile:
                 self.kind = "other"
             filled = [text for text in sample if text.lower() not in NO_VALUE]
             self.has_empty |= len(filled) < len(sample)
-            self.whole_numbers = all(text.replace(",", "").isdecimal() for text in filled)
+            self.whole_numbers = all(map(_WHOLE_NUMBER.fullmatch, filled))
             self.has_time_of_day = any(map(_TIME_OF_DAY.search, filled))
             if self.kind == "number":
                 self.numbers = sorted(map(_rough_number, block.gather_every(1 + len(block) // SAMPLE)))

@@ -11,7 +11,7 @@ from alphaledger.errors import Invalid
 from alphaledger.schemas.data import Summary
 from alphaledger.standalone import vocabulary
 from alphaledger.standalone.choices import NONE, Ask, Question
-from alphaledger.standalone.metrics import Fields, Guess
+from alphaledger.standalone.metrics import Fields, Guess, not_taken
 from alphaledger.standalone.survey import MAX_CATEGORIES, ColumnProfile, Survey
 from alphaledger.standalone.units import is_id
 from alphaledger.standalone.vocabulary import words
@@ -38,7 +38,7 @@ def count_columns(survey: Survey, taken: Collection[str | None]) -> list[str]:
     return [
         name
         for name, column in survey.columns.items()
-        if column.kind == "number" and column.whole_numbers and not column.binary and name not in taken
+        if column.kind == "number" and column.whole_numbers and name not in taken
         if not (is_id(name) or vocabulary.MOMENT.any_of(name) or vocabulary.PAYMENT.any_of(name))
     ]
 
@@ -54,7 +54,8 @@ def sign_of_totals(survey: Survey, variant: str | None) -> str | None:
     arms = survey.columns[variant].distinct if variant else len(survey.tables)
     if max(column.cells for column in survey.columns.values()) <= arms <= MAX_CATEGORIES:
         return "Each variant has one row"
-    if (period := period_column(survey)) and count_columns(survey, [variant]):
+    counts = {column.name for column in amounts} & set(count_columns(survey, [variant]))
+    if counts and (period := period_column(survey)):
         # Where each table is an arm, `distinct` already adds up the arms' periods.
         once_each = (
             1.5 * period.distinct <= period.cells <= arms * period.distinct if variant else period.unique
@@ -75,6 +76,14 @@ def ask_for_users(survey: Survey, sign: str, taken: Collection[str | None], ask:
     text = f"{cause} Which column counts the users who entered the test?"
     answer = ask(Question(text, [*counts, NONE], "--users COLUMN, or --no-unit if each row is one unit"))
     return None if answer == NONE else answer
+
+
+def without_rates(guess: Guess, survey: Survey) -> Guess:
+    """Leave out the guessed columns that hold rates or amounts, such as 5.2%, before they are read."""
+    others = [name for name in guess.likely if name not in count_columns(survey, ())]
+    if guess.answered or not others:
+        return guess
+    return replace(guess.without(*others), notes=[*guess.notes, not_taken("they are not counts", others)])
 
 
 def conversions_among(guess: Guess, named: Sequence[str], rows: pl.DataFrame, users: str) -> Guess:

@@ -61,7 +61,7 @@ EXPOSURE = Vocabulary("exposure expose assignment assign enrol enrolment enrollm
 # Tables whose rows are totals, orders or events rather than units.
 PERIOD = Vocabulary("date day week month", endings="")
 TRAFFIC = Vocabulary("impression view pageview visit session click")
-ORDER = Vocabulary("order transaction invoice purchase receipt booking")
+ORDER = Vocabulary("order transaction invoice purchase receipt booking basket")
 PAYMENT = Vocabulary("revenue spend spent sale gmv")
 MONEY = Vocabulary("revenue spend spent sale gmv amount total price profit earning cost value")
 DURATION = Vocabulary("time second minute hour")
