@@ -81,5 +81,5 @@ def most_revealed(sums: LinkSums, unclaimed: float) -> float:
     if not (total := abs(sums.gain.sum())):
         return np.inf
     # The count's upper end is four standard errors of a Poisson count away, and large gains weigh more.
-    ids, gain = (np.sqrt(unclaimed) + 2) ** 2, sums.gain_squares.sum() / total
+    ids, gain = (np.sqrt(unclaimed) + 2) ** 2, abs(sums.gain_squares.sum()) / total
     return float(ids * gain / sums.units.sum(axis=1).min())

@@ -38,7 +38,8 @@ def note_links(join: Join, engine: MirrorEngine, restatement: Restatement) -> No
     for metric in design.metrics if late["ids"].any() else ():
         if any(join.scope.columns[name].has_events for name in metric.slots[:2] if name):
             provenance = restatement.metrics[metric.name]
-            sums = _sums(join, engine, metric.pinned(provenance.limits))
+            limits = {str(name): value for name, value in provenance.limits.items()}
+            sums = _sums(join, engine, metric.pinned(limits))
             sums["merged"] = _merged(join.scope, metric, late)
             _note_bias(join.scope, metric, sums, _strays(join.scope, engine, metric), provenance)
 
@@ -159,7 +160,7 @@ def _uneven(metric: Metric, variant: str, found: Revealed, mean: float) -> Itera
                 f" A pass has to allow for that. {remedy}"
             )
             yield Finding(check="uneven_links", variant=variant, detail=detail, blocks=blocks)
-    elif found.noise > max(found.gain_error, MATERIAL * mean):
+    elif found.noise > max(float(found.gain_error), MATERIAL * mean):
         detail = (
             f'The events of "{metric.name}" mostly count through a sign-in after the exposure. More sign-ins'
             f" are then hard to tell from more events, so its interval is wider. {ADVICE}"

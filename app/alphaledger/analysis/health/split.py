@@ -179,7 +179,7 @@ def undiluted_share(totals: Totals) -> float:
         return 1.0
     sizes = totals.exposed.sum(axis=0).max(axis=1)
     if_all_were = sizes.sum() - divide((sizes**2).sum(), sizes.sum())
-    return float(max(1 - divide(mixed - left_out, if_all_were), 0))
+    return max(1 - float(divide(mixed - left_out, if_all_were)), 0.0)
 
 
 def multiple_exposure(setup: Setup, totals: Totals) -> Iterator[Concern]:
