@@ -321,6 +321,7 @@ def test_units_in_both_arms_count_in_their_first_or_are_left_out(view):
         (USERS, "--exclude group=control", "is the variant or an outcome"),
         (USERS, "--exclude country=UK", '--exclude: "country" is never "UK"'),
         (USERS, "--exclude country", "--exclude takes COLUMN=VALUE"),
+        ("arm,users,paid\ncontrol,900,50\n\x1b[32mnew,900,70\n", "--users users", "variant: must not hold"),
         (USERS, "--weights 1,2,3", "--weights takes a number for each"),
         (USERS, "--lower country", "is not among the metrics"),
         (USERS, "--aggregate revenue=median", "--aggregate takes one of"),
@@ -484,7 +485,7 @@ def test_daily_totals_are_analysed_as_their_users_rows_would_be(refusal, view):
 
 
 def test_one_row_of_totals_for_each_arm_is_judged_as_a_test_of_two_proportions(view):
-    rows = 'variant,visitors,orders,rate,revenue\na,10000,500,5.0%,900\nb,10100,600,5.9%,950\n'
+    rows = "variant,visitors,orders,rate,revenue\na,10000,500,5.0%,900\nb,10100,600,5.9%,950\n"
     (result,) = view(rows, "--users visitors").results
     test = stats.chi2_contingency([[500, 9500], [600, 9500]], correction=False)
     assert (result.metric, result.verdict) == ("orders", "better")

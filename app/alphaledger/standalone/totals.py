@@ -9,6 +9,7 @@ from scipy.special import chdtrc
 
 from alphaledger.errors import Invalid
 from alphaledger.schemas.data import Summary
+from alphaledger.schemas.explain import checked
 from alphaledger.standalone import vocabulary
 from alphaledger.standalone.choices import NONE, Ask, Question
 from alphaledger.standalone.metrics import Fields, Guess, not_taken
@@ -185,7 +186,6 @@ def summarize(
     for arm, units, n, successes in arms.rows():
         rate = successes / max(n, 1)
         variance = inflation * rate * (1 - rate) * n / max(n - 1, 1)
-        found.append(
-            Summary(variant=arm, metric=name, units=int(units), n=int(n), mean=rate, variance=variance)
-        )
+        counts = {"variant": arm, "metric": name, "units": int(units), "n": int(n)}
+        found.append(checked(Summary, counts | {"mean": rate, "variance": variance}))
     return found, note
