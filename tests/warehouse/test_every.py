@@ -200,6 +200,9 @@ def test_a_gap_in_an_early_step_or_a_late_window_blocks_until_it_is_filled_or_tr
     company.log([view for view in views if view[2].date() not in gap] + orders)
     assert "stale_source" in blocks(company.sync(id))
     trusting = company.source["events"] | {"view": LOG | {"event": "name", "trusted": sorted(gap)}}
+    with pytest.raises(Conflict, match="have an admin allow it"):
+        company.sync(id, events=trusting)
+    company.client.override(id, "source", "The site was down")
     assert not blocks(company.sync(id, events=trusting))
     company.log(views + orders)
     assert not blocks(company.sync(id))
