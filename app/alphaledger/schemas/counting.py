@@ -100,7 +100,8 @@ def _shape(value: Any) -> str:
 
 
 ANY_OF = "any_of"
-_Values, _Compared = Annotated[Choices, Tag("values")], Annotated[Comparison, Tag("compared")]
+_Values = Annotated[Choices, Tag("values")]
+_Compared = Annotated[Comparison, Tag("compared")]
 _NESTED = "must be a value, a list of values or a comparison; filters can't be nested further"
 PropertyTest = Annotated[
     _Values | _Compared, Discriminator(_shape, custom_error_type="nested", custom_error_message=_NESTED)

@@ -158,8 +158,8 @@ class Measure:
         """
         filled, closed = self._filled(units), units.age >= self.closing_age
         # A unit's invalid events withhold the metric, and explain whatever else is wrong with its value.
-        for name in self.scope.needs(self.metric):
-            if (invalid := f"{self.join.field(name)}_invalid") in units.columns:
+        for column in self.scope.needs(self.metric):
+            if (invalid := f"{self.join.field(column)}_invalid") in units.columns:
                 closed &= units[invalid].isnull()
         for slot, (name, value) in enumerate(zip(self.metric.slots, filled, strict=True)):
             if name and slot < 2 and not self.metric.missing:

@@ -119,5 +119,6 @@ def aggregated(value: Expression, inside: Expression, column: Column) -> Express
         case "any" if not column.value:
             return value.count(where=inside).nullif(0).sign()
         case "any":
-            return value.abs().max(where=inside).sign()
+            largest = value.abs().max(where=inside)
+            return (largest > 0).ifelse(cells.real(1), largest)
     return getattr(value, str(column.aggregate))(where=inside)
