@@ -34,11 +34,11 @@ def without_excluded(frame: pl.DataFrame, rules: Eligibility, unit: str | None) 
                 f'"exclude" reads the column {quoted(name)}, which was not kept.'
                 ' Void the batches, change "exclude", and send them again'
             )
-    texts = frame.select(pl.col(name).cast(pl.String) for name in frame.columns if name in rules.columns)
-    absent = (
-        pl.Series(name, [None] * frame.height, pl.String) for name in rules.columns if name not in texts
+    empty = pl.repeat(None, frame.height, dtype=pl.String, eager=True)
+    texts = pl.DataFrame(
+        {name: frame.get_column(name, default=empty).cast(pl.String) for name in rules.columns}
     )
-    texts, excluded = pl.DataFrame([*texts, *absent]), pl.repeat(False, frame.height, eager=True)
+    excluded = pl.repeat(False, frame.height, eager=True)
     if rules.exclude:
         excluded |= matching(texts, rules.exclude)
     if columns := filtered_columns(rules.exclusions.where):
@@ -51,7 +51,7 @@ def without_excluded(frame: pl.DataFrame, rules: Eligibility, unit: str | None) 
 
 def matching(texts: pl.DataFrame, where: Where) -> pl.Series:
     """Which rows of text cells pass the filter. A cell that it can't read does not."""
-    return texts.select(_passes(where).fill_null(False)).to_series()
+    return texts.select(_passes(where).fill_null(False)).to_series().alias("matches")
 
 
 def _passes(where: Where) -> pl.Expr:
