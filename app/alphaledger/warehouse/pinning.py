@@ -28,7 +28,7 @@ def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
         sections["assignments"]["cluster"] = scope.columns[cluster].value or cluster
     for name in filter(None, [*metric.slots, *metric.regressors]):
         sections[f"metrics.{name[:150]}"] = _column(name, scope, engine)
-    trusted = sorted({entry for name in filter(None, metric.slots) for entry in scope.columns[name].trusted})
+    trusted = sorted((name, sorted(each.trusted)) for name, each in scope.columns.items() if each.trusted)
     checks = {SOURCE_CHECKS: _digest(json.dumps([written(scope.lateness), trusted]))}
     if len(metric.regressors) > 4:  # So many would have more parts than the service takes.
         listed = [sections.pop(f"metrics.{name[:150]}", None) for name in metric.regressors]
