@@ -303,9 +303,8 @@ def report(outcomes):
     total = Outcomes(
         **{name: sum((one[name] for one in each), zero) for name, zero in vars(Outcomes()).items()}
     )
-    print(
-        "\n| feed | shop | tests | level | false passes | on part of a load | false fails | blocked | causes |"
-    )
+    print()
+    print("| feed | shop | tests | level | false passes | mid-load passes | false fails | blocked | causes |")
     print("|---" * 9 + "|")
     for (feed, shop), one in [*sorted(outcomes.items()), (("all", "both"), total)]:
         causes = ", ".join(f"{cause} {count}" for cause, count in one.causes.most_common())
