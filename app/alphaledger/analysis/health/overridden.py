@@ -19,17 +19,16 @@ def with_overrides(setup: Setup, run_checks: Callable[[Setup], Findings]) -> Fin
         accepted = zip(setup.phases, splits[-1], strict=False)
         phases = [phase.model_copy(update={"weights": weights}) for phase, weights in accepted]
         found = min(run_checks(setup.replace(phases=phases + setup.phases[len(phases) :])), found, key=len)
-    return [
-        replace(each, blocks=False, trust=Trust.FULL) if _is_lifted(setup, each) else each for each in found
-    ]
+    return [_lifted(setup, each) for each in found]
 
 
-def _is_lifted(setup: Setup, finding: Concern | Awaited) -> bool:
+def _lifted(setup: Setup, finding: Concern | Awaited) -> Concern | Awaited:
     if not (setup.overrides and isinstance(finding, Concern)):
-        return False
+        return finding
     flag = finding.flag(setup.design)
-    return any(
+    is_lifted = any(
         override.check == flag.check and metric in (None, flag.metric) and variant in (None, flag.variant)
         for override in setup.overrides
         for metric, variant in override.flags
     )
+    return replace(finding, blocks=False, trust=Trust.FULL) if is_lifted else finding
