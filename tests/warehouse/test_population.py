@@ -8,10 +8,16 @@ import ibis
 import polars as pl
 import pytest
 
+from alphaledger.cli import main
 from alphaledger.errors import Conflict, Invalid
-from alphaledger.schemas.population import Exclusions
+from alphaledger.schemas.design import Design
+from alphaledger.schemas.population import Eligibility, Exclusions, Omitted
 from alphaledger.tables import exclusion
 from alphaledger.warehouse import eligibility, sync
+from alphaledger.warehouse.definitions import Definitions
+from alphaledger.warehouse.engine import Engine
+from alphaledger.warehouse.restatement import restate
+from alphaledger.warehouse.scope import Scope
 
 DAY = timedelta(days=1)
 START = datetime.now(UTC).replace(microsecond=0) - 40 * DAY
@@ -131,3 +137,39 @@ def test_a_filter_matches_the_same_rows_in_polars_as_in_sql():
         assert sorted(found) == exclusion.matching(frame, where).arg_true().to_list(), where
         sizes.add(len(found))
     assert len(sizes) > 20
+
+
+@pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")
+def test_postgres_leaves_out_the_same_units(postgres):
+    rows = exposed(0, 10, -3) + exposed(10, 40, 0) + exposed(50, 7, 0, bot=True) + exposed(30, 30, 5, "new")
+    backend = ibis.connect(postgres.new_database())
+    backend.create_table("exposures", pl.DataFrame(rows).with_columns(value="user").to_arrow())
+    place = {"table": "exposures", "unit": "user", "variant": "arm", "time": "at"}
+    company = Exclusions(where={"not_logged": {"not": "x"}}, units=[11, "ann"])
+    rules = Eligibility(starts=START, ends=START + 2 * DAY, exclude={"bot": True}, exclusions=company)
+    design = Design(id="test", variants=["control", "new"], metrics=[{"name": "value"}])
+    scope = Scope.of(Definitions(assignments=place), design, {}, START + 9 * DAY, rules)
+    census = restate(Engine(backend), scope).census
+    backend.disconnect()
+    assert (census.counted, census.mixed) == (39, 0)
+    assert census.omitted == Omitted(repeated=27, before_start=10, after_end=3, excluded=8)
+
+
+def test_the_commands_state_exclusions_and_an_uploaded_file_keeps_their_column(
+    client, company, server, tmp_path, monkeypatch, capsys
+):
+    def run(*arguments):
+        with pytest.raises(SystemExit, match="0"):
+            main([*map(str, arguments), "--url", server.url])
+        return capsys.readouterr().out
+
+    monkeypatch.setenv("ALPHALEDGER_TOKEN", server.token)
+    (rules := tmp_path / "exclusions.yaml").write_text("where: {is_staff: true}\nunits: [007]\n")
+    assert "007" in run("exclusions", rules, "--reason", "Staff")
+    assert "UTC" in run("closed-days")
+    id = client.register(id=uuid4().hex, design={"variants": ["a", "b"], "metrics": [{"name": "value"}]}).id
+    (marked := tmp_path / "1.csv").write_text("unit;variant;value;Is Staff\n007;a;1;\n7;a;2;no\n8;b;3;Yes\n")
+    (plain := tmp_path / "2.csv").write_text("unit,variant,value\n9,a,1\n10,b,2\n")
+    for file in marked, plain:
+        run("ingest", id, file)
+    assert "received: 5; Excluded: −2; Units in the experiment: 3" in run("status", id)
