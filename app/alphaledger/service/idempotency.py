@@ -10,9 +10,8 @@ from datetime import timedelta
 from functools import cached_property
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from sqlalchemy import exc
 
-from alphaledger.errors import Invalid, Refusal, Unavailable
+from alphaledger.errors import Invalid
 from alphaledger.service.context import Service, now
 from alphaledger.store import answers
 
@@ -64,19 +63,18 @@ class KeyedWrite:
 
 
 def once(service: Service, write: KeyedWrite, carry_out: Callable[[], Answer]) -> tuple[Answer, bool]:
-    """The answer, and whether it is new. It is kept in the write's own transaction; a refusal is not kept."""
-    if first := _kept(service, write):
-        return first, False
-    try:
-        with service.database.one_commit():
-            answer = carry_out()
-            with service.database.write() as connection:
-                answers.add(connection, write.id, write.seal(answer), now())
-    except (Refusal, exc.IntegrityError) as error:
-        # A copy of this request may have got there first.
-        if isinstance(error, Unavailable) or not (first := _kept(service, write)):
-            raise
-        return first, False
+    """Give the answer, and say whether it is new.
+
+    The answer is stored in the write's own transaction, so neither stands alone. A refusal is not stored.
+    """
+    with service.database.transaction():
+        # Keys share a bounded number of locks, since each is a file on SQLite.
+        service.database.lock(f"the Idempotency-Key {write.id[:4]}")
+        if first := _kept(service, write):
+            return first, False
+        answer = carry_out()
+        with service.database.write() as connection:
+            answers.add(connection, write.id, write.seal(answer), now())
     return answer, True
 
 

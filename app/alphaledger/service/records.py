@@ -74,6 +74,13 @@ class StoredExperiment(_Loaded[ExperimentRow]):
         """The request that finalized it."""
         return Finalization.model_validate_json(self.row.finalization or "")
 
+    def changed(self, setup: Setup, state: State, view: Experiment) -> "StoredExperiment":
+        """Give the experiment as it will be once these are stored."""
+        row = self.row._replace(setup=setup.model_dump_json(), analysis_version=ANALYSIS_VERSION)
+        after = StoredExperiment(row)
+        after.state, after.view = state, view
+        return after
+
     def require_running(self, what: str) -> None:
         if self.row.status == "draft":
             raise not_started(self.view.id)
@@ -168,11 +175,11 @@ def save_as_text(connection: Connection, record: StoredExperiment, view: Experim
     experiments.update(connection, record.number, **columns)
     if view.finalized_at and view.ledger:
         programme.set_outcome(connection, record.number, encode(outcome(view)))
-    announce(connection, _as_announced(record.view), view)
+    announce(connection, as_announced(record.view), view)
     return str(columns["view"])
 
 
-def _as_announced(view: Experiment) -> Experiment:
+def as_announced(view: Experiment) -> Experiment:
     passes = {
         name: Gate(verdict="pass", launch=True, reasons=[]) for name, g in view.gates.items() if g == WITHHELD
     }

@@ -1,46 +1,43 @@
-"""Connections and transactions."""
+"""Connections, transactions and locks."""
 
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from sqlalchemy import Connection, create_engine, exc
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection, Executable, create_engine, exc, func, select
+from xxhash import xxh3_64_intdigest
 
 from alphaledger.errors import Unavailable
 from alphaledger.store.address import address
 from alphaledger.store.locks import SQLITE_FILE, Locked, waiting_for
 from alphaledger.store.safeguards import safeguard
 
-# Long enough to keep a place in Postgres' own queue behind an ordinary write, so that nobody starves.
-BRIEF_WAIT_SECONDS = 0.05
-# Both databases count a wait in milliseconds, and Postgres reads 0 as "for ever".
-NO_WAIT_SECONDS = 0.001
 UNLIMITED_SECONDS = 5 * 86_400
+# How long background work waits for a lock. It outlasts an ordinary write.
+BRIEF_WAIT_SECONDS = 0.1
+FILE_LOCK_POLL_SECONDS = 0.005
 
 
 @dataclass
-class _Pending:
-    """The transaction of a `one_commit` block, once a write has opened it."""
+class _Transaction:
+    """What a `transaction` block has taken so far. All of it is given up when the block ends."""
 
-    ending: ExitStack
+    resources: ExitStack
+    lock_seconds: float
     connection: Connection | None = None
+    locks: set[str] = field(default_factory=set)
 
 
-_pending: ContextVar[_Pending | None] = ContextVar("pending", default=None)
-_brief: ContextVar[bool] = ContextVar("brief", default=False)
+_current: ContextVar[_Transaction | None] = ContextVar("transaction", default=None)
 
 
-@contextmanager
-def brief_waits(brief: bool = True) -> Iterator[None]:
-    """Writes inside raise `Locked` almost at once, for a caller that can wait without a thread."""
-    outer = _brief.set(brief)
-    try:
-        yield
-    finally:
-        _brief.reset(outer)
+def brief_waits(brief: bool = True) -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 class Database:
@@ -66,14 +63,12 @@ class Database:
         safeguard(self.engine, self._timeout)
         # SQLite has one writer, and makes the others sleep and poll; a lock hands over at once.
         self._writer = threading.Lock()
-        # Only this many connections ever wait briefly; a write that finds no place does not wait at all.
-        self._places = threading.Semaphore(max(1, min(8, connections // 4)))
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        pending = _pending.get()
-        if pending and pending.connection:
-            yield pending.connection
+        """Inside a transaction that has written, this sees its writes."""
+        if (current := _current.get()) and current.connection:
+            yield current.connection
             return
         try:
             with self.engine.connect() as connection:
@@ -82,52 +77,63 @@ class Database:
             raise Unavailable("the database is not available; try again shortly") from error
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        if (pending := _pending.get()) is None:
-            with self._writing() as connection:
-                yield connection
+    def transaction(self, patient: bool = True) -> Iterator[_Transaction]:
+        """The writes and locks inside last until the outermost such block ends, and commit together.
+
+        Work that will be tried again anyway is not `patient`: it gives up on a lock almost at once.
+        """
+        if current := _current.get():
+            yield current
             return
-        pending.connection = pending.connection or pending.ending.enter_context(self._writing())
-        with pending.ending.pop_all() as ending:  # An error rolls it back here, even if the caller goes on.
-            try:
-                yield pending.connection
-            except BaseException:
-                pending.connection = None
-                raise
-            pending.ending.push(ending.pop_all())
-
-    @contextmanager
-    def one_commit(self) -> Iterator[None]:
-        """The writes inside are one transaction, from the first of them to the end of the block."""
-        with ExitStack() as ending:
-            ending.callback(_pending.reset, _pending.set(_Pending(ending.enter_context(ExitStack()))))
-            yield
-
-    @contextmanager
-    def apart(self) -> Iterator[None]:
-        """Writes inside commit by themselves, also in a `one_commit` block that has not yet written."""
-        outer = _pending.set(None)
+        current = _Transaction(ExitStack(), self.lock_seconds if patient else BRIEF_WAIT_SECONDS)
+        token = _current.set(current)
         try:
-            yield
+            with current.resources:
+                yield current
         finally:
-            _pending.reset(outer)
+            _current.reset(token)
+
+    one_commit = transaction
+
+    def apart(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        with self.transaction() as current:
+            if current.connection is None:
+                begin = self._on_sqlite() if self.embedded else self._on_postgres(current.lock_seconds)
+                current.connection = current.resources.enter_context(begin)
+            yield current.connection
+
+    def lock(self, subject: str, row: Executable | None = None) -> None:
+        """Wait for the lock on a subject, and hold it until the surrounding `transaction` ends.
+
+        Lock experiments first, then a ledger, and write last. Postgres locks the subject's `row`, or
+        takes an advisory lock if it has none. SQLite has one writer for the whole database, so its locks
+        are files beside it: a long decision then holds up only its own subject.
+        """
+        current = _current.get()
+        assert current, "a lock lasts as long as a transaction"
+        if subject in current.locks:
+            return
+        key = xxh3_64_intdigest(subject.encode()) >> 1
+        if self.embedded:
+            file = FileLock(f"{Path(self.engine.url.database or '').resolve()}-locks/{key:x}")
+            try:
+                current.resources.enter_context(file.acquire(current.lock_seconds, FILE_LOCK_POLL_SECONDS))
+            except Timeout:
+                raise Locked(subject) from None
+        else:
+            with self.write() as connection, waiting_for(subject):
+                connection.execute(select(func.pg_advisory_xact_lock(key)) if row is None else row)
+        current.locks.add(subject)
 
     def snapshot(self) -> AbstractContextManager[Connection]:
         """Reads that all see one moment, without holding up writers."""
         return self._transaction(
             "BEGIN" if self.embedded else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         )
-
-    @contextmanager
-    def _writing(self) -> Iterator[Connection]:
-        with ExitStack() as held:
-            wait = self.lock_seconds
-            if _brief.get():
-                wait = NO_WAIT_SECONDS
-                if self._places.acquire(blocking=False):
-                    held.callback(self._places.release)
-                    wait = BRIEF_WAIT_SECONDS
-            yield held.enter_context(self._on_sqlite(wait) if self.embedded else self._on_postgres(wait))
 
     def _on_postgres(self, wait: float) -> AbstractContextManager[Connection]:
         # LOCAL, since behind PgBouncer a session's settings stay with a connection that others get next.
@@ -138,9 +144,9 @@ class Database:
         )
 
     @contextmanager
-    def _on_sqlite(self, wait: float) -> Iterator[Connection]:
-        deadline = time.monotonic() + wait
-        if not self._writer.acquire(timeout=wait):
+    def _on_sqlite(self) -> Iterator[Connection]:
+        deadline = time.monotonic() + self.lock_seconds
+        if not self._writer.acquire(timeout=self.lock_seconds):
             raise Locked(SQLITE_FILE)
         try:
             with self._transaction() as connection:

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, and_, bindparam, or_, select, 
 from alphaledger.schemas.experiment import Status
 from alphaledger.schemas.filters import ExperimentFilter
 from alphaledger.store import badges
+from alphaledger.store.database import Database
 from alphaledger.store.library import has_metric
 from alphaledger.store.locks import waiting_for
 from alphaledger.store.paging import Texts, text_page
@@ -47,6 +48,16 @@ _HEAD = select_shape(HeadRow, experiments).where(_NAMED)
 _WHOLE = select_shape(ExperimentRow, experiments).where(_NAMED)
 _LOCK = _WHOLE.with_for_update(key_share=True)
 _UPDATE = experiments.update().where(c.number == bindparam("experiment"))
+
+
+def subject(experiment: str) -> str:
+    """Name an experiment's lock and its queue of writers."""
+    return f'"{experiment}"'
+
+
+def lock(database: Database, experiment: str) -> None:
+    row = select(c.number).where(c.id == experiment).with_for_update(key_share=True)
+    database.lock(subject(experiment), row)
 
 
 def head(connection: Connection, experiment: str) -> HeadRow | None:

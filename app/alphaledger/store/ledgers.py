@@ -8,6 +8,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from alphaledger.schemas.base import Paging
 from alphaledger.schemas.ledger import EntryPaging
+from alphaledger.store.database import Database
 from alphaledger.store.locks import waiting_for
 from alphaledger.store.paging import chunks, shaped_page
 from alphaledger.store.rows import select_shape
@@ -47,6 +48,16 @@ _ENTRIES = select_shape(EntryRow, entries)
 _FIND = _LEDGERS.where(ledgers.c.name == bindparam("ledger"))
 _LOCK = _FIND.with_for_update(key_share=True)
 _UPDATE = ledgers.update().where(ledgers.c.name == bindparam("ledger"))
+
+
+def subject(name: str) -> str:
+    """Name a ledger's lock and its queue of writers."""
+    return f'the ledger "{name}"'
+
+
+def lock(database: Database, name: str) -> None:
+    row = select(ledgers.c.number).where(ledgers.c.name == name).with_for_update(key_share=True)
+    database.lock(subject(name), row)
 
 
 def find(connection: Connection, name: str, lock: bool = False) -> LedgerRow | None:

@@ -34,6 +34,10 @@ def add(connection: Connection, experiment: int, history: int, added: Sequence[L
         connection.execute(_INSERT, [own | look._asdict() for look in added])
 
 
+def delete_after(connection: Connection, experiment: int, kept: int) -> None:
+    connection.execute(looks.delete().where(c.experiment == experiment, c.number > kept))
+
+
 def thinned(connection: Connection, experiment: int, history: int, most: int, paging: Paging) -> Texts:
     """Evenly spaced looks, the first and the last among them."""
     scope = [c.experiment == experiment, c.history == history]
