@@ -63,13 +63,19 @@ def sources(placed: Definitions, scope: Scope) -> dict[str, Source]:
         column = next(iter(scan.values()))
         assert column.event
         original = {new: name for name, new in placed.events[column.event].properties.items()}
-        kinds = sorted(item for item in scope.kinds(column).items() if item[0] not in ("unit", "time"))
+        kinds = _properties(scope.kinds(column), "unit", "time")
         extract = Extract(column.event, tuple((original[name], kind) for name, kind in kinds))
         found[str(column.table)] = Source(f"event_{position}", extract, [name for name, _ in kinds])
     return found
 
 
 def exposure_properties(scope: Scope) -> Properties:
-    needed = scope.kinds(scope.assignments).items()
-    kinds: dict[str, Kind] = {name: "text" if kind == "optional" else kind for name, kind in needed}
-    return tuple(sorted(item for item in kinds.items() if item[0] not in ("unit", "variant", "time")))
+    return _properties(scope.kinds(scope.assignments), "unit", "variant", "time")
+
+
+def _properties(kinds: dict[str, Kind], *fixed: str) -> Properties:
+    """Leave out the fixed columns. In the mirror, a property that was never sent is empty text."""
+    return tuple(
+        (name, "text" if kinds[name] == "optional" else kinds[name])
+        for name in sorted(kinds.keys() - {*fixed})
+    )

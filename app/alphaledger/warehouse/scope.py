@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Literal, Self
 
 from alphaledger.errors import Invalid
-from alphaledger.schemas.counting import is_day
+from alphaledger.schemas.counting import CURRENCY, is_day
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.metric import Metric
@@ -125,6 +125,8 @@ class Scope:
                 else:
                     kinds[column.value] = "number"
             kinds.update({name: "number" for column in readers for name in column.compared})
+            for name in (column.currency[0] for column in readers if column.currency):
+                kinds.setdefault(name, "optional" if name == CURRENCY else "text")
             labels: list[str | None] = [name for column in readers for name in column.texts]
         else:
             binary = {metric.column for metric in self.design.metrics if metric.type == "proportion"}
