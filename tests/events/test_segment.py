@@ -302,3 +302,13 @@ def test_the_official_libraries_feed_an_experiment_on_a_real_server(server, libr
     stranger.track("u1", name)
     stranger.shutdown()
     assert [(error.status, error.code) for error in errors] == [(401, "unauthorized")]
+
+
+@on_sqlite
+def test_a_total_that_is_text_counts_as_an_order_and_holds_only_the_metric_that_reads_it(feed):
+    feed.register()
+    send(feed, *(viewed(f"u{n}", ("control", "treatment")[n % 2]) for n in range(400)))
+    send(feed, *(track(user=f"u{n}", total="$19.99" if n % 4 == 0 else 20) for n in range(100)))
+    view = feed.refreshed()
+    assert sums(view) == [50, 50]
+    assert {(flag["check"], flag["metric"]) for flag in view["health"]} == {("invalid_values", "revenue")}
