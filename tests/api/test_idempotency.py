@@ -16,7 +16,13 @@ KEY = {"Idempotency-Key": "first"}
 TOKEN = {"name": "ci", "scope": "read"}
 HOOK = {"url": "http://127.0.0.1:9/never-called", "ledgers": ["spare"]}
 # Doing these twice comes to the same as doing them once.
-REPEATABLE = "/experiments/{id}/refresh", "/experiments/{id}/preview", "/units/{id}"
+REPEATABLE = (
+    "/experiments/{id}/refresh",
+    "/experiments/{id}/preview",
+    "/units/{id}",
+    "/exclusions",
+    "/closed-days",
+)
 pytestmark = pytest.mark.parametrize("settings", [{"webhooks_allow_private": True}])
 
 
