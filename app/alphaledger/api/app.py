@@ -31,6 +31,7 @@ from alphaledger.api import (
 from alphaledger.api.limits import BodyLimit
 from alphaledger.api.observer import Observer
 from alphaledger.api.prefix import PrefixedLocation
+from alphaledger.api.queue import WriteQueue
 from alphaledger.api.sending import EventQueue
 from alphaledger.api.signposts import Signposts
 from alphaledger.api.small_batches import SmallBatches
@@ -78,6 +79,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
+    app.state.writes = WriteQueue(service)
     app.state.small_batches = SmallBatches(service)
     app.state.event_queue = EventQueue(service)
     app.state.durations = metrics.request_durations()
