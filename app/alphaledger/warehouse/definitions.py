@@ -176,9 +176,9 @@ class Column(ColumnDefinition):
 
     @property
     def texts(self) -> list[str]:
-        """The columns that it reads as text, apart from its value."""
-        own = [self.once_per, self.currency and self.currency[0]]
-        return [name for name in self.filtered if name not in self.compared] + list(filter(None, own))
+        """The columns that it reads as text, apart from its value and its currency."""
+        matched = [name for name in self.filtered if name not in self.compared]
+        return [*matched, self.once_per] if self.once_per else matched
 
     @property
     def conditions(self) -> list[tuple[str, Condition]]:

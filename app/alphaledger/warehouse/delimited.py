@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from alphaledger.errors import Invalid
-from alphaledger.schemas.counting import CURRENCY
 from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import NO_LIMITS, NoRows
 from alphaledger.tables.read import Column, stream_file, stream_named
@@ -35,7 +34,7 @@ def convert(duckdb: Any, pattern: str, kinds: Mapping[str, Kind], folder: Path, 
     if not files:
         raise Invalid("no such file")
     columns = [
-        Column(name, "text" if kind == "optional" else kind, kind == "optional" or name == CURRENCY, "null")
+        Column(name, "text" if kind == "optional" else kind, kind == "optional", "null")
         for name, kind in kinds.items()
     ]
     write = partial(_write, duckdb, pattern, files, columns, folder / "rows.parquet", day_ends)
