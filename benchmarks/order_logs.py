@@ -1,6 +1,6 @@
 """A/A tests on two real shops' orders, through the events feed and through `sync`.
 
-python -m benchmarks.order_logs FOLDER [--tests 320] [--seed 0] [--feed events|sync]
+python -m benchmarks.order_logs FOLDER [--tests 256] [--seed 0] [--feed events|sync]
 
 FOLDER holds grocery_orders.parquet and online_retail_orders.parquet, with `unit`, `time` and `total`.
 No variant changes anything, so every pass is false. The data is whole at every look but one, so a block at
@@ -274,7 +274,7 @@ def replay(period, closed, feed_type, clock, template):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--tests", type=int, default=320, help="in all, over both shops and both feeds")
+    parser.add_argument("--tests", type=int, default=256, help="in all, over both shops and both feeds")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--feed", choices=FEEDS, help="run only this feed's share")
     options = parser.parse_args()
