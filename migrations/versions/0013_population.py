@@ -24,7 +24,19 @@ def upgrade() -> None:
     op.add_column("definition_versions", sa.Column("minus", sa.Text()))
     op.add_column("definition_versions", sa.Column("minus_version", sa.Integer()))
     _add_refused_rows()
+    _add_announced_holds()
     _scope_event_ids()
+
+
+def _add_announced_holds() -> None:
+    op.create_table(
+        "announced_holds",
+        sa.Column("experiment", sa.Integer, nullable=False, autoincrement=False),
+        sa.Column("hold", sa.Text, nullable=False),
+        sa.ForeignKeyConstraint(["experiment"], ["experiments.number"], name="fk_announced_holds_experiment"),
+        sa.PrimaryKeyConstraint("experiment", name="pk_announced_holds"),
+    )
+    op.create_index("ix_experiments_status_analysis_version", "experiments", ["status", "analysis_version"])
 
 
 def _add_refused_rows() -> None:

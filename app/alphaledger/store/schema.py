@@ -121,6 +121,15 @@ experiments = Table(
     Column("owner", Text),
     Index(None, "ledger", "finalized_at"),
     Index(None, "badges", "ledger", "number"),
+    Index(None, "status", "analysis_version"),
+)
+
+# The experiments whose passes are withheld, as far as webhook subscribers have been told.
+announced_holds = Table(
+    "announced_holds",
+    metadata,
+    required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True, autoincrement=False),
+    required("hold", Text),
 )
 
 # Who changed what.
