@@ -28,8 +28,8 @@ FEW_ROWS = 10
 LEAST_LATENESS = timedelta(minutes=1)
 
 _TIME = pl.Datetime("us", "UTC")
-_HEAD = pl.Schema({"number": pl.Int64, "kind": pl.String, "experiment": pl.Int64, "received_at": _TIME})
-_COUNT = pl.Schema({"event": pl.String, "day": _TIME, "lateness": pl.Duration("us"), "rows": pl.UInt32})
+_HEAD = pl.Schema({"number": pl.Int64(), "kind": pl.String(), "experiment": pl.Int64(), "received_at": _TIME})
+_COUNT = pl.Schema({"event": pl.String(), "day": _TIME, "lateness": pl.Duration("us"), "rows": pl.UInt32()})
 
 
 def _lateness(design: DesignFields) -> timedelta:
