@@ -44,7 +44,9 @@ class WriteQueue:
         """Run `work` in a thread, after the earlier writes to this subject."""
         return await self.run_together(subject, lambda _: [work()], None, 0)
 
-    async def run_together(self, subject: str, handler: Handler[Item, Result], item: Item, size: int) -> Result:
+    async def run_together(
+        self, subject: str, handler: Handler[Item, Result], item: Item, size: int
+    ) -> Result:
         """Like `run`, but neighbours in the queue that have an equal handler are handled in one call."""
         loop = asyncio.get_running_loop()
         if (queue := self._waiting.get(subject)) is None:
@@ -72,7 +74,9 @@ class WriteQueue:
 def _next_group(queue: deque[_Waiter]) -> list[_Waiter]:
     group = [queue.popleft()]
     size = group[0].size
-    while queue and queue[0].handler == group[0].handler and len(group) < LARGEST_GROUP and size < GROUP_BYTES:
+    while (
+        queue and queue[0].handler == group[0].handler and len(group) < LARGEST_GROUP and size < GROUP_BYTES
+    ):
         group.append(queue.popleft())
         size += group[-1].size
     return group

@@ -11,9 +11,10 @@ from fastapi import Header, Request, Response
 from pydantic import BaseModel, Field
 
 from alphaledger.api.dependencies import answer, bearer
-from alphaledger.api.waiting import in_thread, until_unlocked
+from alphaledger.api.queue import WriteQueue
 from alphaledger.service.context import Service
 from alphaledger.service.idempotency import Answer, KeyedWrite, once
+from alphaledger.store import experiments, ledgers
 
 KEY_HEADER = "Idempotency-Key"
 KEY_MEANING = "Makes a retry safe: it changes nothing, and is 200 where the first answer was 201"
@@ -27,7 +28,7 @@ def bare_key(header: str | None) -> str | None:
 
 
 def as_write(endpoint: Callable[..., BaseModel | Response | None], status: int) -> Callable[..., Any]:
-    """`endpoint` is called again whenever it meets a lock, so it must change things in one transaction."""
+    """Run `endpoint` in its subject's queue, and only once for each `Idempotency-Key`."""
 
     async def write(whole_request: Request, idempotency_key: Key = None, **arguments: Any) -> Response:
         service: Service = whole_request.app.state.service
@@ -47,7 +48,8 @@ def as_write(endpoint: Callable[..., BaseModel | Response | None], status: int) 
             headers = given.headers | {"Idempotent-Replayed": "true"}
             return Response(given.body, 200 if given.status == 201 else given.status, headers)
 
-        return await until_unlocked(service.database, lambda: in_thread(attempt))
+        writes: WriteQueue = whole_request.app.state.writes
+        return await writes.run(_subject(whole_request, arguments), attempt)
 
     # FastAPI reads what to pass, and what to document, from the signature.
     own, added = inspect.signature(endpoint), list(inspect.signature(write).parameters.values())[:-1]
@@ -55,6 +57,18 @@ def as_write(endpoint: Callable[..., BaseModel | Response | None], status: int) 
     write.__signature__ = own.replace(parameters=parameters)  # type: ignore[attr-defined]
     write.__name__, write.__doc__ = endpoint.__name__, endpoint.__doc__
     return write
+
+
+def _subject(request: Request, arguments: dict[str, Any]) -> str:
+    """Name what the request is most likely to wait for."""
+    path: str = request.scope["route"].path_format
+    if path.startswith("/experiments/{id}"):
+        return experiments.subject(arguments["id"])
+    if path.startswith("/ledgers/{name}"):
+        return ledgers.subject(arguments["name"])
+    if design := arguments.get("design"):
+        return ledgers.subject(design.ledger) if design.ledger else experiments.subject(design.id)
+    return "/".join(path.split("/")[:2])
 
 
 async def _keyed(request: Request, key: str) -> KeyedWrite:
