@@ -60,7 +60,7 @@ class Treatments:
 
 def headline(view: Experiment) -> Headline:
     treatments = Treatments.of(view)
-    badges = list(_running_badges(view, treatments) if view.decision is None else _final_badges(view))
+    badges = badge_names(view)
     title, tone = _title(view, treatments, badges)
     metrics = {metric.name: metric for metric in view.metrics}
     order = _order(view, treatments)
@@ -76,6 +76,10 @@ def headline(view: Experiment) -> Headline:
         remarks=list(_remarks(view, treatments)),
         next_step=_next_step(view, treatments, badges),
     )
+
+
+def badge_names(view: Experiment) -> list[BadgeName]:
+    return list(_final_badges(view) if view.decision else _running_badges(view, Treatments.of(view)))
 
 
 def _ungated(view: Experiment) -> BadgeName:

@@ -1,4 +1,8 @@
-"""What changed between two views, written to the outbox in the same transaction."""
+"""Tell subscribers what changed for readers, by writing to the outbox in the change's own transaction.
+
+A hold begins and ends without a commit, so each experiment has a record of the hold that subscribers last
+heard of. It changes only under the lock on the experiment's row, so they hear of each change exactly once.
+"""
 
 import html
 import json
@@ -10,9 +14,39 @@ from sqlalchemy import Connection
 
 from alphaledger.schemas.experiment import Experiment, Flag
 from alphaledger.schemas.webhook import Event, EventData, EventType, NewWebhook
-from alphaledger.store import webhooks
+from alphaledger.service.context import Service, now
+from alphaledger.service.presenter import Hold, current_holds, hold_of, present
+from alphaledger.settings import Settings
+from alphaledger.store import holds, webhooks
 
 SLACK_LIMIT = 3000
+
+
+def announce_change(
+    connection: Connection, settings: Settings, before: Experiment, after: Experiment
+) -> Experiment:
+    """Announce a new view, which this transaction has stored already. Return it as readers are shown it."""
+    row = holds.find(connection, after.id)
+    announced = Hold.model_validate_json(row.announced) if row.announced else None
+    hold = hold_of(settings, row.freshness)
+    if hold != announced:
+        holds.set_announced(connection, row.number, hold.model_dump_json() if hold else None)
+    shown = present(after, hold)
+    announce(connection, present(before, announced), shown)
+    return shown
+
+
+def announce_holds(service: Service) -> None:
+    """Announce the holds that have begun or ended since subscribers last heard. It is a periodic job."""
+    with service.database.read() as connection:
+        current = current_holds(connection, service.settings)
+        announced = {id: Hold.model_validate_json(text) for id, text in holds.announced(connection).items()}
+    for id in sorted(current.keys() | announced.keys()):
+        if current.get(id) != announced.get(id) and not service.stopping.is_set():
+            with service.database.write() as connection:
+                if text := holds.locked_view(connection, id):
+                    view = Experiment.model_validate_json(text).model_copy(update={"updated_at": now()})
+                    announce_change(connection, service.settings, view, view)
 
 
 def announce(connection: Connection, before: Experiment, after: Experiment) -> None:

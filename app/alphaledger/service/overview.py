@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from alphaledger.analysis.badges import counted
+from alphaledger.analysis.headline import badge_names
 from alphaledger.schemas.headline import BadgeCounts
-from alphaledger.service import records
+from alphaledger.service import presenter, records
 from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.context import Service
 from alphaledger.service.ledgers import load_ledger
@@ -19,9 +20,15 @@ AT_A_TIME = 25
 
 
 def badge_counts(service: Service, caller: Caller, ledger: str | None) -> BadgeCounts:
-    only = caller.ledgers if ledger is None else [ledger] * caller.reaches(ledger)
-    with service.database.read() as connection:
-        return counted(badges.counts(connection, only))
+    only = caller.ledgers
+    if ledger is not None:
+        only = [ledger] if caller.reaches(ledger) else []
+    with service.database.snapshot() as connection:
+        counts = badges.counts(connection, only)
+        if held := presenter.current_holds(connection, service.settings, only):
+            counts -= badges.counts(connection, only, held)
+            counts.update(tuple(badge_names(presenter.read(connection, service.settings, id))) for id in held)
+    return counted(counts)
 
 
 def latest_wins(service: Service, caller: Caller, ledger: str) -> Sequence[str]:

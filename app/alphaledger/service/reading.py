@@ -1,19 +1,20 @@
-"""Read what is stored. Polls and gates compute nothing."""
+"""Read experiments through the presenter. Unless one is on hold, its polls and gates compute nothing."""
 
 from pydantic_core import from_json, to_json
 
 from alphaledger.analysis import proposals
-from alphaledger.analysis.view import EXTERNAL
+from alphaledger.analysis.headline import badge_names
+from alphaledger.analysis.view import EXTERNAL, brief, due
 from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.base import Page, Paging
 from alphaledger.schemas.data import Batch
-from alphaledger.schemas.experiment import Gate
+from alphaledger.schemas.experiment import Experiment, Gate
 from alphaledger.schemas.filters import ExperimentFilter, HistoryFilter
 from alphaledger.schemas.insight import Allocation, Quantiles
-from alphaledger.service import freshness, records, upgrade
+from alphaledger.service import presenter, records
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
-from alphaledger.store import batches, experiments, looks
+from alphaledger.store import badges, batches, looks
 from alphaledger.store.batches import BatchRow
 from alphaledger.store.paging import Texts
 from alphaledger.store.tokens import GatesRow, ViewRow
@@ -21,23 +22,27 @@ from alphaledger.store.tokens import GatesRow, ViewRow
 HISTORY_POINTS = 500
 
 
-def view(service: Service, secret: str, id: str, held: str) -> tuple[str, str]:
-    """The stored JSON and its ETag. The JSON is not read if the caller holds that ETag."""
-    row = records.part_by_token(service, secret, "read", id, ViewRow, held)
-    if flag := freshness.staleness(service.settings, row.current_at, row.problem):
-        row = row if row.view else records.part_by_token(service, secret, "read", id, ViewRow)
-        stale = freshness.flagged(row.view, flag)
-        return stale, records.etag(stale)
-    return row.view, row.etag
+def view(service: Service, secret: str, id: str, known_etag: str) -> tuple[str, str]:
+    """Return the view's JSON and its ETag. Stored JSON is not read if the caller has that ETag."""
+    row = records.part_by_token(service, secret, "read", id, ViewRow, known_etag)
+    if not presenter.hold_of(service.settings, row.freshness):
+        return row.view, row.etag
+    shown = _presented(service, id)
+    text = shown.model_dump_json()
+    return text, records.etag(text, shown)
+
+
+def _presented(service: Service, id: str) -> Experiment:
+    with service.database.read() as connection:
+        return presenter.read(connection, service.settings, id)
 
 
 def gate(service: Service, secret: str, id: str, variant: str | None) -> Gate:
     row = records.part_by_token(service, secret, "gate", id, GatesRow)
-    gates = records.GATES.validate_json(row.gates)
-    if records.is_outdated(row):
-        gates = upgrade.withheld(gates)
-    if flag := freshness.staleness(service.settings, row.current_at, row.problem):
-        gates = freshness.withheld(gates, flag)
+    if presenter.hold_of(service.settings, row.freshness):
+        gates = _presented(service, id).gates
+    else:
+        gates = records.GATES.validate_json(row.gates)
     if row.ledger is None:
         raise Conflict(f'"{id}" is a rehearsal: it drew no level from a ledger, so it has no gate')
     if not gates:
@@ -51,9 +56,30 @@ def gate(service: Service, secret: str, id: str, variant: str | None) -> Gate:
 
 
 def listing(service: Service, caller: Caller, wanted: ExperimentFilter) -> Texts:
-    with service.database.read() as connection:
-        views, cursor = experiments.listing(connection, wanted, caller.ledgers)
-        return freshness.flagged_page(connection, service.settings, views), cursor
+    settings = service.settings
+    with service.database.snapshot() as connection:
+        held = presenter.current_holds(connection, settings, caller.ledgers)
+        matches = {}
+        if wanted.badge or wanted.due is not None:
+            matches = {id: _matches(presenter.read(connection, settings, id), wanted) for id in held}
+        texts, cursor = badges.listing(connection, wanted, caller.ledgers, matches)
+        page = list(texts)
+        for at, text in enumerate(page):
+            if (id := _id_of(text)) in held:
+                shown = presenter.read(connection, settings, id)
+                page[at] = (brief(shown) if wanted.brief else shown).model_dump_json()
+    return page, cursor
+
+
+def _matches(shown: Experiment, wanted: ExperimentFilter) -> bool:
+    has_badge = not wanted.badge or any(name in wanted.badge for name in badge_names(shown))
+    return has_badge and wanted.due in (None, due(shown))
+
+
+def _id_of(text: str) -> str:
+    """A view's JSON starts with its id, which needs no escaping."""
+    start = len('{"id":"')
+    return text[start : text.index('"', start)]
 
 
 def history(service: Service, caller: Caller, id: str, wanted: HistoryFilter) -> Texts:
@@ -90,11 +116,16 @@ def _status(batch: BatchRow) -> str:
 
 
 def allocation(service: Service, caller: Caller, id: str) -> Allocation:
-    with service.database.read() as connection:
+    """To name a treatment as the best is as good as a pass, so none is named during a hold."""
+    with service.database.snapshot() as connection:
         record = records.load(connection, caller, id)
+        hold = presenter.current_hold(connection, service.settings, id)
     if record.row.status == "draft":
         raise records.not_started(id)
-    return proposals.allocation(record.setup, record.state, record.view)
+    proposal = proposals.allocation(record.setup, record.state, presenter.present(record.view, hold))
+    if hold and proposal.best != proposal.variants[0]:
+        proposal.best = None
+    return proposal
 
 
 def quantiles(service: Service, caller: Caller, id: str, metric: str | None) -> Quantiles:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 from sqlalchemy import Connection, bindparam, case, exists, select
 
 from alphaledger.schemas.base import Paging
-from alphaledger.schemas.experiment import Status
 from alphaledger.schemas.token import Scope
 from alphaledger.store.experiments import HeadRow
+from alphaledger.store.holds import FRESHNESS, FreshnessRow
 from alphaledger.store.paging import shaped_page
 from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import batches, experiments, refreshes, tokens
@@ -30,20 +30,16 @@ class TokenRow(NamedTuple):
 
 
 class ViewRow(NamedTuple):
+    freshness: FreshnessRow
     ledger: str | None
     etag: str
     view: str  # Empty if the caller holds that ETag.
-    current_at: datetime | None  # As in `refreshes`, if the service refreshes it.
-    problem: str | None
 
 
 class GatesRow(NamedTuple):
+    freshness: FreshnessRow
     ledger: str | None
     gates: str
-    status: Status
-    analysis_version: int
-    current_at: datetime | None
-    problem: str | None
 
 
 Part = TypeVar("Part", ViewRow, GatesRow)
@@ -58,13 +54,10 @@ _KEY_IS_USED = exists().where(
 )
 _PARTS = {
     ViewRow: (e.ledger, e.etag, case((e.etag != bindparam("etag"), e.view), else_="")),
-    GatesRow: (e.ledger, e.gates, e.status, e.analysis_version),
+    GatesRow: (e.ledger, e.gates),
 }
-_REFRESHED = _JOINED.outerjoin(refreshes, (refreshes.c.experiment == e.number) & (e.status == "running"))
-_WITH = {
-    part: _REFRESHED.add_columns(*columns, refreshes.c.current_at, refreshes.c.problem)
-    for part, columns in _PARTS.items()
-}
+_REFRESHED = _JOINED.outerjoin(refreshes, refreshes.c.experiment == e.number).add_columns(*FRESHNESS)
+_WITH = {part: _REFRESHED.add_columns(*columns) for part, columns in _PARTS.items()}
 _WITH_HEAD = _JOINED.add_columns(_KEY_IS_USED, *(e[name] for name in HeadRow._fields))
 
 
@@ -81,7 +74,8 @@ def with_experiment(
     if row is None:
         return None, None
     name, scope, ledgers, found, *fields = row
-    return GrantRow(name, scope, ledgers), part(*fields) if found else None
+    freshness = FreshnessRow(*fields[: len(FRESHNESS)])
+    return GrantRow(name, scope, ledgers), part(freshness, *fields[len(FRESHNESS) :]) if found else None
 
 
 def with_head(
