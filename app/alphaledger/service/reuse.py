@@ -1,6 +1,6 @@
 """The same data gets one try on a ledger, and a rerun needs new data."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import reduce
 
@@ -47,9 +47,15 @@ class Samples:
     of_earlier_runs: dict[str, Sample | None]
 
     @classmethod
-    def taken(cls, connection: Connection, record: StoredExperiment) -> "Samples":
+    def taken(
+        cls,
+        connection: Connection,
+        record: StoredExperiment,
+        arriving: Blobs | None = None,
+        voided: Collection[int] = (),
+    ) -> "Samples":
         earlier = {run.view.id: _kept_or_taken(connection, run) for run in _earlier_runs(connection, record)}
-        return cls(_sample(connection, record), earlier)
+        return cls(_sample(connection, record, arriving, voided), earlier)
 
 
 def samples_if_needed(connection: Connection, caller: Caller, id: str) -> Samples | None:
@@ -79,11 +85,18 @@ def unless_reused(
 
 
 def screened(
-    connection: Connection, record: StoredExperiment, setup: Setup, state: State, view: Experiment
+    connection: Connection,
+    record: StoredExperiment,
+    setup: Setup,
+    state: State,
+    view: Experiment,
+    arriving: Blobs | None = None,
+    voided: Collection[int] = (),
 ) -> Experiment:
     """The `view` that is about to be stored, with its gate held if its data has had its try.
 
     The flag stays as more data comes. Only an override of it, or a void, has the question asked again.
+    The same change is about to store the rows that are `arriving`, and to void the batches in `voided`.
     """
     was = record.view
     is_excused = any(each.check == "reused_data" for each in setup.overrides[len(was.overrides) :])
@@ -94,9 +107,8 @@ def screened(
     is_news = not passed or view.units >= (1 + GROWTH) * was.units
     if not (passes and is_news and record.draw):
         return view
-    current = StoredExperiment(record.row._replace(setup=setup.model_dump_json()))
-    current.view, current.state = view, state
-    reason = _reason(connection, current, Samples.taken(connection, current))
+    current = record.changed(setup, state, view)
+    reason = _reason(connection, current, Samples.taken(connection, current, arriving, voided))
     return held_for_reuse(view, Flag(check="reused_data", detail=reason, blocks=True)) if reason else view
 
 
@@ -247,12 +259,17 @@ def _alike(first: Sample | None, second: Sample | None) -> bool:
     return bool(first and second and first.recurs_in(second))
 
 
-def _sample(connection: Connection, record: StoredExperiment) -> Sample | None:
+def _sample(
+    connection: Connection,
+    record: StoredExperiment,
+    arriving: Blobs | None = None,
+    voided: Collection[int] = (),
+) -> Sample | None:
     design = record.setup.design
     if design.feeding.joins:
         tables = _exposures(connection, record.number)
     elif design.feeding.analysed and design.columns.unit:
-        tables = _rows(connection, record)
+        tables = _rows(connection, record, arriving, voided)
     else:
         return None
     parts = [_sample_of(table, design.variants, design.feeding.joins) for table in tables if table.height]
@@ -278,9 +295,14 @@ def _sampled_columns(setup: Setup) -> list[str]:
     return [str(design.columns.unit), design.columns.variant, *list(names)[:SAMPLED_METRICS]]
 
 
-def _rows(connection: Connection, record: StoredExperiment) -> Iterator[pl.DataFrame]:
+def _rows(
+    connection: Connection, record: StoredExperiment, arriving: Blobs | None, voided: Collection[int]
+) -> Iterator[pl.DataFrame]:
     wanted = _sampled_columns(record.setup)
-    live = [each.batch for each in batches.tallies(connection, record.number)]
+    stored = batches.tallies(connection, record.number)
+    live = [each.batch for each in stored if each.batch.number not in voided]
+    if arriving and set(wanted) <= set((rows := unpacked([arriving])).columns):
+        yield rows.select(wanted)
     for held in batches.blob_chunks(connection, record.number, {batch.holder for batch in live}):
         rows = unpacked(held)
         if set(wanted) <= set(rows.columns):
