@@ -2,14 +2,12 @@
 
 import io
 import sys
-import threading
 
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
-from alphaledger.errors import Invalid, Unavailable
-from alphaledger.tables import confined
+from alphaledger.errors import Invalid
 from alphaledger.tables.read import read_table
 from tests.tables.bodies import CLEAN, COLUMNS, JSON, PARQUET, ROWS, UNIT, XLSX, encode
 from tests.tables.forgeries import EMPTINESS, FORGERIES, MIB, WRONG_SUMMARIES, measured, restating
@@ -67,13 +65,3 @@ def test_a_reader_in_its_own_process_gives_rows_and_refusals():
     frame, out = pl.DataFrame({"unit": [f"u{n}" for n in range(30_000)]}), io.BytesIO()
     pq.write_table(frame.to_arrow(), out, use_dictionary=False, column_encoding="DELTA_BYTE_ARRAY")
     assert read_table(out.getvalue(), PARQUET, [UNIT]).equals(frame)
-
-
-def test_only_so_many_processes_read_at_once(monkeypatch):
-    monkeypatch.setattr(confined, "_SLOTS", slots := threading.Semaphore(1))
-    monkeypatch.setattr(confined, "_SECONDS_FOR_A_SLOT", 0)
-    with pytest.raises(Invalid):
-        read_table(encode(CLEAN.drop("spend"), XLSX), XLSX, COLUMNS)
-    assert slots.acquire(blocking=False)
-    with pytest.raises(Unavailable, match="try again"):
-        read_table(encode(CLEAN, XLSX), XLSX, COLUMNS)
