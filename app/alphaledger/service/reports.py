@@ -6,7 +6,7 @@ from alphaledger.analysis.readout import readout
 from alphaledger.analysis.segments import segments
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.programme import Period, Report
-from alphaledger.service import records
+from alphaledger.service import presenter, records
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
 from alphaledger.service.learning import history_of, outcome_of
@@ -47,9 +47,10 @@ def ledger_report(service: Service, caller: Caller, name: str, period: Period) -
 
 
 def experiment_readout(service: Service, caller: Caller, id: str) -> str:
-    with service.database.read() as connection:
+    with service.database.snapshot() as connection:
         record = records.load(connection, caller, id)
+        view = presenter.shown(connection, service.settings, record.view)
     setup = record.setup
     if not setup.design.feeding.analysed:
-        return readout(record.view)
-    return readout(record.view, segments(setup, record.state.totals.extended(len(setup.phases))))
+        return readout(view)
+    return readout(view, segments(setup, record.state.totals.extended(len(setup.phases))))
