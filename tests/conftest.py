@@ -18,6 +18,26 @@ from tests.harness.api import Api
 from tests.harness.postgres import Postgres, binaries
 from tests.harness.server import TOKEN, Server
 
+# Where storage is the subject, the default run uses both databases. Elsewhere Postgres counts as slow.
+STORAGE_FOLDERS = {"store", "service", "operations", "faults"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        storage_matters = item.path.parent.name in STORAGE_FOLDERS or item.get_closest_marker("storage")
+        if parameters.get("database_url") == "postgres" and not storage_matters:
+            item.add_marker("slow")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.option.markexpr == "not slow":
+        terminalreporter.write_line(
+            "Tests marked slow were left out: Spark, ClickHouse, Firefox, installs, long simulations and"
+            " faults, and the repeat on Postgres where storage is not the subject. Add -m '' to run them."
+        )
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
