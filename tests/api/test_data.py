@@ -217,8 +217,8 @@ def test_voiding_gives_the_result_without_that_batch_and_leaves_a_flag(api):
     assert ok(api.http.post(path, json={"reason": "again"})) == view
     assert (view["results"], statuses(api)) == (expected, ["voided", "voided", "counted"])
     assert [look["batch"] for look in api.get("/history")["items"]] == [3]
-    (flag,) = api.send(sample(200), key="k")["health"]
-    assert flag["check"] == "voided"
+    override, flag = api.send(sample(200), key="k")["health"]
+    assert (override["check"], flag["check"]) == ("override", "voided")
     assert "staging" in flag["detail"]
     refused(api.response(sample(200)), 409, "repeated")
     refused(api.http.post("/experiments/test/batches/9/void", json={"reason": "x"}), 404)

@@ -9,9 +9,10 @@ import polars as pl
 import pytest
 
 from alphaledger.errors import Unavailable
-from alphaledger.service import groups, reanalysis, records
+from alphaledger.service import commit, ingest, rebuild
 from alphaledger.service.retention import sweep
 from alphaledger.service.verification import verify
+from alphaledger.store import experiments
 from tests.faults.load import until
 from tests.harness.api import NO_IDS, ok, refused, rows, summaries
 
@@ -25,16 +26,16 @@ def together(api, monkeypatch):
     """Makes these calls wait in this order, behind a batch that is then refused; returns the responses."""
 
     def send(*calls):
-        go_on, store, queues = threading.Event(), groups.store, api.http.app.state.small_batches._queues
+        go_on, store, queues = threading.Event(), ingest.store, api.http.app.state.writes._waiting
         entered = threading.Event()
         with monkeypatch.context() as patch, ThreadPoolExecutor(len(calls) + 1) as pool:
-            patch.setattr(groups, "store", lambda *given: entered.set() or (go_on.wait(60) and store(*given)))
+            patch.setattr(ingest, "store", lambda *given: entered.set() or (go_on.wait(60) and store(*given)))
             pool.submit(api.response, "not a table")
             entered.wait(60)
             sent = []
             for call in calls:
                 sent.append(pool.submit(call))
-                until(lambda: len(queues["test"]) == len(sent))
+                until(lambda: len(queues[experiments.subject("test")]) == len(sent))
             go_on.set()
         return [each.result() for each in sent]
 
@@ -111,7 +112,7 @@ def test_none_is_acknowledged_or_stored_unless_all_are_committed(api, together, 
 
     api.register()
     with monkeypatch.context() as patch:
-        patch.setattr(records, "announce", lost)
+        patch.setattr(commit, "announce", lost)
         for response in together(*posts(api, map(sample, range(4)))):
             refused(response, 503, "lost")
     assert api.get("/batches")["items"] == []
@@ -173,7 +174,7 @@ def test_a_batch_that_repeats_an_earlier_one_under_a_new_key_is_flagged_in_a_gro
 def test_one_of_a_group_is_voided_by_a_replay_in_another_process(api, together, monkeypatch):
     api.register()
     together(*posts(api, map(sample, range(4))))
-    monkeypatch.setattr(reanalysis, "RESULTS_A_LOOK", 0.001)  # Every replay is then long.
+    monkeypatch.setattr(rebuild, "RESULTS_A_LOOK", 0.001)  # Every replay is then long.
     for number in 4, 2:
         ok(api.http.post(f"/experiments/test/batches/{number}/void", json={"reason": "Bots"}))
     assert_same_totals(api, [sample(0), sample(2)])

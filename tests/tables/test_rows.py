@@ -33,12 +33,6 @@ def test_stored_rows_come_back_exactly(height):
     assert stored.rows() == frame.rows()
 
 
-def test_numbers_with_few_decimals_take_less_room(monkeypatch):
-    size = len(rows.to_blob(frame := pl.DataFrame({"price": PRICES})))
-    monkeypatch.setattr(rows, "MANY_ROWS", COUNT)
-    assert size < 0.85 * len(rows.to_blob(frame))
-
-
 @pytest.mark.parametrize("last", ["a", "unknown"])
 def test_many_labels_become_the_enum_that_a_cast_gives(last):
     names = ["c", "a", "b"]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel
 
 from alphaledger.api.dependencies import (
@@ -11,6 +11,7 @@ from alphaledger.api.dependencies import (
     Id,
     Pages,
     Reader,
+    Secret,
     Writer,
     bearer,
     needs,
@@ -18,7 +19,7 @@ from alphaledger.api.dependencies import (
 from alphaledger.api.posting import Addressed, receive
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
-from alphaledger.api.writes import KEY_HEADER, KEY_MEANING
+from alphaledger.api.writes import KEY_HEADER, KEY_MEANING, Key
 from alphaledger.schemas.base import Page, Serial
 from alphaledger.schemas.data import Batch, Delivery, Receipt, Summary, Voiding
 from alphaledger.schemas.experiment import Experiment
@@ -27,7 +28,7 @@ from alphaledger.service import correction, reading
 from alphaledger.tables.read import MEDIA_TYPES
 
 router = APIRouter(route_class=Route, tags=["data"], responses=GUARDED | documented(404))
-
+To = Annotated[Delivery, Query()]
 
 ROWS = [
     {"unit": "u1", "variant": "control", "purchased": 0, "latency": 212},
@@ -47,13 +48,14 @@ def table_content(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> 
     return content
 
 
-def _table(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> dict[str, Any]:
-    parameters = [
-        {"name": name, "in": "query", "required": False, "schema": schema}
-        | {field: schema[field] for field in schema.keys() & {"description"}}
-        for name, schema in Delivery.model_json_schema()["properties"].items()
-    ]
-    return posting(table_content(row_schema, example), parameters)
+def _batch_route(content: dict[str, Any]) -> dict[str, Any]:
+    """Give the options of a route that takes a batch. Its body is streamed, so FastAPI can't describe it."""
+    return {
+        "status_code": 201,
+        "response_model": Receipt,
+        "responses": WITH_BODY | {200: {"model": Receipt, "description": "A retry; nothing changed"}},
+        "openapi_extra": needs("write") | {"requestBody": {"required": True, "content": content}},
+    }
 
 
 def posting(content: dict[str, Any], parameters: list[dict[str, Any]], has_id: bool = True) -> dict[str, Any]:
@@ -88,24 +90,24 @@ def _inlined(model: type[BaseModel]) -> dict[str, Any]:
     return dict(filled(schema))
 
 
-@router.post("/experiments/{id}/observations", **_table({"type": "object"}, ROWS))
-async def post_observations(request: Request) -> Response:
+@router.post("/experiments/{id}/observations", **_batch_route(table_content({"type": "object"}, ROWS)))
+async def post_observations(request: Request, secret: Secret, id: Id, to: To, key: Key = None) -> Response:
     """One row a unit, in the format that `Content-Type` names, gzipped if `Content-Encoding` says so."""
-    return await receive(request, "observations")
+    return await receive(request, secret, id, "observations", to, key)
 
 
-@router.post("/experiments/{id}/summaries", **_table(_inlined(Summary), SUMMARIES))
-async def post_summaries(request: Request) -> Response:
+@router.post("/experiments/{id}/summaries", **_batch_route(table_content(_inlined(Summary), SUMMARIES)))
+async def post_summaries(request: Request, secret: Secret, id: Id, to: To, key: Key = None) -> Response:
     """One row for each variant and metric. The design must state its `feed`."""
-    return await receive(request, "summaries")
+    return await receive(request, secret, id, "summaries", to, key)
 
 
 @router.post(
-    "/experiments/{id}/restatements", **posting({"application/json": {"schema": _inlined(Restatement)}}, [])
+    "/experiments/{id}/restatements", **_batch_route({"application/json": {"schema": _inlined(Restatement)}})
 )
-async def post_restatement(request: Request) -> Response:
+async def post_restatement(request: Request, secret: Secret, id: Id, key: Key = None) -> Response:
     """All totals, computed afresh from exposures and events. It is what `alphaledger sync` sends."""
-    return await receive(request, "restatement")
+    return await receive(request, secret, id, "restatement", Delivery(), key)
 
 
 @router.get("/experiments/{id}/batches", openapi_extra=needs("read"))

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from alphaledger.api.dependencies import bearer
 from alphaledger.errors import Invalid, TooLarge, Unavailable
+from alphaledger.jobs.processes import requester
 from alphaledger.service.access import authenticate
 from alphaledger.service.context import Service
 
@@ -31,7 +32,9 @@ class BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] == "GET":
             return await self.app(scope, receive, send)
-        declared = int(dict(scope["headers"]).get(b"content-length", 0))
+        headers = dict(scope["headers"])
+        requester.set(hash(headers.get(b"authorization")))
+        declared = int(headers.get(b"content-length", 0))
         intake = scope["intake"] = Intake(self, scope, receive, declared, self.settings.max_document_bytes)
         try:
             await self.app(scope, intake.receive, send)

@@ -1,32 +1,28 @@
-"""Take in a batch over HTTP.
-
-The request is read by hand: for a batch of ten rows, FastAPI's parameters and dependencies would cost
-more than all the rest.
-"""
+"""Take in a batch over HTTP: read its body, and pass it through the experiment's write queue."""
 
 import io
-from contextlib import nullcontext
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import partial
 
 from fastapi import Request, Response
 from pydantic import BaseModel, Field
-from starlette.datastructures import QueryParams
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from alphaledger.api.dependencies import answer, bearer
+from alphaledger.api.dependencies import answer
 from alphaledger.api.limits import SMALL, Intake
-from alphaledger.api.waiting import in_thread, until_unlocked
+from alphaledger.api.queue import WriteQueue
 from alphaledger.api.writes import KEY_HEADER, KeyText, bare_key
-from alphaledger.errors import Invalid, Unsupported
+from alphaledger.errors import Invalid, Refusal, Unsupported
 from alphaledger.schemas.base import Identifier
 from alphaledger.schemas.data import Delivery
-from alphaledger.schemas.explain import checked
+from alphaledger.service import ingest, records
+from alphaledger.service.access import Caller, authenticate
 from alphaledger.service.context import Service
-from alphaledger.service.groups import Member
-from alphaledger.service.ingest import Ingest, Stored
-from alphaledger.service.preparation import Submission
+from alphaledger.service.ingest import Outcome, Stored
+from alphaledger.service.preparation import Prepared, Submission
+from alphaledger.store import experiments
 from alphaledger.store.batches import Kind
-from alphaledger.store.locks import Locked
 from alphaledger.tables.body import Body
 
 PLAIN_TEXT = "text/", "application/json", "application/x-ndjson"
@@ -37,29 +33,23 @@ class Addressed(BaseModel):
     key: KeyText | None = Field(None, alias=KEY_HEADER)
 
 
-@lru_cache(maxsize=256)
-def _delivery(query: bytes) -> Delivery:
-    return checked(Delivery, dict(QueryParams(query)))
-
-
-async def receive(request: Request, kind: Kind) -> Response:
+async def receive(
+    request: Request, secret: str, id: str, kind: Kind, delivery: Delivery, key: str | None
+) -> Response:
     service: Service = request.app.state.service
+    writes: WriteQueue = request.app.state.writes
     intake: Intake = request.scope["intake"]
-    secret = await bearer(request)
-    to = checked(Addressed, request.path_params | {KEY_HEADER: request.headers.get(KEY_HEADER)})
-    delivery = _delivery(request.scope["query_string"])
-    intake.limit, intake.advice = (
-        service.settings.max_body_bytes,
-        "; send it in parts, with ?upload=ID&more=true",
-    )
+    intake.limit = service.settings.max_body_bytes
+    intake.advice = "; send it in parts, with ?upload=ID&more=true"
     body = await read_body(request)
-    submission = Submission(kind, body, delivery, bare_key(to.key))
-    # A few kilobytes of gzip, Parquet or Arrow may unpack to the limit.
+    submission = Submission(kind, body, delivery, bare_key(key))
+    # A few kilobytes of gzip, Parquet or Arrow may unpack to the limit, so only plain text counts as small.
     if len(body.data) <= SMALL and not body.gzipped and body.media_type.startswith(PLAIN_TEXT):
-        stored: Stored = await request.app.state.small_batches.store(to.id, Member(secret, submission))
+        stored = await writes.run_together(
+            experiments.subject(id), _SmallBatches(service, id), (secret, submission), len(body.data)
+        )
     else:
-        ingest = await in_thread(partial(Ingest.by_token, service, secret, to.id, [submission]))
-        stored = await until_unlocked(service.database, partial(_store_large, intake, ingest))
+        stored = await _store_large(service, writes, intake, secret, id, submission)
     batch = stored.batch
     receipt = (
         f'{{"batch":{batch.number},"rows":{batch.rows},"skipped":{batch.skipped},"experiment":{stored.view}}}'
@@ -81,11 +71,47 @@ async def read_body(request: Request) -> Body:
     return Body(data.getvalue(), request.headers.get("content-type", ""), gzipped="gzip" in encoding)
 
 
-async def _store_large(intake: Intake, ingest: Ingest) -> Stored:
-    """It needs a turn only to be unpacked, not while it waits for a lock."""
-    try:
-        async with nullcontext() if ingest.prepared else intake.turn():
-            return (await in_thread(ingest.store))[0]
-    except Locked:
-        intake.set_aside(intake.received + (ingest.prepared.memory if ingest.prepared else 0))
-        raise
+@dataclass(frozen=True)
+class _SmallBatches:
+    """Stores the small batches that have waited together for one experiment, each sent with its token."""
+
+    service: Service
+    id: str
+
+    def __call__(self, sent: list[tuple[str, Submission]]) -> list[Outcome]:
+        callers = {secret: self._caller(secret) for secret in {secret for secret, _ in sent}}
+        allowed = [submission for secret, submission in sent if isinstance(callers[secret], Caller)]
+        outcomes = list[Outcome]()
+        if caller := next((each for each in callers.values() if isinstance(each, Caller)), None):
+            parsed = ingest.parse(self.service, caller, self.id, allowed)
+            outcomes = ingest.store(self.service, caller, self.id, parsed)
+        return [
+            refusal if isinstance(refusal := callers[secret], Refusal) else outcomes.pop(0)
+            for secret, _ in sent
+        ]
+
+    def _caller(self, secret: str) -> Caller | Refusal:
+        try:
+            caller = authenticate(self.service, secret, "write")
+            if caller.ledgers is not None:
+                with self.service.database.read() as connection:
+                    records.head(connection, caller, self.id)
+        except Refusal as refusal:
+            return refusal
+        return caller
+
+
+async def _store_large(
+    service: Service, writes: WriteQueue, intake: Intake, secret: str, id: str, submission: Submission
+) -> Stored:
+    """Parse the body before it queues, so that the experiment's other writers do not wait for that."""
+    caller = await run_in_threadpool(authenticate, service, secret, "write")
+    async with intake.turn():
+        (outcome,) = await run_in_threadpool(ingest.parse, service, caller, id, [submission])
+    if isinstance(outcome, Prepared):
+        if (subject := experiments.subject(id)) in writes._waiting:
+            intake.set_aside(intake.received + outcome.memory)
+        (outcome,) = await writes.run(subject, partial(ingest.store, service, caller, id, [outcome]))
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome

@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 from sqlalchemy import Connection
 
+from alphaledger.analysis import overrides, stakes
 from alphaledger.analysis.groups import MOST_CLUSTERS, TOO_MANY_CLUSTERS, added
 from alphaledger.analysis.post import Origin, Post
 from alphaledger.analysis.setup import Setup
@@ -16,6 +17,7 @@ from alphaledger.schemas.experiment import Phase
 from alphaledger.schemas.overrides import SOURCE_CHECKS
 from alphaledger.service.context import now
 from alphaledger.service.records import StoredExperiment, not_started
+from alphaledger.service.seen import seen
 from alphaledger.store import batches
 from alphaledger.tables.columns import quoted
 
@@ -145,6 +147,17 @@ def _check_definitions(setup: Setup, pinned: list[Origin], sent: list[Origin]) -
                     f'the definition of "{metric.name}" was pinned at the first sync, and its {part} has'
                     f" changed from {was:.200} to {now_is:.200}. Change it back, or {remedy}"
                 )
+
+
+def check_fairness(
+    connection: Connection, record: StoredExperiment, post: Post, time: datetime | None
+) -> None:
+    """Refuse data from before a stake, and a sync that would lift its own block."""
+    stakes.check_post(record.setup.design, time)
+    held, sent = record.state.totals.origins, post.origins
+    is_relaxed = held and sent and overrides.changes_checks_under_a_block(held, sent)
+    if is_relaxed and seen(connection, record) != "nothing":
+        overrides.check_source_may_change(record.setup, now())
 
 
 def check_place(connection: Connection, record: StoredExperiment, to: Delivery, index: int) -> None:

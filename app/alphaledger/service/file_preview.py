@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from alphaledger.analysis.setup import Setup
-from alphaledger.errors import Invalid, Refusal
+from alphaledger.errors import Conflict, Invalid, Refusal
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.previews import FileKind, FilePreview, PreviewColumn
-from alphaledger.service import records
+from alphaledger.service import ingest, records
 from alphaledger.service.access import Caller
 from alphaledger.service.admission import AHEAD
 from alphaledger.service.context import Service, now
-from alphaledger.service.preparation import Submission, prepare
+from alphaledger.service.preparation import Submission
 from alphaledger.tables.body import Body
 from alphaledger.tables.columns import Column, Limits, loose, quoted
 from alphaledger.tables.events import Shape, Variants, fixed_columns, read_entries
@@ -45,18 +45,20 @@ class Table:
 def preview(service: Service, caller: Caller, id: str, body: Body, delivery: Delivery) -> FilePreview:
     with service.database.read() as connection:
         head = records.head(connection, caller, id)
+    if head.row.status == "draft":
+        raise records.not_started(id)
     if head.row.status == "finalized":
         raise records.finalized(id, "it takes no more data")
     setup, settings = head.setup, service.settings
     limits = Limits(settings.max_rows, settings.max_decompressed_bytes)
     table, errors = _read(setup.design, body, limits), []
-    # Whether it is in order is for the same code to say that reads a post.
+    # The code that stores a file decides whether it is in order.
     try:
         if table.kind == "exposures":
             read_entries(body, Shape(head.number, now() + AHEAD, Variants.of(setup.design)), limits)
         else:
-            prepare(settings, setup, [Submission(table.kind, body, delivery)])
-    except Invalid as refusal:
+            ingest.preview(service, caller, id, Submission(table.kind, body, delivery))
+    except (Invalid, Conflict) as refusal:
         errors = _with_refusal(str(refusal), _errors(setup, table, delivery))
     return FilePreview(
         kind=table.kind,

@@ -1,16 +1,12 @@
-"""Submitted data, parsed, checked and compressed before any lock is taken."""
+"""Parse, check, reduce and compress one submitted batch. Nothing here needs the database."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import reduce
-from itertools import accumulate
-from operator import add
 
 import numpy as np
 import polars as pl
 
-from alphaledger.analysis.post import TELLING_UNITS, Post
+from alphaledger.analysis.post import Post
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
 from alphaledger.schemas.data import Delivery
@@ -21,21 +17,16 @@ from alphaledger.settings import Settings
 from alphaledger.store.batches import Blobs, Kind
 from alphaledger.tables.body import Body
 from alphaledger.tables.exclusion import without_excluded
-from alphaledger.tables.read import Limits
+from alphaledger.tables.read import Limits, read_table
 from alphaledger.tables.repeats import without_repeats
 from alphaledger.tables.restatements import post_of_restatement, read_restatement
 from alphaledger.tables.rows import declared_columns, tally_rows, to_blob, with_arms
 from alphaledger.tables.seen import Hashes, hash_units
 from alphaledger.tables.summaries import post_of_summaries, read_summaries
-from alphaledger.tables.together import read_together
 
 NOT_FOR_SUMMARIES = (
     "summaries can't be filtered. Send rows, or leave those units out of the summaries instead"
 )
-
-
-class CannotShare(Exception):
-    """These batches can't share a look, though each may be in order."""
 
 
 @dataclass(frozen=True)
@@ -50,74 +41,80 @@ class Submission:
         context = f"{self.kind} {to.phase or 1} {to.as_of} {to.until}"
         return self.body.digest(context, settings.max_decompressed_bytes)
 
-    def goes_with(self, other: "Submission") -> bool:
-        """Whether the two can be added up, as far as the requests say."""
-        mine, theirs = self.delivery, other.delivery
-        return (
-            self.kind == other.kind != "restatement"
-            and (mine.phase, mine.as_of) == (theirs.phase, theirs.as_of)
-            and not any(to.upload or to.until or to.left_out or to.kept_in_first for to in (mine, theirs))
-        )
-
 
 @dataclass(frozen=True)
 class Prepared:
-    """One batch, or several that are to share a look. It is compact, since it may have to wait for a lock."""
+    """A batch that is ready to be stored. Its rows are compressed, since it may have to wait its turn."""
 
-    phase: int  # Its index.
-    post: Post  # Of them all.
-    sizes: list[int]  # Each one's rows.
+    submission: Submission
+    digest: str
+    setup: Setup
+    """The setup under which it was read."""
+    phase: int
+    """The index of its phase."""
     as_of: datetime | None
-    own_posts: list[Post] = field(default_factory=list)  # Each one's, where no rows could give them later.
+    post: Post
+    rows: int
+    kept: Blobs | None = None
     hashes: Hashes | None = None
-    units: bytes | None = None
-    data: bytes | None = None
+    """The hashes of its units' ids, if it has ids."""
     skipped: int = 0
 
     @property
     def memory(self) -> int:
-        return (
-            len(self.units or b"")
-            + len(self.data or b"")
-            + (0 if self.hashes is None else self.hashes.nbytes)
+        kept = len(self.kept.units or b"") + len(self.kept.data) if self.kept else 0
+        return kept + (0 if self.hashes is None else self.hashes.nbytes)
+
+    def adds_up_with(self, other: "Prepared") -> bool:
+        """Say whether the two can share a look."""
+        alike = (self.submission.kind, self.phase, self.as_of) == (
+            other.submission.kind,
+            other.phase,
+            other.as_of,
         )
+        return alike and not (self._needs_its_own_look or other._needs_its_own_look)
+
+    @property
+    def _needs_its_own_look(self) -> bool:
+        to = self.submission.delivery
+        replaces_totals = self.setup.design.feeding.restates or self.post.origins or self.post.open
+        return bool(replaces_totals or to.upload or to.until)
 
 
-def prepare(settings: Settings, setup: Setup, submissions: Sequence[Submission]) -> Prepared:
-    """Several must go with one another."""
-    first, limits = submissions[0], Limits(settings.max_rows, settings.max_decompressed_bytes)
-    if first.kind == "restatement":
-        return _of_restatement(settings, setup, first.body)
-    if len(submissions) > 1 and setup.design.feeding.restates:
-        raise CannotShare
-    to, bodies = first.delivery, [each.body for each in submissions]
-    check_delivery(setup, to, has_ids=first.kind == "observations" and setup.design.columns.unit is not None)
+def prepare(settings: Settings, setup: Setup, submission: Submission) -> Prepared:
+    if submission.kind == "restatement":
+        return _of_restatement(settings, setup, submission)
+    to, body, unit = submission.delivery, submission.body, setup.design.columns.unit
+    check_delivery(setup, to, has_ids=submission.kind == "observations" and unit is not None)
     check_as_of_is_wanted(setup, to)
-    if first.kind == "summaries":
-        return _of_summaries(settings, setup, bodies, to)
-    _phase(setup, to)
-    frame, sizes = read_together(bodies, declared_columns(setup.design, setup.eligibility.columns), limits)
-    prepared = _of_rows(setup, frame, sizes, to)
+    if submission.kind == "summaries":
+        return _of_summaries(settings, setup, submission)
+    phase = _phase(setup, to)
+    columns = declared_columns(setup.design, setup.eligibility.columns)
+    limits = Limits(settings.max_rows, settings.max_decompressed_bytes)
+    frame = read_table(body.data, body.media_type, columns, gzipped=body.gzipped, limits=limits)
+    prepared = _of_rows(submission, submission.digest(settings), setup, phase, frame)
     if prepared.hashes is not None and np.any(prepared.hashes[1:] == prepared.hashes[:-1]):
-        return without(setup, prepared, frame.clear(), to)
+        return without(prepared, frame.clear())
     return prepared
 
 
-def without(setup: Setup, prepared: Prepared, earlier: pl.DataFrame, to: Delivery) -> Prepared:
-    """Less the units that repeat, within it or from the `earlier` rows, if the request allows it."""
-    assert prepared.data
-    if len(prepared.sizes) > 1:
-        raise CannotShare
-    rows = kept_rows.unpacked([Blobs(0, prepared.units, prepared.data)]).drop(kept_rows.BATCH)
-    frame = without_repeats(rows, earlier, setup.design.columns, to.on_repeat == "skip")
-    skipped = prepared.skipped + rows.height - frame.height
-    rest = _of_rows(setup, frame, [frame.height], to)
+def without(batch: Prepared, earlier: pl.DataFrame) -> Prepared:
+    """Skip the units that repeat, within the batch or from `earlier` rows, or refuse them if it may not."""
+    assert batch.kept
+    rows, columns = kept_rows.unpacked([batch.kept]), batch.setup.design.columns
+    own = earlier.join(rows, columns.unit, "semi", maintain_order="left")
+    frame = without_repeats(rows, own, columns, batch.submission.delivery.on_repeat == "skip")
+    if frame.height == rows.height:
+        return batch
+    skipped = batch.skipped + rows.height - frame.height
+    rest = _of_rows(batch.submission, batch.digest, batch.setup, batch.phase, frame)
     post = replace(rest.post, omitted=replace(rest.post.omitted, repeated=skipped))
     return replace(rest, post=post, skipped=skipped)
 
 
 def post_of_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> Post:
-    """Of one batch's rows as they were read."""
+    """Reduce one batch's rows, as they were read, to its statistics."""
     post = _of_eligible_rows(setup, with_arms(setup, frame, phase), phase)
     return post if setup.design.columns.unit else post.fingerprinted()
 
@@ -129,58 +126,49 @@ def _of_eligible_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> Post:
     return Post({phase: tally_rows(setup, eligible, phase)}, omitted=omitted)
 
 
-def _of_restatement(settings: Settings, setup: Setup, body: Body) -> Prepared:
-    restatement = read_restatement(b"".join(body.blocks(settings.max_summary_bytes)))
+def _of_restatement(settings: Settings, setup: Setup, submission: Submission) -> Prepared:
+    restatement = read_restatement(b"".join(submission.body.blocks(settings.max_summary_bytes)))
     check_delivery(setup, Delivery(as_of=restatement.as_of), has_ids=False)
-    post = post_of_restatement(setup, restatement)
-    return Prepared(len(setup.phases) - 1, post, [len(restatement.rows)], restatement.as_of)
+    post, digest = post_of_restatement(setup, restatement), submission.digest(settings)
+    return Prepared(
+        submission, digest, setup, len(setup.phases) - 1, restatement.as_of, post, len(restatement.rows)
+    )
 
 
-def _of_summaries(settings: Settings, setup: Setup, bodies: list[Body], to: Delivery) -> Prepared:
+def _of_summaries(settings: Settings, setup: Setup, submission: Submission) -> Prepared:
     if setup.design.exclude:
         raise Invalid(f'this design has "exclude", and {NOT_FOR_SUMMARIES}')
-    phase, posts, sizes = _phase(setup, to), [], []
-    for body in bodies:
-        content = b"".join(body.blocks(settings.max_summary_bytes))
-        summaries = read_summaries(
-            content, body.media_type, Limits(settings.max_rows, settings.max_summary_bytes)
-        )
-        if not summaries:
-            raise Invalid("the table has no rows")
-        post = post_of_summaries(setup, ((phase, summary) for summary in summaries))
-        check_limits_are_known(setup, post)
-        if post.open and len(bodies) > 1:  # Open units replace those before them.
-            raise CannotShare
-        posts.append(_delivered(post if setup.design.feeding.restates else post.fingerprinted(), to))
-        sizes.append(len(summaries))
-    return Prepared(phase, reduce(add, posts), sizes, to.as_of, posts)
+    to, body = submission.delivery, submission.body
+    phase, content = _phase(setup, to), b"".join(body.blocks(settings.max_summary_bytes))
+    summaries = read_summaries(
+        content, body.media_type, Limits(settings.max_rows, settings.max_summary_bytes)
+    )
+    if not summaries:
+        raise Invalid("the table has no rows")
+    post = post_of_summaries(setup, ((phase, summary) for summary in summaries))
+    check_limits_are_known(setup, post)
+    post = _delivered(post if setup.design.feeding.restates else post.fingerprinted(), to)
+    return Prepared(submission, submission.digest(settings), setup, phase, to.as_of, post, len(summaries))
 
 
-def _of_rows(setup: Setup, frame: pl.DataFrame, sizes: list[int], to: Delivery) -> Prepared:
-    phase, unit = _phase(setup, to), setup.design.columns.unit
+def _of_rows(submission: Submission, digest: str, setup: Setup, phase: int, frame: pl.DataFrame) -> Prepared:
+    to, unit = submission.delivery, setup.design.columns.unit
     others = with_arms(setup, frame, phase)
     post = _of_eligible_rows(setup, others, phase)
-    units = others.drop_in_place(unit) if unit else None
-    if units is None and not setup.design.feeding.restates:
-        post = post.fingerprinted() if len(sizes) == 1 else _with_own_fingerprints(setup, post, frame, sizes)
-    data = to_blob(kept_rows.marked(others, sizes))
-    prepared = Prepared(phase, _delivered(post, to), sizes, to.as_of, data=data)
-    if units is None:
-        return prepared
-    return replace(prepared, hashes=hash_units(units), units=to_blob(units.to_frame()))
-
-
-def _with_own_fingerprints(setup: Setup, post: Post, frame: pl.DataFrame, sizes: list[int]) -> Post:
-    """So that a batch which repeats an earlier one is noticed in a group too."""
-    (phase,), ends = post.closed, zip(accumulate(sizes), sizes, strict=True)
-    posts = (
-        post_of_rows(setup, frame[end - size : end], phase) for end, size in ends if size >= TELLING_UNITS
+    ids, hashes = None, None
+    if unit:
+        units = others.drop_in_place(unit)
+        ids, hashes = to_blob(units.to_frame()), hash_units(units)
+    elif not setup.design.feeding.restates:
+        post = post.fingerprinted()
+    kept = Blobs(0, ids, to_blob(others))
+    return Prepared(
+        submission, digest, setup, phase, to.as_of, _delivered(post, to), frame.height, kept, hashes
     )
-    return replace(post, fingerprints=[mark for own in posts for mark in own.fingerprints])
 
 
 def _delivered(post: Post, to: Delivery) -> Post:
-    """With what the request says beside its body."""
+    """Add what the request's query says about units that were seen in two variants."""
     mixed = to.left_out + to.kept_in_first
     return replace(post, mixed=mixed, left_out=to.left_out) if mixed else post
 

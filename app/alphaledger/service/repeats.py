@@ -1,72 +1,73 @@
-"""Find a batch's units among those stored before."""
+"""Find a batch's units among those that were stored before."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
+import numpy as np
 import polars as pl
 from sqlalchemy import Connection
 
-from alphaledger.service.kept_rows import BATCH, unpacked
+from alphaledger.service.context import Service
+from alphaledger.service.kept_rows import unpacked
+from alphaledger.service.preparation import Prepared
+from alphaledger.service.records import Head
+from alphaledger.service.snapshot import Snapshot
 from alphaledger.store import batches
 from alphaledger.tables.repeats import in_common
 from alphaledger.tables.rows import from_blob
-from alphaledger.tables.seen import Hashes, Run, Seen, SeenCache, hash_units
+from alphaledger.tables.seen import Run, Seen, SeenCache, hash_units
+
+Scope = tuple[int, str | None]
+"""An experiment's number, and an upload if only that upload's parts are searched."""
 
 
-class Search:
-    """Goes through an experiment's batches once: most before its lock is taken, and the latest under it.
+def warm_cache(service: Service, connection: Connection, head: Head) -> None:
+    """Read the stored ids that this process lacks, so that few are left to read under the lock."""
+    design = head.setup.design
+    if design.columns.unit and not design.feeding.restates and head.row.status == "running":
+        _cached(service.seen, connection, (head.number, None), head.row.batches)
 
-    With an `upload`, only its parts are searched.
-    """
 
-    def __init__(self, cache: SeenCache, experiment: int, upload: str | None) -> None:
-        self.cache, self._experiment, self._upload = cache, experiment, upload
-        self.through = 0
-        self.sources: set[int] = set()  # The batches in which it has found any.
-        self._seen = Seen()  # It falls behind if there are more units than the cache holds.
+def earlier_rows(snapshot: Snapshot, group: Sequence[Prepared]) -> pl.DataFrame | None:
+    """Give the stored rows of these batches' units, or None if there are none."""
+    hashes = [batch.hashes for batch in group if batch.hashes is not None]
+    if not hashes:
+        return None
+    # Every snapshot has the same units again, so there only the parts of one upload must not overlap.
+    restates, upload = snapshot.setup.design.feeding.restates, group[0].submission.delivery.upload
+    if restates and not upload:
+        return None
+    service, connection, record = snapshot.service, snapshot.connection, snapshot.record
+    scope, last = (record.number, upload if restates else None), record.row.batches
+    if service.seen.get(scope).through > last and not snapshot.is_preview:
+        service.forget()  # The database was restored from a backup.
+    seen, wanted = _cached(service.seen, connection, scope, last), np.concatenate(hashes)
+    runs = chain(seen.runs, _stored_runs(connection, scope, seen.through, last))
+    suspects = {number for run in runs for number in run.batches_with(wanted)}
+    if not suspects:
+        return None
+    # A hash only says where to look. The ids themselves decide.
+    units = pl.concat(from_blob(each.kept.units) for each in group if each.kept and each.kept.units)
+    tables = map(unpacked, batches.blob_chunks(connection, record.number, suspects))
+    found = [rows.join(units, units.columns, "semi", maintain_order="left") for rows in tables]
+    return in_common(found) if found else None
 
-    def earlier_rows(
-        self, connection: Connection, last: int, hashes: Hashes, units: Callable[[], pl.Series]
-    ) -> pl.DataFrame | None:
-        """Of these units, in the batches up to `last` that it has not yet been through."""
-        before = self.through, self._seen
-        try:
-            holders = self._holders(connection, last, hashes)
-            return self._rows(connection, holders, units()) if holders else None
-        except BaseException:
-            self.through, self._seen = before  # Another try must go through them again.
-            raise
 
-    def _rows(self, connection: Connection, holders: set[int], wanted: pl.Series) -> pl.DataFrame | None:
-        """A hash only says where to look: the ids themselves decide."""
-        found = []
-        for held in batches.blob_chunks(connection, self._experiment, holders):
-            rows = unpacked(held)
-            found.append(rows.filter(rows[wanted.name].is_in(wanted.implode())))
-        if not found:
-            return None
-        rows = in_common(found)
-        live = batches.live_among(connection, self._experiment, rows[BATCH].unique().to_list())
-        self.sources |= live
-        return rows.filter(rows[BATCH].is_in(list(live))).drop(BATCH) if live else None
+def _cached(cache: SeenCache, connection: Connection, scope: Scope, last: int) -> Seen:
+    """Add the units of the batches up to `last` to the cache, as far as they fit."""
+    seen = cache.get(scope)
+    for run in _stored_runs(connection, scope, seen.through, last):
+        if seen.size + run.size > cache.capacity:
+            break
+        seen = seen.adding(run)
+    else:
+        seen = Seen(seen.runs, max(seen.through, last))
+    cache.put(scope, seen)
+    return seen
 
-    def remember(self, hashes: Hashes, batch: int) -> None:
-        """Call once the batch that follows the searched ones is committed."""
-        if self._seen.through == self.through:
-            self.cache.put((self._experiment, self._upload), self._seen.adding(Run.of(hashes, batch), batch))
 
-    def _holders(self, connection: Connection, last: int, hashes: Hashes) -> set[int]:
-        key, holders = (self._experiment, self._upload), set[int]()
-        if (cached := self.cache.get(key)).through > self.through:
-            self._seen, self.through, holders = cached, cached.through, cached.holders(hashes)
-        if self.through >= last:
-            return holders
-        seen, whole = self._seen, self._seen.through == self.through
-        for chunk in batches.unit_chunks(connection, self._experiment, self.through, last, self._upload):
-            if chunk:
-                run = Run.merged([Run.of(hash_units(from_blob(ids).to_series()), at) for at, ids in chunk])
-                holders |= run.holders(hashes)
-                if whole := whole and seen.size + run.size <= self.cache.capacity:
-                    seen = seen.adding(run, max(at for at, _ in chunk))
-        self._seen, self.through = Seen(seen.runs, last) if whole else seen, last
-        self.cache.put(key, self._seen)
-        return holders
+def _stored_runs(connection: Connection, scope: Scope, after: int, last: int) -> Iterator[Run]:
+    experiment, upload = scope
+    for chunk in batches.unit_chunks(connection, experiment, after, last, upload) if after < last else ():
+        if chunk:
+            yield Run.merged([Run.of(hash_units(from_blob(ids).to_series()), at) for at, ids in chunk])

@@ -23,7 +23,7 @@ from alphaledger.service.kept_rows import Counted
 from alphaledger.service.preparation import NOT_FOR_SUMMARIES
 from alphaledger.service.records import StoredExperiment
 from alphaledger.store import batches
-from alphaledger.store.batches import SHARED, BatchRow, Tallied
+from alphaledger.store.batches import BatchRow, Tallied
 from alphaledger.store.looks import LookRow
 
 CHUNK, CHUNK_BYTES = 60, 4 * 2**20
@@ -46,7 +46,7 @@ def step(
     replaces = setup.design.feeding.restates or (post.origins and state.memory)
     if (
         post.is_empty
-        and post.omitted == Omitted()
+        and post.omitted == Omitted(repeated=post.omitted.repeated)
         and not (replaces or setup.ends or setup.least_run_ends or post.open)
     ):
         return view, None
@@ -164,7 +164,7 @@ def in_chunks(stored: Iterable[Tallied], most_rows: float = math.inf) -> Iterato
 
 
 def without_rows(chunk: list[Tallied]) -> list[Counted]:
-    return [Counted(each, {}, None) for each in chunk if each.tally != SHARED]
+    return [Counted(each, None) for each in chunk]
 
 
 def whole(connection: Connection, record: StoredExperiment, setup: Setup) -> Replay:

@@ -1,8 +1,9 @@
 """The same data gets one try on a ledger, and a rerun needs new data."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -24,11 +25,11 @@ from alphaledger.schemas.experiment import Experiment, Finalization, Flag
 from alphaledger.service import records, stored_posts
 from alphaledger.service.access import OPERATOR, Caller
 from alphaledger.service.context import now
-from alphaledger.service.kept_rows import BATCH, unpacked
+from alphaledger.service.kept_rows import unpacked
 from alphaledger.service.records import StoredExperiment
 from alphaledger.service.reruns import earlier_runs
 from alphaledger.store import batches, chunks, traces
-from alphaledger.store.batches import SHARED, Blobs
+from alphaledger.store.batches import Blobs
 from alphaledger.store.traces import TryRow
 from alphaledger.tables.rows import from_blob
 
@@ -51,7 +52,7 @@ class Samples:
         cls,
         connection: Connection,
         record: StoredExperiment,
-        arriving: Blobs | None = None,
+        arriving: Sequence[Blobs] = (),
         voided: Collection[int] = (),
     ) -> "Samples":
         earlier = {run.view.id: _kept_or_taken(connection, run) for run in _earlier_runs(connection, record)}
@@ -90,7 +91,7 @@ def screened(
     setup: Setup,
     state: State,
     view: Experiment,
-    arriving: Blobs | None = None,
+    arriving: Sequence[Blobs] = (),
     voided: Collection[int] = (),
 ) -> Experiment:
     """The `view` that is about to be stored, with its gate held if its data has had its try.
@@ -248,7 +249,7 @@ def _totals(connection: Connection, record: StoredExperiment) -> TotalsTrace:
         return TotalsTrace([], {})
     whole = TotalsTrace.of(setup.design, totals.closed, totals.origins)
     first = next(batches.tallies(connection, record.number, 0, 1), None)
-    if first is None or first.tally == SHARED:
+    if first is None:
         return whole
     post = rearranged(stored_posts.as_stored(setup, first), setup.keys)
     sums = Sums.empty(*totals.extended(len(setup.phases)).closed.units.shape).replacing(post.closed)
@@ -262,7 +263,7 @@ def _alike(first: Sample | None, second: Sample | None) -> bool:
 def _sample(
     connection: Connection,
     record: StoredExperiment,
-    arriving: Blobs | None = None,
+    arriving: Sequence[Blobs] = (),
     voided: Collection[int] = (),
 ) -> Sample | None:
     design = record.setup.design
@@ -296,17 +297,15 @@ def _sampled_columns(setup: Setup) -> list[str]:
 
 
 def _rows(
-    connection: Connection, record: StoredExperiment, arriving: Blobs | None, voided: Collection[int]
+    connection: Connection, record: StoredExperiment, arriving: Sequence[Blobs], voided: Collection[int]
 ) -> Iterator[pl.DataFrame]:
     wanted = _sampled_columns(record.setup)
     stored = batches.tallies(connection, record.number)
-    live = [each.batch for each in stored if each.batch.number not in voided]
-    if arriving and set(wanted) <= set((rows := unpacked([arriving])).columns):
-        yield rows.select(wanted)
-    for held in batches.blob_chunks(connection, record.number, {batch.holder for batch in live}):
+    live = [each.batch.number for each in stored if each.batch.number not in voided]
+    for held in filter(None, chain([arriving], batches.blob_chunks(connection, record.number, live))):
         rows = unpacked(held)
         if set(wanted) <= set(rows.columns):
-            yield rows.filter(rows[BATCH].is_in([batch.number for batch in live])).select(wanted)
+            yield rows.select(wanted)
 
 
 def _exposures(connection: Connection, experiment: int) -> Iterator[pl.DataFrame]:

@@ -20,7 +20,7 @@ from alphaledger.service.access import OPERATOR
 from alphaledger.service.account import apply
 from alphaledger.service.context import Service
 from alphaledger.service.finalization import settle
-from alphaledger.service.kept_rows import BATCH, with_rows
+from alphaledger.service.kept_rows import with_rows
 from alphaledger.service.ledgers import load_ledger
 from alphaledger.service.preparation import post_of_rows
 from alphaledger.service.records import StoredExperiment
@@ -127,13 +127,12 @@ def _experiment(
     # Analysis 1 capped one side of a ratio, and skipped units without a covariate. Its decisions stand.
     comparable = np.array([modern or not _read_differently(metric) for metric in setup.design.metrics], bool)
     for counted in with_rows(connection, record.number, batches.tallies(connection, record.number)):
-        report.batches += len(counted.sizes)
+        report.batches += 1
         if counted.rows is not None:
             batch, phase = counted.tallied.batch, counted.tallied.batch.phase - 1
             tally = post_of_rows(setup, counted.rows, phase).closed[phase]
             held = rearranged(stored_posts.as_stored(setup, counted.tallied), setup.keys).closed[phase]
-            sizes = dict(counted.rows[BATCH].value_counts().iter_rows())
-            whole = all(sizes.get(number, 0) == size for number, size in counted.sizes.items())
+            whole = counted.rows.height == batch.rows
             if not whole or not _same(held.only(comparable), tally.only(comparable)):
                 yield f"the rows of batch {batch.number} do not give its stored moments"
     replayed = replay.whole(connection, record, setup)

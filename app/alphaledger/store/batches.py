@@ -1,7 +1,7 @@
 """Queries on batches.
 
-Batches that came together share a look, and have the number of the last of them as `joined`. If they
-are rows, that last one holds the rows of them all, and also their tally until one of them is voided.
+Every batch has its own tally and its own rows. Batches that share a look, such as the parts of an upload,
+have the number of the last of them as `joined`.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -17,7 +17,6 @@ from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import batches
 
 Kind = Literal["observations", "summaries", "restatement"]
-# The tally of a batch that is counted in that of the last of its group.
 SHARED = b""
 LARGEST_GROUP = 256
 CHUNK = 64
@@ -40,11 +39,6 @@ class BatchRow(NamedTuple):
     skipped: int
     voided: str | None
     created_at: datetime
-
-    @property
-    def holder(self) -> int:
-        """The batch that holds its rows."""
-        return self.number if self.upload else self.joined or self.number
 
 
 class Tallied(NamedTuple):
@@ -69,41 +63,35 @@ c = batches.c
 _ROWS = select_shape(BatchRow, batches)
 _OWN = c.experiment == bindparam("owner")
 _LIVE = _ROWS.where(_OWN, c.voided.is_(None))
-_BY = {name: _LIVE.where(c[name] == bindparam("value")).limit(1) for name in ("key", "digest", "upload")}
-# A batch that holds its group's rows has far more than its own, which the size of its ids shows.
-_SIZES = select(c.number, (c.rows + func.coalesce(func.length(c.units), 0) // 8).label("rows"))
+_BY = {name: _LIVE.where(c[name] == bindparam("value")).limit(1) for name in ("digest", "upload")}
+_WITH_KEYS = _LIVE.where(c.key.in_(bindparam("keys", expanding=True)))
+_SIZES = select(c.number, c.rows)
+_BLOBS = select_shape(Blobs, batches)
 _INSERT = batches.insert()
 
 
 def add(
-    connection: Connection,
-    experiment: int,
-    added: Sequence[Tallied],
-    units: bytes | None = None,
-    data: bytes | None = None,
+    connection: Connection, experiment: int, added: Sequence[Tallied], kept: Sequence[Blobs] = ()
 ) -> None:
-    """The rows go with the last."""
+    """Store these batches, and the rows that are `kept` of any of them."""
+    rows = {blobs.number: blobs._asdict() for blobs in kept}
+    common = {"experiment": experiment, "units": None, "data": None}
     values = [
-        batch._asdict() | {"experiment": experiment, "tally": tally, "units": None, "data": None}
-        for batch, tally in added
+        common | batch._asdict() | {"tally": tally} | rows.get(batch.number, {}) for batch, tally in added
     ]
-    values[-1] |= {"units": units, "data": data}
     connection.execute(_INSERT, values)
 
 
 def live_by(
-    connection: Connection, experiment: int, column: Literal["key", "digest", "upload"], value: str
+    connection: Connection, experiment: int, column: Literal["digest", "upload"], value: str
 ) -> BatchRow | None:
-    """A batch that is not voided and has this value."""
+    """Find a batch that is not voided and has this value."""
     row = connection.execute(_BY[column], {"owner": experiment, "value": value}).first()
     return BatchRow(*row) if row else None
 
 
-def live_among(connection: Connection, experiment: int, numbers: Collection[int]) -> set[int]:
-    query = select(c.number).where(c.experiment == experiment, c.voided.is_(None))
-    return {
-        number for some in _few(numbers) for number in connection.scalars(query.where(c.number.in_(some)))
-    }
+def live_with_keys(connection: Connection, experiment: int, keys: Sequence[str]) -> list[BatchRow]:
+    return [BatchRow(*row) for row in connection.execute(_WITH_KEYS, {"owner": experiment, "keys": keys})]
 
 
 def _few(numbers: Collection[int]) -> Iterator[list[int]]:
@@ -134,11 +122,13 @@ def open_parts(connection: Connection, experiment: int, upload: str) -> int:
     return connection.scalar(select(func.count()).where(_open(experiment, upload))) or 0
 
 
-def close_upload(connection: Connection, experiment: int, upload: str, last: int) -> Sequence[bytes]:
-    """The tallies of its earlier parts, in order."""
-    parts = connection.scalars(select(c.tally).where(_open(experiment, upload)).order_by(c.number)).all()
+def open_tallies(connection: Connection, experiment: int, upload: str) -> Sequence[bytes]:
+    """Give the tallies of an open upload's parts, in order."""
+    return connection.scalars(select(c.tally).where(_open(experiment, upload)).order_by(c.number)).all()
+
+
+def close_upload(connection: Connection, experiment: int, upload: str, last: int) -> None:
     connection.execute(batches.update().where(_open(experiment, upload)).values(joined=last))
-    return parts
 
 
 def discard_upload(connection: Connection, experiment: int, upload: str) -> bool:
@@ -157,10 +147,17 @@ def set_tallies(connection: Connection, experiment: int, tallies: dict[int, byte
         connection.execute(change, [{"batch": number, "tally": tally} for number, tally in tallies.items()])
 
 
-def delete_earlier_rows(connection: Connection, experiment: int, phase: int, before: int) -> None:
-    """Of the phase's snapshots that were complete before this batch. Their tallies stay."""
-    earlier = c.experiment == experiment, c.phase == phase, c.joined < before, c.data.is_not(None)
-    connection.execute(batches.update().where(*earlier).values(units=None, data=None))
+def complete_with_rows(connection: Connection, experiment: int, phase: int) -> Sequence[int]:
+    """Give the numbers of a phase's batches that still have their rows, except those of open uploads."""
+    wanted = c.experiment == experiment, c.phase == phase, c.joined.is_not(None), c.data.is_not(None)
+    return connection.scalars(select(c.number).where(*wanted)).all()
+
+
+def delete_rows(connection: Connection, experiment: int, numbers: Collection[int]) -> None:
+    """Delete the rows of these batches. Their tallies stay."""
+    change = batches.update().where(c.experiment == experiment).values(units=None, data=None)
+    for some in _few(numbers):
+        connection.execute(change.where(c.number.in_(some)))
 
 
 def listing(connection: Connection, experiment: int, paging: Paging) -> tuple[list[BatchRow], str | None]:
@@ -199,13 +196,19 @@ def unit_chunks(
             yield [(number, units) for number, units in connection.execute(query)]
 
 
-def blob_chunks(connection: Connection, experiment: int, holders: Collection[int]) -> Iterator[list[Blobs]]:
-    """The rows that these batches hold, unless they were deleted, about a million at a time."""
-    held = c.experiment == experiment, c.data.is_not(None)
-    for some in _few(holders):
+def blobs(connection: Connection, experiment: int, number: int) -> Blobs | None:
+    query = _BLOBS.where(c.experiment == experiment, c.number == number, c.data.is_not(None))
+    row = connection.execute(query).first()
+    return Blobs(*row) if row else None
+
+
+def blob_chunks(connection: Connection, experiment: int, wanted: Collection[int]) -> Iterator[list[Blobs]]:
+    """Give the rows of these batches, about a million at a time, unless they are voided or deleted."""
+    held = c.experiment == experiment, c.voided.is_(None), c.data.is_not(None)
+    for some in _few(wanted):
         sizes = connection.execute(_SIZES.where(*held, c.number.in_(some)).order_by(c.number))
         for numbers in _by_size([_Size(*row) for row in sizes]):
-            query = select_shape(Blobs, batches).where(*held, c.number.in_(numbers)).order_by(c.number)
+            query = _BLOBS.where(*held, c.number.in_(numbers)).order_by(c.number)
             yield [Blobs(*row) for row in connection.execute(query)]
 
 

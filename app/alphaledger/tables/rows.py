@@ -21,7 +21,6 @@ from alphaledger.schemas.population import filtered_columns
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.regression import Regressors
-from alphaledger.tables import scaled
 from alphaledger.tables.breakdowns import Codes, Grouping, covariate_columns
 from alphaledger.tables.columns import Column, nearest, quoted
 from alphaledger.tables.values import COVARIATE, Slots, slots_of
@@ -224,20 +223,13 @@ def _alike(design: DesignFields, among: list[int], rows: int) -> Iterator[list[i
 def to_blob(frame: pl.DataFrame) -> bytes:
     """A compressed Arrow stream."""
     table, buffer = frame.to_arrow(compat_level=pl.CompatLevel.oldest()), io.BytesIO()
-    if many := frame.height > MANY_ROWS:
-        table = scaled.shrunk(table)
     # Polars has no choice of level. Level 1 packs ids as tightly, in a quarter of the time.
     codec = pa.Codec("zstd", 1) if frame.height > FEW_ROWS else None
-    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=many)
+    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=frame.height > MANY_ROWS)
     with pa.ipc.new_stream(buffer, table.schema, options=options) as writer:
         writer.write_table(table)
     return buffer.getvalue()
 
 
 def from_blob(blob: bytes) -> pl.DataFrame:
-    frame = pl.read_ipc_stream(blob)
-    return (
-        scaled.restored(frame, pa.ipc.open_stream(blob).schema)
-        if any(dtype.is_integer() for dtype in frame.dtypes)
-        else frame
-    )
+    return pl.read_ipc_stream(blob)

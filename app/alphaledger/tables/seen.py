@@ -1,4 +1,4 @@
-"""Which batches may already hold a unit, at a cost that follows the batch's size, not the experiment's."""
+"""An index in memory from the hash of a unit's id to the batches that may hold it."""
 
 import threading
 from collections import OrderedDict
@@ -13,7 +13,7 @@ Hashes = NDArray[np.uint64]
 
 
 def hash_units(units: pl.Series) -> Hashes:
-    """Sorted. Polars' hash may change between its versions, so these are never stored."""
+    """Give the ids' hashes, sorted. Polars' hash may change with its version, so they are never stored."""
     return np.sort(units.hash().to_numpy())
 
 
@@ -30,6 +30,8 @@ class Run:
 
     @classmethod
     def merged(cls, runs: list["Run"]) -> "Run":
+        if len(runs) == 1:
+            return runs[0]
         hashes = np.concatenate([run.hashes for run in runs])
         order = np.argsort(hashes, kind="stable")  # Finds the sorted runs, and so takes linear time.
         return cls(hashes[order], np.concatenate([run.batches for run in runs])[order])
@@ -38,8 +40,8 @@ class Run:
     def size(self) -> int:
         return self.hashes.nbytes + self.batches.nbytes
 
-    def holders(self, hashes: Hashes) -> set[int]:
-        """The batches that have any of these hashes."""
+    def batches_with(self, hashes: Hashes) -> set[int]:
+        """Give the batches that have any of these hashes."""
         at = self.hashes.searchsorted(hashes)
         found: set[int] = set()
         while (hit := (self.hashes.take(at, mode="clip") == hashes) & (at < len(self.hashes))).any():
@@ -56,16 +58,13 @@ class Seen:
     runs: tuple[Run, ...] = ()
     through: int = 0
 
-    def adding(self, run: Run, through: int) -> "Seen":
+    def adding(self, run: Run) -> "Seen":
+        if not len(run.hashes):
+            return self
         runs, merging = list(self.runs), [run]
         while runs and len(runs[-1].hashes) <= 2 * sum(len(part.hashes) for part in merging):
             merging.insert(0, runs.pop())
-        if len(run.hashes):
-            return Seen((*runs, Run.merged(merging) if len(merging) > 1 else run), through)
-        return Seen(self.runs, through)
-
-    def holders(self, hashes: Hashes) -> set[int]:
-        return set().union(*(run.holders(hashes) for run in self.runs))
+        return Seen((*runs, Run.merged(merging)), int(run.batches.max()))
 
     @property
     def size(self) -> int:
@@ -86,8 +85,6 @@ class SeenCache:
 
     def put(self, key: Hashable, seen: Seen) -> None:
         with self._lock:
-            if seen.size > self.capacity:
-                return
             self._size += seen.size - self._held.pop(key, Seen()).size
             self._held[key] = seen
             while self._size > self.capacity:

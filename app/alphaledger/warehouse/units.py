@@ -201,7 +201,7 @@ class Join:
             (scope.eligibility.starts, scope.eligibility.ends) if scope.assignments.time else (None, None)
         )
         # After the plan's end the winner may be launched, so what a unit sees then is no second variant.
-        in_plan = rows.time < cells.instant(ends, rows.time) if ends else None
+        in_plan = (rows.time < cells.instant(ends, rows.time)) | rows.time.isnull() if ends else None
         units = rows.group_by("unit").aggregate(
             first=rows.time.min(),
             exposures=rows.count(),
@@ -225,10 +225,8 @@ class Join:
             phase = ibis.cases(*starts[::-1], else_=1) if starts else ibis.literal(1)
         began_in = [(units[f"first_{arm}"] == first, arm) for arm in arms]
         arm = ibis.cases(*began_in, else_=-1)
-        rules = [
-            (units.unit.isnull(), Standing.NAMELESS),
-            (units.dated < units.exposures, Standing.UNDATED),
-        ]
+        undated = units.dated < units.exposures
+        rules = [(units.unit.isnull(), Standing.NAMELESS), (undated & ~mixed, Standing.UNDATED)]
         if opens:
             rules.append((first < cells.instant(opens, first), Standing.BEFORE_START))
         if ends:
@@ -240,7 +238,9 @@ class Join:
             rules.append((phase.notin(scope.phases), Standing.UNKNOWN_PHASE))
         if scope.in_assignments:
             rules.append(((units.in_plan > 1) & ~mixed, Standing.REPEATED))
-        rules.append((mixed & (arm != ibis.cases(*began_in[::-1], else_=-1)), Standing.LEFT_OUT))
+        # As in a file, a unit's first variant is unknown after a tie, or if one of its rows has no time.
+        is_tie = arm != ibis.cases(*began_in[::-1], else_=-1)
+        rules.append((mixed & (is_tie | undated), Standing.LEFT_OUT))
         standing = ibis.cases(*((test, kind.value) for test, kind in rules), else_=Standing.COUNTED.value)
         return units.select(
             "unit", "first", "exposures", *values, phase=phase, arm=arm, mixed=mixed, standing=standing
