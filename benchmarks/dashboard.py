@@ -20,6 +20,7 @@ from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.service import finalization, ingest, registration
 from alphaledger.service.access import OPERATOR
+from alphaledger.service.commit import write
 from alphaledger.service.context import Service
 from alphaledger.service.startup import start
 from alphaledger.settings import Settings
@@ -80,7 +81,7 @@ def fill(url):
             ending = Finalization(p_value=random.random() ** random.choice([1, 1, 1, 20]))
         else:
             measured(service, random, id, 2, 3, 1)
-        finalization.finalize(service, OPERATOR, id, ending)
+        write(service, OPERATOR, id, finalization.finalize, ending)
     for shape in ("usual", 2, 3, 30), ("long", 50, 3, 500), ("wide", 50, 200, 1):
         measured(service, random, *shape)
     service.database.close()

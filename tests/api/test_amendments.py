@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from alphaledger.service import reanalysis
+from alphaledger.service import rebuild as reanalysis
 from tests.harness.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
 
 WIN = summaries((1000, 0, 1), (1000, 1, 1))

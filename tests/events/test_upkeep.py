@@ -10,6 +10,7 @@ from alphaledger.events.intake import Intake
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.service import finalization
 from alphaledger.service.access import OPERATOR
+from alphaledger.service.commit import write
 from alphaledger.store.schema import chunks
 from tests.events.feed import DAY, HOUR, REVENUE, START, event, exposure, flags, on_sqlite, sums
 from tests.events.test_segment import anonymous, link, send, track, viewed
@@ -108,7 +109,7 @@ def test_retention_spares_what_a_running_experiment_needs_until_it_has_ended(fee
     assert feed.counts() == {"order": len(events) + 1}
     feed.restart()
     assert feed.refreshed()["results"][0]["estimate"] == pytest.approx(before[0]["estimate"])
-    finalization.finalize(feed.service, OPERATOR, "test", Finalization())
+    write(feed.service, OPERATOR, "test", finalization.finalize, Finalization())
     upkeep.delete_expired(feed.service)
     assert (feed.counts(), len(feed.stored("exposures"))) == ({}, 2000)
     clock.time += 11 * DAY

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Body, Depends, Header, Path, Query, Response
 from alphaledger.api.dependencies import Context, Id, Reader, Secret, Writer, answer, needs, stored_page
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
+from alphaledger.api.writes import etags
 from alphaledger.events import waiting
 from alphaledger.schemas.base import Name, Page, Paging, Serial
 from alphaledger.schemas.changes import LogEntry
@@ -21,8 +22,14 @@ from alphaledger.schemas.filters import ExperimentFilter, HistoryFilter
 from alphaledger.schemas.insight import Allocation, Quantiles
 from alphaledger.schemas.plan import Plan, PlanRequest
 from alphaledger.service import amendment, change_log, drafts, finalization, phases, reading, registration
+from alphaledger.service.commit import write
 
 router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED | documented(404))
+
+
+IfMatch = Annotated[
+    str, Header(description="The experiment's ETag; 412 if what this request rests on has changed since")
+]
 
 
 class HistoryPaging(HistoryFilter):
@@ -68,28 +75,29 @@ def list_experiments(
     return stored_page(reading.listing(service, caller, wanted))
 
 
-@router.patch("/experiments/{id}", responses=WITH_BODY, openapi_extra=needs("write"))
+@router.patch("/experiments/{id}", responses=WITH_BODY | documented(412), openapi_extra=needs("write"))
 def amend_experiment(
     service: Context,
     caller: Writer,
     id: Id,
     changes: Annotated[dict[str, Any], Body(examples=[{"owner": "Dana", "tags": ["checkout"]}])],
+    if_match: IfMatch = "",
 ) -> Experiment:
     """Replace fields of the design. `metrics` may also be a mapping from a name to what changes, where
     null removes one. After a counted look, nothing changes that could turn a loss into a win."""
-    return amendment.amend(service, caller, id, changes)
+    return write(service, caller, id, amendment.amend, changes, etags(if_match)).view
 
 
 @router.post("/experiments/{id}/start", responses=documented(409), openapi_extra=needs("write"))
 def start_experiment(service: Context, caller: Writer, id: Id) -> Experiment:
     """Start a draft, and draw its level. One that has started is left as it is."""
-    return drafts.start(service, caller, id)
+    return write(service, caller, id, drafts.start).view
 
 
 @router.delete("/experiments/{id}", status_code=204, responses=documented(409), openapi_extra=needs("write"))
 def delete_draft(service: Context, caller: Writer, id: Id) -> None:
     """Delete a draft. An experiment that has started stays."""
-    drafts.delete(service, caller, id)
+    write(service, caller, id, drafts.delete)
 
 
 @router.get("/experiments/{id}/log", response_model=Page[LogEntry], openapi_extra=needs("read"))
@@ -98,21 +106,10 @@ def get_log(service: Context, caller: Reader, id: Id, paging: Annotated[Paging, 
     return stored_page(change_log.listing(service, caller, id, paging))
 
 
-IfMatch = Annotated[
-    str, Header(description="The experiment's ETag; 412 if the decision or its grounds have changed")
-]
-
-
-def _etags(if_match: str) -> list[str]:
-    """A proxy that compresses answers marks their tags as weak."""
-    tags = [tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")]
-    return [] if if_match.strip() in ("", "*") else tags
-
-
 async def _refreshed(
     service: Context, caller: Writer, id: Id, request: Finalization | None = None, if_match: IfMatch = ""
 ) -> None:
-    await waiting.before_finalizing(service, caller, id, request or Finalization(), _etags(if_match))
+    await waiting.before_finalizing(service, caller, id, request or Finalization(), etags(if_match))
 
 
 @router.post(
@@ -125,13 +122,13 @@ def finalize_experiment(
     service: Context, caller: Writer, id: Id, request: Finalization | None = None, if_match: IfMatch = ""
 ) -> Experiment:
     """Decide, and credit the ledger once. An admin may send `invalid` later."""
-    return finalization.finalize(service, caller, id, request or Finalization(), etags=_etags(if_match))
+    return write(service, caller, id, finalization.finalize, request or Finalization(), etags(if_match)).view
 
 
 @router.post("/experiments/{id}/phases", status_code=201, responses=WITH_BODY, openapi_extra=needs("write"))
 def start_phase(service: Context, caller: Writer, id: Id, request: NewPhase) -> Phase:
     """Start a new allocation. Before any data, the first one posted replaces the design's weights."""
-    return phases.start(service, caller, id, request)
+    return write(service, caller, id, phases.start, request).view.phases[-1]
 
 
 @router.patch("/experiments/{id}/phases/{phase}", responses=WITH_BODY, openapi_extra=needs("write"))
@@ -139,7 +136,7 @@ def correct_phase(
     service: Context, caller: Writer, id: Id, phase: Annotated[Serial, Path()], request: PhaseCorrection
 ) -> Phase:
     """Change a phase's weights or start, until it has data."""
-    return phases.correct(service, caller, id, phase, request)
+    return write(service, caller, id, phases.correct, phase, request).view.phases[phase - 1]
 
 
 @router.get("/experiments/{id}/history", response_model=Page[Look], openapi_extra=needs("read"))

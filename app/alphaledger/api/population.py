@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from alphaledger.api.dependencies import Admin, Context, Id, Reader, needs
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
-from alphaledger.api.waiting import in_thread, until_unlocked
+from alphaledger.api.writes import Writes
 from alphaledger.schemas.population import ClosedDays, Eligibility, Exclusions, NewExclusions
 from alphaledger.service import population
 
@@ -21,11 +21,13 @@ def get_exclusions(service: Context, caller: Reader) -> Exclusions:
 
 
 @router.put("/exclusions", responses=WITH_BODY, openapi_extra=needs("admin"))
-async def set_exclusions(service: Context, caller: Admin, request: NewExclusions) -> Exclusions:
+async def set_exclusions(
+    service: Context, writes: Writes, caller: Admin, request: NewExclusions
+) -> Exclusions:
     """Replace them, also in every running experiment, whose log records it. A retry is safe."""
     exclusions = Exclusions(where=request.where, units=request.units)
     work = partial(population.replace, service, caller, "exclusions", exclusions, request.reason)
-    await until_unlocked(service.database, lambda: in_thread(work))
+    await writes.run("the company's rules", work)
     return exclusions
 
 
@@ -36,10 +38,10 @@ def get_closed_days(service: Context, caller: Reader) -> ClosedDays:
 
 
 @router.put("/closed-days", responses=WITH_BODY, openapi_extra=needs("admin"))
-async def set_closed_days(service: Context, caller: Admin, request: ClosedDays) -> ClosedDays:
+async def set_closed_days(service: Context, writes: Writes, caller: Admin, request: ClosedDays) -> ClosedDays:
     """Replace them, also in every running experiment, whose log records it. A retry is safe."""
     work = partial(population.replace, service, caller, "closed_days", request)
-    await until_unlocked(service.database, lambda: in_thread(work))
+    await writes.run("the company's rules", work)
     return request
 
 

@@ -18,6 +18,7 @@ from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.schemas.previews import Access, FilePreview, FinalizationPreview
 from alphaledger.service import file_preview, previews
+from alphaledger.service.commit import preview
 from alphaledger.tables.read import MEDIA_TYPES, media_type_of
 
 router = APIRouter(route_class=Route, responses=GUARDED)
@@ -55,7 +56,7 @@ def preview_finalization(
     service: Context, caller: Writer, id: Id, request: Finalization | None = None
 ) -> FinalizationPreview:
     """What finalizing with this body would record now, with every event that was acknowledged."""
-    return previews.finalization(service, caller, id, request or Finalization())
+    return preview(service, caller, id, previews.preview_finalization, request or Finalization())
 
 
 @router.post(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import Header, Request, Response
+from fastapi import Depends, Header, Request, Response
 from pydantic import BaseModel, Field
 
 from alphaledger.api.dependencies import answer, bearer
@@ -22,15 +22,31 @@ KeyText = Annotated[str, Field(max_length=255)]
 Key = Annotated[KeyText | None, Header(alias=KEY_HEADER, description=KEY_MEANING)]
 
 
+async def _queue(request: Request) -> WriteQueue:
+    queue: WriteQueue = request.app.state.writes
+    return queue
+
+
+Writes = Annotated[WriteQueue, Depends(_queue)]
+
+
 def bare_key(header: str | None) -> str | None:
     """The key is a structured-field string, whose quotes are not part of it."""
     return (header or "").strip().strip('"') or None
 
 
+def etags(if_match: str) -> list[str]:
+    """A proxy that compresses answers marks their tags as weak."""
+    tags = [tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")]
+    return [] if if_match.strip() in ("", "*") else tags
+
+
 def as_write(endpoint: Callable[..., BaseModel | Response | None], status: int) -> Callable[..., Any]:
     """Run `endpoint` in its subject's queue, and only once for each `Idempotency-Key`."""
 
-    async def write(whole_request: Request, idempotency_key: Key = None, **arguments: Any) -> Response:
+    async def write(
+        whole_request: Request, writes: Writes, idempotency_key: Key = None, **arguments: Any
+    ) -> Response:
         service: Service = whole_request.app.state.service
         key = bare_key(idempotency_key)
         keyed = await _keyed(whole_request, key) if key else None
@@ -48,7 +64,6 @@ def as_write(endpoint: Callable[..., BaseModel | Response | None], status: int) 
             headers = given.headers | {"Idempotent-Replayed": "true"}
             return Response(given.body, 200 if given.status == 201 else given.status, headers)
 
-        writes: WriteQueue = whole_request.app.state.writes
         return await writes.run(_subject(whole_request, arguments), attempt)
 
     # FastAPI reads what to pass, and what to document, from the signature.

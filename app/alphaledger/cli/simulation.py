@@ -21,6 +21,7 @@ from alphaledger.schemas.ledger import NewLedger
 from alphaledger.schemas.library import Definition
 from alphaledger.service import finalization, ingest, ledgers, library, phases, records, registration
 from alphaledger.service.access import OPERATOR
+from alphaledger.service.commit import write
 from alphaledger.service.context import Service, now, simulated_time
 from alphaledger.tables.body import Body
 from alphaledger.tables.events import EVENTS, Entry, packed
@@ -52,7 +53,7 @@ class _Run:
                 yield story.started - day - 1, partial(self.send, story.daily)
         if story.ending is not None:
             ending = Finalization(**story.ending)
-            finalize = partial(finalization.finalize, self.service, OPERATOR, story.id, ending)
+            finalize = partial(write, self.service, OPERATOR, story.id, finalization.finalize, ending)
             yield story.started - story.days - 0.2, finalize
 
     def register(self) -> None:
@@ -68,7 +69,8 @@ class _Run:
         registration.register(self.service, OPERATOR, Design.model_validate(fields))
 
     def start_phase(self, weights: list[float]) -> None:
-        self.phase = phases.start(self.service, OPERATOR, self.story.id, NewPhase(weights=weights)).phase
+        written = write(self.service, OPERATOR, self.story.id, phases.start, NewPhase(weights=weights))
+        self.phase = len(written.view.phases)
         self.weights = np.array(weights)
 
     def send(self, units: int) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from alphaledger.errors import Conflict, Unavailable
 from alphaledger.schemas.experiment import Finalization
-from alphaledger.service import freshness, previews, records
+from alphaledger.service import presenter, previews, records
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
 from alphaledger.store import refreshes
@@ -43,7 +43,7 @@ async def refreshed(
             if row.problem and strict:
                 raise Conflict(f'"{id}" could not be refreshed: {row.problem}')
             return
-        if not strict and freshness.staleness(service.settings, row.current_at, None):
+        if not strict and presenter.is_overdue(service.settings, row.current_at):
             return
         if time.monotonic() > deadline or service.stopping.is_set():
             raise Unavailable(f'"{id}" has not been refreshed yet. Nothing is lost; try again shortly')

@@ -8,17 +8,19 @@ history as one.
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
 from alphaledger.analysis.look import State
-from alphaledger.analysis.packing import pack_post, pack_state
+from alphaledger.analysis.packing import pack_post
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.restatement import Restatement
-from alphaledger.service import records, replay, reuse
+from alphaledger.service import replay, reuse
+from alphaledger.service.change import Change, Write
 from alphaledger.service.context import now
-from alphaledger.service.reanalysis import Change
-from alphaledger.store import batches, looks, refreshes
+from alphaledger.service.snapshot import Snapshot
+from alphaledger.store import batches, refreshes
 from alphaledger.store.batches import BatchRow, Tallied
 from alphaledger.tables.restatements import post_of_restatement, read_restatement
 
@@ -32,7 +34,6 @@ class _Before(NamedTuple):
 
     state: State
     view: Experiment
-    after: str  # The view that the look left. If it is another now, something rests on the look.
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,15 @@ class History:
     before: _Before | None = None
     kept_at: datetime | None = None
     outcomes: frozenset[object] = field(default_factory=frozenset)
+    left: str = ""
+    """The view that the last look left. If it is another now, something rests on that look."""
 
-    def after(self, locked: Change, restatement: Restatement, loading: bool) -> tuple["History", Experiment]:
-        """Store the look. The result holds once it is committed."""
-        connection, record = locked.connection, locked.record
+    def decide(self, snapshot: Snapshot, restatement: Restatement, loading: bool) -> "Refreshed":
+        connection, record = snapshot.connection, snapshot.record
         # Replicas' clocks differ. At the same time as a plan's last look, this would be taken to correct it.
         latest = (phase.as_of + timedelta(microseconds=1) for phase in record.view.phases if phase.as_of)
         restatement.as_of = time = max([restatement.as_of, *latest])
-        if self.before and self.before.after == record.row.view:
+        if self.before and self.left == record.row.view:
             state, view, number = self.before.state, self.before.view, record.row.batches
         else:
             state, view, number = record.state, record.view, record.row.batches + 1
@@ -59,20 +61,32 @@ class History:
         batch = _batch(number, sha256(sent).hexdigest(), len(record.setup.phases), restatement)
         new, looked = replay.step(record.setup, state, view, post, batch, secondaries=True)
         assert looked
+        writes: list[Write] = [partial(batches.add, added=[Tallied(batch, tally)])]
         if number == record.row.batches:
-            refreshes.drop_look(connection, record.number, number, record.row.history, record.view.looks)
-        batches.add(connection, record.number, [Tallied(batch, tally)])
-        looks.add(connection, record.number, record.row.history, [looked[1]])
+            writes.insert(0, partial(refreshes.drop_batch, batch=number))
         new = reuse.screened(connection, record, record.setup, looked[0].state, new)
-        text = records.save_as_text(
-            connection, record, new, state=pack_state(looked[0].state), batches=number
-        )
         outcome, spacing = _outcome(new), max(LEAST_SPACING, SPACING_SHARE * (time - new.created_at))
         is_last = _ended(new) > _ended(view) or (_ended(new) and outcome != _outcome(view))
         is_due = self.kept_at is None or outcome not in self.outcomes or time - self.kept_at >= spacing
         if (is_last or is_due) and not loading:
-            return History(None, time, self.outcomes | {outcome}), new
-        return History(_Before(state, view, text), self.kept_at, self.outcomes), new
+            history = History(None, time, self.outcomes | {outcome})
+        else:
+            history = History(_Before(state, view), self.kept_at, self.outcomes)
+        return Refreshed(
+            new,
+            state=looked[0].state,
+            columns={"batches": number},
+            looks=[looked[1]],
+            looks_kept=view.looks,
+            writes=writes,
+            history=history,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refreshed(Change):
+    history: History
+    """What to remember once the change is committed."""
 
 
 def _ended(view: Experiment) -> int:

@@ -6,7 +6,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -15,22 +15,23 @@ from sqlalchemy import Connection, event
 from alphaledger.errors import Invalid, Unavailable
 from alphaledger.events.sought import needed_before_exposure
 from alphaledger.refresher import losses
-from alphaledger.refresher.history import History
+from alphaledger.refresher.history import History, Refreshed
 from alphaledger.refresher.joining import Followed
 from alphaledger.refresher.loads import LateRows
 from alphaledger.refresher.mirror import Changes, Mirror, Overtaken
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.restatement import Restatement
-from alphaledger.service import reanalysis, records
+from alphaledger.service import records
 from alphaledger.service.access import OPERATOR
+from alphaledger.service.change import Change
+from alphaledger.service.commit import write
 from alphaledger.service.context import Service, now
 from alphaledger.service.finalization import finalize_if_settled
 from alphaledger.service.limits import pin_if_ready
-from alphaledger.service.reanalysis import Change
+from alphaledger.service.snapshot import Snapshot
 from alphaledger.store import chunks, refreshes
 from alphaledger.store.chunks import LogRow
-from alphaledger.store.database import brief_waits
 from alphaledger.store.refreshes import FollowedRow, RefreshRow
 from alphaledger.warehouse.activity import HISTORY
 
@@ -213,14 +214,16 @@ class Refresher:
     def _store(self, each: _Experiment, restatement: Restatement, done: RefreshRow) -> Experiment | None:
         """None if it is not stored, as when the experiment has changed meanwhile. It then stays due."""
 
-        def work(locked: Change) -> tuple[History, Experiment | None]:
-            record, stored = locked.record, refreshes.find(locked.connection, done.experiment)
-            if not stored or record.row.setup != each.row.setup or stored.through > done.through:
-                return each.history, None
-            history, view = each.history.after(locked, restatement, each.is_loading)
-            refreshes.record(locked.connection, done)
-            return history, view
+        def decide(snapshot: Snapshot) -> Change:
+            stored = refreshes.find(snapshot.connection, done.experiment)
+            if not stored or snapshot.record.row.setup != each.row.setup or stored.through > done.through:
+                return Change()
+            change = each.history.decide(snapshot, restatement, each.is_loading)
+            return change.preceded_by(writes=[lambda connection, _: refreshes.record(connection, done)])
 
-        with brief_waits(not self._service.database.embedded):  # One locked experiment holds up no other.
-            each.history, view = reanalysis.change(self._service, OPERATOR, each.row.id, work)
-        return view
+        # It does not wait, so that one locked experiment holds up no other.
+        written = write(self._service, OPERATOR, each.row.id, decide, patient=False)
+        if not isinstance(written.change, Refreshed):
+            return None
+        each.history = replace(written.change.history, left=written.text)
+        return written.view

@@ -14,6 +14,7 @@ from alphaledger.analysis.levels import BY_TEAM, EXHAUSTED, Funding, explained
 from alphaledger.errors import Invalid
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.ledger import Ledger
+from alphaledger.service.change import Write
 from alphaledger.service.context import now
 from alphaledger.store import ledgers
 from alphaledger.store.ledgers import EntryKind, LedgerRow
@@ -60,31 +61,21 @@ class Account:
             raise Invalid(f'ledger "{self.name}": {error}') from None
 
     def post(
-        self,
-        connection: Connection,
-        kind: EntryKind,
-        experiment: str,
-        draw: policies.Draw | None,
-        **entry: Any,
-    ) -> policies.Draw:
-        """Append an entry. The ledger's row must be locked."""
+        self, kind: EntryKind, experiment: str, draw: policies.Draw | None, **entry: Any
+    ) -> tuple[policies.Draw, Write]:
+        """Apply an entry to this copy of a locked ledger. Return its draw, and the write that stores it."""
         before = self.ledger.wealth
         draw = apply(self.ledger, kind, draw, entry)
         self.entries += 1
-        ledgers.append(
-            connection,
-            ledger=self.name,
-            number=self.entries,
-            kind=kind,
-            experiment=experiment,
-            alpha=draw.level,
-            wealth_before=before,
-            wealth_after=self.ledger.wealth,
-            created_at=now(),
-            **entry,
-        )
-        ledgers.update(connection, self.name, state=self.ledger.to_bytes(), entries=self.entries)
-        return draw
+        entry |= {"ledger": self.name, "number": self.entries, "kind": kind, "experiment": experiment}
+        entry |= {"alpha": draw.level, "wealth_before": before, "wealth_after": self.ledger.wealth}
+        state = self.ledger.to_bytes()
+
+        def store(connection: Connection, _: int) -> None:
+            ledgers.append(connection, **entry, created_at=now())
+            ledgers.update(connection, self.name, state=state, entries=entry["number"])
+
+        return draw, store
 
     def view(self) -> Ledger:
         ledger, rules = self.ledger, self.ledger.rules

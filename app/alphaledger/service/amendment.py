@@ -1,24 +1,25 @@
 """Correct a design, or add to it."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
 from alphaledger.analysis import stakes
 from alphaledger.analysis.overrides import check_no_harm
 from alphaledger.analysis.revisions import Layout, Revision
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import design_fields
-from alphaledger.errors import Conflict
+from alphaledger.errors import Conflict, Moved
 from alphaledger.schemas.design import Design
-from alphaledger.schemas.experiment import Aftermath, Experiment, Flag
+from alphaledger.schemas.experiment import Aftermath, Flag
 from alphaledger.schemas.explain import checked
 from alphaledger.schemas.overrides import Justified
-from alphaledger.service import change_log, fair_changes, finalization, overrides, reanalysis, records, reruns
-from alphaledger.service.access import Caller
-from alphaledger.service.context import Service, now
-from alphaledger.service.ledgers import load_ledger
+from alphaledger.service import change_log, fair_changes, finalization, overrides, records
+from alphaledger.service.change import Change, LogLine, Write
 from alphaledger.service.library import resolved
 from alphaledger.service.patching import Fields, give_the_same_results, patched, reads_alike, with_pins
-from alphaledger.service.reanalysis import Change
+from alphaledger.service.rebuild import reanalysed
 from alphaledger.service.records import StoredExperiment
 from alphaledger.service.registration import (
     account_of,
@@ -26,36 +27,36 @@ from alphaledger.service.registration import (
     check_terms,
     differences,
     first_phase,
-    offered,
     opened,
+    tie_to_original,
 )
 from alphaledger.service.replay import LABELS
-from alphaledger.service.seen import seen
-from alphaledger.settings import Settings
-from alphaledger.store import batches, changes, experiments, library, refreshes
+from alphaledger.service.snapshot import Snapshot
+from alphaledger.store import changes, refreshes
 from alphaledger.tables.rows import declared_columns
 
 CORRECTED = "the design was corrected before its first counted look"
 
 
-def amend(service: Service, caller: Caller, id: str, given: Fields) -> Experiment:
+def amend(snapshot: Snapshot, given: Fields, etags: Collection[str] = ()) -> Change:
+    """With `etags`, it only changes a design that is still as one of them saw it."""
     said = {name: given[name] for name in Aftermath.model_fields if name in given}
-    fields, time = {name: value for name, value in given.items() if name not in said}, now()
+    fields = {name: value for name, value in given.items() if name not in said}
     reason = checked(Justified, {"reason": fields.pop("reason", None)}).reason
+    if etags and not records.design_is_unchanged(snapshot.record, etags):
+        raise Moved(change_log.last_edit(snapshot.connection, snapshot.record))
+    notes = finalization.annotate(snapshot, checked(Aftermath, said)) if said else Change()
+    if notes.view:
+        record = snapshot.record
+        snapshot = replace(snapshot, record=record.changed(record.setup, record.state, notes.view))
+    if snapshot.record.row.status == "draft":
+        return _edit_draft(snapshot, fields)
+    change = _amend(snapshot, fields, reason)
+    return change.preceded_by(notes.log) if change.view else notes
 
-    def work(locked: Change) -> Experiment:
-        if said:
-            finalization.annotate(locked, checked(Aftermath, said))
-            locked.record = records.load(locked.connection, caller, id)
-        if locked.record.row.status == "draft":
-            return _edit_draft(service.settings, locked, fields)
-        return _amend(service.settings, locked, fields, reason, time)
 
-    return reanalysis.change(service, caller, id, work)
-
-
-def _edit_draft(settings: Settings, locked: Change, fields: Fields) -> Experiment:
-    connection, record = locked.connection, locked.record
+def _edit_draft(snapshot: Snapshot, fields: Fields) -> Change:
+    connection, record = snapshot.connection, snapshot.record
     old = record.setup.design
     design = resolved(connection, patched(old, fields, has_data=False, settled=False))
     if not design.draft:
@@ -63,32 +64,27 @@ def _edit_draft(settings: Settings, locked: Change, fields: Fields) -> Experimen
     if design.id != old.id:
         raise Conflict("id can't change; register a draft under the new one, and delete this one")
     if design == old:
-        return record.view
-    locked.caller.reach(design.ledger)
-    check_size(settings, design)
-    reruns.original(connection, locked.caller, design)
-    account = account_of(connection, design, lock=False)
-    view, columns = opened(connection, account, offered(account, design), record.view.created_at)
-    _record(locked, design)
-    view.updated_at = now()
-    return records.save(connection, record, view, ledger=design.ledger, **columns)
+        return Change()
+    snapshot.caller.reach(design.ledger)
+    check_size(snapshot.service.settings, design)
+    change = opened(snapshot, design, record.view.created_at)
+    change.view.updated_at = snapshot.time
+    return change.preceded_by([LogLine("amend", *change_log.between(old, design))])
 
 
-def _amend(
-    settings: Settings, locked: Change, fields: Fields, reason: str | None, time: datetime
-) -> Experiment:
-    connection, record = locked.connection, locked.record
+def _amend(snapshot: Snapshot, fields: Fields, reason: str | None) -> Change:
+    connection, record, settings = snapshot.connection, snapshot.record, snapshot.service.settings
     old, finalized = record.setup.design, record.row.status == "finalized"
-    has_data = finalized or batches.any_stored(connection, record.number)
-    shown = "counted" if finalized else seen(connection, record)
+    has_data = finalized or snapshot.has_batches
+    shown = "counted" if finalized else snapshot.seen
     design = patched(old, fields, has_data=has_data, settled=shown != "nothing")
     design = with_pins(resolved(connection, design, old if has_data else None), old)
     design = stakes.starting_by(design, old.starts)
     if len(design.metrics) > len(old.metrics) or len(design.variants) > len(old.variants):
         check_size(settings, design, len(record.setup.phases))
     if not (changed := set(differences(design, old))):
-        return record.view
-    fair_changes.check_level_stands(design, old, changed, "team" in changed and _team_is_a_label(locked))
+        return Change()
+    fair_changes.check_level_stands(design, old, changed, "team" in changed and _team_is_a_label(snapshot))
     override = None
     if finalized:
         fair_changes.check_decision_stands(design, old, changed)
@@ -96,45 +92,37 @@ def _amend(
         fair_changes.check_after_results(record, design, changed, shown)
         if names := fair_changes.overriding(design, old, changed, record.view):
             check_no_harm(record.view)
-            override = overrides.for_change(locked, " and ".join(f'"{n}"' for n in names), reason, time)
+            override = overrides.for_change(snapshot, " and ".join(f'"{n}"' for n in names), reason)
     if "starts" in changed:
-        stakes.check_placed_in_time(design, design.starts, record.view.started_at or time)
-    if "follows" in changed:
-        reruns.tie(connection, reruns.original(connection, locked.caller, design), design.id)
-    _record(locked, design)
+        stakes.check_placed_in_time(design, design.starts, record.view.started_at or snapshot.time)
+    writes = tie_to_original(snapshot, design) if "follows" in changed else []
     setup = _with_phases(record.setup, design).replace(seen=shown)
     check_terms(setup)
     if override:
-        setup = overrides.recorded(locked, setup, override)
-    elif finalized or not _moves_results(design, old, changed):
-        view = record.view.model_copy(update=design_fields(setup) | {"updated_at": now()})
-        return records.save(connection, record, view, setup=setup.model_dump_json())
-    if not has_data or (shown == "nothing" and _outgrows_its_data(locked, design)):
-        return _start_again(locked, setup)
-    setup = _revised(record, setup, time)
-    if setup.keys == record.setup.keys and setup.revised == record.setup.revised:
-        return locked.rebuild(setup)
-    _require_no_open_upload(locked)
-    view = locked.rebuild(setup)
-    if shown != "nothing":
-        fair_changes.check_no_easier(record.view, view)
-    return view
+        setup = overrides.recorded(setup, override)
+    if not override and (finalized or not _moves_results(design, old, changed)):
+        view = record.view.model_copy(update=design_fields(setup) | {"updated_at": snapshot.time})
+        change = Change(view, setup)
+    elif not has_data or (shown == "nothing" and _outgrows_its_data(snapshot, design)):
+        change = _start_again(snapshot, setup)
+    else:
+        change = _with_its_data(snapshot, _revised(record, setup, snapshot.time))
+    return change.preceded_by([LogLine("amend", *change_log.between(old, design))], writes)
 
 
-def _team_is_a_label(locked: Change) -> bool:
-    ledger = locked.record.row.ledger
-    return not (ledger and locked.record.draw and load_ledger(locked.connection, ledger).ledger.rules.teams)
+def _with_its_data(snapshot: Snapshot, setup: Setup) -> Change:
+    if (setup.keys, setup.revised) == (snapshot.setup.keys, snapshot.setup.revised):
+        return reanalysed(snapshot, setup)
+    _require_no_open_upload(snapshot)
+    change = reanalysed(snapshot, setup)
+    if setup.seen != "nothing":
+        fair_changes.check_no_easier(snapshot.view, change.view)
+    return change
 
 
-def _record(locked: Change, design: Design) -> None:
-    """In the log, and in the tables that lists are filtered by."""
-    connection, record = locked.connection, locked.record
-    old = record.setup.design
-    if design.metrics != old.metrics:
-        library.set_metrics(connection, record.number, design.metrics)
-    if design.tags != old.tags:
-        experiments.set_tags(connection, record.number, design.tags)
-    locked.log("amend", *change_log.between(old, design))
+def _team_is_a_label(snapshot: Snapshot) -> bool:
+    account = snapshot.record.draw and account_of(snapshot.connection, snapshot.setup.design)
+    return not (account and account.ledger.rules.teams)
 
 
 def _moves_results(design: Design, old: Design, changed: set[str]) -> bool:
@@ -165,23 +153,23 @@ def _is_renewed(name: str, design: Design, old: Design) -> bool:
     return not (new and was and reads_alike(new, was) and design.ranges(new) == old.ranges(was))
 
 
-def _outgrows_its_data(locked: Change, design: Design) -> bool:
+def _outgrows_its_data(snapshot: Snapshot, design: Design) -> bool:
     """Whether the stored batches can't be read under this design, or can't give a primary."""
-    old = locked.record.setup.design
+    old = snapshot.record.setup.design
     if (design.variants, design.columns, design.feeding) != (old.variants, old.columns, old.feeding):
         return True
     read = {column.name for column in declared_columns(old) if column.kind != "text"}
     renewed = [m for m in design.metrics if m.role == "primary" and _is_renewed(m.name, design, old)]
     return bool(renewed) and (
-        changes.any_without_rows(locked.connection, locked.record.number)
-        or bool(locked.record.setup.layouts)
+        changes.any_without_rows(snapshot.connection, snapshot.record.number)
+        or bool(snapshot.record.setup.layouts)
         or any(not {*filter(None, metric.slots), *metric.regressors} <= read for metric in renewed)
     )
 
 
-def _start_again(locked: Change, setup: Setup) -> Experiment:
+def _start_again(snapshot: Snapshot, setup: Setup) -> Change:
     """With no data. Any batches are voided, so that their units can be sent again."""
-    connection, record = locked.connection, locked.record
+    connection, record = snapshot.connection, snapshot.record
     design, old = setup.design, record.setup.design
     if refreshes.find(connection, record.number) and not (
         design.feeding.joins and set(old.variants) <= set(design.variants)
@@ -190,19 +178,20 @@ def _start_again(locked: Change, setup: Setup) -> Experiment:
             "its exposures are stored, so the feed and their variants stay."
             " Finalize this experiment as invalid, and register a new id"
         )
-    _require_no_open_upload(locked)
-    flag = None
-    if count := changes.void_all(connection, record.number, CORRECTED):
-        locked.log("void", {}, {"batches": count, "reason": CORRECTED})
+    _require_no_open_upload(snapshot)
+    flag, log, writes = None, list[LogLine](), list[Write]()
+    if live := changes.live_batches(connection, record.number):
         detail = f"Every batch up to {record.row.batches} was voided, as {CORRECTED}. Send that data again"
         flag = Flag(check="voided", detail=detail)
+        log.append(LogLine("void", {}, {"batches": len(live), "reason": CORRECTED}))
+        writes.append(partial(changes.void_all, reason=CORRECTED))
     if design.columns != old.columns:  # A search for repeats could no longer read them.
-        changes.delete_rows(connection, record.number)
-    return locked.empty(setup.replace(layouts=[], revised={}), flag)
+        writes.append(changes.delete_rows)
+    return reanalysed(snapshot, setup.replace(layouts=[], revised={}), flag, live).preceded_by(log, writes)
 
 
-def _require_no_open_upload(locked: Change) -> None:
-    if upload := batches.open_upload(locked.connection, locked.record.number):
+def _require_no_open_upload(snapshot: Snapshot) -> None:
+    if upload := snapshot.open_upload:
         raise Conflict(f'the upload "{upload}" is still open; send its last part or discard it first')
 
 

@@ -12,7 +12,7 @@ from alphaledger.schemas.changes import Action
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.store.looks import LookRow
 
-Write = Callable[[Connection, int], None]
+Write = Callable[[Connection, int], object]
 """Stores rows of one subject's own, such as a batch, for the experiment with this number."""
 
 
@@ -45,3 +45,12 @@ class Change:
 
     def preceded_by(self, log: Sequence[LogLine] = (), writes: Sequence[Write] = ()) -> Self:
         return replace(self, log=[*log, *self.log], writes=[*writes, *self.writes])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysed(Change):
+    """A change that replaces all of an experiment's results."""
+
+    view: Experiment = field()
+    setup: Setup = field()
+    state: State = field()

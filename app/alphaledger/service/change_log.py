@@ -29,6 +29,17 @@ def listing(service: Service, caller: Caller, id: str, paging: Paging) -> Texts:
         return changes.listing(connection, records.head(connection, caller, id).number, paging)
 
 
+def last_edit(connection: Connection, record: records.StoredExperiment) -> str:
+    """Tell somebody whose copy of the design is out of date who changed it last."""
+    entries = map(LogEntry.model_validate_json, changes.newest_first(connection, record.number))
+    edit = next((each for each in entries if each.action in ("amend", "start", "register")), None)
+    what = "has changed since you read it"
+    if edit:
+        fields = f" ({', '.join(edit.after)})" if edit.action == "amend" else ""
+        what += f': "{edit.by}" changed it at {edit.at:%Y-%m-%d %H:%M} UTC{fields}'
+    return f'"{record.view.id}" {what}. Read it again, and then make your change'
+
+
 def differing(before: Fields, after: Fields) -> tuple[Fields, Fields]:
     """Each side, with only the fields that differ."""
     names = [name for name in before | after if before.get(name) != after.get(name)]

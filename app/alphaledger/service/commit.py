@@ -6,7 +6,7 @@ preview is the same function without the commit.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, TypeVarTuple, cast
 
 from sqlalchemy import Connection
 
@@ -14,27 +14,28 @@ from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.analysis.outcomes import encode, outcome
 from alphaledger.analysis.packing import pack_state
 from alphaledger.errors import Unavailable
+from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Experiment
-from alphaledger.service import change_log, records
+from alphaledger.service import change_log, presenter, records
 from alphaledger.service.access import Caller
-from alphaledger.service.announcements import announce
-from alphaledger.service.change import Change
+from alphaledger.service.announcements import announce_change
+from alphaledger.service.change import Change, LogLine
 from alphaledger.service.context import Service
 from alphaledger.service.rebuild import reanalysed
 from alphaledger.service.records import StoredExperiment
-from alphaledger.service.snapshot import Snapshot
-from alphaledger.store import batches, experiments, looks, programme
+from alphaledger.service.snapshot import BaseSnapshot, Snapshot
+from alphaledger.store import batches, experiments, library, looks, programme
 
-Request = TypeVar("Request")
+Request = TypeVarTuple("Request")
+Result = TypeVar("Result")
 Decided = TypeVar("Decided", bound=Change)
-Decide = Callable[[Snapshot, Request], Decided]
 
 
 @dataclass(frozen=True)
 class Written(Generic[Decided]):
     change: Decided
     view: Experiment
-    """The experiment as it now is, whether or not it changed."""
+    """The experiment as readers are now shown it, whether or not it changed."""
     text: str
     """The view as JSON."""
 
@@ -43,38 +44,39 @@ def write(
     service: Service,
     caller: Caller,
     id: str,
-    decide: Decide[Request, Decided],
-    request: Request,
+    decide: Callable[[Snapshot, *Request], Decided],
+    *request: *Request,
     patient: bool = True,
 ) -> Written[Decided]:
     """Carry out a request. Unless it is `patient`, it raises `Locked` rather than wait for its locks."""
     database = service.database
     with database.transaction(patient):
-        experiments.lock(database, id)
+        experiments.lock(database, id, caller.ledgers)
         with database.read() as connection:
             snapshot = _snapshot(service, connection, caller, id)
             is_outdated = records.is_outdated(snapshot.record.row)
-            change = reanalysed(snapshot, snapshot.setup) if is_outdated else decide(snapshot, request)
-        text = snapshot.record.row.view
-        if change != Change():
-            with database.write() as connection:
-                text = commit(connection, caller, snapshot.record, change)
+            change = reanalysed(snapshot, snapshot.setup) if is_outdated else decide(snapshot, *request)
+        with database.read() if change == Change() else database.write() as connection:
+            written = commit(connection, snapshot, snapshot.record, change)
     if is_outdated:  # An earlier release had analysed it, so that came first.
-        return write(service, caller, id, decide, request, patient)
-    return Written(cast(Decided, change), change.view or snapshot.view, text)
+        return write(service, caller, id, decide, *request, patient=patient)
+    return cast(Written[Decided], written)
 
 
 def preview(
-    service: Service, caller: Caller, id: str, decide: Decide[Request, Decided], request: Request
-) -> Decided:
-    """Give the change that `write` would commit now, or raise its refusal."""
+    service: Service,
+    caller: Caller,
+    id: str,
+    decide: Callable[[Snapshot, *Request], Result],
+    *request: *Request,
+) -> Result:
+    """Decide as `write` would now, without a lock or a commit."""
     with service.database.snapshot() as connection:
         snapshot = replace(_snapshot(service, connection, caller, id), is_preview=True)
         if records.is_outdated(snapshot.record.row):
             current = reanalysed(snapshot, snapshot.setup)
-            assert current.state and current.view  # noqa: PT018
             snapshot.record = snapshot.record.changed(snapshot.setup, current.state, current.view)
-        return decide(snapshot, request)
+        return decide(snapshot, *request)
 
 
 def _snapshot(service: Service, connection: Connection, caller: Caller, id: str) -> Snapshot:
@@ -84,34 +86,59 @@ def _snapshot(service: Service, connection: Connection, caller: Caller, id: str)
     return Snapshot(service=service, connection=connection, caller=caller, record=record)
 
 
-def commit(connection: Connection, caller: Caller, record: StoredExperiment | None, change: Change) -> str:
-    """Store a change with its log entries and webhook messages, and return the experiment's JSON.
+def commit(
+    connection: Connection, snapshot: BaseSnapshot, record: StoredExperiment | None, change: Decided
+) -> Written[Decided]:
+    """Store a change with its log entries and webhook messages, in the connection's transaction.
 
     There is no `record` of an experiment that the change registers.
     """
     columns: dict[str, Any] = dict(change.columns)
-    history = record.row.history if record else 0
+    history = columns.get("history", record.row.history if record else 0)
     if change.setup:
         columns["setup"] = change.setup.model_dump_json()
     if change.state:
         columns |= {"state": pack_state(change.state), "analysis_version": ANALYSIS_VERSION}
     if change.view:
         columns |= records.view_columns(change.view)
-    if change.looks_kept == 0:
-        columns["history"] = history = history + 1
     number = record.number if record else experiments.add(connection, **columns)
     if record and columns:
         experiments.update(connection, number, **columns)
+    if change.setup:
+        _index(connection, number, record.setup.design if record else None, change.setup.design)
     for store in change.writes:
         store(connection, number)
     batches.set_tallies(connection, number, dict(change.tallies))
     if change.looks_kept is not None:
         looks.delete_after(connection, number, change.looks_kept)
     looks.add(connection, number, history, change.looks)
-    for line in change.log:
-        change_log.write(connection, number, caller, line.action, line.before, line.after)
-    if record and change.view:
-        if change.view.finalized_at and change.view.ledger:
-            programme.set_outcome(connection, number, encode(outcome(change.view)))
-        announce(connection, records.as_announced(record.view), change.view)
-    return str(columns["view"] if change.view or not record else record.row.view)
+    for line in [*change.log, *_new_overrides(record, change)]:
+        change_log.write(connection, number, snapshot.caller, line.action, line.before, line.after)
+    if change.view and change.view.finalized_at and change.view.ledger:
+        programme.set_outcome(connection, number, encode(outcome(change.view)))
+    settings = snapshot.service.settings
+    if record is None:
+        assert change.view
+        return Written(change, change.view, columns["view"])
+    if change.view:
+        view, text = change.view, columns["view"]
+        shown = announce_change(connection, settings, record.view, view)
+    else:
+        view, text = record.view, record.row.view
+        shown = presenter.shown(connection, settings, view) if view.status == "running" else view
+    return Written(change, shown, text if shown is view else shown.model_dump_json())
+
+
+def _index(connection: Connection, number: int, old: Design | None, design: Design) -> None:
+    """Keep the tables that lists are filtered by in step with the design."""
+    if not old or design.metrics != old.metrics:
+        library.set_metrics(connection, number, design.metrics)
+    if design.tags != (old.tags if old else []):
+        experiments.set_tags(connection, number, design.tags)
+
+
+def _new_overrides(record: StoredExperiment | None, change: Change) -> list[LogLine]:
+    """No override can join the setup without an entry in the log."""
+    added = change.setup.overrides[len(record.setup.overrides) :] if record and change.setup else []
+    fields = {"action", "check", "reason"}
+    return [LogLine("override", {}, each.model_dump(include=fields, exclude_none=True)) for each in added]

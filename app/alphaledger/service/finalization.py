@@ -3,29 +3,43 @@
 import secrets
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 
 from alphaledger.analysis.conclusion import Conclusion, annotated, check, conclude, invalidated
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import settled
 from alphaledger.errors import Conflict, Forbidden, Moved, Refusal
 from alphaledger.schemas.experiment import Aftermath, Experiment, Finalization
-from alphaledger.service import change_log, freshness, grounds, reanalysis, records, reuse
-from alphaledger.service.access import OPERATOR, Caller
-from alphaledger.service.account import Account
-from alphaledger.service.context import Service, now
+from alphaledger.service import change_log, grounds, presenter, records, reuse
+from alphaledger.service.access import OPERATOR
+from alphaledger.service.change import Change, LogLine, Write
+from alphaledger.service.commit import write
+from alphaledger.service.context import Service
 from alphaledger.service.ledgers import load_ledger
-from alphaledger.service.reanalysis import Change
-from alphaledger.store import batches, experiments
-from alphaledger.store.database import brief_waits
+from alphaledger.service.rebuild import replayed
+from alphaledger.service.snapshot import Snapshot
+from alphaledger.store import experiments
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finalized(Change):
+    conclusion: Conclusion
+    is_randomized: bool
+    """Whether the ledger raises the level by chance."""
 
 
 def finalize_if_settled(service: Service, view: Experiment) -> Experiment:
     """Act on `auto_finalize`. Not in the look's transaction, so that no batch waits for a ledger."""
     if view.auto_finalize and view.status == "running" and settled(view):
         # An open upload, or a ledger that is busy: the next look or the sweep tries again.
-        with suppress(Refusal), brief_waits():
-            return finalize(service, OPERATOR, view.id, Finalization(), only_if_settled=True)
+        with suppress(Refusal):
+            return write(service, OPERATOR, view.id, _if_settled, patient=False).view
     return view
+
+
+def _if_settled(snapshot: Snapshot) -> Change:
+    is_due = settled(snapshot.view) and not snapshot.record.state.totals.loading
+    return finalize(snapshot, Finalization()) if is_due else Change()
 
 
 def finalize_settled(service: Service) -> None:
@@ -40,85 +54,72 @@ def finalize_settled(service: Service) -> None:
         finalize_if_settled(service, view)
 
 
-def finalize(
-    service: Service,
-    caller: Caller,
-    id: str,
-    request: Finalization,
-    only_if_settled: bool = False,
-    etags: Collection[str] = (),
-) -> Experiment:
+def finalize(snapshot: Snapshot, request: Finalization, etags: Collection[str] = ()) -> Change:
     """With `etags`, it decides only on the grounds that one of them came with."""
-    # For a randomized policy. It is drawn only now, and shown only with the decision: known any earlier,
-    # it could steer the stopping time.
-    chance = 1 - secrets.SystemRandom().random()
+    if snapshot.view.status == "finalized":
+        return _again(snapshot, request)
+    return decide(snapshot, request, etags)
 
-    with service.database.read() as connection:
-        samples = reuse.samples_if_needed(connection, caller, id)
 
-    def work(locked: Change) -> Experiment:
-        # The ledger comes second, so that it is never held by one who waits for an experiment.
-        connection, record = locked.connection, locked.record
-        account = load_ledger(connection, record.row.ledger, lock=True) if record.row.ledger else None
-        if record.view.status == "finalized":
-            return _again(locked, account, request)
-        record.require_running("its decision stands")
-        is_loading = record.state.totals.loading
-        if only_if_settled and (is_loading or not settled(record.view)):
-            return record.view
-        check(record.setup, request)
-        if not request.invalid:
-            freshness.require_current(connection, service.settings, record.number)
-        if etags and not grounds.are_named(_as_read(service, locked), etags):
-            raise Moved(f'"{id}" has changed since you read it; read it again, and decide on that')
-        if is_loading and not request.invalid:
-            raise Conflict(f'past rows are still arriving for "{id}"; finalize it once they are all in')
-        if upload := batches.open_upload(connection, record.number):
-            raise Conflict(
-                f'the upload "{upload}" is still open; send its last part,'
-                f" or discard it with DELETE /experiments/{id}/uploads/{upload}"
-            )
-        draw, level, uniform = record.draw, record.setup.terms.level, None
-        if account and draw and account.ledger.rules.randomized:
-            uniform, level = chance, account.ledger.final_level(draw, chance)
-        conclusion = settle(record.setup, record.view, request, level, locked.replayed)
+def decide(snapshot: Snapshot, request: Finalization, etags: Collection[str] = ()) -> Finalized:
+    """End a running experiment. The replay and the samples take time, so they precede the ledger's lock."""
+    _check_ready(snapshot, request, etags)
+    connection, record, id = snapshot.connection, snapshot.record, snapshot.view.id
+    name, draw, level, uniform = record.row.ledger, record.draw, record.setup.terms.level, None
+    ledger = load_ledger(connection, name).ledger if name and draw else None
+    is_randomized = bool(ledger and ledger.rules.randomized)
+    if ledger and draw and is_randomized and not snapshot.is_preview:
+        # It is drawn only now, and shown only with the decision. Known earlier, it could steer the stopping.
+        uniform = 1 - secrets.SystemRandom().random()
+        level = ledger.final_level(draw, uniform)
+    conclusion = settle(record.setup, record.view, request, level, lambda s: replayed(snapshot, s).view)
+    samples = reuse.Samples.taken(connection, record)
+    writes: list[Write] = [lambda writing, _: reuse.keep(writing, record, samples)]
+    if name and draw:
+        account = snapshot.account(name)
         # Under the ledger's lock, so that of two experiments with the same rows the second sees the first.
         if reuse.is_at_stake(record, conclusion):
-            taken = samples or reuse.Samples.taken(connection, record)
-            conclusion = reuse.unless_reused(connection, record, request, conclusion, taken)
-        reuse.keep(connection, record, samples)
-        time = now()
-        view = conclusion.view.model_copy(
-            update={
-                "status": "finalized",
-                "final_alpha": level if uniform else None,
-                "finalized_at": time,
-                "updated_at": time,
-            }
+            conclusion = reuse.unless_reused(connection, record, request, conclusion, samples)
+        if conclusion.view.decision == "invalid":
+            _, entry = account.post("invalidate", id, draw)
+        else:
+            result = {"p_value": conclusion.p_value, "discovery": conclusion.discovery, "uniform": uniform}
+            _, entry = account.post("finalize", id, draw, **result)
+        writes.append(entry)
+    view = conclusion.view.model_copy(
+        update={
+            "status": "finalized",
+            "final_alpha": level if uniform else None,
+            "finalized_at": snapshot.time,
+            "updated_at": snapshot.time,
+        }
+    )
+    return Finalized(
+        view,
+        columns={"finalization": request.model_dump_json(exclude_unset=True)},
+        log=[LogLine("finalize", *_between(record.view, view))],
+        writes=writes,
+        conclusion=conclusion,
+        is_randomized=is_randomized,
+    )
+
+
+def _check_ready(snapshot: Snapshot, request: Finalization, etags: Collection[str]) -> None:
+    record, id = snapshot.record, snapshot.view.id
+    connection, settings = snapshot.connection, snapshot.service.settings
+    record.require_running("its decision stands")
+    check(record.setup, request)
+    if not request.invalid:
+        presenter.require_current(connection, settings, id)
+    if etags and not grounds.are_named(presenter.shown(connection, settings, record.view), etags):
+        raise Moved(f'"{id}" has changed since you read it; read it again, and decide on that')
+    if record.state.totals.loading and not request.invalid:
+        raise Conflict(f'past rows are still arriving for "{id}"; finalize it once they are all in')
+    if upload := snapshot.open_upload:
+        raise Conflict(
+            f'the upload "{upload}" is still open; send its last part,'
+            f" or discard it with DELETE /experiments/{id}/uploads/{upload}"
         )
-        if account and draw and view.decision == "invalid":
-            account.post(connection, "invalidate", id, draw)
-        elif account and draw:
-            account.post(
-                connection,
-                "finalize",
-                id,
-                draw,
-                p_value=conclusion.p_value,
-                discovery=conclusion.discovery,
-                uniform=uniform,
-            )
-        locked.log("finalize", *_between(record.view, view))
-        stated = request.model_dump_json(exclude_unset=True)
-        return records.save(connection, record, view, finalization=stated)
-
-    return reanalysis.change(service, caller, id, work)
-
-
-def _as_read(service: Service, locked: Change) -> Experiment:
-    record = locked.record
-    flag = freshness.staleness_of(locked.connection, service.settings, record.number)
-    return Experiment.model_validate_json(freshness.flagged(record.row.view, flag)) if flag else record.view
 
 
 def _between(old: Experiment, new: Experiment) -> tuple[change_log.Fields, change_log.Fields]:
@@ -133,17 +134,18 @@ def settle(
     view: Experiment,
     request: Finalization,
     level: float | None,
-    replayed: Callable[[Setup], Experiment],
+    replay: Callable[[Setup], Experiment],
 ) -> Conclusion:
     """The conclusion at `level`. Where a randomized policy raised it, the batches are analysed again."""
     if level != setup.terms.level and setup.design.feeding.analysed:
         raised = setup.replace(terms=setup.terms.model_copy(update={"raised_level": level}))
-        view = replayed(raised)
+        view = replay(raised)
     return conclude(setup, view, request, level)
 
 
-def _again(locked: Change, account: Account | None, request: Finalization) -> Experiment:
-    connection, record = locked.connection, locked.record
+def _again(snapshot: Snapshot, request: Finalization) -> Change:
+    """The same request changes nothing, and an admin's `invalid` withdraws the decision."""
+    record = snapshot.record
     view, first = record.view, record.finalization
     said = annotated(record.setup.design, view, request)
     if not request.invalid:
@@ -155,24 +157,25 @@ def _again(locked: Change, account: Account | None, request: Finalization) -> Ex
                 f'"{view.id}" was finalized with another {field}; correct it (PATCH, or `alphaledger amend`)'
             )
     if not request.invalid or view.decision == "invalid":
-        return view
-    if locked.caller.scope != "admin":
+        return Change()
+    if snapshot.caller.scope != "admin":
         raise Forbidden('only the scope "admin" may declare a finalized experiment invalid')
-    if account and record.draw:
-        account.post(connection, "invalidate", view.id, record.draw)
-    view = invalidated(said, request.invalid).model_copy(update={"updated_at": now()})
-    locked.log("invalidate", *_between(record.view, view))
-    return records.save(connection, record, view)
+    writes: list[Write] = []
+    if record.row.ledger and record.draw:
+        _, entry = snapshot.account(record.row.ledger).post("invalidate", view.id, record.draw)
+        writes.append(entry)
+    view = invalidated(said, request.invalid).model_copy(update={"updated_at": snapshot.time})
+    return Change(view, log=[LogLine("invalidate", *_between(record.view, view))], writes=writes)
 
 
-def annotate(locked: Change, said: Aftermath) -> Experiment:
+def annotate(snapshot: Snapshot, said: Aftermath) -> Change:
     """Correct the note on a decision, or what shipped."""
-    record = locked.record
-    if record.row.status != "finalized":
+    if snapshot.record.row.status != "finalized":
         raise Conflict('"note" and "shipped" belong to a decision; give them when you finalize')
-    view = annotated(record.setup.design, record.view, said)
-    before, after = _between(record.view, view)
+    view = annotated(snapshot.setup.design, snapshot.view, said)
+    before, after = _between(snapshot.view, view)
     if not after:
-        return record.view
-    locked.log("amend", before, after)
-    return records.save(locked.connection, record, view.model_copy(update={"updated_at": now()}))
+        return Change()
+    return Change(
+        view.model_copy(update={"updated_at": snapshot.time}), log=[LogLine("amend", before, after)]
+    )

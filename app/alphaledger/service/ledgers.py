@@ -1,8 +1,10 @@
 """Create and read ledgers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, exc
+from sqlalchemy import Connection
 
 from alphaledger import policies
 from alphaledger.errors import Conflict, Invalid, NotFound
@@ -25,6 +27,15 @@ def load_ledger(
     return Account.of(row)
 
 
+@contextmanager
+def writing_to(service: Service, name: str) -> Iterator[Connection]:
+    """Open a transaction that holds the ledger's lock."""
+    with service.database.transaction():
+        ledgers.lock(service.database, name)
+        with service.database.write() as connection:
+            yield connection
+
+
 def _stored(rules: LedgerRules) -> dict[str, Any]:
     text = rules.model_dump_json(exclude={"name"})
     try:
@@ -45,13 +56,11 @@ def create(service: Service, caller: Caller, request: NewLedger) -> tuple[Ledger
     """The ledger, and whether it is new."""
     caller.reach(request.name)
     rules = policy_rules(_stored(request)["rules"])
-    try:
+    with service.database.transaction():
+        service.database.lock(ledgers.subject(request.name))
         with service.database.write() as connection:
             created = ensure(connection, request)
-    except exc.IntegrityError:  # Another request has just taken the name.
-        created = False
-    with service.database.read() as connection:
-        account = load_ledger(connection, request.name)
+            account = load_ledger(connection, request.name)
     if account.ledger.rules != rules:
         raise Conflict(
             f'the ledger "{request.name}" exists with other rules; PATCH changes them until its first draw'
@@ -61,8 +70,8 @@ def create(service: Service, caller: Caller, request: NewLedger) -> tuple[Ledger
 
 def amend(service: Service, caller: Caller, name: str, changes: dict[str, Any]) -> Ledger:
     caller.reach(name)
-    with service.database.write() as connection:
-        account = load_ledger(connection, name, lock=True)
+    with writing_to(service, name) as connection:
+        account = load_ledger(connection, name)
         if account.entries:
             raise Conflict("a ledger's rules never change after its first draw; create another ledger")
         rules = checked(LedgerRules, dict(LedgerRules.model_validate_json(account.stated)) | changes)

@@ -3,17 +3,20 @@
 from contextlib import suppress
 
 import numpy as np
+from sqlalchemy import Connection
 
 from alphaledger.analysis.limits import is_ready, taken
-from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Unavailable
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.metric import Metric
-from alphaledger.service import change_log, kept_rows, reanalysis, records
+from alphaledger.service import change_log, kept_rows
 from alphaledger.service.access import OPERATOR
+from alphaledger.service.change import Change, LogLine
+from alphaledger.service.commit import write
 from alphaledger.service.context import Service
-from alphaledger.service.reanalysis import Change
+from alphaledger.service.rebuild import reanalysed
 from alphaledger.service.records import StoredExperiment
+from alphaledger.service.snapshot import Snapshot
 from alphaledger.stats.arrays import Array
 from alphaledger.store import batches
 from alphaledger.tables.rows import holds
@@ -28,10 +31,7 @@ def pin_if_ready(service: Service, view: Experiment) -> Experiment:
     if not any(metric.unpinned for metric in view.metrics):
         return view
     with suppress(Unavailable):
-        with service.database.read() as connection:
-            record = records.load(connection, OPERATOR, view.id)
-        if pins := _sent(record) or _from_rows(service, record):
-            return reanalysis.change(service, OPERATOR, view.id, lambda locked: _pin(locked, pins))
+        return write(service, OPERATOR, view.id, _pin, patient=False).view
     return view
 
 
@@ -41,7 +41,7 @@ def _sent(record: StoredExperiment) -> Pins:
     return {metric.name: origin.limits for metric, origin in origins if metric.unpinned and origin.limits}
 
 
-def _from_rows(service: Service, record: StoredExperiment) -> Pins:
+def _from_rows(connection: Connection, record: StoredExperiment) -> Pins:
     """From all arms together, so not while one arm's rows are still to come."""
     counts = record.state.totals.closed.moments.n.sum(axis=(0, 1))
     ready = [
@@ -52,12 +52,11 @@ def _from_rows(service: Service, record: StoredExperiment) -> Pins:
     if not ready or any(flag.check == "sample_ratio_mismatch" for flag in record.view.health):
         return {}
     values: dict[str, list[Array]] = {metric.name: [] for metric in ready}
-    with service.database.read() as connection:
-        joined = batches.tallies(connection, record.number, through=record.row.batches)
-        for counted in kept_rows.with_rows(connection, record.number, joined):
-            for metric in ready if counted.rows is not None else []:
-                if counted.rows is not None and holds(counted.rows, metric):
-                    values[metric.name].append(uncapped(counted.rows, metric))
+    joined = batches.tallies(connection, record.number, through=record.row.batches)
+    for counted in kept_rows.with_rows(connection, record.number, joined):
+        for metric in ready if counted.rows is not None else []:
+            if counted.rows is not None and holds(counted.rows, metric):
+                values[metric.name].append(uncapped(counted.rows, metric))
     return {m.name: _quantiles(m, np.concatenate(values[m.name])) for m in ready if values[m.name]}
 
 
@@ -71,11 +70,12 @@ def _quantiles(metric: Metric, values: Array) -> dict[str, float]:
     )
 
 
-def _pin(locked: Change, pins: Pins) -> Experiment:
-    setup: Setup = locked.record.setup
+def _pin(snapshot: Snapshot) -> Change:
+    record, setup = snapshot.record, snapshot.setup
+    pins = _sent(record) or _from_rows(snapshot.connection, record)
     metrics = [metric.pinned(pins.get(metric.name, {})) for metric in setup.design.metrics]
-    if metrics == setup.design.metrics or locked.record.row.status != "running":
-        return locked.record.view
+    if metrics == setup.design.metrics or record.row.status != "running":
+        return Change()
     design = setup.design.model_copy(update={"metrics": metrics})
-    locked.log("amend", *change_log.between(setup.design, design))
-    return locked.rebuild(setup.replace(design=design))
+    line = LogLine("amend", *change_log.between(setup.design, design))
+    return reanalysed(snapshot, setup.replace(design=design)).preceded_by([line])

@@ -1,16 +1,17 @@
 """The company's exclusions and closed days, which every running experiment follows."""
 
-from functools import partial
 from typing import Literal
 
 from alphaledger.analysis.overrides import blocks_of
 from alphaledger.schemas.overrides import Override
 from alphaledger.schemas.population import ClosedDays, CompanyRules, Eligibility, Exclusions
-from alphaledger.service import change_log, overrides, reanalysis, records
+from alphaledger.service import change_log, overrides, records
 from alphaledger.service.access import Caller
+from alphaledger.service.change import Change, LogLine
+from alphaledger.service.commit import write
 from alphaledger.service.context import Service, now
-from alphaledger.service.reanalysis import Change
-from alphaledger.service.seen import seen
+from alphaledger.service.rebuild import reanalysed
+from alphaledger.service.snapshot import Snapshot
 from alphaledger.store import population
 
 Part = Literal["exclusions", "closed_days"]
@@ -33,32 +34,34 @@ def replace(
 ) -> None:
     """Each experiment changes in its own transaction. The same call again finishes one that broke off."""
     caller.reach_all()
-    with service.database.write() as connection:
-        population.put(connection, part, rules.model_dump_json(exclude_none=True))
+    with service.database.transaction():
+        service.database.lock(population.LOCK)
+        with service.database.write() as connection:
+            population.put(connection, part, rules.model_dump_json(exclude_none=True))
     with service.database.read() as connection:
         ids = population.running_ids(connection)
     action = f"changed the company's {part.replace('_', ' ')}"
     override = Override(by=caller.name, at=now(), action=action, reason=reason or NO_REASON)
     for id in ids:
-        reanalysis.change(service, caller, id, partial(_follow, part, override))
+        write(service, caller, id, _follow, part, override)
 
 
-def _follow(part: Part, override: Override, locked: Change) -> None:
-    connection, record = locked.connection, locked.record
+def _follow(snapshot: Snapshot, part: Part, override: Override) -> Change:
+    connection, record = snapshot.connection, snapshot.record
     held = record.setup.company
     old, new = getattr(held, part), getattr(population.rules(connection), part)
     if old == new or record.row.status != "running" or not record.setup.design.feeding.analysed:
-        return
-    locked.log(part, *_difference(old.model_dump(mode="json"), new.model_dump(mode="json")))
-    setup = record.setup.replace(company=held.model_copy(update={part: new}), seen=seen(connection, record))
+        return Change()
+    line = LogLine(part, *_difference(old.model_dump(mode="json"), new.model_dump(mode="json")))
+    setup = record.setup.replace(company=held.model_copy(update={part: new}), seen=snapshot.seen)
     if part == "exclusions":
         # Earlier looks stay in the history, unless the plan's last look could be among them.
         has_ended = record.view.progress and record.view.progress.fraction >= 1
         setup = setup.replace(eligibility_since=0 if has_ended else record.row.batches)
     # Closed days can only help an experiment that a silence blocks.
     if setup.seen != "nothing" and (part == "exclusions" or blocks_of(record.view, "stale_source")):
-        setup = overrides.recorded(locked, setup, override)
-    locked.rebuild(setup)
+        setup = overrides.recorded(setup, override)
+    return reanalysed(snapshot, setup).preceded_by([line])
 
 
 def _difference(

@@ -5,47 +5,38 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from alphaledger.analysis.conclusion import Conclusion, check, conclude
+from alphaledger.analysis.conclusion import Conclusion, check
 from alphaledger.analysis.headline import headline
 from alphaledger.analysis.look import look
 from alphaledger.analysis.view import updated
 from alphaledger.errors import Moved
 from alphaledger.schemas.experiment import Experiment, Finalization
 from alphaledger.schemas.previews import FinalizationPreview
-from alphaledger.service import freshness, grounds, records, reuse
+from alphaledger.service import finalization, grounds, presenter, records, reuse
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
-from alphaledger.service.ledgers import load_ledger
 from alphaledger.service.records import StoredExperiment
+from alphaledger.service.snapshot import Snapshot
 
 LOADING = "Past rows came in the last few minutes, and more may follow. Finalizing takes them as complete."
 
 
-def finalization(service: Service, caller: Caller, id: str, request: Finalization) -> FinalizationPreview:
-    with service.database.read() as connection:
-        record = records.load(connection, caller, id)
-        record.require_running("its decision stands")
-        setup, view = record.setup, _once_loaded(connection, record)
-        randomized = bool(
-            record.draw and view.ledger and load_ledger(connection, view.ledger).ledger.rules.randomized
-        )
-        check(setup, request)
-        if not request.invalid:
-            freshness.require_current(connection, service.settings, record.number)
-        conclusion = conclude(setup, view, request, setup.terms.level)
-        if reuse.is_at_stake(record, conclusion):
-            samples = reuse.Samples.taken(connection, record)
-            conclusion = reuse.unless_reused(connection, record, request, conclusion, samples)
-    final = conclusion.view.model_copy(update={"status": "finalized"})
+def preview_finalization(snapshot: Snapshot, request: Finalization) -> FinalizationPreview:
+    record = _once_loaded(snapshot.connection, snapshot.record)
+    change = finalization.decide(replace(snapshot, record=record), request)
+    final = change.view
+    assert final
     assert final.decision
-    warnings = [LOADING] if record.state.totals.loading and not request.invalid else []
+    warnings = [LOADING] if snapshot.record.state.totals.loading and not request.invalid else []
+    consequences = _consequences(record.view, change.conclusion, bool(record.draw), change.is_randomized)
+    as_read = presenter.shown(snapshot.connection, snapshot.service.settings, record.view)
     return FinalizationPreview(
-        etag=f'"{records.etag(record.row.view, view)}"',
+        etag=f'"{records.etag(record.row.view, as_read)}"',
         decision=final.decision,
         headline=headline(final),
-        units=view.units,
+        units=record.view.units,
         passing=[variant for variant, gate in final.gates.items() if gate.launch],
-        consequences=[*warnings, *_consequences(view, conclusion, bool(record.draw), randomized)],
+        consequences=[*warnings, *consequences],
     )
 
 
@@ -58,7 +49,7 @@ def would_end_load(
         if request.invalid or record.row.status != "running" or not record.state.totals.loading:
             return False
         check(record.setup, request)
-        has_moved = etags and not grounds.are_named(_once_loaded(connection, record), etags)
+        has_moved = etags and not grounds.are_named(_once_loaded(connection, record).view, etags)
     if has_moved:
         raise Moved(
             f'"{id}" has changed since you read it, and past rows may still be arriving;'
@@ -67,13 +58,14 @@ def would_end_load(
     return True
 
 
-def _once_loaded(connection: Connection, record: StoredExperiment) -> Experiment:
-    """Give the view as it would be if no more past rows came."""
+def _once_loaded(connection: Connection, record: StoredExperiment) -> StoredExperiment:
+    """Give the experiment as it would be if no more past rows came."""
     setup, state = record.setup, record.state
     if not state.totals.loading:
-        return record.view
+        return record
     standing = look(setup, replace(state, totals=replace(state.totals, loading=False)))
-    return reuse.screened(connection, record, setup, standing.state, updated(setup, record.view, standing))
+    view = reuse.screened(connection, record, setup, standing.state, updated(setup, record.view, standing))
+    return record.changed(setup, standing.state, view)
 
 
 def _consequences(view: Experiment, conclusion: Conclusion, drew: bool, randomized: bool) -> Iterator[str]:

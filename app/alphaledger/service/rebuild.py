@@ -3,16 +3,18 @@
 import logging
 import math
 import time
-from collections.abc import Collection, Mapping
-from contextlib import nullcontext
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Unavailable
+from alphaledger.jobs.processes import Pool
 from alphaledger.schemas.experiment import Flag
 from alphaledger.service import reuse
-from alphaledger.service.change import Change
+from alphaledger.service.change import Analysed
 from alphaledger.service.kept_rows import with_rows
-from alphaledger.service.long_work import other_process
+from alphaledger.service.records import is_outdated
 from alphaledger.service.replay import Replay, in_chunks, tallies_are_outdated, without_rows
 from alphaledger.service.snapshot import Snapshot
 from alphaledger.store import batches, changes
@@ -26,46 +28,51 @@ SHORT_ROWS = 50_000
 RESULTS_A_LOOK = 200
 REPORT_SECONDS = 5
 
+_WORKERS = Pool("replay", size=3, niceness=10)
 log = logging.getLogger(__name__)
 
 
 def reanalysed(
-    snapshot: Snapshot,
-    setup: Setup,
-    flag: Flag | None = None,
-    voided: Collection[int] = (),
-    tallies: Mapping[int, bytes] | None = None,
-) -> Change:
+    snapshot: Snapshot, setup: Setup, flag: Flag | None = None, voided: Collection[int] = ()
+) -> Analysed:
     """Give the results and the history of looks that the batches yield under this setup.
 
-    The batches in `voided` are left out, and `tallies` take the place of those that are stored.
+    The batches in `voided` are left out, and `flag` is added to the results.
     """
-    record, connection, tallies = snapshot.record, snapshot.connection, dict(tallies or {})
+    change = replayed(snapshot, setup, voided)
+    health = change.view.health + ([flag] if flag else [])
+    view = change.view.model_copy(update={"health": health, "updated_at": snapshot.time})
+    view = reuse.screened(snapshot.connection, snapshot.record, setup, change.state, view, voided=voided)
+    return replace(change, view=view)
+
+
+def replayed(snapshot: Snapshot, setup: Setup, voided: Collection[int] = ()) -> Analysed:
+    """Do the same without asking whether the data has been tried before."""
+    record, connection, tallies = snapshot.record, snapshot.connection, dict[int, bytes]()
     from_rows = tallies_are_outdated(setup, record.setup, record.row.analysis_version)
     stored = (
-        each._replace(tally=tallies.get(each.batch.number, each.tally))
+        each
         for each in batches.tallies(connection, record.number, 0, record.row.batches)
         if each.batch.number not in voided
     )
     replay, looks, reported = Replay.start(setup, record), list[LookRow](), 0.0
-    with other_process() if _is_long(snapshot, from_rows) else nullcontext() as process:
-        for chunk in in_chunks(stored, batches.UNITS_AT_ONCE if from_rows else math.inf):
-            if process and snapshot.service.stopping.is_set():
-                raise Unavailable("the service is stopping; try again")
-            counted = list(with_rows(connection, record.number, chunk)) if from_rows else without_rows(chunk)
-            added = process.submit(replay.add, counted).result() if process else replay.add(counted)
-            replay = added.replay
-            looks += added.looks
-            tallies |= added.tallies
-            if process and time.monotonic() >= reported + REPORT_SECONDS:
-                reported = time.monotonic()
-                _report(snapshot, chunk[-1].batch.number)
-    health = replay.view.health + ([flag] if flag else [])
-    view = replay.view.model_copy(update={"health": health, "updated_at": snapshot.time})
-    return Change(
-        view=reuse.screened(connection, record, setup, replay.state, view, voided=voided),
+    is_long = _is_long(snapshot, from_rows)
+    for chunk in in_chunks(stored, batches.UNITS_AT_ONCE if from_rows else math.inf):
+        if is_long and snapshot.service.stopping.is_set():
+            raise Unavailable("the service is stopping; try again")
+        counted = list(with_rows(connection, record.number, chunk)) if from_rows else without_rows(chunk)
+        added = _WORKERS.run(partial(replay.add, counted)) if is_long else replay.add(counted)
+        replay = added.replay
+        looks += added.looks
+        tallies |= added.tallies
+        if is_long and time.monotonic() >= reported + REPORT_SECONDS:
+            reported = time.monotonic()
+            _report(snapshot, chunk[-1].batch.number)
+    return Analysed(
+        view=replay.view,
         setup=setup,
         state=replay.state,
+        columns={"history": record.row.history + 1},
         looks=looks,
         looks_kept=0,
         tallies=tallies,
@@ -75,6 +82,8 @@ def reanalysed(
 def _is_long(snapshot: Snapshot, from_rows: bool) -> bool:
     """Say whether the replay belongs in another process, where it does not slow this one's requests."""
     record = snapshot.record
+    if is_outdated(record.row):  # An upgrade replays every running experiment, one after another.
+        return True
     if record.row.batches * (1 + len(record.view.results) / RESULTS_A_LOOK) > SHORT:
         return True
     return from_rows and changes.kept_rows(snapshot.connection, record.number) > SHORT_ROWS

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
@@ -17,7 +18,8 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import brief, due
 from alphaledger.errors import Conflict, NotFound
 from alphaledger.policies import Draw
-from alphaledger.schemas.experiment import Experiment, Finalization, Gate
+from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.experiment import Aftermath, Experiment, Finalization, Gate
 from alphaledger.schemas.token import Scope
 from alphaledger.service import grounds
 from alphaledger.service.access import Caller, authorized, digest
@@ -29,8 +31,7 @@ from alphaledger.store.tokens import GatesRow, Part, ViewRow
 
 Row = TypeVar("Row", bound=HeadRow | ExperimentRow | ViewRow | GatesRow)
 _WithSetup = TypeVar("_WithSetup", bound=HeadRow | ExperimentRow)
-# In a stored view it stands for a pass by an earlier analysis.
-WITHHELD = Gate(verdict="wait", launch=False, reasons=["it is being analysed again, after an upgrade"])
+_EDITABLE = {*DesignFields.model_fields, *Aftermath.model_fields}
 GATES = TypeAdapter(dict[str, Gate])
 
 
@@ -99,7 +100,7 @@ def finalized(id: str, what: str) -> Conflict:
     return Conflict(f'"{id}" is finalized, so {what}; to run it again, register a new id that "follows" it')
 
 
-def is_outdated(row: ExperimentRow | HeadRow | GatesRow) -> bool:
+def is_outdated(row: ExperimentRow | HeadRow) -> bool:
     """Whether it has yet to be analysed by this release. A decision stands as it was made."""
     return row.status == "running" and row.analysis_version < ANALYSIS_VERSION
 
@@ -137,9 +138,23 @@ def head_by_token(service: Service, secret: str, id: str, key: str | None) -> tu
 
 
 def etag(text: str, view: Experiment | None = None) -> str:
-    """The first half changes with the view's JSON, and the second only with a decision's grounds."""
+    """Join three digests: of the view's JSON, of its design, and of a decision's grounds."""
     view = view or Experiment.model_validate_json(text)
-    return hashlib.sha256(text.encode()).hexdigest()[:16] + grounds.digest(view)
+    return _digest(text) + _design_digest(view) + grounds.digest(view)
+
+
+def design_is_unchanged(record: StoredExperiment, etags: Collection[str]) -> bool:
+    """Say whether one of these ETags came with the design as it is now. New data makes no difference."""
+    whole, design = _digest(record.row.view), _design_digest(record.view)
+    return any(whole in etag or design in etag for etag in etags)
+
+
+def _design_digest(view: Experiment) -> str:
+    return _digest(view.model_dump_json(include=_EDITABLE))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def view_columns(view: Experiment) -> dict[str, Any]:
@@ -164,23 +179,11 @@ def view_columns(view: Experiment) -> dict[str, Any]:
     }
 
 
-def save(connection: Connection, record: StoredExperiment, view: Experiment, **columns: Any) -> Experiment:
-    save_as_text(connection, record, view, **columns)
-    return view
-
-
 def save_as_text(connection: Connection, record: StoredExperiment, view: Experiment, **columns: Any) -> str:
     """Every change to a stored view goes through here, under its row's lock. Returns its JSON."""
     columns |= view_columns(view)
     experiments.update(connection, record.number, **columns)
     if view.finalized_at and view.ledger:
         programme.set_outcome(connection, record.number, encode(outcome(view)))
-    announce(connection, as_announced(record.view), view)
+    announce(connection, record.view, view)
     return str(columns["view"])
-
-
-def as_announced(view: Experiment) -> Experiment:
-    passes = {
-        name: Gate(verdict="pass", launch=True, reasons=[]) for name, g in view.gates.items() if g == WITHHELD
-    }
-    return view.model_copy(update={"gates": view.gates | passes}) if passes else view

@@ -1,30 +1,32 @@
 """Register an experiment, or plan one without drawing."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
-from typing import Any
 
-from sqlalchemy import Connection, exc
+from sqlalchemy import Connection
 
 from alphaledger.analysis import planner, stakes
-from alphaledger.analysis.look import ANALYSIS_VERSION, State
-from alphaledger.analysis.packing import pack_state
+from alphaledger.analysis.look import State
 from alphaledger.analysis.setup import Setup, Terms
 from alphaledger.analysis.view import opening_view
-from alphaledger.errors import Conflict, Invalid
+from alphaledger.errors import Conflict, Invalid, NotFound
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Experiment, Phase
 from alphaledger.schemas.plan import Plan, PlanRequest
-from alphaledger.service import change_log, learning, reruns
+from alphaledger.service import learning, presenter, records
 from alphaledger.service.access import Caller
 from alphaledger.service.account import REQUESTED, Account
+from alphaledger.service.change import Analysed, Change, LogLine, Write
+from alphaledger.service.commit import commit
 from alphaledger.service.context import Service, now
 from alphaledger.service.ledgers import load_ledger
 from alphaledger.service.library import resolved
-from alphaledger.service.records import StoredExperiment, not_started, view_columns
+from alphaledger.service.records import StoredExperiment, not_started
+from alphaledger.service.reruns import earlier_runs
+from alphaledger.service.snapshot import BaseSnapshot
 from alphaledger.settings import Settings
-from alphaledger.store import experiments, library, population
+from alphaledger.store import experiments, population
 
 
 def check_size(settings: Settings, design: Design, phases: int = 1) -> None:
@@ -68,48 +70,29 @@ def differences(design: Design, other: Design) -> list[str]:
 def register(service: Service, caller: Caller, design: Design) -> tuple[Experiment, bool]:
     """The experiment, and whether it is new."""
     caller.reach(design.ledger)
-    learned = lessons(service, design)
-    try:
-        return _register(service, caller, design, learned)
-    except exc.IntegrityError:  # A request under another ledger's lock has just taken the id.
-        return _register(service, caller, design, learned)
+    database = service.database
+    with database.transaction():
+        database.lock(f'the id "{design.id}"')
+        with database.read() as connection:
+            if row := experiments.find(connection, design.id):
+                view = _again(connection, caller, design, StoredExperiment(row))
+                return presenter.shown(connection, service.settings, view), False
+            snapshot = BaseSnapshot(service=service, connection=connection, caller=caller)
+            change = _registered(snapshot, design)
+        with database.write() as connection:
+            return commit(connection, snapshot, None, change).view, True
 
 
-def lessons(service: Service, design: Design) -> Terms | None:
-    """What the ledger's history teaches a design that is about to draw. It is fitted before any lock."""
-    with service.database.read() as connection:
-        held = experiments.head(connection, design.id)
-        if design.draft or (held and held.status != "draft"):
-            return None
-        if not (past := learning.latest(connection, design)):
-            return None
-        check_size(service.settings, design)
-        setup = offered(account_of(connection, design, lock=False), resolved(connection, design))
-    return learning.informed(setup, past).terms
-
-
-def _register(
-    service: Service, caller: Caller, design: Design, learned: Terms | None
-) -> tuple[Experiment, bool]:
-    with service.database.write() as connection:
-        followed = reruns.original(connection, caller, design)
-        account = account_of(connection, design, lock=True)
-        if row := experiments.find(connection, design.id):
-            return _again(connection, caller, design, StoredExperiment(row)), False
-        check_size(service.settings, design)
-        design = resolved(connection, design)
-        view, columns = opened(connection, account, offered(account, design, learned), now())
-        number = experiments.add(
-            connection, id=design.id, ledger=design.ledger, batches=0, **columns, **view_columns(view)
-        )
-        library.set_metrics(connection, number, design.metrics)
-        if design.tags:
-            experiments.set_tags(connection, number, design.tags)
-        if not design.draft:
-            reruns.tie(connection, followed, design.id)
-        stated = design.model_dump(mode="json", exclude_defaults=True)
-        change_log.write(connection, number, caller, "register", {}, stated | {"alpha": view.alpha})
-        return view, True
+def _registered(snapshot: BaseSnapshot, design: Design) -> Analysed:
+    check_size(snapshot.service.settings, design)
+    design = resolved(snapshot.connection, design)
+    change = opened(snapshot, design, created_at=snapshot.time)
+    stated = design.model_dump(mode="json", exclude_defaults=True)
+    return replace(
+        change,
+        columns={**change.columns, "id": design.id, "batches": 0},
+        log=[LogLine("register", {}, stated | {"alpha": change.view.alpha})],
+    )
 
 
 def _again(connection: Connection, caller: Caller, design: Design, record: StoredExperiment) -> Experiment:
@@ -133,20 +116,50 @@ def _again(connection: Connection, caller: Caller, design: Design, record: Store
 
 
 def opened(
-    connection: Connection, account: Account | None, setup: Setup, created_at: datetime
-) -> tuple[Experiment, dict[str, Any]]:
-    """Its view before any data, and the columns to store beside that. Unless it is a draft, it draws."""
-    design, draw = setup.design, None
-    setup = setup.replace(company=population.rules(connection, lock=True))
+    snapshot: BaseSnapshot, design: Design, created_at: datetime, started_at: datetime | None = None
+) -> Analysed:
+    """Give the experiment as it is before any data. Unless it is a draft, it draws its level."""
+    connection, draw = snapshot.connection, None
+    writes, account, learned = tie_to_original(snapshot, design), account_of(connection, design), None
+    if not design.draft:
+        # What the ledger's history teaches takes time to fit, so that comes before the ledger's lock.
+        if past := learning.latest(connection, design):
+            learned = learning.informed(offered(account, design), past).terms
+        account = snapshot.account(design.ledger) if design.ledger else None
+        snapshot.service.database.lock(population.LOCK)
+    setup = offered(account, design, learned)
+    setup = setup.replace(company=population.rules(connection), started_at=started_at)
     if account and design.has_primary and not design.draft:
         requested = {name: getattr(design, name) for name in REQUESTED}
-        draw = account.post(connection, "register", design.id, None, **requested)
-    return opening_view(setup, created_at), {
-        "setup": setup.model_dump_json(),
-        "draw": draw and json.dumps(asdict(draw)),
-        "state": pack_state(State.start(setup)),
-        "analysis_version": ANALYSIS_VERSION,
-    }
+        draw, entry = account.post("register", design.id, None, **requested)
+        writes.append(entry)
+    return Analysed(
+        view=opening_view(setup, created_at),
+        setup=setup,
+        state=State.start(setup),
+        columns={"ledger": design.ledger, "draw": draw and json.dumps(asdict(draw))},
+        writes=writes,
+    )
+
+
+def tie_to_original(snapshot: BaseSnapshot, design: Design) -> list[Write]:
+    """Check and lock the experiment that a design follows. Unless that is a draft, the original shows it."""
+    if not design.follows:
+        return []
+    caller = snapshot.caller
+    experiments.lock(snapshot.service.database, design.follows, caller.ledgers)
+    try:
+        original = records.load(snapshot.connection, caller, design.follows)
+    except NotFound as absence:
+        raise Invalid(f"follows: {absence}") from None
+    if original.row.status == "draft":
+        raise Invalid(f'follows: "{design.follows}" is a draft, so there is nothing to run again')
+    if design.id in earlier_runs(snapshot.connection, design):
+        raise Invalid(f'follows: "{design.follows}" is itself a rerun of "{design.id}"')
+    ids = [*original.setup.followed_by, design.id]
+    view = original.view.model_copy(update={"followed_by": ids, "updated_at": snapshot.time})
+    change = Change(view, original.setup.replace(followed_by=ids))
+    return [] if design.draft else [lambda connection, _: commit(connection, snapshot, original, change)]
 
 
 def plan(service: Service, caller: Caller, request: PlanRequest) -> Plan:
@@ -154,13 +167,13 @@ def plan(service: Service, caller: Caller, request: PlanRequest) -> Plan:
     check_size(service.settings, request)
     with service.database.read() as connection:
         request = resolved(connection, request)
-        setup = offered(account_of(connection, request, lock=False), request)
+        setup = offered(account_of(connection, request), request)
         past = learning.latest(connection, request)
     return planner.plan(learning.informed(setup, past), request)
 
 
-def account_of(connection: Connection, design: Design, lock: bool) -> Account | None:
-    return load_ledger(connection, design.ledger, lock, named_in_body=True) if design.ledger else None
+def account_of(connection: Connection, design: Design) -> Account | None:
+    return load_ledger(connection, design.ledger, named_in_body=True) if design.ledger else None
 
 
 def offered(account: Account | None, design: Design, learned: Terms | None = None) -> Setup:

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from sqlalchemy import Connection
 
+from alphaledger.analysis.revisions import Seen
 from alphaledger.analysis.setup import Setup
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.service.access import Caller
@@ -16,6 +17,7 @@ from alphaledger.service.account import Account
 from alphaledger.service.context import Service, now
 from alphaledger.service.ledgers import load_ledger
 from alphaledger.service.records import StoredExperiment
+from alphaledger.service.seen import seen
 from alphaledger.store import batches, ledgers
 
 
@@ -49,6 +51,10 @@ class Snapshot(BaseSnapshot):
     @property
     def view(self) -> Experiment:
         return self.record.view
+
+    @cached_property
+    def seen(self) -> Seen:
+        return seen(self.connection, self.record)
 
     @cached_property
     def has_batches(self) -> bool:

@@ -1,7 +1,7 @@
 """Make a database ready to serve. Any number of processes may do this at once."""
 
 from alphaledger.schemas.ledger import NewLedger
-from alphaledger.service import ledgers, tokens, upgrade
+from alphaledger.service import ledgers, tokens
 from alphaledger.service.context import Service
 from alphaledger.store.migrate import migrate
 
@@ -12,6 +12,4 @@ def start(service: Service) -> str | None:
     with service.database.write() as connection:
         migrate(connection)
         ledgers.ensure(connection, NewLedger(name="default"))
-        generated = tokens.ensure_admin(connection, configured.get_secret_value() if configured else None)
-    upgrade.withhold_passes(service)
-    return generated
+        return tokens.ensure_admin(connection, configured.get_secret_value() if configured else None)

@@ -1,6 +1,6 @@
 """Queries on the log of changes, and those that only a change of design needs."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from sqlalchemy import Connection, func, select
 
@@ -13,7 +13,7 @@ LOOKS_AT_ONCE = 50
 
 
 def next_number(connection: Connection, experiment: int) -> int:
-    """The experiment's row must be locked."""
+    """The experiment must be locked."""
     return (connection.scalar(select(func.max(c.number)).where(c.experiment == experiment)) or 0) + 1
 
 
@@ -23,6 +23,12 @@ def add(connection: Connection, experiment: int, number: int, entry: str) -> Non
 
 def listing(connection: Connection, experiment: int, paging: Paging) -> Texts:
     return text_page(connection, c.entry, [c.experiment == experiment], paging)
+
+
+def newest_first(connection: Connection, experiment: int) -> Iterator[str]:
+    return iter(
+        connection.scalars(select(c.entry).where(c.experiment == experiment).order_by(c.number.desc())).all()
+    )
 
 
 def delete_draft(connection: Connection, experiment: int) -> None:
@@ -51,14 +57,13 @@ def any_without_rows(connection: Connection, experiment: int) -> bool:
     return connection.scalar(query.limit(1)) is not None
 
 
-def tallies_of(connection: Connection, experiment: int, numbers: Collection[int]) -> dict[int, bytes]:
-    query = select(b.number, b.tally).where(b.experiment == experiment, b.number.in_(numbers))
-    return dict(connection.execute(query).all())
+def live_batches(connection: Connection, experiment: int) -> set[int]:
+    return set(connection.scalars(select(b.number).where(b.experiment == experiment, b.voided.is_(None))))
 
 
-def void_all(connection: Connection, experiment: int, reason: str) -> int:
+def void_all(connection: Connection, experiment: int, reason: str) -> None:
     live = batches.update().where(b.experiment == experiment, b.voided.is_(None))
-    return connection.execute(live.values(voided=reason)).rowcount
+    connection.execute(live.values(voided=reason))
 
 
 def delete_rows(connection: Connection, experiment: int) -> None:

@@ -130,7 +130,9 @@ class Database:
         current.locks.add(subject)
 
     def snapshot(self) -> AbstractContextManager[Connection]:
-        """Reads that all see one moment, without holding up writers."""
+        """Reads that all see one moment, without holding up writers. In a transaction they join it."""
+        if (current := _current.get()) and current.connection:
+            return self.read()
         return self._transaction(
             "BEGIN" if self.embedded else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         )

@@ -3,15 +3,11 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, or_, select, true
+from sqlalchemy import Connection, bindparam, select, true
 
 from alphaledger.schemas.experiment import Status
-from alphaledger.schemas.filters import ExperimentFilter
-from alphaledger.store import badges
 from alphaledger.store.database import Database
-from alphaledger.store.library import has_metric
 from alphaledger.store.locks import waiting_for
-from alphaledger.store.paging import Texts, text_page
 from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import experiments, tags
 
@@ -55,9 +51,10 @@ def subject(experiment: str) -> str:
     return f'"{experiment}"'
 
 
-def lock(database: Database, experiment: str) -> None:
-    row = select(c.number).where(c.id == experiment).with_for_update(key_share=True)
-    database.lock(subject(experiment), row)
+def lock(database: Database, experiment: str, only: Collection[str] | None = None) -> None:
+    """A caller who is tied to the ledgers in `only` does not wait for the experiments of others."""
+    row = select(c.number).where(c.id == experiment, true() if only is None else c.ledger.in_(only))
+    database.lock(subject(experiment), row.with_for_update(key_share=True))
 
 
 def head(connection: Connection, experiment: str) -> HeadRow | None:
@@ -95,45 +92,14 @@ def set_tags(connection: Connection, number: int, names: Collection[str]) -> Non
         connection.execute(tags.insert(), [{"experiment": number, "tag": name} for name in set(names)])
 
 
-def listing(connection: Connection, wanted: ExperimentFilter, only: Collection[str] | None) -> Texts:
-    conditions: list[ColumnElement[bool]] = [
-        c[name].in_(values)
-        for name in ("status", "decision", "ledger", "team", "owner")
-        if (values := getattr(wanted, name))
-    ]
-    if wanted.due is not None:
-        conditions.append(c.due == wanted.due)
-    if wanted.draft is not None:
-        conditions.append(c.status == "draft" if wanted.draft else c.status != "draft")
-    if only is not None:
-        conditions.append(c.ledger.in_(only))
-    if wanted.finalized_from:
-        conditions.append(c.finalized_at >= wanted.finalized_from)
-    if wanted.finalized_to:
-        conditions.append(c.finalized_at <= wanted.finalized_to)
-    if wanted.metric:
-        conditions.append(has_metric(wanted.metric))
-    if wanted.badge:
-        conditions.append(badges.has_any(wanted.badge))
-    if wanted.tag:
-        conditions.append(c.number.in_(select(tags.c.experiment).where(tags.c.tag.in_(wanted.tag))))
-    if wanted.q:
-        conditions.append(or_(*map(_has_words, wanted.q)))
-    return text_page(connection, c.brief if wanted.brief else c.view, conditions, wanted, newest_first=True)
-
-
-def _has_words(text: str) -> ColumnElement[bool]:
-    return and_(true(), *(c.search.contains(word, autoescape=True) for word in text.casefold().split()[:20]))
-
-
 def ids(connection: Connection) -> Sequence[str]:
     return connection.scalars(select(c.id).order_by(c.number)).all()
 
 
-def outdated(connection: Connection, analysis_version: int, passing: bool = False) -> list[str]:
-    """Running experiments that an earlier analysis left; with `passing`, only if a gate may say so."""
+def outdated(connection: Connection, analysis_version: int) -> list[str]:
+    """List the running experiments that an earlier analysis left."""
     query = select(c.id).where(c.status == "running", c.analysis_version < analysis_version)
-    return list(connection.scalars(query.where(c.gates.contains('"pass"')) if passing else query))
+    return list(connection.scalars(query))
 
 
 def due_to_finalize_themselves(connection: Connection) -> Sequence[str]:

@@ -8,11 +8,12 @@ from alphaledger.schemas.population import CompanyRules
 from alphaledger.store.schema import company_rules, experiments
 from alphaledger.store.upserts import upsert
 
+# An experiment holds it while it starts, so a change of the rules either comes first or finds it running.
+LOCK = "the list of exclusions and closed days"
 
-def rules(connection: Connection, lock: bool = False) -> CompanyRules:
-    """With `lock`, a change of them waits for this transaction, and so finds an experiment that it starts."""
-    query = select(company_rules)
-    rows = connection.execute(query.with_for_update(read=True) if lock else query)
+
+def rules(connection: Connection) -> CompanyRules:
+    rows = connection.execute(select(company_rules))
     return CompanyRules.model_validate({name: json.loads(document) for name, document in rows})
 
 

@@ -14,7 +14,6 @@ from alphaledger.store.schema import (
     event_log,
     experiments,
     leases,
-    looks,
     refreshes,
 )
 from alphaledger.store.upserts import upsert
@@ -69,12 +68,6 @@ def any_asked(connection: Connection) -> bool:
     return connection.execute(_ASKED).first() is not None
 
 
-def behind(connection: Connection, current_before: datetime) -> dict[str, RefreshRow]:
-    """By id, the running experiments whose results are older than this, or whose last refresh failed."""
-    query = _RUNNING.add_columns(e.id).where(or_(c.current_at < current_before, c.problem.is_not(None)))
-    return {row[-1]: RefreshRow(*row[:-1]) for row in connection.execute(query)}
-
-
 def ask(connection: Connection, experiment: int) -> int | None:
     """The refresh that follows will have `answered` this."""
     query = refreshes.update().where(c.experiment == experiment).values(asked=c.asked + 1)
@@ -111,11 +104,9 @@ def confirm(connection: Connection, numbers: Collection[int], through: int, time
     connection.execute(refreshes.update().where(*wanted).values(through=through, current_at=time))
 
 
-def drop_look(connection: Connection, experiment: int, batch: int, history: int, look: int) -> None:
-    """The latest, which another is about to replace."""
+def drop_batch(connection: Connection, experiment: int, batch: int) -> None:
+    """Delete the latest refresh, which another is about to replace."""
     connection.execute(batches.delete().where(batches.c.experiment == experiment, batches.c.number == batch))
-    own = looks.c.experiment == experiment, looks.c.history == history
-    connection.execute(looks.delete().where(*own, looks.c.number == look))
 
 
 def any_finalized(connection: Connection) -> bool:
