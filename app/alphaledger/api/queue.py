@@ -40,6 +40,10 @@ class WriteQueue:
         # However many subjects are written to, connections and threads are left for gates and polls.
         self._turns = asyncio.Semaphore(min(16, max(1, service.settings.database_connections // 2)))
 
+    def is_busy(self, subject: str) -> bool:
+        """Say whether a write to this subject would have to wait for others."""
+        return subject in self._waiting
+
     async def run(self, subject: str, work: Callable[[], Result]) -> Result:
         """Run `work` in a thread, after the earlier writes to this subject."""
         return await self.run_together(subject, lambda _: [work()], None, 0)
