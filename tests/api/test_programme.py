@@ -366,7 +366,7 @@ def test_an_import_reads_any_table_on_either_scale(api):
 @pytest.mark.parametrize(
     ("results", "words"),
     [
-        (past(0, 3, control_mean=None), ['row 1 ("old-0")', "control_mean", "relative"]),
+        (past(0, 3, control_mean=None), ['row 1: "old-0"', "control_mean", "relative"]),
         (past(0, 3, standard_error=0), ["standard_error"]),
         (past(0, 3, control_mean=1e308), ["larger"]),
         (past(0, 3, better="up"), ["higher"]),

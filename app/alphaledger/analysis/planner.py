@@ -31,7 +31,12 @@ def plan(setup: Setup, request: PlanRequest) -> Plan:
         with np.errstate(all="raise", under="ignore"):
             return _plan(setup, request)
     except ArithmeticError:
-        raise Invalid("the baseline and the effect are too far apart in size to plan for") from None
+        message = "the baseline and the effect are too far apart in size to plan for"
+        raise Invalid(message, code="cannot_plan") from None
+    except Invalid as refusal:
+        # The design itself was accepted before planning began, so it could still be registered.
+        refusal.code = "cannot_plan"
+        raise
 
 
 def _plan(setup: Setup, request: PlanRequest) -> Plan:
@@ -86,9 +91,9 @@ def _tests(setup: Setup, request: PlanRequest) -> list[Assumption]:
         first = replace(first, scales=False)
     for name in request.guardrails:
         if name not in margins:
-            raise Invalid(f'guardrails: "{name}" is not a guardrail with a margin in this design')
+            raise Invalid(f'"{name}" is not a guardrail with a margin in this design', field="guardrails")
         if margins[name] == index:
-            raise Invalid(f'guardrails: "{name}" is the first margin, which "baseline" is for')
+            raise Invalid(f'"{name}" is the first margin, which "baseline" is for', field="guardrails")
     others = request.guardrails.items()
     return [first, *(assume(setup, margins[name], each, f"guardrails.{name}") for name, each in others)]
 
@@ -98,16 +103,17 @@ def _improvement(request: PlanRequest, test: Assumption) -> float:
     if effect is None:
         return 0.0
     if (effect.relative is None) == (effect.absolute is None):
-        raise Invalid('effect: give either "relative" or "absolute"')
+        raise Invalid('give either "relative" or "absolute"', field="effect")
     size = (effect.relative or 0) * abs(test.control) + (effect.absolute or 0)
     if size < 0 and metric.better == "higher":
-        raise Invalid(f'effect: higher is better for "{metric.name}", so plan for a rise')
+        raise Invalid(f'higher is better for "{metric.name}", so plan for a rise', field="effect")
     if abs(size) >= test.room:
         span = f"inside {list(metric.span)}" if metric.span else "above 0, and within a factor of 1,000"
-        raise Invalid(f'effect: with it, the value of "{metric.name}" must still lie {span}')
+        raise Invalid(f'with it, the value of "{metric.name}" must still lie {span}', field="effect")
     if abs(size) <= test.null:
         raise Invalid(
-            "effect: it must be above 0, and above any min_effect (a relative one needs a mean that isn't 0)"
+            "it must be above 0, and above any min_effect (a relative one needs a mean that isn't 0)",
+            field="effect",
         )
     return abs(size)
 
@@ -117,7 +123,10 @@ def _needed(runs: Runs, power: float) -> int:
         units = math.ceil(runs.units_for(power) - 1e-6)
         if runs.power(units) >= power - 0.01:
             return units
-    raise Invalid("no realistic number of units could detect so small an effect, or clear so small a margin")
+    raise Invalid(
+        "no realistic number of units could detect so small an effect, or clear so small a margin",
+        field="effect",
+    )
 
 
 def _own_size(request: PlanRequest) -> int:
@@ -138,11 +147,13 @@ def _smallest_effect(runs: Runs, units: int, power: float) -> float:
         if (chance := replace(runs, tests=[margin]).power(units)) < power:
             raise Invalid(
                 f'{units:,} units clear the margin of "{margin.metric.name}" with a chance of only'
-                f" {chance:.0%}, whatever the effect; run for longer, or widen the margin"
+                f" {chance:.0%}, whatever the effect; run for longer, or widen the margin",
+                field="duration",
             )
     raise Invalid(
         f"the plan's units ({units:,}) are too few to find any effect with a chance of {power:.0%};"
-        ' give an "effect" to learn how many it takes'
+        ' give an "effect" to learn how many it takes',
+        field="duration",
     )
 
 

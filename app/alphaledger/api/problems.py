@@ -1,5 +1,6 @@
 """Every error as an RFC 9457 problem document."""
 
+import json
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -9,11 +10,12 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from alphaledger.errors import Refusal, TooFrequent, Unavailable
+from alphaledger.errors import Refusal, TooFrequent, Unavailable, refusal_for
 from alphaledger.schemas.base import Problem
 from alphaledger.schemas.explain import explain
 
 MEDIA_TYPE = "application/problem+json"
+SCHEMA_REFERENCE = "#/components/schemas/{model}"
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 EXAMPLES = {
     400: "There was an error parsing the body",
@@ -24,7 +26,7 @@ EXAMPLES = {
     412: '"checkout" has changed since you read it; read it again, and decide on that',
     413: "the body is larger than 134,217,728 bytes",
     415: 'Content-Encoding "br" is not read; use gzip or none',
-    422: 'row 12, column "revenue": "n/a" is not a number',
+    422: "the table has no header",
     429: 'a token with the scope "events" may send 10,000 events a second',
     503: "the database is not available; try again shortly",
 }
@@ -32,27 +34,40 @@ EXAMPLES = {
 log = logging.getLogger(__name__)
 
 
-def _document(status: int, detail: str) -> Problem:
-    # A name quoted from a request may hold half a surrogate pair, which has no UTF-8.
-    return Problem(
-        title=HTTPStatus(status).phrase, status=status, detail=detail.encode(errors="replace").decode()
+def problem_document(error: Refusal) -> dict[str, Any]:
+    document = Problem(
+        title=HTTPStatus(error.status).phrase,
+        status=error.status,
+        detail=error.worded_for("http"),
+        code=error.code,
+        field=error.field,
+        row=error.row,
+        errors=error.errors,
     )
+    return document.model_dump(exclude_none=True)
+
+
+def _response(error: Refusal, headers: Mapping[str, str] | None) -> Response:
+    # A name quoted from a request may hold half a surrogate pair, which has no UTF-8.
+    body = json.dumps(problem_document(error), ensure_ascii=False).encode(errors="replace")
+    return Response(body, error.status, headers or HEADERS.get(error.status), MEDIA_TYPE)
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(
-        _document(status, detail).model_dump_json(), status, headers or HEADERS.get(status), MEDIA_TYPE
-    )
+    """Return the response for an error that was not raised as a refusal."""
+    return _response(refusal_for(status, detail), headers)
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """These errors, as OpenAPI responses."""
-    schema = Problem.model_json_schema()
+    """Return these errors as OpenAPI responses."""
     return {
         status: {
             "description": HTTPStatus(status).phrase,
             "content": {
-                MEDIA_TYPE: {"schema": schema, "example": _document(status, EXAMPLES[status]).model_dump()}
+                MEDIA_TYPE: {
+                    "schema": {"$ref": SCHEMA_REFERENCE.format(model="Problem")},
+                    "example": problem_document(refusal_for(status, EXAMPLES[status])),
+                }
             },
         }
         for status in statuses
@@ -71,7 +86,7 @@ def refusal(request: Request, error: Refusal) -> Response:
             "the database is not available: %s", cause, extra={"request_id": request.scope["request_id"]}
         )
     headers = {"Retry-After": str(error.seconds)} if isinstance(error, TooFrequent) else None
-    return problem(error.status, str(error), headers)
+    return _response(error, headers)
 
 
 def install(app: FastAPI) -> None:
@@ -89,7 +104,7 @@ def install(app: FastAPI) -> None:
         return problem(error.status_code, error.detail, error.headers)
 
     @app.exception_handler(RequestValidationError)
-    async def malformed(_: Request, error: RequestValidationError) -> Response:
+    async def malformed(request: Request, error: RequestValidationError) -> Response:
         if isinstance(error.body, bytes):
             return problem(415, 'send the body as JSON, with "Content-Type: application/json"')
         # A location starts with "body", "query" or "path".
@@ -97,4 +112,12 @@ def install(app: FastAPI) -> None:
             {**each, "loc": each["loc"][1:] or each["loc"] * (each["type"] != "value_error")}
             for each in error.errors()
         ]
-        return problem(422, explain(errors))
+        return refusal(request, explain(errors))
+
+    def openapi_with_problem() -> dict[str, Any]:
+        """FastAPI lists only the models of JSON responses, and a problem has a media type of its own."""
+        document, schema = FastAPI.openapi(app), Problem.model_json_schema(ref_template=SCHEMA_REFERENCE)
+        document["components"]["schemas"] |= schema.pop("$defs") | {"Problem": schema}
+        return document
+
+    app.openapi = openapi_with_problem  # type: ignore[method-assign]

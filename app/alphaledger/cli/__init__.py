@@ -127,7 +127,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, Refusal):
-        return str(error)
+        return error.worded_for("command")
     if usage := getattr(error, "format_message", None):
         return " ".join(usage().split())
     return " ".join(f"{type(error).__name__}: {error}".split())

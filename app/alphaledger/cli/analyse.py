@@ -8,7 +8,6 @@ import typer
 
 from alphaledger.cli.files import Aggregates, Files, KeepRepeats, Sheets, SkipRepeats, Time, by_column
 from alphaledger.cli.output import Json, emit, printable, warn
-from alphaledger.client.wording import in_a_command
 from alphaledger.errors import Invalid
 
 if TYPE_CHECKING:
@@ -96,11 +95,8 @@ def analyse(
         skip_repeats=skip_repeats,
         keep_repeats=keep_repeats,
     )
-    with in_a_command():
-        dataset = load(
-            files, choices, _prompt if sys.stdin.isatty() and sys.stderr.isatty() else refuse_to_guess
-        )
-        analysis = result.analyse(dataset)
+    dataset = load(files, choices, _prompt if sys.stdin.isatty() and sys.stderr.isatty() else refuse_to_guess)
+    analysis = result.analyse(dataset)
     if design:
         _write(design, result.design_to_register(dataset))
     if html:

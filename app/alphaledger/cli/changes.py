@@ -10,7 +10,6 @@ import typer
 from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, table
 from alphaledger.client import Client
 from alphaledger.client.documents import read_value
-from alphaledger.client.wording import in_a_command
 from alphaledger.schemas.changes import LogEntry
 
 Several = list[str] | None
@@ -177,7 +176,7 @@ def void(
     as_json: Json = False,
 ) -> None:
     """Take a batch back, and analyse the others again. Needs an admin's token."""
-    with Client(url) as client, in_a_command():
+    with Client(url) as client:
         emit(client.void(id, batch, reason), as_json)
 
 
@@ -189,7 +188,7 @@ def override(
     as_json: Json = False,
 ) -> None:
     """Lift the block of a health check. Needs an admin's token."""
-    with Client(url) as client, in_a_command():
+    with Client(url) as client:
         emit(client.override(id, "_".join(check.split()), reason), as_json)
 
 

@@ -9,7 +9,6 @@ import typer
 
 from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, warn
 from alphaledger.client import Client
-from alphaledger.client.wording import in_a_command
 from alphaledger.errors import Unavailable
 from alphaledger.schemas.duration import in_seconds
 from alphaledger.schemas.experiment import Gate
@@ -34,7 +33,7 @@ def gate(
 ) -> None:
     """Ask whether to launch. Exits 0 on pass, 1 on fail, 3 on wait, 4 on inconclusive and 2 on an error."""
     deadline, pause = time.monotonic() + _seconds(wait), max(_seconds(every), 0.05)
-    with Client(url, timeout=15, retries=2) as client, in_a_command():
+    with Client(url, timeout=15, retries=2) as client:
         answer = _settled(client, id, variant, deadline, pause)
     subject = id if variant is None else f"{id}, {variant}"
     lines = [f"{answer.verdict}: {subject}", *(f"- {reason}" for reason in answer.reasons)]

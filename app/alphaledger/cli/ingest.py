@@ -8,14 +8,15 @@ import typer
 from alphaledger.cli.files import Aggregates, Files, KeepRepeats, Sheets, SkipRepeats, Time, by_column
 from alphaledger.cli.output import ExperimentId, Json, Url, emit, warn
 from alphaledger.client import Client
-from alphaledger.client.wording import in_a_command
 from alphaledger.errors import Unavailable
 
 
 def ingest(
     id: ExperimentId,
     files: Files,
-    phase: Annotated[int | None, typer.Option(help="The phase in which its units were assigned.")] = None,
+    phase: Annotated[
+        int | None, typer.Option(min=1, help="The phase in which its units were assigned.")
+    ] = None,
     as_of: Annotated[
         str | None, typer.Option(help="The time that the data runs up to, like 2025-01-31T09:00Z.")
     ] = None,
@@ -50,7 +51,7 @@ def ingest(
             }:
                 client.discard_upload(id, upload)
         try:
-            with bar, in_a_command():
+            with bar:
                 task = bar.add_task("Reading", total=1)
                 receipt = client.ingest(
                     id,

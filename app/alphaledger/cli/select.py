@@ -80,4 +80,4 @@ def _read(file: Path, *, ids: bool) -> "pl.DataFrame":
     try:
         return read_file(file, [*columns, Column("id", "text", optional=True)] if ids else columns)
     except Invalid as error:
-        raise Invalid(str(error) if str(error).startswith(str(file)) else f"{file}: {error}") from None
+        raise error.within(str(file)) from None

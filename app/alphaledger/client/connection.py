@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from tenacity import (
     RetryCallState,
     Retrying,
@@ -22,13 +22,12 @@ from tenacity import (
 )
 
 from alphaledger import __version__
-from alphaledger.client.wording import for_python
-from alphaledger.errors import Invalid, Refusal, Unauthenticated, Unavailable
+from alphaledger.errors import ErrorDetail, Invalid, Refusal, Unauthenticated, Unavailable, refusal_for
 from alphaledger.schemas.base import Page
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 Model = TypeVar("Model", bound=BaseModel)
-_REFUSALS = {kind.status: kind for kind in Refusal.__subclasses__()}
+_ERRORS = TypeAdapter(list[ErrorDetail])
 _TRANSIENT = (429, 502, 503, 504)
 _LONGEST_PAUSE = 30.0
 _BACKOFF = wait_exponential(0.25) + wait_random(0, 0.1)
@@ -123,17 +122,19 @@ class Connection:
             params["cursor"] = page.next
 
     def _refusal(self, response: httpx.Response) -> Refusal:
+        """Return the refusal that an answer describes. A proxy's answer may be no problem document."""
         status = response.status_code
-        try:
-            detail = for_python(str(response.json()["detail"]))
-        except (ValueError, LookupError, TypeError):
-            detail = f"{self.url} answered {status} {response.reason_phrase}"
-            if response.has_redirect_location:
-                detail += f", pointing to {response.headers['Location']}"
         if status == Unauthenticated.status and not self._token:
-            detail = "no token was given; set ALPHALEDGER_TOKEN"
-        refusal = _REFUSALS.get(status, Unavailable if status in _TRANSIENT or status >= 500 else Refusal)(
-            detail
-        )
-        refusal.status = status
+            return Unauthenticated("no token was given; set ALPHALEDGER_TOKEN")
+        try:
+            document = response.json()
+            refusal = refusal_for(status, str(document["detail"]))
+            refusal.code = document.get("code", refusal.code)
+            refusal.errors = _ERRORS.validate_python(document.get("errors") or refusal.errors)
+        except (ValueError, LookupError, TypeError):
+            message = f"{self.url} answered {status} {response.reason_phrase}"
+            if response.has_redirect_location:
+                message += f", pointing to {response.headers['Location']}"
+            refusal = refusal_for(status, message)
+        refusal.interface = "python"
         return refusal

@@ -80,16 +80,16 @@ def validated(
     model: type[Model], source: BaseModel | Mapping[str, Any] | str | Path, **changes: Any
 ) -> Model:
     """A model from its fields or their file, with those `changes` that are not None."""
-    where = ""
+    file = ""
     if isinstance(source, BaseModel):
         source = source.model_dump(exclude_unset=True)
     elif isinstance(source, str | Path):
-        where, source = f"{source}: ", read_document(source)
+        file, source = str(source), read_document(source)
     try:
         result = model.model_validate({**source, **{k: v for k, v in changes.items() if v is not None}})
     except ValidationError as error:
-        raise Invalid(where + explain(error.errors())) from None
+        raise explain(error.errors()).within(file) from None
     for name, value in source.items():
         if type(getattr(result, name, None)) is int and re.fullmatch(r"\d+\.000", str(value)):
-            raise Invalid(f"{where}{name}: {value} is ambiguous; write it with no point")
+            raise Invalid(f"{value} is ambiguous; write it with no point", field=name).within(file)
     return result

@@ -1,7 +1,6 @@
 """Events or exposures of any number. They are known by their content, so no retry counts twice."""
 
 import io
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import file_digest, sha256
@@ -78,8 +77,10 @@ def _in_parts(
         yield from _in_parts(connection, path, rows[:half], table, before, point)
         yield from _in_parts(connection, path, rows[half:], table, before + half, point)
     except Invalid as refusal:
-        detail = re.sub(r"^row (\d+)", lambda row: f"row {before + int(row[1])}", str(refusal))
-        raise Invalid(detail + f"; the first {before:,} rows were stored" * bool(before)) from None
+        refusal.renumber(lambda row: before + row)
+        if before:
+            refusal.add(f"the first {before:,} rows were stored")
+        raise
 
 
 def _post(connection: Connection, path: str, body: bytes, headers: dict[str, str]) -> EventReceipt:

@@ -13,7 +13,6 @@ import polars as pl
 
 from alphaledger.client.connection import fingerprint
 from alphaledger.client.mixed import mixed_units
-from alphaledger.client.wording import LEAVE_OUT
 from alphaledger.errors import Invalid
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Experiment
@@ -78,21 +77,21 @@ class Input:
         if handling.combine:
             return self._combined(handling, skip_repeats, digest)
         if handling.aggregate or handling.time or handling.keep_repeats:
-            raise Invalid("aggregate= and time= and keep_repeats=True are only for combine=True")
+            raise Invalid("`aggregate=` and `time=` and `keep_repeats=True` are only for `combine=True`")
         if not (handling.leave_out_mixed and len(mixed := self.mixed())):
             return Outgoing(self._parts(), digest)
         note = f"Left out {len(mixed):,} units that are {IN_TWO_VARIANTS}."
         return Outgoing(self._parts(mixed), f"{digest} less mixed units", {"left_out": len(mixed)}, [note])
 
     def mixed(self) -> pl.Series:
-        unit, design = self._unit(LEAVE_OUT.python), self._design
+        unit, design = self._unit("leave_out_mixed=True"), self._design
         return mixed_units(
             lambda: (block.frame for block in self._blocks()), unit, design.columns.variant, design.variants
         )
 
     def _unit(self, option: str) -> str:
         if self._design.columns.unit is None:
-            raise Invalid(f"{option} needs unit ids, and this design has none")
+            raise Invalid(f"`{option}` needs unit ids, and this design has none")
         return self._design.columns.unit
 
     @cached_property
@@ -127,7 +126,7 @@ class Input:
     def _combined(self, handling: Handling, skip_repeats: bool, digest: str) -> Outgoing:
         design, source, unit = self._design, self._source, self._unit("combine=True")
         if handling.time and handling.leave_out_mixed:
-            raise Invalid(f"give time= or {LEAVE_OUT.python} for units {IN_TWO_VARIANTS}, not both")
+            raise Invalid(f"give `time=` or `leave_out_mixed=True` for units {IN_TWO_VARIANTS}, not both")
         values = [c.name for c in self._columns if c.name not in (unit, design.columns.variant)]
         how = combining.aggregates_of(design) | combining.checked_aggregates(handling.aggregate, values)
         outcomes = {name for metric in design.metrics for name in metric.slots[:2] if name}
@@ -157,8 +156,7 @@ class Input:
         if (unknown := frame.filter(~pl.col(variant).is_in(variants))).height:
             row = unknown.row(0, named=True)
             fault = f"{quoted(row[variant])} is not a variant; the design has {listed(variants)}"
-            where = f"row {row[ROW]}, column {quoted(variant)}"
-            raise Invalid(self._source.tables[row[TABLE]].placed(f"{where}: {fault}"))
+            raise Invalid(fault, field=variant, row=row[ROW]).within(self._source.tables[row[TABLE]].label)
 
 
 def _in_memory(rows: Any, columns: Sequence[Column]) -> Table:

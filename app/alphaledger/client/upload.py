@@ -1,6 +1,5 @@
 """Rows of any number sent as one look, in parts that a second run sends under the same keys."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -13,15 +12,15 @@ from pydantic import Field
 from alphaledger.client.connection import Connection, fingerprint, is_repeat
 from alphaledger.client.parts import Handling, Input, Outgoing, Part, encoded
 from alphaledger.client.views import Experiment, Receipt
-from alphaledger.client.wording import LEAVE_OUT
-from alphaledger.errors import Conflict, Invalid, Refusal, TooLarge, Unsupported
+from alphaledger.errors import Code, Conflict, Invalid, Refusal, TooLarge, Unsupported
 from alphaledger.schemas.data import Batch
-from alphaledger.tables.repeats import IN_TWO_VARIANTS, WITH_OTHER_VALUES, named
+from alphaledger.tables.repeats import IN_TWO_VARIANTS, named
 from alphaledger.tables.sources import Table
 
 __all__ = ["Handling", "UploadReceipt", "upload"]
 
 _ARROW = "application/vnd.apache.arrow.stream"
+_ABOUT_UNITS: tuple[Code, ...] = ("unit_in_two_variants", "unit_values_differ", "unit_repeated")
 
 
 class UploadReceipt(Receipt):
@@ -55,14 +54,16 @@ def upload(
         if handling.combine:
             raise
         # The service has seen only some of the parts, so it can't count them all.
-        if IN_TWO_VARIANTS in str(refusal) and not handling.leave_out_mixed and len(mixed := source.mixed()):
+        in_two_variants = refusal.code == "unit_in_two_variants"
+        if in_two_variants and not handling.leave_out_mixed and len(mixed := source.mixed()):
             raise Conflict(
                 f"{named(mixed)} {IN_TWO_VARIANTS}, and nothing was stored; fix the assignment, or add"
-                f" {LEAVE_OUT.python} to send the others and record how many were left out. To count each in"
-                " its first variant, add combine=True, and name the column of times with time="
+                " `leave_out_mixed=True` to send the others and record how many were left out. To count each"
+                " in its first variant, add `combine=True`, and name the column of times with `time=`",
+                code=refusal.code,
             ) from None
-        if WITH_OTHER_VALUES in str(refusal):
-            raise Conflict(f"{refusal}. If all of a unit's rows are in this file, add combine=True") from None
+        if refusal.code == "unit_values_differ":
+            refusal.add("if all of a unit's rows are in this file, add `combine=True`")
         raise
     return receipt.model_copy(update={**outgoing.counts, "notes": [*source.notes(), *outgoing.notes]})
 
@@ -79,7 +80,8 @@ def _refuse_stored_tables(
         if batch.key in tables and batch.upload != upload:
             raise Conflict(
                 f"{tables[batch.key].label} was sent before, as batch {batch.batch}, and nothing was stored;"
-                " leave it out or, if it holds other units, give a `key`"
+                " leave it out or, if it holds other units, give it a `key=`",
+                code="duplicate_batch",
             )
 
 
@@ -145,8 +147,10 @@ def _in_terms_of_the_input(part: Part, *, whole: bool) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        detail = re.sub(r"^row (\d+)", lambda row: f"row {part.numbers[int(row[1]) - 1]}", str(refusal))
-        if not whole and re.match(r'unit "|[\d,]+ units, such as', detail):
-            detail = f"in rows {part.numbers[0]:,} to {part.numbers[-1]:,} alone, {detail}"
-        refusal.args = (part.table.placed(detail) if re.match(r"(in )?rows? \d", detail) else detail,)
+        if refusal.row:
+            refusal.renumber(lambda row: part.numbers[row - 1])
+            refusal.within(part.table.label)
+        elif not whole and refusal.code in _ABOUT_UNITS:
+            rows = f"in rows {part.numbers[0]:,} to {part.numbers[-1]:,} alone"
+            refusal.within(part.table.placed(rows))
         raise

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
+from alphaledger.errors import Code, ErrorDetail
+
 
 class Request(BaseModel):
     """What a caller sends: a misspelt field must not silently become a default."""
@@ -30,13 +32,9 @@ def _in_utc(time: datetime) -> datetime:
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
+IDENTIFIER_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9._:-]*$"
 Identifier = Annotated[
-    str,
-    Field(
-        pattern=r"^[A-Za-z0-9_][A-Za-z0-9._:-]*$",
-        max_length=128,
-        description="Letters, digits and . _ : -",
-    ),
+    str, Field(pattern=IDENTIFIER_PATTERN, max_length=128, description="Letters, digits and . _ : -")
 ]
 Name = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200), AfterValidator(_printable)
@@ -71,4 +69,8 @@ class Problem(BaseModel):
     type: str = "about:blank"
     title: str
     status: int
-    detail: str
+    detail: str = Field(description="The whole message, for people. Its wording may change")
+    code: Code = Field(description="The cause, for programs. Later releases may add codes")
+    field: str | None = Field(None, description="The first error's field, or its column if there is a `row`")
+    row: int | None = Field(None, description="The first error's row, counted from 1 without the header")
+    errors: list[ErrorDetail] = Field(description="Each thing that is wrong, with its own field and row")

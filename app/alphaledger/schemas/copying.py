@@ -91,8 +91,11 @@ class Version:
         try:
             return checked(Metric, self._metric_fields())
         except Invalid as error:
-            subject = f'metric "{self.name}": '
-            raise Invalid(subject + str(error).removeprefix(subject).removeprefix("events: ")) from None
+            first = error.errors[0]
+            if first.field is None:  # The metric's own rules name it already.
+                raise
+            cause = first.message if first.field == "events" else first
+            raise Invalid(f'metric "{self.name}": {cause}') from None
 
 
 def request_for_latest(copy: Metric, version: Version) -> Metric:

@@ -1,37 +1,60 @@
-"""Pydantic's validation errors as one line for a person."""
+"""Pydantic's validation errors as refusals that name each field at fault."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from alphaledger.errors import Invalid
+from alphaledger.errors import ErrorDetail, Invalid
+from alphaledger.schemas.base import IDENTIFIER_PATTERN
 
 SHOWN = 5
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class FieldError(ValueError):
+    """Raised by a model's validator to say which of the model's fields is at fault."""
+
+    def __init__(self, field: str | None, message: str) -> None:
+        super().__init__(field, message)
+        self.field, self.message = field, message
+
+    def __str__(self) -> str:
+        return str(ErrorDetail(self.message, self.field))
+
+
 def checked(model: type[Model], fields: Mapping[str, Any]) -> Model:
-    """The model of these fields, or a refusal that explains them."""
+    """Return the model of these fields, or raise a refusal that explains them."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        raise Invalid(explain(error.errors())) from None
+        raise explain(error.errors()) from None
 
 
-def explain(errors: Sequence[Mapping[str, Any]]) -> str:
-    """Name each field at fault, such as `metrics[1].margin`, and what is wrong with it."""
-    lines = [_line(error) for error in errors[:SHOWN]]
+def explain(errors: Sequence[Mapping[str, Any]]) -> Invalid:
+    """Return a refusal that names each field at fault, such as `metrics[1].margin`, and what is wrong."""
+    details = [_detail(error) for error in errors[:SHOWN]]
     if len(errors) > SHOWN:
-        lines.append(f"and {len(errors) - SHOWN} more")
-    return "; ".join(lines)
+        details.append(ErrorDetail(f"and {len(errors) - SHOWN} more"))
+    return Invalid.of(details)
 
 
-def _line(error: Mapping[str, Any]) -> str:
-    if error["type"] == "json_invalid":
-        return f"the body is not valid JSON: {error['ctx']['error']}"
-    message = error["msg"].removeprefix("Value error, ")
-    if error["type"] == "extra_forbidden":
+def _detail(error: Mapping[str, Any]) -> ErrorDetail:
+    kind, context, location = error["type"], error.get("ctx", {}), list(error["loc"])
+    if kind == "json_invalid":
+        return ErrorDetail(f"the body is not valid JSON: {context['error']}")
+    if isinstance(cause := context.get("error"), FieldError):
+        message = cause.message
+        location += [cause.field] if cause.field else []
+    elif kind == "value_error":
+        message = str(cause)
+    elif kind == "extra_forbidden":
         message = "unknown field"
-    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
-    return f"{path.removeprefix('.')}: {message}" if path else str(message)
+    elif kind == "string_too_short" or (kind == "string_pattern_mismatch" and error.get("input") == ""):
+        message = "it must not be empty"
+    elif context.get("pattern") == IDENTIFIER_PATTERN:
+        message = "use letters, digits and . _ : - without spaces, and start with a letter or a digit"
+    else:
+        message = error["msg"]
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    return ErrorDetail(message, path.removeprefix(".") or None)

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from alphaledger.schemas.base import Identifier, Name, Number, Request
 from alphaledger.schemas.design import EXAMPLE, Design
@@ -36,6 +36,12 @@ class Effect(Request):
     absolute: Number | None = None
 
 
+def _attainable(power: float) -> float:
+    if not 0.1 <= power <= 0.99:
+        raise ValueError("it must be between 10% and 99% (0.1 and 0.99)")
+    return power
+
+
 class PlanRequest(Design):
     model_config = ConfigDict(
         json_schema_extra={"examples": [EXAMPLE | {"baseline": {"mean": 0.1}, "effect": {"relative": 0.1}}]}
@@ -51,7 +57,7 @@ class PlanRequest(Design):
         description="Leave it out to ask what effect the design's own plan can find. "
         "A safe rollout assumes none",
     )
-    power: float = Field(0.8, ge=0.1, le=0.99)
+    power: Annotated[float, AfterValidator(_attainable)] = Field(0.8, description="From 0.1 to 0.99")
     units_per_day: float | None = Field(None, ge=1e-3, le=1e15, description="New units, over all variants")
     looks: int = Field(
         14, ge=1, le=100, description="Posts of equal size. With a `duration`, the default is one a day"

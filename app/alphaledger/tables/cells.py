@@ -91,7 +91,7 @@ class Reading:
     def bad_cell(self, index: int, column: Column, problem: str) -> Invalid:
         """The refusal of a cell in the block being read."""
         advice = f"; {column.advice}" if column.advice else ""
-        return Invalid(f"row {self.rows + index + 1}, column {quoted(column.name)}: {problem}{advice}")
+        return Invalid(problem + advice, field=column.name, row=self.rows + index + 1)
 
     def _convert(self, cells: pl.Series, column: Column, padded: bool, point: bool) -> pl.Series:
         dtype = cells.dtype

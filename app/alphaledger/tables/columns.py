@@ -1,13 +1,13 @@
 """What a caller asks of a table, and how a file's headers are matched to it."""
 
-import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from alphaledger.errors import Invalid
+from alphaledger.errors import Code, Invalid
+from alphaledger.errors import quoted as quoted
 
 PADDING = " \t\r\n\xa0"
 HEADER_ROWS = 50
@@ -42,17 +42,12 @@ NO_LIMITS = Limits(sys.maxsize, sys.maxsize)
 
 
 class MissingColumns(Invalid):
+    code: Code = "missing_columns"
     names: frozenset[str] = frozenset()
 
 
 class NoRows(Invalid):
-    pass
-
-
-def quoted(value: object) -> str:
-    """A user's value as it appears in a message: short, on one line and in quotes."""
-    text = str(value)
-    return json.dumps(text if len(text) <= 60 else text[:57] + "...", ensure_ascii=False)
+    code: Code = "no_rows"
 
 
 def loose(name: str) -> str:

@@ -56,11 +56,11 @@ def read_delimited(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame
             padded = any(sign in block for sign in b' \t\xa0"' if sign != ord(layout.separator))
             yield reading.check(_cells(block, layout, reading), padded=padded, point=layout.point)
         if unfinished and not quoting.ends_inside_quotes(unfinished, layout.separator):
-            raise Invalid(f"row {reading.rows + 1}: text follows a closing quote; {_WRONGLY_QUOTED}")
+            raise Invalid(f"text follows a closing quote; {_WRONGLY_QUOTED}", row=reading.rows + 1)
         if len(unfinished) > BLOCK:
             break
     if unfinished:
-        raise Invalid(f"row {reading.rows + 1}: a quote is never closed; {_WRONGLY_QUOTED}")
+        raise Invalid(f"a quote is never closed; {_WRONGLY_QUOTED}", row=reading.rows + 1)
 
 
 def _header(block: bytes, reading: Reading) -> tuple[_Layout, int]:
@@ -161,7 +161,7 @@ def _as_text(block: bytes, layout: _Layout, reading: Reading) -> Any:
             if width < layout.width
             else f"put quotes around a cell that holds {separator!r}"
         )
-        raise Invalid(f"row {row} has {width} cells but the header has {layout.width}; {cause}") from None
+        raise Invalid(f"it has {width} cells but the header has {layout.width}; {cause}", row=row) from None
     blank = _blank_rows(table.columns)
     return table if blank is None else table.filter(compute.invert(blank))
 

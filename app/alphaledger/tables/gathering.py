@@ -12,7 +12,7 @@ from alphaledger.errors import Invalid
 from alphaledger.tables.columns import Column, MissingColumns, NoRows, listed, nearest, quoted
 from alphaledger.tables.sources import Table
 
-PICK = "name those to read with sheets="
+PICK = "name those to read with `sheets=`"
 
 
 class Block(NamedTuple):

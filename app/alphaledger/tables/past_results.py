@@ -77,7 +77,7 @@ def _check_rows(frame: pl.DataFrame, relative: bool) -> None:
         faults[lacking] = given & pl.col("control_mean").is_null()
     for fault, found in faults.items():
         if len(rows := frame.select(found).to_series().arg_true()):
-            raise Invalid(f"row {rows[0] + 1} ({quoted(frame['id'][rows[0]])}): {fault}")
+            raise Invalid(f"{quoted(frame['id'][rows[0]])}: {fault}", row=rows[0] + 1)
 
 
 def _check_whole(primaries: list[Primary]) -> None:

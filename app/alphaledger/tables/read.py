@@ -130,7 +130,7 @@ def read_frame(table: Any, columns: Sequence[Column], others: int = 0) -> pl.Dat
         raise Invalid(f"the rows are not a table ({str(error).splitlines()[0]})") from None
     frame = reading.check(raw)
     if frame.is_empty():
-        raise Invalid("the table has no rows")
+        raise NoRows("the table has no rows")
     return frame
 
 
@@ -154,12 +154,12 @@ def stream_file(
     try:
         with path.open("rb") as file:
             if not file.peek(1):
-                raise Invalid(f"{path} is empty")
+                raise Invalid("the file is empty").within(str(path))
             for frame in stream_named(file, path, Reading(columns, NO_LIMITS, others)):
                 progress(file.tell())
                 yield frame
     except OSError as error:
-        raise Invalid(f"{path}: {error.strerror or error}") from None
+        raise Invalid(error.strerror or str(error)).within(str(path)) from None
 
 
 def stream_named(source: IO[bytes], name: Path, reading: Reading) -> Iterator[pl.DataFrame]:

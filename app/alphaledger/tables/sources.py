@@ -40,7 +40,7 @@ class Table:
         try:
             yield from self.read(Reading(columns, NO_LIMITS, MOST_COLUMNS * whole, unchecked=whole))
         except Refusal as refusal:
-            refusal.args = (self.placed(str(refusal)),)
+            refusal.within(self.label)
             raise
 
     def placed(self, message: str) -> str:

@@ -57,11 +57,12 @@ def post_of_summaries(setup: Setup, summaries: Iterable[tuple[int, Summary]]) ->
                 by_phase[phase] = Slices(setup)
         variant, index = variants.get(summary.variant), metrics.get(summary.metric)
         if variant is None or (not setup.weights[phase, variant] and (summary.units or summary.n)):
-            raise Invalid(f'row {row}, column "variant": {unknown_variant(setup, phase, summary.variant)}')
+            raise Invalid(unknown_variant(setup, phase, summary.variant), field="variant", row=row)
         if index is None:
             raise Invalid(
-                f'row {row}, column "metric": {quoted(summary.metric)} is not a metric;'
-                f" the design has {', '.join(map(quoted, metrics))}"
+                f"{quoted(summary.metric)} is not a metric; the design has {', '.join(map(quoted, metrics))}",
+                field="metric",
+                row=row,
             )
         vouched |= set() if summary.open is None else {index}
         try:
@@ -70,7 +71,7 @@ def post_of_summaries(setup: Setup, summaries: Iterable[tuple[int, Summary]]) ->
             )
         except ValueError as error:
             where = f"metric {quoted(summary.metric)} in variant {quoted(summary.variant)}"
-            raise Invalid(f"row {row}, {where}: {error}") from None
+            raise Invalid(f"{where}: {error}", row=row) from None
     tallies = ({phase: slices.whole() for phase, slices in each.items()} for each in (closed, open))
     return Post(next(tallies), next(tallies), sorted(vouched))
 

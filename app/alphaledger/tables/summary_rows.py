@@ -14,7 +14,7 @@ from alphaledger.errors import Invalid
 from alphaledger.schemas.data import MOST_COVARIATE_COLUMNS, Bucket, Summary
 from alphaledger.schemas.explain import explain
 from alphaledger.tables.cells import Reading
-from alphaledger.tables.columns import NO_LIMITS, quoted
+from alphaledger.tables.columns import NO_LIMITS
 from alphaledger.tables.json_rows import array_pieces
 
 Row = TypeVar("Row", bound=Summary)
@@ -53,7 +53,7 @@ def json_summaries(model: type[Row], array: bytes) -> SummaryRows[Row]:
 def _validated(model: type[Row], fields: dict[str, Any], row: int) -> Row:
     for name in "means", "covariance", "covariates", "segment":
         if _too_long(fields.get(name)):
-            raise Invalid(f'row {row}, column "{name}": it holds more than a metric has values')
+            raise Invalid("it holds more than a metric has values", field=name, row=row)
     done = 0
     try:
         fields = _few(fields)
@@ -69,7 +69,7 @@ def _validated(model: type[Row], fields: dict[str, Any], row: int) -> Row:
         if isinstance(bucket := column, int):
             column, inner = "histogram", [done + bucket, *inner]
         detail = explain([{**error, "loc": [column, *inner] if inner else ()}])
-        raise Invalid(f"row {row}, column {quoted(column)}: {detail}") from None
+        raise Invalid(str(detail), field=str(column), row=row) from None
 
 
 def _too_long(value: object) -> bool:

@@ -33,7 +33,7 @@ def blocks(source: IO[bytes], reading: Reading) -> Iterator[bytes]:
 
 
 def endless(row: int) -> TooLarge:
-    return TooLarge(f"row {row} is longer than {BLOCK:,} bytes, or never ends")
+    return TooLarge(f"it is longer than {BLOCK:,} bytes, or never ends", row=row)
 
 
 def count(block: bytes, character: str) -> int:

@@ -55,7 +55,9 @@ def _values(design: Design, frame: pl.DataFrame, metrics: list[Metric], slot: in
         at, row = divmod(int(outside.argmax()), frame.height)
         metric, (least, most) = metrics[at], spans[at]
         raise Invalid(
-            f"row {row + 1}, column {quoted(metric.slots[slot] or '')}: {values[at, row]:g} is outside the"
-            f" bounds [{least:g}, {most:g}] of metric {quoted(metric.name)}"
+            f"{values[at, row]:g} is outside the bounds [{least:g}, {most:g}]"
+            f" of metric {quoted(metric.name)}",
+            field=metric.slots[slot],
+            row=row + 1,
         )
     return values

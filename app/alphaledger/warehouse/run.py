@@ -178,7 +178,7 @@ def opened(
     source, now = read_source(origin), datetime.now(UTC)
     time = validated(Delivery, {}, as_of=as_of).as_of or now
     if time > now:
-        raise Invalid("as_of is in the future, so windows that are still open would pass for closed")
+        raise Invalid("`as_of` is in the future, so windows that are still open would pass for closed")
     with ExitStack() as held:
         url, service = source.connection.get_secret_value(), client or held.enter_context(Client())
         engine = cache(lambda: held.enter_context(connect(url, source.folder, backend)))

@@ -204,11 +204,11 @@ def assume(setup: Setup, index: int, baseline: Baseline, field: str) -> Assumpti
     try:
         control, width = of_kind(metric, baseline)
     except ValueError as fault:
-        raise Invalid(f"{field}: {fault}") from None
+        raise Invalid(str(fault), field=field) from None
     if metric.span and not metric.span[0] < control < metric.span[1]:
-        raise Invalid(f'{field}: the value of "{metric.name}" must lie inside {list(metric.span)}')
+        raise Invalid(f'the value of "{metric.name}" must lie inside {list(metric.span)}', field=field)
     if (relative := bool(grid.relative[here])) and not control:
-        raise Invalid(f"{field}: a relative margin or min_effect needs a mean that isn't 0")
+        raise Invalid("a relative margin or min_effect needs a mean that isn't 0", field=field)
     null = metric.sign * float(grid.null[here]) * (abs(control) if relative else 1)
     kind = OfQuantile if metric.type == "quantile" else OfMean
     weights = setup.weights[0, grid.arms[:, at]]
