@@ -1,7 +1,12 @@
-"""How a metric's values are shown to people. A format never changes a number in the API."""
+"""How values, changes and lifts are shown to people. A format never changes a number in the API.
+
+The dashboard's `format.js` has the same rules for its charts, and a test holds the two equal.
+"""
 
 import math
 import re
+from collections.abc import Callable
+from decimal import Decimal
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -10,6 +15,7 @@ SECONDS = {"milliseconds": 0.001, "seconds": 1, "duration": 1, "minutes": 60, "h
 WORDS = ("number", "percent", "currency", *SECONDS, "bytes")
 SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 UNKNOWN = "n/a"
+Ends = tuple[float | None, float | None]
 _CURRENCY = re.compile(r"(?P<code>[A-Z]{3})(?P<cents> cents)?")
 _TIME_UNITS = {"ms": 0.001, "s": 1, "min": 60, "h": 3600, "d": 86400}
 _SIZE_UNITS = {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "TB": 1e12}
@@ -55,11 +61,37 @@ def formatted(value: float | None, format: str | None, *, difference: bool = Fal
     return sign + _digits(size, 2 if format == "currency" else 0)
 
 
-def _digits(size: float, least_decimals: int = 0) -> str:
+def lift(share: float) -> str:
+    """Show a change relative to the control, such as +0.50%, -2.0% or +16.2%."""
+    size = abs(100 * share)
+    digits = _digits(size, significant=2) if size < 9.95 else _digits(max(size, 10))
+    return f"{'-' if share < 0 else '+' if share else ''}{digits}%"
+
+
+def chance(share: float) -> str:
+    """A chance is never shown as certain."""
+    return "under 1%" if share < 0.01 else "over 99%" if share > 0.99 else f"{100 * share:.0f}%"
+
+
+def span(interval: Ends | None, shown: Callable[[float], str] = lift, both: str = "{} to {}") -> str:
+    """Show an interval, such as "+0.50% to +3.5%" or "at least +0.50%". Without any end it is empty."""
+    low, high = (None if end is None else shown(end) for end in interval or (None, None))
+    if low and high:
+        return both.format(low, high)
+    return f"at least {low}" if low else f"at most {high}" if high else ""
+
+
+def ranged(value: float, interval: Ends | None, shown: Callable[[float], str] = lift) -> str:
+    """Show an estimate with its interval, such as "+2.0% (+0.50% to +3.5%)"."""
+    ends = span(interval, shown)
+    return f"{shown(value)} ({ends})" if ends else shown(value)
+
+
+def _digits(size: float, least_decimals: int = 0, significant: int = 3) -> str:
     if size and not 1e-6 <= size < 1e15:
-        return f"{size:.2e}"
+        return f"{size:.{significant - 1}e}"
     # Rounded first, so that 9.999 gets the decimals of 10.
-    decimals = 2 - math.floor(math.log10(float(f"{size:.2e}"))) if size else 0
+    decimals = significant - 1 - Decimal(f"{size:.{significant - 1}e}").adjusted() if size else 0
     return f"{size:,.{max(decimals, least_decimals)}f}"
 
 

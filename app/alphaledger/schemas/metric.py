@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from alphaledger.schemas.base import Extent, Identifier, Name, Number, Prose, Request, Serial
 from alphaledger.schemas.counting import CountingFields, EventColumn, MetricEvents, earlier_column
 from alphaledger.schemas.duration import Duration, written
-from alphaledger.schemas.formats import Format
+from alphaledger.schemas.formats import Format, formatted
 
 Role = Literal["primary", "secondary", "guardrail"]
 
@@ -229,6 +229,17 @@ class Metric(MetricFields):
     def sign(self) -> float:
         """1 if higher is better, -1 if lower is."""
         return 1.0 if self.better == "higher" else -1.0
+
+    @property
+    def shown_as(self) -> str | None:
+        """Its format, which for a proportion is `percent` by default."""
+        return self.format or ("percent" if self.type == "proportion" else None)
+
+    def format_value(self, value: float | None) -> str:
+        return formatted(value, self.shown_as)
+
+    def format_change(self, difference: float | None) -> str:
+        return formatted(difference, self.shown_as, difference=True)
 
 
 def _crossed(ends: tuple[float | None, ...]) -> bool:
