@@ -69,7 +69,7 @@ def opening_view(setup: Setup, created_at: datetime) -> Experiment:
 def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: bool = True) -> Experiment:
     """The view after a look. No verdict depends on the `secondaries`, which are most of a wide one."""
     totals = standing.state.totals
-    counts = totals.exposed if setup.design.feeding.restates else totals.closed.units
+    counts = totals.exposed
     # Metrics may be posted apart, so each phase shows the one that has seen the most.
     fullest = counts.sum(axis=1).argmax(axis=1)
     assigned = counts[range(len(counts)), :, fullest].astype(int).tolist()

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from alphaledger.schemas.base import Prose, Request
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.headline import Headline
-from alphaledger.schemas.metric import Role
+from alphaledger.schemas.metric import Metric, Role
 from alphaledger.schemas.overrides import Override
 from alphaledger.schemas.population import Population
 
@@ -60,6 +60,8 @@ class OpenWindows(BaseModel):
 
     control_units: int
     units: int
+    control_mean: float | None = Field(None, description="Provisional, like `estimate`; null for a quantile")
+    mean: float | None = None
     estimate: float | None = Field(description="So far, over open and closed windows together")
     worse: bool
 
@@ -98,6 +100,14 @@ class Result(BaseModel):
     open: OpenWindows | None = None
     awaits: str | None = Field(None, description="What has to come before it can stand behind a pass")
     final: bool = Field(False, description="It has had its last look, and is now only watched for harm")
+
+    def shown_means(self, metric: Metric) -> list[str]:
+        """Show the control's mean and the treatment's. Until a window has closed, they are provisional."""
+        means = self.control_mean, self.mean
+        if means == (None, None) and self.open and self.open.mean is not None:
+            means = self.open.control_mean, self.open.mean
+            return [f"{metric.format_value(mean)} (provisional)" for mean in means]
+        return [metric.format_value(mean) for mean in means]
 
     @property
     def coverage(self) -> str | None:
