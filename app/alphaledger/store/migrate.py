@@ -1,5 +1,6 @@
 """Bring a database up to this release's tables."""
 
+from functools import cache
 from pathlib import Path
 
 from alembic import command
@@ -16,10 +17,15 @@ from alphaledger.store.database import Database
 START_LOCK = 0x616C706861
 
 
-def configuration(connection: Connection) -> Config:
+def configuration(connection: Connection | None = None) -> Config:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "alphaledger.migrations:.")
     return config
+
+
+@cache
+def _scripts() -> ScriptDirectory:
+    return ScriptDirectory.from_config(configuration())
 
 
 def migrate(connection: Connection) -> None:
@@ -43,14 +49,14 @@ def migrate(connection: Connection) -> None:
 
 
 def _upgrade(connection: Connection) -> None:
-    config = configuration(connection)
     current = MigrationContext.configure(connection).get_current_revision()
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    known = {script.revision for script in _scripts().walk_revisions()}
     if current and current not in known:
         raise Conflict(
             f"the database is at revision {current}, newer than alphaledger {__version__}; upgrade it"
         )
-    command.upgrade(config, "head")
+    if current != _scripts().get_current_head():
+        command.upgrade(configuration(connection), "head")
 
 
 def require_current(database: Database) -> None:
@@ -60,7 +66,7 @@ def require_current(database: Database) -> None:
         raise NotFound(f"there is no database {name}; set DATABASE_URL")
     with database.read() as connection:
         current = MigrationContext.configure(connection).get_current_revision()
-        head = ScriptDirectory.from_config(configuration(connection)).get_current_head()
+    head = _scripts().get_current_head()
     if current != head:
         raise Conflict(
             f"the database is at revision {current or 'none'} and this release at {head};"
