@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 import shutil
 from contextlib import closing
@@ -8,6 +10,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import pytest
 from fastapi.testclient import TestClient
 
+import alphaledger
 from alphaledger.api.app import create_app
 from alphaledger.service.startup import start
 from alphaledger.service.verification import verify
@@ -20,6 +23,14 @@ from tests.harness.server import TOKEN, Server
 
 # Where storage is the subject, the default run uses both databases. Elsewhere Postgres counts as slow.
 STORAGE_FOLDERS = {"store", "service", "operations", "faults"}
+
+
+def pytest_collection_finish():
+    # Tests start many processes, and in an editable install each of them might compile the package anew.
+    compileall.compile_dir(alphaledger.__path__[0], quiet=2)
+    # As in the server, the garbage collector need not scan the imported modules again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -104,10 +115,17 @@ def settings():
     return {}
 
 
+@pytest.fixture(scope="session")
+def shared_routes():
+    """Routes hold no state, and FastAPI takes longer to prepare them than most tests take to run."""
+    return create_app().router.routes
+
+
 @pytest.fixture
-def unverified_api(database_url, settings):
+def unverified_api(database_url, settings, shared_routes):
     """The application in this process, on each database, with the admin's token."""
     app = create_app(Settings(database_url=database_url, admin_token=TOKEN, **settings))
+    app.router.routes = shared_routes
     start(app.state.service)
     with TestClient(app, headers={"Authorization": f"Bearer {TOKEN}"}) as http:
         api = Api(http)
