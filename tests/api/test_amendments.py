@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from alphaledger.service import rebuild as reanalysis
+from alphaledger.service import rebuild
 from tests.harness.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
 
 WIN = summaries((1000, 0, 1), (1000, 1, 1))
@@ -61,7 +61,7 @@ def test_a_secondary_on_a_new_column_says_what_it_missed(api):
 @pytest.mark.parametrize("beside_the_service", [False, True])
 def test_metrics_on_stored_columns_cover_the_past(api, monkeypatch, beside_the_service):
     if beside_the_service:
-        monkeypatch.setattr(reanalysis, "SHORT_ROWS", 0)
+        monkeypatch.setattr(rebuild, "SHORT_ROWS", 0)
     metrics = [
         {"name": "other", "cap": 5.5},
         {"name": "adjusted", "column": "value", "covariate": ["other"]},

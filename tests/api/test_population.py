@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from alphaledger.service import reanalysis
+from alphaledger.service import rebuild
 from alphaledger.service.verification import verify
 from tests.harness.api import ok, refused, rows, summaries
 
@@ -95,7 +95,7 @@ def test_a_filter_on_a_column_that_was_not_kept_is_refused_and_changes_no_batch(
 
 
 def test_a_long_replay_stores_its_tallies_with_the_change(api, monkeypatch):
-    monkeypatch.setattr(reanalysis, "SHORT_ROWS", 10)
+    monkeypatch.setattr(rebuild, "SHORT_ROWS", 10)
     api.register(segments=["is_bot"])
     api.send(visitors())
     assert ok(patch(api, **CRAWLERS))["units"] == 2000

@@ -12,7 +12,7 @@ import pytest
 from alphaledger.refresher import cohorts, joining
 from alphaledger.refresher.cohorts import NO_END, Cohort
 from alphaledger.schemas.design import Design
-from alphaledger.service import reanalysis
+from alphaledger.service import rebuild
 from alphaledger.warehouse.definitions import Definitions
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.restatement import restate
@@ -346,14 +346,14 @@ def test_a_cap_at_a_quantile_is_pinned_and_stays(feed, clock):
     )
 
 
-def test_a_long_history_is_analysed_again_while_refreshes_go_on(feed, clock, monkeypatch):
-    monkeypatch.setattr(reanalysis, "SHORT", 2)
+def test_a_long_history_is_analysed_again_and_the_next_refresh_catches_up(feed, clock, monkeypatch):
+    monkeypatch.setattr(rebuild, "SHORT", 2)
     feed.register()
     feed.fill()
     for step in HOUR, HOUR, HOUR, HOUR, MINUTE:
         clock.time += step
         feed.refreshed()
-    real = reanalysis._run_beside
+    real = rebuild._report
 
     def refreshed_meanwhile(*arguments):
         real(*arguments)
@@ -361,8 +361,9 @@ def test_a_long_history_is_analysed_again_while_refreshes_go_on(feed, clock, mon
         with ThreadPoolExecutor() as pool:  # Apart from this request's transaction.
             pool.submit(feed.refresher.round).result()
 
-    monkeypatch.setattr(reanalysis, "_run_beside", refreshed_meanwhile)
-    assert ok(feed.http.patch("/experiments/test", json={"futility": 0.1}))["units"] == 2001
+    monkeypatch.setattr(rebuild, "_report", refreshed_meanwhile)
+    assert ok(feed.http.patch("/experiments/test", json={"futility": 0.1}))["units"] == 2000
+    assert feed.refreshed()["units"] == 2001
 
 
 @on_sqlite

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Depends, Header, Path, Query, Response
 from alphaledger.api.dependencies import Context, Id, Reader, Secret, Writer, answer, needs, stored_page
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
-from alphaledger.api.writes import etags
+from alphaledger.api.writes import IfMatch, etags
 from alphaledger.events import waiting
 from alphaledger.schemas.base import Name, Page, Paging, Serial
 from alphaledger.schemas.changes import LogEntry
@@ -25,11 +25,6 @@ from alphaledger.service import amendment, change_log, drafts, finalization, pha
 from alphaledger.service.commit import write
 
 router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED | documented(404))
-
-
-IfMatch = Annotated[
-    str, Header(description="The experiment's ETag; 412 if what this request rests on has changed since")
-]
 
 
 class HistoryPaging(HistoryFilter):

@@ -1,18 +1,17 @@
 """Routes that say what a change would do, and whether the caller may make it."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import Field
+from starlette.concurrency import run_in_threadpool
 
 from alphaledger.api.dependencies import Context, Id, Reader, Writer, needs
 from alphaledger.api.posting import read_body
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
-from alphaledger.api.waiting import in_thread
 from alphaledger.events import waiting
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.experiment import Finalization
@@ -75,4 +74,4 @@ async def preview_file(
     if to.name:
         body = replace(body, media_type=media_type_of(Path(to.name)))
     async with intake.turn():
-        return await in_thread(partial(file_preview.preview, service, caller, id, body, to))
+        return await run_in_threadpool(file_preview.preview, service, caller, id, body, to)

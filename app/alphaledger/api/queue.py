@@ -8,7 +8,8 @@ queue is no lock: other processes have queues of their own, and the database's l
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from starlette.concurrency import run_in_threadpool
@@ -30,6 +31,8 @@ class _Waiter:
     item: Any
     size: int
     outcome: asyncio.Future[Any]
+    context: Context = field(default_factory=copy_context)
+    """That of its request, which says whose work it is."""
 
 
 class WriteQueue:
@@ -87,8 +90,9 @@ def _next_group(queue: deque[_Waiter]) -> list[_Waiter]:
 
 
 async def _handle(group: list[_Waiter]) -> None:
+    first, items = group[0], [waiter.item for waiter in group]
     try:
-        outcomes = await run_in_threadpool(group[0].handler, [waiter.item for waiter in group])
+        outcomes = await run_in_threadpool(first.context.run, first.handler, items)
     except Exception as error:
         outcomes = [error] * len(group)
     for waiter, outcome in zip(group, outcomes, strict=True):

@@ -20,6 +20,7 @@ KEY_HEADER = "Idempotency-Key"
 KEY_MEANING = "Makes a retry safe: it changes nothing, and is 200 where the first answer was 201"
 KeyText = Annotated[str, Field(max_length=255)]
 Key = Annotated[KeyText | None, Header(alias=KEY_HEADER, description=KEY_MEANING)]
+IfMatch = Annotated[str, Header(description="An ETag; 412 if what the request rests on has changed since")]
 
 
 async def _queue(request: Request) -> WriteQueue:

@@ -94,7 +94,6 @@ def commit(
     There is no `record` of an experiment that the change registers.
     """
     columns: dict[str, Any] = dict(change.columns)
-    history = columns.get("history", record.row.history if record else 0)
     if change.setup:
         columns["setup"] = change.setup.model_dump_json()
     if change.state:
@@ -111,7 +110,7 @@ def commit(
     batches.set_tallies(connection, number, dict(change.tallies))
     if change.looks_kept is not None:
         looks.delete_after(connection, number, change.looks_kept)
-    looks.add(connection, number, history, change.looks)
+    looks.add(connection, number, change.looks)
     for line in [*change.log, *_new_overrides(record, change)]:
         change_log.write(connection, number, snapshot.caller, line.action, line.before, line.after)
     if change.view and change.view.finalized_at and change.view.ledger:

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 
 from sqlalchemy import event
 
-from alphaledger.service.long_work import LongWork
 from alphaledger.settings import Settings
 from alphaledger.store.database import Database
 from alphaledger.tables.seen import SeenCache
@@ -18,7 +17,6 @@ class Service:
     settings: Settings
     database: Database
     seen: SeenCache
-    long_work: LongWork = field(default_factory=LongWork)
     stopping: threading.Event = field(default_factory=threading.Event)
 
     @classmethod

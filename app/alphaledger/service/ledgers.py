@@ -1,7 +1,5 @@
 """Create and read ledgers."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import Connection
@@ -27,15 +25,6 @@ def load_ledger(
     return Account.of(row)
 
 
-@contextmanager
-def writing_to(service: Service, name: str) -> Iterator[Connection]:
-    """Open a transaction that holds the ledger's lock."""
-    with service.database.transaction():
-        ledgers.lock(service.database, name)
-        with service.database.write() as connection:
-            yield connection
-
-
 def _stored(rules: LedgerRules) -> dict[str, Any]:
     text = rules.model_dump_json(exclude={"name"})
     try:
@@ -56,11 +45,9 @@ def create(service: Service, caller: Caller, request: NewLedger) -> tuple[Ledger
     """The ledger, and whether it is new."""
     caller.reach(request.name)
     rules = policy_rules(_stored(request)["rules"])
-    with service.database.transaction():
-        service.database.lock(ledgers.subject(request.name))
-        with service.database.write() as connection:
-            created = ensure(connection, request)
-            account = load_ledger(connection, request.name)
+    with service.database.writing(ledgers.subject(request.name)) as connection:
+        created = ensure(connection, request)
+        account = load_ledger(connection, request.name)
     if account.ledger.rules != rules:
         raise Conflict(
             f'the ledger "{request.name}" exists with other rules; PATCH changes them until its first draw'
@@ -70,7 +57,7 @@ def create(service: Service, caller: Caller, request: NewLedger) -> tuple[Ledger
 
 def amend(service: Service, caller: Caller, name: str, changes: dict[str, Any]) -> Ledger:
     caller.reach(name)
-    with writing_to(service, name) as connection:
+    with ledgers.writing(service.database, name) as connection:
         account = load_ledger(connection, name)
         if account.entries:
             raise Conflict("a ledger's rules never change after its first draw; create another ledger")

@@ -34,10 +34,8 @@ def replace(
 ) -> None:
     """Each experiment changes in its own transaction. The same call again finishes one that broke off."""
     caller.reach_all()
-    with service.database.transaction():
-        service.database.lock(population.LOCK)
-        with service.database.write() as connection:
-            population.put(connection, part, rules.model_dump_json(exclude_none=True))
+    with service.database.writing(population.LOCK) as connection:
+        population.put(connection, part, rules.model_dump_json(exclude_none=True))
     with service.database.read() as connection:
         ids = population.running_ids(connection)
     action = f"changed the company's {part.replace('_', ' ')}"

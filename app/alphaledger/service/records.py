@@ -12,7 +12,6 @@ from sqlalchemy import Connection
 
 from alphaledger.analysis.headline import headline
 from alphaledger.analysis.look import ANALYSIS_VERSION, State
-from alphaledger.analysis.outcomes import encode, outcome
 from alphaledger.analysis.packing import unpack_state
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import brief, due
@@ -23,9 +22,8 @@ from alphaledger.schemas.experiment import Aftermath, Experiment, Finalization, 
 from alphaledger.schemas.token import Scope
 from alphaledger.service import grounds
 from alphaledger.service.access import Caller, authorized, digest
-from alphaledger.service.announcements import announce
 from alphaledger.service.context import Service
-from alphaledger.store import badges, experiments, programme, tokens
+from alphaledger.store import badges, experiments, tokens
 from alphaledger.store.experiments import ExperimentRow, HeadRow
 from alphaledger.store.tokens import GatesRow, Part, ViewRow
 
@@ -129,14 +127,6 @@ def part_by_token(
     return reached(row, authorized(grant, scope), id)
 
 
-def head_by_token(service: Service, secret: str, id: str, key: str | None) -> tuple[Caller, Head, bool]:
-    """Likewise for a batch, and with whether a stored one has its key."""
-    with service.database.read() as connection:
-        grant, row, key_is_used = tokens.with_head(connection, digest(secret), id, key)
-    caller = authorized(grant, "write")
-    return caller, Head(reached(row, caller, id)), key_is_used
-
-
 def etag(text: str, view: Experiment | None = None) -> str:
     """Join three digests: of the view's JSON, of its design, and of a decision's grounds."""
     view = view or Experiment.model_validate_json(text)
@@ -177,13 +167,3 @@ def view_columns(view: Experiment) -> dict[str, Any]:
         "decision": view.decision,
         "finalized_at": view.finalized_at,
     }
-
-
-def save_as_text(connection: Connection, record: StoredExperiment, view: Experiment, **columns: Any) -> str:
-    """Every change to a stored view goes through here, under its row's lock. Returns its JSON."""
-    columns |= view_columns(view)
-    experiments.update(connection, record.number, **columns)
-    if view.finalized_at and view.ledger:
-        programme.set_outcome(connection, record.number, encode(outcome(view)))
-    announce(connection, record.view, view)
-    return str(columns["view"])

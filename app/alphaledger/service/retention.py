@@ -7,10 +7,8 @@ from itertools import chain
 
 from alphaledger.service.context import Service, now
 from alphaledger.service.idempotency import KEPT
-from alphaledger.store import answers, looks, retention
+from alphaledger.store import answers, retention
 
-# No replay that is still under way began this long ago.
-ABANDONED = timedelta(days=7)
 # Between two transactions, so that SQLite's one writer is mostly free.
 REST_SECONDS = 0.005
 
@@ -18,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def sweep(service: Service, stopping: Callable[[], bool] | None = None) -> None:
-    for _ in chain(_raw_rows(service), _histories(service), _answers(service)):
+    for _ in chain(_raw_rows(service), _answers(service)):
         if stopping() if stopping else service.stopping.wait(REST_SECONDS):
             return
 
@@ -38,20 +36,6 @@ def _raw_rows(service: Service) -> Iterator[None]:
                 after = retention.delete_rows(connection, experiment, after, now())
     if expired:
         log.info("deleted the raw rows of %d finalized experiments", len(expired))
-
-
-def _histories(service: Service) -> Iterator[None]:
-    while True:
-        with service.database.read() as connection:
-            unused = looks.unused_histories(connection, now() - ABANDONED)
-        if not unused:
-            return
-        for experiment, history in unused:
-            deleted = True
-            while deleted:
-                yield
-                with service.database.write() as connection:
-                    deleted = looks.delete_some(connection, experiment, history)
 
 
 def _answers(service: Service) -> Iterator[None]:

@@ -20,7 +20,7 @@ def seen(connection: Connection, record: StoredExperiment) -> Seen:
     most = record.setup.seen
     if most is None:  # An earlier release voided batches without noting what they had shown.
         most = "counted" if any(flag.check == "voided" for flag in record.view.health) else "nothing"
-    summaries = changes.look_summaries(connection, record.number, record.row.history)
+    summaries = changes.look_summaries(connection, record.number)
     for results in chain([record.view.results], (Look.model_validate_json(s).results for s in summaries)):
         if (most := max(most, _shown(results), key=ORDER.index)) == "counted":
             break

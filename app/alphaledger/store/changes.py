@@ -37,9 +37,8 @@ def delete_draft(connection: Connection, experiment: int) -> None:
     connection.execute(experiments.delete().where(experiments.c.number == experiment))
 
 
-def look_summaries(connection: Connection, experiment: int, history: int) -> Iterator[str]:
-    query = select(looks.c.number, looks.c.summary)
-    query = query.where(looks.c.experiment == experiment, looks.c.history == history)
+def look_summaries(connection: Connection, experiment: int) -> Iterator[str]:
+    query = select(looks.c.number, looks.c.summary).where(looks.c.experiment == experiment)
     for chunk in chunks(connection, query, lambda _, summary: str(summary), LOOKS_AT_ONCE):
         yield from chunk
 

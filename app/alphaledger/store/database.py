@@ -93,11 +93,6 @@ class Database:
         finally:
             _current.reset(token)
 
-    one_commit = transaction
-
-    def apart(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
     @contextmanager
     def write(self) -> Iterator[Connection]:
         with self.transaction() as current:
@@ -128,6 +123,14 @@ class Database:
             with self.write() as connection, waiting_for(subject):
                 connection.execute(select(func.pg_advisory_xact_lock(key)) if row is None else row)
         current.locks.add(subject)
+
+    @contextmanager
+    def writing(self, subject: str, row: Executable | None = None) -> Iterator[Connection]:
+        """Lock a subject and begin to write, for a change that takes no time to decide."""
+        with self.transaction():
+            self.lock(subject, row)
+            with self.write() as connection:
+                yield connection
 
     def snapshot(self) -> AbstractContextManager[Connection]:
         """Reads that all see one moment, without holding up writers. In a transaction they join it."""

@@ -1,6 +1,7 @@
 """Queries on ledgers and their entries."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -46,7 +47,7 @@ class EntryRow(NamedTuple):
 _LEDGERS = select_shape(LedgerRow, ledgers)
 _ENTRIES = select_shape(EntryRow, entries)
 _FIND = _LEDGERS.where(ledgers.c.name == bindparam("ledger"))
-_LOCK = _FIND.with_for_update(key_share=True)
+_LOCK = _FIND.with_only_columns(ledgers.c.number).with_for_update(key_share=True)
 _UPDATE = ledgers.update().where(ledgers.c.name == bindparam("ledger"))
 
 
@@ -56,13 +57,18 @@ def subject(name: str) -> str:
 
 
 def lock(database: Database, name: str) -> None:
-    row = select(ledgers.c.number).where(ledgers.c.name == name).with_for_update(key_share=True)
-    database.lock(subject(name), row)
+    database.lock(subject(name), _LOCK.params(ledger=name))
+
+
+def writing(database: Database, name: str) -> AbstractContextManager[Connection]:
+    return database.writing(subject(name), _LOCK.params(ledger=name))
 
 
 def find(connection: Connection, name: str, lock: bool = False) -> LedgerRow | None:
     with waiting_for(f'the ledger "{name}"'):
-        row = connection.execute(_LOCK if lock else _FIND, {"ledger": name}).first()
+        row = connection.execute(
+            _FIND.with_for_update(key_share=True) if lock else _FIND, {"ledger": name}
+        ).first()
     return LedgerRow(*row) if row else None
 
 
