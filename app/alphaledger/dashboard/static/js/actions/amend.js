@@ -1,6 +1,6 @@
 // The smaller things that are done to an experiment: start it, describe it, add a metric, copy its readout.
 
-import { everything, get, request } from "../api.js";
+import { everything, request } from "../api.js";
 import { metricFaults, metricFields, metricOf, newMetric } from "../design/metric.js";
 import { ask, offerText } from "../dialog.js";
 import { h } from "../dom.js";
@@ -59,7 +59,15 @@ export function deleteDraft(screen, e) {
   });
 }
 
-/** What may still change once there is data. Only what was edited is sent, so others' edits stand. */
+/** Saves changes to `e`. Others' edits since it was read stand, and one of the same field is refused. */
+export async function saveChanges(form, e, changes) {
+  const path = `experiments/${e.id}`;
+  const { data: latest, etag } = await request(path);
+  const differs = (field) => JSON.stringify(latest[field]) !== JSON.stringify(e[field]);
+  return form.write("PATCH", path, changes, { "If-Match": Object.keys(changes).some(differs) ? e.etag : etag });
+}
+
+/** What may still change once there is data. Only what was edited is sent. */
 export function describe(screen, e) {
   const { description, owner, note, auto_finalize } = e;
   const before = {
@@ -91,7 +99,7 @@ export function describe(screen, e) {
     async act(form) {
       const edited = Object.entries(form.values).filter(([field, value]) => value !== before[field]);
       const changes = edited.map(([field, value]) => [field, (read[field] ?? orNull)(value)]);
-      await form.write("PATCH", `experiments/${e.id}`, Object.fromEntries(changes));
+      await saveChanges(form, e, Object.fromEntries(changes));
       return "Saved.";
     },
   });
@@ -118,9 +126,9 @@ export const addMetric = (screen, e) =>
       async act(form) {
         const metric = metricOf(form.values.metric);
         // Before any data a list of metrics replaces them all, so it has to be whole and current.
-        const { metrics } = await get(`experiments/${e.id}`);
-        const others = metrics.filter(({ name }) => name !== metric.name);
-        await form.write("PATCH", `experiments/${e.id}`, { metrics: [...others, metric] });
+        const { data: latest, etag } = await request(`experiments/${e.id}`);
+        const others = latest.metrics.filter(({ name }) => name !== metric.name);
+        await form.write("PATCH", `experiments/${e.id}`, { metrics: [...others, metric] }, { "If-Match": etag });
         return `Added ${quoted(metric.name)}.`;
       },
     });

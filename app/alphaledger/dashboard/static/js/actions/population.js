@@ -6,6 +6,7 @@ import { h } from "../dom.js";
 import { fields } from "../form.js";
 import { plural, words } from "../format.js";
 import { button, card, facts, note } from "../parts.js";
+import { saveChanges } from "./amend.js";
 import { blankFault, items, orNull } from "../typed.js";
 
 const WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
@@ -76,7 +77,7 @@ export function excludeUnits(screen, e) {
     async act(form) {
       const { rows, reason } = form.values;
       const exclude = rows ? (rows.length ? filterOf(rows) : null) : e.exclude;
-      await form.write("PATCH", `experiments/${e.id}`, { exclude, reason: orNull(reason) });
+      await saveChanges(form, e, { exclude, reason: orNull(reason) });
       return "The filter is saved.";
     },
   });

@@ -52,6 +52,9 @@ function meaning(entry) {
 
 const labels = ({ owner, tags }) => [owner, ...tags].filter(Boolean).join(" · ");
 
+/** The header that has a write refused if somebody else has stored a version since. */
+const unchanged = (entry) => ({ "If-Match": `"${entry.version}"` });
+
 export function libraryPage(screen) {
   let entries, archived;
 
@@ -80,6 +83,7 @@ export function libraryPage(screen) {
           "PUT",
           `library/${form.values.name.trim()}`,
           definitionOf(form.values, entry),
+          entry && unchanged(entry),
         );
         return version === entry?.version
           ? "Nothing changed."
@@ -98,7 +102,8 @@ export function libraryPage(screen) {
         body: () => h("p", outcome),
         confirm: verb,
         async act(form) {
-          await form.write("PUT", `library/${entry.name}`, { ...statedOf(entry), archived: !entry.archived });
+          const definition = { ...statedOf(entry), archived: !entry.archived };
+          await form.write("PUT", `library/${entry.name}`, definition, unchanged(entry));
           return `${quoted(entry.name)} is ${verb.toLowerCase()}d.`;
         },
       });
