@@ -116,7 +116,7 @@ experiments = Table(
     Column("decision", Text),
     Column("finalized_at", Timestamp),
     Column("rows_deleted_at", Timestamp),  # When its batches' `units` and `data` were deleted.
-    required("history", BigInteger, server_default="0"),  # Which of its `looks` are current.
+    required("history", BigInteger, server_default="0"),  # It changes with every replay of its batches.
     Column("badges", Text),  # Its headline's; null until a view from an earlier release has got one.
     Column("owner", Text),
     Index(None, "ledger", "finalized_at"),
@@ -199,6 +199,7 @@ definition_versions = Table(
     Column("minus", Text),  # The definition that it subtracts.
     Column("minus_version", Integer),
     required("created_at", Timestamp),
+    Column("created_by", Text),
 )
 
 # Copied from the designs, to find experiments by metric.
@@ -252,8 +253,6 @@ looks = Table(
     "looks",
     metadata,
     required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True),
-    # A replay writes a new history beside the current one, under a higher number.
-    required("history", BigInteger, primary_key=True, server_default="0"),
     required("number", Integer, primary_key=True),
     required("summary", Text),
 )

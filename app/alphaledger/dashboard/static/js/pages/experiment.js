@@ -139,7 +139,7 @@ export function experimentPage(screen) {
     every: 2000,
     async refresh(signal) {
       const answer = await request(path, { signal, etag });
-      if (answer) ({ data: e, etag } = answer);
+      if (answer) [e, etag] = [{ ...answer.data, etag: answer.etag }, answer.etag];
     },
     view: () =>
       !e.headline
