@@ -85,7 +85,7 @@ def _id_of(text: str) -> str:
 def history(service: Service, caller: Caller, id: str, wanted: HistoryFilter) -> Texts:
     with service.database.read() as connection:
         head = records.head(connection, caller, id).row
-        summaries, cursor = looks.thinned(connection, head.number, head.history, HISTORY_POINTS, wanted)
+        summaries, cursor = looks.evenly_spaced(connection, head.number, HISTORY_POINTS, wanted)
     return [_narrowed(summary, wanted) for summary in summaries], cursor
 
 
