@@ -138,7 +138,12 @@ class Refusal(Exception):
         def spelling(marked: re.Match[str]) -> str:
             return (interface and getattr(_BY_SPELLING[marked[1]], interface)) or marked[1]
 
-        text = _MARKED_OPTION.sub(spelling, "; ".join(map(str, self.errors)))
+        # A field that is itself an option is named like one.
+        errors = [
+            replace(each, field=f"`{each.field}`") if each.field in _BY_SPELLING and not each.row else each
+            for each in self.errors
+        ]
+        text = _MARKED_OPTION.sub(spelling, "; ".join(map(str, errors)))
         return f"{self.source}: {text}" if self.source else text
 
     def __str__(self) -> str:

@@ -274,7 +274,7 @@ def test_leaving_out_needs_ids_and_a_unit_that_stays(client, register):
 
 def test_a_unit_sent_before_in_another_variant_is_not_blamed_on_the_file(client, register, small_parts):
     client.ingest(id := register(), ROWS)
-    with pytest.raises(Conflict, match=r"^in rows 1 to [\d,]+ alone, .* take its later rows out"):
+    with pytest.raises(Conflict, match=r"^in rows 1 to [\d,]+ alone: .* take its later rows out"):
         client.ingest(id, ROWS.with_columns(pl.col("variant").reverse()), leave_out_mixed=True)
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 import polars as pl
 
-from alphaledger.errors import Invalid
+from alphaledger.errors import ErrorDetail, Invalid
 from alphaledger.tables.body import Body
 from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import Column, Limits
@@ -38,13 +38,17 @@ def read_texts(body: Body, columns: Sequence[Column], limits: Limits) -> tuple[p
 
 
 def bad_cells(texts: pl.Series, column: Column, point: bool) -> Iterator[RowError]:
-    """In the order of their rows."""
+    return ((error.row or 0, str(error)) for error in cell_errors(texts, column, point))
+
+
+def cell_errors(texts: pl.Series, column: Column, point: bool) -> Iterator[ErrorDetail]:
+    """Yield the error of each bad cell, in the order of their rows."""
     reading = _Cells([column], Limits(len(texts)))
     while (start := reading.rows) < len(texts):
         try:
             reading.check({column: texts.slice(start, BLOCK_ROWS)}, padded=False, point=point)
         except Invalid as refusal:
-            yield reading.rows, str(refusal)
+            yield refusal.errors[0]
             if reading.rows == start:
                 return
 

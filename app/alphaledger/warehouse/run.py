@@ -188,7 +188,9 @@ def opened(
 def unfit(experiment: Experiment, snapshot: bool) -> Refusal | None:
     """Why no source can feed it."""
     if experiment.status == "finalized":
-        return Conflict(f'experiment "{experiment.id}" is finalized, and takes no more data')
+        return Conflict(
+            f'experiment "{experiment.id}" is finalized, and takes no more data', code="finalized"
+        )
     if experiment.feed not in (feeds := ["snapshots"] if snapshot else ["batches", "snapshots"]):
         stated = " or ".join(f'"feed: {feed}"' for feed in feeds)
         return Invalid(f'the design of "{experiment.id}" must state {stated} to be fed this way')
