@@ -17,14 +17,14 @@ from alphaledger.store import batches
 
 
 def void(service: Service, caller: Caller, id: str, number: int, request: Voiding) -> Experiment:
-    return write(service, caller, id, _void, number, request.reason).view
+    return write(service, caller, id, void_batch, number, request.reason).view
 
 
 def discard_upload(service: Service, caller: Caller, id: str, upload: str) -> None:
-    write(service, caller, id, _discard_upload, upload)
+    write(service, caller, id, discard, upload)
 
 
-def _void(snapshot: Snapshot, number: int, reason: str) -> Change:
+def void_batch(snapshot: Snapshot, number: int, reason: str) -> Change:
     """The parts of an upload are voided together. Batches that only happened to share a look are not."""
     connection, record = snapshot.connection, snapshot.record
     batch = batches.find(connection, record.number, number)
@@ -52,7 +52,7 @@ def _void(snapshot: Snapshot, number: int, reason: str) -> Change:
     )
 
 
-def _discard_upload(snapshot: Snapshot, upload: str) -> Change:
+def discard(snapshot: Snapshot, upload: str) -> Change:
     if not batches.open_parts(snapshot.connection, snapshot.record.number, upload):
         raise NotFound(f'"{snapshot.view.id}" has no open upload "{upload}"')
     return Change(writes=[partial(batches.discard_upload, upload=upload)])
