@@ -1,6 +1,5 @@
 """An experiment's design: what is compared, on which metrics, and under which ledger."""
 
-from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
@@ -11,6 +10,7 @@ from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE
 from alphaledger.schemas.base import Identifier, Name, Prose, Request, Size, Time
 from alphaledger.schemas.counting import Trusted, Where, is_day
 from alphaledger.schemas.duration import Duration, written
+from alphaledger.schemas.explain import FieldError
 from alphaledger.schemas.feeds import DEFAULT_FEED, FEEDS, Feed, FeedName
 from alphaledger.schemas.horizons import ALWAYS_VALID, HORIZONS, NO_PLAN, Horizon, Method
 from alphaledger.schemas.metric import Metric, event_columns
@@ -36,14 +36,14 @@ def ordered_weights(weights: list[float] | dict[str, float], variants: list[str]
     """The weights in the order of `variants`; a variant left out of a mapping gets none."""
     if isinstance(weights, dict):
         if unknown := [name for name in weights if name not in variants]:
-            raise ValueError(f'weights: "{unknown[0]}" is not a variant')
+            raise FieldError("weights", f'"{unknown[0]}" is not a variant')
         weights = [weights.get(variant, 0.0) for variant in variants]
     if len(weights) != len(variants):
-        raise ValueError(f"weights: give one for each of the {len(variants)} variants")
+        raise FieldError("weights", f"give one for each of the {len(variants)} variants")
     if not weights or not weights[0] or not any(weights[1:]):
-        raise ValueError("weights: the control and at least one treatment need a weight above 0")
+        raise FieldError("weights", "the control and at least one treatment need a weight above 0")
     if any(0 < weight < SMALLEST_SHARE * sum(weights) for weight in weights):
-        raise ValueError(f"weights: a share is 0 or at least {SMALLEST_SHARE:g} of the total")
+        raise FieldError("weights", f"a share is 0 or at least {SMALLEST_SHARE:g} of the total")
     return weights
 
 
@@ -171,16 +171,18 @@ class Design(DesignFields):
         if self.feeding.joins and self.lateness is None:
             self.lateness = USUAL_LATENESS
         if self.follows == self.id:
-            raise ValueError("follows: a rerun needs an id of its own")
+            raise FieldError("follows", "a rerun needs an id of its own")
         for fault in self._faults() if self.feeding.analysed else self._external_faults():
-            raise ValueError(fault)
+            raise fault
         if self.weights is not None:
             self.weights = ordered_weights(self.weights, self.variants)
             if not all(self.weights):
-                raise ValueError("weights: the plan gives every variant traffic; hold one back with a phase")
+                raise FieldError(
+                    "weights", "the plan gives every variant traffic; hold one back with a phase"
+                )
         return self
 
-    def _external_faults(self) -> Iterator[str]:
+    def _external_faults(self) -> Iterator[FieldError]:
         for field in (
             "variants",
             "metrics",
@@ -193,76 +195,96 @@ class Design(DesignFields):
             "method",
         ):
             if getattr(self, field):
-                yield f'an external experiment has no "{field}": its result comes at finalize'
+                yield FieldError(
+                    field, f'an external experiment has no "{field}": its result comes at finalize'
+                )
         if self.ledger is None:
-            yield "an external experiment needs a ledger"
+            yield FieldError("ledger", "an external experiment needs a ledger")
         if self.holdout_of is not None:
-            yield "a holdout needs its data, so it can't be external"
+            yield FieldError("holdout_of", "a holdout needs its data, so it can't be external")
 
-    def _faults(self) -> Iterator[str]:
+    def _faults(self) -> Iterator[FieldError]:
         if len(self.variants) < 2:
-            yield "variants: name the control and at least one treatment"
+            yield FieldError("variants", "name the control and at least one treatment")
         for field, names in ("variants", self.variants), ("metrics", [m.name for m in self.metrics]):
-            yield from (f'{field}: "{name}" stands twice' for name, n in Counter(names).items() if n > 1)
+            first = dict[str, int]()
+            for at, name in enumerate(names):
+                if first.setdefault(name, at) != at:
+                    yield FieldError(f"{field}[{at}]", f'"{name}" stands twice')
         if not self.has_primary and not any(metric.margin for metric in self.metrics):
-            yield "metrics: a design needs a primary metric, or a guardrail with a margin"
+            yield FieldError("metrics", "a design needs a primary metric, or a guardrail with a margin")
         if self.holdout_of is not None and not (self.ledger and self.has_primary):
-            yield "holdout_of: a holdout needs the ledger of its launches, and a primary metric"
+            yield FieldError("holdout_of", "a holdout needs the ledger of its launches, and a primary metric")
         yield from self._plan_faults()
         yield from self._feed_faults()
         yield from self._segment_faults()
         for name in self.caused_among(filtered_columns(self.exclude or {})):
-            yield f'exclude: "{name}" is the variant or an outcome; use a column fixed before assignment'
+            yield FieldError(
+                "exclude", f'"{name}" is the variant or an outcome; use a column fixed before assignment'
+            )
         if self.columns.unit == self.columns.variant:
-            yield "columns: the unit and the variant need a column each"
+            yield FieldError("columns", "the unit and the variant need a column each")
         # The service copies the library's definitions in, and then checks the design again.
-        known = [metric for metric in self.metrics if not metric.awaits_definition]
-        event_columns(known)
-        for metric in known:
-            yield from (f'metric "{metric.name}": {fault}' for fault in self._metric_faults(metric))
+        event_columns([metric for metric in self.metrics if not metric.awaits_definition])
+        for at, metric in enumerate(self.metrics):
+            for fault in () if metric.awaits_definition else self._metric_faults(metric):
+                yield FieldError(f"metrics[{at}]", f'metric "{metric.name}": {fault}')
 
-    def _plan_faults(self) -> Iterator[str]:
+    def _plan_faults(self) -> Iterator[FieldError]:
         if len(plans := [f'"{field}"' for field in HORIZONS if getattr(self, field) is not None]) > 1:
-            yield f"give {' or '.join(plans)}, not {'both' if len(plans) == 2 else 'all'}"
+            yield FieldError(None, f"give {' or '.join(plans)}, not {'both' if len(plans) == 2 else 'all'}")
         if self.duration == timedelta(0):
-            yield "duration: it must be longer than 0, such as 14d"
+            yield FieldError("duration", "it must be longer than 0, such as 14d")
         if self.duration and self.min_duration and self.min_duration > self.duration:
-            yield f"min_duration: it is longer than the duration of {written(self.duration)}"
+            yield FieldError("min_duration", f"it is longer than the duration of {written(self.duration)}")
         if self.feeding.restates and self.method == "exact":
-            yield f'the feed "{self.feed}" does not take method "exact": its values keep changing'
+            yield FieldError(
+                "method", f'the feed "{self.feed}" does not take method "exact": its values keep changing'
+            )
         if self.method not in (None, *ALWAYS_VALID, self.default_method):
-            yield f'method "{self.method}" does not follow from this design; leave "method" out'
+            yield FieldError(
+                "method", f'method "{self.method}" does not follow from this design; leave "method" out'
+            )
 
-    def _feed_faults(self) -> Iterator[str]:
+    def _feed_faults(self) -> Iterator[FieldError]:
         if self.variant_labels and not self.feeding.joins:
-            yield '"variant_labels" is for "feed": "events"'
+            yield FieldError("variant_labels", '"variant_labels" is for "feed": "events"')
         for label, variant in (self.variant_labels or {}).items():
             if variant is not None and variant not in self.variants:
-                yield f'variant_labels.{label}: "{variant}" is not a variant'
+                yield FieldError(f"variant_labels.{label}", f'"{variant}" is not a variant')
             if label in self.variants and label != variant:
-                yield f'variant_labels: "{label}" is the name of a variant, and can stand for no other'
+                yield FieldError(
+                    "variant_labels", f'"{label}" is the name of a variant, and can stand for no other'
+                )
         if not self.feeding.joins and (self.lateness is not None or self.trusted):
-            yield '"lateness" and "trusted" are for "feed": "events"; a sync takes them from its source'
+            yield FieldError(
+                None, '"lateness" and "trusted" are for "feed": "events"; a sync takes them from its source'
+            )
         for name, entries in (self.trusted or {}).items():
             if name not in (metric.name for metric in self.metrics):
-                yield f'trusted: "{name}" is not a metric of this design'
+                yield FieldError("trusted", f'"{name}" is not a metric of this design')
             for entry in entries:
                 if entry not in self.variants and not is_day(entry):
-                    yield f'trusted.{name}: "{entry}" is neither a day (2026-12-25) nor a variant'
+                    yield FieldError(
+                        f"trusted.{name}", f'"{entry}" is neither a day (2026-12-25) nor a variant'
+                    )
 
-    def _segment_faults(self) -> Iterator[str]:
+    def _segment_faults(self) -> Iterator[FieldError]:
         columns, outcomes = self.columns, {name for metric in self.metrics for name in metric.slots[:2]}
         for name in self.segments:
             if self.segments.count(name) > 1 or name in (columns.unit, columns.variant):
-                yield f'segments: "{name}" stands twice, or is the unit or variant column'
+                yield FieldError("segments", f'"{name}" stands twice, or is the unit or variant column')
             if name in outcomes:
-                yield f'segments: "{name}" is an outcome, and a segment has to be fixed before assignment'
+                yield FieldError(
+                    "segments", f'"{name}" is an outcome, and a segment has to be fixed before assignment'
+                )
         if columns.cluster and columns.cluster in {columns.unit, columns.variant, *outcomes}:
-            yield "columns: the cluster needs a column of its own"
+            yield FieldError("columns", "the cluster needs a column of its own")
         if columns.cluster and (self.segments or self.method == "exact"):
-            yield (
+            yield FieldError(
+                "segments" if self.segments else "method",
                 'a design with clusters takes no "segments" and no method "exact", which count on'
-                " single units"
+                " single units",
             )
 
     def _metric_faults(self, metric: Metric) -> Iterator[str]:

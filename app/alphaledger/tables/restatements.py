@@ -56,13 +56,13 @@ def read_restatement(body: bytes) -> ReadRestatement:
     try:
         return ReadRestatement(Restatement.model_validate_json(head), json_summaries(PhaseSummary, rows))
     except ValidationError as error:
-        raise Invalid(explain(error.errors(include_input=False, include_url=False))) from None
+        raise explain(error.errors(include_input=False, include_url=False)) from None
 
 
 def _by_phase(setup: Setup, rows: SummaryRows[PhaseSummary]) -> Iterator[tuple[int, PhaseSummary]]:
     for row, summary in enumerate(rows, 1):
         if summary.phase > len(setup.phases):
-            raise Invalid(f"row {row}: there is no phase {summary.phase}; the last is {len(setup.phases)}")
+            raise Invalid(f"there is no phase {summary.phase}; the last is {len(setup.phases)}", row=row)
         yield summary.phase - 1, summary
 
 
