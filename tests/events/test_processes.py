@@ -31,7 +31,7 @@ def refreshers(server):
 
 def is_refresher(process):
     with suppress(psutil.Error):
-        return "alphaledger.refresher" in process.cmdline()
+        return "refresher" in process.cmdline()
 
 
 @contextmanager
@@ -182,10 +182,10 @@ def test_the_client_sends_any_table_in_as_many_parts_as_it_takes(server, tmp_pat
         monkeypatch.setattr(event_upload, "PART_ROWS", 2)
         file, table = (
             tmp_path / "large.csv",
-            pl.DataFrame(rows[:5]).with_columns(total=pl.Series([*"1234", "n/a"])),
+            pl.DataFrame(rows[:5]).with_columns(time=pl.lit(THEN.isoformat())),
         )
-        table.write_csv(file)
-        with pytest.raises(Invalid, match=r'row 5, column "total".*the first 4 rows were stored'):
+        table.with_columns(time=pl.Series([THEN.isoformat()] * 4 + ["soon"])).write_csv(file)
+        with pytest.raises(Invalid, match=r'row 5, column "time".*the first 4 rows were stored'):
             client.events.send(file)
-        table.with_columns(total=pl.Series([*"12345"])).write_csv(file)
+        table.write_csv(file)
         assert client.events.send(file).model_dump() == {"stored": 1, "skipped": 4}

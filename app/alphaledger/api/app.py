@@ -1,8 +1,8 @@
 """The ASGI application."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from fastapi import FastAPI
 
@@ -35,9 +35,11 @@ from alphaledger.api.queue import WriteQueue
 from alphaledger.api.sending import EventQueue
 from alphaledger.api.signposts import Signposts
 from alphaledger.api.small_batches import SmallBatches
-from alphaledger.events import supervision, upkeep
-from alphaledger.service import chores, courier
+from alphaledger.events import refused, supervision, upkeep
+from alphaledger.jobs.periodic import Job, running
+from alphaledger.service import announcements, courier, finalization, learning, retention, upgrade
 from alphaledger.service.context import Service
+from alphaledger.service.overview import add_headlines
 from alphaledger.settings import Settings
 
 DESCRIPTION = (
@@ -46,21 +48,33 @@ DESCRIPTION = (
 )
 
 
+def _jobs(service: Service) -> list[Job]:
+    """List what every process does beside answering requests. Any number of them may do so at once."""
+    sender, refresher = courier.Courier(service), supervision.Supervisor(service)
+    return [
+        Job("sending webhooks", sender.send_due, courier.POLL_SECONDS, busy_seconds=0, finish=sender.finish),
+        Job("running the refresher", refresher.check, supervision.CHECK_SECONDS, finish=refresher.stop),
+        Job("announcing stale results", partial(announcements.announce_holds, service), 5),
+        # During a rolling upgrade, the old release may still register some.
+        Job("analysing outdated experiments", partial(upgrade.analyse_outdated, service), 60),
+        Job("finalizing settled experiments", partial(finalization.finalize_settled, service), 60),
+        Job("adding headlines", partial(add_headlines, service), 60),
+        Job("keeping outcomes", partial(learning.keep_missing_outcomes, service), 600),
+        Job("merging small chunks of events", partial(upkeep.merge_small_chunks, service), 120),
+        Job("deleting expired events", partial(upkeep.delete_expired, service), 600),
+        Job("deleting refused rows", partial(refused.delete_unneeded, service), 600),
+        Job("deleting what is past its retention", partial(retention.sweep, service), 600),
+    ]
+
+
 def create_app(settings: Settings | None = None) -> FastAPI:
     """The database must have been made ready by `service.startup.start`."""
     service = Service.of(settings or Settings())
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        stopping = asyncio.Event()
-        running = asyncio.gather(
-            courier.run(service, stopping),
-            chores.run(service, stopping, upkeep.CHORES),
-            supervision.run(service, stopping),
-        )
-        yield
-        stopping.set()
-        await running
+        async with running(_jobs(service), service.stopping):
+            yield
         service.database.close()
 
     app = FastAPI(

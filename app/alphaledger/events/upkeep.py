@@ -1,4 +1,4 @@
-"""Chores on the log: merge small chunks, and delete what is past its retention."""
+"""Periodic jobs on the log: merge small chunks, and delete what is past its retention."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,10 +6,8 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
-from alphaledger.events import refused
 from alphaledger.events.packing import pack, unpack
 from alphaledger.events.sought import fed_experiments, needed_before_exposure
-from alphaledger.service.chores import Chore
 from alphaledger.service.context import Service, now
 from alphaledger.store import chunks, refreshes
 from alphaledger.store.chunks import Head
@@ -80,7 +78,3 @@ def _needed_from(connection: Connection) -> Iterator[datetime]:
     exposed = chunks.first_exposures(connection)
     for number, setup in fed_experiments(connection).items():
         yield min(setup.starts, exposed.get(number, setup.starts)) - needed_before_exposure(setup)
-
-
-# Each with the seconds between its rounds.
-CHORES: dict[Chore, float] = {merge_small_chunks: 120, delete_expired: 600, refused.delete_unneeded: 600}

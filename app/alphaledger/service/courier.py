@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections import Counter
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 from alphaledger.errors import Unavailable
@@ -28,26 +28,36 @@ KEPT = timedelta(days=30)
 log = logging.getLogger(__name__)
 
 
-async def run(service: Service, stopping: asyncio.Event) -> None:
-    """Until `stopping` is set; what is being sent then is finished."""
-    loop = asyncio.get_running_loop()
-    sending: dict[asyncio.Task[None], str] = {}  # The webhook that each task sends to.
-    stopped = asyncio.create_task(stopping.wait())
-    # One thread does all of the courier's queries, so it never holds more than one connection.
-    with ThreadPoolExecutor(1, "courier") as queries:
-        while not stopping.is_set():
-            try:
-                for message in await loop.run_in_executor(
-                    queries, _claim, service, Counter(sending.values())
-                ):
-                    sending[asyncio.create_task(_deliver(service, message, queries))] = message.endpoint.id
-            except Unavailable:
-                pass
-            except Exception:
-                log.exception("the outbox could not be read")
-            await asyncio.wait({stopped, *sending}, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            sending = {task: webhook for task, webhook in sending.items() if not task.done()}
-        await asyncio.gather(*sending)
+class Courier:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._sending: dict[asyncio.Task[None], str] = {}  # The webhook that each task sends to.
+        # One thread does all of the courier's queries, so it never holds more than one connection.
+        self._queries = ThreadPoolExecutor(1, "courier")
+
+    async def send_due(self) -> bool:
+        """Start to send what is due. If any are under way, wait for one to end, which makes room for more."""
+        self._sending = {task: webhook for task, webhook in self._sending.items() if not task.done()}
+        claiming = self._queries.submit(_claim, self._service, Counter(self._sending.values()))
+        for message in await asyncio.wrap_future(claiming):
+            self._sending[asyncio.create_task(self._deliver(message))] = message.endpoint.id
+        if self._sending:
+            await asyncio.wait(self._sending, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        return bool(self._sending)
+
+    async def finish(self) -> None:
+        await asyncio.gather(*self._sending)
+        self._queries.shutdown()
+
+    async def _deliver(self, message: Outgoing) -> None:
+        """If this fails, the message goes again when its lease ends."""
+        try:
+            outcome = await attempt(message, self._service.settings.webhooks_allow_private)
+            await asyncio.wrap_future(self._queries.submit(_settle, self._service, message, outcome))
+        except Unavailable:
+            log.warning("a webhook's answer was not recorded, as the database is not available")
+        except Exception:
+            log.exception("a webhook could not be sent")
 
 
 def _claim(service: Service, under_way: Counter[str]) -> list[Outgoing]:
@@ -70,17 +80,6 @@ def _claim(service: Service, under_way: Counter[str]) -> list[Outgoing]:
             under_way[endpoint.id] += len(messages)
             claimed += messages
     return claimed
-
-
-async def _deliver(service: Service, message: Outgoing, queries: Executor) -> None:
-    """If this fails, the message goes again when its lease ends."""
-    try:
-        outcome = await attempt(message, service.settings.webhooks_allow_private)
-        await asyncio.get_running_loop().run_in_executor(queries, _settle, service, message, outcome)
-    except Unavailable:
-        log.warning("a webhook's answer was not recorded, as the database is not available")
-    except Exception:
-        log.exception("a webhook could not be sent")
 
 
 def _settle(service: Service, message: Outgoing, outcome: Outcome) -> None:
