@@ -34,7 +34,6 @@ from alphaledger.api.prefix import PrefixedLocation
 from alphaledger.api.queue import WriteQueue
 from alphaledger.api.sending import EventQueue
 from alphaledger.api.signposts import Signposts
-from alphaledger.api.small_batches import SmallBatches
 from alphaledger.events import refused, supervision, upkeep
 from alphaledger.jobs.periodic import Job, running
 from alphaledger.service import announcements, courier, finalization, learning, retention, upgrade
@@ -94,7 +93,6 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = service
     app.state.writes = WriteQueue(service)
-    app.state.small_batches = SmallBatches(service)
     app.state.event_queue = EventQueue(service)
     app.state.durations = metrics.request_durations()
     app.add_middleware(BodyLimit, service=service)
