@@ -32,7 +32,7 @@ def announce_change(
     if hold != announced:
         holds.set_announced(connection, row.number, hold.model_dump_json() if hold else None)
     shown = present(after, hold)
-    announce(connection, present(before, announced), shown)
+    _enqueue(connection, present(before, announced), shown)
     return shown
 
 
@@ -49,7 +49,7 @@ def announce_holds(service: Service) -> None:
                     announce_change(connection, service.settings, view, view)
 
 
-def announce(connection: Connection, before: Experiment, after: Experiment) -> None:
+def _enqueue(connection: Connection, before: Experiment, after: Experiment) -> None:
     events = list(_events(before, after))
     for row in webhooks.enabled(connection) if events else ():
         webhook = NewWebhook.model_validate_json(row["request"])
