@@ -259,7 +259,7 @@ def test_a_minimum_effect_is_named_on_its_own_scale(api):
     api.analyse(
         summaries((100_000, 10_000), (100_000, 11_000)), metrics=[RATE | {"min_effect": {"relative": 0.2}}]
     )
-    assert "its minimum of 20%: +10%, between +" in api.get("/gate")["reasons"][0]
+    assert "its minimum of 20%: +10.0%, between +" in api.get("/gate")["reasons"][0]
 
 
 def test_a_null_lift_has_its_reason(api):

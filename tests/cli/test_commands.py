@@ -112,7 +112,7 @@ def test_each_command_prints_text_or_json(run, register):
         ),
         ("register design.json", "level 0.00238", ["id"], id),
         (f"ingest {id} rows.parquet", "already stored", ["repeated"], True),
-        (f"status {id}", r"paid +primary +b +0.2 +0.3 +0.1 .*\+50.00% +better", ["units"], 4000),
+        (f"status {id}", r"paid +primary +b +0.200 +0.300 +\+0.100 .*\+50.0% +better", ["units"], 4000),
         (f"list {id} --limit 1", f"{id} +running +pass +4,000", [0, "id"], id),
         (f"gate {id}", f"pass: {id}", ["launch"], True),
         (f"finalize {id}", "finalized as win", ["decision"], "win"),

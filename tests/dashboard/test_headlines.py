@@ -47,7 +47,7 @@ def test_each_kind_has_its_title_and_is_found_under_exactly_its_badges(api, subt
 def test_harm_leads_though_another_treatment_looks_well(api):
     api.analyse(several((1000, 5, 1), (1000, 10.02, 1))["data"], variants=ARMS)
     (view,) = listed(api)
-    assert highlights(view) == [("a", "value", "−50.0%"), ("b", "value", "+0.2%")]
+    assert highlights(view) == [("a", "value", "−50.0%"), ("b", "value", "+0.20%")]
     assert "Switch off “a”" in view["headline"]["next_step"]
     ok(api.http.post("/experiments/test/phases", json={"weights": [1, 0, 1]}))
     assert badges(api.get()) == ["running", "harm_stopped"]
@@ -56,7 +56,7 @@ def test_harm_leads_though_another_treatment_looks_well(api):
 
 def test_every_winner_is_named_and_the_reason_for_a_refusal_comes_first(api):
     api.analyse(several(UP, (1000, 12, 1))["data"], "winners", variants=ARMS)
-    assert highlights(api.get(id="winners")) == [("a", "value", "+10.0%"), ("b", "value", "+20.0%")]
+    assert highlights(api.get(id="winners")) == [("b", "value", "+20.0%"), ("a", "value", "+10.0%")]
     primaries = [{"name": "value"}, {"name": "visits", "role": "primary"}]
     api.analyse(WIN + summaries(FLAT, DOWN, metric="visits"), "mixed", metrics=primaries)
     api.analyse(WIN + errors(FLAT, UP), "guarded", metrics=[{"name": "value"}, MARGIN])

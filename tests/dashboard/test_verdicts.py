@@ -142,9 +142,9 @@ def test_an_unbounded_end_of_a_quantile_runs_off_the_plot(tab, live, name, ledge
     assert result["interval"][0] is not None
     assert result["interval"][1] is None
     page = tab.open(f"experiments/{name}")
-    expect(tab.section("All metrics")).to_contain_text(re.compile("p99.*or higher"))
+    expect(tab.section("All metrics")).to_contain_text(re.compile("p99.*at least"))
     expect(page.locator(".forest .arrow")).to_have_count(1)
-    expect(page.get_by_role("slider", name="Effect")).to_contain_text("or higher")
+    expect(page.get_by_role("slider", name="Effect")).to_contain_text("at least")
 
 
 def test_snapshots_are_placed_at_their_own_times_and_read_by_keyboard(new_tab, server, live, name, ledger):
@@ -184,4 +184,4 @@ def test_extreme_values_keep_their_digits(tab, live, name, ledger):
     live.analyse(data, name, metrics=[{"name": metric} for metric in sizes], ledger=ledger())
     tab.open(f"experiments/{name}")
     expect(tab.section("All metrics")).to_contain_text("1,000,000,000.00 → 1,000,000,001.00")
-    expect(tab.section("Verdict")).to_contain_text("+1e−07%")
+    expect(tab.section("Verdict")).to_contain_text("+1.0e−07%")

@@ -1,6 +1,7 @@
 import pytest
 from pydantic import SecretStr
 
+from alphaledger.service.announcements import announce_holds
 from alphaledger.service.finalization import finalize_settled
 from alphaledger.service.startup import start
 from alphaledger.service.upgrade import analyse_outdated
@@ -57,7 +58,7 @@ def test_a_pass_by_an_earlier_analysis_is_neither_shown_nor_decided_on(unverifie
 
 
 @pytest.mark.parametrize("settings", [{"webhooks_allow_private": True}])
-def test_webhooks_hear_of_a_pass_that_an_upgrade_withdraws_and_not_of_one_that_stands(api):
+def test_webhooks_hear_that_an_upgrade_withholds_each_pass_and_which_one_is_back(api):
     api.win("stands")
     api.win()
     with receiver() as url:
@@ -66,9 +67,12 @@ def test_webhooks_hear_of_a_pass_that_an_upgrade_withdraws_and_not_of_one_that_s
             connection.exec_driver_sql("UPDATE experiments SET analysis_version = 0")
             connection.exec_driver_sql("DELETE FROM batches WHERE experiment = 2")
         start(api.service)
+        announce_holds(api.service)
         analyse_outdated(api.service)
+        announce_holds(api.service)
         messages = ok(api.http.get(f"/webhooks/{hook['id']}/messages"))["items"]
-    assert [(each["experiment"], each["type"]) for each in messages] == [("test", "gate.changed")]
+    assert {each["type"] for each in messages} == {"gate.changed"}
+    assert sorted(each["experiment"] for each in messages) == ["stands", "stands", "test"]
     assert (api.gate("stands"), api.gate()) == ("pass", "wait")
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Check, Decision, Flag, Gate, Result
-from alphaledger.schemas.formats import formatted
+from alphaledger.schemas.formats import lift, span
 from alphaledger.schemas.metric import Amount, Metric
 
+BETWEEN = "between {} and {}"
 # These bias the comparison itself. The others only leave it incomplete.
 INVALIDATING: tuple[Check, ...] = (
     "sample_ratio_mismatch",
@@ -122,7 +123,7 @@ def _met(metrics: dict[str, Metric], results: list[Result]) -> Iterator[str]:
 
 def _harm(result: Result, metric: Metric) -> str:
     if result.open and result.open.worse:
-        so_far = difference(result.open.estimate or 0, metric)
+        so_far = metric.format_change(result.open.estimate or 0)
         return f"{_name(result)} is worse: {so_far} so far, with windows still open"
     return f"{_name(result)} is worse{size(result, metric)}"
 
@@ -131,13 +132,8 @@ def _name(result: Result) -> str:
     return f'{result.role} "{result.metric}"'
 
 
-def difference(value: float, metric: Metric) -> str:
-    """In the metric's format, if it has one."""
-    return formatted(value, metric.format, difference=True) if metric.format else f"{value:+.3g}"
-
-
 def _amount(metric: Metric, amount: Amount) -> str:
-    return f"{100 * amount.size:.3g}%" if amount.relative else difference(amount.size, metric).lstrip("+")
+    return f"{100 * amount.size:.3g}%" if amount.relative else metric.format_change(amount.size).lstrip("+")
 
 
 def size(result: Result, metric: Metric, beside: Amount | None = None) -> str:
@@ -145,11 +141,7 @@ def size(result: Result, metric: Metric, beside: Amount | None = None) -> str:
     if result.estimate is None or result.interval is None:
         return ""
     if beside and beside.relative and result.relative:
-        lifts = result.relative.estimate, *(result.relative.interval or (None, None))
-        effect, low, high = (None if lift is None else f"{100 * lift:+.3g}%" for lift in lifts)
+        parts = lift(result.relative.estimate), span(result.relative.interval, lift, BETWEEN)
     else:
-        values = result.estimate, *result.interval
-        effect, low, high = (None if value is None else difference(value, metric) for value in values)
-    if low and high:
-        return f": {effect}, between {low} and {high}"
-    return f": {effect}" + (f", at least {low}" if low else f", at most {high}" if high else "")
+        parts = metric.format_change(result.estimate), span(result.interval, metric.format_change, BETWEEN)
+    return ": " + ", ".join(filter(None, parts))

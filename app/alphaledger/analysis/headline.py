@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from alphaledger.analysis.badges import BADGES
 from alphaledger.analysis.view import EXTERNAL, due, settled
 from alphaledger.schemas.experiment import Experiment, Result
-from alphaledger.schemas.formats import formatted
+from alphaledger.schemas.formats import lift, span
 from alphaledger.schemas.headline import BadgeName, Headline, Highlight, Tone
 from alphaledger.schemas.metric import Metric
 
+MINUS = "−"
 MOST_HIGHLIGHTS = 4
 MOST_CAUTIONS = 3
 NEXT_STEPS: dict[BadgeName, str] = {
@@ -207,7 +208,7 @@ def _telling(view: Experiment, order: list[str]) -> list[Result]:
 
 
 def _highlight(view: Experiment, result: Result, metric: Metric) -> Highlight:
-    change, span = _change(result, metric)
+    change, ends = _change(result, metric)
     tone: Tone = "flat"
     if result.verdict == "worse":
         tone, state = "bad", "worse"
@@ -218,38 +219,19 @@ def _highlight(view: Experiment, result: Result, metric: Metric) -> Highlight:
         tone = "good" if result.variant in view.gates and view.gates[result.variant].launch else "flat"
     else:
         state = "not proven"
-    detail = f"{state}, {span}" if span else state
+    detail = f"{state}, {ends}" if ends else state
     return Highlight(variant=result.variant, metric=result.metric, change=change, detail=detail, tone=tone)
 
 
 def _change(result: Result, metric: Metric) -> tuple[str, str]:
     """The estimate and its interval: as a lift where that is known, and otherwise in the metric's units."""
-    format = metric.format or ("percent" if metric.type == "proportion" else None)
-
-    def absolute(value: float | None) -> str:
-        return formatted(value, format, difference=True).replace("-", "−")
-
     if result.open and result.open.worse:
-        return absolute(result.open.estimate), "so far"
-    if not (lift := result.relative) or not lift.interval:
-        low, high = (None if end is None else absolute(end) for end in result.interval or (None, None))
-        return absolute(result.estimate), _span(low, high)
-    low, high = (None if end is None else _percent(end) for end in lift.interval)
-    return _percent(lift.estimate), _span(low, high)
-
-
-def _percent(share: float) -> str:
-    size = abs(100 * share)
-    digits = (
-        f"{size:,.1f}" if 0.95 <= size < 1000 else f"{size:,.0f}" if 1000 <= size < 1e9 else f"{size:.2g}"
-    )
-    return f"{'−' if share < 0 else '+' if share else ''}{digits.replace('-', '−')}%"
-
-
-def _span(low: str | None, high: str | None) -> str:
-    if low and high:
-        return f"{low} to {high}"
-    return f"{low} or higher" if low else f"{high} or lower" if high else ""
+        change, ends = metric.format_change(result.open.estimate), "so far"
+    elif result.relative and result.relative.interval:
+        change, ends = lift(result.relative.estimate), span(result.relative.interval)
+    else:
+        change, ends = metric.format_change(result.estimate), span(result.interval, metric.format_change)
+    return change.replace("-", MINUS), ends.replace("-", MINUS)
 
 
 def _cautions(view: Experiment, treatments: Treatments, metrics: dict[str, Metric]) -> Iterator[str]:

@@ -1,9 +1,7 @@
-"""Markdown in which users' text stays text, and the numbers that readouts share."""
+"""Markdown in which users' text stays text."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-
-from alphaledger.schemas.experiment import Interval
+from collections.abc import Iterable, Sequence
 
 # Markup wherever it stands, or what would start a link. An underscore inside a word is neither.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@{]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.", re.IGNORECASE)
@@ -39,21 +37,3 @@ def section(title: str, *blocks: str | None) -> str:
 
 def document(*blocks: str | None) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def lift(share: float) -> str:
-    if abs(share) >= 1e7:
-        return f"{100 * share:+.2g}%"
-    return f"{share:+,.{2 if abs(share) < 0.01 else 1 if abs(share) < 1 else 0}%}"
-
-
-def chance(share: float) -> str:
-    return "under 1%" if share < 0.01 else "over 99%" if share > 0.99 else f"{share:.0%}"
-
-
-def ranged(value: float, interval: Interval | None, shown: Callable[[float], str] = lift) -> str:
-    """Such as "+2.0% (+0.50% to +3.5%)"."""
-    low, high = (None if end is None else shown(end) for end in interval or (None, None))
-    if low and high:
-        return f"{shown(value)} ({low} to {high})"
-    return shown(value) + (f" (at least {low})" if low else f" (at most {high})" if high else "")

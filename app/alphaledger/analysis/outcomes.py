@@ -8,7 +8,7 @@ import math
 from msgspec import Struct, json
 
 from alphaledger.analysis.arrivals import DAY
-from alphaledger.analysis.worth import log_lift, shown_as, unusable
+from alphaledger.analysis.worth import log_lift, unusable
 from alphaledger.schemas.experiment import Decision, Experiment, Result
 from alphaledger.schemas.metric import Metric, Role
 from alphaledger.stats.lift import LogLift
@@ -107,7 +107,7 @@ def _primary(view: Experiment, metric: Metric, result: Result) -> Primary:
         why_no_lift=found if isinstance(found, str) else None,
         score=score,
         lower_is_better=metric.better == "lower",
-        format=shown_as(metric),
+        format=metric.shown_as,
     )
 
 

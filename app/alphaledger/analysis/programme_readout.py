@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from alphaledger.analysis.levels import counted
-from alphaledger.analysis.markdown import bullets, document, lift, ranged, section, sentence, table, text
-from alphaledger.schemas.formats import UNKNOWN, formatted
+from alphaledger.analysis.markdown import bullets, document, section, sentence, table, text
+from alphaledger.schemas.formats import UNKNOWN, formatted, lift, ranged
 from alphaledger.schemas.programme import ExpectedTotal, Figures, Gain, HoldoutMetric, Report, TeamFigures
 from alphaledger.stats.matched import MIN_EXPERIMENTS
 from alphaledger.stats.prior import CONFIDENCE

@@ -1,24 +1,12 @@
 """An experiment in plain words, as Markdown. It needs only the view, and takes its reasons from the gates."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from alphaledger.analysis.decision import gates, worded
 from alphaledger.analysis.levels import counted
-from alphaledger.analysis.markdown import (
-    bullets,
-    chance,
-    document,
-    lift,
-    ranged,
-    section,
-    sentence,
-    table,
-    text,
-)
-from alphaledger.analysis.worth import shown_as
+from alphaledger.analysis.markdown import bullets, document, section, sentence, table, text
 from alphaledger.schemas.experiment import Experiment, Result
-from alphaledger.schemas.formats import UNKNOWN, formatted
+from alphaledger.schemas.formats import UNKNOWN, chance, lift, ranged
 from alphaledger.schemas.metric import Metric, Role
 from alphaledger.schemas.segments import SegmentResult, Segments
 from alphaledger.stats.matched import MIN_EXPERIMENTS
@@ -107,15 +95,14 @@ def _sizes(view: Experiment, role: Role) -> str:
 
 
 def _row(view: Experiment, metric: Metric, result: Result) -> list[str]:
-    difference = partial(formatted, format=shown_as(metric), difference=True)
     margin = {None: "", True: ", margin cleared", False: ", margin not cleared"}[result.cleared]
     found = "invalid" if view.invalid else result.verdict + margin
+    estimate = result.estimate
     return [
         metric.name + " (lower is better)" * (metric.better == "lower"),
         result.variant,
-        formatted(result.control_mean, shown_as(metric)),
-        formatted(result.mean, shown_as(metric)),
-        UNKNOWN if result.estimate is None else ranged(result.estimate, result.interval, difference),
+        *result.shown_means(metric),
+        UNKNOWN if estimate is None else ranged(estimate, result.interval, metric.format_change),
         ranged(result.relative.estimate, result.relative.interval) if result.relative else UNKNOWN,
         found + (f"; {result.reason}" if result.reason else ""),
     ]
@@ -139,7 +126,7 @@ def _expected(metric: Metric, result: Result) -> str:
     if expected is None or result.chance_to_beat_control is None:
         reason = result.expected_reason or "an earlier release analysed it; see the ledger's report"
         return f"{name}: unknown, as {reason}."
-    size = formatted(expected.relative * abs(result.control_mean or 0), shown_as(metric), difference=True)
+    size = metric.format_change(expected.relative * abs(result.control_mean or 0))
     low, high = map(lift, expected.interval)
     return (
         f"{name}: {lift(expected.relative)}, or {size} ({CONFIDENCE:.0%} likely between {low} and {high})."

@@ -10,10 +10,12 @@ from pydantic import TypeAdapter
 from alphaledger.analysis.claims import ABSOLUTE, RELATIVE
 from alphaledger.analysis.grid import BETTER, CLEARED, WORSE
 from alphaledger.analysis.look import Standing
+from alphaledger.analysis.methods.normal import comparisons
 from alphaledger.analysis.randomized import cluster_counts
 from alphaledger.analysis.setup import Setup
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.experiment import Flag, Interval, Result
+from alphaledger.stats.arrays import Array
 from alphaledger.stats.comparison import FEW_UNITS, MIN_UNITS
 
 NAMED = 5
@@ -37,6 +39,7 @@ def results(setup: Setup, standing: Standing, secondaries: bool = True) -> list[
         clusters = cluster_counts(totals.closed)[grid.arms, grid.metric].T.tolist()
     times = (totals.covers * totals.arrivals.dated).tolist()
     covers = [datetime.fromtimestamp(time, UTC) if time else None for time in times]
+    so_far = comparisons(totals.weighed_so_far, grid).means if totals.open else standing.evidence.means
     found = []
     for at, index, variant in zip(
         *(each.tolist() for each in (grid.index, grid.metric, grid.treatment)), strict=True
@@ -77,7 +80,7 @@ def results(setup: Setup, standing: Standing, secondaries: bool = True) -> list[
                 "clusters": clusters and clusters[at],
                 "skipped": skipped[at],
                 "covers": covers[index],
-                "open": _open(setup, standing, at),
+                "open": _open(setup, standing, at, so_far),
                 "awaits": _awaits(setup, standing, index),
                 "final": ended[at],
             }
@@ -113,16 +116,20 @@ def interval_of(ends: list[float]) -> Interval | None:
     return None if low is None and high is None else (low, high)
 
 
-def _open(setup: Setup, standing: Standing, at: int) -> dict[str, Any] | None:
+def _open(setup: Setup, standing: Standing, at: int, means: Array) -> dict[str, Any] | None:
     grid, sums, watch = setup.grid, standing.state.totals.open, standing.open_watch
     if not (sums and watch):
         return None
     control, treatment = sums.units[:, grid.arms[:, at], grid.metric[at]].sum(axis=0).tolist()
     if not (control or treatment):
         return None
+    is_quantile = setup.design.metrics[grid.metric[at]].quantile
+    control_mean, mean = (None, None) if is_quantile else map(known, means[:, at].tolist())
     return {
         "control_units": control,
         "units": treatment,
+        "control_mean": control_mean,
+        "mean": mean,
         "estimate": known(float(watch.estimate[at])),
         "worse": bool(watch.p[at] <= standing.levels[WORSE, at]),
     }

@@ -6,7 +6,6 @@ from functools import reduce
 
 import numpy as np
 
-from alphaledger.analysis.decision import difference
 from alphaledger.analysis.grid import BETTER, Grid
 from alphaledger.analysis.groups import EMPTY, OTHER, WEEK, Groups, Key, added
 from alphaledger.analysis.methods.normal import comparisons
@@ -171,7 +170,7 @@ def with_harm_in_segments(setup: Setup, totals: Totals, gates: dict[str, Gate]) 
         (by, value), at = found.keys[place // len(grid.index)], place % len(grid.index)
         if not grid.secondary[at] and by in design.segments:
             metric, shown = design.metrics[grid.metric[at]], f'"{value}"' if value else "empty"
-            where = f'where "{by}" is {shown}: {difference(found.pairs.estimate[place], metric)}'
+            where = f'where "{by}" is {shown}: {metric.format_change(found.pairs.estimate[place])}'
             named[design.variants[grid.treatment[at]]].append(
                 f'but {metric.role} "{metric.name}" is worse {where}'
             )

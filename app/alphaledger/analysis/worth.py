@@ -18,10 +18,6 @@ INVALID = "the experiment is invalid"
 HOLDOUT = "a holdout measures many launches together; the ledger's report has what was expected of them"
 
 
-def shown_as(metric: Metric) -> str | None:
-    return metric.format or ("percent" if metric.type == "proportion" else None)
-
-
 def unusable(result: Result, health: list[Flag]) -> str | None:
     """Why there is no unbiased estimate with a standard error, if that is so."""
     if spoiled := [flag for flag in blocking(health, result.variant) if flag.check in INVALIDATING]:

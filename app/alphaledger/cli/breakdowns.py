@@ -9,6 +9,8 @@ import typer
 from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, shown, table
 from alphaledger.client import Client
 from alphaledger.schemas.experiment import Result
+from alphaledger.schemas.formats import lift, span
+from alphaledger.schemas.metric import Metric
 from alphaledger.schemas.segments import PairResult, SegmentColumn, Segments
 
 Several = list[str] | None
@@ -28,13 +30,14 @@ def segments(
     """Show the effect in each segment and week, and whether they really differ."""
     with Client(url) as client:
         found = client.segments(id, by=by or [], metric=metric or [], variant=variant or [])
+        metrics = client.experiment(id).metrics
     nothing = (
         f"There are no results by segment yet. Add a column with: alphaledger amend {id} --add-segment COLUMN"
     )
-    emit(found, as_json, lambda: "\n\n".join(_sections(found)) if found.items else nothing)
+    emit(found, as_json, lambda: "\n\n".join(_sections(found, metrics)) if found.items else nothing)
 
 
-def _sections(found: Segments) -> Iterator[str]:
+def _sections(found: Segments, metrics: list[Metric]) -> Iterator[str]:
     differs = {(each.by, each.metric, each.variant): each.differs for each in found.differences}
     for column in found.columns:
         groups = defaultdict(list)
@@ -47,7 +50,7 @@ def _sections(found: Segments) -> Iterator[str]:
                 False: "no difference between them is proven",
                 None: "too few can be compared yet",
             }[differs.get((column.by, metric, variant))]
-            rows = [(r.value or "(empty)", r.control_units + r.units, *_figures(r)) for r in group]
+            rows = [(r.value or "(empty)", r.control_units + r.units, *_figures(r, metrics)) for r in group]
             title = printable(f'"{metric}" in "{variant}", by {column.by}: {verdict}.')
             yield "\n".join([title, table(rows, (column.by, "units", *FIGURES)), *_remarks(column)])
     yield "Segments explain a result. They never open the gate."
@@ -73,22 +76,24 @@ def compare(
     """Compare the treatments with each other. `status` compares each with the control."""
     with Client(url) as client:
         found = client.comparisons(id, variant=variant or [], against=against or [], metric=metric or [])
-    emit(found, as_json, lambda: _compared(found))
+        metrics = client.experiment(id).metrics
+    emit(found, as_json, lambda: _compared(found, metrics))
 
 
-def _compared(found: list[PairResult]) -> str:
+def _compared(found: list[PairResult], metrics: list[Metric]) -> str:
     if not found:
         return "There is nothing to compare: that takes two treatments besides the control."
-    rows = [(each.metric, each.variant, each.against, *_figures(each)) for each in found]
+    rows = [(each.metric, each.variant, each.against, *_figures(each, metrics)) for each in found]
     closing = "These comparisons help to choose. Only a treatment's gate says whether it may ship."
     return f"{table(rows, ('metric', 'treatment', 'against', *FIGURES))}\n\n{closing}"
 
 
-def _figures(result: Result) -> tuple[object, ...]:
-    low, high = result.interval or (None, None)
-    span = f"{shown(low)} to {shown(high)}" if result.interval else None
-    if (low is None) != (high is None):
-        span = f"at most {shown(high)}" if low is None else f"at least {shown(low)}"
+def _figures(result: Result, metrics: list[Metric]) -> tuple[object, ...]:
+    change = next(metric for metric in metrics if metric.name == result.metric).format_change
     finding = "not proven" if result.interval else result.reason
-    lift = result.relative and f"{result.relative.estimate:+.1%}"
-    return result.estimate, span, lift, finding if result.verdict == "undecided" else result.verdict
+    return (
+        None if result.estimate is None else change(result.estimate),
+        span(result.interval, change) or None,
+        result.relative and lift(result.relative.estimate),
+        finding if result.verdict == "undecided" else result.verdict,
+    )

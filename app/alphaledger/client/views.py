@@ -6,6 +6,8 @@ from pydantic import Field
 
 from alphaledger.client.text import printable, shown, table
 from alphaledger.schemas import data, experiment, plan
+from alphaledger.schemas.formats import UNKNOWN, chance, lift, span
+from alphaledger.schemas.metric import Metric
 
 _HEADER = ("metric", "role", "variant", "control", "mean", "difference", "interval", "lift", "verdict")
 
@@ -14,7 +16,7 @@ class Experiment(experiment.Experiment):
     """An experiment as the service last judged it."""
 
     def __repr__(self) -> str:
-        results = [table(map(_row, self.results), _HEADER)] if self.results else []
+        results = [table(self._rows(), _HEADER)] if self.results else []
         notes = "\n".join(map(printable, self._notes()))
         return "\n\n".join(filter(None, [self._headline(), *results, notes]))
 
@@ -24,12 +26,16 @@ class Experiment(experiment.Experiment):
         def cells(tag: str, values: tuple[object, ...]) -> str:
             return "<tr>" + "".join(f"<{tag}>{escape(shown(value))}</{tag}>" for value in values) + "</tr>"
 
-        rows = "".join(cells("td", _row(result)) for result in self.results)
+        rows = "".join(cells("td", row) for row in self._rows())
         notes = "".join(f"<li>{escape(note)}</li>" for note in self._notes())
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self._headline())}</b></p>'
             f"<table><thead>{cells('th', _HEADER)}</thead><tbody>{rows}</tbody></table><ul>{notes}</ul></div>"
         )
+
+    def _rows(self) -> list[tuple[object, ...]]:
+        metrics = {metric.name: metric for metric in self.metrics}
+        return [_row(result, metrics[result.metric]) for result in self.results]
 
     def _headline(self) -> str:
         parts = [f"finalized as {self.decision}" if self.decision else self.status]
@@ -120,28 +126,22 @@ def plan_text(answer: plan.Plan) -> str:
 
 
 def _expected(result: experiment.Result, expected: experiment.Expected) -> str:
-    low, high = expected.interval
-    chance = min(max(result.chance_to_beat_control or 0, 0.001), 0.999)
     return (
-        f"{result.metric} in {result.variant}: expect {expected.relative:+.2%} after launch"
-        f" ({low:+.2%} to {high:+.2%}); its chance to beat control is {chance:.1%}"
+        f"{result.metric} in {result.variant}: expect {lift(expected.relative)} after launch"
+        f" ({span(expected.interval)}); its chance to beat control is"
+        f" {chance(result.chance_to_beat_control or 0)}"
     ) + (f". {expected.reason}" if expected.reason else "")
 
 
-def _row(result: experiment.Result) -> tuple[object, ...]:
-    interval = None
-    if result.interval:
-        low, high = result.interval
-        interval = f"[{'-inf' if low is None else shown(low)}, {'inf' if high is None else shown(high)}]"
+def _row(result: experiment.Result, metric: Metric) -> tuple[object, ...]:
     margin = {None: "", True: ", cleared", False: ", not cleared"}[result.cleared]
     return (
         result.metric,
         result.role,
         result.variant,
-        result.control_mean,
-        result.mean,
-        result.estimate,
-        interval,
-        result.relative and f"{result.relative.estimate:+.2%}",
+        *result.shown_means(metric),
+        metric.format_change(result.estimate),
+        span(result.interval, metric.format_change) or UNKNOWN,
+        lift(result.relative.estimate) if result.relative else UNKNOWN,
         result.verdict + margin,
     )

@@ -11,6 +11,7 @@ from ibis import Table
 
 from alphaledger.analysis.link_bias import LinkSums, Revealed, difference, most_revealed, revealed
 from alphaledger.refresher.engine import LATE, UNLINKED, MirrorEngine
+from alphaledger.schemas.formats import formatted, lift
 from alphaledger.schemas.metric import Metric
 from alphaledger.schemas.restatement import Finding, LinkBias, Provenance, Restatement
 from alphaledger.stats.arrays import Array
@@ -153,10 +154,11 @@ def _uneven(metric: Metric, variant: str, found: Revealed, mean: float) -> Itera
         # A real effect leaves fewer units silent too, which is no news.
         if flatters or found.excess > 0:
             remedy = f"{ADVICE}, or give the guardrail a margin" if unguarded and flatters else ADVICE
+            excess = formatted(found.excess, "percent", difference=True)
             detail = (
                 f'The share of units that signed in after their exposure and added nothing to "{metric.name}"'
-                f' differs by {100 * found.excess:+.1f} pp in "{variant}". Signing in reveals events that'
-                f" were there anyway, which may have moved the metric by {found.effect / mean:+.1%}."
+                f' differs by {excess} in "{variant}". Signing in reveals events that'
+                f" were there anyway, which may have moved the metric by {lift(found.effect / mean)}."
                 f" A pass has to allow for that. {remedy}"
             )
             yield Finding(check="uneven_links", variant=variant, detail=detail, blocks=blocks)

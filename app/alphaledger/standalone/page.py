@@ -6,11 +6,9 @@ from importlib.resources import files
 
 from markdown_it import MarkdownIt
 
-from alphaledger.analysis.markdown import ranged
 from alphaledger.analysis.readout import SEGMENT_ROWS
-from alphaledger.analysis.worth import shown_as
 from alphaledger.schemas.experiment import Experiment, Result
-from alphaledger.schemas.formats import formatted
+from alphaledger.schemas.formats import ranged
 from alphaledger.standalone.result import Analysis
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -95,7 +93,7 @@ def _averages(view: Experiment) -> Iterator[str]:
             f'<div class="row {verdict}"><span>{escape(name)}</span><svg aria-hidden="true">'
             f'<rect x="{(min(mean or 0, 0) - least) / span:.2%}" width="{abs(mean or 0) / span:.2%}"'
             f' y="25%" height="50%" rx="2"/></svg>'
-            f"<span>{escape(formatted(mean, shown_as(metric)))}</span></div>"
+            f"<span>{escape(metric.format_value(mean))}</span></div>"
             for name, mean, verdict in bars
         )
         yield f"<figure><h3>{escape(metric.name)}</h3>{''.join(rows)}</figure>\n"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from alphaledger.analysis.planning.assumptions import Assumption
 from alphaledger.schemas.duration import written
+from alphaledger.schemas.formats import chance
 from alphaledger.schemas.plan import EffectSize, Length, Option, Plan, PlanRequest
 
 
@@ -14,11 +15,11 @@ def advice(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Iterato
         margins = ", with the margins cleared," if len(tests) > 1 else ""
         yield (
             f"An improvement of {_size(plan.effect)} in {name} is found{margins} within {longest},"
-            f" with a chance of {_chance(plan.power)}."
+            f" with a chance of {chance(plan.power)}."
         )
     else:
         margins = "Every margin that has a baseline" if len(tests) > 1 else f"The margin of {name}"
-        yield f"{margins} is cleared within {longest}, with a chance of {_chance(plan.power)}."
+        yield f"{margins} is cleared within {longest}, with a chance of {chance(plan.power)}."
     if plan.saving:
         yield f'With a "duration", the same chance takes {plan.saving:.0%} fewer units.'
     if (
@@ -27,7 +28,7 @@ def advice(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Iterato
         and stated.units not in (plan.units, plan.recommended.units)
     ):
         yield (
-            f"The design's {written(stated.duration)} gives a chance of {_chance(stated.power)}"
+            f"The design's {written(stated.duration)} gives a chance of {chance(stated.power)}"
             f"{_finds(request, stated, asked)}."
         )
     yield from _recommendation(request, plan.recommended, asked)
@@ -51,7 +52,7 @@ def _recommendation(request: PlanRequest, option: Option, asked: str) -> Iterato
     kept = option.duration and option.duration == request.duration
     yield (
         f"{'Keep the' if kept else 'Register a'} generous limit: {limit}."
-        f" That gives a chance of {_chance(option.power)}"
+        f" That gives a chance of {chance(option.power)}"
         f"{_finds(request, option, asked)}."
     )
     real, idle = (
@@ -83,7 +84,3 @@ def _length(length: Length) -> str:
         return units
     days = max(round(length.days), 1)
     return f"{days:,} day{'s' * (days > 1)} ({units})"
-
-
-def _chance(power: float) -> str:
-    return "over 99%" if power > 0.99 else f"{power:.0%}"

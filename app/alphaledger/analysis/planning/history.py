@@ -7,10 +7,10 @@ from scipy.special import ndtri
 
 from alphaledger.analysis.learned_odds import LearnedOdds, advises, loses_hope
 from alphaledger.analysis.levels import counted
-from alphaledger.analysis.markdown import chance
 from alphaledger.analysis.planning.assumptions import Assumption
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.worth import lift_of
+from alphaledger.schemas.formats import chance
 from alphaledger.schemas.programme import UsualEffects
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.matched import MIN_EXPERIMENTS

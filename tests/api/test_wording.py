@@ -1,0 +1,34 @@
+"""One result reads the same in the gate, the headline, the readout and the client."""
+
+import pytest
+
+from alphaledger.client.views import Experiment
+from alphaledger.schemas.formats import lift
+from tests.harness.api import summaries
+
+pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+
+
+@pytest.mark.parametrize(
+    ("metric", "arms", "change", "relative"),
+    [
+        ({"type": "proportion"}, [(1000, 200), (1000, 362)], "+16.2 pp", "+81.0%"),
+        ({"type": "proportion", "format": "number"}, [(1000, 200), (1000, 362)], "+0.162", "+81.0%"),
+        ({"format": "EUR cents"}, [(1000, 2000, 900), (1000, 2050, 900)], "+€0.500", "+2.5%"),
+        ({}, [(1000, 50_000, 9e6), (1000, 51_234, 9e6)], "+1,234", "+2.5%"),
+    ],
+)
+def test_a_change_and_its_lift_read_the_same_everywhere(api, metric, arms, change, relative):
+    api.analyse(summaries(*arms), metrics=[{"name": "value"} | metric])
+    view, readout = api.get(), api.http.get("/experiments/test/readout").text
+    assert f"is better: {change}, between " in api.get("/gate")["reasons"][0]
+    assert view["headline"]["highlights"][0]["change"] == relative
+    row = next(line for line in str(Experiment(**view)).splitlines() if line.startswith("value  "))
+    for figure in change, relative:
+        assert f"| {figure} (" in readout
+        assert f"  {figure}  " in row
+
+
+def test_a_lift_has_two_significant_digits_or_more(database_url):
+    shares = [0, 0.0000123, -0.005, 0.02, 0.0996, 0.162, -1, 12.345]
+    assert " ".join(map(lift, shares)) == "0% +0.0012% -0.50% +2.0% +10.0% +16.2% -100% +1,234%"
