@@ -23,6 +23,8 @@ from tests.harness.server import TOKEN, Server
 
 # Where storage is the subject, the default run uses both databases. Elsewhere Postgres counts as slow.
 STORAGE_FOLDERS = {"store", "service", "operations", "faults"}
+# A test is slow if it has one of these as a parameter or a fixture.
+LARGE_ENGINES = {"spark", "spark_url", "clickhouse"}
 
 
 def pytest_collection_finish():
@@ -36,10 +38,22 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        storage_matters = item.path.parent.name in STORAGE_FOLDERS or item.get_closest_marker("storage")
-        if parameters.get("database_url") == "postgres" and not storage_matters:
+        if _needs_a_large_engine(item) or _only_repeats_on_postgres(item):
             item.add_marker("slow")
+
+
+def _parameters(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _needs_a_large_engine(item):
+    texts = [value for value in _parameters(item).values() if isinstance(value, str)]
+    return not LARGE_ENGINES.isdisjoint([*texts, *item.fixturenames])
+
+
+def _only_repeats_on_postgres(item):
+    storage_matters = item.path.parent.name in STORAGE_FOLDERS or item.get_closest_marker("storage")
+    return _parameters(item).get("database_url") == "postgres" and not storage_matters
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 def test_an_experiment_goes_from_an_empty_install_to_its_decision(tmp_path):
     random = np.random.default_rng(0)
     rows(bought=[random.random(3000) < rate for rate in (0.1, 0.2)]).write_csv(tmp_path / "users.csv")

@@ -34,6 +34,7 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_a_first_start_needs_no_set_up(package, tmp_path):
     source, environment, home = (tmp_path / name for name in ("source", "environment", "home"))
