@@ -109,7 +109,7 @@ async def _store_large(
     async with intake.turn():
         (outcome,) = await run_in_threadpool(ingest.parse, service, caller, id, [submission])
     if isinstance(outcome, Prepared):
-        if (subject := experiments.subject(id)) in writes._waiting:
+        if writes.is_busy(subject := experiments.subject(id)):
             intake.set_aside(intake.received + outcome.memory)
         (outcome,) = await writes.run(subject, partial(ingest.store, service, caller, id, [outcome]))
     if isinstance(outcome, Exception):

@@ -12,8 +12,6 @@ from alphaledger.store.batches import Blobs, Tallied
 from alphaledger.tables.repeats import in_common
 from alphaledger.tables.rows import from_blob
 
-BATCH = " batch"
-
 
 def unpacked(held: Sequence[Blobs]) -> pl.DataFrame:
     """Give the rows of these batches as they were read, in the columns that all of them have."""

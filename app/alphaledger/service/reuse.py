@@ -23,7 +23,7 @@ from alphaledger.analysis.traces import SAMPLED_METRICS, SAMPLED_UNITS, Sample, 
 from alphaledger.errors import Conflict
 from alphaledger.schemas.experiment import Experiment, Finalization, Flag
 from alphaledger.service import records, stored_posts
-from alphaledger.service.access import OPERATOR, Caller
+from alphaledger.service.access import OPERATOR
 from alphaledger.service.context import now
 from alphaledger.service.kept_rows import unpacked
 from alphaledger.service.records import StoredExperiment
@@ -42,7 +42,7 @@ GROWTH = 0.2
 
 @dataclass(frozen=True)
 class Samples:
-    """Taking one reads every row, so a finalize does it before any lock."""
+    """Taking one reads every row, so a finalize does it before it locks the ledger."""
 
     own: Sample | None
     of_earlier_runs: dict[str, Sample | None]
@@ -57,12 +57,6 @@ class Samples:
     ) -> "Samples":
         earlier = {run.view.id: _kept_or_taken(connection, run) for run in _earlier_runs(connection, record)}
         return cls(_sample(connection, record, arriving, voided), earlier)
-
-
-def samples_if_needed(connection: Connection, caller: Caller, id: str) -> Samples | None:
-    """None unless finalizing it now would keep a trace of its data."""
-    record = records.load(connection, caller, id)
-    return Samples.taken(connection, record) if record.view.units and record.row.status == "running" else None
 
 
 def is_at_stake(record: StoredExperiment, conclusion: Conclusion) -> bool:
@@ -109,13 +103,15 @@ def screened(
     if not (passes and is_news and record.draw):
         return view
     current = record.changed(setup, state, view)
-    reason = _reason(connection, current, Samples.taken(connection, current, arriving, voided))
+    reason = _reason(connection, current, Samples.taken(connection, current, arriving, voided), voided)
     return held_for_reuse(view, Flag(check="reused_data", detail=reason, blocks=True)) if reason else view
 
 
-def _reason(connection: Connection, record: StoredExperiment, samples: Samples) -> str | None:
+def _reason(
+    connection: Connection, record: StoredExperiment, samples: Samples, voided: Collection[int] = ()
+) -> str | None:
     """Why its data can't give a discovery, if that is so."""
-    own, ledger = _totals(connection, record), record.row.ledger
+    own, ledger = _totals(connection, record, voided), record.row.ledger
     excused = any(override.check == "reused_data" for override in record.setup.overrides)
     for run in [] if excused else _earlier_runs(connection, record):
         theirs = samples.of_earlier_runs.get(run.view.id)
@@ -188,10 +184,10 @@ def _twins(
                 yield each
 
 
-def keep(connection: Connection, record: StoredExperiment, samples: Samples | None) -> None:
+def keep(connection: Connection, record: StoredExperiment, samples: Samples) -> None:
     """Store the trace of a finalized experiment's data, which survives row retention."""
     if record.view.units:
-        own = (samples or Samples.taken(connection, record)).own
+        own = samples.own
         totals = msgpack.encode(_totals(connection, record))
         traces.add(connection, record.number, totals, own.packed() if own else None)
 
@@ -242,14 +238,14 @@ def _earlier_runs(connection: Connection, record: StoredExperiment) -> list[Stor
     return [records.load(connection, OPERATOR, id) for id in earlier_runs(connection, record.setup.design)]
 
 
-def _totals(connection: Connection, record: StoredExperiment) -> TotalsTrace:
+def _totals(connection: Connection, record: StoredExperiment, voided: Collection[int] = ()) -> TotalsTrace:
     """Of all its data, and of its first batch: a second try may pass before it has been sent the rest."""
     setup, totals = record.setup, record.state.totals
     if not setup.design.feeding.analysed:
         return TotalsTrace([], {})
     whole = TotalsTrace.of(setup.design, totals.closed, totals.origins)
     first = next(batches.tallies(connection, record.number, 0, 1), None)
-    if first is None:
+    if first is None or first.batch.number in voided:
         return whole
     post = rearranged(stored_posts.as_stored(setup, first), setup.keys)
     sums = Sums.empty(*totals.extended(len(setup.phases)).closed.units.shape).replacing(post.closed)

@@ -17,7 +17,6 @@ from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import batches
 
 Kind = Literal["observations", "summaries", "restatement"]
-SHARED = b""
 LARGEST_GROUP = 256
 CHUNK = 64
 UNITS_AT_ONCE = 1 << 20

@@ -221,11 +221,12 @@ def _alike(design: DesignFields, among: list[int], rows: int) -> Iterator[list[i
 
 
 def to_blob(frame: pl.DataFrame) -> bytes:
-    """A compressed Arrow stream."""
+    """Write the rows as an Arrow stream, which is compressed unless they are very few."""
+    if frame.height <= FEW_ROWS:
+        return frame.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
     table, buffer = frame.to_arrow(compat_level=pl.CompatLevel.oldest()), io.BytesIO()
     # Polars has no choice of level. Level 1 packs ids as tightly, in a quarter of the time.
-    codec = pa.Codec("zstd", 1) if frame.height > FEW_ROWS else None
-    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=frame.height > MANY_ROWS)
+    options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=frame.height > MANY_ROWS)
     with pa.ipc.new_stream(buffer, table.schema, options=options) as writer:
         writer.write_table(table)
     return buffer.getvalue()
