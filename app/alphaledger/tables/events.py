@@ -213,7 +213,7 @@ def _checked(table: pl.DataFrame, shape: Shape, point: bool, is_json: bool) -> p
                         refuse(values, values != alike, problem)
                     cells[key] = values if alike is None else values.fill_null(alike)
         except BadCell as bad:
-            raise Invalid(f"row {bad.index + 1}, column {quoted(column)}: {bad.problem}") from None
+            raise Invalid(bad.problem, field=column, row=bad.index + 1) from None
     properties = pl.DataFrame(cells).to_struct().struct.json_encode() if cells else pl.lit(None, pl.String)
     return table.select(
         stream=pl.lit(shape.stream, pl.Int32),
