@@ -25,6 +25,7 @@ from alphaledger.schemas.data import Batch, Delivery, Receipt, Summary, Voiding
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.restatement import Restatement
 from alphaledger.service import correction, reading
+from alphaledger.service.commit import write
 from alphaledger.tables.read import MEDIA_TYPES
 
 router = APIRouter(route_class=Route, tags=["data"], responses=GUARDED | documented(404))
@@ -121,10 +122,10 @@ def void_batch(
     service: Context, caller: Admin, id: Id, batch: Annotated[Serial, Path()], request: Voiding
 ) -> Experiment:
     """Free the batch's units and key, analyse the rest again, and leave a lasting `voided` flag."""
-    return correction.void(service, caller, id, batch, request)
+    return write(service, caller, id, correction.void_batch, batch, request.reason).view
 
 
 @router.delete("/experiments/{id}/uploads/{upload}", status_code=204, openapi_extra=needs("write"))
 def discard_upload(service: Context, caller: Writer, id: Id, upload: Id) -> None:
     """Delete the parts of an upload that was never completed."""
-    correction.discard_upload(service, caller, id, upload)
+    write(service, caller, id, correction.discard, upload)

@@ -43,7 +43,7 @@ def check_delivery(setup: Setup, delivery: Delivery, has_ids: bool) -> None:
             ' "feed": "snapshots" if each restates everything so far. PATCH or `alphaledger amend` sets it'
         )
     if feed.restates and (delivery.as_of is None or delivery.until):
-        raise Invalid("a snapshot needs as_of, the time that it runs up to, and takes no watermark")
+        raise Invalid("a snapshot needs `as_of`, the time that it runs up to, and takes no watermark")
     check_times(setup, delivery)
 
 
@@ -54,7 +54,7 @@ def check_as_of_is_wanted(setup: Setup, delivery: Delivery) -> None:
         design.feeding.restates or design.duration or design.min_duration or setup.windows.any()
     ):
         raise Invalid(
-            'as_of is for "feed": "snapshots", or for a design with a "duration" or a "window";'
+            '`as_of` is for "feed": "snapshots", or for a design with a "duration" or a "window";'
             " this experiment adds its batches up"
         )
 
@@ -79,12 +79,13 @@ def check_times(setup: Setup, delivery: Delivery) -> None:
     time = delivery.as_of or delivery.until
     if design.duration and not time:
         raise Invalid(
-            'this design has a "duration", so every post needs as_of: the time that its data runs up to'
+            'this design has a "duration", so every post needs `as_of`: the time that its data runs up to'
         )
     if (design.duration or design.min_duration) and time and time < setup.starts:
         raise Invalid(
             f"the data runs up to {time.isoformat()}, before the experiment starts at"
             f' {setup.starts.isoformat()}; if it began earlier, set the design\'s "starts"'
+            " (“First users” in the dashboard)"
         )
 
 

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from heapq import merge
+from itertools import islice
 
 import polars as pl
 
 from alphaledger.analysis.setup import Setup
-from alphaledger.errors import Conflict, Invalid, Refusal
+from alphaledger.errors import Conflict, ErrorDetail, Invalid, Refusal
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.previews import FileKind, FilePreview, PreviewColumn
@@ -18,9 +20,9 @@ from alphaledger.service.admission import AHEAD
 from alphaledger.service.context import Service, now
 from alphaledger.service.preparation import Submission
 from alphaledger.tables.body import Body
-from alphaledger.tables.columns import Column, Limits, loose, quoted
+from alphaledger.tables.columns import Column, Limits, loose
 from alphaledger.tables.events import Shape, Variants, fixed_columns, read_entries
-from alphaledger.tables.preview import MOST_ERRORS, RowError, bad_cells, first_errors, read_texts
+from alphaledger.tables.preview import MOST_ERRORS, cell_errors, read_texts
 from alphaledger.tables.rows import declared_columns, unknown_variant
 from alphaledger.tables.summaries import FLAT_COLUMNS
 
@@ -59,7 +61,7 @@ def preview(service: Service, caller: Caller, id: str, body: Body, delivery: Del
         else:
             ingest.preview(service, caller, id, Submission(table.kind, body, delivery))
     except (Invalid, Conflict) as refusal:
-        errors = _with_refusal(str(refusal), _errors(setup, table, delivery))
+        errors = _with_refusal(refusal, _errors(setup, table, delivery))
     return FilePreview(
         kind=table.kind,
         media_type=body.media_type,
@@ -87,16 +89,18 @@ def _read(design: Design, body: Body, limits: Limits) -> Table:
     return rows
 
 
-def _errors(setup: Setup, table: Table, delivery: Delivery) -> list[str]:
+def _errors(setup: Setup, table: Table, delivery: Delivery) -> list[ErrorDetail]:
     by_column = [
-        bad_cells(table.texts[each.name], each, table.point) for each in table.columns if table.has(each.name)
+        cell_errors(table.texts[each.name], each, table.point)
+        for each in table.columns
+        if table.has(each.name)
     ]
     if table.has(table.variant) and table.kind != "summaries":
         by_column.append(_unknown_variants(setup, table, delivery))
-    return first_errors(by_column)
+    return list(islice(merge(*by_column, key=lambda error: error.row or 0), MOST_ERRORS))
 
 
-def _unknown_variants(setup: Setup, table: Table, delivery: Delivery) -> Iterator[RowError]:
+def _unknown_variants(setup: Setup, table: Table, delivery: Delivery) -> Iterator[ErrorDetail]:
     """Each name at its first row."""
     labels, phase = (
         table.texts[table.variant],
@@ -105,15 +109,14 @@ def _unknown_variants(setup: Setup, table: Table, delivery: Delivery) -> Iterato
     weights = zip(setup.design.variants, setup.weights[phase], strict=True)
     allowed = [name for name, weight in weights if weight or table.kind == "exposures"]
     for at in (~labels.is_in(allowed) & labels.is_first_distinct()).arg_true().head(MOST_ERRORS):
-        fault = unknown_variant(setup, phase, labels[at])
-        yield at + 1, f"row {at + 1}, column {quoted(labels.name)}: {fault}"
+        yield ErrorDetail(unknown_variant(setup, phase, labels[at]), labels.name, at + 1)
 
 
-def _with_refusal(refusal: str, errors: Sequence[str]) -> list[str]:
-    """The refusal that a post would get takes the place of its own cell's error, or else comes first."""
-    place = refusal.partition(": ")[0] + ": "
-    listed = [refusal if error.startswith(place) else error for error in errors]
-    return listed if refusal in listed else [refusal, *listed]
+def _with_refusal(refusal: Invalid, errors: Sequence[ErrorDetail]) -> list[str]:
+    """The refusal that a batch would get takes the place of its own cell's error, or else comes first."""
+    place = refusal.row, refusal.field
+    listed = [str(refusal if (error.row, error.field) == place else error) for error in errors]
+    return listed if str(refusal) in listed else [str(refusal), *listed]
 
 
 def _variants(table: Table) -> dict[str, int]:

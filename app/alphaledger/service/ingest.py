@@ -160,8 +160,9 @@ def _prepared(
         if retry := retries.get(submission.key):
             if retry.batch.digest != (earlier.digest if earlier else submission.digest(service.settings)):
                 return Invalid(
-                    f"this Idempotency-Key was used for batch {retry.batch.number}, with another body,"
-                    " phase or time; a new batch needs a new key"
+                    f"this `Idempotency-Key` was used for batch {retry.batch.number}, with another body,"
+                    " phase or time; a new batch needs a new key",
+                    code="key_reused",
                 )
             return retry
         if experiment.row.status == "finalized":
@@ -200,7 +201,8 @@ def _check(snapshot: Snapshot, batch: Prepared, total: Post) -> None:
     if is_known_by_its_bytes and (twin := batches.live_by(connection, record.number, "digest", batch.digest)):
         raise Conflict(
             f"this body is identical to batch {twin.number}, and would count twice;"
-            " if it really is new data, send it with an Idempotency-Key of its own"
+            " if it really is new data, send it with an `Idempotency-Key` of its own",
+            code="duplicate_batch",
         )
     check_sequence(record.setup, record.state.totals, record.view.phases, total, batch.as_of)
     check_fairness(connection, record, batch.post, batch.as_of or to.until)

@@ -176,7 +176,7 @@ def _delivered(post: Post, to: Delivery) -> Post:
 def _phase(setup: Setup, delivery: Delivery) -> int:
     count = len(setup.phases)
     if delivery.phase is None and count > 1:
-        raise Invalid(f"there are {count} phases: say with ?phase= in which these units were assigned")
+        raise Invalid(f"there are {count} phases: say with `?phase=` in which these units were assigned")
     if (delivery.phase or 1) > count:
         raise Invalid(f"there is no phase {delivery.phase}; the last is {count}")
     return (delivery.phase or 1) - 1

@@ -81,9 +81,9 @@ def checked_aggregates(given: Mapping[str, str], frame_columns: list[str]) -> di
     found = {}
     for text, kind in given.items():
         if not (name := nearest(text, frame_columns)):
-            raise Invalid(f"aggregate= names {quoted(text)}, but the columns are {listed(frame_columns)}")
+            raise Invalid(f"`aggregate=` names {quoted(text)}, but the columns are {listed(frame_columns)}")
         if kind not in AGGREGATES:
-            raise Invalid(f"aggregate= takes one of {', '.join(AGGREGATES)}, and not {quoted(kind)}")
+            raise Invalid(f"`aggregate=` takes one of {', '.join(AGGREGATES)}, and not {quoted(kind)}")
         found[name] = kind
     return found
 
@@ -104,7 +104,7 @@ def combine(
 ) -> Combined:
     """`frame` is `numbered`. The functions give a value for each of its rows, and are called if needed."""
     if rules.skip_repeats and rules.keep_repeats:
-        raise Invalid('give on_repeat="skip" or keep_repeats=True, not both')
+        raise Invalid('give `on_repeat="skip"` or `keep_repeats=True`, not both')
     several = repeated(frame[rules.unit])
     if not several.any():
         return Combined(frame)
@@ -165,7 +165,7 @@ def _refuse_split_units(rows: pl.DataFrame, rules: Rules, source: Gathered) -> N
         first, second = (source.tables[at].label for at in split[TABLE][0][:2])
         raise Conflict(
             f"{named(split[rules.unit])} in more than one table, such as {first} and {second}, and only rows"
-            ' of one table are combined; put them in one, or add on_repeat="skip" if they are copies'
+            ' of one table are combined; put them in one, or add `on_repeat="skip"` if they are copies'
         )
 
 
@@ -183,7 +183,7 @@ def _aggregated(rows: pl.DataFrame, rules: Rules) -> pl.DataFrame:
         _refuse_unsaid(by_unit.agg(_needs_a_rule(name, rules) for name in unsaid), rules.unit)
     for name in values:
         if rules.aggregates.get(name, "first") != "first" and not rows[name].dtype.is_float():
-            raise Invalid(f"column {quoted(name)} is read as text, so its aggregate= can only be first")
+            raise Invalid(f"column {quoted(name)} is read as text, so its `aggregate=` can only be first")
     return by_unit.agg(
         pl.col(rules.variant, TABLE, ROW).first(),
         *(AGGREGATES[rules.aggregates.get(name, "first")](pl.col(name)).alias(name) for name in values),
@@ -200,7 +200,7 @@ def _refuse_unsaid(in_need: pl.DataFrame, unit: str) -> None:
         example = in_need.filter(in_need[names[0]])[unit].min()
         raise Invalid(
             f"a unit, such as {quoted(example)}, has several values of {listed(names)}; say with"
-            f" aggregate= how they become one: {', '.join(AGGREGATES)}"
+            f" `aggregate=` how they become one: {', '.join(AGGREGATES)}"
         )
 
 
@@ -213,5 +213,5 @@ def _refuse_copies_that_count(units: pl.DataFrame, rows: pl.DataFrame, copy: pl.
     if len(changed := both.filter(differs)[rules.unit]):
         raise Conflict(
             f"{named(changed)} in rows that are the same in every column. If those are copies, add"
-            ' on_repeat="skip"; if each is an event of its own, add keep_repeats=True'
+            ' `on_repeat="skip"`; if each is an event of its own, add `keep_repeats=True`'
         )

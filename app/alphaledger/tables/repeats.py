@@ -8,7 +8,6 @@ from alphaledger.tables.columns import quoted
 
 EXAMPLES = 5
 IN_TWO_VARIANTS = "in two variants"
-WITH_OTHER_VALUES = "back with other values"
 
 
 def in_common(tables: list[pl.DataFrame]) -> pl.DataFrame:
@@ -29,19 +28,23 @@ def without_repeats(frame: pl.DataFrame, earlier: pl.DataFrame, columns: Columns
     moved = distinct.select(unit, columns.variant).unique(maintain_order=True)[unit]
     if moved.is_duplicated().any():
         advice = (
-            "fix the assignment, or leave those units out and say how many with ?left_out="
+            "fix the assignment, or leave those units out and say how many with `?left_out=`"
             if earlier.is_empty()
             else "a unit stays in the variant that it was first sent in, so take its later rows out,"
             " or void the earlier batch if that one is wrong"
         )
-        raise Conflict(f"{_twice(moved)} {IN_TWO_VARIANTS}; {advice}")
+        raise Conflict(f"{_twice(moved)} {IN_TWO_VARIANTS}; {advice}", code="unit_in_two_variants")
     if distinct[unit].is_duplicated().any():
         raise Conflict(
-            f"{_twice(distinct[unit])} {WITH_OTHER_VALUES}. Send one row a unit, when its values are final"
-            ' (closed cohorts). To restate units in a later post, the design needs "feed": "snapshots"'
+            f"{_twice(distinct[unit])} back with other values. Send one row a unit, when its values are"
+            ' final (closed cohorts). To restate units later, the design needs "feed": "snapshots"',
+            code="unit_values_differ",
         )
     if not skip:
-        raise Conflict(f"{_twice(repeated[unit])} repeated; to skip exact copies, add ?on_repeat=skip")
+        raise Conflict(
+            f"{_twice(repeated[unit])} repeated; to skip exact copies, add `?on_repeat=skip`",
+            code="unit_repeated",
+        )
     return frame.filter(every[unit].is_first_distinct().tail(frame.height))
 
 

@@ -80,9 +80,7 @@ def with_arms(setup: Setup, frame: pl.DataFrame, phase: int) -> pl.DataFrame:
     arms = _as_enum(labels, live)
     if arms.has_nulls():
         row = arms.is_null().arg_true()[0]
-        raise Invalid(
-            f"row {row + 1}, column {quoted(labels.name)}: {unknown_variant(setup, phase, labels[row])}"
-        )
+        raise Invalid(unknown_variant(setup, phase, labels[row]), field=labels.name, row=row + 1)
     frame = frame.clone().replace_column(frame.get_column_index(labels.name), arms)
     for name in setup.design.segments if frame.height > MANY_ROWS else []:
         if (
