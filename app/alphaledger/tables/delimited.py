@@ -190,7 +190,7 @@ def _parse(
 ) -> Any:
     """The columns that have `types`, or else all as text. With no `width`, the first row names them."""
     # Only on one thread does PyArrow number the rows, and only in one piece does it take a row of any length.
-    threads = types is not None
+    threads = types is not None and len(block) > _BYTES_A_THREAD
     return csv.read_csv(
         pa.BufferReader(block),
         csv.ReadOptions(
