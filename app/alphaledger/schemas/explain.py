@@ -33,14 +33,26 @@ def checked(model: type[Model], fields: Mapping[str, Any]) -> Model:
 
 def explain(errors: Sequence[Mapping[str, Any]]) -> Invalid:
     """Return a refusal that names each field at fault, such as `metrics[1].margin`, and what is wrong."""
+    errors = [error for error in errors if not _is_other_branch(error)] or errors
     details = [_detail(error) for error in errors[:SHOWN]]
     if len(errors) > SHOWN:
         details.append(ErrorDetail(f"and {len(errors) - SHOWN} more"))
     return Invalid.of(details)
 
 
+def _is_branch(part: str | int) -> bool:
+    """Pydantic names each branch of a union in a location, as in `weights.list[float].0`."""
+    return isinstance(part, str) and part.startswith(("list[", "dict[", "function-", "constrained-"))
+
+
+def _is_other_branch(error: Mapping[str, Any]) -> bool:
+    """Tell whether it only says that a list is no mapping, or the reverse, where either is allowed."""
+    return error["type"] in ("list_type", "dict_type") and any(map(_is_branch, error["loc"][-1:]))
+
+
 def _detail(error: Mapping[str, Any]) -> ErrorDetail:
-    kind, context, location = error["type"], error.get("ctx", {}), list(error["loc"])
+    kind, context = error["type"], error.get("ctx", {})
+    location = [part for part in error["loc"] if not _is_branch(part)]
     if kind == "json_invalid":
         return ErrorDetail(f"the body is not valid JSON: {context['error']}")
     if isinstance(cause := context.get("error"), FieldError):

@@ -5,10 +5,10 @@ import { token } from "./session.js";
 const TIMEOUT_MS = 30_000;
 
 export class ApiError extends Error {
-  /** `status` is 0 where nothing answered. */
-  constructor(status, message) {
+  /** `status` is 0 where nothing answered. The rest is as in the API's problem documents. */
+  constructor(status, message, { code, field, errors = [{ message, field }] } = {}) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, code, errors });
   }
 
   /** Whether the same request may succeed later. */
@@ -33,7 +33,7 @@ function parsed(status, text, isJson = true) {
   } catch {
     throw new ApiError(status === 413 ? 413 : 0, `an unreadable answer came back (${status})`);
   }
-  if (status >= 300) throw new ApiError(status, data.detail ?? `the server answered ${status}`);
+  if (status >= 300) throw new ApiError(status, data.detail ?? `the server answered ${status}`, data);
   return data;
 }
 

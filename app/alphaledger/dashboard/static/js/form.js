@@ -19,17 +19,17 @@ export class Form {
   #keys = new Map();
   #submitted = false;
   busy = false;
-  /** `{field, message}`, from the server. */
+  /** The server's last refusal, as `place` sorts it. */
   refusal;
   /** Messages by field that are shown like faults, and hold nothing up. */
   remarks = {};
 
   /**
    * `host` is the screen or dialog that draws it. `faults(values)` gives messages by field,
-   * `onChange(name)` hears of edits, and `fields` maps the API's names to the form's own.
+   * `onChange(name)` hears of edits, and `fieldFor(path)` gives the form's name for a field of the API.
    */
-  constructor(host, values, { faults = () => ({}), onChange, fields = {} } = {}) {
-    Object.assign(this, { host, values, findFaults: faults, onChange, fields });
+  constructor(host, values, { faults = () => ({}), onChange, fieldFor = (path) => path } = {}) {
+    Object.assign(this, { host, values, findFaults: faults, onChange, fieldFor });
   }
 
   get faults() {
@@ -58,20 +58,26 @@ export class Form {
     this.set(name, this.get(name).toSpliced(index, 1));
   }
 
-  /** Puts a refusal under the field that it starts by naming, if that is on show. */
+  /** Sorts a refusal's errors into `byField`, for the fields on show, and a `message` for the rest. */
+  place(error) {
+    const [byField, others] = [{}, []];
+    for (const { field, row, message } of error.errors ?? []) {
+      const name = field && !row && this.fieldFor(field.replaceAll(/\[(\d+)\]/g, ".$1"));
+      if (this.#shown.has(name)) byField[name] ??= sentence(message);
+      else others.push(field ? `${field}: ${message}` : message);
+    }
+    return { byField, message: Object.keys(byField).length ? others.join("; ") : error.message };
+  }
+
   refuse(error) {
-    const [, path, rest] = /^([\w.[\]]+): (.*)$/s.exec(error.message) ?? [];
-    const dotted = path?.replaceAll(/\[(\d+)\]/g, ".$1");
-    const field = this.fields[dotted] ?? dotted;
-    this.refusal = this.#shown.has(field) ? { field, message: rest } : { message: error.message };
+    this.refusal = this.place(error);
   }
 
   #field(name, label, hint, control, attributes = {}) {
     const id = `${this.#id}-${name}`;
     this.#shown.add(name);
     const own = (this.#submitted || this.#touched.has(name) || this.get(name)) && this.faults[name];
-    const fault =
-      own || this.remarks[name] || (this.refusal?.field === name && sentence(this.refusal.message));
+    const fault = own || this.refusal?.byField[name] || this.remarks[name];
     const described = { id, name, "aria-invalid": fault && "true", "aria-describedby": `${id}-about` };
     return h(
       "div.field",
@@ -112,8 +118,7 @@ export class Form {
 
   /** What is wrong with no one field, under the name "form" or from the server. */
   alert() {
-    const refused = this.refusal && !this.refusal.field && this.refusal.message;
-    const message = refused || (this.#submitted && this.faults.form);
+    const message = this.refusal?.message || (this.#submitted && this.faults.form);
     return h("div.refusal", { role: "alert" }, message && note("warn", sentence(message)));
   }
 

@@ -86,7 +86,7 @@ export function finalize(screen, e) {
     async function act() {
       if (!preview) throw new ApiError(422, "wait until what will be recorded is shown");
       if (!form.values.shipped)
-        throw new ApiError(422, "shipped: several have won, so choose the one that you ship");
+        throw new ApiError(422, "several have won, so choose the one that you ship", { field: "shipped" });
       // Where data never stops coming, no reader could keep up. After one refusal, only the decision must hold.
       if (moved) {
         const shown = decided(preview);

@@ -12,6 +12,7 @@ import { blankFault, fromLocal, toLocal } from "../typed.js";
 const TEXT = /\.(csv|tsv|tab|txt|json|ndjson|jsonl)$/i;
 // Below this, packing a file takes longer than sending it.
 const PACK_FROM = 4e6;
+const SKIP = "Skip rows that were sent before";
 const megabytes = (size) => `${number(size / 1e6)} MB`;
 
 /** `{content, headers}` to post. */
@@ -30,14 +31,11 @@ async function packed(file) {
   return { content, headers: { "Content-Encoding": (pack || /\.gz$/i.test(file.name)) && "gzip" } };
 }
 
-/** The server's advice is for programs; here it is a field of the form. */
+/** The server's advice names options of the API, for which this form has its own fields. */
 function plainly(error) {
-  if (/Idempotency-Key/.test(error.message))
-    error.message = "this file was sent before, with another time or phase";
-  error.message = error.message
-    .replace(`set the design's "starts"`, "edit the design's “First users”")
-    .replace(/; fix it, or leave the cell empty.*/, "")
-    .replace(/\??on_repeat=skip/, "“Skip rows that were sent before”");
+  if (error.code === "key_reused") error.message = "this file was sent before, with another time or phase";
+  if (error.code === "unit_repeated")
+    error.message = error.errors[0].message.replace("`?on_repeat=skip`", `“${SKIP}”`);
   return error;
 }
 
@@ -72,11 +70,7 @@ function findings(preview) {
       ? note(
           "bad",
           h("strong", "Nothing was stored. Mend these, and choose the file again."),
-          h(
-            "div.scroll",
-            { tabindex: 0 },
-            bullets(errors.map((message) => sentence(plainly({ message }).message))),
-          ),
+          h("div.scroll", { tabindex: 0 }, bullets(errors.map(sentence))),
         )
       : note(
           "good",
@@ -173,7 +167,7 @@ export function addData(screen, e, dropped) {
     /** Empty cells are an error until somebody has said what they mean, which can be done once. */
     function emptyCells() {
       const isEmpty = ({ column }) =>
-        preview.errors.some((error) => error.includes(`column ${JSON.stringify(column)}: the cell is empty`));
+        preview.columns.some(({ name, found, empty_cells }) => name === column && found && empty_cells);
       const metric = metrics.find((each) => !each.missing && isEmpty(each));
       if (!metric) return null;
       const settle = (missing) => async () => {
@@ -210,7 +204,7 @@ export function addData(screen, e, dropped) {
             button("Now", () => form.set("as_of", toLocal(Date.now() + 999))),
           ),
         phases.length > 1 && form.choice("phase", "These users were assigned in", phases, { wide: true }),
-        e.feed === "batches" && e.columns.unit && form.check("skip", "Skip rows that were sent before"),
+        e.feed === "batches" && e.columns.unit && form.check("skip", SKIP),
       );
 
     window.addEventListener("drop", (event) => check(event.dataTransfer.files[0]), { signal: dialog.signal });

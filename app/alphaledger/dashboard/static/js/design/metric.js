@@ -1,6 +1,6 @@
 // One metric of a design, as a form has it: from the library, or a column of the user's own.
 
-import { amount, amountFault, blankFault, fromPercent, toPercent } from "../typed.js";
+import { amount, fromPercent, toPercent } from "../typed.js";
 
 // No name in the library has a space.
 const OWN = "a column";
@@ -55,7 +55,7 @@ export function metricOf(metric) {
     nameOf(metric),
     scale === "relative" ? fromPercent(metric.margin) : amount(metric.margin),
   ];
-  const margin = role === "guardrail" && size ? { [scale]: size } : null;
+  const margin = role === "guardrail" && amount(metric.margin) !== undefined ? { [scale]: size } : null;
   const kept = isStored(metric) && { ...stored, min_effect: role === "primary" ? stored.min_effect : null };
   if (use !== OWN) return { ...kept, use, name, role, margin };
   return {
@@ -69,17 +69,8 @@ export function metricOf(metric) {
   };
 }
 
-/** `taken` are the names of the other metrics. */
-export function metricFaults(path, metric, taken) {
-  const twice = taken.includes(nameOf(metric)) && "This metric is there already.";
-  return {
-    [`${path}.use`]: metric.use !== OWN && twice,
-    [`${path}.name`]:
-      metric.use === OWN && (blankFault(metric.name, "Name the column that holds it.") || twice),
-    [`${path}.margin`]:
-      metric.role === "guardrail" && amountFault(metric.margin, { above: 0, optional: true }),
-  };
-}
+/** The field that says which metric it is. */
+export const sourceField = (metric) => (metric.use === OWN ? "name" : "use");
 
 export function metricFields(form, path, library) {
   const metric = form.get(path);

@@ -1,26 +1,8 @@
-// The design form's values: what is wrong with them, and the design and the plan that they ask for.
+// The design form's values, and the design and the plan that they ask for. The server knows a design's rules.
 
 import { total } from "../format.js";
-import {
-  amount,
-  amountFault,
-  blankFault,
-  fromLocal,
-  fromPercent,
-  idFault,
-  items,
-  orNull,
-  toLocal,
-} from "../typed.js";
-import {
-  definitionOf,
-  heldMetric,
-  isFromEvents,
-  metricFaults,
-  metricOf,
-  nameOf,
-  newMetric,
-} from "./metric.js";
+import { amount, amountFault, fromLocal, fromPercent, items, orNull, toLocal } from "../typed.js";
+import { definitionOf, heldMetric, isFromEvents, metricOf, nameOf, newMetric, sourceField } from "./metric.js";
 
 const DAY_SECONDS = { w: 604_800, d: 86_400, h: 3600, m: 60, s: 1 };
 const WEEK = 7;
@@ -120,10 +102,10 @@ export const isSized = (values, index) =>
 export const quantilesOf = ({ quantile }) =>
   quantile > 0.5 ? [Number((2 * quantile - 1).toPrecision(6)), quantile] : [quantile, 0.75];
 
-/** `[field, limits]` for each figure that says how a metric stands today. */
+/** `[field, limits]` for each figure that says how a metric stands today, and what can be converted. */
 export function baselineFields({ type }) {
   if (type === "proportion") return [["rate", { above: 0, below: 100 }]];
-  if (type === "quantile") return ["low", "high"].map((field) => [field, { above: 0 }]);
+  if (type === "quantile") return ["low", "high"].map((field) => [field, {}]);
   return [
     ["mean", {}],
     ["deviation", { above: 0 }],
@@ -139,57 +121,43 @@ function baselineOf(metric, definition) {
   return { quantiles: { [low]: amount(metric.low), [high]: amount(metric.high) } };
 }
 
-function baselineFaults(path, metric, definition) {
-  const faults = Object.fromEntries(
-    baselineFields(definition).map(([field, limits]) => [
-      `${path}.${field}`,
-      amountFault(metric[field], { ...limits, optional: true }),
-    ]),
-  );
-  if (`${path}.mean` in faults && amount(metric.mean) === 0)
-    faults[`${path}.mean`] = "A change in percent needs an average that isn't 0.";
-  if (`${path}.high` in faults && amount(metric.high) <= amount(metric.low))
-    faults[`${path}.high`] = "It has to be above the one before.";
+/** Messages for the numbers that can't be read, since such values can't be put to the server. */
+export function unreadableNumbers(values, library) {
+  const faults = { power: amountFault(values.power), stake: amountFault(values.stake) };
+  for (const name of ["daily", "effect", "days"]) faults[name] = amountFault(values[name], { optional: true });
+  values.variants.forEach(({ share }, arm) => (faults[`variants.${arm}.share`] = amountFault(share)));
+  values.metrics.forEach((metric, index) => {
+    const figures = isSized(values, index) ? baselineFields(definitionOf(metric, library)) : [];
+    if (metric.role === "guardrail") figures.push(["margin", {}]);
+    for (const [name, limits] of figures)
+      faults[`metrics.${index}.${name}`] = amountFault(metric[name], { ...limits, optional: true });
+  });
   return faults;
 }
 
-/** A name that is missing holds up saving, but not planning. */
-export const holdsUpPlan = (field, values) => {
-  const [, index] = /^metrics\.(\d+)\.name$/.exec(field) ?? [];
-  return !["id", "feed"].includes(field) && !(index && !nameOf(values.metrics[index]));
-};
-
-export function faultsOf(values, library, ledger) {
+/** The form's field for a `path` in a design or a plan's question, such as "metrics.1.margin.relative". */
+export function fieldFor(path, values, library) {
+  const [name, item, part] = path.split(".");
   const { variants, metrics } = values;
-  const eventless = metrics.find((metric) => !isFromEvents(definitionOf(metric, library)));
-  const faults = {
-    id: idFault(values.id),
-    daily: amountFault(values.daily, { above: 0, optional: true }),
-    effect: amountFault(values.effect, { above: 0, optional: true }),
-    days: amountFault(values.days, { least: 1, most: 3650, whole: true, optional: true }),
-    power: amountFault(values.power, { least: 10, most: 99 }),
-    stake: amountFault(values.stake, { least: 1, most: ledger?.max_stake, whole: true }),
-    variant: values.feed !== "events" && blankFault(values.variant),
-    feed:
-      values.feed === "events" &&
-      eventless &&
-      "For this, every metric has to be one that the library defines from events.",
-  };
-  variants.forEach(({ name, share }, arm) => {
-    const twice = variants.slice(0, arm).some((other) => other.name.trim() === name.trim());
-    faults[`variants.${arm}.name`] =
-      blankFault(name, "Name it as your data does.") || (twice && "This name is there already.");
-    faults[`variants.${arm}.share`] = amountFault(share, { above: 0 });
-  });
-  metrics.forEach((metric, index) => {
-    const path = `metrics.${index}`;
-    Object.assign(faults, metricFaults(path, metric, metrics.slice(0, index).map(nameOf)));
-    if (isSized(values, index))
-      Object.assign(faults, baselineFaults(path, metric, definitionOf(metric, library)));
-  });
-  if (leadOf(values) < 0)
-    faults["metrics.0.role"] = "One metric has to decide, or to be a guardrail with a limit.";
-  return faults;
+  const baseline = (index) =>
+    metrics[index] && `metrics.${index}.${baselineFields(definitionOf(metrics[index], library))[0][0]}`;
+  switch (name) {
+    case "variants":
+      return `variants.${item ?? 0}.name`;
+    case "weights":
+      return `variants.${item ?? Math.max(0, variants.findIndex(({ share }) => !amount(share)))}.share`;
+    case "metrics":
+      if (!metrics[item]) return "metrics.0.role";
+      return `metrics.${item}.${part === "margin" ? part : sourceField(metrics[item])}`;
+    case "baseline":
+      return baseline(leadOf(values));
+    case "guardrails":
+      return baseline(metrics.findIndex((metric) => nameOf(metric) === item));
+    case "columns":
+      return item ?? "variant";
+    default:
+      return { duration: "days", units_per_day: "daily" }[name] ?? name;
+  }
 }
 
 export function designOf(values, ledger) {
@@ -204,7 +172,7 @@ export function designOf(values, ledger) {
     stake: amount(values.stake),
     variants: values.variants.map((variant) => variant.name.trim()),
     weights: values.variants.map((variant) => amount(variant.share)),
-    duration: amount(values.days) ? `${amount(values.days)}d` : null,
+    duration: amount(values.days) === undefined ? null : `${amount(values.days)}d`,
     starts: fromLocal(values.starts) ?? null,
     auto_finalize: Boolean(values.auto_finalize),
     feed: values.feed,
@@ -218,42 +186,38 @@ export function designOf(values, ledger) {
 }
 
 /**
- * `{question}` for `POST /plan`, or `{lacking}`, which says what to fill in first.
- * `whole` adds to the form's design the fields that the form does not show.
+ * The `question` for `POST /plan`, which checks the design first. If it can't be planned yet, `lacking` says
+ * what to fill in. `whole` adds to the form's design the fields that the form does not show.
  */
 export function planOf(values, library, ledger, whole) {
-  const named = {
-    ...values,
-    metrics: values.metrics.map((metric, at) => ({ ...metric, name: nameOf(metric) || `metric ${at + 1}` })),
-  };
-  const { hypothesis, owner, tags, ...design } = whole(designOf(named, ledger));
-  const baselines = named.metrics.map(
+  // A name that is missing holds up saving, but not planning.
+  const metrics = values.metrics.map((metric, at) => ({ ...metric, name: nameOf(metric) || `metric ${at + 1}` }));
+  const { hypothesis, owner, tags, id, ...design } = whole(designOf({ ...values, metrics }, ledger));
+  const baselines = metrics.map(
     (metric, at) => isSized(values, at) && baselineOf(metric, definitionOf(metric, library)),
   );
   const [lead, daily] = [leadOf(values), amount(values.daily)];
-  const claims = design.metrics[lead].role === "primary";
-  const effect = claims && amount(values.effect) ? { relative: fromPercent(values.effect) } : undefined;
-  if (!baselines[lead]) return { lacking: `Say how “${design.metrics[lead].name}” stands today.` };
-  if (claims && !effect && !(daily && design.duration))
-    return {
-      lacking:
-        "Give the improvement to look for. Or give the users a day and the longest run, to learn what can be found.",
-    };
+  const claims = metrics[lead]?.role === "primary";
+  const effect = claims && amount(values.effect) !== undefined && { relative: fromPercent(values.effect) };
+  let lacking;
+  if (lead >= 0 && !baselines[lead]) lacking = `Say how “${metrics[lead].name}” stands today.`;
+  else if (claims && !effect && !(daily && design.duration))
+    lacking =
+      "Give the improvement to look for. Or give the users a day and the longest run, to learn what can be found.";
   const others = baselines.flatMap((baseline, at) =>
-    baseline && at !== lead ? [[design.metrics[at].name, baseline]] : [],
+    baseline && at !== lead ? [[metrics[at].name, baseline]] : [],
   );
-  const fromEvents = named.metrics.every((metric) => isFromEvents(definitionOf(metric, library)));
   return {
+    lacking,
     unsized: design.metrics
       .filter((metric, at) => metric.margin && !baselines[at])
       .map((metric) => metric.name),
     question: {
       ...design,
-      id: "plan",
-      feed: design.feed === "events" && !fromEvents ? "snapshots" : design.feed,
-      baseline: baselines[lead],
+      id: id || undefined,
+      baseline: baselines[lead] || {},
       guardrails: Object.fromEntries(others),
-      effect,
+      effect: effect || undefined,
       power: fromPercent(values.power),
       units_per_day: daily,
     },

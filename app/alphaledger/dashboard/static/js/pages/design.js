@@ -1,5 +1,6 @@
 // Designs an experiment, or edits one that has no data yet, with the plan beside it.
 
+import { saveChanges } from "../actions/amend.js";
 import { ApiError, everything, get, request } from "../api.js";
 import { answer } from "../design/answer.js";
 import * as sections from "../design/sections.js";
@@ -7,12 +8,11 @@ import {
   changesOf,
   designOf,
   draftValues,
-  faultsOf,
-  holdsUpPlan,
-  leadOf,
+  fieldFor,
   newValues,
   planOf,
   statedDesign,
+  unreadableNumbers,
 } from "../design/values.js";
 import { offerText } from "../dialog.js";
 import { h } from "../dom.js";
@@ -23,13 +23,14 @@ import { button, heading, note } from "../parts.js";
 import { access, may } from "../session.js";
 
 const TYPING_MS = 250;
+const FIX = "Fix the fields that are marked, and the plan appears here.";
 const NULL_IS_A_CHOICE = ["ledger", "futility", "min_duration"];
 
 /** The values in a shared link, if they are whole. */
 function shared(text, blank, library) {
   try {
     const values = { ...blank, ...JSON.parse(text) };
-    faultsOf(values, library);
+    unreadableNumbers(values, library);
     designOf(values);
     return values;
   } catch {
@@ -37,16 +38,7 @@ function shared(text, blank, library) {
   }
 }
 
-/** The planner's refusals name fields of the API. */
-const plainly = (message) =>
-  message
-    .replace(/^(the plan's units|[\d,]+ units clear)/, "days: $1")
-    .replace(/^no realistic number/, "effect: $&")
-    .replace('give an "effect"', "give an improvement")
-    .replace(
-      /^effect: it must be above 0, and above any min_effect.*/,
-      "effect: it has to be above the metric's minimum",
-    );
+const withEtag = (answered) => answered.then(({ data, etag }) => ({ ...data, etag }));
 
 export function designPage(screen) {
   let ledgers, library, draft, original, api, form, planned, asking, typing;
@@ -55,11 +47,8 @@ export function designPage(screen) {
   const ledgerOf = (values) => ledgers.find((each) => each.name === values.ledger);
   const started = () => draft?.status === "running";
   const ledger = () => ledgerOf(form.values);
-  const wrong = () => Object.keys(form.faults).some((field) => holdsUpPlan(field, form.values));
   const wanted = () =>
-    wrong()
-      ? { lacking: "Mend the fields that are marked, and the plan appears here." }
-      : planOf(form.values, library, ledger(), whole);
+    Object.keys(form.faults).length ? { lacking: FIX } : planOf(form.values, library, ledger(), whole);
   // Whatever another experiment does to the ledger changes the level, and so the plan.
   const key = () => JSON.stringify([wanted().question, ledger(), library.map((each) => each.version)]);
 
@@ -79,7 +68,7 @@ export function designPage(screen) {
     } catch (error) {
       if (signal.aborted) return;
       if (error.status === 401) return screen.onRefused(error);
-      planned = { key: asked, error: new ApiError(error.status, plainly(error.message)) };
+      planned = { key: asked, error };
     }
     asking = undefined;
     screen.draw();
@@ -94,33 +83,22 @@ export function designPage(screen) {
     }, TYPING_MS);
   }
 
-  /** The field that the planner's refusal is about, with its message. */
-  function refusedField() {
-    const [, field, message] =
-      /^(\w+): (.*)$/s.exec((planned?.key === key() && planned.error?.message) || "") ?? [];
-    const lead = `metrics.${leadOf(form.values)}`;
-    const baseline = ["rate", "mean", "low"].map((name) => `${lead}.${name}`);
-    return Object.fromEntries(
-      ({ effect: ["effect"], days: ["days"], baseline }[field] ?? []).map((name) => [
-        name,
-        sentence(message),
-      ]),
-    );
+  /** The planner's refusal of the form as it is now, unless it only asks for what is known to be `lacking`. */
+  function refusal() {
+    const error = planned?.key === key() ? planned.error : undefined;
+    return error?.code === "cannot_plan" && wanted().lacking ? undefined : error;
   }
 
   function result() {
-    const [{ lacking }, current] = [wanted(), planned?.key === key()];
-    if (lacking) return h("p.muted", lacking);
+    const [{ lacking }, current, error] = [wanted(), planned?.key === key(), refusal()];
     if (screen.stale) return h("p.muted", "The plan is back as soon as the server answers.");
-    if (current && planned.error) {
-      const message = Object.values(refusedField())[0] ?? sentence(planned.error.message);
-      return note(
-        "warn",
-        message,
-        " ",
-        planned.error.passing && button("Try again", plan, { class: "link" }),
-      );
+    if (error) {
+      const { byField, message } = form.place(error);
+      if (!message && error.code !== "cannot_plan") return h("p.muted", FIX);
+      const retry = error.passing && button("Try again", plan, { class: "link" });
+      return note("warn", message ? sentence(message) : Object.values(byField)[0], " ", retry);
     }
+    if (lacking) return h("p.muted", lacking);
     if (!planned?.plan) return h("p.loading", "Calculating…");
     return h(
       "div.page",
@@ -155,29 +133,26 @@ export function designPage(screen) {
     return kept.length > 0 && note("info", `Also kept as it is: ${kept.map(shown).join("; ")}.`);
   }
 
-  /** A stored duration may be a part of a day, which is no fault until it is typed. */
-  function faults(values) {
-    const stored = draft || original;
-    const { days, ...others } = faultsOf(values, library, ledgerOf(values));
-    return stored && values.days === draftValues(stored).days ? others : { ...others, days };
-  }
-
   async function save() {
     const design = designOf(form.values, ledger());
-    if (draft) await form.write("PATCH", `experiments/${draft.id}`, changes(design));
+    if (draft) await saveChanges(form, draft, changes(design));
     else {
       await form.write("POST", "experiments", { ...whole(design), draft: true }).catch((error) => {
-        throw error.status === 409 && error.message.includes(`"${design.id}" is`)
-          ? new ApiError(409, "id: another experiment has this name")
-          : error;
+        if (error.code !== "id_taken") throw error;
+        throw new ApiError(409, "another experiment has this name", { field: "id" });
       });
     }
     announce(`${started() ? "The design of" : "The draft"} ${quoted(design.id)} is saved.`);
     location.hash = `#/experiments/${design.id}`;
   }
 
-  function asFile() {
-    const stated = Object.entries(whole(designOf(form.values, ledger()))).filter(
+  async function asFile() {
+    const design = whole(designOf(form.values, ledger()));
+    // The planner checks a design and stores nothing. A file needs no plan.
+    await request("plan", { body: { ...design, baseline: {} } }).catch((error) => {
+      if (error.code !== "cannot_plan") throw error;
+    });
+    const stated = Object.entries(design).filter(
       ([field, value]) => NULL_IS_A_CHOICE.includes(field) || (value !== null && value.length !== 0),
     );
     const about = "Save this as design.json, and run: alphaledger register design.json";
@@ -185,7 +160,7 @@ export function designPage(screen) {
   }
 
   function view() {
-    form.remarks = refusedField();
+    form.remarks = refusal() ? form.place(refusal()).byField : {};
     return [
       heading(
         draft ? `Edit ${draft.id}` : original ? `Run ${follows} again` : "Plan an experiment",
@@ -235,7 +210,7 @@ export function designPage(screen) {
     [ledgers, library, draft, original, api] = await Promise.all([
       everything("ledgers", signal),
       everything("library", signal),
-      draft ?? (screen.name && get(`experiments/${screen.name}`, signal)),
+      draft ?? (screen.name && withEtag(request(`experiments/${screen.name}`, { signal }))),
       original ?? (follows && get(`experiments/${encodeURIComponent(follows)}`, signal)),
       api ?? ((screen.name || follows) && get("openapi.json", signal)),
     ]);
@@ -250,9 +225,9 @@ export function designPage(screen) {
       // A link may name a ledger that this token does not reach. That must not make it a rehearsal.
       if (values.ledger !== "" && !ledgerOf(values)) values.ledger = first?.name;
       form = new Form(screen, values, {
-        faults,
+        faults: (values) => unreadableNumbers(values, library),
         onChange,
-        fields: { duration: "days" },
+        fieldFor: (path) => fieldFor(path, form.values, library),
       });
     }
     plan();
