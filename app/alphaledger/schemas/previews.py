@@ -30,6 +30,7 @@ class PreviewColumn(BaseModel):
     name: str
     use: str | None = Field(description="What the design reads it for; null if it is passed over")
     found: bool
+    empty_cells: int = Field(0, description="How many of its cells are empty or `NA`")
     examples: list[str | None] = Field(description="Its first cells")
 
 
