@@ -387,8 +387,8 @@ def test_results_show_as_a_table_in_which_names_stay_text(client, register):
     id = register(variants=["a", name])
     receipt = client.ingest(id, ROWS.with_columns(pl.col("variant").replace("b", name)))
     row = next(line for line in repr(receipt).splitlines() if line.startswith("paid"))
-    assert row.split()[:6] == ["paid", "primary", r"<script>\x9b2J[red]", "0.1", "0.2", "0.1"]
-    assert row.split()[-2:] == ["+100.00%", "better"]
+    assert row.split()[:6] == ["paid", "primary", r"<script>\x9b2J[red]", "10.0%", "20.0%", "+10.0"]
+    assert row.split()[-2:] == ["+100%", "better"]
     assert "\x9b" not in str(receipt)
     assert "<td>&lt;script&gt;" in receipt._repr_html_()
     assert "<script" not in receipt._repr_html_()
