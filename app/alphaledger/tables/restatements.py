@@ -71,7 +71,7 @@ def post_of_restatement(setup: Setup, read: ReadRestatement) -> Post:
     names = [metric.name for metric in design.metrics]
     if odd := restatement.metrics.keys() ^ set(names):
         raise Invalid(
-            f"metrics: give one for each metric of the design, and no other; see {quoted(min(odd))}"
+            f"give one for each metric of the design, and no other; see {quoted(min(odd))}", field="metrics"
         )
     if restatement.left_out > restatement.mixed:
         raise Invalid('"left_out" is a part of "mixed", and can\'t be above it')
@@ -81,7 +81,7 @@ def post_of_restatement(setup: Setup, read: ReadRestatement) -> Post:
         faults = [Fault(each.check, each.detail, each.variant, each.blocks) for each in source.findings]
         named = {fault.variant for fault in faults if fault.variant} | source.link_bias.keys()
         if odd := named - set(design.variants):
-            raise Invalid(f"metrics.{name}: {quoted(min(odd))} is not a variant")
+            raise Invalid(f"{quoted(min(odd))} is not a variant", field=f"metrics.{name}")
         origins.append(
             Origin(
                 source.definition,
