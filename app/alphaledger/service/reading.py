@@ -51,7 +51,7 @@ def gate(service: Service, secret: str, id: str, variant: str | None) -> Gate:
         return next(iter(gates.values()))
     if variant not in gates:
         names = ", ".join(f'"{name}"' for name in gates)
-        raise Invalid(f"say with ?variant= which treatment to launch: one of {names}")
+        raise Invalid(f"say with `?variant=` which treatment to launch: one of {names}")
     return gates[variant]
 
 
