@@ -47,7 +47,7 @@ def _analysed(
     for field, names in wanted:
         if unknown := [name for name in names if name not in choices[field]]:
             raise Invalid(
-                f"{field}: {quoted(unknown[0])} is not one of {', '.join(map(quoted, choices[field]))}"
+                f"{quoted(unknown[0])} is not one of {', '.join(map(quoted, choices[field]))}", field=field
             )
     return record
 
