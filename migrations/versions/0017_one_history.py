@@ -14,4 +14,8 @@ def upgrade() -> None:
     op.execute(
         "DELETE FROM looks WHERE history <> (SELECT history FROM experiments WHERE number = experiment)"
     )
+    with op.batch_alter_table("looks") as looks:
+        looks.drop_constraint(op.f("pk_looks"), type_="primary")
+        looks.drop_column("history")
+        looks.create_primary_key(op.f("pk_looks"), ["experiment", "number"])
     op.add_column("definition_versions", sa.Column("created_by", sa.Text()))

@@ -99,6 +99,22 @@ def test_a_finalize_that_waits_for_its_experiment_leaves_the_ledger_free(server)
     assert ending.result()["status"] == "finalized"
 
 
+def test_many_finalizes_that_wait_for_one_ledger_hold_up_no_data(postgres):
+    with Server(postgres.new_database(), database_timeout_seconds=100) as server:
+        api, ids = Api(server.http), [f"ending-{number}" for number in range(20)]
+        for id in "test", *ids:
+            api.register(id)
+        with ThreadPoolExecutor(len(ids)) as pool, psycopg.connect(server.database_url) as holder:
+            holder.execute("SELECT 1 FROM ledgers FOR NO KEY UPDATE")
+            endings = [pool.submit(api.finalize, id) for id in ids]
+            until(lambda: holder.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0] > 5)
+            for number in range(3):
+                ok(api.response(batch(number)), 201)
+                ok(packed(api, 10 + number, "test"), 201)
+            assert not any(each.done() for each in endings)
+        assert {each.result()["status"] for each in endings} == {"finalized"}
+
+
 def test_a_read_that_gives_up_on_a_locked_table_leaves_no_waiter_behind(postgres):
     with Server(postgres.new_database(), database_timeout_seconds=1) as server:
         with psycopg.connect(server.database_url) as holder:

@@ -1,18 +1,19 @@
-"""A replay of many batches runs beside the service."""
+"""A replay of many batches holds its own experiment's lock, and everybody else goes on."""
 
 import secrets
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 
 import psutil
 import pytest
 from sqlalchemy import func, select
 
-from alphaledger.service import reanalysis, retention
+from alphaledger.service import rebuild
 from alphaledger.store.database import Database
 from alphaledger.store.schema import looks
 from tests.faults.load import assert_verified, lengthen, until
-from tests.harness.api import NO_IDS, Api, ok, rows, summaries
+from tests.harness.api import NO_IDS, Api, ok, refused, rows, summaries
 from tests.harness.server import Server
 
 LONG = 200
@@ -26,38 +27,58 @@ def void(api, number):
 
 @pytest.fixture
 def halted(monkeypatch):
-    """The first replay stops in its middle, with part of its new history written, until it is let go."""
-    reached, go_on, progress = threading.Event(), threading.Event(), reanalysis._report
+    """Start a request, and stop its replay in the middle until the block ends."""
 
-    def report(*arguments):
-        if not reached.is_set():
+    @contextmanager
+    def halting(pool, request, *arguments):
+        reached, go_on = threading.Event(), threading.Event()
+
+        def report(*_):
             reached.set()
             assert go_on.wait(60)
-        progress(*arguments)
 
-    monkeypatch.setattr(reanalysis, "_report", report)
-    return reached, go_on
+        monkeypatch.setattr(rebuild, "_report", report)
+        answer = pool.submit(request, *arguments)
+        try:
+            assert reached.wait(60)
+            yield answer
+        finally:
+            go_on.set()
+
+    return halting
 
 
-def test_all_writes_go_on_during_a_void_and_it_counts_them(api, database_url, halted):
+def test_during_a_void_only_the_writers_of_its_experiment_wait(api, database_url, halted):
     api.analyse(BATCH, **NO_IDS)
     lengthen(database_url, "test", LONG)
-    with ThreadPoolExecutor() as pool:
-        voiding = pool.submit(void, api, 2)
-        assert halted[0].wait(60)
+    with ThreadPoolExecutor() as pool, halted(pool, void, api, 2) as voiding:
+        waiting = [
+            pool.submit(api.send, BATCH),
+            pool.submit(lambda: ok(api.http.patch("/experiments/test", json={"owner": "Dana"}))),
+            pool.submit(lambda: ok(api.http.post("/experiments/test/phases", json={"weights": [1, 2]}))),
+        ]
         api.win("other")
-        api.send(BATCH)
-        ok(api.http.patch("/experiments/test", json={"owner": "Dana"}))
-        ok(api.http.post("/experiments/test/phases", json={"weights": [1, 2]}))
-        api.send(BATCH[1:], phase=2)
-        assert [look["look"] for look in api.get("/history")["items"]] == [1, 2, 3]
-        halted[1].set()
-    view = voiding.result()
-    assert (view["units"], view["looks"], view["owner"]) == (6 * LONG + 5, LONG + 1, "Dana")
-    assert api.get("/history")["items"][-1]["look"] == LONG + 1
-    retention.sweep(api.service)
+        api.finalize("other")
+        assert (api.gate(), api.get()["units"]) == ("wait", 6)
+        assert [look["look"] for look in api.get("/history")["items"]] == [1]
+        assert not any(each.done() for each in waiting)
+    assert voiding.result()["units"] == 6 * (LONG - 1)
+    for each in waiting:
+        each.result()
+    view = api.get()
+    assert (view["units"], view["looks"], view["owner"], len(view["phases"])) == (6 * LONG, LONG, "Dana", 2)
+    assert api.get("/history")["items"][-1]["look"] == LONG
     with api.service.database.read() as connection:
-        assert connection.scalar(select(func.count()).select_from(looks)) == LONG + 2
+        assert connection.scalar(select(func.count()).select_from(looks)) == LONG + 1
+
+
+@pytest.mark.parametrize("settings", [{"database_timeout_seconds": 2}])
+def test_a_writer_that_outwaits_the_timeout_is_refused_and_stores_nothing(api, database_url, halted):
+    api.analyse(BATCH, **NO_IDS)
+    lengthen(database_url, "test", LONG)
+    with ThreadPoolExecutor() as pool, halted(pool, void, api, 2) as voiding:
+        refused(api.response(BATCH), 503, '"test" is busy')
+    assert voiding.result()["units"] == api.get()["units"] == 6 * (LONG - 1)
 
 
 def test_two_voids_at_once_both_count(api, database_url):
@@ -72,15 +93,13 @@ def test_an_upload_that_is_completed_during_a_void_counts_whole(api, database_ur
     api.analyse(BATCH, **NO_IDS)
     lengthen(database_url, "test", LONG)
     api.send(BATCH, upload="day", more=True)
-    with ThreadPoolExecutor() as pool:
-        voiding = pool.submit(void, api, 2)
-        assert halted[0].wait(60)
-        api.send(BATCH, upload="day")
-        halted[1].set()
-    assert (voiding.result()["units"], voiding.result()["looks"]) == (6 * (LONG + 1), LONG)
+    with ThreadPoolExecutor() as pool, halted(pool, void, api, 2):
+        completing = pool.submit(api.send, BATCH, upload="day")
+        assert not wait([completing], 0.2).done
+    assert (completing.result()["units"], completing.result()["looks"]) == (6 * (LONG + 1), LONG)
 
 
-def test_writes_go_on_during_a_randomized_finalize_and_are_in_its_decision(
+def test_a_randomized_finalize_leaves_its_ledger_free_while_it_replays(
     api, database_url, halted, monkeypatch
 ):
     ok(api.http.post("/ledgers", json={"name": "random", "policy": "ur_lond"}))
@@ -88,16 +107,14 @@ def test_writes_go_on_during_a_randomized_finalize_and_are_in_its_decision(
     monkeypatch.setattr(secrets.SystemRandom, "random", lambda _: 0.99)  # It raises the level.
     api.analyse(BATCH, ledger="random", **NO_IDS)
     lengthen(database_url, "test", LONG)
-    halted[0].set()
     void(api, 1)
-    halted[0].clear()
-    with ThreadPoolExecutor() as pool:
-        ending = pool.submit(api.finalize)
-        assert halted[0].wait(60)
+    with ThreadPoolExecutor() as pool, halted(pool, api.finalize) as ending:
         api.register("other", ledger="random")
-        api.send(BATCH)
-        halted[1].set()
-    assert ending.result()["units"] == 6 * LONG
+        late = pool.submit(api.response, BATCH)
+    assert ending.result()["units"] == 6 * (LONG - 1)
+    refused(late.result(), 409, "finalized")
+    kinds = [entry["kind"] for entry in ok(api.http.get("/ledgers/random/entries"))["items"]]
+    assert kinds == ["register"] * 3 + ["finalize"]
 
 
 def outdate(url):
@@ -109,7 +126,7 @@ def outdate(url):
 
 def workers(server):
     children = psutil.Process(server.process.pid).children()
-    return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+    return [child for child in children if "replay" in child.cmdline()]
 
 
 def test_an_upgrade_answers_probes_logs_its_progress_and_passes_nothing_from_before(database_url):

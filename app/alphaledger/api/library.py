@@ -7,6 +7,7 @@ from fastapi import APIRouter, Path, Query, Response
 from alphaledger.api.dependencies import Context, Reader, Writer, answer, needs
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
+from alphaledger.api.writes import IfMatch, etags
 from alphaledger.schemas.base import Identifier, Page
 from alphaledger.schemas.library import (
     ApplyOptions,
@@ -27,13 +28,17 @@ Name = Annotated[Identifier, Path()]
     "/library/{name}",
     status_code=201,
     response_model=LibraryEntry,
-    responses=WITH_BODY | {200: {"model": LibraryEntry, "description": "The name was there already"}},
+    responses=WITH_BODY
+    | documented(412)
+    | {200: {"model": LibraryEntry, "description": "The name was there already"}},
     openapi_extra=needs("write"),
 )
-def define_metric(service: Context, caller: Writer, name: Name, definition: Definition) -> Response:
+def define_metric(
+    service: Context, caller: Writer, name: Name, definition: Definition, if_match: IfMatch = ""
+) -> Response:
     """Store a definition. One that differs from the latest is a new version, and changes no experiment."""
-    entry, created = library.put(service, caller, name, definition)
-    return answer(entry, 201 if created else 200)
+    entry, created = library.put(service, caller, name, definition, etags(if_match))
+    return _with_etag(entry, 201 if created else 200)
 
 
 @router.post("/library", responses=WITH_BODY, openapi_extra=needs("write"))
@@ -52,9 +57,15 @@ def list_definitions(
     return library.listing(service, caller, wanted)
 
 
-@router.get("/library/{name}", responses=documented(404), openapi_extra=needs("read"))
+@router.get(
+    "/library/{name}", response_model=LibraryEntry, responses=documented(404), openapi_extra=needs("read")
+)
 def get_definition(
     service: Context, caller: Reader, name: Name, wanted: Annotated[EntryFilter, Query()]
-) -> LibraryEntry:
+) -> Response:
     """With the experiments that use it, of those that the token reaches."""
-    return library.entry(service, caller, name, wanted.version)
+    return _with_etag(library.entry(service, caller, name, wanted.version))
+
+
+def _with_etag(entry: LibraryEntry, status: int = 200) -> Response:
+    return answer(entry, status, {"ETag": f'"{entry.version}"'})

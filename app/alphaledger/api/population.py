@@ -27,7 +27,7 @@ async def set_exclusions(
     """Replace them, also in every running experiment, whose log records it. A retry is safe."""
     exclusions = Exclusions(where=request.where, units=request.units)
     work = partial(population.replace, service, caller, "exclusions", exclusions, request.reason)
-    await writes.run("the company's rules", work)
+    await writes.run("the company's rules", work, is_edit=True)
     return exclusions
 
 
@@ -41,7 +41,7 @@ def get_closed_days(service: Context, caller: Reader) -> ClosedDays:
 async def set_closed_days(service: Context, writes: Writes, caller: Admin, request: ClosedDays) -> ClosedDays:
     """Replace them, also in every running experiment, whose log records it. A retry is safe."""
     work = partial(population.replace, service, caller, "closed_days", request)
-    await writes.run("the company's rules", work)
+    await writes.run("the company's rules", work, is_edit=True)
     return request
 
 

@@ -8,6 +8,7 @@ queue is no lock: other processes have queues of their own, and the database's l
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -30,6 +31,7 @@ class _Waiter:
     handler: Handler[Any, Any]
     item: Any
     size: int
+    is_edit: bool
     outcome: asyncio.Future[Any]
     context: Context = field(default_factory=copy_context)
     """That of its request, which says whose work it is."""
@@ -41,18 +43,21 @@ class WriteQueue:
         self._waiting: dict[str, deque[_Waiter]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         # However many subjects are written to, connections and threads are left for gates and polls.
-        self._turns = asyncio.Semaphore(min(16, max(1, service.settings.database_connections // 2)))
+        turns = min(16, max(1, service.settings.database_connections // 2))
+        self._turns = asyncio.Semaphore(turns)
+        # Edits may replay for long or wait for a ledger, so they leave some of the turns to data.
+        self._edits = asyncio.Semaphore(turns - turns // 4)
 
     def is_busy(self, subject: str) -> bool:
         """Say whether a write to this subject would have to wait for others."""
         return subject in self._waiting
 
-    async def run(self, subject: str, work: Callable[[], Result]) -> Result:
+    async def run(self, subject: str, work: Callable[[], Result], is_edit: bool = False) -> Result:
         """Run `work` in a thread, after the earlier writes to this subject."""
-        return await self.run_together(subject, lambda _: [work()], None, 0)
+        return await self.run_together(subject, lambda _: [work()], None, 0, is_edit)
 
     async def run_together(
-        self, subject: str, handler: Handler[Item, Result], item: Item, size: int
+        self, subject: str, handler: Handler[Item, Result], item: Item, size: int, is_edit: bool = False
     ) -> Result:
         """Like `run`, but neighbours in the queue that have an equal handler are handled in one call."""
         loop = asyncio.get_running_loop()
@@ -60,7 +65,7 @@ class WriteQueue:
             queue = self._waiting[subject] = deque()
             self._tasks.add(task := loop.create_task(self._drain(subject, queue)))
             task.add_done_callback(self._tasks.discard)
-        queue.append(waiter := _Waiter(handler, item, size, loop.create_future()))
+        queue.append(waiter := _Waiter(handler, item, size, is_edit, loop.create_future()))
         timer = loop.call_later(self._seconds, _give_up, subject, queue, waiter)
         try:
             result: Result = await waiter.outcome
@@ -71,7 +76,7 @@ class WriteQueue:
     async def _drain(self, subject: str, queue: deque[_Waiter]) -> None:
         try:
             while queue:
-                async with self._turns:
+                async with self._edits if queue[0].is_edit else nullcontext(), self._turns:
                     if queue:
                         await _handle(_next_group(queue))
         finally:

@@ -93,6 +93,7 @@ class LibraryEntry(Definition):
     denominator_version: int | None = Field(description="Of the definition that `denominator` names")
     minus_version: int | None = Field(description="Of the definition that `minus` names")
     created_at: datetime = Field(description="Of this version")
+    created_by: str | None = Field(None, description="The token that stored this version, if that is known")
     experiments: list[Use] = Field(description=f"The latest {LATEST_USES} that use any version of it")
     experiment_count: int
 

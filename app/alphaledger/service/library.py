@@ -1,12 +1,12 @@
 """Keep the library of metrics, and copy its definitions into designs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import TypeVar
 
 from sqlalchemy import Connection
 
-from alphaledger.errors import Forbidden, Invalid, NotFound
+from alphaledger.errors import Forbidden, Invalid, Moved, NotFound
 from alphaledger.schemas.base import Page
 from alphaledger.schemas.copying import Version, copied, request_for_latest
 from alphaledger.schemas.design import Design
@@ -20,18 +20,34 @@ from alphaledger.store.library import VersionRow
 AnyDesign = TypeVar("AnyDesign", bound=Design)
 
 
-def put(service: Service, caller: Caller, name: str, definition: Definition) -> tuple[LibraryEntry, bool]:
-    """The definition as it is stored, and whether its name is new."""
-    with service.database.write() as connection:
-        library.lock(connection)
+def put(
+    service: Service, caller: Caller, name: str, definition: Definition, etags: Collection[str] = ()
+) -> tuple[LibraryEntry, bool]:
+    """Give the definition as it is stored, and say whether its name is new.
+
+    With `etags`, which are version numbers, it only replaces one of those versions.
+    """
+    with service.database.writing(library.LOCK) as connection:
+        if etags:
+            _require_latest(connection, name, etags)
         change, *_ = _apply(connection, caller, {name: definition}, dry_run=False)
         return _entries(connection, caller, library.find(connection, [name]))[0], change.action == "added"
 
 
+def _require_latest(connection: Connection, name: str, etags: Collection[str]) -> None:
+    latest = next(iter(library.find(connection, [name])), None)
+    if latest is None:
+        raise Moved(_absence(connection, name))
+    if str(latest.version) not in etags:
+        by = f' by "{latest.created_by}"' if latest.created_by else ""
+        raise Moved(
+            f'"{name}" has changed since you read it: version {latest.version} was stored{by} at'
+            f" {latest.created_at:%Y-%m-%d %H:%M} UTC. Read it again, and then make your change"
+        )
+
+
 def apply(service: Service, caller: Caller, definitions: Mapping[str, Definition], dry_run: bool) -> Changes:
-    with service.database.snapshot() if dry_run else service.database.write() as connection:
-        if not dry_run:
-            library.lock(connection)
+    with service.database.snapshot() if dry_run else service.database.writing(library.LOCK) as connection:
         changes = _apply(connection, caller, definitions, dry_run)
         listed = {change.name for change in changes}
         unlisted = [name for name in library.names(connection) if name not in listed]
@@ -134,13 +150,13 @@ def _apply(
         )
     if not dry_run:
         for version in sorted(new, key=lambda version: bool(version.parts)):
-            _store(connection, version)
+            _store(connection, caller, version)
     running = library.running(connection, definitions.keys(), caller.ledgers)
     changes = [after[name].change_from(before.get(name), running.get(name, 0)) for name in definitions]
     return [change for change in changes if change.name in given or change.action != "unchanged"]
 
 
-def _store(connection: Connection, version: Version) -> None:
+def _store(connection: Connection, caller: Caller, version: Version) -> None:
     definition, references = version.definition, dict[str, str | int]()
     for role, part in version.parts.items():
         references |= {role: part.name, f"{role}_version": part.number}
@@ -153,6 +169,7 @@ def _store(connection: Connection, version: Version) -> None:
         archived=definition.archived,
         definition=definition.model_dump_json(exclude_none=True),
         created_at=now(),
+        created_by=caller.name,
         **references,
     )
 
@@ -177,6 +194,7 @@ def _entries(connection: Connection, caller: Caller, rows: Iterable[VersionRow])
             denominator_version=row.denominator_version,
             minus_version=row.minus_version,
             created_at=row.created_at,
+            created_by=row.created_by,
             experiments=[
                 Use(id=use.experiment, version=use.version, status=use.status) for use in uses[row.name]
             ],

@@ -10,11 +10,11 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, func, or_, selec
 from alphaledger.schemas.experiment import Status
 from alphaledger.schemas.library import LATEST_USES, LibraryFilter
 from alphaledger.schemas.metric import Metric
-from alphaledger.store.locks import waiting_for
 from alphaledger.store.paging import page
 from alphaledger.store.schema import definition_versions, definitions, experiment_metrics, experiments
 
-LIBRARY_LOCK = 0x6C696272
+# The library changes one request at a time, since a change to one definition can reach others.
+LOCK = "the library"
 
 
 class VersionRow(NamedTuple):
@@ -23,6 +23,7 @@ class VersionRow(NamedTuple):
     latest: int
     definition: str
     created_at: datetime
+    created_by: str | None
     denominator_version: int | None
     denominator_definition: str | None
     minus_version: int | None
@@ -39,19 +40,12 @@ class UseRow(NamedTuple):
 head, v, m, e = definitions.c, definition_versions.c, experiment_metrics.c, experiments.c
 _below, _minus = definition_versions.alias("below"), definition_versions.alias("subtracted")
 _VERSIONS = (
-    select(v.name, v.version, head.latest, v.definition, v.created_at)
+    select(v.name, v.version, head.latest, v.definition, v.created_at, v.created_by)
     .add_columns(_below.c.version, _below.c.definition, _minus.c.version, _minus.c.definition)
     .join_from(definition_versions, definitions, head.name == v.name)
     .outerjoin(_below, and_(_below.c.name == v.denominator, _below.c.version == v.denominator_version))
     .outerjoin(_minus, and_(_minus.c.name == v.minus, _minus.c.version == v.minus_version))
 )
-
-
-def lock(connection: Connection) -> None:
-    """One change of the library at a time, since a change to one definition can reach others."""
-    if connection.dialect.name == "postgresql":  # SQLite has one writer anyway.
-        with waiting_for("the library"):
-            connection.execute(select(func.pg_advisory_xact_lock(LIBRARY_LOCK)))
 
 
 def find(

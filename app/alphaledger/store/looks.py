@@ -27,10 +27,6 @@ def delete_after(connection: Connection, experiment: int, kept: int) -> None:
     connection.execute(looks.delete().where(c.experiment == experiment, c.number > kept))
 
 
-def thinned(connection: Connection, experiment: int, _: int, most: int, paging: Paging) -> Texts:
-    return evenly_spaced(connection, experiment, most, paging)
-
-
 def evenly_spaced(connection: Connection, experiment: int, most: int, paging: Paging) -> Texts:
     """Evenly spaced looks, the first and the last among them."""
     scope = [c.experiment == experiment]
