@@ -58,7 +58,8 @@ class Account:
         try:
             return self.ledger.level(*(getattr(design, name) for name in REQUESTED))
         except ValueError as error:
-            raise Invalid(f'ledger "{self.name}": {error}') from None
+            field = "stake" if design.stake > self.ledger.rules.max_stake else None
+            raise Invalid(f'ledger "{self.name}": {error}', field=field) from None
 
     def post(
         self, kind: EntryKind, experiment: str, draw: policies.Draw | None, **entry: Any

@@ -53,7 +53,10 @@ class KeyedWrite:
         head, _, body = zlib.decompress(packed).partition(b"\n")
         digest, status, headers = json.loads(head)
         if digest != self.digest:
-            raise Invalid("this Idempotency-Key was used with another body; a new request needs a new key")
+            raise Invalid(
+                "this `Idempotency-Key` was used with another body; a new request needs a new key",
+                code="key_reused",
+            )
         return Answer(status, headers, body)
 
     def _derived(self, purpose: str) -> bytes:

@@ -95,7 +95,10 @@ def not_started(id: str) -> Conflict:
 
 
 def finalized(id: str, what: str) -> Conflict:
-    return Conflict(f'"{id}" is finalized, so {what}; to run it again, register a new id that "follows" it')
+    return Conflict(
+        f'"{id}" is finalized, so {what}; to run it again, register a new id that "follows" it',
+        code="finalized",
+    )
 
 
 def is_outdated(row: ExperimentRow | HeadRow) -> bool:

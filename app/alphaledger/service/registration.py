@@ -32,7 +32,7 @@ from alphaledger.store import experiments, population
 def check_size(settings: Settings, design: Design, phases: int = 1) -> None:
     for field, limit in ("variants", settings.max_variants), ("metrics", settings.max_metrics):
         if len(getattr(design, field)) > limit:
-            raise Invalid(f"{field}: there are {len(getattr(design, field))}, and the limit is {limit}")
+            raise Invalid(f"there are {len(getattr(design, field))}, and the limit is {limit}", field=field)
     if excess := too_many_totals(settings, design, phases):
         raise Invalid(excess)
 
@@ -50,7 +50,9 @@ def too_many_totals(settings: Settings, design: Design, phases: int) -> str | No
 
 def check_terms(setup: Setup) -> None:
     if setup.design.auto_finalize and setup.terms.controls == "fcr" and setup.terms.level:
-        raise Invalid("auto_finalize: on an fcr ledger, somebody has to say whether the interval is reported")
+        raise Invalid(
+            "on an fcr ledger, somebody has to say whether the interval is reported", field="auto_finalize"
+        )
 
 
 def first_phase(design: Design) -> list[Phase]:
@@ -99,19 +101,22 @@ def _again(connection: Connection, caller: Caller, design: Design, record: Store
     """The same design is a retry, even if its draft has started since."""
     held = record.setup.design
     if not caller.reaches(record.row.ledger):
-        raise Conflict(f'the id "{design.id}" is taken; choose a new one')
+        raise Conflict(f'the id "{design.id}" is taken; choose a new one', code="id_taken")
     again = stakes.starting_by(
         resolved(connection, design, held).model_copy(update={"draft": False}), held.starts
     )
     if changed := [name for name in differences(again, held) if name != "draft"]:
         raise Conflict(
             f'"{design.id}" is registered with another design ({", ".join(changed)} differ);'
-            " correct it (PATCH, or `alphaledger amend`), or choose a new id"
+            " correct it (PATCH, or `alphaledger amend`), or choose a new id",
+            code="id_taken",
         )
     if held.draft and not design.draft:
         raise not_started(design.id)
     if design.draft and not (held.draft or record.setup.started_at):
-        raise Conflict(f'"{design.id}" is registered and has started; a draft needs a new id')
+        raise Conflict(
+            f'"{design.id}" is registered and has started; a draft needs a new id', code="id_taken"
+        )
     return record.view
 
 
