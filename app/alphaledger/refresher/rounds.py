@@ -3,7 +3,6 @@
 import contextvars
 import logging
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -37,7 +36,6 @@ from alphaledger.warehouse.activity import HISTORY
 
 TICK = timedelta(minutes=1)
 """Windows close as time passes, so an experiment is refreshed this often even with no new event."""
-POLL_SECONDS, REST_SECONDS, LONGEST_REST_SECONDS = 0.05, 1.0, 3.0
 AT_ONCE = min(4, os.cpu_count() or 1)
 # The mirror is built again once it holds this much that nothing needs.
 SURPLUS = timedelta(days=30)
@@ -78,25 +76,6 @@ class Refresher:
     def _doubt(self, *_: object) -> None:
         """A connection was lost, and the database may come back without its latest chunks."""
         self._in_doubt = True
-
-    def run(self) -> None:
-        while True:
-            started = time.monotonic()
-            try:
-                self.round()
-                self._rest(min(max(REST_SECONDS, time.monotonic() - started), LONGEST_REST_SECONDS))
-            except Unavailable as error:
-                log.warning("refreshing is put off: %s", error)
-                time.sleep(REST_SECONDS)
-
-    def _rest(self, seconds: float) -> None:
-        """Events gather meanwhile, and requests get the processor. A caller who waits cuts it short."""
-        until = time.monotonic() + seconds
-        while time.monotonic() < until:
-            time.sleep(POLL_SECONDS)
-            with self._service.database.read() as connection:
-                if refreshes.any_asked(connection):
-                    return
 
     def round(self) -> None:
         # Taken before the log is read, so all that was acknowledged before this time is in what is read.
