@@ -53,7 +53,7 @@ def test_during_a_void_only_the_writers_of_its_experiment_wait(api, database_url
     lengthen(database_url, "test", LONG)
     with ThreadPoolExecutor() as pool, halted(pool, void, api, 2) as voiding:
         waiting = [
-            pool.submit(api.send, BATCH),
+            pool.submit(api.send, BATCH, phase=1),
             pool.submit(lambda: ok(api.http.patch("/experiments/test", json={"owner": "Dana"}))),
             pool.submit(lambda: ok(api.http.post("/experiments/test/phases", json={"weights": [1, 2]}))),
         ]
