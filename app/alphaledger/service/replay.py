@@ -14,7 +14,7 @@ from alphaledger.analysis.packing import pack_post
 from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.rearranging import rearranged
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.view import design_fields, opening_view, updated
+from alphaledger.analysis.view import opening_view, updated
 from alphaledger.errors import Conflict
 from alphaledger.schemas.experiment import Experiment, Look
 from alphaledger.schemas.population import Omitted
@@ -88,7 +88,7 @@ class Replay:
         return cls(setup, record.setup, State.start(setup.replace(phases=setup.phases[:1])), view)
 
     def add(self, chunk: list[Counted]) -> Added:
-        """The next batches, which must not end within a group. Rows that come with them are reduced again."""
+        """Replay the next chunk that `in_chunks` gave. Rows that come with it are reduced again."""
         added, then, last = Added(self, [], {}), self.setup, None
         for counted, following in zip_longest(chunk, chunk[1:]):
             batch, post = counted.tallied.batch, stored_posts.as_stored(self.stored, counted.tallied)
@@ -113,22 +113,6 @@ class Replay:
             self.view = updated(last[0], self.view, last[1])
         return added
 
-    def adopt(self, setup: Setup) -> bool:
-        """Go on under this setup, if the looks so far would have been the same under it."""
-        old, free = self.setup, {*LABELS, "auto_finalize"}
-        if (setup.terms, setup.phases[: len(old.phases)]) != (old.terms, old.phases):
-            return False
-        if (setup.revised, setup.overrides, setup.company) != (old.revised, old.overrides, old.company):
-            return False
-        if setup.design.model_dump(exclude=free) != old.design.model_dump(exclude=free):
-            return False
-        nobody = {"units": [0] * len(setup.design.variants)}
-        phases = self.view.phases + [
-            each.model_copy(update=nobody) for each in setup.phases[len(old.phases) :]
-        ]
-        self.setup, self.view = setup, self.view.model_copy(update=design_fields(setup) | {"phases": phases})
-        return True
-
 
 def _has_more(batch: BatchRow, following: BatchRow | None) -> bool:
     """Whether its look waits for another batch. A group's last may have been voided, but not an upload's."""
@@ -150,7 +134,7 @@ def tallies_are_outdated(setup: Setup, before: Setup, analysis_version: int) -> 
 
 
 def in_chunks(stored: Iterable[Tallied], most_rows: float = math.inf) -> Iterator[list[Tallied]]:
-    """A few at a time, and a group's batches together."""
+    """Give the batches a few at a time, without separating those that share a look."""
     chunk, size, rows = list[Tallied](), 0, 0
     for each in stored:
         full = len(chunk) >= CHUNK or size > CHUNK_BYTES or rows > most_rows
@@ -168,7 +152,7 @@ def without_rows(chunk: list[Tallied]) -> list[Counted]:
 
 
 def whole(connection: Connection, record: StoredExperiment, setup: Setup) -> Replay:
-    """Of all its batches, here and now."""
+    """Replay all of the experiment's batches, in this thread."""
     replay = Replay.start(setup, record)
     for chunk in in_chunks(batches.tallies(connection, record.number, 0, record.row.batches)):
         replay.add(without_rows(chunk))

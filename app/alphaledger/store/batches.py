@@ -17,7 +17,6 @@ from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import batches
 
 Kind = Literal["observations", "summaries", "restatement"]
-LARGEST_GROUP = 256
 CHUNK = 64
 UNITS_AT_ONCE = 1 << 20
 NUMBERS_AT_ONCE = 1000
@@ -135,7 +134,7 @@ def discard_upload(connection: Connection, experiment: int, upload: str) -> bool
 
 
 def void(connection: Connection, experiment: int, batch: BatchRow, reason: str) -> None:
-    """With the other parts of its upload."""
+    """Void a batch, together with the other parts of its upload."""
     which = c.upload.is_not(None) & (c.joined == batch.joined) if batch.upload else c.number == batch.number
     connection.execute(batches.update().where(c.experiment == experiment, which).values(voided=reason))
 
@@ -164,29 +163,23 @@ def listing(connection: Connection, experiment: int, paging: Paging) -> tuple[li
 
 
 def tallies(
-    connection: Connection, experiment: int, after: int = 0, through: int | None = None, start: int = 0
+    connection: Connection, experiment: int, after: int = 0, through: int | None = None
 ) -> Iterator[Tallied]:
-    """The batches that are not voided, in the order of arrival.
+    """Give the batches that are not voided, in the order of their arrival.
 
-    With `through`, only those that joined the totals with a batch later than `after`, up to that one.
-    Batches up to `start` are passed over.
+    With `through`, give only those that joined the totals with a batch later than `after`, up to that one.
     """
-    wanted = [c.experiment == experiment, c.voided.is_(None)]
+    query = _ROWS.add_columns(c.tally).where(c.experiment == experiment, c.voided.is_(None))
     if through is not None:
-        wanted += [c.joined > after, c.joined <= through, c.number <= through]
-    if through is not None and not start:
-        # An upload's first part may have come any time before, and a group's only just.
-        part = connection.scalar(select(func.min(c.number)).where(*wanted, c.upload.is_not(None)))
-        start = max(0, min(after - LARGEST_GROUP, (part or through) - 1))
-    query = _ROWS.add_columns(c.tally).where(*wanted)
-    for chunk in chunks(connection, query, lambda *row: Tallied(BatchRow(*row[:-1]), row[-1]), CHUNK, start):
+        query = query.where(c.joined > after, c.joined <= through, c.number <= through)
+    for chunk in chunks(connection, query, lambda *row: Tallied(BatchRow(*row[:-1]), row[-1]), CHUNK, 0):
         yield from chunk
 
 
 def unit_chunks(
     connection: Connection, experiment: int, after: int, through: int, upload: str | None
 ) -> Iterator[list[tuple[int, bytes]]]:
-    """The unit ids that these batches hold, of one upload if it is given, about a million at a time."""
+    """Give the unit ids of these batches, or of one upload among them, about a million at a time."""
     wanted = [c.experiment == experiment, c.number <= through, c.units.is_not(None)]
     wanted += [c.upload == upload] if upload else []
     for sizes in chunks(connection, _SIZES.where(*wanted), _Size, NUMBERS_AT_ONCE, after):
