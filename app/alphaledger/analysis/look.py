@@ -23,6 +23,8 @@ from alphaledger.stats.multiple import family_level
 
 # Raise it when the same batches would give another view: running experiments are then analysed again.
 ANALYSIS_VERSION = 3
+# The analysis with which rows were last reduced to statistics differently.
+REDUCTION_VERSION = 2
 
 
 @dataclass(frozen=True)
