@@ -128,7 +128,7 @@ def test_a_gzip_bomb_is_refused_before_it_is_parsed():
 
 def test_short_rows_under_a_wide_header_are_refused():
     body = b"unit" + b"," * 5000 + b"\na" + b"," * 5000 + b"\n" + b"b\n" * 100_000
-    with pytest.raises(Invalid, match="row 2 has 1 cells"):
+    with pytest.raises(Invalid, match="row 2: it has 1 cells"):
         read_table(body, CSV, [UNIT])
     with pytest.raises(TooLarge, match="columns"):
         read_table(b"unit" + b"," * 20_000 + b"\na", CSV, [UNIT])
