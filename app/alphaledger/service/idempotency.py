@@ -4,12 +4,13 @@ import hmac
 import json
 import secrets
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from sqlalchemy import Connection
 
 from alphaledger.errors import Invalid
 from alphaledger.service.context import Service, now
@@ -77,11 +78,33 @@ def once(service: Service, write: KeyedWrite, carry_out: Callable[[], Answer]) -
             return first, False
         answer = carry_out()
         with service.database.write() as connection:
-            answers.add(connection, write.id, write.seal(answer), now())
+            answers.add(connection, {write.id: write.seal(answer)}, now())
     return answer, True
+
+
+def claim(connection: Connection, writes: Sequence[KeyedWrite]) -> list[bool | Invalid]:
+    """Store the keys of writes that share a transaction, and say of each write whether it is new.
+
+    The caller holds a lock that all writes to their targets take. It answers retries itself, so no
+    answer is kept.
+    """
+    kept = answers.find(connection, [write.id for write in writes])
+    added, outcomes = dict[str, bytes](), list[bool | Invalid]()
+    for write in writes:
+        try:
+            if sealed := kept.get(write.id) or added.get(write.id):
+                write.unseal(sealed)
+            else:
+                added[write.id] = write.seal(Answer(204, {}, b""))
+            outcomes.append(not sealed)
+        except Invalid as refusal:
+            outcomes.append(refusal)
+    if added:
+        answers.add(connection, added, now())
+    return outcomes
 
 
 def _kept(service: Service, write: KeyedWrite) -> Answer | None:
     with service.database.read() as connection:
-        sealed = answers.find(connection, write.id)
+        sealed = answers.find(connection, [write.id]).get(write.id)
     return write.unseal(sealed) if sealed else None

@@ -8,6 +8,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Conflict, Invalid, NotFound
 from alphaledger.schemas.design import NewPhase, PhaseCorrection, ordered_weights
 from alphaledger.schemas.experiment import Phase
+from alphaledger.schemas.explain import FieldError
 from alphaledger.service import overrides
 from alphaledger.service.change import Change, LogLine
 from alphaledger.service.rebuild import reanalysed
@@ -57,8 +58,8 @@ def _running(record: StoredExperiment) -> StoredExperiment:
 def _weights(setup: Setup, weights: list[float] | dict[str, float]) -> list[float]:
     try:
         return ordered_weights(weights, setup.design.variants)
-    except ValueError as error:
-        raise Invalid(str(error)) from None
+    except FieldError as error:
+        raise Invalid(error.message, field=error.field) from None
 
 
 def _check_order(phases: list[Phase], number: int, start: datetime | None) -> None:
@@ -66,8 +67,9 @@ def _check_order(phases: list[Phase], number: int, start: datetime | None) -> No
     for earlier, later in pairwise(phases if start else phases[1:]):
         if number in (earlier.phase, later.phase) and later.started_at < earlier.started_at:
             raise Invalid(
-                f"starts: phase {later.phase} can't start before phase {earlier.phase},"
-                f" which starts at {earlier.started_at.isoformat()}"
+                f"phase {later.phase} can't start before phase {earlier.phase},"
+                f" which starts at {earlier.started_at.isoformat()}",
+                field="starts",
             )
 
 

@@ -156,11 +156,11 @@ def tie_to_original(snapshot: BaseSnapshot, design: Design) -> list[Write]:
     try:
         original = records.load(snapshot.connection, caller, design.follows)
     except NotFound as absence:
-        raise Invalid(f"follows: {absence}") from None
+        raise Invalid(str(absence), field="follows") from None
     if original.row.status == "draft":
-        raise Invalid(f'follows: "{design.follows}" is a draft, so there is nothing to run again')
+        raise Invalid(f'"{design.follows}" is a draft, so there is nothing to run again', field="follows")
     if design.id in earlier_runs(snapshot.connection, design):
-        raise Invalid(f'follows: "{design.follows}" is itself a rerun of "{design.id}"')
+        raise Invalid(f'"{design.follows}" is itself a rerun of "{design.id}"', field="follows")
     ids = [*original.setup.followed_by, design.id]
     view = original.view.model_copy(update={"followed_by": ids, "updated_at": snapshot.time})
     change = Change(view, original.setup.replace(followed_by=ids))

@@ -11,14 +11,14 @@ c = answers.c
 CHUNK = 200
 
 
-def find(connection: Connection, id: str) -> bytes | None:
-    sealed: bytes | None = connection.scalar(select(c.sealed).where(c.id == id))
-    return sealed
+def find(connection: Connection, ids: list[str]) -> dict[str, bytes]:
+    return dict(connection.execute(select(c.id, c.sealed).where(c.id.in_(ids))).all())
 
 
-def add(connection: Connection, id: str, sealed: bytes, time: datetime) -> None:
+def add(connection: Connection, sealed: dict[str, bytes], time: datetime) -> None:
+    rows = [{"id": id, "sealed": answer, "created_at": time} for id, answer in sealed.items()]
     with waiting_for("this Idempotency-Key"):
-        connection.execute(answers.insert(), {"id": id, "sealed": sealed, "created_at": time})
+        connection.execute(answers.insert(), rows)
 
 
 def older(connection: Connection, time: datetime) -> list[str]:
