@@ -3,25 +3,13 @@
 from functools import partial
 
 from alphaledger.errors import Conflict, NotFound
-from alphaledger.schemas.data import Voiding
-from alphaledger.schemas.experiment import Experiment, Flag
+from alphaledger.schemas.experiment import Flag
 from alphaledger.schemas.overrides import Override
 from alphaledger.service import overrides
-from alphaledger.service.access import Caller
 from alphaledger.service.change import Change, LogLine
-from alphaledger.service.commit import write
-from alphaledger.service.context import Service
 from alphaledger.service.rebuild import reanalysed
 from alphaledger.service.snapshot import Snapshot
 from alphaledger.store import batches
-
-
-def void(service: Service, caller: Caller, id: str, number: int, request: Voiding) -> Experiment:
-    return write(service, caller, id, void_batch, number, request.reason).view
-
-
-def discard_upload(service: Service, caller: Caller, id: str, upload: str) -> None:
-    write(service, caller, id, discard, upload)
 
 
 def void_batch(snapshot: Snapshot, number: int, reason: str) -> Change:
