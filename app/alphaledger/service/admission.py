@@ -74,7 +74,7 @@ def check_times(setup: Setup, delivery: Delivery) -> None:
     for name, time in ("as_of", delivery.as_of), ("until", delivery.until):
         if time and time > now() + AHEAD:
             raise Invalid(
-                f"{name}: {time.isoformat()} is in the future; give the time that the data runs up to"
+                f"{time.isoformat()} is in the future; give the time that the data runs up to", field=name
             )
     time = delivery.as_of or delivery.until
     if design.duration and not time:

@@ -24,6 +24,7 @@ from alphaledger.tables.columns import Column, Limits, loose
 from alphaledger.tables.events import Shape, Variants, fixed_columns, read_entries
 from alphaledger.tables.preview import MOST_ERRORS, cell_errors, read_texts
 from alphaledger.tables.rows import declared_columns, unknown_variant
+from alphaledger.tables.spellings import without_na
 from alphaledger.tables.summaries import FLAT_COLUMNS
 
 EXAMPLES, LONGEST_EXAMPLE = 4, 60
@@ -149,5 +150,6 @@ def _columns(table: Table, uses: dict[str, str]) -> Iterator[PreviewColumn]:
                 name=cells.name,
                 use=uses.get(cells.name, "used" if column else None),
                 found=found,
+                empty_cells=without_na(table.texts[cells.name]).null_count(),
                 examples=cells.str.head(LONGEST_EXAMPLE).to_list(),
             )

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from alphaledger.analysis.packing import pack_post, unpack_post
 from alphaledger.analysis.post import Post
 from alphaledger.errors import Conflict, Invalid, Refusal
-from alphaledger.service import commit, records, repeats, replay, reuse
+from alphaledger.service import commit, presenter, records, repeats, replay, reuse
 from alphaledger.service.access import Caller
 from alphaledger.service.admission import check_fairness, check_place, check_sequence
 from alphaledger.service.change import Change, Write
@@ -73,7 +73,7 @@ def parse(
     """Do the slow work that needs no lock. A retry or a faulty body already has its outcome here."""
     with service.database.read() as connection:
         head = records.head(connection, caller, id)
-        retries = _retries(connection, caller, id, head.number, submissions)
+        retries = _retries(service, connection, id, head.number, submissions)
         if any(each.kind == "observations" for each in submissions):
             repeats.warm_cache(service, connection, head)
     return [_prepared(service, head, retries, each) for each in submissions]
@@ -109,7 +109,7 @@ def _commit_one_look(
 def decide(snapshot: Snapshot, waiting: Mapping[int, Prepared]) -> Ingestion:
     """Accept or refuse the first batch, and each of the others that can share its look."""
     record, submissions = snapshot.record, [each.submission for each in waiting.values()]
-    retries = _retries(snapshot.connection, snapshot.caller, snapshot.view.id, record.number, submissions)
+    retries = _retries(snapshot.service, snapshot.connection, snapshot.view.id, record.number, submissions)
     current = {
         at: _prepared(snapshot.service, record, retries, each.submission, each)
         for at, each in waiting.items()
@@ -138,13 +138,13 @@ def decide(snapshot: Snapshot, waiting: Mapping[int, Prepared]) -> Ingestion:
 
 
 def _retries(
-    connection: Connection, caller: Caller, id: str, experiment: int, submissions: Sequence[Submission]
+    service: Service, connection: Connection, id: str, experiment: int, submissions: Sequence[Submission]
 ) -> dict[str | None, Stored]:
     """Give the answer to a retry, for each of these submissions' keys that a stored batch has."""
     keys = [each.key for each in submissions if each.key]
     if not (keys and (found := batches.live_with_keys(connection, experiment, keys))):
         return {}
-    view = records.load(connection, caller, id).row.view
+    view = presenter.read(connection, service.settings, id).model_dump_json()
     return {batch.key: Stored(batch, view, new=False) for batch in found}
 
 

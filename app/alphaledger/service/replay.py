@@ -93,7 +93,9 @@ class Replay:
         for counted, following in zip_longest(chunk, chunk[1:]):
             batch, post = counted.tallied.batch, stored_posts.as_stored(self.stored, counted.tallied)
             if batch.kind == "summaries" and self.setup.design.exclude:
-                raise Conflict(f"exclude: batch {batch.number} holds no rows, and {NOT_FOR_SUMMARIES}")
+                raise Conflict(
+                    f"batch {batch.number} holds no rows, and {NOT_FOR_SUMMARIES}", field="exclude"
+                )
             if counted.rows is not None:
                 post = stored_posts.reduced_again(self.setup, post, counted.rows, counted.tallied)
                 added.tallies[batch.number] = pack_post(post)
