@@ -3,10 +3,6 @@
 An array is the list [NumPy type, shape, bytes]. A new field needs a default, and no new format.
 """
 
-import json
-import math
-import struct
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +14,8 @@ from alphaledger.analysis.look import ANALYSIS_VERSION, Memory, State
 from alphaledger.analysis.methods import METHODS
 from alphaledger.analysis.open_windows import OpenWatch
 from alphaledger.analysis.post import Post
-from alphaledger.analysis.sums import Details, Sums, Tally
 from alphaledger.analysis.totals import Totals
 from alphaledger.stats.arrays import Array, Mask
-from alphaledger.stats.histogram import Histogram
-from alphaledger.stats.moments import Moments
 
 FORMAT = b"\x02"
 
@@ -74,13 +67,9 @@ def pack_post(post: Post) -> bytes:
     return FORMAT + _ENCODER.encode(post)
 
 
-def unpack_post(data: bytes, phase: int) -> Post:
-    """`phase` is the index of the batch's phase, which format 1 does not hold."""
-    if data[:1] == FORMAT:
-        post: Post = _decoded(Post, memoryview(data)[1:])
-        return post
-    units, moments, histograms = _format_1(data)
-    return Post.of(Tally(units, moments, Details(histograms.get(0, {}))), phase)
+def unpack_post(data: bytes, _phase: int = 0) -> Post:
+    post: Post = _decoded(Post, memoryview(data)[1:])
+    return post
 
 
 def pack_state(state: State) -> bytes:
@@ -90,30 +79,9 @@ def pack_state(state: State) -> bytes:
 
 
 def unpack_state(data: bytes) -> State:
-    if data[:1] != FORMAT:
-        units, moments, histograms = _format_1(data)
-        by_phase = [Details(histograms.get(phase, {})) for phase in range(len(units))]
-        return State(Totals.of(Sums(units, np.zeros_like(units), moments, by_phase)))
     stored: _StoredState = _decoded(_StoredState, memoryview(data)[1:])
     memory = _decoded(_StoredMemory | None, stored.memory) if stored.analysis == ANALYSIS_VERSION else None
     if memory is None:
         return State(stored.totals)
     methods = {name: _decoded(METHODS[name], fields) for name, fields in memory.methods.items()}
     return State(stored.totals, Memory(**vars(memory) | {"methods": methods}))
-
-
-def _format_1(data: bytes) -> tuple[Array, Moments, Mapping[int, dict[int, list[Histogram]]]]:
-    """After the format: the header's length (4 bytes), a JSON header of each array's shape, the doubles."""
-    version, length = struct.unpack_from("<BI", data)
-    if version != 1:
-        raise ValueError(f"stored format {version} is unknown to this release")
-    values = np.frombuffer(data, "<f8", offset=5 + length).astype(np.float64)
-    arrays, start, histograms = {}, 0, dict[int, dict[int, list[Histogram]]]()
-    for name, shape in json.loads(data[5 : 5 + length]).items():
-        end = start + math.prod(shape)
-        arrays[name], start = values[start:end].reshape(shape), end
-        if name.startswith("histogram."):
-            (_, phase, metric, _), (low, high, count) = name.split("."), arrays[name]
-            variants = histograms.setdefault(int(phase), {}).setdefault(int(metric), [])
-            variants.append(Histogram(low, high, count.astype(int)))
-    return arrays["units"], Moments(arrays["n"], arrays["mean"], arrays["comoment"]), histograms

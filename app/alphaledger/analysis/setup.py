@@ -52,7 +52,7 @@ class Setup(BaseModel):
     overrides: list[Override] = []
     layouts: list[Layout] = []
     revised: dict[str, Revision] = {}  # By metric.
-    seen: Seen | None = None  # As of the last change that could take looks out of its history.
+    seen: Seen = "nothing"  # As of the last change that could take looks out of its history.
     company: CompanyRules = CompanyRules()
     eligibility_since: int = 0  # Restatements before this batch stand under the exclusions of their time.
 

@@ -58,7 +58,7 @@ def opening_view(setup: Setup, created_at: datetime) -> Experiment:
         looks=0,
         phases=setup.phases,
         created_at=created_at,
-        started_at=setup.started_at,
+        started_at=None if design.draft else setup.started_at or created_at,
         updated_at=created_at,
     )
     if design.draft or not design.feeding.analysed:

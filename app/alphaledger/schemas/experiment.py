@@ -186,7 +186,7 @@ class Experiment(DesignFields):
     followed_by: list[str] = Field([], description="Its reruns that have started")
     reported: bool | None = Field(None, description="On an `fcr` ledger, once finalized")
     final_alpha: float | None = Field(None, description="The level that a randomized policy judged it at")
-    headline: Headline | None = Field(None, description="Null only for a moment after an upgrade")
+    headline: Headline = Field(default_factory=Headline.blank)
     health: list[Flag]
     overrides: list[Override] = Field([], description="Oldest first. None is ever removed")
     results: list[Result]
@@ -208,15 +208,6 @@ class Experiment(DesignFields):
     started_at: datetime | None = Field(None, description="When it drew its level; null for a draft")
     updated_at: datetime
     finalized_at: datetime | None = None
-
-    @model_validator(mode="after")
-    def _as_if_stored_today(self) -> Self:
-        """Views that an earlier release stored lack these fields."""
-        if self.status != "draft" and self.started_at is None:
-            self.started_at = self.created_at
-        if self.decision and "shipped" not in self.model_fields_set:
-            self.shipped = self.best_passing
-        return self
 
     @property
     def passing(self) -> list[str]:

@@ -1,6 +1,6 @@
 """An experiment at a glance. Lists are filtered by the same badges that they show."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -68,3 +68,18 @@ class Headline(BaseModel):
     cautions: list[str] = Field(description="What is wrong, though it does not stop the gate")
     remarks: list[str]
     next_step: str | None
+
+    @classmethod
+    def blank(cls) -> Self:
+        """Stand in for a view's headline until the view is complete, just before it is stored or shown."""
+        return cls(
+            title="",
+            tone="wait",
+            badges=[],
+            variants=[],
+            highlights=[],
+            more_highlights=0,
+            cautions=[],
+            remarks=[],
+            next_step=None,
+        )

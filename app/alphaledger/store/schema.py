@@ -117,7 +117,7 @@ experiments = Table(
     Column("finalized_at", Timestamp),
     Column("rows_deleted_at", Timestamp),  # When its batches' `units` and `data` were deleted.
     required("history", BigInteger, server_default="0"),  # It changes with every replay of its batches.
-    Column("badges", Text),  # Its headline's; null until a view from an earlier release has got one.
+    required("badges", Text, server_default=""),  # Those of its headline.
     Column("owner", Text),
     Index(None, "ledger", "finalized_at"),
     Index(None, "badges", "ledger", "number"),

@@ -141,14 +141,11 @@ export function experimentPage(screen) {
       const answer = await request(path, { signal, etag });
       if (answer) [e, etag] = [{ ...answer.data, etag: answer.etag }, answer.etag];
     },
-    view: () =>
-      !e.headline
-        ? [heading(e.id), h("p.loading", "It is being brought up to date, after an upgrade…")]
-        : [
-            heading(e.id, [e.description, e.hypothesis].filter(Boolean).join("\n"), actions()),
-            hero(e, screen.stale, screen.params.variant),
-            h("div.page", { class: e.invalid && "void" }, body()),
-            logCard(log({}, etag)),
-          ],
+    view: () => [
+      heading(e.id, [e.description, e.hypothesis].filter(Boolean).join("\n"), actions()),
+      hero(e, screen.stale, screen.params.variant),
+      h("div.page", { class: e.invalid && "void" }, body()),
+      logCard(log({}, etag)),
+    ],
   };
 }
