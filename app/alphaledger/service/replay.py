@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from sqlalchemy import Connection
 
 from alphaledger.analysis.conclusion import held_for_reuse, reuse_flag
-from alphaledger.analysis.look import Standing, State, advance
+from alphaledger.analysis.look import REDUCTION_VERSION, Standing, State, advance
 from alphaledger.analysis.packing import pack_post
 from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.rearranging import rearranged
@@ -130,9 +130,7 @@ def tallies_are_outdated(setup: Setup, before: Setup, analysis_version: int) -> 
     limits = {metric.name: metric.limits for metric in before.design.metrics}
     if any(limits.get(metric.name, metric.limits) != metric.limits for metric in setup.design.metrics):
         return True
-    return analysis_version == 1 and any(
-        metric.missing or (metric.denominator and metric.cap is not None) for metric in setup.design.metrics
-    )
+    return analysis_version < REDUCTION_VERSION
 
 
 def in_chunks(stored: Iterable[Tallied], most_rows: float = math.inf) -> Iterator[list[Tallied]]:

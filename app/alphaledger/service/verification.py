@@ -10,11 +10,10 @@ from sqlalchemy import Connection
 
 from alphaledger import policies
 from alphaledger.analysis.conclusion import invalidated
-from alphaledger.analysis.look import ANALYSIS_VERSION
+from alphaledger.analysis.look import ANALYSIS_VERSION, REDUCTION_VERSION
 from alphaledger.analysis.rearranging import rearranged
 from alphaledger.analysis.sums import Tally
 from alphaledger.schemas.experiment import Experiment
-from alphaledger.schemas.metric import Metric
 from alphaledger.service import records, replay, stored_posts
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.account import apply
@@ -123,9 +122,8 @@ def _experiment(
 ) -> Iterator[str]:
     record = records.load(connection, OPERATOR, id)
     stored, setup = record.view, record.setup
-    current, modern = record.row.analysis_version == ANALYSIS_VERSION, record.row.analysis_version > 1
-    # Analysis 1 capped one side of a ratio, and skipped units without a covariate. Its decisions stand.
-    comparable = np.array([modern or not _read_differently(metric) for metric in setup.design.metrics], bool)
+    # Rows can only be checked against statistics that were made by today's rules.
+    has_todays_statistics = record.row.analysis_version >= REDUCTION_VERSION
     for counted in with_rows(connection, record.number, batches.tallies(connection, record.number)):
         report.batches += 1
         if counted.rows is not None:
@@ -133,13 +131,12 @@ def _experiment(
             tally = post_of_rows(setup, counted.rows, phase).closed[phase]
             held = rearranged(stored_posts.as_stored(setup, counted.tallied), setup.keys).closed[phase]
             whole = counted.rows.height == batch.rows
-            if not whole or not _same(held.only(comparable), tally.only(comparable)):
+            if not whole or (has_todays_statistics and not _same(held, tally)):
                 yield f"the rows of batch {batch.number} do not give its stored moments"
     replayed = replay.whole(connection, record, setup)
     state, view = replayed.state, replayed.view
     held_sums, sums = (each.totals.closed.extended(len(setup.phases)) for each in (record.state, state))
-    # Analysis 1 also kept one count of units for all of a snapshot's metrics.
-    if not all(_same(held_sums.phase(at), sums.phase(at), units=modern) for at in range(len(setup.phases))):
+    if not all(_same(held_sums.phase(at), sums.phase(at)) for at in range(len(setup.phases))):
         yield "its batches do not add up to its stored totals"
     yield from _differences(
         records.GATES.validate_json(experiments.gates(connection, record.number)), stored.gates, "the gate"
@@ -153,7 +150,7 @@ def _experiment(
             (stored.status == "finalized", stored.decision == "invalid"), ended, "its end"
         )
     # A decision stands even if a later release would analyse the same data differently.
-    if current:
+    if record.row.analysis_version == ANALYSIS_VERSION:
         if stored.status == "finalized":
             view = yield from _concluded(connection, record, view, entered)
         yield from _differences(stored.model_dump(exclude=UNREPLAYED), view.model_dump(exclude=UNREPLAYED))
@@ -180,17 +177,11 @@ def _concluded(
     return invalidated(view, record.view.invalid) if record.view.invalid else view
 
 
-def _read_differently(metric: Metric) -> bool:
-    return bool(
-        (metric.denominator and metric.cap is not None) or (metric.covariate and metric.missing == "skip")
-    )
-
-
-def _same(stored: Tally, replayed: Tally, units: bool = True) -> bool:
+def _same(stored: Tally, replayed: Tally) -> bool:
     def arrays(data: Tally) -> list[Any]:
         histograms = (h for key in sorted(data.histograms) for h in data.histograms[key])
         return [
-            data.units * units,
+            data.units,
             *vars(data.moments).values(),
             *(part for h in histograms for part in vars(h).values()),
         ]
