@@ -1,6 +1,7 @@
 """Tables of events and exposures on their way into the log."""
 
 import gzip
+import hashlib
 import io
 import json
 import random
@@ -11,9 +12,14 @@ import numpy as np
 import polars as pl
 import pytest
 
+from alphaledger.errors import Unavailable
 from alphaledger.events import ids
 from alphaledger.events.intake import Intake, Offer, read_events
 from alphaledger.events.refused import of_table
+from alphaledger.service import retention
+from alphaledger.service.access import digest
+from alphaledger.store import chunks
+from alphaledger.store.schema import answers
 from alphaledger.tables.body import Body
 from tests.events.feed import BOUGHT, DAY, HOUR, START, event, exposure, on_sqlite, sums
 from tests.harness.api import design, ok, refused, summaries
@@ -218,12 +224,14 @@ def offer(rows, key=None):
 
 
 def test_processes_know_of_one_anothers_ids(feed):
-    one, other = Intake(feed.service), Intake(feed.service)
     sent = [[event(id=str(number)) for number in range(start, start + 20)] for start in range(0, 400, 10)]
+
+    def process(first):
+        intake = Intake(feed.service)
+        return [intake.take([offer(rows)])[0] for rows in sent[first::4]]
+
     with ThreadPoolExecutor(4) as pool:
-        outcomes = list(
-            pool.map(lambda at: (one, other)[at % 2].take([offer(sent[at])])[0], range(len(sent)))
-        )
+        outcomes = [each for own in pool.map(process, range(4)) for each in own]
     assert sum(each.stored for each in outcomes) == len(feed.stored()) == 410
 
 
@@ -250,6 +258,51 @@ def test_an_idempotency_key_makes_a_retry_safe_without_ids(feed):
     other = key | feed.token("events")
     assert ok(feed.post("/events", [event(), event()], other), 200) == {"stored": 0, "skipped": 2}
     assert ok(feed.post("/events", [event()], key | feed.token("events")), 201)["stored"] == 1
+
+
+@pytest.mark.storage
+def test_a_key_is_stored_with_its_rows_or_not_at_all(feed, monkeypatch):
+    def fail(*_):
+        raise Unavailable("the database went away")
+
+    key = {"Idempotency-Key": "k"}
+    with monkeypatch.context() as patch:
+        patch.setattr(chunks, "add", fail)
+        refused(feed.post("/events", [event()], key), 503)
+    assert ok(feed.post("/events", [event()], key), 201) == {"stored": 1, "skipped": 0}
+    refused(feed.post("/events", [event(unit="u2")], key), 422, "another body")
+
+
+@pytest.mark.storage
+def test_a_key_that_reaches_several_processes_at_once_stores_one_body(feed):
+    def send(number):
+        return Intake(feed.service).take([offer([event(unit=f"u{number}")], key="k")])[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        outcomes = [getattr(each, "status", 201) for each in pool.map(send, range(4))]
+    assert (sorted(outcomes), len(feed.stored())) == ([201, 422, 422, 422], 1)
+
+
+def test_a_retry_counts_once_after_its_key_has_expired(feed, clock):
+    key = {"Idempotency-Key": "k"}
+    ok(feed.post("/events", [event(), event()], key), 201)
+    clock.time += 2 * DAY
+    retention.sweep(feed.service)
+    with feed.service.database.read() as connection:
+        assert not connection.execute(answers.select()).all()
+    assert ok(feed.post("/events", [event(), event()], key), 200) == {"stored": 0, "skipped": 2}
+
+
+def test_a_retry_of_a_request_that_release_0_2_0_stored_counts_once(feed):
+    """That release stored the rows without ids, and two hashes of the key in the place of their ids."""
+    first = offer([event(), event()])
+    Intake(feed.service).take([first])
+    alone = f"\0{digest(TOKEN)} /events k"
+    with_body = hashlib.sha256(alone.encode() + b"\n" + first.body.data).hexdigest()
+    with feed.service.database.write() as connection:
+        [chunk] = chunks.read(connection, list(chunks.heads(connection, 0)), "names", "units", "data")
+        chunks.rewrite(connection, chunk._replace(ids=ids.hashed([alone, with_body]).tobytes()))
+    assert Intake(feed.service).take([first._replace(key="k"), first._replace(key="new")]) == [(0, 2), (2, 0)]
 
 
 @pytest.mark.parametrize("changed", [{"event_ids_kept": 1500}])

@@ -32,9 +32,9 @@ from alphaledger.api.limits import BodyLimit
 from alphaledger.api.observer import Observer
 from alphaledger.api.prefix import PrefixedLocation
 from alphaledger.api.queue import WriteQueue
-from alphaledger.api.sending import EventQueue
 from alphaledger.api.signposts import Signposts
 from alphaledger.events import refused, supervision, upkeep
+from alphaledger.events.intake import Intake
 from alphaledger.jobs.periodic import Job, running
 from alphaledger.service import announcements, courier, finalization, learning, retention, upgrade
 from alphaledger.service.context import Service
@@ -93,7 +93,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     )
     app.state.service = service
     app.state.writes = WriteQueue(service)
-    app.state.event_queue = EventQueue(service)
+    app.state.events = Intake(service)
     app.state.durations = metrics.request_durations()
     app.add_middleware(BodyLimit, service=service)
     app.add_middleware(PrefixedLocation)

@@ -4,22 +4,21 @@ import re
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Header, Path, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from alphaledger.api import sending
-from alphaledger.api.data import posting, table_content
-from alphaledger.api.dependencies import Admin, Context, Id, Reader, Secret, Writer, answer, bearer, needs
-from alphaledger.api.posting import Addressed, read_body
+from alphaledger.api.data import table_content
+from alphaledger.api.dependencies import Admin, Context, Id, Reader, Secret, Writer, answer, needs
+from alphaledger.api.posting import read_body
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
-from alphaledger.api.writes import KEY_HEADER, bare_key
+from alphaledger.api.writes import Key, bare_key
 from alphaledger.errors import Invalid
 from alphaledger.events import arrivals, erasure, refused, waiting
 from alphaledger.events.intake import APP_BYTES, Offer, RowIds, is_app, read_events, read_exposures
 from alphaledger.schemas.events import ROW_IDS_HEADER, Arrivals, Erasure, EventReceipt
 from alphaledger.schemas.experiment import Experiment
-from alphaledger.schemas.explain import checked
 from alphaledger.service import reading
 from alphaledger.service.access import authenticate
 from alphaledger.tables.events import LONGEST_UNIT
@@ -29,38 +28,42 @@ router = APIRouter(route_class=Route, tags=["events"], responses=GUARDED)
 EVENTS = [{"unit": "u1", "event": "order", "time": "2026-03-02T10:15:00Z", "id": "order-71", "total": 34.5}]
 EXPOSURES = [{"unit": "u1", "variant": "one_page", "time": "2026-03-02T10:00:00Z"}]
 ROW_IDS_FORM = r"^([A-Za-z0-9_-]{1,100}):([0-9]{1,15})$"
-ROW_IDS = {
-    "name": ROW_IDS_HEADER,
-    "in": "header",
-    "description": "`TABLE:N` names a table that is sent in parts, and the rows of it that precede this part."
-    " Events without an `id` are then known by their place in it",
-    "schema": {"type": "string", "pattern": ROW_IDS_FORM},
-}
+# `_row_ids` checks the pattern, since its refusal is easier to act on than a regular expression.
+RowIdsHeader = Annotated[
+    str | None,
+    Header(
+        alias=ROW_IDS_HEADER,
+        description="`TABLE:N` names a table that is sent in parts, and the rows of it that precede this"
+        " part. Events without an `id` are then known by their place in it",
+        json_schema_extra={"pattern": ROW_IDS_FORM},
+    ),
+]
 
 
-def _table(example: list[dict[str, Any]], addressed: bool) -> dict[str, Any]:
-    options = posting(table_content({"type": "object"}, example), [] if addressed else [ROW_IDS], addressed)
+def _table_route(example: list[dict[str, Any]], *refusals: int) -> dict[str, Any]:
+    """Give the options of a route that takes a table. Its body is streamed, so FastAPI can't describe it."""
+    body = {"required": True, "content": table_content({"type": "object"}, example)}
     nothing_new = {"model": EventReceipt, "description": "Every row had been stored before"}
-    return options | {
+    return {
+        "status_code": 201,
         "response_model": EventReceipt,
-        "responses": WITH_BODY | documented(429, *[404] * addressed) | {200: nothing_new},
-        "openapi_extra": options["openapi_extra"] | needs("events"),
+        "responses": WITH_BODY | documented(429, *refusals) | {200: nothing_new},
+        "openapi_extra": needs("events") | {"requestBody": body},
     }
 
 
-def _row_ids(request: Request) -> RowIds | None:
-    if (written := request.headers.get(ROW_IDS_HEADER)) is None:
+def _row_ids(written: str | None) -> RowIds | None:
+    if written is None:
         return None
     if not (parts := re.fullmatch(ROW_IDS_FORM, written)):
         raise Invalid(f"{ROW_IDS_HEADER}: give a table's name and a number of rows, such as orders-march:0")
     return RowIds(parts[1], int(parts[2]))
 
 
-async def _receive(request: Request, experiment: str | None = None) -> Response:
-    """Events, or the exposures of this experiment."""
-    secret, key = await bearer(request), request.headers.get(KEY_HEADER)
-    if key or request.path_params:
-        checked(Addressed, {"id": "events"} | request.path_params | {KEY_HEADER: key})
+async def _receive(
+    request: Request, secret: str, key: str | None, experiment: str | None, row_ids: RowIds | None = None
+) -> Response:
+    """Take in events, or the exposures of this experiment."""
     service, intake = request.app.state.service, sending.body_intake(request)
     intake.limit, intake.advice = service.settings.max_body_bytes, "; send it in parts"
     may_be_large = intake.declared > APP_BYTES or "transfer-encoding" in request.headers
@@ -73,29 +76,24 @@ async def _receive(request: Request, experiment: str | None = None) -> Response:
         partial(refused.of_table, experiment),
         f"/experiments/{experiment}/exposures" if experiment else "/events",
         bare_key(key),
-        None if experiment else _row_ids(request),
+        row_ids,
     )
     added = await sending.store(request, offer)
-    return answer(f'{{"stored":{added.stored},"skipped":{added.skipped}}}', 201 if added.stored else 200)
+    return answer(EventReceipt(stored=added.stored, skipped=added.skipped), 201 if added.stored else 200)
 
 
-async def post_events(request: Request) -> Response:
+@router.post("/events", **_table_route(EVENTS))
+async def post_events(
+    request: Request, secret: Secret, row_ids: RowIdsHeader = None, key: Key = None
+) -> Response:
     """A table of `unit`, `event`, `time`, an optional `id`, and properties. Every experiment shares them."""
-    return await _receive(request)
+    return await _receive(request, secret, key, None, _row_ids(row_ids))
 
 
-async def post_exposures(request: Request) -> Response:
+@router.post("/experiments/{id}/exposures", **_table_route(EXPOSURES, 404))
+async def post_exposures(request: Request, secret: Secret, id: Id, key: Key = None) -> Response:
     """A table of `unit`, `variant` and `time`. A unit may come any number of times; its first counts."""
-    return await _receive(request, request.path_params["id"])
-
-
-for _path, _endpoint, _options in (
-    ("/events", post_events, _table(EVENTS, addressed=False)),
-    ("/experiments/{id}/exposures", post_exposures, _table(EXPOSURES, addressed=True)),
-):
-    router.add_api_route(
-        _path, _endpoint, methods=["POST"], route_class_override=sending.SendingRoute, **_options
-    )
+    return await _receive(request, secret, key, id)
 
 
 @router.get("/events", openapi_extra=needs("read"))

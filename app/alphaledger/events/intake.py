@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from alphaledger.errors import Conflict, Forbidden, NotFound, Refusal, TooFrequent, TooLarge, Unavailable
 from alphaledger.events import refused
-from alphaledger.events.log import Added, Addition, Key, Log
+from alphaledger.events.log import Added, Addition, Log
 from alphaledger.events.rates import Rates
 from alphaledger.events.refused import RefusedRow
 from alphaledger.schemas.token import HOLDS
@@ -19,6 +19,7 @@ from alphaledger.service import records
 from alphaledger.service.access import Caller, authorized, digest
 from alphaledger.service.admission import AHEAD
 from alphaledger.service.context import Service, now
+from alphaledger.service.idempotency import KeyedWrite
 from alphaledger.store import chunks, refusals, tokens
 from alphaledger.tables.body import Body
 from alphaledger.tables.columns import Limits
@@ -125,6 +126,20 @@ class Offer(NamedTuple):
     row_ids: RowIds | None = None
 
 
+@dataclass(frozen=True)
+class Parsed:
+    """A request that has passed its checks, and waits to be stored."""
+
+    offer: Offer
+    sender: Sender
+    addition: Addition
+
+    @property
+    def memory(self) -> int:
+        entries = self.addition.entries
+        return len(self.offer.body.data) if isinstance(entries, list) else int(entries.estimated_size())
+
+
 @dataclass
 class _Refusals:
     """What is to be stored about the refusals of some requests."""
@@ -150,7 +165,7 @@ def read_exposures(id: str, sender: Sender, body: Body) -> Found:
 
 
 class Intake:
-    """One for each process."""
+    """There is one for each process. Any thread may `parse`, but only one at a time may `store`."""
 
     def __init__(self, service: Service) -> None:
         self._service, self._log = service, Log(service)
@@ -159,33 +174,41 @@ class Intake:
         self._salvage_rates = Rates(service.settings.events_per_second)
 
     def take(self, offers: Sequence[Offer]) -> list[Added | Refusal]:
-        """Each one's outcome, once all that is taken has been committed."""
-        senders: dict[str, Sender] = {}
-        outcomes: list[Added | Refusal] = [Added(0, 0)] * len(offers)
-        additions: dict[int, Addition] = {}
-        noted = _Refusals()
+        """Give each request's outcome, once all that is taken has been committed."""
+        parsed = self.parse(offers)
+        stored = iter(self.store([each for each in parsed if isinstance(each, Parsed)]))
+        return [next(stored) if isinstance(each, Parsed) else each for each in parsed]
+
+    def parse(self, offers: Sequence[Offer]) -> list[Parsed | Refusal]:
+        """Check each request by itself, and record what is refused."""
+        senders, outcomes, noted = dict[str, Sender](), list[Parsed | Refusal](), _Refusals()
         with self._service.database.read() as connection:
-            for at, offer in enumerate(offers):
+            for offer in offers:
+                sender = senders.get(offer.secret)
                 try:
-                    if offer.secret not in senders:
-                        senders[offer.secret] = self._sender(connection, offer.secret)
-                    if len((addition := self._read(senders[offer.secret], offer, noted)).entries):
-                        additions[at] = addition
+                    sender = senders[offer.secret] = sender or self._sender(connection, offer.secret)
+                    outcomes.append(Parsed(offer, sender, self._read(sender, offer, noted)))
                 except Refusal as refusal:
-                    outcomes[at] = refusal.with_traceback(None)
-                    if offer.secret in senders and not isinstance(refusal, Unavailable):
-                        self._note_whole(senders[offer.secret], offer, refusal, noted)
-        # They are stored first, so that no refresh sees the rest of a batch without its losses.
-        self._store(noted)
-        if additions:
-            for at, added in zip(additions, self._log.append(list(additions.values())), strict=True):
-                outcomes[at] = added
-                if isinstance(added, Refusal):
-                    noted = _Refusals()
-                    with self._service.database.read() as connection:
-                        sender = replace(senders[offers[at].secret], connection=connection)
-                        self._note_whole(sender, offers[at], added, noted)
-                    self._store(noted)
+                    outcomes.append(refusal.with_traceback(None))
+                    if sender and not isinstance(refusal, Unavailable):
+                        self._note_whole(sender, offer, refusal, noted)
+        # They are stored before the rows, so that no refresh sees the rest of a batch without its losses.
+        self._record(noted)
+        return outcomes
+
+    def store(self, requests: Sequence[Parsed]) -> list[Added | Refusal]:
+        """Add the requests' rows to the log in one commit."""
+        additions = [each.addition for each in requests if len(each.addition.entries)]
+        added = iter(self._log.append(additions) if additions else [])
+        outcomes: list[Added | Refusal] = [
+            next(added) if len(each.addition.entries) else Added(0, 0) for each in requests
+        ]
+        noted = _Refusals()
+        for each, outcome in zip(requests, outcomes, strict=True):
+            if isinstance(outcome, Refusal):
+                with self._service.database.read() as connection:
+                    self._note_whole(replace(each.sender, connection=connection), each.offer, outcome, noted)
+        self._record(noted)
         return outcomes
 
     def _sender(self, connection: Connection, secret: str) -> Sender:
@@ -216,10 +239,11 @@ class Intake:
             entries = with_row_ids(entries, *offer.row_ids)
         if not offer.key:
             return Addition(entries)
-        key = f"\0{digest(offer.secret)} {offer.place} {offer.key}"
         if not offer.row_ids and _lacks_event_ids(entries):  # So a retry is known under any token.
             entries = with_row_ids(entries, offer.body.digest(offer.key, sender.limits.bytes), 0)
-        return Addition(entries, Key(key, offer.body.digest(key, sender.limits.bytes)))
+        # The digest is made as release 0.2.0 made it, since the log still holds that release's digests.
+        said = offer.body.digest(f"\0{digest(offer.secret)} {offer.place} {offer.key}", sender.limits.bytes)
+        return Addition(entries, KeyedWrite(offer.secret, f"POST {offer.place}", offer.key, said))
 
     def _note_whole(self, sender: Sender, offer: Offer, refusal: Refusal, noted: _Refusals) -> None:
         reason = noted.add(offer, str(refusal))
@@ -236,7 +260,7 @@ class Intake:
             self._salvage_rates.spend(offer.secret, max(rows.height, _cost_of_refusal(offer)))
         noted.charge(sender, rows.with_columns(reason=pl.lit(reason)))
 
-    def _store(self, noted: _Refusals) -> None:
+    def _record(self, noted: _Refusals) -> None:
         if noted.reasons:
             with self._service.database.write() as connection:
                 refusals.add(connection, noted.reasons, now())

@@ -1,6 +1,5 @@
 """Add to the log what it does not hold yet. Many requests can share one commit."""
 
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,11 +15,12 @@ from alphaledger.errors import Invalid
 from alphaledger.events import ids
 from alphaledger.events.ids import Hashes, Run, SeenIds
 from alphaledger.events.packing import new_head, pack
+from alphaledger.service import idempotency
 from alphaledger.service.context import Service, now
+from alphaledger.service.idempotency import KeyedWrite
 from alphaledger.stats.arrays import Mask
 from alphaledger.store import chunks, refreshes
 from alphaledger.store.chunks import Chunk
-from alphaledger.store.locks import Locked
 from alphaledger.tables.events import EVENTS, Entries, as_frame
 
 # So many rows make it worth reading the ids that are too old to be in memory.
@@ -30,19 +30,12 @@ NEARBY = timedelta(minutes=10)
 PAUSE_SECONDS = 1
 
 
-class Key(NamedTuple):
-    """An Idempotency-Key, kept like an id: once alone, and once with its body's digest."""
-
-    alone: str
-    with_body: str
-
-
 @dataclass(frozen=True)
 class Addition:
     """One request's rows."""
 
     entries: Entries
-    key: Key | None = None
+    key: KeyedWrite | None = None
 
 
 class Added(NamedTuple):
@@ -51,10 +44,10 @@ class Added(NamedTuple):
 
 
 class Log:
-    """One process's way into the log."""
+    """One process's way into the log. Only one thread at a time may use it."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._lock = service, threading.Lock()
+        self._service = service
         self._seen: SeenIds | None = None
         self._used = 0.0
         self._followed: set[int] = set()
@@ -69,26 +62,21 @@ class Log:
         named = rows["id"].is_not_null().to_numpy()
         hashes = _hashed_ids(rows if named.all() else rows.filter(named))
         streams = sorted(set(rows["stream"].unique().to_list()))
-        if not self._lock.acquire(timeout=self._service.database.lock_seconds):
-            raise Locked("the log of events")
-        try:
-            seen, new = self._warm(), np.ones(rows.height, bool)
-            if len(hashes) >= BULK_ROWS and seen.forgotten:
-                new[named] = ~self._among_forgotten(seen, rows["time"], hashes)
-            with self._service.database.write() as connection:
-                last = chunks.reserve(connection, len(streams))
-                seen = self._caught_up(connection, seen, last)
-                keys, outcomes = _screen(seen, additions, named, hashes, new)
-                added = _chunks(rows, named, hashes, new, keys, dict(enumerate(streams, last + 1)))
-                chunks.add(connection, added)
-                exposed = {chunk.head.experiment for chunk in added if chunk.head.experiment}
-                for experiment in sorted(exposed - self._followed):
-                    refreshes.begin(connection, experiment, now())
-            seen.add(ids.unpacked(chunk.ids for chunk in added), last + len(streams))
-            self._followed |= exposed
-            return outcomes
-        finally:
-            self._lock.release()
+        seen, new = self._warm(), np.ones(rows.height, bool)
+        if len(hashes) >= BULK_ROWS and seen.forgotten:
+            new[named] = ~self._among_forgotten(seen, rows["time"], hashes)
+        with self._service.database.write() as connection:
+            last = chunks.reserve(connection, len(streams))
+            seen = self._caught_up(connection, seen, last)
+            outcomes = _screen(connection, seen, additions, named, hashes, new)
+            added = _chunks(rows, named, hashes, new, dict(enumerate(streams, last + 1)))
+            chunks.add(connection, added)
+            exposed = {chunk.head.experiment for chunk in added if chunk.head.experiment}
+            for experiment in sorted(exposed - self._followed):
+                refreshes.begin(connection, experiment, now())
+        seen.add(ids.unpacked(chunk.ids for chunk in added), last + len(streams))
+        self._followed |= exposed
+        return outcomes
 
     def _warm(self) -> SeenIds:
         """After a pause there may be much to read, which is better done before the log is locked."""
@@ -147,38 +135,41 @@ def _hashed_ids(rows: pl.DataFrame) -> Hashes:
 
 
 def _screen(
-    seen: SeenIds, additions: Sequence[Addition], named: Mask, hashes: Hashes, new: Mask
-) -> tuple[bytes, list[Added | Invalid]]:
-    """Clears `new` where a row is not to be stored. Returns the keys to keep, and each one's outcome."""
+    connection: Connection,
+    seen: SeenIds,
+    additions: Sequence[Addition],
+    named: Mask,
+    hashes: Hashes,
+    new: Mask,
+) -> list[Added | Invalid]:
+    """Clear `new` where a row is not to be stored, and give each request's outcome."""
     ends = np.cumsum([len(addition.entries) for addition in additions]).tolist()
     spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-    keyed = [(at, addition.key) for at, addition in enumerate(additions) if addition.key]
-    keys, misused = b"", set()
-    if keyed:
-        marks = ids.hashed(chain.from_iterable(key for _, key in keyed))
-        unseen = seen.are_new(marks).reshape(-1, 2)
-        keys = marks[unseen[:, 0].repeat(2)].tobytes()
-        for (at, _), (is_first, has_new_body) in zip(keyed, unseen, strict=True):
-            new[spans[at]] &= is_first
-            misused |= {at} if has_new_body and not is_first else set()
+    misused: dict[int, Invalid] = {}
+    if keys := {at: addition.key for at, addition in enumerate(additions) if addition.key}:
+        # Release 0.2.0 kept a keyed request's digest among the ids, and gave its rows no ids of their own.
+        unseen = seen.are_new(ids.hashed(key.digest for key in keys.values()))
+        claims = idempotency.claim(connection, list(keys.values()))
+        for at, is_unseen, claim in zip(keys, unseen, claims, strict=True):
+            new[spans[at]] &= is_unseen and claim is True
+            if isinstance(claim, Invalid):
+                misused[at] = claim
     new[named & new] = seen.are_new(hashes[new[named]])
     counts = np.add.reduceat(new, [span.start for span in spans], dtype=np.int64).tolist()
-    return keys, [
-        Invalid("this Idempotency-Key was used with another body; new rows need a new key")
-        if at in misused
-        else Added(count, span.stop - span.start - count)
+    return [
+        misused.get(at, Added(count, span.stop - span.start - count))
         for at, (span, count) in enumerate(zip(spans, counts, strict=True))
     ]
 
 
 def _chunks(
-    rows: pl.DataFrame, named: Mask, hashes: Hashes, new: Mask, keys: bytes, streams: dict[int, int]
+    rows: pl.DataFrame, named: Mask, hashes: Hashes, new: Mask, streams: dict[int, int]
 ) -> list[Chunk]:
     """One for each stream that has new rows. `streams` has the number that each may take."""
     added, received, of_row = list[Chunk](), now(), rows["stream"].to_numpy()
     for number, stream in streams.items():
         if (own := new & (of_row == stream)).any():
-            kept = hashes[own[named]].tobytes() + (b"" if added else keys)
+            kept = hashes[own[named]].tobytes()
             added.append(
                 pack(new_head(number, stream, received), rows if own.all() else rows.filter(own), kept)
             )

@@ -174,8 +174,10 @@ def read_entries(body: Body, shape: Shape, limits: Limits) -> Entries:
 
 
 def _plain_entry(row: dict[str, Any], shape: Shape) -> Entry:
-    """A shortcut past the reader of tables, which takes a millisecond to start. A row that has anything
-    unusual raises, and the reader then takes it or words its refusal.
+    """Take a row past the reader of tables, which needs a millisecond to start.
+
+    A row that has anything unusual raises, and the reader then takes it or words its refusal. Requests
+    can't share that millisecond as one table, since one's cells would decide how another's "1,200" is read.
     """
     unit, name, written, id = map(
         as_text, (row.pop("unit"), row.pop(shape.name), row.pop("time"), row.pop("id", None))
