@@ -36,9 +36,8 @@ from alphaledger.api.signposts import Signposts
 from alphaledger.events import refused, supervision, upkeep
 from alphaledger.events.intake import Intake
 from alphaledger.jobs.periodic import Job, running
-from alphaledger.service import announcements, courier, finalization, learning, retention, upgrade
+from alphaledger.service import announcements, courier, finalization, retention, upgrade
 from alphaledger.service.context import Service
-from alphaledger.service.overview import add_headlines
 from alphaledger.settings import Settings
 
 DESCRIPTION = (
@@ -57,8 +56,6 @@ def _jobs(service: Service) -> list[Job]:
         # During a rolling upgrade, the old release may still register some.
         Job("analysing outdated experiments", partial(upgrade.analyse_outdated, service), 60),
         Job("finalizing settled experiments", partial(finalization.finalize_settled, service), 60),
-        Job("adding headlines", partial(add_headlines, service), 60),
-        Job("keeping outcomes", partial(learning.keep_missing_outcomes, service), 600),
         Job("merging small chunks of events", partial(upkeep.merge_small_chunks, service), 120),
         Job("deleting expired events", partial(upkeep.delete_expired, service), 600),
         Job("deleting refused rows", partial(refused.delete_unneeded, service), 600),
