@@ -4,7 +4,6 @@ from collections import Counter
 
 import pytest
 
-from alphaledger.service import learning
 from tests.harness.api import ok
 from tests.operations.release import opened
 from tests.operations.test_releases import FOLDERS, unpacked
@@ -19,7 +18,5 @@ def test_they_are_counted_learned_from_and_read_out(folder, tmp_path):
         reports = {name: ok(api.http.get(f"/ledgers/{name}/report")) for name in names}
         assert +Counter({name: report["tests"]["won"] for name, report in reports.items()}) == wins
         assert any(gain["expected"] for report in reports.values() for gain in report["gains"])
-        learning.keep_missing_outcomes(api.service)
-        assert reports == {name: ok(api.http.get(f"/ledgers/{name}/report")) for name in names}
         for path in [f"/ledgers/{name}" for name in names] + [f"/experiments/{v['id']}" for v in views]:
             assert api.http.get(f"{path}/readout").text.startswith("# ")

@@ -1,7 +1,6 @@
 """Read a ledger's history, and add to it. No fit is made under a lock."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain, islice
 
@@ -9,32 +8,23 @@ from sqlalchemy import Connection
 
 from alphaledger.analysis.grid import BETTER
 from alphaledger.analysis.learning import LATEST, History
-from alphaledger.analysis.outcomes import Outcome, decode, decode_primaries, encode, outcome
+from alphaledger.analysis.outcomes import Outcome, decode, decode_primaries, encode
 from alphaledger.analysis.setup import Setup, Terms
 from alphaledger.errors import Invalid
 from alphaledger.schemas.design import Design
-from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.programme import Imported, ImportOptions
-from alphaledger.service import records
-from alphaledger.service.access import OPERATOR, Caller
+from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
 from alphaledger.service.ledgers import load_ledger
-from alphaledger.store import programme
-from alphaledger.store.database import brief_waits
-from alphaledger.store.locks import Locked
-from alphaledger.store.programme import OutcomeRow, PastRow
+from alphaledger.store import ledgers, programme
+from alphaledger.store.programme import PastRow
 from alphaledger.tables.body import Body
 from alphaledger.tables.past_results import past_experiments
 from alphaledger.tables.read import Limits, read_table
 
 MOST_IMPORTED = 20_000
 IMPORT_LIMITS = Limits(rows=MOST_IMPORTED, bytes=8 * 2**20)
-AT_ONCE = 50  # Outcomes written in one transaction.
-Past = tuple[tuple[OutcomeRow, ...], tuple[PastRow, ...]]
-
-
-def outcome_of(row: OutcomeRow) -> Outcome:
-    return decode(row.summary) if row.summary else outcome(Experiment.model_validate_json(row.view or ""))
+Past = tuple[tuple[str, ...], tuple[PastRow, ...]]
 
 
 def history_of(outcomes: Iterable[Outcome], imported: Iterable[PastRow], limit: int | None = None) -> History:
@@ -55,7 +45,7 @@ def latest(connection: Connection, design: Design) -> Past | None:
 @lru_cache(maxsize=8)
 def _history(past: Past) -> History:
     """Plans and registrations come far more often than the history changes."""
-    return history_of(map(outcome_of, past[0]), past[1], LATEST)
+    return history_of(map(decode, past[0]), past[1], LATEST)
 
 
 def informed(setup: Setup, past: Past | None) -> Setup:
@@ -79,18 +69,6 @@ def with_lessons(setup: Setup, learned: Terms | None) -> Setup:
     return setup.replace(terms=setup.terms.model_copy(update=lessons))
 
 
-def keep_missing_outcomes(service: Service) -> None:
-    """For experiments that an earlier release finalized. Until then, their whole views are read."""
-    with service.database.read() as connection:
-        ids = iter(programme.without_outcome(connection))
-    while not service.stopping.is_set() and (some := list(islice(ids, AT_ONCE))):
-        with suppress(Locked), brief_waits(), service.database.write() as connection:
-            for id in some:
-                record = records.load(connection, OPERATOR, id, lock=True)
-                programme.set_outcome(connection, record.number, encode(outcome(record.view)))
-        service.stopping.wait(0.01)  # So that other writers get their turn on SQLite.
-
-
 def import_results(
     service: Service, caller: Caller, name: str, body: Body, options: ImportOptions
 ) -> Imported:
@@ -103,8 +81,8 @@ def import_results(
     found = past_experiments(read, relative=options.scale == "relative")
     outside = {id: each for id, each in found.items() if id not in registered}
     rows = [PastRow(id, ended, encode(primaries)) for id, (ended, primaries) in outside.items() if primaries]
-    with service.database.write() as connection:
-        load_ledger(connection, name, lock=True)
+    with ledgers.writing(service.database, name) as connection:
+        load_ledger(connection, name)
         held = {row.id: row for row in programme.past(connection, name)}
         added = [row for row in rows if row.id not in held]
         changed = [row for row in rows if held.get(row.id, row) != row]
@@ -125,6 +103,6 @@ def import_results(
 
 def forget_imports(service: Service, caller: Caller, name: str) -> None:
     caller.reach(name)
-    with service.database.write() as connection:
-        load_ledger(connection, name, lock=True)
+    with ledgers.writing(service.database, name) as connection:
+        load_ledger(connection, name)
         programme.delete_past(connection, name)

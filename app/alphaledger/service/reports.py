@@ -1,6 +1,6 @@
 """A ledger's report, and readouts."""
 
-from alphaledger.analysis import report
+from alphaledger.analysis import outcomes, report
 from alphaledger.analysis.launches import Launches
 from alphaledger.analysis.readout import readout
 from alphaledger.analysis.segments import segments
@@ -9,7 +9,7 @@ from alphaledger.schemas.programme import Period, Report
 from alphaledger.service import presenter, records
 from alphaledger.service.access import Caller
 from alphaledger.service.context import Service
-from alphaledger.service.learning import history_of, outcome_of
+from alphaledger.service.learning import history_of
 from alphaledger.service.ledgers import load_ledger
 from alphaledger.store import programme
 
@@ -18,7 +18,7 @@ def ledger_report(service: Service, caller: Caller, name: str, period: Period) -
     caller.reach(name)
     with service.database.snapshot() as connection:
         account = load_ledger(connection, name)
-        everything = list(map(outcome_of, reversed(programme.finalized(connection, name))))
+        everything = list(map(outcomes.decode, reversed(programme.finalized(connection, name))))
         chosen, imported = report.within(period, everything), programme.past(connection, name)
         briefs = programme.holdouts(connection, name, [each.id for each in chosen if each.holdout])
     history = history_of(everything, imported)

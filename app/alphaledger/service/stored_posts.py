@@ -17,7 +17,7 @@ from alphaledger.tables.rows import check_stored, declared_columns
 
 def as_stored(setup: Setup, tallied: Tallied) -> Post:
     """With the keys of its metrics. The `setup` is the one that is stored."""
-    post = unpack_post(tallied.tally, tallied.batch.phase - 1)
+    post = unpack_post(tallied.tally)
     return post if post.keys else replace(post, keys=setup.keys_of_batch(tallied.batch.number))
 
 

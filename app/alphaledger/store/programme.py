@@ -3,15 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, case, select
+from sqlalchemy import Connection, bindparam, select
 
 from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import experiments, outcomes, past_results
-
-
-class OutcomeRow(NamedTuple):
-    summary: str | None
-    view: str | None  # Only where an earlier release finalized it, and left no summary.
 
 
 class PastRow(NamedTuple):
@@ -21,29 +16,23 @@ class PastRow(NamedTuple):
 
 
 c = experiments.c
-_WITH_OUTCOMES = experiments.outerjoin(outcomes)
 _FINALIZED = (
-    select(outcomes.c.summary, case((outcomes.c.experiment.is_(None), c.view)))
-    .select_from(_WITH_OUTCOMES)
+    select(outcomes.c.summary)
+    .join(experiments)
     .where(c.ledger == bindparam("ledger"), c.finalized_at.is_not(None))
     .order_by(c.finalized_at.desc(), c.number.desc())
 )
 
 
-def finalized(connection: Connection, ledger: str, limit: int | None = None) -> list[OutcomeRow]:
-    """The latest first."""
-    return [OutcomeRow(*row) for row in connection.execute(_FINALIZED.limit(limit), {"ledger": ledger})]
+def finalized(connection: Connection, ledger: str, limit: int | None = None) -> Sequence[str]:
+    """Give the outcomes of a ledger's finalized experiments as JSON, the latest first."""
+    return connection.scalars(_FINALIZED.limit(limit), {"ledger": ledger}).all()
 
 
 def set_outcome(connection: Connection, experiment: int, summary: str) -> None:
     """The experiment's row must be locked."""
     connection.execute(outcomes.delete().where(outcomes.c.experiment == experiment))
     connection.execute(outcomes.insert(), {"experiment": experiment, "summary": summary})
-
-
-def without_outcome(connection: Connection) -> Sequence[str]:
-    query = select(c.id).select_from(_WITH_OUTCOMES).where(outcomes.c.experiment.is_(None))
-    return connection.scalars(query.where(c.ledger.is_not(None), c.finalized_at.is_not(None))).all()
 
 
 def holdouts(connection: Connection, ledger: str, finalized_ids: Sequence[str]) -> list[str]:
