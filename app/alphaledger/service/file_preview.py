@@ -55,18 +55,19 @@ def preview(service: Service, caller: Caller, id: str, body: Body, delivery: Del
     setup, settings = head.setup, service.settings
     limits = Limits(settings.max_rows, settings.max_decompressed_bytes)
     table, errors = _read(setup.design, body, limits), []
-    # The code that stores a file decides whether it is in order.
+    digest = body.digest("", limits.bytes)
+    # The code that stores a file decides whether it is in order, as if its digest were sent as its key.
     try:
         if table.kind == "exposures":
             read_entries(body, Shape(head.number, now() + AHEAD, Variants.of(setup.design)), limits)
         else:
-            ingest.preview(service, caller, id, Submission(table.kind, body, delivery))
+            ingest.preview(service, caller, id, Submission(table.kind, body, delivery, digest))
     except (Invalid, Conflict) as refusal:
         errors = _with_refusal(refusal, _errors(setup, table, delivery))
     return FilePreview(
         kind=table.kind,
         media_type=body.media_type,
-        digest=body.digest("", limits.bytes),
+        digest=digest,
         rows=table.texts.height or None,
         columns=list(_columns(table, _uses(setup.design, table.kind))),
         variants=_variants(table),
