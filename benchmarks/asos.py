@@ -22,9 +22,9 @@ from alphaledger.schemas.duration import written
 from alphaledger.stats.moments import Moments
 from benchmarks import peers
 from benchmarks.giving_up import BANDS
-from benchmarks.simulation import DURATION, START, Batch, setup_of, standings
-from tests.harness.api import VARIANTS, Api, design, ok
-from tests.harness.server import Server
+from testkit.api import VARIANTS, Api, design, ok
+from testkit.server import Server
+from testkit.simulations.experiments import DURATION, START, Batch, setup_of, standings
 
 LEVEL, PLANS = 0.025, ("duration", "planned_units", None)
 METRICS = [{"name": "1", "type": "proportion"}, {"name": "2"}, {"name": "3"}, {"name": "4"}]

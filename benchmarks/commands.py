@@ -14,7 +14,7 @@ import polars as pl
 
 from alphaledger import Client
 from benchmarks.reader import observations, seconds
-from tests.harness.server import Server
+from testkit.server import Server
 
 METRICS = [{"name": "paid", "type": "proportion"}, {"name": "spend"}, {"name": "latency"}]
 # A child's peak memory starts at its parent's, so a small process stands between.

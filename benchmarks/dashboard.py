@@ -25,8 +25,8 @@ from alphaledger.service.context import Service
 from alphaledger.service.startup import start
 from alphaledger.settings import Settings
 from alphaledger.tables.body import Body
-from tests.dashboard.browser import Tab, chromium_path
-from tests.harness.server import TOKEN, Server
+from testkit.browser import Tab, chromium_path
+from testkit.server import TOKEN, Server
 
 EXPERIMENTS, RUNS = 10_000, 5
 # Its address, what is there once it has loaded, and a button to press first.

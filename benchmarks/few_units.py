@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from alphaledger.stats.moments import Moments
 from benchmarks.calibration import LEVELS, error
-from benchmarks.simulation import Batch, Scenario, conversion, least_p, paths_of
+from testkit.simulations.experiments import Batch, Scenario, conversion, least_p, paths_of
 
 KINDS, SIZES, FIRST = ("mixture", "planned", "spending"), (8, 12, 20, 29), 8
 

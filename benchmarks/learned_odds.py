@@ -19,18 +19,9 @@ from alphaledger.policies import Ledger
 from alphaledger.stats.matched import MIN_EXPERIMENTS
 from alphaledger.stats.prior import Fit, Sample
 from benchmarks import giving_up
-from benchmarks.error_rates import ALPHA
-from benchmarks.giving_up import (
-    BANDS,
-    CONVERSION,
-    DAYS,
-    EFFECTS,
-    EXPERIMENTS,
-    FUTILITY,
-    RUNNING,
-    UNITS,
-    Courses,
-)
+from benchmarks.giving_up import BANDS, EFFECTS
+from testkit.simulations.error_rates import ALPHA
+from testkit.simulations.giving_up import CONVERSION, DAYS, EXPERIMENTS, FUTILITY, RUNNING, UNITS, Courses
 
 REFIT_EVERY = 10  # The service refits for every experiment.
 

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
-from tests.faults.test_bodies import MIB, peak
-from tests.harness.api import Api
-from tests.harness.server import Server
+from testkit.api import Api
+from testkit.server import Server, peak
+
+MIB = 2**20
 
 
 def table(rows, metrics):

@@ -16,9 +16,9 @@ from alphaledger.analysis import view
 from alphaledger.api.app import create_app
 from alphaledger.service.startup import start
 from alphaledger.settings import Settings
-from benchmarks.simulation import START
-from tests.harness.api import Api, summaries
-from tests.harness.server import TOKEN
+from testkit.api import Api, summaries
+from testkit.server import TOKEN
+from testkit.simulations.experiments import START
 
 MOST, POSTS = 0.15, 200
 DATED = {"duration": f"{POSTS + 1}d"}

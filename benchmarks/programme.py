@@ -19,7 +19,7 @@ from alphaledger.stats.moments import Moments
 from alphaledger.stats.planned import Planned
 from alphaledger.stats.spending import Spending
 from benchmarks import peers
-from benchmarks.error_rates import ALPHA, Rates, run_ledger, score
+from testkit.simulations.error_rates import ALPHA, Rates, run_ledger, score
 
 EXPERIMENTS, UNITS, LOOKS, RUNNING, CONVERSION = 500, 500_000, 14, 20, 0.1
 PER_LOOK = UNITS // 2 // LOOKS

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from alphaledger.tables.read import Column, read_table
-from tests.tables import forgeries
+from testkit import forgeries
 
 COLUMNS = [
     Column("unit", "text"),

@@ -22,8 +22,8 @@ from alphaledger.service.startup import start
 from alphaledger.settings import Settings
 from alphaledger.stats.lift import LogLift
 from alphaledger.store.schema import experiments, outcomes
-from tests.harness.api import Api, ok, summaries
-from tests.harness.server import TOKEN
+from testkit.api import Api, ok, summaries
+from testkit.server import TOKEN
 
 BATCH = summaries((1000, 10, 100), (1000, 10.1, 100))
 

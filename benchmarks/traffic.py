@@ -14,7 +14,7 @@ from alphaledger.stats.planned import Planned
 from alphaledger.stats.power import crossing_chance
 from alphaledger.stats.spending import Spending
 from benchmarks import peers
-from benchmarks.simulation import ARRIVALS, DURATION, Scenario, conversion, evenly, won
+from testkit.simulations.experiments import ARRIVALS, DURATION, Scenario, conversion, evenly, won
 
 SIZES, LEVELS, LOOKS, POWER = (5_000, 50_000, 500_000, 5_000_000), (0.025, 0.0025), evenly(14), 0.8
 RATE, RUNS = 0.1, 2000

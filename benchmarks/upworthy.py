@@ -14,8 +14,8 @@ import polars as pl
 from scipy.stats import norm
 
 from benchmarks import peers
-from tests.harness.api import Api, ok, summaries
-from tests.harness.server import Server
+from testkit.api import Api, ok, summaries
+from testkit.server import Server
 
 LEDGER = "headlines"
 BROKEN = date(2013, 6, 25), date(2014, 1, 10)

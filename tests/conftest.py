@@ -17,9 +17,9 @@ from alphaledger.service.verification import verify
 from alphaledger.settings import Settings
 from alphaledger.store.database import Database
 from alphaledger.store.migrate import migrate
-from tests.harness.api import Api
-from tests.harness.postgres import Postgres, binaries
-from tests.harness.server import TOKEN, Server
+from testkit.api import Api
+from testkit.postgres import Postgres, binaries
+from testkit.server import TOKEN, Server
 
 # Where storage is the subject, the default run uses both databases. Elsewhere Postgres counts as slow.
 STORAGE_FOLDERS = {"store", "service", "operations", "faults"}

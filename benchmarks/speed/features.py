@@ -11,7 +11,7 @@ from alphaledger import Client
 from benchmarks.speed.ratios import LARGE, MILLION, Ratio, posting
 from benchmarks.speed.rig import Http, Rig, shown, side_by_side, timed
 from benchmarks.speed.workload import METRICS, design, encoded, rows, variant_names
-from tests.harness.server import Server
+from testkit.server import Server
 
 WITH_DATA = 100
 PLAN = {"baseline": {"mean": 0.1}, "effect": {"relative": 0.1}}

@@ -17,8 +17,8 @@ import psycopg
 from benchmarks.speed.ratios import Ratio, posting
 from benchmarks.speed.rig import Http, Rig, timed
 from benchmarks.speed.workload import design, encoded, rows
-from tests.faults.load import lengthen
-from tests.harness.server import Server
+from testkit.load import lengthen
+from testkit.server import Server
 
 SECONDS, LONG = 4, 20_000
 Trouble = Iterator[Callable[[], bool]]  # It yields once, with whether it still lasts.

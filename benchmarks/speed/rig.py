@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import psycopg
 
-from tests.harness.postgres import Postgres
-from tests.harness.server import Server
+from testkit.postgres import Postgres
+from testkit.server import Server
 
 # Room for the baseline's index of ten million ids, which Postgres' default of 128 MB would thrash.
 TUNING = " -c shared_buffers=2GB -c max_wal_size=8GB -c maintenance_work_mem=512MB"

@@ -15,8 +15,8 @@ from alphaledger.analysis.sums import Tally
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.restatement import LinkBias
 from alphaledger.stats.moments import Moments
-from benchmarks.simulation import START, setup_of
-from tests.harness.api import design
+from testkit.api import design
+from testkit.simulations.experiments import START, setup_of
 
 RUNS, LOOKS, LEVEL = 1000, 10, 0.025
 

@@ -1,7 +1,7 @@
 from unittest.mock import patch
 
 from alphaledger.analysis import health
-from benchmarks.broken_pipelines import BROKEN, HEALTHY, pairs, rates
+from testkit.simulations.broken_pipelines import BROKEN, HEALTHY, pairs, rates
 
 COMPANIES = [*BROKEN.values(), *pairs().values()]
 

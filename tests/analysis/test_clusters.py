@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.clusters import KINDS, LEVEL, wins
+from testkit.simulations.clusters import KINDS, LEVEL, wins
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 
-from tests.harness.api import design, ok, refused
+from testkit.api import design, ok, refused
 
 STORES = {"columns": {"cluster": "store"}}
 RATE = {"name": "value", "type": "proportion"}

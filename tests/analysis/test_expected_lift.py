@@ -4,7 +4,7 @@ import pytest
 from alphaledger.analysis.priors import Priors
 from alphaledger.stats.matched import MIN_EXPERIMENTS
 from alphaledger.stats.prior import Fit, Sample
-from tests.harness.api import ok, summaries
+from testkit.api import ok, summaries
 
 RATE = [{"name": "value", "type": "proportion"}]
 

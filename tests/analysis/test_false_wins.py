@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.calibration import kinds_for, scenarios
-from benchmarks.simulation import DESIGNS, PEEKS, SNAPSHOTS, Scenario, conversion, win_rates, won
+from testkit.simulations.calibration import kinds_for, scenarios
+from testkit.simulations.experiments import DESIGNS, PEEKS, SNAPSHOTS, Scenario, conversion, win_rates, won
 
 SCENARIOS = scenarios()
 LEVEL = 0.025

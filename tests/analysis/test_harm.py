@@ -8,8 +8,17 @@ from alphaledger.analysis.grid import BETTER, CLEARED, WORSE
 from alphaledger.analysis.setup import Terms
 from alphaledger.schemas.design import Design
 from alphaledger.stats.moments import Moments
-from benchmarks.simulation import START, Batch, Population, Scenario, conversion, evenly, setup_of, standings
-from tests.harness.api import GUARDRAIL, design, ok, summaries
+from testkit.api import GUARDRAIL, design, ok, summaries
+from testkit.simulations.experiments import (
+    START,
+    Batch,
+    Population,
+    Scenario,
+    conversion,
+    evenly,
+    setup_of,
+    standings,
+)
 
 PLANS = [
     {"max_units": 1_000_000},

@@ -14,7 +14,7 @@ from alphaledger.analysis.sums import Tally
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
 from alphaledger.stats.moments import Moments
-from tests.harness.api import GUARDRAIL, design
+from testkit.api import GUARDRAIL, design
 
 TIME, ARM, MARGIN = datetime(2026, 3, 2, tzinfo=UTC), 2000, 0.1
 SETUP = Setup(

@@ -13,7 +13,8 @@ from alphaledger.schemas.design import Design
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.planned import Planned
-from benchmarks.simulation import (
+from testkit.api import design
+from testkit.simulations.experiments import (
     DESIGNS,
     START,
     Batch,
@@ -25,7 +26,6 @@ from benchmarks.simulation import (
     standings,
     won,
 )
-from tests.harness.api import design
 
 PROPORTION = {"type": "proportion"}
 

@@ -9,11 +9,11 @@ from alphaledger.analysis.planner import plan
 from alphaledger.errors import Invalid
 from alphaledger.schemas.plan import PlanRequest
 from alphaledger.stats.spending import Spending
-from benchmarks.giving_up import Courses, draw
-from benchmarks.no_plan import mistakes
-from benchmarks.planner import CASES, followed, power
-from benchmarks.simulation import evenly, setup_of, standings
-from tests.harness.api import design
+from testkit.api import design
+from testkit.simulations.experiments import evenly, setup_of, standings
+from testkit.simulations.giving_up import Courses, draw
+from testkit.simulations.no_plan import mistakes
+from testkit.simulations.planner import CASES, followed, power
 
 QUANTILE = {"name": "value", "type": "quantile", "quantile": 0.95}
 

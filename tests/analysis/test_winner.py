@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness.api import ok, summaries
+from testkit.api import ok, summaries
 
 VARIANTS = "control", "small", "big", "bad"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from alphaledger.service import rebuild
-from tests.harness.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
+from testkit.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
 
 WIN = summaries((1000, 0, 1), (1000, 1, 1))
 MARGIN = GUARDRAIL | {"margin": {"absolute": 2}}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.harness.api import GUARDRAIL, NO_IDS, design, ok, refused, rows, summaries
+from testkit.api import GUARDRAIL, NO_IDS, design, ok, refused, rows, summaries
 
 PROPORTION = [{"name": "value", "type": "proportion"}]
 RATIO = {"name": "ratio", "column": "value", "type": "ratio", "denominator": "visits"}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness.api import ok, refused, summaries
+from testkit.api import ok, refused, summaries
 
 THREE = ["control", "good", "best"]
 

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 import statsmodels.formula.api as smf
 
-from tests.harness.api import design, ok, refused, rows, summaries
+from testkit.api import design, ok, refused, rows, summaries
 
 LISTED = [{"name": "value", "covariate": ["spent", "age", "channel"]}]
 

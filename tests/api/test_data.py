@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 
 from alphaledger.service import preparation, repeats
-from tests.harness.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
+from testkit.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
 
 HEADER = "unit,variant,value\n"
 GZIP = {"Content-Encoding": "gzip"}

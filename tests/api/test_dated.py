@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.harness.api import design, ok, refused, rows, summaries
-from tests.harness.dated import DAILY, Diary, day
+from testkit.api import design, ok, refused, rows, summaries
+from testkit.dated import DAILY, Diary, day
 
 FEEDS = pytest.mark.parametrize("feed", ["batches", "snapshots"])
 LATENCY = {"name": "latency", "role": "guardrail", "better": "lower", "margin": {"absolute": 0.05}}

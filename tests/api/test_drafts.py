@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.harness.api import design, ok, refused, rows, summaries
+from testkit.api import design, ok, refused, rows, summaries
 
 WIN = summaries((1000, 0, 1), (1000, 1, 1))
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.api import NO_IDS, ok, refused, rows
+from testkit.api import NO_IDS, ok, refused, rows
 
 BATCH = rows(value=[[0, 1, 2], [0, 1, 2]])
 REVENUE = {"event": "order", "value": "total", "aggregate": "sum", "window": "7d"}

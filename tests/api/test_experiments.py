@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from alphaledger.service import reading
-from tests.harness.api import GUARDRAIL, design, ok, refused, summaries
+from testkit.api import GUARDRAIL, design, ok, refused, summaries
 
 PATH = "/experiments/test"
 

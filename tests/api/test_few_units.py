@@ -4,7 +4,7 @@ import pytest
 import statsmodels.formula.api as smf
 from scipy.stats import t
 
-from tests.harness.api import refused, rows
+from testkit.api import refused, rows
 
 CLUSTERED = {"columns": {"cluster": "store"}}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.harness.api import GUARDRAIL, ok, refused, rows, summaries
+from testkit.api import GUARDRAIL, ok, refused, rows, summaries
 
 GATE = "/experiments/test/gate"
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.harness.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
+from testkit.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
 
 RATE = {"name": "value", "type": "proportion"}
 ERRORS = GUARDRAIL | {"type": "proportion"}

@@ -10,7 +10,7 @@ from alphaledger.errors import Unavailable
 from alphaledger.service import idempotency, retention
 from alphaledger.service.context import now, simulated_time
 from alphaledger.store.schema import metadata
-from tests.harness.api import design, ok, refused, rows
+from testkit.api import design, ok, refused, rows
 
 KEY = {"Idempotency-Key": "first"}
 TOKEN = {"name": "ci", "scope": "read"}

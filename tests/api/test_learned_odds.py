@@ -6,8 +6,8 @@ from pytest import approx
 
 from alphaledger.analysis.learned_odds import LearnedOdds, loses_hope
 from alphaledger.stats.prior import Fit, Sample
+from testkit.api import GUARDRAIL, design, ok
 from tests.api.test_programme import N, arms, importing, past
-from tests.harness.api import GUARDRAIL, design, ok
 
 
 def sparse(count=300):

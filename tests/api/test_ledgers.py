@@ -6,7 +6,7 @@ from pytest import approx
 from sqlalchemy import exc
 
 from alphaledger import policies
-from tests.harness.api import GUARDRAIL, design, ok, refused, summaries
+from testkit.api import GUARDRAIL, design, ok, refused, summaries
 
 FINALIZE = "/experiments/test/finalize"
 

@@ -7,7 +7,7 @@ from alembic import command
 from alphaledger.schemas.metric import Metric
 from alphaledger.store.database import Database
 from alphaledger.store.migrate import configuration, migrate
-from tests.harness.api import design, ok, refused, rows
+from testkit.api import design, ok, refused, rows
 
 REVENUE = {"event": "order", "value": "total", "aggregate": "sum", "window": "7d"}
 ORDERS = {"event": "order", "aggregate": "count", "window": "7d"}

@@ -9,9 +9,9 @@ from pytest import approx
 from scipy.stats import norm
 
 from alphaledger.service import courier
-from tests.faults.load import until
-from tests.harness.api import ok, rows, summaries
-from tests.harness.dated import DAILY, Diary, day
+from testkit.api import ok, rows, summaries
+from testkit.dated import DAILY, Diary, day
+from testkit.load import until
 from tests.operations.receiver import Receiver
 
 FEEDS = pytest.mark.parametrize("feed", ["batches", "snapshots"])

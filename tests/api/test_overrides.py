@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from tests.harness.api import GUARDRAIL, VARIANTS, ok, refused, rows, summaries
+from testkit.api import GUARDRAIL, VARIANTS, ok, refused, rows, summaries
 
 UNEVEN = summaries((10_000, 1000), (8500, 1000))
 MISMATCH, WHY = "sample_ratio_mismatch", "The flag was set to 54/46"

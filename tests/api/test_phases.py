@@ -1,4 +1,4 @@
-from tests.harness.api import ok, refused, summaries
+from testkit.api import ok, refused, summaries
 
 PHASES = "/experiments/test/phases"
 

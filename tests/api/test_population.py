@@ -9,7 +9,7 @@ import pytest
 
 from alphaledger.service import rebuild
 from alphaledger.service.verification import verify
-from tests.harness.api import ok, refused, rows, summaries
+from testkit.api import ok, refused, rows, summaries
 
 CRAWLERS = {"exclude": {"is_bot": True}}
 

@@ -16,7 +16,7 @@ from sqlalchemy import event
 from alphaledger.service import learning
 from alphaledger.stats.prior import CAUTIOUS, Fit
 from alphaledger.store import schema
-from tests.harness.api import GUARDRAIL, design, ok, refused, rows, summaries
+from testkit.api import GUARDRAIL, design, ok, refused, rows, summaries
 
 RATE = [{"name": "value", "type": "proportion"}]
 N = 200_000

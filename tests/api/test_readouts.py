@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from alphaledger.analysis.markdown import bullets, table, text
 from alphaledger.analysis.readout import readout
 from alphaledger.schemas.experiment import Experiment
-from tests.harness.api import GUARDRAIL, ok, rows, summaries
+from testkit.api import GUARDRAIL, ok, rows, summaries
 
 RENDERER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 MARKUP = "<img src=x> **a** _b_ `c` [d](e) | ~~f~~ &amp; \\"

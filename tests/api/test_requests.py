@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.harness.api import design, ok, refused, summaries
+from testkit.api import design, ok, refused, summaries
 
 
 def operations(api):

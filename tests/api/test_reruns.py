@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.harness.api import NO_IDS, design, ok, refused, rows, summaries
+from testkit.api import NO_IDS, design, ok, refused, rows, summaries
 
 
 def purchases(seed, n=3000, first_unit=0):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness.api import GUARDRAIL, ok, refused, summaries
+from testkit.api import GUARDRAIL, ok, refused, summaries
 
 METRICS = [{"name": "value", "type": "proportion"}, GUARDRAIL | {"type": "proportion"}]
 STALE = {"check": "stale_source", "detail": "No event since 2 March"}

@@ -8,7 +8,7 @@ from sqlalchemy import event, select
 from alphaledger.store import batches, paging
 from alphaledger.tables import rows as reduction
 from alphaledger.tables.seen import Seen
-from tests.harness.api import ok, refused, rows, summaries
+from testkit.api import ok, refused, rows, summaries
 
 
 def pages(api, path):

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.harness.api import GUARDRAIL, ok, refused, summaries
+from testkit.api import GUARDRAIL, ok, refused, summaries
 
 
 def shoppers(n=20_000, seed=0, first=0, effect=lambda country: 0.3 * (country == "DE")):

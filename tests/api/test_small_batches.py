@@ -13,8 +13,8 @@ from alphaledger.service import commit, ingest, rebuild
 from alphaledger.service.retention import sweep
 from alphaledger.service.verification import verify
 from alphaledger.store import experiments
-from tests.faults.load import until
-from tests.harness.api import NO_IDS, ok, refused, rows, summaries
+from testkit.api import NO_IDS, ok, refused, rows, summaries
+from testkit.load import until
 
 
 def sample(number):

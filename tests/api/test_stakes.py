@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from tests.harness.api import design, ok, refused, rows, summaries
+from testkit.api import design, ok, refused, rows, summaries
 
 # It has p = 0.01 or so: too little for a new ledger's level, and enough with a stake of 5.
 NEAR_MISS = summaries((20_013, 2001), (20_088, 2165))

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import select
 
 from alphaledger.store.schema import tokens
-from tests.harness.api import design, ok, refused
+from testkit.api import design, ok, refused
 
 # Who may call a route of each scope, as the manual states it.
 SCOPES = {

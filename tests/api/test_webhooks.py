@@ -14,9 +14,9 @@ from standardwebhooks import Webhook
 
 from alphaledger.service import courier, delivery, records, webhooks
 from alphaledger.service.targets import is_public
-from tests.faults.load import until
-from tests.harness.api import Api, ok, refused, summaries
-from tests.harness.server import Server
+from testkit.api import Api, ok, refused, summaries
+from testkit.load import until
+from testkit.server import Server
 from tests.operations.receiver import Answer, Receiver
 
 PRIVATE = {"webhooks_allow_private": True}

@@ -4,7 +4,7 @@ import pytest
 
 from alphaledger.client.views import Experiment
 from alphaledger.schemas.formats import lift
-from tests.harness.api import summaries
+from testkit.api import summaries
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 

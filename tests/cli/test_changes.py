@@ -12,8 +12,8 @@ import pytest
 
 from alphaledger import Client
 from alphaledger.errors import Moved
+from testkit.api import summaries
 from tests.cli.test_commands import DOCS, register, run  # noqa: F401
-from tests.harness.api import summaries
 
 PAGE = (DOCS / "changing-a-design.md").read_text()
 

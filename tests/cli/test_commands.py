@@ -18,8 +18,8 @@ import typer
 from alphaledger import Client
 from alphaledger.cli import app, main
 from alphaledger.client import connection
-from tests.harness.postgres import free_port
-from tests.harness.server import Server
+from testkit.postgres import free_port
+from testkit.server import Server
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -8,8 +8,8 @@ import pytest
 
 from alphaledger import Client
 from alphaledger.errors import Invalid, NotFound
+from testkit.server import Server
 from tests.cli.test_commands import DOCS, run  # noqa: F401
-from tests.harness.server import Server
 
 PAGE = (DOCS / "library.md").read_text()
 LIBRARY, DESIGN = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[:2]

@@ -1,6 +1,6 @@
 from alphaledger import Client
+from testkit.api import summaries
 from tests.cli.test_commands import register, run  # noqa: F401
-from tests.harness.api import summaries
 
 
 def test_a_block_is_lifted_by_an_override_or_by_correcting_the_weights(run, register):  # noqa: F811

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from alphaledger import Client
+from testkit.dated import day
 from tests.cli.test_commands import run  # noqa: F401
-from tests.harness.dated import day
 
 DESIGN = f"""
 id: planned-by-date

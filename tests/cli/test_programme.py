@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 
 from alphaledger import Client
+from testkit.api import design
 from tests.api.test_programme import arms, past
 from tests.cli.test_commands import run  # noqa: F401
-from tests.harness.api import design
 
 
 @pytest.fixture

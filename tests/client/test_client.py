@@ -18,7 +18,7 @@ from alphaledger.client.mixed import mixed_units
 from alphaledger.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unauthenticated, Unavailable
 from alphaledger.schemas.design import Design
 from alphaledger.tables import text
-from tests.harness.postgres import free_port
+from testkit.postgres import free_port
 
 ROWS = pl.DataFrame(
     {"unit": range(4000), "variant": ["a", "b"] * 2000, "paid": [1] * 400 + [0, 1] * 200 + [0] * 3200}

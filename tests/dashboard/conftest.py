@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from tests.dashboard.browser import UNFINISHED, Tab, chromium_path
-from tests.harness.api import Api
+from testkit.api import Api
+from testkit.browser import UNFINISHED, Tab, chromium_path
 
 sync_api = pytest.importorskip("playwright.sync_api")
 sync_api.expect.set_options(timeout=20_000)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.harness.api import GUARDRAIL, ok, summaries
+from testkit.api import GUARDRAIL, ok, summaries
 
 UP, FLAT, DOWN = (1000, 11, 1), (1000, 10, 1), (1000, 9, 1)
 WIN, TIE, LOSS = (summaries(FLAT, arm) for arm in (UP, FLAT, DOWN))

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from playwright.sync_api import expect
 
+from testkit.api import NO_IDS, ok, rows, summaries
 from tests.dashboard.kinds import ARMS, DOWN, FLAT, TIE, UP, WIN, several
-from tests.harness.api import NO_IDS, ok, rows, summaries
 from tests.operations.receiver import Answer, Receiver
 
 DROP = """([name, text]) => {

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from alphaledger import Client
-from tests.harness.api import Api, design, ok
-from tests.harness.server import Server
+from testkit.api import Api, design, ok
+from testkit.server import Server
 from tests.operations.receiver import Receiver
 
 

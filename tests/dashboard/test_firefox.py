@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.dashboard.browser import UNFINISHED
+from testkit.api import Api, rows
+from testkit.browser import UNFINISHED
+from testkit.server import Server
 from tests.dashboard.firefox import ENTER, ESCAPE, TAB, firefox, firefox_path
-from tests.harness.api import Api, rows
-from tests.harness.server import Server
 
 pytestmark = pytest.mark.skipif(
     not firefox_path(), reason="Firefox is not installed, so its test is left out"

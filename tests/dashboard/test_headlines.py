@@ -8,8 +8,8 @@ from sqlalchemy import select
 
 from alphaledger.service.overview import add_headlines
 from alphaledger.store.schema import experiments
+from testkit.api import ok, refused, summaries
 from tests.dashboard.kinds import ARMS, DOWN, FLAT, KINDS, MARGIN, UP, WIN, errors, make, several
-from tests.harness.api import ok, refused, summaries
 from tests.operations.release import RELEASES, opened
 
 

@@ -2,8 +2,8 @@
 
 from playwright.sync_api import expect
 
+from testkit.api import ok
 from tests.dashboard.test_designing import server  # noqa: F401
-from tests.harness.api import ok
 
 
 def test_a_net_amount_is_defined_edited_archived_and_restored(tab, live):

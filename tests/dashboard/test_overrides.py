@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.harness.api import summaries
+from testkit.api import summaries
 
 
 def test_an_admin_lifts_a_block_and_the_report_shows_it(tab, live, name, ledger):

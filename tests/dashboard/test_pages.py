@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from testkit.api import ok, summaries
 from tests.dashboard.kinds import FLAT, LOSS, MARGIN, WIN, errors
-from tests.harness.api import ok, summaries
 
 HOSTILE = '<script>alert(1)</script><img src=/x onerror=alert(1)>"&amp;'
 

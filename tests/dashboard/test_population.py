@@ -3,8 +3,8 @@
 import polars as pl
 from playwright.sync_api import expect
 
+from testkit.api import ok, rows
 from tests.dashboard.test_designing import server  # noqa: F401
-from tests.harness.api import ok, rows
 
 
 def test_exclusions_and_closed_days_are_stated_and_an_experiment_shows_their_effect(tab, live):

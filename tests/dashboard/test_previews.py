@@ -5,8 +5,8 @@ import io
 
 import polars as pl
 
+from testkit.api import ok, refused
 from tests.dashboard.kinds import KINDS, TIE, WIN, make
-from tests.harness.api import ok, refused
 
 METRICS = [{"name": "bought", "type": "proportion"}, {"name": "value"}]
 CLEAN = "Unit;variant;bought;value;city\nu1;control;0;1,5;Köln\nu2;treatment;yes;2;Bonn\nu3;control;1;3;\n"

@@ -4,8 +4,8 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.harness.api import Api, ok, summaries
-from tests.harness.server import Server
+from testkit.api import Api, ok, summaries
+from testkit.server import Server
 
 TIE, WIN = summaries((1000, 10, 1), (1000, 10, 1)), summaries((9000, 10, 1), (9000, 10.1, 1))
 

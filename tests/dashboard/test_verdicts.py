@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.browser import UNFINISHED
+from testkit.api import GUARDRAIL, NO_IDS, ok, rows, summaries
+from testkit.browser import UNFINISHED
 from tests.dashboard.kinds import ARMS, DOWN, FLAT, KINDS, MARGIN, UP, WAIT, WIN, errors, make, several
-from tests.harness.api import GUARDRAIL, NO_IDS, ok, rows, summaries
 
 
 def test_each_kind_of_experiment_leads_with_the_servers_words(tab, live, subtests):

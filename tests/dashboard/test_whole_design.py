@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from alphaledger.schemas.design import Design
-from tests.harness.api import summaries
+from testkit.api import summaries
 
 CLUSTERED = {
     "description": "Stores, not customers",

@@ -10,7 +10,7 @@ import pytest
 from alphaledger.events.packing import unpack
 from alphaledger.refresher.rounds import Refresher
 from alphaledger.store import chunks, refreshes
-from tests.harness.api import Api, ok
+from testkit.api import Api, ok
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)

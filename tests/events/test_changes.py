@@ -1,7 +1,7 @@
 """Designs that change, on an events feed."""
 
+from testkit.api import ok, refused
 from tests.events.feed import BOUGHT, HOUR, REVENUE, START, shop
-from tests.harness.api import ok, refused
 
 
 def fed(feed, id, exposures, **fields):

@@ -13,9 +13,9 @@ from alphaledger.store import chunks
 from alphaledger.store.database import Database
 from alphaledger.store.migrate import configuration, migrate
 from alphaledger.tables.events import EVENTS, LINKS, Entry, as_frame
+from testkit.api import ok
+from testkit.server import TOKEN
 from tests.events.feed import START, Feed, event, exposure, on_sqlite
-from tests.harness.api import ok
-from tests.harness.server import TOKEN
 
 
 def test_an_id_is_a_copy_only_within_one_event_name_or_one_experiments_exposures(feed):

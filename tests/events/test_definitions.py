@@ -17,6 +17,7 @@ from alphaledger.schemas.design import Design
 from alphaledger.warehouse import sync
 from alphaledger.warehouse.pinning import definition
 from alphaledger.warehouse.scope import Scope
+from testkit.api import Api, ok
 from tests.events.feed import (
     BOUGHT,
     DAY,
@@ -31,7 +32,6 @@ from tests.events.feed import (
     shop,
     sums,
 )
-from tests.harness.api import Api, ok
 
 NOW = START + 30 * DAY
 TOTAL = REVENUE["events"]

@@ -7,8 +7,8 @@ import pytest
 
 from alphaledger.service import records
 from alphaledger.service.access import OPERATOR
+from testkit.api import ok
 from tests.events.feed import BOUGHT, DAY, HOUR, MINUTE, REVENUE, START, flags, on_sqlite, result, sums
-from tests.harness.api import ok
 
 ARMS = "control", "treatment"
 pytestmark = on_sqlite

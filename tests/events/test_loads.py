@@ -7,8 +7,8 @@ import pytest
 from alphaledger.refresher.loads import QUIET
 from alphaledger.service.finalization import finalize_settled
 from alphaledger.service.verification import verify
+from testkit.api import ok, refused
 from tests.events.feed import BOUGHT, DAY, HOUR, MINUTE, REVENUE, START, event, exposure, on_sqlite, shop
-from tests.harness.api import ok, refused
 from tests.operations.receiver import Receiver
 
 SECOND = timedelta(seconds=1)

@@ -1,7 +1,7 @@
 import pytest
 
+from testkit.api import ok, refused
 from tests.events.feed import BOUGHT, DAY, START, flags, on_sqlite, shop
-from tests.harness.api import ok, refused
 
 pytestmark = on_sqlite
 CRASHED = {"name": "crashed", "role": "guardrail", "better": "lower", "margin": None}

@@ -3,8 +3,8 @@
 import pytest
 
 from alphaledger.service.verification import verify
+from testkit.api import ok, refused
 from tests.events.feed import BOUGHT, DAY, HOUR, START, exposure, flags, on_sqlite, shop, sums
-from tests.harness.api import ok, refused
 
 pytestmark = on_sqlite
 

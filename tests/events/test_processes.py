@@ -17,9 +17,9 @@ import pytest
 from alphaledger import Client
 from alphaledger.client import event_upload
 from alphaledger.errors import Invalid
+from testkit.load import assert_verified, command, until
+from testkit.server import Server
 from tests.events.feed import BOUGHT, DAY, REVENUE, Feed, event, exposure, flags, shop, sums
-from tests.faults.load import assert_verified, command, until
-from tests.harness.server import Server
 
 THEN = datetime.now(UTC) - 4 * DAY
 

@@ -17,6 +17,7 @@ from alphaledger.warehouse.definitions import Definitions
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.restatement import restate
 from alphaledger.warehouse.scope import Scope
+from testkit.api import design, ok, refused
 from tests.events.feed import (
     BOUGHT,
     DAY,
@@ -33,7 +34,6 @@ from tests.events.feed import (
     shop,
     sums,
 )
-from tests.harness.api import design, ok, refused
 
 ORDERS = {"event": "order", "value": "total", "aggregate": "sum", "window": "2d"}
 VARIED = [

@@ -11,9 +11,9 @@ from alphaledger.events.refused import SAMPLE_ROWS, delete_unneeded
 from alphaledger.refresher.losses import Loss
 from alphaledger.service import context
 from alphaledger.store.schema import refused_rows
+from testkit.api import ok, refused
 from tests.events.feed import BOUGHT, DAY, MINUTE, START, event, exposure, on_sqlite, shop
 from tests.events.test_segment import send, track, viewed
-from tests.harness.api import ok, refused
 
 
 def verdict(feed):

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 
 from alphaledger.events.identities import resolved
+from testkit.api import ok, refused
+from testkit.server import TOKEN
 from tests.events.feed import DAY, HOUR, MINUTE, START, Feed, on_sqlite, result, sums
-from tests.harness.api import ok, refused
-from tests.harness.server import TOKEN
 
 
 def track(name="order", user="u1", time=START, **properties):

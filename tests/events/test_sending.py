@@ -21,9 +21,9 @@ from alphaledger.service.access import digest
 from alphaledger.store import chunks
 from alphaledger.store.schema import answers
 from alphaledger.tables.body import Body
+from testkit.api import design, ok, refused, summaries
+from testkit.server import TOKEN
 from tests.events.feed import BOUGHT, DAY, HOUR, START, event, exposure, on_sqlite, sums
-from tests.harness.api import design, ok, refused, summaries
-from tests.harness.server import TOKEN
 
 JSON = {"Content-Type": "application/json"}
 AT = "2026-03-02T00:00:00Z"

@@ -3,8 +3,8 @@
 import polars as pl
 import pytest
 
+from testkit.api import ok
 from tests.events.feed import DAY
-from tests.harness.api import ok
 from tests.warehouse.shop import ESTIMATES, START
 from tests.warehouse.test_slices import world
 

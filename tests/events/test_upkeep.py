@@ -12,10 +12,10 @@ from alphaledger.service import finalization
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.commit import write
 from alphaledger.store.schema import chunks
+from testkit.api import ok, refused
 from tests.events.feed import DAY, HOUR, REVENUE, START, event, exposure, flags, on_sqlite, sums
 from tests.events.test_segment import anonymous, link, send, track, viewed
 from tests.events.test_sending import offer
-from tests.harness.api import ok, refused
 
 
 def count_chunks(feed):

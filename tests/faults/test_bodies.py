@@ -8,14 +8,13 @@ import select
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import polars as pl
 import pytest
 
-from tests.faults.load import batch, until
-from tests.harness.api import NO_IDS, Api, ok, refused
-from tests.harness.server import TOKEN, Server
+from testkit.api import NO_IDS, Api, ok, refused
+from testkit.load import batch, until
+from testkit.server import TOKEN, Server, peak
 
 MIB = 2**20
 OBSERVATIONS, SUMMARIES = "/experiments/test/observations", "/experiments/test/summaries"
@@ -41,11 +40,6 @@ def small(tmp_path_factory):
     ) as running:
         Api(running.http).analyse(batch(0), **NO_IDS)
         yield running
-
-
-def peak(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
 @pytest.fixture

@@ -19,10 +19,10 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from alphaledger.api.app import create_app
+from testkit.api import GUARDRAIL, NO_IDS, VARIANTS, Api, design, ok, rows, summaries
+from testkit.load import assert_verified
+from testkit.server import TOKEN, Server
 from tests.api.test_tokens import SCOPES
-from tests.faults.load import assert_verified
-from tests.harness.api import GUARDRAIL, NO_IDS, VARIANTS, Api, design, ok, rows, summaries
-from tests.harness.server import TOKEN, Server
 from tests.operations.receiver import receiver
 
 EXAMPLES = int(os.environ.get("ALPHALEDGER_TEST_EXAMPLES", 12))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness.api import design, ok, refused, rows, summaries
+from testkit.api import design, ok, refused, rows, summaries
 
 JSON = {"Content-Type": "application/json"}
 

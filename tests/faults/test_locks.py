@@ -9,9 +9,9 @@ import polars as pl
 import psycopg
 import pytest
 
-from tests.faults.load import assert_verified, batch, until
-from tests.harness.api import Api, design, ok, refused
-from tests.harness.server import Server
+from testkit.api import Api, design, ok, refused
+from testkit.load import assert_verified, batch, until
+from testkit.server import Server
 
 WAITERS = 45
 # With these, a waiter that held anything would leave the others nothing.

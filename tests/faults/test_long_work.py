@@ -12,9 +12,9 @@ from sqlalchemy import func, select
 from alphaledger.service import rebuild
 from alphaledger.store.database import Database
 from alphaledger.store.schema import looks
-from tests.faults.load import assert_verified, lengthen, until
-from tests.harness.api import NO_IDS, Api, ok, refused, rows, summaries
-from tests.harness.server import Server
+from testkit.api import NO_IDS, Api, ok, refused, rows, summaries
+from testkit.load import assert_verified, lengthen, until
+from testkit.server import Server
 
 LONG = 200
 BATCH = rows(value=[[0, 1, 2], [0, 1, 2]])

@@ -7,10 +7,10 @@ import psutil
 import psycopg
 import pytest
 
-from tests.faults.load import Load, assert_counted_once, assert_verified, batch, until
-from tests.harness.api import Api, ok, refused
-from tests.harness.postgres import Postgres, binaries
-from tests.harness.server import Server
+from testkit.api import Api, ok, refused
+from testkit.load import Load, assert_counted_once, assert_verified, batch, until
+from testkit.postgres import Postgres, binaries
+from testkit.server import Server
 
 pytestmark = pytest.mark.skipif(not binaries(), reason="Postgres is not installed")
 

@@ -12,11 +12,11 @@ from alphaledger.service.context import Service
 from alphaledger.service.startup import start
 from alphaledger.settings import Settings
 from alphaledger.store.database import Database
-from tests.faults.load import Load, assert_counted_once, assert_verified, batch
-from tests.harness.api import Api, ok, refused
-from tests.harness.pgbouncer import PROGRAM, pgbouncer
-from tests.harness.postgres import Postgres, free_port
-from tests.harness.server import Server
+from testkit.api import Api, ok, refused
+from testkit.load import Load, assert_counted_once, assert_verified, batch
+from testkit.pgbouncer import PROGRAM, pgbouncer
+from testkit.postgres import Postgres, free_port
+from testkit.server import Server
 from tests.operations.release import opened
 
 

@@ -10,9 +10,9 @@ import httpx
 import psutil
 import pytest
 
-from tests.faults.load import Load, assert_counted_once, assert_verified, batch, command, until
-from tests.harness.api import Api, ok
-from tests.harness.server import Server
+from testkit.api import Api, ok
+from testkit.load import Load, assert_counted_once, assert_verified, batch, command, until
+from testkit.server import Server
 
 
 def refuses_connections(server):

@@ -12,9 +12,9 @@ from alphaledger.policies import Ledger, Rules
 from alphaledger.service.context import Service
 from alphaledger.service.startup import start
 from alphaledger.settings import Settings
-from tests.faults.load import assert_counted_once, assert_verified, batch, until
-from tests.harness.api import Api, design, ok, refused, summaries
-from tests.harness.server import Server
+from testkit.api import Api, design, ok, refused, summaries
+from testkit.load import assert_counted_once, assert_verified, batch, until
+from testkit.server import Server
 from tests.operations.release import opened
 
 

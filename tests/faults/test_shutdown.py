@@ -9,9 +9,9 @@ import yaml
 
 from alphaledger.service import delivery
 from alphaledger.settings import Settings
-from tests.faults.load import until
-from tests.harness.api import Api
-from tests.harness.server import Server
+from testkit.api import Api
+from testkit.load import until
+from testkit.server import Server
 
 
 @pytest.mark.parametrize("workers", [1, 2])

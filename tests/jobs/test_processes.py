@@ -14,7 +14,7 @@ import pytest
 from alphaledger.errors import Unavailable
 from alphaledger.jobs import processes
 from alphaledger.jobs.processes import Budget, Pool, WorkerEnded
-from tests.faults.load import until
+from testkit.load import until
 
 
 def has_ended(pid):

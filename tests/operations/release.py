@@ -26,10 +26,10 @@ from alphaledger.service.retention import sweep
 from alphaledger.service.startup import start
 from alphaledger.service.upgrade import analyse_outdated
 from alphaledger.settings import Settings
-from tests.faults.load import until
-from tests.harness.api import GUARDRAIL, NO_IDS, Api, ok, rows, summaries
-from tests.harness.postgres import Postgres, binaries
-from tests.harness.server import TOKEN, Server
+from testkit.api import GUARDRAIL, NO_IDS, Api, ok, rows, summaries
+from testkit.load import until
+from testkit.postgres import Postgres, binaries
+from testkit.server import TOKEN, Server
 from tests.operations.receiver import receiver
 
 RELEASES = Path(__file__).with_name("releases")

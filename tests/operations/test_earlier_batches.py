@@ -17,7 +17,7 @@ import pytest
 from alphaledger.service.kept_rows import with_rows
 from alphaledger.service.verification import verify
 from alphaledger.store import batches, experiments
-from tests.harness.api import ok, refused, rows
+from testkit.api import ok, refused, rows
 from tests.operations.release import opened
 
 NUMBERS = range(1, 7)

@@ -3,7 +3,7 @@
 import pytest
 
 from alphaledger.service.verification import verify
-from tests.harness.api import GUARDRAIL, ok, refused
+from testkit.api import GUARDRAIL, ok, refused
 from tests.operations.release import opened
 from tests.operations.test_releases import FOLDERS, unpacked
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.harness.api import ok
+from testkit.api import ok
 from tests.operations.release import opened
 from tests.operations.test_releases import FOLDERS, unpacked
 

@@ -11,9 +11,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from alphaledger.api.logs import JsonFormatter
-from tests.faults.load import batch, until
-from tests.harness.api import Api, ok, refused
-from tests.harness.server import TOKEN, Server
+from testkit.api import Api, ok, refused
+from testkit.load import batch, until
+from testkit.server import TOKEN, Server
 from tests.operations.receiver import receiver
 
 

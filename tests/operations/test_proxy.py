@@ -10,10 +10,10 @@ import httpx
 import pytest
 
 from alphaledger import Client
-from tests.dashboard.browser import Tab, chromium_path
-from tests.faults.load import command, until
-from tests.harness.api import Api, design, ok, refused, rows
-from tests.harness.postgres import free_port
+from testkit.api import Api, design, ok, refused, rows
+from testkit.browser import Tab, chromium_path
+from testkit.load import command, until
+from testkit.postgres import free_port
 
 RECIPES = Path(__file__).parents[2] / "docs/recipes"
 # The recipe's own, one that is also the name of a route, and one that the proxy does not announce.

@@ -14,8 +14,8 @@ import pytest
 from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.cli import main
 from alphaledger.service.verification import verify
-from tests.harness.api import ok, refused
-from tests.harness.postgres import binaries
+from testkit.api import ok, refused
+from testkit.postgres import binaries
 from tests.operations.release import RELEASES, answers, conclude, opened, send_sample
 
 FOLDERS = sorted(RELEASES.iterdir())

@@ -17,10 +17,10 @@ from alphaledger.service import retention
 from alphaledger.service.context import now
 from alphaledger.service.verification import verify
 from alphaledger.store.schema import batches, experiments
-from tests.faults.load import Load, assert_counted_once, batch, stored, until
-from tests.harness.api import Api, ok
-from tests.harness.postgres import binaries
-from tests.harness.server import Server
+from testkit.api import Api, ok
+from testkit.load import Load, assert_counted_once, batch, stored, until
+from testkit.postgres import binaries
+from testkit.server import Server
 from tests.operations.release import METRICS, answers, opened, send_sample
 
 MANUAL = Path(__file__).parents[2] / "docs/operations.md"

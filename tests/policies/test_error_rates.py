@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from alphaledger.policies import fdp_bound, select
-from benchmarks import error_rates
+from testkit.simulations import error_rates
 
 
 @pytest.mark.parametrize("scenario", error_rates.SCENARIOS, ids=lambda scenario: scenario.name)

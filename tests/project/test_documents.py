@@ -11,8 +11,8 @@ import pytest
 from alphaledger.api.app import create_app
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.metric import Metric
-from tests.harness.api import ok
-from tests.harness.server import Server
+from testkit.api import ok
+from testkit.server import Server
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()

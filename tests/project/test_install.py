@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.api import ok
-from tests.harness.server import Server
+from testkit.api import ok
+from testkit.server import Server
 
 ROOT = Path(__file__).parents[2]
 

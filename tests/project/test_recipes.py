@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from alphaledger.cli.gate import EXIT_CODES
-from tests.faults.load import command
-from tests.harness.api import Api, ok, summaries
-from tests.harness.postgres import free_port
+from testkit.api import Api, ok, summaries
+from testkit.load import command
+from testkit.postgres import free_port
 from tests.operations.receiver import Answer, Receiver
 
 RECIPES = Path(__file__).parents[2] / "docs/recipes"

@@ -5,7 +5,7 @@ from alphaledger.service.announcements import announce_holds
 from alphaledger.service.finalization import finalize_settled
 from alphaledger.service.startup import start
 from alphaledger.service.upgrade import analyse_outdated
-from tests.harness.api import ok, refused, summaries
+from testkit.api import ok, refused, summaries
 from tests.operations.receiver import receiver
 
 

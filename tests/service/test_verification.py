@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from alphaledger.service.verification import verify
-from tests.harness.api import rows
+from testkit.api import rows
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from alphaledger.stats import Histogram, Moments, allocate_by_mean, allocate_by_quantile
-from benchmarks.allocation import LEVEL, bandit_p_value, identify, phases, programme
+from testkit.simulations.allocation import LEVEL, bandit_p_value, identify, phases, programme
 
 
 def one_phase(means, n=1000):

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from alphaledger.stats.heterogeneity import PRIOR_INFORMATION, cochran_q, difference_p_value
-from benchmarks.segments import ever_differs
+from testkit.simulations.segments import ever_differs
 
 
 def test_q_of_two_estimates_is_the_square_of_their_z():

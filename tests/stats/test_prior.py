@@ -5,7 +5,7 @@ from scipy.stats import norm
 from alphaledger.stats.lift import LogLift
 from alphaledger.stats.power import chance_at_the_end
 from alphaledger.stats.prior import CAUTIOUS, MEANS, VARIANCES, Fit, Prior, Sample
-from benchmarks.worth import accuracy
+from testkit.simulations.worth import accuracy
 
 LOPSIDED = Prior(
     CAUTIOUS.weights * np.where(MEANS > 0, 0.2, 1) / (CAUTIOUS.weights @ np.where(MEANS > 0, 0.2, 1))

@@ -25,7 +25,7 @@ from alphaledger.tables.read import (
     read_table,
     stream_file,
 )
-from tests.tables.bodies import (
+from testkit.bodies import (
     ARROW_FILE,
     ARROW_STREAM,
     CLEAN,

@@ -18,7 +18,7 @@ from alphaledger.tables.read import (
     Limits,
     read_table,
 )
-from tests.tables.bodies import (
+from testkit.bodies import (
     ARROW_FILE,
     ARROW_STREAM,
     CLEAN,

@@ -9,8 +9,8 @@ import pytest
 
 from alphaledger.errors import Invalid
 from alphaledger.tables.read import read_table
-from tests.tables.bodies import CLEAN, COLUMNS, JSON, PARQUET, ROWS, UNIT, XLSX, encode
-from tests.tables.forgeries import EMPTINESS, FORGERIES, MIB, WRONG_SUMMARIES, measured, restating
+from testkit.bodies import CLEAN, COLUMNS, JSON, PARQUET, ROWS, UNIT, XLSX, encode
+from testkit.forgeries import EMPTINESS, FORGERIES, MIB, WRONG_SUMMARIES, measured, restating
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 

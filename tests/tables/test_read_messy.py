@@ -17,7 +17,7 @@ from alphaledger.tables.read import (
     Column,
     read_table,
 )
-from tests.tables.bodies import (
+from testkit.bodies import (
     ARROW_FILE,
     CLEAN,
     COLUMNS,

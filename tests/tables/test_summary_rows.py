@@ -8,8 +8,8 @@ from alphaledger.errors import Invalid
 from alphaledger.tables.read import Limits
 from alphaledger.tables.restatements import read_restatement
 from alphaledger.tables.summaries import read_summaries
-from tests.tables.bodies import JSON
-from tests.tables.forgeries import restating
+from testkit.bodies import JSON
+from testkit.forgeries import restating
 
 ROW = {"variant": "a", "metric": "m", "n": 5}
 BUCKETS = [{"low": n, "high": n, "count": 1} for n in range(42_443)]

@@ -24,7 +24,7 @@ from alphaledger.errors import Invalid, Refusal, Unavailable
 from alphaledger.warehouse import Source, sync
 from alphaledger.warehouse.definitions import Relation
 from alphaledger.warehouse.engine import connect
-from tests.harness.postgres import free_port
+from testkit.postgres import free_port
 from tests.warehouse import shop
 
 TABLES = shop.tables()

@@ -11,8 +11,8 @@ from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.hourly import HourlyCounts
 from alphaledger.warehouse.silence import age_classes
 from alphaledger.warehouse.units import Join
-from benchmarks import broken_sync as simulation
-from benchmarks.broken_sync import BREAKS, DAY, MONDAY, TRAITS
+from testkit.simulations import broken_sync as simulation
+from testkit.simulations.broken_sync import BREAKS, DAY, MONDAY, TRAITS
 
 VISIBLE = [damage for damage in BREAKS if damage is not simulation.half_of_some_loads]
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from flatbuffers.table import Table
 
-from tests.tables.bodies import ARROW_STREAM, CSV, JSON, NDJSON, PARQUET, XLSX, workbook
+from testkit.bodies import ARROW_STREAM, CSV, JSON, NDJSON, PARQUET, XLSX, workbook
 
 MIB = 1 << 20
 

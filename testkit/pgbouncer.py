@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 
-from tests.faults.load import until
-from tests.harness.postgres import free_port
+from testkit.load import until
+from testkit.postgres import free_port
 
 PROGRAM = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 

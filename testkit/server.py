@@ -5,10 +5,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import httpx
 
-from tests.harness.postgres import free_port
+from testkit.postgres import free_port
 
 TOKEN = "admin-token-for-tests"
 
@@ -66,3 +67,9 @@ class Server:
     def log(self):
         with open(self._log.name) as log:
             return log.read()
+
+
+def peak(server):
+    """Return the most memory that the server has held, in bytes. It works on Linux only."""
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024

@@ -15,7 +15,7 @@ from sqlalchemy import select
 
 from alphaledger.store.database import Database
 from alphaledger.store.schema import batches, experiments
-from tests.harness.api import Api, ok, rows
+from testkit.api import Api, ok, rows
 
 PER_ARM = 1000
 

@@ -3,7 +3,7 @@
 import math
 from datetime import UTC, datetime, timedelta
 
-from tests.harness.api import VARIANTS, summaries
+from testkit.api import VARIANTS, summaries
 
 START = datetime(2025, 3, 3, tzinfo=UTC)
 DAILY = 2000  # Units in each arm.

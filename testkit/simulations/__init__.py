@@ -1,0 +1,1 @@
+"""Seeded simulations. The tests run them briefly, and the benchmarks at length."""
