@@ -13,13 +13,12 @@ from alphaledger.api.dependencies import (
     Reader,
     Secret,
     Writer,
-    bearer,
     needs,
 )
-from alphaledger.api.posting import Addressed, receive
+from alphaledger.api.posting import receive
 from alphaledger.api.problems import GUARDED, WITH_BODY, documented
 from alphaledger.api.routes import Route
-from alphaledger.api.writes import KEY_HEADER, KEY_MEANING, Key
+from alphaledger.api.writes import Key
 from alphaledger.schemas.base import Page, Serial
 from alphaledger.schemas.data import Batch, Delivery, Receipt, Summary, Voiding
 from alphaledger.schemas.experiment import Experiment
@@ -56,23 +55,6 @@ def _batch_route(content: dict[str, Any]) -> dict[str, Any]:
         "response_model": Receipt,
         "responses": WITH_BODY | {200: {"model": Receipt, "description": "A retry; nothing changed"}},
         "openapi_extra": needs("write") | {"requestBody": {"required": True, "content": content}},
-    }
-
-
-def posting(content: dict[str, Any], parameters: list[dict[str, Any]], has_id: bool = True) -> dict[str, Any]:
-    """What FastAPI would say of a route, had `receive` left the request to it."""
-    body, fields = {"required": True, "content": content}, Addressed.model_json_schema()["properties"]
-    parameters = [
-        *[{"name": "id", "in": "path", "required": True, "schema": fields["id"]}] * has_id,
-        *parameters,
-        {"name": KEY_HEADER, "in": "header", "description": KEY_MEANING, "schema": fields[KEY_HEADER]},
-    ]
-    return {
-        "status_code": 201,
-        "response_model": Receipt,
-        "responses": WITH_BODY | {200: {"model": Receipt, "description": "A retry; nothing changed"}},
-        "openapi_extra": needs("write")
-        | {"parameters": parameters, "requestBody": body, "security": [{bearer.scheme_name: []}]},
     }
 
 

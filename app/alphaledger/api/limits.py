@@ -116,11 +116,14 @@ class Intake:
         finally:
             self.shared.turns.release()
 
-    def set_aside(self, size: int) -> None:
-        """It waits for a lock with this many bytes. Those who wait have room of their own, or leave."""
+    def set_aside(self, size: int, is_first: bool) -> None:
+        """Move it to the room for bodies that may have to wait for a lock, or refuse it if that is full.
+
+        The first in its experiment's queue may overfill that room, so that a locked one refuses no others.
+        """
         self.release()
-        others = self.shared.set_aside
-        if others and others + size > self.shared.settings.max_buffered_bytes / 2:
+        others, limit = self.shared.set_aside, self.shared.settings.max_buffered_bytes
+        if others > limit or (others and not is_first and others + size > limit / 2):
             raise Unavailable(BUSY)
         self.shared.set_aside, self._set_aside = others + size, size
 

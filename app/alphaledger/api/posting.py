@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from fastapi import Request, Response
-from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from alphaledger.api.dependencies import answer
 from alphaledger.api.limits import SMALL, Intake
 from alphaledger.api.queue import WriteQueue
-from alphaledger.api.writes import KEY_HEADER, KeyText, bare_key
+from alphaledger.api.writes import bare_key
 from alphaledger.errors import Invalid, Refusal, Unsupported
-from alphaledger.schemas.base import Identifier
 from alphaledger.schemas.data import Delivery
 from alphaledger.service import ingest, records
 from alphaledger.service.access import Caller, authenticate
@@ -26,11 +24,6 @@ from alphaledger.store.batches import Kind
 from alphaledger.tables.body import Body
 
 PLAIN_TEXT = "text/", "application/json", "application/x-ndjson"
-
-
-class Addressed(BaseModel):
-    id: Identifier
-    key: KeyText | None = Field(None, alias=KEY_HEADER)
 
 
 async def receive(
@@ -109,8 +102,8 @@ async def _store_large(
     async with intake.turn():
         (outcome,) = await run_in_threadpool(ingest.parse, service, caller, id, [submission])
     if isinstance(outcome, Prepared):
-        if writes.is_busy(subject := experiments.subject(id)):
-            intake.set_aside(intake.received + outcome.memory)
+        subject = experiments.subject(id)
+        intake.set_aside(intake.received + outcome.memory, is_first=not writes.is_busy(subject))
         (outcome,) = await writes.run(subject, partial(ingest.store, service, caller, id, [outcome]))
     if isinstance(outcome, Exception):
         raise outcome

@@ -243,7 +243,7 @@ def _added(
         return Ingestion(columns={"batches": last.number}, writes=writes)
     if upload := last.upload:
         parts = batches.open_tallies(connection, record.number, upload)
-        first, *rest = *(unpack_post(part, last.phase - 1) for part in parts), total
+        first, *rest = *(unpack_post(part) for part in parts), total
         total = sum(rest, first)
         writes.append(lambda writer, number: batches.close_upload(writer, number, upload, last.number))
     superseded: Sequence[int] = ()

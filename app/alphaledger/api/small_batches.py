@@ -1,3 +1,0 @@
-"""Unused: batches wait in the write queue."""
-
-SmallBatches = id
