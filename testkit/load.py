@@ -13,6 +13,10 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
+from alphaledger.events import audit
+from alphaledger.service.context import Service
+from alphaledger.service.verification import verify
+from alphaledger.settings import Settings
 from alphaledger.store.database import Database
 from alphaledger.store.schema import batches, experiments
 from testkit.api import Api, ok, rows
@@ -40,8 +44,10 @@ def command(server, *arguments, **environment):
 
 
 def assert_verified(server):
-    done = command(server, "verify")
-    assert done.returncode == 0, done.stdout + done.stderr
+    """Check what `alphaledger verify` checks, without starting a process."""
+    service = Service.of(Settings(database_url=server.database_url))
+    with closing(service.database):
+        assert [*verify(service).differences, *audit.differences(service)] == []
 
 
 def batch(number):

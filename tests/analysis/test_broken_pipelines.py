@@ -1,9 +1,13 @@
 from unittest.mock import patch
 
+import pytest
+
 from alphaledger.analysis import health
 from testkit.simulations.broken_pipelines import BROKEN, HEALTHY, pairs, rates
 
 COMPANIES = [*BROKEN.values(), *pairs().values()]
+
+pytestmark = pytest.mark.slow
 
 
 def test_broken_pipelines_pass_no_more_than_the_level_allows_and_only_thanks_to_the_checks():

@@ -24,6 +24,7 @@ def test_an_a_a_test_stays_within_its_level_under_every_boundary(data, split):
     assert within_level(scenario, kinds_for(scenario))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -44,6 +45,7 @@ def test_spending_uses_its_whole_level_when_the_data_is_plain():
     assert win_rates(scenario, ["spending"], [LEVEL], 10_000) == pytest.approx(LEVEL, rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

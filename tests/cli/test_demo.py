@@ -83,6 +83,7 @@ def check_company(client):
         time.sleep(0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
 def test_a_demo_that_is_told_to_end_deletes_its_data(tmp_path, stop):
     with demo(tmp_path, "--port", "0") as process:

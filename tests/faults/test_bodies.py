@@ -76,6 +76,7 @@ def test_a_large_body_is_not_read_before_its_token_and_size_are_checked(server, 
     assert first_answer(server, path, size) == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "mib"), [(OBSERVATIONS, 400), ("/experiments", 300)])
 def test_a_body_of_unknown_length_is_dropped_at_the_limit(capped, path, mib):
     refused(capped.http.post(path, content=(b" " * MIB for _ in range(mib)), headers=JSON), 413, "limit")
@@ -90,6 +91,7 @@ def test_deep_nesting_is_refused(capped, path, opening, closing):
             refused(capped.http.post(path, content=body, headers=JSON), 422)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("path", "kind"), [(OBSERVATIONS, CSV), (OBSERVATIONS, JSON), (SUMMARIES, JSON)])
 def test_gzip_that_unpacks_past_the_limit_is_refused(capped, path, kind):
     member = gzip.compress(b"1,control,1\n" * (MIB // 3))
@@ -97,6 +99,7 @@ def test_gzip_that_unpacks_past_the_limit_is_refused(capped, path, kind):
     refused(capped.http.post(path, content=body, headers=kind | GZIP), 413)
 
 
+@pytest.mark.slow
 def test_parquet_that_unpacks_past_the_limit_is_refused(capped):
     for count, unit in (10_000_001, "u"), (20_000, "u" * 100_000):
         columns = {"unit": pl.lit(unit, pl.Categorical), "variant": pl.lit("control", pl.Categorical)}
@@ -131,6 +134,7 @@ def test_past_the_bytes_held_at_once_large_bodies_get_503_and_small_ones_go_on(s
     assert (status, "stopped arriving" in detail) == (422, True)
 
 
+@pytest.mark.slow
 def test_a_body_that_trickles_is_dropped_whatever_its_size_or_route(small):
     kinds = (OBSERVATIONS, 8 * MIB), (OBSERVATIONS, 5000), ("/experiments", 5000)
     trickling = senders = [announce(small, path, size)[0] for path, size in kinds]
@@ -153,6 +157,7 @@ def test_a_megabyte_of_faults_is_refused_in_little_memory(capped, path):
     refused(capped.http.post(path, content=body, headers=JSON), 422, "20,000 values")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packed", [False, True])
 def test_many_bodies_at_the_limit_take_the_memory_of_a_few(small, packed):
     api, id = Api(small.http), f"many-{packed}"

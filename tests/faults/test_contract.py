@@ -174,6 +174,7 @@ def grafted(valid, generated, random):
     return valid
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "path"), OPERATIONS)
 def test_generated_requests_get_documented_answers(site, method, path):
     operation, statuses = SCHEMA[path][method], Counter()

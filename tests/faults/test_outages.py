@@ -12,7 +12,7 @@ from testkit.load import Load, assert_counted_once, assert_verified, batch, unti
 from testkit.postgres import Postgres, binaries
 from testkit.server import Server
 
-pytestmark = pytest.mark.skipif(not binaries(), reason="Postgres is not installed")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not binaries(), reason="Postgres is not installed")]
 
 
 @pytest.fixture(scope="module")

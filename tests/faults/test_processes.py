@@ -20,6 +20,7 @@ def refuses_connections(server):
         return probe.connect_ex(("127.0.0.1", server.port)) != 0
 
 
+@pytest.mark.slow
 def test_every_acknowledged_batch_is_there_once_after_kill_9(database_url):
     with Server(database_url) as server:
         Api(server.http).register()

@@ -17,6 +17,7 @@ from testkit.simulations.broken_sync import BREAKS, DAY, MONDAY, TRAITS
 VISIBLE = [damage for damage in BREAKS if damage is not simulation.half_of_some_loads]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(len(VISIBLE)), ids=[damage.__name__ for damage in VISIBLE])
 def test_a_broken_pipeline_is_blocked_and_never_passes(server, client, seed):
     firm = simulation.broken(np.random.default_rng(seed), [VISIBLE[seed]])
