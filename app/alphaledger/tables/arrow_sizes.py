@@ -1,4 +1,8 @@
-"""How large an Arrow file is unpacked. Its metadata says so, but PyArrow keeps that to itself."""
+"""Read an Arrow file's metadata, to learn how much memory the file will take once it is decompressed.
+
+PyArrow neither shows these sizes nor takes a limit on memory, and reading every body in a sandbox is several
+times slower (see docs/timings.md).
+"""
 
 import struct
 from collections.abc import Iterator

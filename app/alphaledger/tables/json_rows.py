@@ -1,7 +1,8 @@
 """The rows of a JSON array or of NDJSON, parsed by jiter a small piece at a time.
 
 Parsed JSON takes many times the memory of its text, and no other thread runs while it is parsed. Small pieces
-bound both, whatever the size of the whole.
+bound both, whatever the size of the whole. msgspec could split an array into rows, but it needs the whole
+text in memory, and it refuses the `NaN` that Python's `json` writes, even in a column that is not read.
 """
 
 import re

@@ -1,6 +1,7 @@
-"""What a Parquet file's pages say of themselves.
+"""Read the headers of a Parquet file's pages, to learn how much memory the file will take.
 
-PyArrow sets memory aside by each page's header, whatever the footer states, and doesn't show those headers.
+PyArrow allocates by each page's header, whatever the footer states. It neither shows those headers nor takes
+a limit on memory, and reading every body in a sandbox is several times slower (see docs/timings.md).
 The numbers of the fields below are from parquet.thrift.
 """
 
