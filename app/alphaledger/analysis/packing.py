@@ -67,7 +67,7 @@ def pack_post(post: Post) -> bytes:
     return FORMAT + _ENCODER.encode(post)
 
 
-def unpack_post(data: bytes, _phase: int = 0) -> Post:
+def unpack_post(data: bytes) -> Post:
     post: Post = _decoded(Post, memoryview(data)[1:])
     return post
 
