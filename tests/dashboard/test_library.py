@@ -1,5 +1,7 @@
 """The library's page."""
 
+import re
+
 from playwright.sync_api import expect
 
 from testkit.api import ok
@@ -43,3 +45,14 @@ def test_an_edit_keeps_the_alternatives_that_the_form_does_not_show(tab, live):
     expect(row).to_contain_text("2 or more times")
     stored = ok(live.http.get("/library/loyal"))
     assert (stored["where"]["any_of"], stored["where"]["page"]["contains"]) == (where["any_of"], ["pay"])
+
+
+def test_an_edit_that_would_undo_another_is_refused_with_its_author(tab, live):
+    ok(live.http.put("/library/shared", json={"event": "order"}))
+    tab.open("library")
+    tab.press("Edit shared")
+    ok(live.http.put("/library/shared", json={"event": "paid"}, headers=live.token("write", name="dana")))
+    tab.fill({"Event": "basket"})
+    tab.press("Save")
+    expect(tab.dialog).to_contain_text(re.compile("version 2 was stored by .dana."))
+    assert ok(live.http.get("/library/shared"))["event"] == "paid"

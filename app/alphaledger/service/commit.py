@@ -6,7 +6,7 @@ preview is the same function without the commit.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar, TypeVarTuple, cast
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection
 
@@ -53,14 +53,15 @@ def write(
     with database.transaction(patient):
         experiments.lock(database, id, caller.ledgers)
         with database.read() as connection:
-            snapshot = _snapshot(service, connection, caller, id)
-            is_outdated = records.is_outdated(snapshot.record.row)
-            change = reanalysed(snapshot, snapshot.setup) if is_outdated else decide(snapshot, *request)
-        with database.read() if change == Change() else database.write() as connection:
-            written = commit(connection, snapshot, snapshot.record, change)
-    if is_outdated:  # An earlier release had analysed it, so that came first.
-        return write(service, caller, id, decide, *request, patient=patient)
-    return cast(Written[Decided], written)
+            snapshot, upgrade = _snapshot(service, connection, caller, id)
+            change = decide(snapshot, *request)
+        is_empty = change == Change() and not upgrade
+        with database.read() if is_empty else database.write() as connection:
+            record = snapshot.record
+            if upgrade:
+                commit(connection, snapshot, records.load(connection, caller, id), upgrade)
+                record = records.load(connection, caller, id)
+            return commit(connection, snapshot, record, change)
 
 
 def preview(
@@ -72,18 +73,22 @@ def preview(
 ) -> Result:
     """Decide as `write` would now, without a lock or a commit."""
     with service.database.snapshot() as connection:
-        snapshot = replace(_snapshot(service, connection, caller, id), is_preview=True)
-        if records.is_outdated(snapshot.record.row):
-            current = reanalysed(snapshot, snapshot.setup)
-            snapshot.record = snapshot.record.changed(snapshot.setup, current.state, current.view)
-        return decide(snapshot, *request)
+        snapshot, _ = _snapshot(service, connection, caller, id)
+        return decide(replace(snapshot, is_preview=True), *request)
 
 
-def _snapshot(service: Service, connection: Connection, caller: Caller, id: str) -> Snapshot:
+def _snapshot(
+    service: Service, connection: Connection, caller: Caller, id: str
+) -> tuple[Snapshot, Change | None]:
+    """An experiment that an earlier release analysed is analysed again first. That change comes with it."""
     record = records.load(connection, caller, id)
     if record.row.analysis_version > ANALYSIS_VERSION:
         raise Unavailable("a newer release has analysed this experiment; try again")
-    return Snapshot(service=service, connection=connection, caller=caller, record=record)
+    snapshot = Snapshot(service=service, connection=connection, caller=caller, record=record)
+    if not records.is_outdated(record.row):
+        return snapshot, None
+    upgrade = reanalysed(snapshot, record.setup)
+    return replace(snapshot, record=record.changed(record.setup, upgrade.state, upgrade.view)), upgrade
 
 
 def commit(

@@ -75,8 +75,7 @@ class StoredExperiment(_Loaded[ExperimentRow]):
 
     def changed(self, setup: Setup, state: State, view: Experiment) -> "StoredExperiment":
         """Give the experiment as it will be once these are stored."""
-        row = self.row._replace(setup=setup.model_dump_json(), analysis_version=ANALYSIS_VERSION)
-        after = StoredExperiment(row)
+        after = StoredExperiment(self.row._replace(setup=setup.model_dump_json()))
         after.state, after.view = state, view
         return after
 
