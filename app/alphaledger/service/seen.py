@@ -18,8 +18,6 @@ ORDER: tuple[Seen, ...] = get_args(Seen)
 def seen(connection: Connection, record: StoredExperiment) -> Seen:
     """Store it in the setup before a replay that may take looks out of the history."""
     most = record.setup.seen
-    if most is None:  # An earlier release voided batches without noting what they had shown.
-        most = "counted" if any(flag.check == "voided" for flag in record.view.health) else "nothing"
     summaries = changes.look_summaries(connection, record.number)
     for results in chain([record.view.results], (Look.model_validate_json(s).results for s in summaries)):
         if (most := max(most, _shown(results), key=ORDER.index)) == "counted":
