@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.harness.api import ok
+from testkit.api import ok
 
 
 def test_an_edit_is_refused_only_if_somebody_has_changed_the_same_field(tab, live, name, ledger):

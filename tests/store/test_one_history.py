@@ -11,8 +11,8 @@ from alphaledger.store.migrate import configuration
 from alphaledger.store.schema import looks
 
 
-def test_only_the_current_history_is_kept(database_url):
-    with closing(Database(database_url)) as database, database.write() as connection:
+def test_only_the_current_history_is_kept(empty_database_url):
+    with closing(Database(empty_database_url)) as database, database.write() as connection:
         command.upgrade(configuration(connection), "0016")
         experiments, old = (Table(n, MetaData(), autoload_with=connection) for n in ("experiments", "looks"))
         blanks = {str: "", bytes: b"", int: 0, bool: False}
