@@ -124,7 +124,9 @@ def test_results_follow_by_themselves_outlive_their_refresher_and_move_to_postgr
         feed.register()
         feed.events(events[:-2])
         feed.expose(exposures)
-        until(lambda: feed.gate() == "pass")
+        until(lambda: feed.get()["looks"] and sum(sums(feed.get())) == len(events) - 2)
+        feed.refreshed()  # The rows are days old, so nothing passes until their load is said to be complete.
+        assert feed.gate() == "pass"
         refreshers(server)[0].kill()
         feed.events(events[-2:-1])
         until(lambda: sum(sums(feed.get())) == len(events) - 1)
@@ -184,7 +186,7 @@ def test_the_client_sends_any_table_in_as_many_parts_as_it_takes(server, tmp_pat
             tmp_path / "large.csv",
             pl.DataFrame(rows[:5]).with_columns(time=pl.lit(THEN.isoformat())),
         )
-        table.with_columns(time=pl.Series([THEN.isoformat()] * 4 + ["soon"])).write_csv(file)
+        table.with_columns(time=pl.Series([THEN.isoformat()] * 4 + [(THEN + 30 * DAY).isoformat()])).write_csv(file)
         with pytest.raises(Invalid, match=r'row 5, column "time".*the first 4 rows were stored'):
             client.events.send(file)
         table.write_csv(file)
