@@ -1,7 +1,7 @@
 // The smaller things that are done to an experiment: start it, describe it, add a metric, copy its readout.
 
 import { everything, request } from "../api.js";
-import { metricFaults, metricFields, metricOf, newMetric } from "../design/metric.js";
+import { metricFields, metricOf, nameOf, newMetric, sourceField } from "../design/metric.js";
 import { ask, offerText } from "../dialog.js";
 import { h } from "../dom.js";
 import { fields } from "../form.js";
@@ -112,12 +112,10 @@ export const addMetric = (screen, e) =>
     ask(screen, {
       title: "Add a metric",
       values: { metric: newMetric("secondary", library) },
-      faults: ({ metric }) =>
-        metricFaults(
-          "metric",
-          metric,
-          e.metrics.map((each) => each.name),
-        ),
+      faults: ({ metric }) => ({
+        [`metric.${sourceField(metric)}`]:
+          e.metrics.some(({ name }) => name === nameOf(metric)) && "This metric is there already.",
+      }),
       body: (form) => [
         h("p.muted", "A metric that is added later is secondary: it informs, and never decides."),
         fields(metricFields(form, "metric", library)),
