@@ -8,7 +8,7 @@ from testkit.api import ok
 
 
 def test_an_edit_is_refused_only_if_somebody_has_changed_the_same_field(tab, live, name, ledger):
-    live.register(name, ledger=ledger())
+    live.win(name, ledger=ledger())
     tab.open(f"experiments/{name}")
     tab.press("Edit details")
     dana = live.token("write", name="dana")
