@@ -53,6 +53,25 @@ def test_a_cluster_with_rows_in_several_phases_counts_once(api):
     assert result["clusters"] == [30, 30]
 
 
+@pytest.mark.parametrize(
+    ("later", "blocks"),
+    [
+        (np.r_[np.arange(200) < 20, np.arange(40) < 20], False),
+        (np.r_[np.arange(200) < 20, np.zeros(100, bool)], True),
+        (np.arange(200) < 100, False),
+        (np.arange(200) < 30, True),
+    ],
+    ids=["new stores split evenly", "new stores in one arm", "stores moved", "too few stores moved"],
+)
+def test_the_split_counts_a_cluster_again_only_if_the_clusters_were_assigned_afresh(api, later, blocks):
+    rng = np.random.default_rng(6)
+    api.register(metrics=[RATE], weights=[90, 10], **STORES)
+    api.send(customers(rng, np.full(200, 0.2), np.arange(200) < 20, 10))
+    ok(api.http.post("/experiments/test/phases", json={"weights": [50, 50]}))
+    view = api.send(customers(rng, np.full(len(later), 0.2), later, 10, first_unit=10_000), phase=2)
+    assert [flag["check"] for flag in view["health"]] == ["sample_ratio_mismatch"] * blocks
+
+
 def test_treatments_are_compared_with_each_other_as_with_the_control(api):
     rng, arms = np.random.default_rng(2), np.array(["control", "a", "b"])
     rows = customers(rng, rng.uniform(0.1, 0.2, 90), np.zeros(90, bool))

@@ -40,6 +40,24 @@ def _clusters(clusters: Groups) -> Tally:
     return Tally((clusters.units > 0).sum(axis=0).astype(float), moments, Details(clusters=clusters))
 
 
+def newly_assigned(sums: Sums) -> Sums:
+    """`randomized` sums without the clusters that keep the arm of an earlier phase.
+
+    If a cluster has changed its arm, all of that phase's clusters are taken to have been assigned afresh.
+    """
+    arms: dict[Key, set[int]] = {}
+    tallies = {}
+    for at, held in enumerate(sums.details):
+        if clusters := held.clusters:
+            present = zip(clusters.keys, clusters.units.any(axis=2).tolist(), strict=True)
+            own = {key: {arm for arm, found in enumerate(row) if found} for key, row in present}
+            returning = {key for key in own if key in arms}
+            if returning and all(own[key] & arms[key] for key in returning):
+                tallies[at] = _clusters(clusters.over([key for key in own if key not in returning]))
+            arms |= own
+    return sums.replacing(tallies) if tallies else sums
+
+
 def compared(
     sums: Sums, arms: NDArray[np.intp], metric: NDArray[np.intp], binary: ArrayLike = False
 ) -> Comparison:

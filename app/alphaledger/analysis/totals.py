@@ -10,7 +10,7 @@ import numpy as np
 from alphaledger.analysis.arrivals import Arrivals
 from alphaledger.analysis.closed_days import open_share
 from alphaledger.analysis.post import Origin, Post, Stamp
-from alphaledger.analysis.randomized import randomized
+from alphaledger.analysis.randomized import newly_assigned, randomized
 from alphaledger.analysis.segmenting import with_week, within_limits
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.silence import Silence
@@ -66,6 +66,16 @@ class Totals:
     def weighed_so_far(self) -> Sums:
         """The same with the open windows."""
         return self.weighed if self.open is None else randomized(self.closed + self.open)
+
+    @cached_property
+    def assigned(self) -> Sums:
+        """The closed sums for checks of the split, in which each assignment must count once."""
+        return newly_assigned(self.weighed)
+
+    @cached_property
+    def assigned_so_far(self) -> Sums:
+        """The same with the open windows."""
+        return newly_assigned(self.weighed_so_far)
 
     @cached_property
     def units(self) -> Array:

@@ -51,8 +51,8 @@ def _uneven(setup: Setup, counts: Array, tests: int = 1) -> dict[int, Mask]:
 
 def mismatch_or_uneven_skipping(setup: Setup, totals: Totals) -> Iterator[Concern]:
     """Skipping is judged against the weights too, so it is only judged where those hold."""
-    closed, broken = totals.weighed, np.zeros(len(totals.units), dtype=bool)
-    for counts in [closed.units] if totals.open is None else [totals.weighed_so_far.units, closed.units]:
+    closed, broken = totals.assigned, np.zeros(len(totals.units), dtype=bool)
+    for counts in [closed.units] if totals.open is None else [totals.assigned_so_far.units, closed.units]:
         for arm, fails in _uneven(setup, counts).items():
             yield from _mismatches(setup, counts, arm, fails & ~broken)
             broken |= fails & (arm == 0)
@@ -127,7 +127,7 @@ def doubtful_split(setup: Setup, totals: Totals) -> Iterator[Awaited]:
 
     A pass therefore waits while an ordinary test doubts the split. That lasts only as long as the doubt.
     """
-    closed, weights = totals.weighed, setup.weights * (setup.weights[-1] > 0)
+    closed, weights = totals.assigned, setup.weights * (setup.weights[-1] > 0)
     kinds = {"its split": closed.units}
     if (skipped := closed.units - closed.moments.n).any():
         kinds |= {"its units with a value": closed.moments.n, "its skipped units": np.maximum(skipped, 0)}
