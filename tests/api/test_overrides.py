@@ -193,3 +193,44 @@ def test_an_override_lifts_only_the_flags_that_stood(api):
     assert gate_after(10, {"definition": {}}) == "wait"
     ok(override(api, "repeated_events"))
     assert (api.gate(), gate_after(11, twice)) == ("pass", "wait")
+
+
+def test_an_overridden_finding_does_not_excuse_a_silence(api):
+    api.register()
+    twice = {"definition": {}, "findings": [{"check": "repeated_events", "detail": "A day came twice"}]}
+
+    def send(day, units):
+        body = {"as_of": f"2026-03-{day}", "rows": summaries((units, 900), (units, 1200))}
+        ok(api.http.post("/experiments/test/restatements", json=body | {"metrics": {"value": twice}}))
+
+    send(10, 9000)
+    ok(override(api, "repeated_events"))
+    send(11, 12_000)
+    assert (api.gate(), blocks(api)) == ("wait", {"stale_source"})
+
+
+def test_an_overridden_multiple_exposure_allows_a_win_and_still_narrows_a_margin(api):
+    guardrail = GUARDRAIL | {"margin": {"absolute": 0.02}}
+    data = summaries((9000, 900), (9000, 1200)) + summaries((9000, 900), (9000, 900), metric="errors")
+    metrics = {"value": {"definition": {}}, "errors": {"definition": {}}}
+    api.register(metrics=[{"name": "value"}, guardrail], feed="snapshots")
+
+    def verdicts(day, mixed):
+        body = {"as_of": f"2026-03-{day}", "rows": data, "metrics": metrics, "mixed": mixed}
+        ok(api.http.post("/experiments/test/restatements", json=body))
+        value, errors = api.get()["results"]
+        return value["verdict"], errors["cleared"], api.gate()
+
+    assert verdicts(10, 0) == ("better", True, "pass")
+    assert (verdicts(11, 7000)[2], blocks(api)) == ("wait", {"multiple_exposure"})
+    ok(override(api, "multiple_exposure"))
+    assert (verdicts(12, 7000), blocks(api)) == (("better", False, "wait"), set())
+
+
+def test_an_admin_lifts_a_covariate_imbalance(api):
+    api.register(metrics=[{"name": "value", "covariate": "before"}])
+    outcomes = [0] * 4500 + [1] * 500, [0] * 4300 + [1] * 700
+    api.send(rows(value=outcomes, before=([0, 1] * 2500, [0, 1, 1, 1] * 1250)))
+    assert (api.gate(), blocks(api)) == ("wait", {"covariate_imbalance"})
+    ok(override(api, "covariate_imbalance", headers=api.token("admin", name="Dana")))
+    assert_on_the_record(api, "Dana")

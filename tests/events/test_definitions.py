@@ -17,7 +17,7 @@ from alphaledger.schemas.design import Design
 from alphaledger.warehouse import sync
 from alphaledger.warehouse.pinning import definition
 from alphaledger.warehouse.scope import Scope
-from testkit.api import Api, ok
+from testkit.api import Api, ok, refused
 from tests.events.feed import (
     BOUGHT,
     DAY,
@@ -292,13 +292,36 @@ def test_invalid_events_that_no_window_holds_change_nothing(analyse):
 
 def test_text_that_is_no_boolean_holds_the_metric_that_filters_by_it(analyse):
     exposures, events = shop()
-    rows = [row | {"is_test": "f" if place % 50 else "qa"} for place, row in enumerate(events)]
+    rows = [row | {"is_test": "f" if place % 10 else "qa"} for place, row in enumerate(events)]
     real = {"name": "real", "events": DEFINITIONS["real"]}
     # These events count whatever `is_test` was meant to say, or not at all.
     other = {"name": "other", "events": ORDERS | {"where": {"is_test": True, "total": {"lt": 0}}}}
     view = analyse([real, BOUGHT, other], exposures, rows)
     assert (view["verdict"], held(view).keys()) == ("wait", {"real"})
     assert '"is_test" holds "qa" where it should be true or false' in held(view)["real"]
+    assert sums(view, "real") == by_arm([row for row in rows if row["is_test"] == "f"])
+
+
+def test_a_few_invalid_events_are_set_aside_and_counted(analyse):
+    exposures, events = shop(4000)
+    odd = [row | {"total": "$19.99", "is_test": "qa"} for row in events if not arm(row)][:8]
+    rows = [row | {"total": str(row["total"]), "is_test": "f"} for row in events]
+    rows = [row for row in rows if row["id"] not in {each["id"] for each in odd}]
+    steps = [{"event": "view"}, {"event": "order", "where": {"is_test": False}}]
+    funnel = {"name": "funnel", "type": "proportion", "events": {"steps": steps, "window": "1d"}}
+    views = [event(row["unit"], "view", row["time"]) for row in exposures]
+    view = analyse([REVENUE | {"cap": {"quantile": 0.99}}, funnel], exposures, rows + odd + views)
+    assert (view["verdict"], view["metrics"][0]["cap"]["value"]) == ("pass", 76)
+    assert 'sets aside some events of 8 units: "total" holds "$19.99"' in held(view)["revenue"]
+    assert sums(view, "revenue") == by_arm(rows, lambda row: min(int(row["total"]), 76))
+    assert sums(view, "funnel") == by_arm(rows)
+
+
+def test_a_metric_whose_events_are_all_invalid_has_no_value(analyse):
+    exposures, events = shop()
+    view = analyse([REVENUE], exposures, [row | {"total": "$19.99"} for row in events])
+    assert (view["verdict"], held(view).keys()) == ("wait", {"revenue"})
+    assert result(view, "revenue")["estimate"] is None
 
 
 def test_amounts_in_another_currency_than_the_format_are_held(analyse):
@@ -324,15 +347,36 @@ def test_amounts_in_another_currency_than_the_format_are_held(analyse):
     assert sums(view, "domestic") == by_arm([x for x in rows if x["currency"] != "JPY"], lambda x: x["total"])
 
 
-def test_a_hold_begins_with_an_invalid_event_and_ends_with_its_cause(feed):
+def held_after_a_pass(feed):
+    """A tenth of every arm's orders come in another currency. Returns the exposures and the other orders."""
     feed.register(metrics=[REVENUE | {"format": "EUR"}])
-    exposures, _ = feed.fill()
+    exposures, orders = feed.fill()
     assert (flags(feed.refreshed()), feed.gate()) == ("", "pass")
-    unit, time = exposures[0]["unit"], exposures[0]["time"]
-    feed.events([event(unit, time=time, total=20, currency="CHF")])
+    feed.events([row | {"id": f"{row['id']}b", "currency": "CHF"} for row in orders[::10]])
     assert (held(feed.refreshed()).keys(), feed.gate()) == ({"revenue"}, "wait")
-    ok(feed.http.patch("/experiments/test", json={"metrics": {"revenue": {"format": "currency"}}}))
-    assert (flags(feed.refreshed()), feed.gate()) == ("", "pass")
+    return exposures, orders
+
+
+def test_changing_the_currency_of_a_held_metric_is_an_override(feed):
+    held_after_a_pass(feed)
+    author, change = feed.token("write"), {"metrics": {"revenue": {"format": "currency"}}}
+    refused(feed.http.patch("/experiments/test", json=change, headers=author), 403, '"format"')
+    label = {"metrics": {"revenue": {"format": "EUR cents"}}}
+    assert ok(feed.http.patch("/experiments/test", json=label, headers=author))["overrides"] == []
+    ok(feed.http.patch("/experiments/test", json=change | {"reason": "The totals are converted"}))
+    assert (held(feed.refreshed()), feed.gate()) == ({}, "pass")
+    assert "The totals are converted" in feed.get("/gate")["reasons"][-1]
+
+
+def test_an_override_sets_invalid_events_aside_while_the_arms_lose_alike(feed):
+    exposures, orders = held_after_a_pass(feed)
+    override = {"check": "invalid_values", "reason": "The Swiss shop is not in this test"}
+    ok(feed.http.post("/experiments/test/overrides", json=override))
+    assert sums(feed.refreshed(), "revenue") == by_arm(orders, lambda row: row["total"])
+    assert feed.gate() == "pass"
+    feed.events([event(row["unit"], time=row["time"], total="n/a") for row in exposures[:400:2]])
+    assert (result(feed.refreshed(), "revenue")["estimate"], feed.gate()) == (None, "wait")
+    refused(feed.http.post("/experiments/test/overrides", json=override), 409, "can't lift")
 
 
 def test_a_pin_from_before_these_fields_is_unchanged():

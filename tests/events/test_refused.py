@@ -3,12 +3,11 @@
 import re
 
 import numpy as np
-import polars as pl
 import pytest
 from sqlalchemy import func, select
 
+from alphaledger.analysis.health.losses import Loss
 from alphaledger.events.refused import SAMPLE_ROWS, delete_unneeded
-from alphaledger.refresher.losses import Loss
 from alphaledger.service import context
 from alphaledger.store.schema import refused_rows
 from testkit.api import ok, refused
@@ -82,12 +81,40 @@ def test_a_loss_is_shown_and_blocks_if_it_is_material_or_uneven(feed, is_lost, b
     assert verdict(feed) == ("wait" if blocks else "pass")
 
 
+@on_sqlite
+def test_an_override_lifts_a_loss_only_while_it_is_even(feed):
+    lost = load_without(feed, lambda at, order: at % 10 == 0 or (at % 3 == 0 and in_control(order)))
+    override = {"check": "refused_rows", "reason": "They came from a load test"}
+    everyone = [order for at, order in enumerate(shop()[1]) if at % 10 == 0]
+    send(feed, *(as_track(order, type="Track") for order in everyone))
+    assert (found(feed)[0], verdict(feed)) == (True, "wait")
+    ok(feed.http.post("/experiments/test/overrides", json=override))
+    assert (found(feed)[0], verdict(feed)) == (False, "pass")
+    send(feed, *(as_track(order, type="Track") for order in lost))
+    assert (found(feed)[0], verdict(feed)) == (True, "wait")
+    refused(feed.http.post("/experiments/test/overrides", json=override), 409, "can't lift")
+
+
+@on_sqlite
+def test_excluded_units_are_neither_charged_nor_a_cover_for_a_loss(feed):
+    feed.register(exclude={"bot": True})
+    exposures, orders = shop()
+    crawlers, visits = shop(units=8000, rates=(1, 1), first=10_000)
+    feed.expose([row | {"bot": row["unit"] in {"u0", "u1"}} for row in exposures])
+    feed.expose([row | {"bot": True} for row in crawlers])
+    feed.events([order for at, order in enumerate(orders) if at % 10] + visits[200:])
+    send(feed, *(as_track(visit, type="Track") for visit in visits[:200:2]))
+    assert found(feed) is None
+    send(feed, *(as_track(order, type="Track") for order in orders[::10]))
+    assert found(feed)[0] is True
+
+
 def test_chance_alone_seldom_makes_a_loss_uneven():
     draw = np.random.default_rng(0)
 
     def arm(rows, share):
         lost = draw.binomial(rows, share)
-        return Loss(pl.DataFrame({"unit": np.arange(lost), "weight": np.ones(lost)}), {"arm": rows - lost})
+        return Loss(lost, rows - lost, lost)
 
     assert sum(arm(9000, 0.02).differs_from(arm(1000, 0.02)) for _ in range(1000)) <= 10
     assert all(arm(5000, 0.03).differs_from(arm(5000, 0.005)) for _ in range(100))

@@ -1,5 +1,6 @@
 """Engines that no test can reach: the queries compile to their SQL, and are not run."""
 
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -89,7 +90,7 @@ def test_repeats_differences_early_windows_and_checks_of_cells_compile(dialect):
     join = replace(joined(tables, asked), scope=scope)
     [moments] = Aggregation(join, Profile.of(join)).queries()
     join.engine.rows = lambda query: asked.append(query) or []
-    invalid_values(join, "x", 1)
+    invalid_values(join, "x", Counter([0]), Counter())
     for query in moments, asked[-1]:
         select = sqlglot.parse_one(ibis.to_sql(query, dialect), dialect)
         assert select.find(exp.RowNumber)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import get_args
 
+from alphaledger.analysis.health.losses import LOSS_CHECKS
 from alphaledger.analysis.health.split import doubtful_split
 from alphaledger.analysis.post import Origin
 from alphaledger.analysis.setup import Setup
@@ -12,13 +13,14 @@ from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.experiment import Check, Experiment, Flag
 from alphaledger.schemas.overrides import SOURCE, SOURCE_CHECKS, NewOverride, Override
 
-# With these the data may well be complete. The other checks find data that is missing or counted twice.
+# With these the arms may still be comparable. The other checks find data that is missing or counted twice.
 LIFTABLE: tuple[Check, ...] = (
     "sample_ratio_mismatch",
     "multiple_exposure",
     "covariate_imbalance",
     "repeated_events",
     "reused_data",
+    *LOSS_CHECKS,
 )
 SOURCE_MAY_CHANGE_FOR = timedelta(days=1)
 
@@ -47,7 +49,7 @@ def lifting(
     split = _observed_split(setup, totals) if is_split else []
     action = f"lifted the block for {check.replace('_', ' ')}"
     if is_split:
-        arms = totals.weighed_so_far.units.max(axis=2).sum(axis=0)
+        arms = totals.assigned_so_far.units.max(axis=2).sum(axis=0)
         action += f", accepting a split of {' to '.join(f'{units:,.0f}' for units in arms)} units,"
     lifted = [] if is_split else [(flag.metric, flag.variant) for flag in flags]
     return Override(
@@ -89,7 +91,7 @@ def check_source_may_change(setup: Setup, time: datetime) -> None:
 
 def _observed_split(setup: Setup, totals: Totals) -> list[list[float]]:
     """A phase keeps its weights if an arm that should have units has none, or the other way round."""
-    counts = totals.weighed_so_far.units.max(axis=2).tolist()
+    counts = totals.assigned_so_far.units.max(axis=2).tolist()
     return [
         units if list(map(bool, units)) == list(map(bool, phase.weights)) else phase.weights
         for phase, units in zip(setup.phases, counts, strict=False)

@@ -8,6 +8,7 @@ from alphaledger.analysis.revisions import Seen
 from alphaledger.errors import Conflict
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Experiment
+from alphaledger.schemas.formats import currency_code
 from alphaledger.schemas.metric import Metric
 from alphaledger.service.account import REQUESTED
 from alphaledger.service.patching import JUDGING, give_the_same_results, reads_alike
@@ -80,7 +81,11 @@ def overriding(design: Design, old: Design, changed: set[str], view: Experiment)
     windows = {metric.name: metric.window for metric in old.metrics if metric.role != "secondary"}
     is_late = any(windows.get(metric.name, metric.window) != metric.window for metric in design.metrics)
     is_held = any(flag.blocks for flag in view.health) or bool(harms(view))
-    return sorted(changed & OVERRIDING) + (["window"] if is_late and is_held else [])
+    # A format's currency decides which events are set aside.
+    flagged = {flag.metric for flag in view.health if flag.check == "invalid_values"} & windows.keys()
+    before, after = ({m.name: currency_code(m.format) for m in each.metrics} for each in (old, design))
+    is_relabelled = any(before[name] != after.get(name) for name in flagged if name)
+    return sorted(changed & OVERRIDING) + ["window"] * (is_late and is_held) + ["format"] * is_relabelled
 
 
 def _rerun(id: str) -> str:

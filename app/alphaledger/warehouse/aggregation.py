@@ -52,8 +52,8 @@ class Aggregates:
     census: Census
     seen: dict[str, Counter[int]]
     """By column of events and by arm, the units that have an event."""
-    invalid: dict[str, int]
-    """By column, the units that have an event which it can't use, if there are any."""
+    invalid: dict[str, Counter[int]]
+    """Likewise, the units that have an event which the column can't use."""
 
 
 class Aggregation:
@@ -83,7 +83,7 @@ class Aggregation:
         answers = [self._answer(part) for part in self.parts]
         summaries: list[PhaseSummary] = []
         seen: dict[str, Counter[int]] = {}
-        invalid: dict[str, int] = {}
+        invalid: dict[str, Counter[int]] = {}
         for part, answer in zip(self.parts, answers, strict=True):
             _same(_sizes(answers[0]), _sizes(answer))
             groups, slicings = _groups(answer), self._slicings(part)
@@ -91,12 +91,10 @@ class Aggregation:
                 summaries += self._summaries(measure, groups, slicings)
             for name in {name for measure in part for name in self.scope.needs(measure.metric)}:
                 if self.scope.columns[name].has_events:
-                    seen[name] = Counter()
+                    seen[name], invalid[name], field = Counter(), Counter(), self.join.field(name)
                     for (_, arm), rows in groups.items():
-                        seen[name][arm] += sum(row[f"{self.join.field(name)}_seen"] for row in _once(rows))
-                    flag = f"{self.join.field(name)}_invalid"
-                    if units := sum(row.get(flag, 0) for rows in groups.values() for row in _once(rows)):
-                        invalid[name] = units
+                        seen[name][arm] += sum(row[f"{field}_seen"] for row in _once(rows))
+                        invalid[name][arm] += sum(row.get(f"{field}_invalid", 0) for row in _once(rows))
         ordered = {name: seen[name] for name in self.scope.columns if name in seen}
         return Aggregates(summaries, self._census(_once(answers[0])), ordered, invalid)
 

@@ -1,7 +1,8 @@
-"""Messages about cells that can't be read: text for a number or a boolean, or money in another currency."""
+"""Cells that can't be read: text for a number or a boolean, or money in another currency."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
+from alphaledger.analysis.health.losses import LOST_SHARE, Loss, is_uneven, uneven_findings
 from alphaledger.errors import Invalid
 from alphaledger.schemas.restatement import Finding
 from alphaledger.warehouse import cells
@@ -12,7 +13,21 @@ from alphaledger.warehouse.units import Join, counted
 EXAMPLES = 5
 
 
-def invalid_values(join: Join, name: str, units: int) -> Finding:
+def invalid_values(join: Join, name: str, invalid: Counter[int], seen: Counter[int]) -> list[Finding]:
+    """Judge the events that a column has set aside, from each arm's units with invalid and valid ones."""
+    variants, units = join.scope.design.variants, invalid.total()
+    arms = [Loss(invalid[arm], seen[arm], invalid[arm]) for arm in range(len(variants))]
+    events = f"some events of {units:,} unit{'s' * (units > 1)}: {_problems(join, name)}"
+    remedy = "Fix their sender, and erase those units" if join.scope.design.feeding.joins else "Correct them"
+    if is_uneven(arms):
+        detail = f'"{name}" is withheld, because it can\'t use {events}. Its arms lose unevenly. {remedy}'
+        return uneven_findings("invalid_values", detail, variants)
+    blocks = any(arm.share > LOST_SHARE for arm in arms)
+    advice = f"{remedy}, or have an admin override this" if blocks else "They are too few to hold the gate"
+    return [Finding(check="invalid_values", detail=f'"{name}" sets aside {events}. {advice}', blocks=blocks)]
+
+
+def _problems(join: Join, name: str) -> str:
     """Name the commonest invalid cells among the events that count for a column."""
     column = join.scope.columns[name]
     pairs = join.pairs(counted(join.assigned()).select("unit", "first"), {name: column})
@@ -23,16 +38,10 @@ def invalid_values(join: Join, name: str, units: int) -> Finding:
     for row in join.engine.rows(counts.order_by(counts.events.desc(), "cell").limit(EXAMPLES)):
         examples[int(row["cell"][:CHECK_DIGITS])].append(shown(row["cell"][CHECK_DIGITS:]))
     checks = cell_checks(join.table(column), column)
-    problems = "; ".join(
+    return "; ".join(
         f'"{checks[number].name}" holds {", ".join(texts)} where it should be {checks[number].expected}'
         for number, texts in sorted(examples.items())
     )
-    remedy = "Erase those units" if join.scope.design.feeding.joins else "Correct those events"
-    detail = (
-        f'"{name}" is withheld, because it can\'t use some events of {units:,} unit{"s" * (units > 1)}: '
-        f'{problems}. {remedy}, or leave the events out with "where"'
-    )
-    return Finding(check="invalid_values", detail=detail)
 
 
 def refuse_unreadable_assignments(join: Join) -> None:

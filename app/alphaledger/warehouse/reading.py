@@ -73,6 +73,11 @@ def event_fields(table: Table, column: Column, field: str) -> dict[str, Expressi
     return fields
 
 
+def validity(events: Table, field: str) -> list[Expression]:
+    """Return the test that sets a column's invalid events aside, if it can have any."""
+    return [events[f"{field}_invalid"].isnull()] if f"{field}_invalid" in events.columns else []
+
+
 def _operand(cell: Expression, column: Column) -> Expression:
     kind = cell.type()
     if not column.reads_numbers:

@@ -49,14 +49,20 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
         # Ids that don't match look like silence too, and are the better explanation.
         for scan in scope.scans(scope.columns) if join.may_misspell else ():
             findings |= near_misses(join.by_id, scan)
-    invalid = aggregates.invalid
-    findings |= {name: [invalid_values(join.as_written, name, units)] for name, units in invalid.items()}
+    invalid = {
+        name: invalid_values(join.as_written, name, units, aggregates.seen[name])
+        for name, units in aggregates.invalid.items()
+        if units.total()
+    }
+    # An uneven loss withholds the values, and explains whatever else was found in them.
+    withheld = {name: invalid.pop(name) for name in list(invalid) if invalid[name][0].variant}
+    findings |= withheld
     doubts = {name: time for name, time in loads.doubts.items() if not findings.get(name)}
     if doubts:
         scope = replace(scope, doubts=doubts)
         aggregates = Aggregation(replace(join, scope=scope), profile, checkpoints).run()
     census = aggregates.census
-    seen = {name: arms for name, arms in aggregates.seen.items() if name not in invalid}
+    seen = {name: arms for name, arms in aggregates.seen.items() if name not in withheld}
     eventless = [name for name, arms in seen.items() if census.counted and not arms.total()]
     causes = {name: cause for name in eventless if (cause := _why_eventless(join.by_id, name))}
     # A limit stays for good, so it is not taken from values that a finding puts in doubt.
@@ -73,7 +79,7 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
     for metric in scope.design.metrics:
         own = [row for row in aggregates.summaries if row.metric == metric.name]
         found = {name: findings.get(name, []) for name in scope.needs(metric)}
-        if invalid.keys() & found:
+        if withheld.keys() & found:
             own = [_without_values(row) for row in own if not row.segment]
         elif unknown := [name for name in scope.with_steps(metric.slots[:2]) if name in causes]:
             own = [_without_values(row) for row in own if not row.segment]
@@ -83,6 +89,7 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
                     name: [f for f in found[name] if f.check == "unmatched_ids"] or [causes[name]]
                     for name in unknown
                 }
+        found = {name: invalid.get(name, []) + others for name, others in found.items()}
         rows += own
         metrics[metric.name] = Provenance(
             definition=definition(metric, scope, engine),

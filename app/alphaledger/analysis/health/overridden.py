@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from alphaledger.analysis.health.concern import Awaited, Concern, Trust
+from alphaledger.analysis.health.losses import LOSS_CHECKS
 from alphaledger.analysis.setup import Setup
 
 Findings = list[Concern | Awaited]
@@ -24,6 +25,8 @@ def with_overrides(setup: Setup, run_checks: Callable[[Setup], Findings]) -> Fin
 
 def _lifted(setup: Setup, finding: Concern | Awaited) -> Concern | Awaited:
     if not (setup.overrides and isinstance(finding, Concern)):
+        return finding
+    if finding.check in LOSS_CHECKS and finding.variant:  # The loss is uneven, and so biases the result.
         return finding
     flag = finding.flag(setup.design)
     is_lifted = any(

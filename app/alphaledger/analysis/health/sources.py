@@ -5,12 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from alphaledger.analysis.health.concern import Awaited, Concern, Trust, decides
+from alphaledger.analysis.health.losses import LOST_SHARE
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.silence import DOUBTFUL, IMPLAUSIBLE
 from alphaledger.analysis.totals import Totals
-
-# Zeros from a load that was down shrink an effect by their share, so a few do no harm.
-LOST_SHARE = 0.05
 
 
 def faults(setup: Setup, totals: Totals) -> Iterator[Concern]:
@@ -44,12 +42,17 @@ def silence(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
             yield Awaited(
                 metric, f"its next event, as its last {runs.quiet[:, metric].sum():,.0f} units had none"
             )
-        elif not (
-            totals.restated and totals.origins and any(f.blocks for f in totals.origins[metric].faults)
-        ):
+        elif not _is_explained(setup, totals, metric):
             arm = arms[0] if len(arms) == 1 else 0
             detail = _silence_detail(setup, totals, metric, arms)
             yield Concern("stale_source", detail, [metric], decides(design, metric), Trust.HARM, arm)
+
+
+def _is_explained(setup: Setup, totals: Totals, metric: int) -> bool:
+    """Whether a restatement's own finding blocks the metric, and no override can have lifted it."""
+    overridden = {override.check for override in setup.overrides}
+    faults = totals.origins[metric].faults if totals.restated and totals.origins else []
+    return any(fault.blocks and fault.check not in overridden for fault in faults)
 
 
 def _silence_detail(setup: Setup, totals: Totals, metric: int, arms: list[int]) -> str:
