@@ -12,7 +12,6 @@ from statistics import mean, variance
 from urllib.parse import urlencode
 from uuid import uuid4
 
-import clickhouse_connect
 import ibis
 import psycopg
 import pyarrow as pa
@@ -76,8 +75,7 @@ def spark_url(folder):
     """ALPHALEDGER_TEST_SPARK='local-cluster[2,1,1024]' gives it executor processes of their own."""
     if not shutil.which("java"):
         pytest.skip("Spark needs Java 17, which is not installed")
-    from pyspark.sql import SparkSession
-
+    spark = pytest.importorskip("pyspark.sql")
     settings = {
         "spark.master": os.environ.get("ALPHALEDGER_TEST_SPARK", "local[2]"),
         "spark.driver.host": "127.0.0.1",
@@ -90,7 +88,7 @@ def spark_url(folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         yield f"pyspark://?{urlencode(settings)}"
-    if session := SparkSession.getActiveSession():
+    if session := spark.SparkSession.getActiveSession():
         session.stop()
 
 
@@ -108,6 +106,7 @@ def into_clickhouse(session, name, path):
 @pytest.fixture(scope="module")
 def clickhouse(folder):
     """Opens a session of ClickHouse's own engine, in this process."""
+    clickhouse_connect = pytest.importorskip("clickhouse_connect")
     opened = [clickhouse_connect.get_client(interface="chdb")]
     opened[0].command('CREATE DATABASE IF NOT EXISTS "Web Logs"')
     for name in TABLES:

@@ -195,6 +195,14 @@ def test_a_table_with_a_row_per_unit_needs_no_events(run):
         run(exposures=table + "2,a,1\n", **case)
 
 
+@pytest.mark.parametrize("first", ["2026-03-01", ""])
+def test_a_unit_in_two_variants_with_an_undated_row_is_left_out(run, first):
+    table = f"user,arm,at,x\n1,a,{first},1\n1,b,,9\n2,b,2026-03-01,5\n3,a,2026-03-01,7\n"
+    totals = run(exposures=table, source={"metrics": {}})
+    assert [(row.units, row.means) for row in totals.restatement.rows] == [(1, [7]), (1, [5])]
+    assert (totals.census.mixed, totals.census.left_out) == (1, 1)
+
+
 def test_a_unit_in_two_variants_has_the_values_of_its_first_row(run):
     table = "user,arm,at,x\n1,b,2026-03-02,1\n1,a,2026-03-01,9\n2,b,2026-03-01,5\n"
     table += "3,b,2026-03-01,\n3,a,2026-03-02,7\n"

@@ -42,7 +42,7 @@ def lifting(
             if check in get_args(Check)
             else "is not the name of a check"
         )
-        raise Invalid(f'check: "{check}" {cause}. These can be: {", ".join(LIFTABLE)}')
+        raise Invalid(f'"{check}" {cause}. These can be: {", ".join(LIFTABLE)}', field="check")
     if not flags:
         raise Conflict(f'"{check}" does not block "{view.id}", so there is nothing to override')
     is_split = check == "sample_ratio_mismatch"
