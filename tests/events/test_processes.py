@@ -71,6 +71,7 @@ def start(server):
     return feed
 
 
+@pytest.mark.slow
 def test_every_acknowledged_event_counts_once_after_kill_9(database_url):
     with Server(database_url) as server:
         assert refreshers(server) == []
@@ -91,6 +92,7 @@ def test_every_acknowledged_event_counts_once_after_kill_9(database_url):
     assert not is_refresher(last)
 
 
+@pytest.mark.slow
 def test_a_replica_that_dies_in_mid_refresh_is_replaced_and_the_gate_waits_meanwhile(postgres):
     url, lag = postgres.new_database(), {"refresh_lag_seconds": 4}
     with Server(url, **lag) as one, Server(url, **lag) as other, psycopg.connect(url) as blocker:
@@ -116,6 +118,7 @@ def test_a_replica_that_dies_in_mid_refresh_is_replaced_and_the_gate_waits_meanw
         assert_verified(survivor)
 
 
+@pytest.mark.slow
 def test_results_follow_by_themselves_outlive_their_refresher_and_move_to_postgres(tmp_path, postgres):
     file, target = tmp_path / "alphaledger.db", postgres.new_database()
     exposures, events = shop(start=THEN)

@@ -12,7 +12,10 @@ from alphaledger.tables.read import read_table
 from testkit.bodies import CLEAN, COLUMNS, JSON, PARQUET, ROWS, UNIT, XLSX, encode
 from testkit.forgeries import EMPTINESS, FORGERIES, MIB, WRONG_SUMMARIES, measured, restating
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc"),
+]
 
 
 @pytest.mark.parametrize("forge", FORGERIES)

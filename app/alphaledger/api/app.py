@@ -53,7 +53,6 @@ def _jobs(service: Service) -> list[Job]:
         Job("sending webhooks", sender.send_due, courier.POLL_SECONDS, busy_seconds=0, finish=sender.finish),
         Job("running the refresher", refresher.check, supervision.CHECK_SECONDS, finish=refresher.stop),
         Job("announcing stale results", partial(announcements.announce_holds, service), 5),
-        # During a rolling upgrade, the old release may still register some.
         Job("analysing outdated experiments", partial(upgrade.analyse_outdated, service), 60),
         Job("finalizing settled experiments", partial(finalization.finalize_settled, service), 60),
         Job("merging small chunks of events", partial(upkeep.merge_small_chunks, service), 120),
