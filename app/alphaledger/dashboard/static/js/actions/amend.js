@@ -97,7 +97,8 @@ export function describe(screen, e) {
       ),
     confirm: "Save",
     async act(form) {
-      const edited = Object.entries(form.values).filter(([field, value]) => value !== before[field]);
+      const isEdited = ([field, value]) => (value ?? "") !== (before[field] ?? "");
+      const edited = Object.entries(form.values).filter(isEdited);
       const changes = edited.map(([field, value]) => [field, (read[field] ?? orNull)(value)]);
       await saveChanges(form, e, Object.fromEntries(changes));
       return "Saved.";
