@@ -60,7 +60,7 @@ def _shipped(design: Design, named: str | None) -> str | None:
     if named in design.variants:
         return None
     choices = ", ".join(f'"{name}"' for name in treatments)
-    raise Invalid(f'shipped: "{named}" is not a treatment; give {choices}, or null if nothing ships')
+    raise Invalid(f'"{named}" is not a treatment; give {choices}, or null if nothing ships', field="shipped")
 
 
 def annotated(design: Design, view: Experiment, said: Aftermath) -> Experiment:

@@ -35,7 +35,7 @@ def _by_name(design: Design, listed: list[Fields]) -> dict[str, Fields | None]:
     names = [str(metric.get("name") or metric.get("use")).strip() for metric in listed]
     given: dict[str, Fields | None] = dict(zip(names, listed, strict=True))
     if len(given) < len(listed):
-        raise Invalid(f'metrics: "{max(names, key=names.count)}" stands twice')
+        raise Invalid(f'"{max(names, key=names.count)}" stands twice', field="metrics")
     leading = {m.name for m in design.metrics if m.role == ("primary" if design.has_primary else "guardrail")}
     late = all(len(each) < len(Metric.model_fields) and any(map(each.get, STATED_LATE)) for each in listed)
     if late or not leading <= given.keys():
@@ -51,10 +51,13 @@ def _merged(held: list[Fields], given: Fields) -> list[Fields]:
             metrics[name] = _carried_over(metrics.get(name, {}), change) | change | {"name": name}
         elif change is not None:
             raise Invalid(
-                f"metrics.{name}: give the fields that change, but no other name, or null to remove it"
+                "give the fields that change, but no other name, or null to remove it",
+                field=f"metrics.{name}",
             )
         elif not metrics.pop(name, None):
-            raise Invalid(f'metrics: there is no "{name}" to remove; the design has {", ".join(metrics)}')
+            raise Invalid(
+                f'there is no "{name}" to remove; the design has {", ".join(metrics)}', field="metrics"
+            )
     if any(metric["name"] in metrics for metric in held):  # A new one is no primary for standing first.
         metrics = {
             name: metric | {"role": metric.get("role") or "secondary"} for name, metric in metrics.items()
