@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
-from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from alphaledger.client.connection import Connection, Model, fingerprint, is_repeat
-from alphaledger.client.documents import validated
+from alphaledger.client.connection import Connection, fingerprint, is_repeat, path_of
+from alphaledger.client.documents import Fields, body_of, validated
 from alphaledger.client.events import EventsClient
 from alphaledger.client.library import LibraryClient
 from alphaledger.client.population import PopulationClient
@@ -32,8 +30,6 @@ from alphaledger.schemas.token import IssuedToken, Scope, Token
 if TYPE_CHECKING:
     from alphaledger.client.upload import UploadReceipt
 
-Fields = Mapping[str, Any] | str | Path
-"""Fields as a mapping, or the path of a YAML or JSON file that holds them."""
 Time = datetime | str
 Weights = Sequence[float] | Mapping[str, float]
 
@@ -49,11 +45,10 @@ class Client:
         self, url: str | None = None, token: str | None = None, *, timeout: float = 120, retries: int = 4
     ) -> None:
         self._connection = Connection(url, token, timeout, retries)
-        self._items = self._connection.items
         self.events = EventsClient(self._connection)
-        self.library = LibraryClient(self._connection, self._items)
-        self.population = PopulationClient(self._connection, _path)
-        self.programme = ProgrammeClient(self._connection, _path)
+        self.library = LibraryClient(self._connection)
+        self.population = PopulationClient(self._connection)
+        self.programme = ProgrammeClient(self._connection)
 
     def __repr__(self) -> str:
         return f"Client({self._connection.url!r})"
@@ -69,23 +64,25 @@ class Client:
 
     def plan(self, design: Design | Fields, **fields: Any) -> Plan:
         """The units that a design needs, given `baseline` and `effect`. Nothing is drawn."""
-        return self._call(Plan, "POST", "/plan", json=_body(PlanRequest, design, **fields))
+        return self._connection.call(Plan, "POST", "/plan", json=body_of(PlanRequest, design, **fields))
 
     def register(self, design: Design | Fields, **fields: Any) -> Experiment:
         """Draws its level from its ledger, unless it is a `draft`. The same design again draws nothing."""
-        return self._call(Experiment, "POST", "/experiments", json=_body(Design, design, **fields))
+        return self._connection.call(
+            Experiment, "POST", "/experiments", json=body_of(Design, design, **fields)
+        )
 
     def start(self, id: str) -> Experiment:
         """Starts a draft, and draws its level. Starting it again draws nothing."""
-        return self._call(Experiment, "POST", _path("experiments", id, "start"))
+        return self._connection.call(Experiment, "POST", path_of("experiments", id, "start"))
 
     def delete(self, id: str) -> None:
         """Deletes a draft."""
-        self._connection.send("DELETE", _path("experiments", id))
+        self._connection.send("DELETE", path_of("experiments", id))
 
     def update(self, id: str, **changes: Any) -> Experiment:
         """Changes these fields. `metrics` may map a name to what changes in it, or to None to remove it."""
-        return self._call(Experiment, "PATCH", _path("experiments", id), json=_plain(changes))
+        return self._connection.call(Experiment, "PATCH", path_of("experiments", id), json=_as_json(changes))
 
     def replace(self, id: str, design: Design | Fields, *, reason: str | None = None) -> Experiment:
         """Makes this the whole design: what it leaves out goes back to its default, or is removed."""
@@ -99,36 +96,40 @@ class Client:
 
     def log(self, id: str) -> Iterator[LogEntry]:
         """Who changed what, oldest first."""
-        return self._items(LogEntry, _path("experiments", id, "log"))
+        return self._connection.items(LogEntry, path_of("experiments", id, "log"))
 
     def experiment(self, id: str) -> Experiment:
         return self.with_etag(id)[0]
 
     def with_etag(self, id: str) -> tuple[Experiment, str]:
         """The experiment, and the tag that `finalize` takes as `if_match`."""
-        response = self._connection.send("GET", _path("experiments", id))
+        response = self._connection.send("GET", path_of("experiments", id))
         return self._connection.parse(Experiment, response), response.headers.get("ETag", "")
 
     def experiments(self, **filters: Any) -> Iterator[Experiment]:
         """Takes the filters of `GET /experiments`, such as status, ledger, team, owner, tag, q and brief."""
-        return self._items(Experiment, "/experiments", _body(ExperimentFilter, filters))
+        return self._connection.items(Experiment, "/experiments", body_of(ExperimentFilter, filters))
 
     def readout(self, id: str) -> Readout:
         """The decision, its reasons and the results in plain words, as Markdown."""
-        return Readout(self._connection.send("GET", _path("experiments", id, "readout")).text)
+        return Readout(self._connection.send("GET", path_of("experiments", id, "readout")).text)
 
     def history(self, id: str) -> Iterator[Look]:
-        return self._items(Look, _path("experiments", id, "history"))
+        return self._connection.items(Look, path_of("experiments", id, "history"))
 
     def gate(self, id: str, variant: str | None = None) -> Gate:
         """Whether to launch: test the answer's `launch`."""
-        return self._call(Gate, "GET", _path("experiments", id, "gate"), params={"variant": variant})
+        return self._connection.call(
+            Gate, "GET", path_of("experiments", id, "gate"), params={"variant": variant}
+        )
 
     def finalize(self, id: str, *, if_match: str | None = None, **outcome: Any) -> Experiment:
         """Decides it and credits its ledger. Takes note, shipped, invalid, report, p_value, e_value and
         direction. With `if_match`, it raises `Moved` if the experiment has changed since `with_etag`."""
-        path, headers = _path("experiments", id, "finalize"), {"If-Match": if_match} if if_match else {}
-        return self._call(Experiment, "POST", path, json=_body(Finalization, outcome), headers=headers)
+        path, headers = path_of("experiments", id, "finalize"), {"If-Match": if_match} if if_match else {}
+        return self._connection.call(
+            Experiment, "POST", path, json=body_of(Finalization, outcome), headers=headers
+        )
 
     def ingest(
         self,
@@ -155,12 +156,12 @@ class Client:
         orders them, and `keep_repeats` to count identical ones. `sheets` picks from a workbook or a zip file.
         `progress` is told the rows and the share of the input sent so far.
         """
-        from alphaledger.client.upload import Handling, upload
+        from alphaledger.client.upload import UploadOptions, upload
 
-        delivery = _body(Delivery, {"on_repeat": on_repeat}, phase=phase, as_of=as_of)
-        design, path = self.experiment(id), _path("experiments", id)
-        handling = Handling(leave_out_mixed, combine, aggregate, time, keep_repeats, sheets)
-        return upload(self._connection, path, design, rows, delivery, key, progress, handling)
+        delivery = body_of(Delivery, {"on_repeat": on_repeat}, phase=phase, as_of=as_of)
+        design, path = self.experiment(id), path_of("experiments", id)
+        options = UploadOptions(leave_out_mixed, combine, aggregate, time, keep_repeats, sheets)
+        return upload(self._connection, path, design, rows, delivery, key, progress, options)
 
     def summaries(
         self, id: str, rows: Iterable[Summary | Mapping[str, Any]], *, key: str | None = None, **delivery: Any
@@ -174,47 +175,48 @@ class Client:
             import polars as pl
 
             rows = pl.DataFrame(rows).to_dicts()
-        body, params = [_body(Summary, row) for row in rows], _body(Delivery, {}, **delivery)
+        body, params = [body_of(Summary, row) for row in rows], body_of(Delivery, {}, **delivery)
         headers = {"Idempotency-Key": fingerprint(key or [body, params])}
-        path = _path("experiments", id, "summaries")
+        path = path_of("experiments", id, "summaries")
         response = self._connection.send("POST", path, params=params, json=body, headers=headers)
         receipt = self._connection.parse(Receipt, response)
         receipt.repeated = is_repeat(response)
         if receipt.repeated and not (key or {"as_of", "until"} & set(params)):
             raise Conflict(
-                f"these summaries are already batch {receipt.batch}; if they are of other units, give a key"
+                f"these summaries are already batch {receipt.batch}; if they are of other units, give a key",
+                code="duplicate_batch",
             )
         return receipt
 
     def restate(self, id: str, restatement: Restatement | Fields) -> Receipt:
         """Replaces all totals with those computed from the raw tables, as `sync` does."""
-        body = _body(Restatement, restatement)
+        body = body_of(Restatement, restatement)
         headers = {"Idempotency-Key": fingerprint(body)}
-        path = _path("experiments", id, "restatements")
+        path = path_of("experiments", id, "restatements")
         response = self._connection.send("POST", path, json=body, headers=headers)
         return self._connection.parse(Receipt, response).model_copy(update={"repeated": is_repeat(response)})
 
     def batches(self, id: str) -> Iterator[Batch]:
-        return self._items(Batch, _path("experiments", id, "batches"))
+        return self._connection.items(Batch, path_of("experiments", id, "batches"))
 
     def discard_upload(self, id: str, upload: str) -> None:
         """Drops the parts of an upload that was never finished."""
-        self._connection.send("DELETE", _path("experiments", id, "uploads", upload))
+        self._connection.send("DELETE", path_of("experiments", id, "uploads", upload))
 
     def void(self, id: str, batch: int, reason: str) -> Experiment:
-        path = _path("experiments", id, "batches", batch, "void")
-        return self._call(Experiment, "POST", path, json={"reason": reason})
+        path = path_of("experiments", id, "batches", batch, "void")
+        return self._connection.call(Experiment, "POST", path, json={"reason": reason})
 
     def override(self, id: str, check: str, reason: str) -> Experiment:
         """Lifts the block of a health check. It needs an admin's token, and stays on the record."""
-        path = _path("experiments", id, "overrides")
-        return self._call(Experiment, "POST", path, json={"check": check, "reason": reason})
+        path = path_of("experiments", id, "overrides")
+        return self._connection.call(Experiment, "POST", path, json={"check": check, "reason": reason})
 
     def start_phase(
         self, id: str, weights: Weights, starts: Time | None = None, *, reason: str | None = None
     ) -> Phase:
-        body = _body(NewPhase, {"weights": weights}, starts=starts, reason=reason)
-        return self._call(Phase, "POST", _path("experiments", id, "phases"), json=body)
+        body = body_of(NewPhase, {"weights": weights}, starts=starts, reason=reason)
+        return self._connection.call(Phase, "POST", path_of("experiments", id, "phases"), json=body)
 
     def correct_phase(
         self,
@@ -225,76 +227,66 @@ class Client:
         *,
         reason: str | None = None,
     ) -> Phase:
-        """Until that phase has data."""
-        body = _body(PhaseCorrection, {}, weights=weights, starts=starts, reason=reason)
-        return self._call(Phase, "PATCH", _path("experiments", id, "phases", phase), json=body)
+        """Corrects a phase's weights or start, which is allowed until that phase has data."""
+        body = body_of(PhaseCorrection, {}, weights=weights, starts=starts, reason=reason)
+        return self._connection.call(Phase, "PATCH", path_of("experiments", id, "phases", phase), json=body)
 
     def allocation(self, id: str) -> Allocation:
         """Proposes the next phase's weights, and names the best arm once it is identified."""
-        return self._call(Allocation, "GET", _path("experiments", id, "allocation"))
+        return self._connection.call(Allocation, "GET", path_of("experiments", id, "allocation"))
 
     def quantiles(self, id: str, metric: str | None = None) -> Quantiles:
-        return self._call(Quantiles, "GET", _path("experiments", id, "quantiles"), params={"metric": metric})
+        return self._connection.call(
+            Quantiles, "GET", path_of("experiments", id, "quantiles"), params={"metric": metric}
+        )
 
     def segments(self, id: str, **filters: str | list[str]) -> Segments:
         """Results by segment and by week. Takes by, metric and variant."""
-        return self._call(Segments, "GET", _path("experiments", id, "segments"), params=filters)
+        return self._connection.call(Segments, "GET", path_of("experiments", id, "segments"), params=filters)
 
     def comparisons(self, id: str, **filters: str | list[str]) -> list[PairResult]:
         """Each treatment against each other one. Takes metric, variant and against."""
-        return self._call(Comparisons, "GET", _path("experiments", id, "comparisons"), params=filters).items
+        return self._connection.call(
+            Comparisons, "GET", path_of("experiments", id, "comparisons"), params=filters
+        ).items
 
     def ledger(self, name: str = "default") -> Ledger:
-        return self._call(Ledger, "GET", _path("ledgers", name))
+        return self._connection.call(Ledger, "GET", path_of("ledgers", name))
 
     def ledgers(self) -> Iterator[Ledger]:
-        return self._items(Ledger, "/ledgers")
+        return self._connection.items(Ledger, "/ledgers")
 
     def entries(self, ledger: str = "default") -> Iterator[Entry]:
-        return self._items(Entry, _path("ledgers", ledger, "entries"))
+        return self._connection.items(Entry, path_of("ledgers", ledger, "entries"))
 
     def create_ledger(self, name: str, rules: LedgerRules | Fields | None = None, **fields: Any) -> Ledger:
-        body = _body(NewLedger, rules or {}, name=name, **fields)
-        return self._call(Ledger, "POST", "/ledgers", json=body)
+        body = body_of(NewLedger, rules or {}, name=name, **fields)
+        return self._connection.call(Ledger, "POST", "/ledgers", json=body)
 
     def update_ledger(self, name: str, **changes: Any) -> Ledger:
         """Changes its rules, which only a ledger with no draws allows."""
-        return self._call(Ledger, "PATCH", _path("ledgers", name), json=changes)
+        return self._connection.call(Ledger, "PATCH", path_of("ledgers", name), json=changes)
 
     def create_token(self, name: str, scope: Scope, ledgers: Sequence[str] | None = None) -> IssuedToken:
         body = {"name": name, "scope": scope, "ledgers": ledgers}
-        return self._call(IssuedToken, "POST", "/tokens", json=body)
+        return self._connection.call(IssuedToken, "POST", "/tokens", json=body)
 
     def tokens(self) -> Iterator[Token]:
-        return self._items(Token, "/tokens")
+        return self._connection.items(Token, "/tokens")
 
     def revoke_token(self, id: str) -> None:
-        self._connection.send("DELETE", _path("tokens", id))
-
-    def _call(self, model: type[Model], method: str, path: str, **request: Any) -> Model:
-        return self._connection.parse(model, self._connection.send(method, path, **request))
+        self._connection.send("DELETE", path_of("tokens", id))
 
 
-def _path(*parts: str | int) -> str:
-    for part in parts:
-        if not str(part).strip(".") or "/" in str(part):
-            raise Invalid(f'"{part}" is not an id or a name')
-    return "".join("/" + quote(str(part), safe="") for part in parts)
-
-
-def _body(model: type[BaseModel], source: BaseModel | Fields, **changes: Any) -> dict[str, Any]:
-    return validated(model, source, **changes).model_dump(mode="json", exclude_unset=True)
-
-
-def _plain(value: Any) -> Any:
-    """As JSON holds it."""
+def _as_json(value: Any) -> Any:
+    """Convert models, times and durations to what JSON can hold."""
     match value:
         case BaseModel():
             return value.model_dump(mode="json", exclude_unset=True)
         case Mapping():
-            return {name: _plain(each) for name, each in value.items()}
+            return {name: _as_json(each) for name, each in value.items()}
         case list() | tuple():
-            return list(map(_plain, value))
+            return list(map(_as_json, value))
         case datetime():
             return value.isoformat()
     return written(value) if isinstance(value, timedelta) else value

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -34,17 +35,25 @@ _BACKOFF = wait_exponential(0.25) + wait_random(0, 0.1)
 
 
 def fingerprint(value: object) -> str:
-    """A key that is the same whenever `value` is, and is fit for a header or a URL."""
+    """Return a key that is the same whenever `value` is, and is fit for a header or a URL."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def path_of(*parts: str | int) -> str:
+    """Join the parts of a path, so that no id or name among them can lead to another route."""
+    for part in parts:
+        if not str(part).strip(".") or "/" in str(part):
+            raise Invalid(f'"{part}" is not an id or a name')
+    return "".join("/" + quote(str(part), safe="") for part in parts)
+
+
 def is_repeat(response: httpx.Response) -> bool:
-    """Whether a batch was stored before this call, rather than by it or by one of its own earlier tries."""
+    """Tell whether a batch was stored before this call, rather than by it or by one of its retries."""
     return response.status_code == 200 and not response.extensions["retried"]
 
 
 def _pause(state: RetryCallState) -> float:
-    """Longer after each try, plus whatever the answer's Retry-After asks for."""
+    """Return the seconds to wait: longer after each try, plus what the answer's Retry-After asks for."""
     pause, outcome = min(_BACKOFF(state), _LONGEST_PAUSE), state.outcome
     asked = outcome.result().headers.get("Retry-After", "") if outcome and not outcome.failed else ""
     return pause + (min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else 0)
@@ -82,7 +91,7 @@ class Connection:
         headers: Mapping[str, str] = {},
         **body: Any,
     ) -> httpx.Response:
-        """The 2xx answer. Every try of a write has the same key, so the service carries it out once."""
+        """Return the 2xx answer. Every try of a write has the same key, so it is carried out once."""
         query = {name: value for name, value in params.items() if value is not None}
         if method != "GET":
             headers = {"Idempotency-Key": uuid.uuid4().hex, **headers}
@@ -103,6 +112,10 @@ class Connection:
         response.extensions["retried"] = retrying.statistics["attempt_number"] > 1
         return response
 
+    def call(self, model: type[Model], method: str, path: str, **request: Any) -> Model:
+        """Send a request, and return its answer as a `model`."""
+        return self.parse(model, self.send(method, path, **request))
+
     def parse(self, model: type[Model], response: httpx.Response) -> Model:
         try:
             return model.model_validate_json(response.content)
@@ -112,10 +125,10 @@ class Connection:
             ) from None
 
     def items(self, model: type[Model], path: str, params: Mapping[str, Any] = {}) -> Iterator[Model]:
-        """A list's items, fetching its pages as they are needed."""
+        """Yield a list's items, fetching its pages as they are needed."""
         params = {"limit": 1000, **params}
         while True:
-            page = self.parse(Page[model], self.send("GET", path, params=params))  # type: ignore[valid-type]
+            page = self.call(Page[model], "GET", path, params=params)  # type: ignore[valid-type]
             yield from page.items
             if page.next is None:
                 return

@@ -14,6 +14,8 @@ from alphaledger.errors import Invalid
 from alphaledger.schemas.explain import explain
 
 Model = TypeVar("Model", bound=BaseModel)
+Fields = Mapping[str, Any] | str | Path
+"""Fields as a mapping, or the path of a YAML or JSON file that holds them."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -45,7 +47,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read_document(path: str | Path) -> dict[str, Any]:
-    """The fields in a file. Pass them through `validated`: in YAML, numbers are still text."""
+    """Return the fields in a file. Pass them through `validated`: in YAML, numbers are still text."""
     try:
         text = Path(path).read_text("utf-8-sig")
         if Path(path).suffix.lower() == ".json":
@@ -67,7 +69,7 @@ def read_document(path: str | Path) -> dict[str, Any]:
 
 
 def read_value(text: str) -> Any:
-    """What was typed for one field: null, a list or fields in YAML's brackets, or else the text itself."""
+    """Read what was typed for one field: null, a list or mapping in YAML's brackets, or else plain text."""
     if not text.lstrip().startswith(("[", "{")):
         return None if text in ("", "null") else text
     try:
@@ -76,10 +78,8 @@ def read_value(text: str) -> Any:
         raise Invalid(f"{text}: {getattr(error, 'problem', error)}") from None
 
 
-def validated(
-    model: type[Model], source: BaseModel | Mapping[str, Any] | str | Path, **changes: Any
-) -> Model:
-    """A model from its fields or their file, with those `changes` that are not None."""
+def validated(model: type[Model], source: BaseModel | Fields, **changes: Any) -> Model:
+    """Build a model from its fields or their file, with those `changes` that are not None."""
     file = ""
     if isinstance(source, BaseModel):
         source = source.model_dump(exclude_unset=True)
@@ -93,3 +93,8 @@ def validated(
         if type(getattr(result, name, None)) is int and re.fullmatch(r"\d+\.000", str(value)):
             raise Invalid(f"{value} is ambiguous; write it with no point", field=name).within(file)
     return result
+
+
+def body_of(model: type[BaseModel], source: BaseModel | Fields, **changes: Any) -> dict[str, Any]:
+    """Return the JSON body of a request, with only the fields that were given."""
+    return validated(model, source, **changes).model_dump(mode="json", exclude_unset=True)

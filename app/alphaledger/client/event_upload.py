@@ -23,7 +23,7 @@ PART_ROWS = 500_000
 
 
 def send_rows(connection: Connection, path: str, name: str, rows: Any) -> Iterator[EventReceipt]:
-    """`name` is the column that stands beside `unit` and `time`."""
+    """Send the rows and yield a receipt for each request. `name` is the column beside `unit` and `time`."""
     columns = fixed_columns(name)
     if isinstance(rows, str | Path):
         yield from _send_file(connection, path, Path(rows), columns)
@@ -59,23 +59,27 @@ def _digest(file: Path) -> str:
 
 
 def _in_parts(
-    connection: Connection, path: str, rows: pl.DataFrame, table: str, before: int, point: bool = True
+    connection: Connection, path: str, rows: pl.DataFrame, table: str, before: int, decimal_point: bool = True
 ) -> Iterator[EventReceipt]:
-    """In one, if the token may send that much. Each row keeps its place in the `table`, however it is cut."""
+    """Send the rows, halving them while the service finds them too large.
+
+    `table` is the digest of the whole input and `before` counts its earlier rows. Together they identify
+    each row, however the input is cut.
+    """
     body = io.BytesIO()
-    if point:
+    if decimal_point:
         rows.rechunk().write_ipc_stream(body, compression="lz4", compat_level=pl.CompatLevel.oldest())
     else:  # The semicolons tell the service that 1.234 may be a thousand and more.
         rows.write_csv(body, separator=";")
-    media_type = "application/vnd.apache.arrow.stream" if point else "text/csv"
+    media_type = "application/vnd.apache.arrow.stream" if decimal_point else "text/csv"
     headers = {"Content-Type": media_type, ROW_IDS_HEADER: f"{table}:{before}"}
     try:
         yield _post(connection, path, body.getvalue(), headers)
     except TooLarge:
         if not (half := rows.height // 2):
             raise
-        yield from _in_parts(connection, path, rows[:half], table, before, point)
-        yield from _in_parts(connection, path, rows[half:], table, before + half, point)
+        yield from _in_parts(connection, path, rows[:half], table, before, decimal_point)
+        yield from _in_parts(connection, path, rows[half:], table, before + half, decimal_point)
     except Invalid as refusal:
         refusal.renumber(lambda row: before + row)
         if before:
@@ -85,4 +89,4 @@ def _in_parts(
 
 def _post(connection: Connection, path: str, body: bytes, headers: dict[str, str]) -> EventReceipt:
     keyed = headers | {"Idempotency-Key": sha256(body).hexdigest()[:32]}
-    return connection.parse(EventReceipt, connection.send("POST", path, content=body, headers=keyed))
+    return connection.call(EventReceipt, "POST", path, content=body, headers=keyed)

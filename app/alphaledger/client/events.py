@@ -3,20 +3,17 @@
 from typing import Any
 from urllib.parse import quote
 
-from alphaledger.client.connection import Connection
-from alphaledger.client.documents import validated
+from alphaledger.client.connection import Connection, path_of
 from alphaledger.client.text import printable, table
 from alphaledger.client.views import Experiment
 from alphaledger.errors import Invalid
 from alphaledger.schemas import events
-from alphaledger.schemas.base import Identifier, Request
 
 
 class EventReceipt(events.EventReceipt):
     def __repr__(self) -> str:
-        return f"Stored {self.stored:,} rows." + (
-            f" Skipped {self.skipped:,} that had come before." * bool(self.skipped)
-        )
+        skipped = f" Skipped {self.skipped:,} that had come before." if self.skipped else ""
+        return f"Stored {self.stored:,} rows.{skipped}"
 
     __str__ = __repr__
 
@@ -49,10 +46,6 @@ class Arrivals(events.Arrivals):
     __str__ = __repr__
 
 
-class _Named(Request):
-    id: Identifier
-
-
 class EventsClient:
     """Rows are a file, a pandas, Polars or Arrow table, or a list of dicts. The same again is a retry."""
 
@@ -65,15 +58,15 @@ class EventsClient:
 
     def expose(self, id: str, rows: Any) -> EventReceipt:
         """An experiment's exposures: `unit`, `variant` and `time`."""
-        return self._send(_path(id, "exposures"), "variant", rows)
+        return self._send(path_of("experiments", id, "exposures"), "variant", rows)
 
     def refresh(self, id: str) -> Experiment:
         """The experiment, once it holds all that has been sent."""
-        return self._connection.parse(Experiment, self._connection.send("POST", _path(id, "refresh")))
+        return self._connection.call(Experiment, "POST", path_of("experiments", id, "refresh"))
 
     def arrivals(self) -> Arrivals:
         """Counts and last times by name, and why anything was refused."""
-        return self._connection.parse(Arrivals, self._connection.send("GET", "/events"))
+        return self._connection.call(Arrivals, "GET", "/events")
 
     def erase(self, unit: str | int) -> Erasure:
         """Deletes a unit's events and exposures, with those of the anonymous ids that are linked to it."""
@@ -81,14 +74,10 @@ class EventsClient:
             raise Invalid("give the id of the unit to erase")
         # Dots too, or an id such as ".." would be read as a step up the path.
         path = "/units/" + quote(id, safe="").replace(".", "%2E")
-        return self._connection.parse(Erasure, self._connection.send("DELETE", path))
+        return self._connection.call(Erasure, "DELETE", path)
 
     def _send(self, path: str, name: str, rows: Any) -> EventReceipt:
         from alphaledger.client.event_upload import send_rows
 
         receipts = list(send_rows(self._connection, path, name, rows))
         return EventReceipt(stored=sum(r.stored for r in receipts), skipped=sum(r.skipped for r in receipts))
-
-
-def _path(id: str, action: str) -> str:
-    return f"/experiments/{validated(_Named, {'id': id}).id}/{action}"

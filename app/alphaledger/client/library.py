@@ -1,17 +1,13 @@
 """The library of metrics, as `client.library`."""
 
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-from alphaledger.client.connection import Connection
-from alphaledger.client.documents import validated
+from alphaledger.client.connection import Connection, path_of
+from alphaledger.client.documents import Fields, body_of
 from alphaledger.client.text import printable
 from alphaledger.schemas import library
-from alphaledger.schemas.base import Identifier, Request
 from alphaledger.schemas.library import Change, Definition, Library, LibraryEntry
-
-Fields = Mapping[str, Any] | str | Path
 
 
 class Changes(library.Changes):
@@ -62,28 +58,24 @@ def written(value: Any) -> str:
     return "(none)" if value is None else str(value) or '""'
 
 
-class _Named(Request):
-    name: Identifier
-
-
 class LibraryClient:
-    def __init__(self, connection: Connection, items: Callable[..., Iterator[LibraryEntry]]) -> None:
-        self._connection, self._items = connection, items
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def apply(self, definitions: Library | Fields, *, dry_run: bool = False) -> Changes:
         """Stores every definition under `metrics`, or none. A `dry_run` only says what would change."""
-        body = validated(Library, definitions).model_dump(mode="json", exclude_unset=True)
-        response = self._connection.send("POST", "/library", params={"dry_run": dry_run}, json=body)
-        return self._connection.parse(Changes, response)
+        body = body_of(Library, definitions)
+        return self._connection.call(Changes, "POST", "/library", params={"dry_run": dry_run}, json=body)
 
     def put(self, name: str, definition: Definition | Fields | None = None, **fields: Any) -> LibraryEntry:
         """Stores one definition. The same again is no new version."""
-        body = validated(Definition, definition or {}, **fields).model_dump(mode="json", exclude_unset=True)
-        return self._connection.parse(LibraryEntry, self._connection.send("PUT", _path(name), json=body))
+        body = body_of(Definition, definition or {}, **fields)
+        return self._connection.call(LibraryEntry, "PUT", path_of("library", name), json=body)
 
     def get(self, name: str, version: int | None = None) -> LibraryEntry:
-        response = self._connection.send("GET", _path(name), params={"version": version})
-        return self._connection.parse(LibraryEntry, response)
+        return self._connection.call(
+            LibraryEntry, "GET", path_of("library", name), params={"version": version}
+        )
 
     def archive(self, name: str, *, restore: bool = False) -> LibraryEntry:
         """Keeps new designs from using a definition, or with `restore` lets them again."""
@@ -91,8 +83,4 @@ class LibraryClient:
 
     def entries(self, q: str | None = None, *, archived: bool = False) -> Iterator[LibraryEntry]:
         """The latest version of each definition. `q` searches names, descriptions, owners and tags."""
-        return self._items(LibraryEntry, "/library", {"q": q, "archived": archived})
-
-
-def _path(name: str) -> str:
-    return f"/library/{validated(_Named, {'name': name}).name}"
+        return self._connection.items(LibraryEntry, "/library", {"q": q, "archived": archived})

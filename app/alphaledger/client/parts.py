@@ -29,7 +29,7 @@ from alphaledger.tables.sources import Frames, Table, tables_in
 PART_BYTES = 16 << 20
 
 
-class Handling(NamedTuple):
+class UploadOptions(NamedTuple):
     """The arguments of `Client.ingest` that have these names."""
 
     leave_out_mixed: bool
@@ -48,7 +48,7 @@ class Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outgoing:
+class PreparedUpload:
     parts: Iterator[Part]
     digest: str  # The same whenever the same input is handled in the same way.
     counts: Mapping[str, int] = field(default_factory=dict)  # Of units in two variants, for the service.
@@ -68,20 +68,22 @@ class Input:
         self._source = Gathered.of(tables, self._columns, design.columns.variant, design.variants)
 
     def notes(self) -> list[str]:
-        """Once it has been read."""
+        """Say what was done to the rows. Call this after they have been read."""
         return [*self._source.notes(), *spelling_notes(self._spellings)]
 
-    def outgoing(self, handling: Handling, skip_repeats: bool) -> Outgoing:
+    def prepare(self, options: UploadOptions, skip_repeats: bool) -> PreparedUpload:
         digests = sorted(self.digests.values())
         digest = fingerprint(digests) if len(self._source.tables) > 1 else digests[0]
-        if handling.combine:
-            return self._combined(handling, skip_repeats, digest)
-        if handling.aggregate or handling.time or handling.keep_repeats:
+        if options.combine:
+            return self._combined(options, skip_repeats, digest)
+        if options.aggregate or options.time or options.keep_repeats:
             raise Invalid("`aggregate=` and `time=` and `keep_repeats=True` are only for `combine=True`")
-        if not (handling.leave_out_mixed and len(mixed := self.mixed())):
-            return Outgoing(self._parts(), digest)
+        if not (options.leave_out_mixed and len(mixed := self.mixed())):
+            return PreparedUpload(self._parts(), digest)
         note = f"Left out {len(mixed):,} units that are {IN_TWO_VARIANTS}."
-        return Outgoing(self._parts(mixed), f"{digest} less mixed units", {"left_out": len(mixed)}, [note])
+        return PreparedUpload(
+            self._parts(mixed), f"{digest} less mixed units", {"left_out": len(mixed)}, [note]
+        )
 
     def mixed(self) -> pl.Series:
         unit, design = self._unit("leave_out_mixed=True"), self._design
@@ -123,17 +125,17 @@ class Input:
         if not any_kept:
             raise Invalid(NONE_LEFT)
 
-    def _combined(self, handling: Handling, skip_repeats: bool, digest: str) -> Outgoing:
+    def _combined(self, options: UploadOptions, skip_repeats: bool, digest: str) -> PreparedUpload:
         design, source, unit = self._design, self._source, self._unit("combine=True")
-        if handling.time and handling.leave_out_mixed:
+        if options.time and options.leave_out_mixed:
             raise Invalid(f"give `time=` or `leave_out_mixed=True` for units {IN_TWO_VARIANTS}, not both")
         values = [c.name for c in self._columns if c.name not in (unit, design.columns.variant)]
-        how = combining.aggregates_of(design) | combining.checked_aggregates(handling.aggregate, values)
+        how = combining.aggregates_of(design) | combining.checked_aggregates(options.aggregate, values)
         outcomes = {name for metric in design.metrics for name in metric.slots[:2] if name}
         rules = combining.Rules(
-            unit, design.columns.variant, how, outcomes, skip_repeats, handling.keep_repeats
+            unit, design.columns.variant, how, outcomes, skip_repeats, options.keep_repeats
         )
-        times = source.column(Column(handling.time, "time", empty="null")) if handling.time else None
+        times = source.column(Column(options.time, "time", empty="null")) if options.time else None
         frame = combining.numbered(self._blocks())
         self._refuse_unknown_variants(frame)
         found = combining.combine(
@@ -146,12 +148,12 @@ class Input:
             for piece, fraction in _pieces(own, at / len(tables), (at + 1) / len(tables))
         ]
         if found.frame.height < frame.height:
-            digest = fingerprint([digest, sorted(how.items()), handling.time, found.copies])
+            digest = fingerprint([digest, sorted(how.items()), options.time, found.copies])
         counts = {"left_out": found.left_out, "kept_in_first": found.kept_in_first}
-        return Outgoing(iter(parts), digest, counts, list(found.notes()))
+        return PreparedUpload(iter(parts), digest, counts, list(found.notes()))
 
     def _refuse_unknown_variants(self, frame: pl.DataFrame) -> None:
-        """The service would, but not in a row that has been merged into another."""
+        """Check variants before rows are combined, since the service never sees a row that was merged."""
         variant, variants = self._design.columns.variant, self._design.variants
         if (unknown := frame.filter(~pl.col(variant).is_in(variants))).height:
             row = unknown.row(0, named=True)

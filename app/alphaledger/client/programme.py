@@ -1,12 +1,12 @@
 """Reports, readouts and imported results, as `client.programme`."""
 
 import gzip
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
-from alphaledger.client.connection import Connection
+from alphaledger.client.connection import Connection, path_of
 from alphaledger.schemas import programme
 from alphaledger.schemas.programme import Report
 
@@ -34,22 +34,22 @@ class Imported(programme.Imported):
 
 
 class ProgrammeClient:
-    def __init__(self, connection: Connection, path: Callable[..., str]) -> None:
-        self._connection, self._path = connection, path
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def report(
         self, ledger: str = "default", start: Time = None, to: Time = None, team: Teams = ()
     ) -> Report:
         """What the experiments that were finalized from `start` to `to` came to."""
-        path = self._path("ledgers", ledger, "report")
-        return self._connection.parse(Report, self._connection.send("GET", path, params=_of(start, to, team)))
+        path = path_of("ledgers", ledger, "report")
+        return self._connection.call(Report, "GET", path, params=_filters(start, to, team))
 
     def readout(
         self, ledger: str = "default", start: Time = None, to: Time = None, team: Teams = ()
     ) -> Readout:
         """The report in plain words."""
-        path = self._path("ledgers", ledger, "readout")
-        return Readout(self._connection.send("GET", path, params=_of(start, to, team)).text)
+        path = path_of("ledgers", ledger, "readout")
+        return Readout(self._connection.send("GET", path, params=_filters(start, to, team)).text)
 
     def import_results(
         self, results: Any, ledger: str = "default", *, scale: Literal["absolute", "relative"] = "absolute"
@@ -59,19 +59,19 @@ class ProgrammeClient:
         from alphaledger.tables.read import read_file, read_frame
 
         read = read_file if isinstance(results, str | Path) else read_frame
-        response = self._connection.send(
+        return self._connection.call(
+            Imported,
             "POST",
-            self._path("ledgers", ledger, "imports"),
+            path_of("ledgers", ledger, "imports"),
             params={"scale": scale},
             content=gzip.compress(read(results, [*ESTIMATES, *TIMES_AS_TEXT]).write_json().encode()),
             headers={"Content-Type": "application/json", "Content-Encoding": "gzip"},
         )
-        return self._connection.parse(Imported, response)
 
     def forget_imports(self, ledger: str = "default") -> None:
-        self._connection.send("DELETE", self._path("ledgers", ledger, "imports"))
+        self._connection.send("DELETE", path_of("ledgers", ledger, "imports"))
 
 
-def _of(start: Time, to: Time, team: Teams) -> dict[str, Any]:
+def _filters(start: Time, to: Time, team: Teams) -> dict[str, Any]:
     times = {name: str(time) if time else None for name, time in (("from", start), ("to", to))}
     return times | {"team": [team] if isinstance(team, str) else list(team)}

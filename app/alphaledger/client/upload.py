@@ -10,14 +10,14 @@ import polars as pl
 from pydantic import Field
 
 from alphaledger.client.connection import Connection, fingerprint, is_repeat
-from alphaledger.client.parts import Handling, Input, Outgoing, Part, encoded
+from alphaledger.client.parts import Input, Part, PreparedUpload, UploadOptions, encoded
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.errors import Code, Conflict, Invalid, Refusal, TooLarge, Unsupported
 from alphaledger.schemas.data import Batch
 from alphaledger.tables.repeats import IN_TWO_VARIANTS, named
 from alphaledger.tables.sources import Table
 
-__all__ = ["Handling", "UploadReceipt", "upload"]
+__all__ = ["UploadOptions", "UploadReceipt", "upload"]
 
 _ARROW = "application/vnd.apache.arrow.stream"
 _ABOUT_UNITS: tuple[Code, ...] = ("unit_in_two_variants", "unit_values_differ", "unit_repeated")
@@ -40,22 +40,24 @@ def upload(
     delivery: Mapping[str, Any],
     key: str | None,
     progress: Callable[[int, float], object],
-    handling: Handling,
+    options: UploadOptions,
 ) -> UploadReceipt:
-    source = Input(design, rows, handling.sheets)
-    outgoing = source.outgoing(handling, skip_repeats=delivery.get("on_repeat") == "skip")
+    source = Input(design, rows, options.sheets)
+    prepared = source.prepare(options, skip_repeats=delivery.get("on_repeat") == "skip")
     # Without ids only keys tell that rows have come before, so each table goes under those it has alone.
     by_table = source.digests if design.columns.unit is None and not key else {}
     if len(by_table) > 1:
-        _refuse_stored_tables(connection, path, by_table, delivery, _name(None, outgoing.digest, delivery))
+        _refuse_stored_tables(
+            connection, path, by_table, delivery, _upload_name(None, prepared.digest, delivery)
+        )
     try:
-        receipt = _send(connection, path, outgoing, by_table, delivery, key, progress)
+        receipt = _send(connection, path, prepared, by_table, delivery, key, progress)
     except Conflict as refusal:
-        if handling.combine:
+        if options.combine:
             raise
         # The service has seen only some of the parts, so it can't count them all.
         in_two_variants = refusal.code == "unit_in_two_variants"
-        if in_two_variants and not handling.leave_out_mixed and len(mixed := source.mixed()):
+        if in_two_variants and not options.leave_out_mixed and len(mixed := source.mixed()):
             raise Conflict(
                 f"{named(mixed)} {IN_TWO_VARIANTS}, and nothing was stored; fix the assignment, or add"
                 " `leave_out_mixed=True` to send the others and record how many were left out. To count each"
@@ -65,17 +67,17 @@ def upload(
         if refusal.code == "unit_values_differ":
             refusal.add("if all of a unit's rows are in this file, add `combine=True`")
         raise
-    return receipt.model_copy(update={**outgoing.counts, "notes": [*source.notes(), *outgoing.notes]})
+    return receipt.model_copy(update={**prepared.counts, "notes": [*source.notes(), *prepared.notes]})
 
 
-def _name(key: str | None, digest: str, delivery: Mapping[str, Any]) -> str:
+def _upload_name(key: str | None, digest: str, delivery: Mapping[str, Any]) -> str:
     return fingerprint([key, digest, delivery.get("phase"), delivery.get("as_of")])
 
 
 def _refuse_stored_tables(
     connection: Connection, path: str, digests: Mapping[Table, str], delivery: Mapping[str, Any], upload: str
 ) -> None:
-    tables = {f"{_name(None, digest, delivery)}-1": table for table, digest in digests.items()}
+    tables = {f"{_upload_name(None, digest, delivery)}-1": table for table, digest in digests.items()}
     for batch in connection.items(Batch, f"{path}/batches"):
         if batch.key in tables and batch.upload != upload:
             raise Conflict(
@@ -88,18 +90,18 @@ def _refuse_stored_tables(
 def _send(
     connection: Connection,
     path: str,
-    outgoing: Outgoing,
+    prepared: PreparedUpload,
     by_table: Mapping[Table, str],
     delivery: Mapping[str, Any],
     key: str | None,
     progress: Callable[[int, float], object],
 ) -> UploadReceipt:
-    name, counts = _name(key, outgoing.digest, delivery), Counter[str]()
+    name, counts = _upload_name(key, prepared.digest, delivery), Counter[str]()
     sent = stored = skipped = 0
     try:
-        for number, (part, last) in enumerate(_read_ahead(outgoing.parts), 1):
-            digest = by_table.get(part.table, outgoing.digest)
-            counts[series := fingerprint(key) if key else _name(None, digest, delivery)] += 1
+        for number, (part, last) in enumerate(_read_ahead(prepared.parts), 1):
+            digest = by_table.get(part.table, prepared.digest)
+            counts[series := fingerprint(key) if key else _upload_name(None, digest, delivery)] += 1
             # An empty column names the whole content, so a key used for other rows fails at the first part.
             body = encoded(part.frame.with_columns(pl.lit(None).alias(digest)))
             headers = {
@@ -108,7 +110,7 @@ def _send(
             }
             place = {} if last and not sent else {"upload": name, "part": number, "more": not last}
             # Given once, with the part that makes the upload count.
-            once = {name: count for name, count in outgoing.counts.items() if last and count}
+            once = {name: count for name, count in prepared.counts.items() if last and count}
             with _in_terms_of_the_input(part, whole=not place):
                 response = connection.send(
                     "POST",
@@ -131,7 +133,7 @@ def _send(
 
 
 def _read_ahead(parts: Iterator[Part]) -> Iterator[tuple[Part, bool]]:
-    """Each part and whether it is the last. The next is read while the service takes this one."""
+    """Yield each part and whether it is the last. The next is read while the service takes this one."""
     part, following = next(parts), next(parts, None)
     with ThreadPoolExecutor(1) as reader:
         while following is not None:
