@@ -126,8 +126,11 @@ def test_wrong_input_is_explained_under_its_field(new_tab, server, name, ledger)
         ("Rate today (%)", "150", "It has to be below 100.", "60"),
         ("Improvement to look for (%)", "90", "must still lie inside", "5"),
         ("New users a day", "lots", "This is not a number.", "12 500"),
-        ("Longest run (days)", "1.5", "Enter a whole number.", "14"),
-        ("Treatment 1", "control", "This name is there already.", "b"),
+        ("Longest run (days)", "0", "It must be longer than 0", "14"),
+        ("Treatment 1", "control", '"control" stands twice', "b"),
+        ("Treatment 1", "", "It must not be empty.", "b"),
+        ("Segments", "unit", "is the unit or variant column", ""),
+        ("Column with the variant", "unit", "need a column each", "variant"),
         ("Name", "my test", "without spaces", ""),
     ):
         tab.fill({label: wrong})
@@ -136,7 +139,36 @@ def test_wrong_input_is_explained_under_its_field(new_tab, server, name, ledger)
     expect(tab.section("Plan")).to_contain_text("Users needed")
     tab.press("Save as a draft")
     expect(page.get_by_label("Name", exact=True)).to_be_focused()
-    expect(page.get_by_text("Give it a name.")).to_be_in_viewport()
+    expect(page.get_by_text("It must not be empty.").first).to_be_in_viewport()
+    expect(page.get_by_label("Column", exact=True)).to_have_accessible_description("It must not be empty.")
+
+
+def test_the_server_checks_a_design_that_cannot_be_planned_yet(tab, live, name, ledger):
+    ok(live.http.put("/library/basket", json={"type": "mean"}))
+    page = tab.open(f"planner?ledger={ledger(max_stake=2)}")
+    tab.fill({"Metric": ["A column in my data"]})
+    tab.fill({"Name": name, "Column": "paid", "Rate today (%)": "", "How the data comes": ["batches"]})
+    expect(tab.section("Plan")).to_contain_text("Say how “paid” stands today.")
+    share = page.get_by_label("Share", exact=True).last
+    for wrong, message in (("-1", "greater than or equal to 0"), ("0", "need a weight above 0")):
+        share.fill(wrong)
+        expect(share).to_have_accessible_description(re.compile(message))
+    expect(tab.section("Plan")).to_contain_text("Fix the fields that are marked")
+    tab.press("Copy as a file")
+    expect(share).to_be_focused()
+    expect(tab.dialog).to_have_count(0)
+    share.fill("50")
+    page.get_by_text("More settings").click()
+    for label, wrong, message, right in (
+        ("Stake", "3", r"max_stake \(2\)", "1"),
+        ("Chance of finding it (%)", "5", "between 10% and 99%", "80"),
+        ("Role", ["secondary"], "needs a primary metric", ["primary"]),
+    ):
+        tab.fill({label: wrong})
+        expect(page.get_by_label(label, exact=True)).to_have_accessible_description(re.compile(message))
+        tab.fill({label: right})
+    tab.press("Copy as a file")
+    expect(tab.dialog).to_contain_text(name)
 
 
 def test_the_plan_follows_its_ledger_retries_and_gives_a_file_that_registers(
