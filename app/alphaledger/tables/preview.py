@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from heapq import merge
-from itertools import islice
 
 import polars as pl
 
@@ -17,8 +15,6 @@ MOST_OTHERS = 200
 MOST_ERRORS = 20
 # A block is checked again from each bad cell on, so it has to be small.
 BLOCK_ROWS = 20_000
-
-RowError = tuple[int, str]
 
 
 class _Cells(Reading):
@@ -37,10 +33,6 @@ def read_texts(body: Body, columns: Sequence[Column], limits: Limits) -> tuple[p
     return read_body(body.data, body.media_type, reading, body.gzipped), reading.point
 
 
-def bad_cells(texts: pl.Series, column: Column, point: bool) -> Iterator[RowError]:
-    return ((error.row or 0, str(error)) for error in cell_errors(texts, column, point))
-
-
 def cell_errors(texts: pl.Series, column: Column, point: bool) -> Iterator[ErrorDetail]:
     """Yield the error of each bad cell, in the order of their rows."""
     reading = _Cells([column], Limits(len(texts)))
@@ -51,7 +43,3 @@ def cell_errors(texts: pl.Series, column: Column, point: bool) -> Iterator[Error
             yield refusal.errors[0]
             if reading.rows == start:
                 return
-
-
-def first_errors(by_column: Sequence[Iterator[RowError]]) -> list[str]:
-    return [message for _, message in islice(merge(*by_column), MOST_ERRORS)]
