@@ -63,4 +63,4 @@ def crowd(rig: Rig) -> Iterator[Ratio]:
         assert view["units"] == ROWS * REQUESTS * (ROUNDS + 1)
         shared = view["units"] / ROWS / view["looks"]
         work = f"{CLIENTS} clients, {ROWS} rows with ids, {form.upper()} ({shared:.0f} batches a look)"
-        yield Ratio(work, median[form], "one INSERT, same clients", median["bare"], 0.5)
+        yield Ratio(work, median[form], "one INSERT, same clients", median["bare"], 0.3)

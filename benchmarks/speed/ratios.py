@@ -69,7 +69,7 @@ def large(rig: Rig) -> Iterator[Ratio]:
     tasks["spending"] = new(rig, "large-spending", LARGE, max_units=50 * LARGE)
     took = side_by_side(tasks | {"copy": copying(rig, "plain", LARGE)}, rounds=15, burst=2)
     for name, work in ("csv", "CSV"), ("parquet", "Parquet"), ("spending", "CSV, `spending`"):
-        yield Ratio(f"100,000 rows, {work}", took[name], "`COPY`", took["copy"], 2)
+        yield Ratio(f"100,000 rows, {work}", took[name], "`COPY`", took["copy"], 1.4)
 
 
 def ids(rig: Rig) -> Iterator[Ratio]:
@@ -89,7 +89,7 @@ def ids(rig: Rig) -> Iterator[Ratio]:
     took = side_by_side(tasks | {"copy": copying(rig, "keyed", LARGE, True, held)}, rounds=5, burst=2)
     for form, name in ("csv", "CSV"), ("parquet", "Parquet"):
         work = f"100,000 rows with ids, {name}, 10 million in"
-        yield Ratio(work, took[form], "`COPY`, primary key", took["copy"], 2)
+        yield Ratio(work, took[form], "`COPY`, primary key", took["copy"], 5)
 
 
 def as_json(rig: Rig) -> Iterator[Ratio]:
@@ -114,7 +114,7 @@ def small(rig: Rig) -> Iterator[Ratio]:
     baselines = {"insert": bare("/bodies", "csv"), "rows": bare("/rows", "json")}
     took = side_by_side(tasks | baselines, rounds=15, burst=30)
     for name in tasks:
-        yield Ratio(f"100 rows, {name}", took[name], "one INSERT of the unread body", took["insert"], 1 / 3)
+        yield Ratio(f"100 rows, {name}", took[name], "one INSERT of the unread body", took["insert"])
     yield Ratio("100 rows, JSON", took["JSON"], "Pydantic rows, `COPY`", took["rows"])
 
 

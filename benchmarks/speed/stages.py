@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 from alphaledger.schemas.data import Delivery
 from alphaledger.schemas.design import Design
-from alphaledger.service import groups, registration, startup
+from alphaledger.service import ingest, registration, startup
 from alphaledger.service.access import OPERATOR
 from alphaledger.service.context import Service
 from alphaledger.service.preparation import Submission
@@ -22,18 +22,16 @@ from benchmarks.speed.workload import design, encoded, rows
 WHOLE = "all of it, without HTTP"
 # Functions below `alphaledger.service`, by the names that their callers use.
 STAGES = {
-    "parse and check the CSV": "preparation.read_together",
+    "parse and check the CSV": "preparation.read_table",
     "reduce to moments": "preparation.with_arms preparation.tally_rows",
     "compress the rows": "preparation.to_blob",
     "SHA-256 of the body": "preparation.Submission.digest",
-    "hash ids, look them up, remember them": (
-        "preparation.hash_units repeats.Search.earlier_rows repeats.Search.remember"
-    ),
+    "hash the ids and look them up": ("preparation.hash_units repeats.warm_cache repeats.earlier_rows"),
     "the look": "replay.advance",
     "render the view": "replay.updated records.view_columns",
-    "two SELECTs": "records.head_by_token records.load",
-    "two INSERTs and an UPDATE": "ingest.batches.add ingest.looks.add records.experiments.update",
-    WHOLE: "groups.store",
+    "five SELECTs": "records.head records.load ingest.batches.live_with_keys commit.experiments.lock",
+    "two INSERTs and an UPDATE": "ingest.batches.add commit.looks.add commit.experiments.update",
+    WHOLE: "ingest.ingest",
 }
 CASES = {
     "100 rows": (100, False, 500),
@@ -43,8 +41,7 @@ CASES = {
 
 
 def stages(rig: Rig) -> Iterator[str]:
-    token = rig.server.token
-    service = Service.of(Settings(database_url=rig.cluster.new_database(), admin_token=token))
+    service = Service.of(Settings(database_url=rig.cluster.new_database(), admin_token=rig.server.token))
     startup.start(service)
     seconds: dict[str, float] = defaultdict(float)
 
@@ -73,8 +70,7 @@ def stages(rig: Rig) -> Iterator[str]:
                 body = Body(encoded(rows(size, number * size, ids)), "text/csv")
                 seconds.clear()
                 submission = Submission("observations", body, Delivery(), f"{number}")
-                (stored_batch,) = groups.store(service, f"{case}", [groups.Member(token, submission)])
-                assert stored_batch.new
+                assert ingest.ingest(service, OPERATOR, f"{case}", submission).new
                 took = {stage: seconds[stage] for stage in STAGES if stage != WHOLE}
                 rest = {"BEGIN, COMMIT and the rest": seconds[WHOLE] - sum(took.values())}
                 for stage, value in (took | rest | {WHOLE: seconds[WHOLE]}).items():
