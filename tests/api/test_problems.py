@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 
 from alphaledger.errors import Code, Conflict, ErrorDetail, Invalid, TooFrequent
-from tests.harness.api import design, ok
+from testkit.api import design, ok
 
 HEADER = "unit,variant,value\n"
 

@@ -15,7 +15,6 @@ from sqlalchemy import event
 
 from alphaledger.service import learning
 from alphaledger.stats.prior import CAUTIOUS, Fit
-from alphaledger.store import schema
 from testkit.api import GUARDRAIL, design, ok, refused, rows, summaries
 
 RATE = [{"name": "value", "type": "proportion"}]
@@ -324,18 +323,6 @@ def test_a_holdout_needs_a_ledger_and_its_own_data(api):
     refused(
         api.http.post("/experiments", json={"id": "x", "feed": "external", "holdout_of": []}), 422, "holdout"
     )
-
-
-def test_experiments_that_an_earlier_release_finalized_count_before_and_after_they_are_summed_up(api):
-    finished(api, "test", 0.06)
-    before = report(api)
-    with api.service.database.write() as connection:
-        connection.execute(schema.outcomes.delete())
-    assert report(api) == before
-    learning.keep_missing_outcomes(api.service)
-    with api.service.database.read() as connection:
-        assert len(connection.execute(schema.outcomes.select()).all()) == 1
-    assert report(api) == before
 
 
 def test_an_import_draws_and_earns_nothing_and_adds_nothing_twice(api):

@@ -63,6 +63,15 @@ def test_a_file_that_a_post_refuses_has_that_error(api):
         assert ok(preview(api, text))["errors"][0] == api.response(text).json()["detail"]
 
 
+def test_units_that_were_sent_before_are_refused_as_in_a_post(api):
+    api.register(metrics=METRICS)
+    api.send(CLEAN)
+    again = CLEAN + "u4;treatment;1;3;\n"
+    assert ok(preview(api, again))["errors"] == [api.response(again).json()["detail"]]
+    assert ok(preview(api, again, on_repeat="skip"))["errors"] == []
+    assert (api.get()["units"], len(api.get("/batches")["items"])) == (3, 1)
+
+
 def test_a_file_for_an_events_feed_holds_exposures(api):
     api.register(feed="events", metrics=[{"name": "orders", "events": {"event": "order", "window": "1d"}}])
     found = ok(
