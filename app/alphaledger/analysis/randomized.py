@@ -45,17 +45,21 @@ def newly_assigned(sums: Sums) -> Sums:
 
     If a cluster has changed its arm, all of that phase's clusters are taken to have been assigned afresh.
     """
+    if sum(bool(held.clusters) for held in sums.details) < 2:
+        return sums
     arms: dict[Key, set[int]] = {}
     tallies = {}
     for at, held in enumerate(sums.details):
         if clusters := held.clusters:
-            present = zip(clusters.keys, clusters.units.any(axis=2).tolist(), strict=True)
-            own = {key: {arm for arm, found in enumerate(row) if found} for key, row in present}
+            own = {
+                key: set(np.flatnonzero(units.sum(axis=1)).tolist())
+                for key, units in zip(clusters.keys, clusters.units, strict=True)
+            }
             returning = {key for key in own if key in arms}
             if returning and all(own[key] & arms[key] for key in returning):
                 tallies[at] = _clusters(clusters.over([key for key in own if key not in returning]))
             arms |= own
-    return sums.replacing(tallies) if tallies else sums
+    return sums.replacing(tallies)
 
 
 def compared(
