@@ -1,13 +1,9 @@
 """Every kind of experiment, in the words and under the badges that its stored gates call for."""
 
 import gzip
-import json
 
 import pytest
-from sqlalchemy import select
 
-from alphaledger.service.overview import add_headlines
-from alphaledger.store.schema import experiments
 from testkit.api import ok, refused, summaries
 from tests.dashboard.kinds import ARMS, DOWN, FLAT, KINDS, MARGIN, UP, WIN, errors, make, several
 from tests.operations.release import RELEASES, opened
@@ -106,23 +102,9 @@ def test_a_token_counts_only_what_it_reaches(api):
     assert (access["scope"], access["ledgers"]) == ("read", ["own"])
 
 
-@pytest.mark.parametrize("id", ["finalized-loss", "invalid"])
-def test_a_view_that_an_earlier_release_finalized_gets_its_headline(api, id):
-    view = make(api, id, KINDS[id])
-    with api.service.database.write() as connection:
-        old = json.loads(connection.scalar(select(experiments.c.view)))
-        del old["headline"], old["outlook"]
-        for result in old["results"]:
-            del result["open"], result["awaits"], result["final"]
-        connection.execute(experiments.update().values(view=json.dumps(old), badges=None))
-    add_headlines(api.service)
-    assert [each["headline"] for each in listed(api, badge=KINDS[id].badges)] == [view["headline"]]
-
-
 def test_what_release_0_1_0_finalized_is_found_under_its_decision(tmp_path):
     (tmp_path / "old.db").write_bytes(gzip.decompress((RELEASES / "0.1.0/sqlite.db.gz").read_bytes()))
     with opened(f"sqlite:///{tmp_path}/old.db") as api:
-        add_headlines(api.service)
         finalized = listed(api, status="finalized")
         assert len({view["decision"] for view in finalized}) > 1
         for view in finalized:

@@ -74,7 +74,7 @@ def counts(
     if ledgers is not None:
         query = query.where(c.ledger.in_(ledgers))
     rows = connection.execute(query if ids is None else query.where(c.id.in_(ids)))
-    return Counter({tuple((badges or "").split()): count for badges, count in rows})
+    return Counter({tuple(badges.split()): count for badges, count in rows})
 
 
 def latest_wins(connection: Connection, ledger: str, limit: int) -> Sequence[str]:
@@ -82,9 +82,3 @@ def latest_wins(connection: Connection, ledger: str, limit: int) -> Sequence[str
     order = c.finalized_at.desc(), c.number.desc()
     numbers = connection.scalars(latest.order_by(*order).limit(limit)).all()
     return connection.scalars(select(c.brief).where(c.number.in_(numbers)).order_by(*order)).all()
-
-
-def lacking(connection: Connection) -> Sequence[str]:
-    """Finalized experiments that were stored without badges, the newest first."""
-    query = select(c.id).where(c.badges.is_(None), c.status == "finalized")
-    return connection.scalars(query.order_by(c.number.desc())).all()
