@@ -56,6 +56,8 @@ def _merged(scope: Scope, metric: Metric, late: dict[str, Array]) -> Array:
     ends = min(filter(None, [scope.now, scope.cutoff(metric), scope.eligibility.ends]))
     times = 3600 * late["hour"]
     kept = (late["arm"] >= 0) & (times < ends.timestamp())
+    if starts := scope.eligibility.starts:
+        kept &= times + 3600 > starts.timestamp()
     phases = np.searchsorted(sorted(start.timestamp() for start in scope.starts.values()), times, "right")
     merged = np.zeros((len(scope.design.variants), len(scope.phases)))
     np.add.at(merged, (late["arm"][kept].astype(int), phases[kept]), late["ids"][kept])
