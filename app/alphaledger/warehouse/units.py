@@ -293,7 +293,9 @@ class Join:
         for name, column in scan.items():
             field = self.field(name)
             where = self.inside(pairs, name) if len(scan) > 1 else None
-            totals[field] = reading.aggregated(pairs[field] if column.value else pairs.time, where, column)
+            usable = [*([] if where is None else [where]), *reading.validity(pairs, field)]
+            value = pairs[field] if column.value else pairs.time
+            totals[field] = reading.aggregated(value, _all(usable) if usable else None, column)
             totals[f"{field}_undated"] = pairs.time.isnull().any()
             # An invalid event from before the exposure is passed over: no covariate can favour an arm.
             if (invalid := f"{field}_invalid") in pairs.columns and not column.before:
@@ -310,7 +312,7 @@ class Join:
         reached = units.select("unit", "first")
         for position, (step, column) in enumerate(steps):
             pairs = self.pairs(reached, {step: column})
-            tests = [pairs.time.notnull()]
+            tests = [pairs.time.notnull(), *reading.validity(pairs, self.field(step))]
             for earlier, (_, other) in enumerate(steps[:position]):
                 taken = pairs[f"step_{earlier}"]
                 time, taken = cells.alike(pairs.time, taken), cells.alike(taken, pairs.time)
