@@ -9,10 +9,13 @@ import polars as pl
 import pytest
 
 from alphaledger.errors import Unavailable
+from alphaledger.schemas.data import Delivery
 from alphaledger.service import commit, ingest, rebuild
+from alphaledger.service.access import OPERATOR
 from alphaledger.service.retention import sweep
 from alphaledger.service.verification import verify
 from alphaledger.store import experiments
+from alphaledger.tables.body import Body
 from testkit.api import NO_IDS, ok, refused, rows, summaries
 from testkit.load import until
 
@@ -178,3 +181,48 @@ def test_one_of_a_group_is_voided_by_a_replay_in_another_process(api, together, 
     for number in 4, 2:
         ok(api.http.post(f"/experiments/test/batches/{number}/void", json={"reason": "Bots"}))
     assert_same_totals(api, [sample(0), sample(2)])
+
+
+def test_one_body_s_decimal_mark_does_not_change_how_another_is_read(api, together):
+    api.register()
+    header = "unit,variant,value\n"
+    together(*posts(api, [header + 'a,control,"1,5"\n', header + "b,treatment,1.200\n"]))
+    (result,) = api.get()["results"]
+    assert (result["control_mean"], result["mean"], api.get()["looks"]) == (1.5, 1.2, 1)
+
+
+def test_a_cluster_cannot_enter_two_variants_through_batches_that_share_a_look(api, together):
+    api.register(columns={"cluster": "store"})
+    bodies = [
+        f"unit,variant,value,store\n{row}\n"
+        for row in ("a,control,1,x", "b,treatment,1,x", "c,treatment,1,y")
+    ]
+    assert [response.status_code for response in together(*posts(api, bodies))] == [201, 409, 201]
+
+
+def parsed(api, frame, key=None, **delivery):
+    """Parses a batch now, and returns the function that stores it later."""
+    body = Body(frame.write_csv().encode(), "text/csv")
+    submission = ingest.Submission("observations", body, Delivery(**delivery), key)
+    waiting = ingest.parse(api.service, OPERATOR, "test", [submission])
+    return lambda: ingest.store(api.service, OPERATOR, "test", waiting)[0]
+
+
+def test_a_batch_that_was_parsed_before_a_change_of_design_is_read_under_the_new_one(api):
+    api.register()
+    store = parsed(api, rows(value=[[1, 9], [3, 9]]))
+    ok(api.http.patch("/experiments/test", json={"metrics": [{"name": "value", "cap": 5}]}))
+    assert store().new
+    assert api.get()["results"][0]["mean"] == 4
+
+
+def test_a_parsed_batch_is_checked_against_what_is_stored_when_its_turn_comes(api):
+    api.register()
+    api.send(sample(0))
+    freed, taken = parsed(api, sample(0), on_repeat="skip"), parsed(api, sample(1))
+    copy, late = parsed(api, sample(1), key="first"), parsed(api, sample(2))
+    ok(api.http.post("/experiments/test/batches/1/void", json={"reason": "Bots"}))
+    api.send(sample(1), key="first")
+    assert (freed().batch.rows, taken().code) == (10, "unit_repeated")
+    api.finalize()
+    assert (copy().new, late().status) == (False, 409)
