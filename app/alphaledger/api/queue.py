@@ -24,6 +24,7 @@ Handler = Callable[[list[Item]], Sequence[Result | Exception]]
 """Carries out several requests at once, and gives the outcome of each."""
 
 LARGEST_GROUP, GROUP_BYTES = 256, 2**20
+GATHERING_STEPS, STEP_SECONDS = 8, 0.001
 
 
 @dataclass(eq=False, slots=True)
@@ -77,10 +78,19 @@ class WriteQueue:
         try:
             while queue:
                 async with self._edits if queue[0].is_edit else nullcontext(), self._turns:
-                    if queue:
-                        await _handle(_next_group(queue))
+                    if group := _next_group(queue) if queue else []:
+                        await _handle(group)
+                if len(group) > 1:
+                    await _gather(queue, min(len(group) + len(queue), LARGEST_GROUP))
         finally:
             del self._waiting[subject]
+
+
+async def _gather(queue: deque[_Waiter], expected: int) -> None:
+    """Wait a moment for the senders that were just answered. Most come straight back, and share a commit."""
+    for _ in range(GATHERING_STEPS):
+        if len(queue) < expected:
+            await asyncio.sleep(STEP_SECONDS)
 
 
 def _next_group(queue: deque[_Waiter]) -> list[_Waiter]:

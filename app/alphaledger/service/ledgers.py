@@ -15,10 +15,8 @@ from alphaledger.service.context import Service, now
 from alphaledger.store import ledgers
 
 
-def load_ledger(
-    connection: Connection, name: str, lock: bool = False, named_in_body: bool = False
-) -> Account:
-    row = ledgers.find(connection, name, lock)
+def load_ledger(connection: Connection, name: str, named_in_body: bool = False) -> Account:
+    row = ledgers.find(connection, name)
     if row is None:
         refusal = Invalid if named_in_body else NotFound
         raise refusal(f'there is no ledger "{name}"; an admin creates one with POST /ledgers')

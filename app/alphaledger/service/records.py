@@ -116,8 +116,8 @@ def head(connection: Connection, caller: Caller, id: str) -> Head:
     return Head(reached(experiments.head(connection, id), caller, id))
 
 
-def load(connection: Connection, caller: Caller, id: str, lock: bool = False) -> StoredExperiment:
-    return StoredExperiment(reached(experiments.find(connection, id, lock, caller.ledgers), caller, id))
+def load(connection: Connection, caller: Caller, id: str) -> StoredExperiment:
+    return StoredExperiment(reached(experiments.find(connection, id), caller, id))
 
 
 def part_by_token(

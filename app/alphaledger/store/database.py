@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,13 +33,6 @@ class _Transaction:
     locks: set[str] = field(default_factory=set)
 
 
-_current: ContextVar[_Transaction | None] = ContextVar("transaction", default=None)
-
-
-def brief_waits(brief: bool = True) -> AbstractContextManager[None]:
-    return nullcontext()
-
-
 class Database:
     """Statements commit by themselves, so that a read is one round trip; `write` is a transaction.
 
@@ -63,11 +56,12 @@ class Database:
         safeguard(self.engine, self._timeout)
         # SQLite has one writer, and makes the others sleep and poll; a lock hands over at once.
         self._writer = threading.Lock()
+        self._current = ContextVar[_Transaction | None]("transaction", default=None)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """Inside a transaction that has written, this sees its writes."""
-        if (current := _current.get()) and current.connection:
+        if (current := self._current.get()) and current.connection:
             yield current.connection
             return
         try:
@@ -82,16 +76,16 @@ class Database:
 
         Work that will be tried again anyway is not `patient`: it gives up on a lock almost at once.
         """
-        if current := _current.get():
+        if current := self._current.get():
             yield current
             return
         current = _Transaction(ExitStack(), self.lock_seconds if patient else BRIEF_WAIT_SECONDS)
-        token = _current.set(current)
+        token = self._current.set(current)
         try:
             with current.resources:
                 yield current
         finally:
-            _current.reset(token)
+            self._current.reset(token)
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
@@ -108,7 +102,7 @@ class Database:
         takes an advisory lock if it has none. SQLite has one writer for the whole database, so its locks
         are files beside it: a long decision then holds up only its own subject.
         """
-        current = _current.get()
+        current = self._current.get()
         assert current, "a lock lasts as long as a transaction"
         if subject in current.locks:
             return
@@ -134,7 +128,7 @@ class Database:
 
     def snapshot(self) -> AbstractContextManager[Connection]:
         """Reads that all see one moment, without holding up writers. In a transaction they join it."""
-        if (current := _current.get()) and current.connection:
+        if (current := self._current.get()) and current.connection:
             return self.read()
         return self._transaction(
             "BEGIN" if self.embedded else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"

@@ -7,7 +7,6 @@ from sqlalchemy import Connection, bindparam, select, true
 
 from alphaledger.schemas.experiment import Status
 from alphaledger.store.database import Database
-from alphaledger.store.locks import waiting_for
 from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import experiments, tags
 
@@ -42,7 +41,6 @@ c = experiments.c
 _NAMED = c.id == bindparam("experiment")
 _HEAD = select_shape(HeadRow, experiments).where(_NAMED)
 _WHOLE = select_shape(ExperimentRow, experiments).where(_NAMED)
-_LOCK = _WHOLE.with_for_update(key_share=True)
 _UPDATE = experiments.update().where(c.number == bindparam("experiment"))
 
 
@@ -62,15 +60,8 @@ def head(connection: Connection, experiment: str) -> HeadRow | None:
     return HeadRow(*row) if row else None
 
 
-def find(
-    connection: Connection, experiment: str, lock: bool = False, only: Collection[str] | None = None
-) -> ExperimentRow | None:
-    """One that is on none of the ledgers in `only` is neither found nor waited for."""
-    query = _LOCK if lock else _WHOLE
-    with waiting_for(f'"{experiment}"'):
-        row = connection.execute(
-            query if only is None else query.where(c.ledger.in_(only)), {"experiment": experiment}
-        ).first()
+def find(connection: Connection, experiment: str) -> ExperimentRow | None:
+    row = connection.execute(_WHOLE, {"experiment": experiment}).first()
     return ExperimentRow(*row) if row else None
 
 

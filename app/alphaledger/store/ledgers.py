@@ -10,7 +10,6 @@ from sqlalchemy import Connection, bindparam, select
 from alphaledger.schemas.base import Paging
 from alphaledger.schemas.ledger import EntryPaging
 from alphaledger.store.database import Database
-from alphaledger.store.locks import waiting_for
 from alphaledger.store.paging import chunks, shaped_page
 from alphaledger.store.rows import select_shape
 from alphaledger.store.schema import entries, ledgers
@@ -64,11 +63,8 @@ def writing(database: Database, name: str) -> AbstractContextManager[Connection]
     return database.writing(subject(name), _LOCK.params(ledger=name))
 
 
-def find(connection: Connection, name: str, lock: bool = False) -> LedgerRow | None:
-    with waiting_for(f'the ledger "{name}"'):
-        row = connection.execute(
-            _FIND.with_for_update(key_share=True) if lock else _FIND, {"ledger": name}
-        ).first()
+def find(connection: Connection, name: str) -> LedgerRow | None:
+    row = connection.execute(_FIND, {"ledger": name}).first()
     return LedgerRow(*row) if row else None
 
 
