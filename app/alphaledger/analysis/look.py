@@ -79,7 +79,11 @@ class Standing:
 
 def advance(setup: Setup, state: State, post: Post, stamp: Stamp) -> Standing:
     """The look that follows a post."""
-    return look(setup, replace(state, totals=state.totals.after(setup, post, stamp)), post)
+    totals, memory = state.totals.after(setup, post, stamp), state.memory
+    if memory and totals.eligibility != state.totals.eligibility and post.omitted.ineligible:
+        # The earlier looks counted units that don't belong, so their claims are not carried over.
+        memory = replace(memory, trusted=np.zeros_like(memory.trusted))
+    return look(setup, State(totals, memory), post)
 
 
 def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
