@@ -1,5 +1,6 @@
 import pytest
 
+from alphaledger.schemas.population import Eligibility
 from testkit.api import GUARDRAIL, ok, refused, summaries
 
 METRICS = [{"name": "value", "type": "proportion"}, GUARDRAIL | {"type": "proportion"}]
@@ -71,3 +72,17 @@ def test_restatements_and_batches_never_erase_each_other(api):
 def test_a_faulty_restatement_is_refused_with_the_cause(api, fields, cause):
     api.register(metrics=METRICS)
     refused(restate(api, **fields), 422, cause)
+
+
+def test_a_win_that_an_older_sync_found_with_outside_units_does_not_outlast_them(api):
+    api.register(starts="2026-03-01")
+
+    def gate_after(day, units, control, treatment, **more):
+        body = {"as_of": f"2026-03-{day}", "rows": summaries((units, control), (units, treatment))}
+        body |= {"metrics": {"value": {"definition": {}}}} | more
+        ok(api.http.post("/experiments/test/restatements", json=body))
+        return api.gate()
+
+    assert gate_after(10, 10_000, 1000, 1200) == "pass"
+    digest = Eligibility(**api.get("/eligibility")).digest
+    assert gate_after(11, 9000, 900, 990, eligibility=digest, omitted={"before_start": 2000}) == "wait"

@@ -202,6 +202,23 @@ def test_a_prompt_that_merges_away_second_devices_wins_nothing(feed):
     assert (low, high) == pytest.approx((-0.033, 0.033), abs=0.003)
 
 
+def test_devices_from_before_the_start_are_not_taken_for_units_that_a_link_merged(feed):
+    feed.register(
+        metrics=[BOUGHT], starts=START.isoformat(), trusted={"bought": ["2026-03-03", "2026-03-04"]}
+    )
+    messages = visitors(4000, signs_in=(0, 0), buys=(0.3, 0.4), both_ids=True)
+    for person in range(1000):  # Before the start, each of them saw the control on two devices.
+        for at in 0, 1:
+            device, time = f"early{person}.{at}", START - DAY + at * HOUR
+            messages += [
+                viewed(0, time, device=device),
+                message("identify", time + MINUTE, f"e{person}", device),
+            ]
+    send(feed, messages)
+    view = feed.refreshed()
+    assert (view["population"]["before_start"], gate(view)) == (1000, "pass")
+
+
 def test_links_that_come_in_any_order_give_what_a_fresh_start_gives(feed, clock):
     clock.time = START + 12 * DAY  # The cohorts have closed, so their totals are kept.
     register(feed)
