@@ -235,6 +235,15 @@ def test_processes_know_of_one_anothers_ids(feed):
     assert sum(each.stored for each in outcomes) == len(feed.stored()) == 410
 
 
+def test_large_and_small_requests_at_once_each_count_once(feed):
+    def send(number):
+        rows = [event(f"u{number // 2}")] * (3000 if number % 4 < 2 else 1)
+        return feed.post("/events", rows, {"Idempotency-Key": str(number // 2)}).json()["stored"]
+
+    with ThreadPoolExecutor(16) as pool:
+        assert sum(pool.map(send, range(16))) == len(feed.stored()) == 4 * 3001
+
+
 def test_requests_that_share_a_commit_fare_as_each_would_alone(feed):
     offers = [
         offer([event(id="a")]),

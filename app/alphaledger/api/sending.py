@@ -28,8 +28,7 @@ async def store(request: Request, offer: Offer) -> Added:
         [parsed] = await run_in_threadpool(events.parse, [offer])
     if isinstance(parsed, Refusal):
         raise parsed
-    if writes.is_busy(SUBJECT):
-        intake.set_aside(intake.received + parsed.memory)
+    intake.set_aside(intake.received + parsed.memory, is_first=not writes.is_busy(SUBJECT))
     return await writes.run_together(SUBJECT, events.store, parsed, parsed.memory)
 
 
