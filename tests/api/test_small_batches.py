@@ -115,7 +115,7 @@ def test_none_is_acknowledged_or_stored_unless_all_are_committed(api, together, 
 
     api.register()
     with monkeypatch.context() as patch:
-        patch.setattr(commit, "announce", lost)
+        patch.setattr(commit, "announce_change", lost)
         for response in together(*posts(api, map(sample, range(4)))):
             refused(response, 503, "lost")
     assert api.get("/batches")["items"] == []
