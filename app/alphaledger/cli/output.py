@@ -19,7 +19,7 @@ Url = Annotated[
 
 
 def emit(value: Any, as_json: bool, text: Callable[[], str] | None = None) -> None:
-    """Prints `value`, which may hold Pydantic models, as JSON; or else `text()`, or the value's own text."""
+    """Print `value` as JSON if that was asked for. Otherwise print `text()`, or the value's own text."""
     if as_json:
         print(json.dumps(value, allow_nan=False, default=lambda model: model.model_dump(mode="json")))
     else:
@@ -27,5 +27,5 @@ def emit(value: Any, as_json: bool, text: Callable[[], str] | None = None) -> No
 
 
 def warn(message: str) -> None:
-    """One line on standard error."""
+    """Print one line on standard error."""
     typer.echo(printable(message), err=True)

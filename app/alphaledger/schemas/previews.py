@@ -30,7 +30,7 @@ class PreviewColumn(BaseModel):
     name: str
     use: str | None = Field(description="What the design reads it for; null if it is passed over")
     found: bool
-    empty_cells: int = Field(0, description="How many of its cells are empty or `NA`")
+    empty_cells: int = Field(description="How many of its cells are empty or `NA`")
     examples: list[str | None] = Field(description="Its first cells")
 
 
@@ -43,7 +43,4 @@ class FilePreview(BaseModel):
     rows: int | None = Field(description="Null if it could not be read through")
     columns: list[PreviewColumn]
     variants: dict[str, int] = Field(description="Rows by variant, for the commonest")
-    errors: list[str] = Field(
-        description="Why it would be refused: the first few, by row. Units that were sent before are not"
-        " looked for"
-    )
+    errors: list[str] = Field(description="Why a post of it would be refused: the first few, by row")

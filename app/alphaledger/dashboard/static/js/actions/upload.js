@@ -13,6 +13,7 @@ const TEXT = /\.(csv|tsv|tab|txt|json|ndjson|jsonl)$/i;
 // Below this, packing a file takes longer than sending it.
 const PACK_FROM = 4e6;
 const SKIP = "Skip rows that were sent before";
+const withFieldName = (text) => text.replace(/`?\?on_repeat=skip`?/, `“${SKIP}”`);
 const megabytes = (size) => `${number(size / 1e6)} MB`;
 
 /** `{content, headers}` to post. */
@@ -34,8 +35,7 @@ async function packed(file) {
 /** The server's advice names options of the API, for which this form has its own fields. */
 function plainly(error) {
   if (error.code === "key_reused") error.message = "this file was sent before, with another time or phase";
-  if (error.code === "unit_repeated")
-    error.message = error.errors[0].message.replace("`?on_repeat=skip`", `“${SKIP}”`);
+  if (error.code === "unit_repeated") error.message = withFieldName(error.errors[0].message);
   return error;
 }
 
@@ -62,6 +62,9 @@ function columnsTable({ columns }) {
   return h("div.scroll", { tabindex: 0 }, table("preview", ["Column", "First rows"], columns.map(line)));
 }
 
+const differsFromDesign = ({ columns, variants }, e) =>
+  columns.some(({ found }) => !found) || Object.keys(variants).some((name) => !e.variants.includes(name));
+
 function findings(preview) {
   const { rows, variants, errors } = preview;
   const split = Object.entries(variants).map(([name, size]) => `${count(size)} in ${name}`);
@@ -70,7 +73,7 @@ function findings(preview) {
       ? note(
           "bad",
           h("strong", "Nothing was stored. Mend these, and choose the file again."),
-          h("div.scroll", { tabindex: 0 }, bullets(errors.map(sentence))),
+          h("div.scroll", { tabindex: 0 }, bullets(errors.map(withFieldName).map(sentence))),
         )
       : note(
           "good",
@@ -224,7 +227,8 @@ export function addData(screen, e, dropped) {
         ),
         preview && emptyCells(),
         !e.units &&
-          preview?.errors.some((error) => /missing;|not a variant/.test(error)) &&
+          preview?.errors.length > 0 &&
+          differsFromDesign(preview, e) &&
           h(
             "p.muted",
             "If the file is right, ",
