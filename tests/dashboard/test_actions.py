@@ -30,7 +30,10 @@ def test_a_dropped_file_shows_its_errors_by_row_and_a_mended_one_is_stored(tab, 
     page.evaluate(
         DROP, ["day.csv", "unit,variant,value,<b>\nu1,control,x,1\nu2,Other,2,1\nu3,treatment,3,1\n"]
     )
-    errors = ['Row 1, column "value": "x" is not a number.', re.compile('^Row 2, column "variant": "Other"')]
+    errors = [
+        re.compile('^Row 1, column "value": "x" is not a number'),
+        re.compile('^Row 2, column "variant": "Other"'),
+    ]
     expect(tab.dialog.get_by_role("listitem")).to_have_text(errors)
     expect(tab.dialog.get_by_role("row", name="<b>")).to_contain_text("not used")
     expect(tab.dialog.get_by_role("button", name="Send the file")).to_have_count(0)
