@@ -34,7 +34,7 @@ def test_a_row_shows_harm_in_any_treatment_and_a_broken_split(tab, live, name, l
     live.analyse(several(UP, (1000, 12, 1))["data"], f"{name}-both", variants=ARMS, ledger=name)
     page = tab.open(f"experiments?ledger={name}")
     lines = (
-        r"Ready to ship\+10.0% value in a.*\+20.0% value in b",
+        r"Ready to ship\+20.0% value in b.*\+10.0% value in a",
         "Data problem",
         "Doing harm\u221250.0% value in a",
     )

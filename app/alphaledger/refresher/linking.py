@@ -156,11 +156,12 @@ def _uneven(metric: Metric, variant: str, found: Revealed, mean: float) -> Itera
         # A real effect leaves fewer units silent too, which is no news.
         if flatters or found.excess > 0:
             remedy = f"{ADVICE}, or give the guardrail a margin" if unguarded and flatters else ADVICE
-            excess = formatted(found.excess, "percent", difference=True)
+            excess = formatted(float(found.excess), "percent", difference=True)
+            moved = lift(float(found.effect / mean))
             detail = (
                 f'The share of units that signed in after their exposure and added nothing to "{metric.name}"'
                 f' differs by {excess} in "{variant}". Signing in reveals events that'
-                f" were there anyway, which may have moved the metric by {lift(found.effect / mean)}."
+                f" were there anyway, which may have moved the metric by {moved}."
                 f" A pass has to allow for that. {remedy}"
             )
             yield Finding(check="uneven_links", variant=variant, detail=detail, blocks=blocks)

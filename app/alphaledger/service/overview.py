@@ -17,7 +17,7 @@ LATEST_WINS = 10
 def badge_counts(service: Service, caller: Caller, ledger: str | None) -> BadgeCounts:
     only = caller.ledgers
     if ledger is not None:
-        only = [ledger] if caller.reaches(ledger) else []
+        only = frozenset([ledger] if caller.reaches(ledger) else [])
     with service.database.snapshot() as connection:
         counts = badges.counts(connection, only)
         if held := presenter.current_holds(connection, service.settings, only):

@@ -42,13 +42,13 @@ class HoldRow(NamedTuple):
 
 def find(connection: Connection, id: str) -> HoldRow:
     number, hold, *freshness = connection.execute(_ONE, {"id": id}).one()
-    return HoldRow(number, hold, FreshnessRow(*freshness))
+    return HoldRow(number, hold, FreshnessRow._make(freshness))
 
 
 def view(connection: Connection, id: str) -> tuple[str, FreshnessRow]:
     """Read both in one statement, so that they belong together."""
     text, *freshness = connection.execute(_VIEW, {"id": id}).one()
-    return text, FreshnessRow(*freshness)
+    return text, FreshnessRow._make(freshness)
 
 
 def locked_view(connection: Connection, id: str) -> str | None:
@@ -63,7 +63,7 @@ def in_doubt(
     """By id, list those with an earlier analysis, or whose last refresh failed or is older than this."""
     query = _IN_DOUBT if ledgers is None else _IN_DOUBT.where(e.ledger.in_(ledgers))
     rows = connection.execute(query, {"version": analysis_version, "time": current_before})
-    return {id: FreshnessRow(*freshness) for id, *freshness in rows}
+    return {id: FreshnessRow._make(freshness) for id, *freshness in rows}
 
 
 def announced(connection: Connection) -> dict[str, str]:

@@ -50,7 +50,8 @@ const signOf = (value, plus) => (value < 0 ? "−" : plus && value ? "+" : "");
 
 // Given all of a number's digits, Intl rounds as Python does.
 const rounded = (size, options) => localized(size.toPrecision(60), { roundingMode: "halfEven", ...options });
-const fixed = (size, places) => rounded(size, { minimumFractionDigits: places, maximumFractionDigits: places });
+const fixed = (size, places) =>
+  rounded(size, { minimumFractionDigits: places, maximumFractionDigits: places });
 
 function digitsOf(size, significant, leastDecimals = 0) {
   if (!size) return fixed(0, leastDecimals);
