@@ -109,6 +109,7 @@ def test_one_metric_is_judged_as_a_t_test_judges_it(view, sign, z, found):
     assert result.interval == pytest.approx(tuple(test.confidence_interval()), abs=2e-4)
 
 
+@pytest.mark.slow
 def test_with_no_effect_several_metrics_together_keep_the_level(view):
     random, wins = np.random.default_rng(2), 0
     for _ in range(80):

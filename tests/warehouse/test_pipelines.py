@@ -32,6 +32,7 @@ def test_a_healthy_pipeline_passes_unblocked(server, client):
     assert (verdicts[-1], blocks) == ("pass", set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trait", TRAITS)
 def test_daily_runs_find_nothing_in_a_healthy_table(trait):
     firms = (
