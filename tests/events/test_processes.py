@@ -189,7 +189,9 @@ def test_the_client_sends_any_table_in_as_many_parts_as_it_takes(server, tmp_pat
             tmp_path / "large.csv",
             pl.DataFrame(rows[:5]).with_columns(time=pl.lit(THEN.isoformat())),
         )
-        table.with_columns(time=pl.Series([THEN.isoformat()] * 4 + [(THEN + 30 * DAY).isoformat()])).write_csv(file)
+        table.with_columns(
+            time=pl.Series([THEN.isoformat()] * 4 + [(THEN + 30 * DAY).isoformat()])
+        ).write_csv(file)
         with pytest.raises(Invalid, match=r'row 5, column "time".*the first 4 rows were stored'):
             client.events.send(file)
         table.write_csv(file)
