@@ -150,7 +150,7 @@ def test_the_order_of_day_and_month_is_proved_or_refused():
         (JSON, b'[{"unit":"a","spend":1},{"unit":"b","sp', "row 2: the JSON is cut off"),
         (JSON, b'[{"unit":"a","spend":1}', "cut off"),
         (JSON, b'[{"unit":"a","spend":1}] x', "not valid"),
-        (JSON, b'[{"unit":"a","spend":1},null]', "row 2 is not an object"),
+        (JSON, b'[{"unit":"a","spend":1},null]', "row 2: it is not an object"),
         (JSON, b'[{"unit":"a","spend":NaN}]', 'row 1, column "spend": "nan" is not a finite'),
         (JSON, b'[{"unit":"a","spend":[1]}]', 'row 1, column "spend": the cell holds a list'),
         (JSON, b'[{"unit":"a","spend":1,"spend":2}]', "appears 2 times"),

@@ -51,7 +51,7 @@ def test_a_fault_is_named_by_its_place(fields, cause):
         (b'{"rows":[]', "not valid JSON"),
         (b'{"rows":[],"metrics":{}}', "as_of: Field required"),
         (restating(b"{}"), "rows: Input should be a valid array"),
-        (restating(b"[1]"), "row 1 is not an object"),
+        (restating(b"[1]"), "row 1: it is not an object"),
     ],
 )
 def test_a_malformed_restatement_is_refused_with_its_cause(body, cause):

@@ -123,7 +123,7 @@ def _objects(
     """The rows, once each is known to be an object that has no column twice."""
     if set(map(type, rows)) - {dict}:
         index = next(index for index, row in enumerate(rows) if not isinstance(row, dict))
-        raise Invalid(f'row {before + index + 1} is not an object, like {{"column": value}}')
+        raise Invalid('it is not an object, like {"column": value}', row=before + index + 1)
     # Looking for repeated keys doubles the parser's time. With one key kept for each colon, none was lost.
     if sum(map(len, rows)) != text.count(piece, ":"):
         try:
@@ -154,7 +154,9 @@ def _offset(error: ValueError, parsed: bytes) -> int:
 def _malformed(error: ValueError, row: int, parsed: bytes) -> Invalid:
     cause = _PLACE.sub("", str(error))
     if cause.startswith("recursion"):
-        return Invalid(f"row {row}: the JSON is nested more than 200 levels deep; send flat rows")
+        return Invalid("the JSON is nested more than 200 levels deep; send flat rows", row=row)
     if cause.startswith("invalid unicode") or parsed.startswith((b"\xff", b"\xfe")):
         return text.not_utf8(row)
-    return Invalid(f"row {row}: the JSON {'is cut off' if _is_cut_off(error) else f'is not valid ({cause})'}")
+    return Invalid(
+        "the JSON is cut off" if _is_cut_off(error) else f"the JSON is not valid ({cause})", row=row
+    )
