@@ -114,7 +114,7 @@ def _unknown_variants(setup: Setup, table: Table, delivery: Delivery) -> Iterato
         yield ErrorDetail(unknown_variant(setup, phase, labels[at]), labels.name, at + 1)
 
 
-def _with_refusal(refusal: Invalid, errors: Sequence[ErrorDetail]) -> list[str]:
+def _with_refusal(refusal: Refusal, errors: Sequence[ErrorDetail]) -> list[str]:
     """The refusal that a batch would get takes the place of its own cell's error, or else comes first."""
     place = refusal.row, refusal.field
     listed = [str(refusal if (error.row, error.field) == place else error) for error in errors]
