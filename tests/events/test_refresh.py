@@ -12,6 +12,7 @@ import pytest
 from alphaledger.refresher import cohorts, joining
 from alphaledger.refresher.cohorts import NO_END, Cohort
 from alphaledger.schemas.design import Design
+from alphaledger.schemas.population import Eligibility
 from alphaledger.service import rebuild
 from alphaledger.warehouse.definitions import Definitions
 from alphaledger.warehouse.engine import Engine
@@ -113,7 +114,8 @@ def from_a_warehouse(fields, exposures, events, starts, time):
         tables[name] = {"table": f"{name}s", "unit": "unit", "time": "time", "properties": {"time": "noon"}}
     assignments = {"table": "exposures", "unit": "unit", "variant": "variant", "time": "time"}
     definitions = Definitions(assignments=assignments, events=tables, lateness="1h")
-    return restate(Engine(backend), Scope.of(definitions, Design(**fields), starts, time)).restatement
+    scope = Scope.of(definitions, Design(**fields), starts, time, Eligibility(starts=START))
+    return restate(Engine(backend), scope).restatement
 
 
 def comparable(restatement):
@@ -289,8 +291,8 @@ def test_an_event_that_stops_coming_blocks_the_gate_until_it_is_loaded(feed, clo
 
 
 def test_a_refresh_that_fails_names_the_unit_blocks_its_gate_and_spares_the_others(feed):
-    feed.events([event("u7", time=START + DAY, total="n/a")])
-    feed.register()
+    feed.events([event("u7", time=START + DAY, total=-5)])
+    feed.register(metrics=[BOUGHT, REVENUE | {"bounds": [0, 10_000]}])
     feed.register("other", metrics=[BOUGHT])
     exposures, _ = feed.fill()
     feed.expose(exposures, "other")
