@@ -117,6 +117,7 @@ export const addMetric = (screen, e) =>
         [`metric.${sourceField(metric)}`]:
           e.metrics.some(({ name }) => name === nameOf(metric)) && "This metric is there already.",
       }),
+      fieldFor: (path) => (/^metrics\.\d+\.(name|column)$/.test(path) ? "metric.name" : path),
       body: (form) => [
         h("p.muted", "A metric that is added later is secondary: it informs, and never decides."),
         fields(metricFields(form, "metric", library)),
