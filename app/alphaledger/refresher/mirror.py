@@ -36,6 +36,7 @@ Properties = tuple[tuple[str, Kind], ...]
 DAY = "epoch_us(time) // 86400000000"
 """Whole days since 1970, in SQL."""
 _TABLES = """
+    CREATE TABLE received (stream INTEGER, sender INTEGER, exposures INTEGER);
     CREATE TABLE ids (code INTEGER, id VARCHAR, plain UBIGINT, unit INTEGER, linked TIMESTAMP);
     CREATE TABLE alike (code INTEGER);
     CREATE TABLE events (sender INTEGER, device INTEGER, name VARCHAR, time TIMESTAMP, properties VARCHAR);
@@ -180,6 +181,8 @@ class Mirror:
         if experiments := streams & self._experiments:
             self._add_exposures(experiments, changes)
             self.received.update(dict(rows["stream"].value_counts().iter_rows()))
+            own = f"stream IN ({', '.join(map(str, experiments))})"
+            run(f"INSERT INTO received SELECT stream, sender, count(*) FROM fresh WHERE {own} GROUP BY ALL")
         run("DROP TABLE fresh")
 
     def _register(self, name: str, rows: pl.DataFrame) -> None:
@@ -286,7 +289,9 @@ class Mirror:
         if found:
             senders, ids = ", ".join(map(str, found)), list(found.values())
             units = f"SELECT unit FROM ids WHERE code IN ({senders})"
-            for table in "events", *self._touched(senders, units, changes):
+            sent = f"SELECT stream, sum(exposures) FROM received WHERE sender IN ({senders}) GROUP BY ALL"
+            self.received.subtract(dict(run(sent).fetchall()))
+            for table in "events", "received", *self._touched(senders, units, changes):
                 run(f"DELETE FROM {table} WHERE sender IN ({senders})")
             run(f"DELETE FROM ids WHERE code IN ({senders})")
             self._links = self._links.filter(~pl.col("unit").is_in(ids), ~pl.col("name").is_in(ids))
