@@ -1,4 +1,4 @@
-"""The outer loop: error control across a stream of experiments."""
+"""Online multiple testing: error control across a stream of experiments."""
 
 from alphaledger.policies.catalogue import POLICIES
 from alphaledger.policies.conformal import Selection, select, select_online

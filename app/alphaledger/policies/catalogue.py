@@ -1,11 +1,15 @@
-"""What tells one policy from another. The rule that they share is in `streams`."""
+"""The online testing policies, which differ in who pays and in how drawn wealth becomes a level.
+
+An experiment "pays" if it keeps the wealth that it drew, rather than returning it when it ends. In the
+formulas, x is the wealth that experiment i draws (see `streams`), and R counts discoveries.
+"""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Lord:
-    """LORD++ (Ramdas, Yang, Wainwright and Jordan, 2017): everyone pays, and α_i = x."""
+    """LORD++ (Ramdas, Yang, Wainwright and Jordan, 2017): every experiment pays, and α_i = x."""
 
     def level(self, drawn: float) -> float:
         return drawn
@@ -20,7 +24,7 @@ class Lord:
 
 @dataclass(frozen=True)
 class Adaptive:
-    """Only λ < p ≤ τ pays, and α_i = min(λ, (τ − λ)·x).
+    """An adaptive policy: an experiment pays only if λ < p ≤ τ, and α_i = min(λ, (τ − λ)·x).
 
     SAFFRON (Ramdas, Zrnic, Wainwright and Jordan, 2018) has τ = 1; ADDIS (Tian and Ramdas, 2019) has τ < 1.
     A small p that was vetoed need not pay: the estimate counts nulls by their p-values alone.

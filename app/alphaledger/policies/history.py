@@ -1,4 +1,4 @@
-"""What a ledger would have made of experiments that ran without one."""
+"""Replay past experiments that ran without a ledger, to see which would have been discoveries."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ class History:
         return wins
 
     def _events(self) -> Iterator[int]:
-        """Each row twice, in order of time: its start, then its end. At equal times starts come first."""
+        """Yield each row at its start and again at its end, in time order. On ties, starts come first."""
         times = np.concatenate((self._started, self._ended))
         yield from (times.argsort(kind="stable") % len(self._started)).tolist()
 

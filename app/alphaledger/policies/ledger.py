@@ -20,7 +20,7 @@ RUNNING, INVALID = 255, 254
 
 @dataclass(frozen=True)
 class Draw:
-    """An experiment's receipt. `Draw(**asdict(draw))` restores it from JSON."""
+    """The level that an experiment drew, and its terms. `Draw(**asdict(draw))` restores it from JSON."""
 
     index: int  # from 1, in order of registration
     level: float
@@ -44,22 +44,21 @@ class Ledger:
         self._teams = array("H")
         self._spent = 0.0
         self._paid = 0.0  # the costs of the experiments that pay, decayed if the ledger has a memory
-        self._risked = (
-            0.0  # Σ P(false discovery): above `spent` only where a uniform raises a p-value's level
-        )
+        # Σ P(false discovery). It exceeds `spent` only where randomization raises a p-value's level.
+        self._risked = 0.0
         self._retracted = 0  # finalized experiments that were later found invalid
 
     def level(
         self, stake: int = 1, importance: float = 1.0, team: str | None = None, lag: int | None = None
     ) -> float:
-        """The level that `register` would give now. Draws nothing."""
-        return self._quote(stake, importance, team, lag).level
+        """Return the level that `register` would give now, without drawing it."""
+        return self._next_draw(stake, importance, team, lag).level
 
     def register(
         self, stake: int = 1, importance: float = 1.0, team: str | None = None, lag: int | None = None
     ) -> Draw:
         """Draw the next experiment's level. On a ledger without teams, `team` is only a label."""
-        draw = self._quote(stake, importance, team, lag)
+        draw = self._next_draw(stake, importance, team, lag)
         self._streams.hold(draw.index, self._team(draw.team), draw.stake)
         self._states.append(RUNNING)
         self._teams.append(self._team(draw.team))
@@ -137,7 +136,7 @@ class Ledger:
         return discovery
 
     def invalidate(self, draw: Draw, *, p_value: float | None = None, discovery: bool | None = None) -> None:
-        """Withdraw a result: it pays for ever, as if running, and its reward funds no more levels.
+        """Withdraw a result. The experiment keeps its cost for good, and its reward funds no more levels.
 
         Levels already drawn stand. What they overdrew is withheld from the next discoveries' rewards.
         `p_value` and `discovery`, where given, are checked against what it was finalized with.
@@ -180,7 +179,7 @@ class Ledger:
 
     @property
     def wealth(self) -> float:
-        """What has not been drawn yet; with memory, the room left under the decayed ceiling."""
+        """The alpha-wealth not yet drawn. With memory, it is the room left under the decayed ceiling."""
         rules, streams = self.rules, self._streams
         if rules.memory is not None:
             return max(0.0, rules.alpha * max(1.0, self._credit) - self._paid)
@@ -219,7 +218,7 @@ class Ledger:
         ledger._teams.frombytes(teams.astype(np.uint16).tobytes())
         return ledger
 
-    def _quote(self, stake: int, importance: float, team: str | None, lag: int | None) -> Draw:
+    def _next_draw(self, stake: int, importance: float, team: str | None, lag: int | None) -> Draw:
         rules, policy, streams = self.rules, self._policy, self._streams
         rules.check_request(stake, importance, team, lag)
         stake, importance, lag = int(stake), float(importance), int(lag or rules.lag or 0)
@@ -232,7 +231,7 @@ class Ledger:
             cost = rules.alpha * float(rules.shares[number] * portion)
             level = min(rules.alpha, cost * (known + 1) / (_harmonic(index) if policy.reshaped else 1))
         else:
-            drawn = streams.offer(rules, index, number, stake, visible, self._used(horizon, number))
+            drawn = streams.available(rules, index, number, stake, visible, self._used(horizon, number))
             level = min(rules.alpha, policy.level(drawn / importance))
             cost = importance * policy.cost(level)
         require(
@@ -243,7 +242,7 @@ class Ledger:
         return Draw(index, level, cost, stake, importance, team, lag, known)
 
     def _used(self, horizon: int, team: int) -> NDArray[np.int64]:
-        """The slots held in each stream, as if the experiments after `horizon` were still running."""
+        """Count the slots held in each stream, as if the experiments after `horizon` were still running."""
         if horizon == self.registered:
             return self._streams.used
         states = np.array(self._states[horizon:], dtype=np.int64)

@@ -24,7 +24,7 @@ def require(condition: object, reason: str) -> None:
 
 @dataclass(frozen=True)
 class Rules:
-    """What fixes a ledger's levels. After construction `pace` and `initial` hold the values in use."""
+    """The settings that determine a ledger's levels. Construction fills in `pace` and `initial`."""
 
     alpha: float = 0.05
     controls: str = "fdr"

@@ -1,10 +1,10 @@
-"""Wealth as streams: the one rule behind every policy.
+"""Alpha-wealth as streams, the accounting that every policy shares.
 
-The initial wealth is a stream that starts at the first experiment, and each discovery starts another. An
-experiment draws reward·γ(c) from every stream, where c − 1 slots are held by paying experiments registered
-since that stream began. A slot that is handed back moves later ones up, and γ never increases, so the
-experiments that still pay never hold more than the reward. A running experiment pays, which gives the
-asynchronous procedures of Zrnic, Ramdas and Jordan (2021).
+The initial wealth is a stream that starts at the first experiment, and each discovery's reward starts
+another. A stream is paid out in slots, and slot c is worth reward·γ(c). An experiment takes the next free
+slot of every stream. If it turns out not to pay (see `catalogue`), it returns its slots and later ones move
+up. As γ never increases, paying experiments never hold more than the reward. A running experiment counts as
+paying, which gives the asynchronous procedures of Zrnic, Ramdas and Jordan (2021).
 """
 
 from dataclasses import dataclass, fields
@@ -76,7 +76,7 @@ class Streams:
         rewards[: len(rules.shares)] = initial * rules.shares
         return rewards
 
-    def offer(
+    def available(
         self,
         rules: Rules,
         index: int,
@@ -85,7 +85,7 @@ class Streams:
         known: NDArray[np.bool_],
         used: NDArray[np.int64],
     ) -> float:
-        """x, the sum of the draws that experiment `index` would make."""
+        """Return x, the total wealth that experiment `index` would draw from its team's streams."""
         portions = rules.portion(used, stake)
         if rules.memory is not None:
             floor = max(portions[team], 1 - rules.memory)

@@ -1,4 +1,4 @@
-"""The inner loop: inference inside one experiment. A level is the error probability of one side."""
+"""Statistics within one experiment. Throughout, a `level` is a one-sided error probability."""
 
 from alphaledger.stats.allocation import Allocation, allocate_by_mean, allocate_by_quantile
 from alphaledger.stats.boundary import Boundary

@@ -31,7 +31,7 @@ Against = Callable[[int, Mask, float], Array]
 
 @dataclass(frozen=True)
 class Allocation:
-    """By arm, the control first."""
+    """The next phase's traffic split. Arrays have one entry per arm, the control first."""
 
     weights: Array  # They sum to 1, and are 0 for a treatment that is beaten now or was dropped before.
     beaten: Mask  # By the leader, at this look. A beaten control keeps some weight.
@@ -48,7 +48,7 @@ def allocate_by_mean(
     binary: bool = False,
     prior_information: float = DEFAULT_PRIOR_INFORMATION,
 ) -> Allocation:
-    """From moments shaped (arm, phase), for means, ratios or (`binary`) proportions, with or without CUPED.
+    """Allocate for a mean, ratio or (`binary`) proportion, from moments shaped (arm, phase).
 
     `live` marks the arms not yet dropped; the latest phase's weights will do. The guarantee rests on the
     central limit theorem, and no arm is beaten until it and the leader have 30 units each in phases they
@@ -74,7 +74,7 @@ def allocate_by_quantile(
     *,
     higher_is_better: bool = True,
 ) -> Allocation:
-    """From histograms by arm and then phase, and every phase's `weights`, (phase, arm).
+    """Allocate for a quantile, from histograms by arm and phase, and `weights` shaped (phase, arm).
 
     An arm with no weight in the last phase has been dropped. Arms whose quantiles tie are never told apart.
     """
@@ -106,22 +106,22 @@ def _allocate(
     while True:
         tried.add(leader)
         estimate, low, high = against(leader, live, share)
-        gain, hope = np.full((2, arms), -np.inf)
+        gain, upside = np.full((2, arms), -np.inf)
         gain[live] = np.nan_to_num(estimate if higher_is_better else -estimate)
-        hope[live] = high if higher_is_better else -low
+        upside[live] = high if higher_is_better else -low
         if gain.max() <= 0 or int(gain.argmax()) in tried:
             break
         leader = int(gain.argmax())
 
-    # An arm's hope is the most by which it may still exceed the leader; NaN while nothing is known.
-    beaten = live & (hope < 0)
+    # An arm's upside is the most by which it may still exceed the leader; NaN while nothing is known.
+    beaten = live & (upside < 0)
     rivals = live & ~beaten
     rivals[leader] = False
     score = np.zeros(arms)
     score[rivals] = 1
-    if 0 < hope.max(where=rivals, initial=0) < np.inf:
+    if 0 < upside.max(where=rivals, initial=0) < np.inf:
         # The arm with the highest upper bound gets as much as the leader, as in LUCB.
-        score[rivals] = (hope[rivals] / hope[rivals].max()) ** 2
+        score[rivals] = (upside[rivals] / upside[rivals].max()) ** 2
     score[leader] = 1
     score[0] = BEATEN_CONTROL if beaten[0] and rivals.any() else 1
     kept = live & ~beaten

@@ -12,6 +12,6 @@ def floats(values: ArrayLike) -> Array:
 
 
 def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
-    """The quotient, or 0 where the denominator is 0."""
+    """Return the quotient, or 0 where the denominator is 0."""
     below = floats(denominator)
     return floats(numerator) / np.where(below == 0, np.inf, below)

@@ -11,7 +11,7 @@ class Boundary(Protocol):
     """A boundary at one look, for any number of comparisons along the last axis."""
 
     def critical(self, level: ArrayLike) -> Array:
-        """The z that rejects at this level; infinite where this look rejects nothing."""
+        """Return the z that rejects at this level, or infinity if this look cannot reject."""
 
     def p_value(self, z: ArrayLike) -> Array:
-        """The smallest level whose critical value z reaches."""
+        """Return the smallest level at which this z rejects."""

@@ -53,7 +53,7 @@ def compare_clusters(arms: Moments, rows: Array, totals: Array, binary: ArrayLik
 
 
 def _residuals(totals: Array, slope: Array) -> Array:
-    """What each cluster adds to the error of its arm's adjusted mean in each phase, by the delta method."""
+    """Return each cluster's share of the error in its arm's mean, per phase, by the delta method."""
     top, bottom = totals[..., 0::2], totals[..., 1::2]
     whole = bottom.sum(axis=0)
     errors = divide(top - divide(top.sum(axis=0), whole) * bottom, whole)

@@ -11,7 +11,7 @@ from alphaledger.stats.moments import Moments
 from alphaledger.stats.proportions import score_interval, score_variance
 
 MIN_UNITS = 30
-# Fewer will do under Student's t, if the arms are balanced enough for skew to cancel.
+# Student's t allows as few as FEW_UNITS, if the arms' sizes are within a ratio of BALANCED, so skew cancels.
 FEW_UNITS, BALANCED = 8, 1.6
 # Two constant arms closer than this, relatively, differ by the rounding of a long sum.
 SAME_CONSTANT = 1e-10
@@ -22,18 +22,18 @@ ENDS = np.array([[-1.0], [1.0]])
 
 @dataclass(frozen=True)
 class Comparison:
-    """Any number of comparisons, along the last axis. See `compare`."""
+    """Treatment-control comparisons, one per entry of the last axis. `compare` builds them."""
 
     units: Array  # (arm, comparison), in the phases that have both arms.
     effective_units: Array  # The same, but fewer where some clusters carry most of the phases' weight.
     means: Array  # (arm, comparison)
     estimate: Array
-    information: Array
-    welch: Array
+    information: Array  # n_c·n_t/(n_c + n_t), summed over the phases.
+    welch: Array  # Welch's variance of the estimate.
     variance: Array  # se² = max(Welch, pooled).
     arm_variance: Array  # (arm, comparison): each mean's part of `variance`.
     lift_variance: Array  # What CUPED's centring adds at a relative null r, per r².
-    event: Array  # The size of one event, were the values rare events.
+    event: Array  # The size of one event, if the metric is a sum of rare events.
     growth: Array  # How fast the variance per unit may grow with the mean; at least `event`.
     largest_event: Array  # No value can lie further from the mean.
     saved: Array  # The share of the variance, and so of the units needed, that the covariate removes.
@@ -45,11 +45,11 @@ class Comparison:
 
     @property
     def ready(self) -> Mask:
-        """Whether a look counts."""
+        """Whether there is enough data for the normal approximation."""
         return self.ready_with(False)
 
     def ready_with(self, few: Mask | bool) -> Mask:
-        """Whether a look counts, where `few` units are judged with `freedom`."""
+        """Like `ready`, but where `few` is set, Student's t allows smaller arms if they are balanced."""
         least = self.units.min(axis=0)
         enough = (least >= MIN_UNITS) | (
             few & (least >= FEW_UNITS) & (self.units.max(axis=0) <= BALANCED * least)
@@ -57,11 +57,11 @@ class Comparison:
         return np.asarray(enough & self.defined & (self.binary | (self.variance > 0)))
 
     def freedom(self, few: Mask) -> Array:
-        """The smaller arm's degrees of freedom, which hold whatever the arms' variances (Hsu, 1938)."""
+        """Return the smaller arm's degrees of freedom, valid whatever the arms' variances (Hsu, 1938)."""
         return np.where(few, np.maximum(self.effective_units.min(axis=0) - 1 - (self.saved > 0), 1), np.inf)
 
     def z(self, null: ArrayLike = 0.0, relative: ArrayLike = False, margin: ArrayLike = False) -> Array:
-        """(estimate - null)/se at that null, or 0 where that se is 0. `null` may have leading axes.
+        """Return (estimate - null)/se, with se taken at the null, or 0 if se is 0. `null` broadcasts.
 
         A `relative` null r is a share of the control's mean. Where the estimate lies beyond it, se² gains
         event·r·(estimate - null)/n, which makes it the score variance of a ratio of Poisson rates.
@@ -87,7 +87,7 @@ class Comparison:
         return divide(excess, np.sqrt(np.maximum(variance, 0) + divide(unseen, self.units.min(axis=0))))
 
     def interval(self, critical: Array) -> Array:
-        """The lowest and highest null that `z` does not reject at a finite critical value, or one each."""
+        """Return the interval for the difference. `critical` is finite, and may differ by end."""
         half = critical * np.sqrt(self.variance)
         ends = floats(self.estimate + ENDS * half)
         if self.binary.any():
@@ -99,7 +99,7 @@ class Comparison:
         return ends
 
     def lift_interval(self, critical: Array) -> Array:
-        """The relative nulls that `z` does not reject; infinite while μ_c may be 0.
+        """Return the interval for the relative lift, which is infinite while μ_c may be 0.
 
         It joins Fieller's (1954) interval for (μ_t - μ_c)/|μ_c| to the one with the score variance.
         Fieller's alone gives a treatment without events a lift of exactly -100%.
@@ -118,12 +118,12 @@ class Comparison:
         return np.where((a[0] > 0) & (control != 0) & (self.variance > 0), ends, [[-np.inf], [np.inf]])
 
     def reach(self, critical: Array) -> Array:
-        """A half-width h in closed form, from h² = critical²·(se² + event·h/n)."""
+        """Return a closed-form half-width h, which solves h² = critical²·(se² + event·h/n)."""
         step = critical**2 * divide(np.maximum(self.event, self.binary), self.units.min(axis=0)) / 2
         return floats(step + np.hypot(step, critical * np.sqrt(self.variance)))
 
     def with_events(self, size: Array) -> "Comparison":
-        """The same, where a margin has to allow for events of at least this size."""
+        """Return a copy whose margin tests allow for unobserved rare events of at least this size."""
         return replace(self, least_event=np.minimum(size, self.largest_event))
 
     def _binary_variance(self, null: Array) -> Array:
@@ -133,7 +133,7 @@ class Comparison:
 
 
 def phase_weights(sizes: Array) -> Array:
-    """Each phase's share of the information, from sizes shaped (arm, phase, comparison)."""
+    """Return each phase's share of the information, from sizes shaped (arm, phase, comparison)."""
     information = divide(sizes[0] * sizes[1], sizes.sum(axis=0))
     return divide(information, information.sum(axis=0))
 
@@ -205,7 +205,7 @@ def compare(arms: Moments, binary: ArrayLike = False, sizes: Array | None = None
 
 
 def _event_sizes(weight: Array, mean: Array, variance: Array, n: Array, ratio: Mask) -> tuple[Array, ...]:
-    """`event`, `growth` and `largest_event`, from both arms' mean, variance and size in each phase.
+    """Return `event`, `growth` and `largest_event`, from each phase's pooled mean, variance and size.
 
     An event's size is s²/|mean|, and no value can exceed s·√n. In what may be a share near 1, such as
     successes over requests, the rare event is a failure and 1 - mean takes the mean's place. Values other

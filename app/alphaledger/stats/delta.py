@@ -17,10 +17,10 @@ CHANCE_ERRORS, CHANCE_SHARE = 3.0, 0.5
 
 @dataclass(frozen=True)
 class Adjusted:
-    """Arms reduced to one number a unit. The shapes are (arm, phase, comparison), or the last two."""
+    """Arms after linearisation and CUPED. Shapes are (arm, phase, comparison), or the last two."""
 
     mean: Array
-    squares: Array  # Centred sum of squares of that number.
+    squares: Array  # Centred sum of squares of the units' linearised, adjusted values.
     unadjusted: Array  # The same before the covariate is regressed out.
     pooled: Array  # The same over both arms, were there no effect, on each arm's scale.
     shared: Array  # Variance that CUPED's centring adds to both arms alike; it cancels in a difference.
@@ -75,7 +75,7 @@ def adjust(arms: Moments) -> Adjusted:
 
 
 def _pooled(arms: Moments, mean: Array, squares: Array, with_denominator: Array, inverse: Array) -> Array:
-    """With no effect the arms share the spread of y - R·d, at one R. For a mean that is the plain sum.
+    """Return the sum of squares under the null, where both arms share one ratio R in y - R·d.
 
     An arm's own R fits its heavy users too well, and a small arm that lacks them has a smaller d̄ and so
     a noisier ratio. Pooling the arms' own linearised values would miss both.

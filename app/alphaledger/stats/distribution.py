@@ -37,7 +37,7 @@ def _band_constant(level: float) -> float:
 
 
 def band_radius(n: ArrayLike, level: float, start: float = 30) -> Array:
-    """How far the empirical distribution function may be from the true one, anywhere and at any n ≥ `start`.
+    """Bound the error of the empirical distribution function, at every value and every n ≥ `start`.
 
     It is A·√((ln(1 + ln(n/start)) + C)/n) with A = 0.85, and fails with probability at most 2·level.
     """
@@ -48,14 +48,14 @@ def band_radius(n: ArrayLike, level: float, start: float = 30) -> Array:
 
 
 def quantile_band(histogram: Histogram, quantiles: ArrayLike, level: float) -> tuple[Array, Array]:
-    """Bounds that hold for all quantiles and all looks at once, with probability at least 1 − 2·level."""
+    """Return bounds that hold for all quantiles and looks at once, with probability ≥ 1 − 2·level."""
     quantiles, n = require_between("quantiles", quantiles, 0, 1), histogram.n
     radius = np.minimum(band_radius(n, level), 1)
     return _ends(histogram, n * (quantiles - radius), n * (quantiles + radius))
 
 
 def quantile_interval(histogram: Histogram, quantile: ArrayLike, level: float) -> tuple[Array, Array]:
-    """A confidence sequence for a quantile chosen in advance: in a tail, far narrower than the band."""
+    """Return a confidence sequence for one prespecified quantile. In a tail it is tighter than the band."""
     quantile, n = require_between("quantile", quantile, 0, 1), histogram.n
     fewest, most = (
         n * quantile + sign * BetaBinomial(share, PRIOR_UNITS).bound(n * share * (1 - share), level)

@@ -9,13 +9,14 @@ from scipy.special import ndtr, ndtri
 from alphaledger.stats.arrays import Array, Mask, floats
 from alphaledger.stats.boundary import Boundary
 
-# A fifth costs a test at the end 4 to 7% more units, and a watch from the start at most half as many again.
+# The share of the level for early monitoring. Against having the whole level, the final test then needs
+# 4 to 7% more units, and the monitoring boundary at most 50% more.
 WATCH_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class SingleLook:
-    """The fixed-horizon z-test, where this is the look that it `takes`."""
+    """The fixed-horizon z-test. It can reject only where `takes` marks this as its one look."""
 
     takes: Mask
 
@@ -28,9 +29,10 @@ class SingleLook:
 
 @dataclass(frozen=True)
 class Divided:
-    """p = min(p_main/0.8, p_watch/0.2), which by Bonferroni's inequality holds under any correlation.
+    """Split a level between a `main` boundary and a `watch` boundary that monitors from the start.
 
-    Where `main` is `alone`, because no look has come before, it has the whole level.
+    p = min(p_main/0.8, p_watch/0.2), which by Bonferroni's inequality holds under any correlation. Where
+    `alone` is set, there was no earlier look, so `main` gets the whole level.
     """
 
     main: Boundary

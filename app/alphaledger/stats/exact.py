@@ -32,13 +32,13 @@ _ROUNDING = 1e-6
 
 
 def _low_and_width(bounds: ArrayLike) -> tuple[Array, Array]:
-    """Each with an axis added for the arms."""
+    """Return the lower bound and the range's width, each with an axis added for the arms."""
     ends = floats(bounds)
     return ends[..., :1], require_between("the width of bounds", ends[..., 1:] - ends[..., :1])
 
 
 def exact_sums(batch: Moments, earlier: Moments, weights: ArrayLike, bounds: ArrayLike) -> Array:
-    """What one batch adds to the running sums: an array (..., treatments, 10, 5) to be added up with `+`.
+    """Return one batch's addition to the running sums, shaped (..., treatments, 10, 5).
 
     `batch` and `earlier` (all batches before it, phases together) have shape (..., arms). `weights` are those
     of the batch's phase. Values, and the covariate if there is one, must lie within `bounds` (low, high).
@@ -58,7 +58,7 @@ def _scaled(moments: Moments, low: Array, width: Array) -> tuple[Array, ...]:
 
 
 def _predictions(earlier: Moments, low: Array, width: Array) -> tuple[Array, Array]:
-    """Each arm's regression on the covariate, flattened just enough to stay within the bounds."""
+    """Return each arm's intercept and slope on the covariate, flattened to predict within the bounds."""
     n, y, x, _, xy, xx = _scaled(earlier, low, width)
 
     def pooled(total: Array, count: Array) -> Array:
@@ -120,7 +120,7 @@ class ExactComparison:
 
     @classmethod
     def of(cls, sums: ArrayLike, weights: ArrayLike, bounds: ArrayLike) -> Self:
-        """From the added `exact_sums` and every phase's `weights`, (phases, ..., arms), in order."""
+        """Build from the accumulated `exact_sums` and every phase's `weights`, shaped (phases, ..., arms)."""
         share = probabilities(np.atleast_2d(floats(weights)))
         pairs = np.stack(np.broadcast_arrays(share[..., :1], share[..., 1:]), -1)
         compared = (pairs > 0).all(-1, keepdims=True)
@@ -159,7 +159,7 @@ class ExactComparison:
         return self.estimate / np.where((control > 0) & (self.low >= 0), control, np.nan)
 
     def _log_e(self, control: ArrayLike, treatment: ArrayLike, null: Array) -> Array:
-        """Against `control`·(its average) + `treatment`·(its average) ≤ `null`, on the scale of 0 to 1."""
+        """Return ln e against `control`·μ_c + `treatment`·μ_t ≤ `null`, on the scale of 0 to 1."""
         a, b = floats(control)[..., None], floats(treatment)[..., None]
         units, total_a, total_b, squares_a, squares_b = np.moveaxis(self.sums, -1, 0)
         first, scale = (
@@ -176,12 +176,12 @@ class ExactComparison:
         return floats(np.logaddexp.reduce(log_e, -1) - np.log(log_e.shape[-1]))
 
     def _log_e_of_ratio(self, part: Array, side: ArrayLike) -> Array:
-        """Against treatment/control = part/(1 − part), which puts all ratios between 0 and 1."""
+        """Return ln e against μ_t/μ_c = part/(1 − part). That form maps every ratio into [0, 1]."""
         side = floats(side)
         return self._log_e(-side * part, side * (1 - part), side * (2 * part - 1) * self.low / self.width)
 
     def p_value(self, null: ArrayLike = 0.0, side: ArrayLike = 1, relative: bool = False) -> Array:
-        """min(1, 1/e) for an effect above (`side` 1) or below (−1) `null`.
+        """Return min(1, 1/e) for an effect above (`side` 1) or below (−1) `null`.
 
         A `relative` null is a lift over the control's average. It needs bounds that start at 0 or above;
         otherwise p is 1.

@@ -16,7 +16,7 @@ def cochran_q(estimates: Array, precisions: Array) -> Array:
 
 
 def difference_p_value(estimates: Array, precisions: Array, unit_variance: Array) -> Array:
-    """1/e against a common effect, for segments along the first axis. A precision of 0 leaves one out.
+    """Test that the segments (first axis) share one effect, with p = 1/e. A precision of 0 omits one.
 
     e is the likelihood ratio of effects that are N(θ, τ²) against all equal to θ, with a flat prior on θ
     in both, averaged over τ² = `unit_variance`/`PRIOR_INFORMATION`. With v = w/(1 + τ²w), it is

@@ -101,11 +101,11 @@ class Histogram:
     @classmethod
     def pooled(cls, parts: Sequence[Self], weights: ArrayLike = 1) -> Self:
         """The histogram of one or more `parts` together, each value counting for its part's weight."""
-        worth = np.broadcast_to(weights, len(parts))
+        per_part = np.broadcast_to(weights, len(parts))
         return cls._merged(
             np.concatenate([part.low for part in parts]),
             np.concatenate([part.high for part in parts]),
-            np.concatenate([part.count * weight for part, weight in zip(parts, worth, strict=True)]),
+            np.concatenate([part.count * weight for part, weight in zip(parts, per_part, strict=True)]),
         )
 
     def __add__(self, other: Self) -> Self:

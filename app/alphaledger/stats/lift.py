@@ -9,7 +9,7 @@ _LEAST_ERROR = 1e-12
 
 
 class LogLift(NamedTuple):
-    """Above 0 is better. The error keeps the z of the difference."""
+    """A log ratio of means, signed so that above 0 is better. Its error preserves the difference's z."""
 
     estimate: float
     error: float
@@ -19,13 +19,13 @@ class LogLift(NamedTuple):
 
     @classmethod
     def of(cls, control: float, difference: float, error: float, sign: float = 1.0) -> Self:
-        """Both means lie on one side of 0. `sign` is -1 if lower is better."""
+        """Convert a difference. Both means must have the same sign, and `sign` is -1 if lower is better."""
         change = difference / control
         size = abs(control) * (change / math.log1p(change) if change else 1.0)
         error = min(max(error / size, _LEAST_ERROR), 1 / _LEAST_ERROR)
         return cls(sign * difference / size, error, sign * size, sign * math.copysign(1, control))
 
     def relative(self, effect: float) -> float:
-        """An effect on this scale, as a difference over the size of the control's mean."""
+        """Convert a log lift back to a difference divided by the absolute control mean."""
         grown = math.expm1(min(self.growth * effect, _LARGEST_EXPONENT))
         return math.copysign(1, self.scale) * self.growth * grown

@@ -25,7 +25,7 @@ _DRIFTS = np.append(np.arange(0.0, 10.1, 0.5), np.inf)
 def matched_prior_information(
     estimates: ArrayLike, information: ArrayLike, stopped_early: ArrayLike, levels: ArrayLike
 ) -> float:
-    """The mixture's I₀ = 1/τ² for a new experiment; the fixed default with under 20 usable results.
+    """Choose the mixture's I₀ = 1/τ² for a new experiment. Under 20 usable results give the default.
 
     Each past comparison gives its estimate in standard deviations (z/√I; the sign is ignored), the
     information I it reached, and whether it ended because it crossed its boundary. `levels` are one or more
@@ -52,7 +52,7 @@ def matched_prior_information(
 def matched_to(
     prior: Prior, estimates: Array, errors: Array, information: Array, stopped: Mask, levels: Array
 ) -> float:
-    """The same from a prior that is already fitted, and estimates and standard errors on its scale."""
+    """Choose I₀ from a prior that is already fitted, given estimates and errors on that prior's scale."""
     sizes, membership = _effects(prior.given(estimates, errors), errors * np.sqrt(information))
     rung = np.rint(np.log(information) / _STEP).astype(int)
     rungs = np.arange(rung.min(), rung.max() + 1)
@@ -80,7 +80,7 @@ def _effects(after: Posterior, deviations: Array) -> tuple[Array, Array]:
 
 
 def _ends(rung: Array, stopped: Mask, membership: Array) -> Array:
-    """How many experiments would have ended at each (size, component), had none stopped early.
+    """Estimate how many experiments would end at each (sample size, effect size) without early stopping.
 
     One that stopped would have run longer, so it passes its weight to the longer ones (Kaplan-Meier).
     """

@@ -12,7 +12,7 @@ CONCENTRATIONS = np.array([20.0, 2000.0])[:, None, None]
 
 
 def mismatch_log_e_values(counts: Array, weights: Array) -> Array:
-    """ln e against assignment by `weights` (phase, arm), for counts shaped (..., phase, arm).
+    """Return ln e against assignment by `weights` (phase, arm), for counts shaped (..., phase, arm).
 
     e is the mean over k of B(k·w + n)/(B(k·w)·Π wⁿ), B the multivariate beta function (Lindon and
     Malek, 2022), over the arms with weight; phases multiply. A sound experiment ever reaches
@@ -29,7 +29,7 @@ def mismatch_log_e_values(counts: Array, weights: Array) -> Array:
 
 
 def mismatch_log_e_value(counts: ArrayLike, weights: ArrayLike) -> float:
-    """Of one experiment, whose counts and weights are shaped (phase, arm), or (arm,)."""
+    """Return ln e for one experiment, whose counts and weights are shaped (phase, arm) or (arm,)."""
     return float(mismatch_log_e_values(np.atleast_2d(floats(counts)), np.atleast_2d(floats(weights))))
 
 

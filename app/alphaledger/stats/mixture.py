@@ -9,7 +9,7 @@ from scipy.special import log_ndtr
 from alphaledger.stats.arrays import Array, floats
 
 DEFAULT_PRIOR_INFORMATION = 500.0
-# For a few large units, such as stores, where only an effect of about a standard deviation can be seen.
+# The prior for a few large units, such as stores, where only an effect of about one sd can be detected.
 FEW_PRIOR_INFORMATION = 2.0
 # With a plan, the prior's information is this share of the planned information.
 PLAN_SHARE = 0.1

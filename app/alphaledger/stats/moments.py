@@ -1,4 +1,4 @@
-"""What rows, summaries and warehouses all end in."""
+"""Mergeable moments: the sufficient statistics that rows, summaries and warehouses are reduced to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -102,7 +102,7 @@ class Moments:
         return result
 
     def pooled(self) -> "Moments":
-        """The samples along the first axis, merged."""
+        """Merge the samples along the first axis."""
         n = self.n.sum(axis=0)
         # Measured from the largest sample's mean, equal means stay exactly equal.
         origin = np.take_along_axis(self.mean, self.n.argmax(axis=0)[None, ..., None], 0)

@@ -9,7 +9,7 @@ from alphaledger.stats.arrays import floats
 
 
 def family_level(p_values: ArrayLike, alpha: float, method: Literal["by", "bh", "bonferroni"]) -> float:
-    """The level at or below which a p-value of the family is rejected.
+    """Return the adjusted level: a p-value of the family is rejected if it is at or below it.
 
     Benjamini and Hochberg (1995) reject the R smallest of m, for the largest R with p_(R) ≤ α·R/m.
     Benjamini and Yekutieli (2001) divide α by 1 + 1/2 + … + 1/m, which holds under any dependence

@@ -41,7 +41,7 @@ def _ordered(low: ArrayLike, high: ArrayLike) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class MeanSequence:
-    """After `n` values, n·(`estimate` − true mean) stays within `boundary` at `variance`."""
+    """A confidence sequence for a mean: n·(`estimate` − true mean) stays within `boundary`."""
 
     n: Array
     estimate: Array
@@ -57,7 +57,7 @@ class MeanSequence:
         )
 
     def p_value(self, low: ArrayLike = -np.inf, high: ArrayLike = np.inf) -> Array:
-        """For the null that the mean lies in [low, high]: a point, a range, or with one end a half-line.
+        """Test that the mean lies in [low, high], which may be a point, a range or a half-line.
 
         It is the least total error at which the sequence misses the null.
         """
@@ -71,7 +71,7 @@ class MeanSequence:
 def normal_sequence(
     values: ArrayLike, sd: float, boundary: UniformBoundary | None = None, tuned_units: float = TUNED_UNITS
 ) -> MeanSequence:
-    """For normal values with a known `sd`, or sub-Gaussian ones with that scale.
+    """Build a sequence for normal values with a known `sd`, or sub-Gaussian ones with that scale.
 
     The default `boundary` is the one-sided normal mSPRT, tightest near `tuned_units`. `Sprt`, `Stitched` and
     the two-sided `NormalMixture` fit too; their parameters are on the scale of the sum's variance, n·sd².
@@ -87,7 +87,7 @@ def hoeffding_sequence(
     boundary: UniformBoundary | None = None,
     tuned_units: float = TUNED_UNITS,
 ) -> MeanSequence:
-    """For any values within `bounds`: by Hoeffding's lemma, sub-Gaussian with sd = (high − low)/2."""
+    """Build a sequence for bounded values, sub-Gaussian with sd = (high − low)/2 by Hoeffding's lemma."""
     spread = require_between("the width of bounds", bounds[1] - bounds[0]) ** 2 / 4
     _, n, estimate = _running_means(values, bounds)
     boundary = boundary or NormalMixture(tuned_prior(tuned_units * spread))
@@ -97,7 +97,7 @@ def hoeffding_sequence(
 def subexponential_sequence(
     values: ArrayLike, sd: float, scale: float, tuned_units: float = TUNED_UNITS
 ) -> MeanSequence:
-    """For values whose two tails are sub-exponential with variance sd² and this `scale` (gamma, say)."""
+    """Build a sequence for values with sub-exponential tails of variance sd² and this `scale`."""
     _, n, estimate = _running_means(values, (-np.inf, np.inf))
     spread = require_between("sd", sd) ** 2
     return MeanSequence(n, estimate, n * spread, GammaExponential(tuned_prior(tuned_units * spread), scale))
@@ -106,7 +106,7 @@ def subexponential_sequence(
 def empirical_bernstein_sequence(
     values: ArrayLike, bounds: tuple[float, float], tuned_units: float = TUNED_UNITS
 ) -> MeanSequence:
-    """For any values within `bounds`, with a width that follows their actual variance.
+    """Build a sequence for values within `bounds`, whose width follows their observed variance.
 
     v = Σ(x − mean of the values before x)², and the gamma-exponential mixture has scale high − low. If the
     mean drifts, this covers its running average. `tuned_units` supposes an sd of a tenth of the range.
@@ -132,7 +132,7 @@ class BernoulliSequence:
 
     @classmethod
     def of(cls, values: ArrayLike, tuned_units: float = TUNED_UNITS) -> Self:
-        """From a stream of 0s and 1s, or of any values between."""
+        """Build from a stream of 0s and 1s, or of any values between."""
         values, n, _ = _running_means(values, (0, 1))
         return cls(np.cumsum(values, -1), n, tuned_units)
 
@@ -157,7 +157,7 @@ class BernoulliSequence:
         return end(0.0), end(1.0)
 
     def p_value(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> Array:
-        """For the null that the rate lies in [low, high]."""
+        """Test that the rate lies in [low, high]."""
         return floats(np.exp(-np.maximum(self._log_e(np.clip(self.estimate, *_ordered(low, high))), 0)))
 
 

@@ -39,7 +39,7 @@ def crossing_probability(c: float, step: float = 0.02, reach: float = 12.0) -> f
 
 @cache
 def _table() -> tuple[Array, Array]:
-    """c, and -ln Q(c) beside it; both increase."""
+    """Tabulate c and -ln Q(c) for interpolation. Both increase."""
 
     def smooth_part(roots: Array) -> Array:
         return np.array([np.log(crossing_probability(root**2)) + root**2 / 2 for root in roots])
@@ -55,9 +55,10 @@ def _table() -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Planned:
-    """critical z² = c + 3·ln(1 + 9·ln²t), with t = I/planned I and c such that Q(c) is the level.
+    """The boundary z² = c + 3·ln(1 + 9·ln²t), where t is the share of the planned information.
 
-    It holds under continuous monitoring for ever, by the central limit theorem.
+    c is chosen so that `crossing_probability(c)` is the level. By the central limit theorem, the boundary
+    stays valid under continuous monitoring, however long the experiment runs.
     """
 
     t: ArrayLike

@@ -1,4 +1,4 @@
-"""What true effects are like, learned from past estimates, and what that makes of a new estimate.
+"""An empirical Bayes prior on true effects, fitted to past estimates, and the posteriors that it gives.
 
 An effect is the log of a lift, signed so that above 0 is better. The prior is a mixture of fixed normals
 (Stephens, 2017). Their log weights are a cautious default's plus a smooth curve, fitted by penalised maximum
@@ -31,14 +31,14 @@ VARIANCES = np.where(MEANS == 0, 0.0002, MEANS / 4) ** 2
 
 
 def _cautious() -> Array:
-    """Half of all changes do nothing. The rest help as often as they harm, by a median of about 2%."""
+    """Return the default weights: half of changes do nothing, and the rest help or harm by a median 2%."""
     side = (1 + (np.log(_SIZES / 0.02) / 1.2) ** 2 / 5) ** -3
     side /= 4 * side.sum()
     return np.concatenate([side[::-1], [0.5], side])
 
 
 def _curves() -> Array:
-    """Columns whose sum, with standard normal coefficients, is how far log weights may leave the default's.
+    """Return the basis in which log weights depart from the default, with standard normal coefficients.
 
     Broad changes are shared by gains and losses of one size. Each side also moves alone, and in finer detail.
     """
@@ -62,7 +62,7 @@ _METRIC_VARIANCE = 0.3
 
 @dataclass(frozen=True)
 class Posterior:
-    """Of some effects: each is a mixture of normals. Arrays are shaped (effect, component)."""
+    """The posteriors of several effects, each a normal mixture. Arrays are shaped (effect, component)."""
 
     weights: Array
     means: Array
@@ -95,12 +95,11 @@ class Prior:
     weights: Array  # Of the components that `MEANS` and `VARIANCES` describe.
 
     def given(self, estimates: ArrayLike, errors: ArrayLike) -> Posterior:
+        """Return the posterior of each effect, given its estimate and standard error."""
         estimates, noise = floats(estimates).reshape(-1, 1), floats(errors).reshape(-1, 1) ** 2
         joint = self.weights * _likelihoods(estimates, noise)
-        trust = VARIANCES / (VARIANCES + noise)
-        return Posterior(
-            joint / joint.sum(axis=1, keepdims=True), MEANS + trust * (estimates - MEANS), trust * noise
-        )
+        total, data_weight = joint.sum(axis=1, keepdims=True), VARIANCES / (VARIANCES + noise)
+        return Posterior(joint / total, MEANS + data_weight * (estimates - MEANS), data_weight * noise)
 
     def centred(self) -> "Prior":
         """The nearest prior that is symmetric about 0 and whose density falls as effects grow.
@@ -123,7 +122,7 @@ class Prior:
         return _chance(self.weights, (MEANS - critical * errors) / np.sqrt(VARIANCES + errors**2))
 
     def mean_of_wins(self, error: float, critical: float) -> float:
-        """The mean effect behind estimates with this error whose z is above `critical`."""
+        """Return the mean true effect, given that an estimate with this error has a z above `critical`."""
         spread = np.sqrt(VARIANCES + error**2)
         ahead = (MEANS - critical * error) / spread
         gains = MEANS * ndtr(ahead) + VARIANCES / spread * np.exp(-(ahead**2) / 2) / math.sqrt(2 * math.pi)
@@ -132,7 +131,7 @@ class Prior:
     def chance_at_the_end(
         self, estimate: ArrayLike, error: ArrayLike, z: ArrayLike, critical: ArrayLike, share: ArrayLike
     ) -> Array:
-        """`power.chance_at_the_end`, with this prior in place of the flat one.
+        """Return the predictive power: the chance that the final z reaches `critical`, under this prior.
 
         Let d be the effect less its estimate, in standard errors, and t the `share`. Given d, the last z is
         normal with mean (z + d·(1 − t))/√t and variance 1 − t.
@@ -163,7 +162,7 @@ def _chance(weights: Array, z: Array) -> Array:
 
 
 def _likelihoods(estimates: Array, noise: Array) -> Array:
-    """Shaped (estimate, component), each row on a scale of its own."""
+    """Return likelihoods shaped (estimate, component). Each row is rescaled to avoid underflow."""
     variances = VARIANCES + noise
     distances = (estimates - MEANS) ** 2 / variances
     return floats(np.exp((distances.min(axis=1, keepdims=True) - distances) / 2) / np.sqrt(variances))
@@ -205,21 +204,21 @@ class Total(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """At `CONFIDENCE`."""
+        """The central interval at `CONFIDENCE`."""
         reach = float(_TAIL_Z[1]) * self.error
         return self.expected - reach, self.expected + reach
 
 
 @dataclass(frozen=True)
 class Effects:
-    """Effects to add up. Each has an error of its own, and the prior's error moves them together."""
+    """Posterior effects that can be summed. They are correlated through the error in the fitted prior."""
 
     means: Array
     variances: Array
     shared: Array  # (effect, source): how far a mean moves with each independent error in the prior.
 
     def total(self, rows: ArrayLike | slice = slice(None), scales: ArrayLike = 1.0) -> Total:
-        """Of these rows, each times its scale."""
+        """Return the sum of these rows, each multiplied by its scale, with its standard error."""
         at = rows if isinstance(rows, slice) else np.asarray(rows)
         means = self.means[at]
         scales = floats(scales) * np.ones(len(means))
@@ -229,7 +228,7 @@ class Effects:
 
 @dataclass(frozen=True)
 class Fit:
-    """A prior and how well it is known: a normal approximation to the posterior of its curve."""
+    """A fitted prior with its uncertainty: a normal approximation to the posterior of its coefficients."""
 
     curve: Array
     precision: Array
@@ -244,21 +243,21 @@ class Fit:
         return Prior(_weights(self.curve))
 
     def narrowed(self, part: Sample) -> "Fit":
-        """For one metric. Its estimates are `part` of this fit's, and are taken out so as to count once."""
+        """Refit for one metric. Its estimates, `part`, are first taken out of this fit, to count once."""
         gradient, information = part.slopes(self.curve)
         others = np.linalg.inv(self.precision - information)
         loosened = np.linalg.inv(others + _METRIC_VARIANCE * np.eye(len(others)))
         return Fit(self.curve - others @ gradient, loosened)._after(part, self.curve)
 
     def effects(self, estimates: ArrayLike, errors: ArrayLike, centred: bool = False) -> Effects:
-        """The prior's error reaches them by the delta method."""
+        """Return posterior effects, with the prior's own uncertainty propagated by the delta method."""
         after = (self.prior.centred() if centred else self.prior).given(estimates, errors)
         means = shrunk(after.mean, estimates) if centred else after.mean
         slopes = (after.weights * (after.means - after.mean[:, None])) @ _CURVES
         return Effects(means, after.variance, slopes @ np.linalg.cholesky(np.linalg.inv(self.precision)))
 
     def _after(self, sample: Sample, start: Array | None = None) -> "Fit":
-        """Climbs to the mode by the steps of Berndt, Hall, Hall and Hausman (1974), halved as needed."""
+        """Find the posterior mode by the steps of Berndt, Hall, Hall and Hausman (1974), halved as needed."""
 
         def height(curve: Array) -> float:
             away = curve - self.curve

@@ -28,7 +28,7 @@ PRIOR_UNITS = 400.0
 
 
 def _balance(weights: Array, counts: Array) -> tuple[Array, float]:
-    """What a unit counts for, by phase and arm, to give both arms one mix of phases; and ln(share).
+    """Return unit weights by (phase, arm) that give both arms the same mix of phases, and ln(share).
 
     Thinning each phase to one control:treatment ratio does that, and a count with weights of at most 1 is
     still sub-binomial. Any ratio fixed in advance is valid, so the level is shared among three: the first
@@ -37,16 +37,16 @@ def _balance(weights: Array, counts: Array) -> tuple[Array, float]:
     odds = weights[:, 0] / weights[:, 1]
     ratios = odds[0] ** np.array([1, 0.5, 0])
     shares = np.ones(3) if np.isclose(odds[0], 1) else np.array([0.7, 0.1, 0.2])
-    worth = np.minimum(1, np.stack([ratios[:, None] / odds, odds / ratios[:, None]], -1))
-    sizes = (worth * counts).sum(1)
+    unit_weights = np.minimum(1, np.stack([ratios[:, None] / odds, odds / ratios[:, None]], -1))
+    sizes = (unit_weights * counts).sum(1)
     # ln e has to reach about 8, so a share s costs about (8 − ln s)/8 times the units.
     best = np.argmax(sizes.prod(1) / (sizes.sum(1) + 1) / (8 - np.log(shares)))
-    return worth[best], float(np.log(shares[best]))
+    return unit_weights[best], float(np.log(shares[best]))
 
 
 @dataclass(frozen=True)
 class _Side:
-    """The evidence that the treatment's quantile is the higher, against each pair (x, y) of quantiles.
+    """The evidence that the treatment's quantile is higher, against each candidate pair (x, y).
 
     Both kinds of evidence are step functions, so the listed values are the only ones that need trying.
     """
@@ -97,7 +97,7 @@ class QuantileComparison:
     control: Histogram
     treatment: Histogram
     quantile: float
-    price: float = 0.0
+    price: float = 0.0  # Added to ln e, to pay for the choice of weights in `_balance`.
 
     def __post_init__(self) -> None:
         require_between("quantile", self.quantile, 0, 1)
@@ -106,7 +106,7 @@ class QuantileComparison:
     def of(
         cls, control: Sequence[Histogram], treatment: Sequence[Histogram], weights: ArrayLike, quantile: float
     ) -> Self:
-        """From each phase's histograms and its (control, treatment) assignment `weights`, in order.
+        """Build from each phase's histograms and its (control, treatment) assignment `weights`.
 
         Phases are weighted alike in both arms, so a ramp-up during a busy hour makes no false difference.
         Phases in which either arm has no weight are left out.
@@ -118,9 +118,13 @@ class QuantileComparison:
         if not shared:
             return cls(Histogram(), Histogram(), quantile)
         arms = [control[k] for k in shared], [treatment[k] for k in shared]
-        worth, price = _balance(weights[shared], np.array([[part.n for part in arm] for arm in arms]).T)
+        counts = np.array([[part.n for part in arm] for arm in arms]).T
+        unit_weights, price = _balance(weights[shared], counts)
         return cls(
-            Histogram.pooled(arms[0], worth[:, 0]), Histogram.pooled(arms[1], worth[:, 1]), quantile, price
+            Histogram.pooled(arms[0], unit_weights[:, 0]),
+            Histogram.pooled(arms[1], unit_weights[:, 1]),
+            quantile,
+            price,
         )
 
     @cached_property

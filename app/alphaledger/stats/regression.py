@@ -1,4 +1,4 @@
-"""Any number of covariates, reduced to the one that predicts best."""
+"""Regression adjustment: reduce any number of covariates to their best linear predictor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from alphaledger.stats.moments import Moments, merged
 OUTCOMES = 2  # The value and its denominator come before the covariates.
 MOST_COLUMNS = 64
 # With fewer units for each column than this, fitting the slopes would add more noise than it removes.
-UNITS_A_COLUMN = 10
+MIN_UNITS_PER_COLUMN = 10
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Regressors:
 
     @classmethod
     def of(cls, names: list[str], arms: Sequence[Array]) -> Self:
-        """Each arm is shaped (column, unit)."""
+        """Compute the moments from one array per arm, shaped (column, unit)."""
         means = [own.mean(axis=1) if own.size else np.zeros(len(own)) for own in arms]
         centred = [own - mean[:, None] for own, mean in zip(arms, means, strict=True)]
         counts = floats([own.shape[1] for own in arms])
@@ -44,7 +44,7 @@ class Regressors:
         return Regressors(names, self.n, mean[:, chosen], comoment[:, chosen][:, :, chosen])
 
     def __add__(self, other: "Regressors") -> "Regressors":
-        """Past `MOST_COLUMNS`, the rarest indicators go. Any column fixed before assignment is valid."""
+        """Merge, dropping the rarest indicators past `MOST_COLUMNS`. Any pre-assignment column is valid."""
         names = list(dict.fromkeys(self.names + other.names))
         first, second = self.over(names), other.over(names)
         both = Regressors(
@@ -58,7 +58,7 @@ class Regressors:
 
 
 def predicted(phases: Sequence[Regressors]) -> Moments:
-    """Moments shaped (phase, arm) whose covariate is the least-squares prediction from all the columns.
+    """Return moments shaped (phase, arm) whose covariate is the least-squares prediction from all columns.
 
     The slopes come from within the arms and phases, so the effect is that of a regression on the columns and
     an indicator of the arm. A ratio is linearised at its overall value. With k columns and n units, the
@@ -78,7 +78,7 @@ def predicted(phases: Sequence[Regressors]) -> Moments:
     slopes, _, rank, _ = np.linalg.lstsq(
         correlations, within[OUTCOMES:, :OUTCOMES] @ outcome * scale, rcond=1e-10
     )
-    fits = units >= UNITS_A_COLUMN * (rank + 1)
+    fits = units >= MIN_UNITS_PER_COLUMN * (rank + 1)
     weights = np.zeros((4, OUTCOMES + len(names)))
     weights[0, 0], weights[1, 1], weights[2, OUTCOMES:] = 1, 1, slopes * scale * fits
     moments = Moments(n, mean @ weights.T, weights @ comoment @ weights.T)

@@ -1,4 +1,4 @@
-"""The one root finder, for whole arrays of equations at once."""
+"""A vectorised root finder, which solves whole arrays of equations at once."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ _STEPS = 200
 
 
 def crossing(excess: Callable[[Array], Array], inside: ArrayLike, outside: ArrayLike) -> Array:
-    """Where `excess` rises through 0 on the way from `inside` to `outside`, element by element.
+    """Find where `excess` rises through 0 between `inside` and `outside`, element by element.
 
     The answer errs toward `outside`, so an interval that ends there is never too narrow. It is `outside`
     where `excess` never reaches 0, and `inside` where it starts at 0 or above. The method is Chandrupatla's

@@ -23,7 +23,7 @@ def _log_spent(level: Array, fraction: Array) -> Array:
 
 
 def _solve(survival: Array, log_increment: Array) -> tuple[Array, Array]:
-    """The z above which the surviving mass is the increment, and the survival once that is cut off."""
+    """Return the critical z that spends this increment of the level, and the survival after the look."""
     mass = survival * MASS
     tail = np.cumsum(mass[..., ::-1], axis=-1)[..., ::-1] + 1e-300
     increment = np.exp(log_increment)[..., None]
@@ -37,7 +37,7 @@ def _solve(survival: Array, log_increment: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Spending:
-    """The boundary after some looks, for comparisons along the first axis. Start with `Spending.start`.
+    """An alpha-spending boundary and its past looks, per comparison. Begin with `Spending.start`.
 
     By the fraction u of the planned information, 2·Φ(-z_{level/2}/√u) has been spent (Lan and DeMets,
     1983). Each look's critical value spends the increment, given the looks made.
@@ -52,7 +52,7 @@ class Spending:
 
     @classmethod
     def start(cls, levels: ArrayLike, ladder: Array = LADDER) -> "Spending":
-        """No looks yet. `levels` (comparison, level) get exact boundaries; others are interpolated."""
+        """Start with no looks. `levels` (comparison, level) are solved exactly; others are interpolated."""
         own = floats(levels)
         every = -np.sort(-np.hstack([own, np.tile(ladder, (len(own), 1))]))
         none = np.zeros(len(own))
@@ -61,7 +61,7 @@ class Spending:
     def look(
         self, fraction: Array, variance: Array, counts: Mask | bool = True, last: ArrayLike = False
     ) -> "Spending":
-        """The boundary at a batch that brings each comparison to `fraction` and its sum to `variance`.
+        """Advance to a look at this `fraction` of the plan, where the score sum has this `variance`.
 
         A batch that `counts` is a look if u grew by 0.01, or if it is the `last`, which spends what
         is left. The correlation of looks comes from the variance, not the count: one late large value
@@ -106,7 +106,7 @@ class Spending:
 
 
 def _interpolate(x: Array, xs: Array, ys: Array) -> Array:
-    """Row by row, linearly, continuing past both ends. Critical z is nearly linear in z_{level/2}."""
+    """Interpolate and extrapolate linearly, row by row. Critical z is nearly linear in z_{level/2}."""
     rows = np.arange(len(xs))
     x = x + np.zeros(len(xs))
     right = np.minimum((x[..., None] > xs).sum(axis=-1), xs.shape[1] - 1)

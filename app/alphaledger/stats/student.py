@@ -12,7 +12,7 @@ from alphaledger.stats.boundary import Boundary
 
 @dataclass(frozen=True)
 class Student:
-    """Each look's critical z becomes the t that has the same tail (Pocock, 1977).
+    """Wrap a boundary, replacing each critical z by the t with the same tail area (Pocock, 1977).
 
     With infinite `freedom` it is the boundary itself. It assumes that the arms' means are nearly normal,
     or that the arms are balanced, which cancels skew.

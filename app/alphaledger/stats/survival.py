@@ -31,7 +31,7 @@ def _transition(steps: int) -> Array:
 
 
 def carry(survival: Array, variance_ratio: Array) -> Array:
-    """The survival at the next look. `variance_ratio`, the squared correlation, runs along the first axis."""
+    """Propagate the survival to the next look. `variance_ratio` is the looks' squared correlation."""
     steps = (-np.log(np.maximum(1 - variance_ratio, CLOSEST**2)) / (2 * DISTANCE_STEP)).astype(int)
     carried = np.empty_like(survival)
     for count in np.unique(steps):
@@ -43,7 +43,7 @@ def carry(survival: Array, variance_ratio: Array) -> Array:
 
 
 def cut(survival: Array, kept: Array) -> Array:
-    """Keep this share of each cell, from its low end."""
+    """Remove the paths that crossed, keeping the lower share `kept` of each grid cell."""
     result = survival * kept
     # What is left of a cell lies below its centre: lending part to the cell below keeps its mean.
     lent = result * (1 - kept) / 2

@@ -1,4 +1,4 @@
-"""Boundaries that a centred sum s, with accumulated variance v, stays below at all times at once.
+"""Time-uniform boundaries for a centred sum s with accumulated variance v.
 
 The formulas are those of Howard, Ramdas, McAuliffe and Sekhon, "Time-uniform, nonparametric, nonasymptotic
 confidence sequences" (2021). Arguments and parameters broadcast.

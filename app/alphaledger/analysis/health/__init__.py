@@ -1,4 +1,4 @@
-"""What stands behind the totals. A new check is a function that yields concerns, and a line in `CHECKS`."""
+"""The health checks on the totals. A new check is a function that yields concerns, and a line in `CHECKS`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -20,7 +20,7 @@ CHECKS: list[Callable[[Setup, Totals], Iterable[Concern | Awaited]]] = [
     split.doubtful_split,
     split.blank_columns,
     split.multiple_exposure,
-    sources.faults,
+    sources.restatement_findings,
     sources.outdated_eligibility,
     sources.silence,
     sources.repeats,
@@ -28,15 +28,15 @@ CHECKS: list[Callable[[Setup, Totals], Iterable[Concern | Awaited]]] = [
     coverage.unpinned_limits,
     covariates.imbalance,
 ]
-FLAGS_OF_A_KIND = 10
+MAX_FLAGS_PER_CHECK = 10
 
 
 @dataclass(frozen=True)
 class Health:
     flags: list[Flag]
     awaited: dict[int, str]  # By metric: nothing is wrong with it, but a pass has to wait for this.
-    sound: Mask  # By comparison: it can show harm.
-    trusted: Mask  # And it can win or clear a margin.
+    sound: Mask  # By comparison: the data is good enough to show harm.
+    trusted: Mask  # By comparison: the data is also good enough to win or to clear a margin.
 
 
 def examine(setup: Setup, totals: Totals) -> Health:
@@ -56,10 +56,10 @@ def examine(setup: Setup, totals: Totals) -> Health:
 
 
 def _flags(setup: Setup, concerns: list[Concern]) -> list[Flag]:
-    """Those that block come first, so that a long list loses none that matters."""
+    """Return a limited number of flags per check and variant, keeping the blocking ones first."""
     flags, shown = [], Counter[tuple[str, int]]()
     for concern in sorted(concerns, key=lambda concern: not concern.blocks):
         shown[concern.check, concern.variant] += 1
-        if shown[concern.check, concern.variant] <= FLAGS_OF_A_KIND:
+        if shown[concern.check, concern.variant] <= MAX_FLAGS_PER_CHECK:
             flags.append(concern.flag(setup.design))
     return flags

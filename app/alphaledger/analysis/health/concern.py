@@ -1,4 +1,4 @@
-"""What a check reports."""
+"""What a health check reports: a problem with the data, or data that a pass has to wait for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from alphaledger.schemas.experiment import Check, Flag
 
 
 class Trust(IntEnum):
-    """What the data can still show."""
+    """Which conclusions the data still supports: none, only harm, or all."""
 
     NONE = 0
     HARM = 1
@@ -23,7 +23,7 @@ class Concern:
     metrics: Sequence[int]
     blocks: bool
     trust: Trust
-    variant: int = 0  # Trouble in the control concerns every treatment.
+    variant: int = 0  # A concern about the control (0) applies to every treatment.
 
     def flag(self, design: Design) -> Flag:
         whole = (
@@ -45,5 +45,5 @@ class Awaited:
 
 
 def decides(design: Design, metric: int) -> bool:
-    """Whether the gate rests on this metric."""
+    """Whether the gate depends on this metric, that is, whether it is a primary or a guardrail."""
     return design.metrics[metric].role != "secondary"

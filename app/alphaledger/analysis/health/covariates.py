@@ -1,4 +1,4 @@
-"""The check that the treatment has not moved a covariate, which would take its effect out of the estimate."""
+"""Check that covariates are balanced. Adjusting for one that the treatment moved would bias the estimate."""
 
 from collections.abc import Iterator
 
@@ -16,8 +16,8 @@ from alphaledger.stats.moments import Moments
 from alphaledger.stats.regression import OUTCOMES
 from alphaledger.stats.student import Student
 
-# No z below this can reach the threshold, so most looks need no more than a glance.
-GLANCE = 3.0
+# No z below this can reach the threshold, so most looks can skip the full test.
+SCREENING_Z = 3.0
 
 
 def imbalance(setup: Setup, totals: Totals) -> Iterator[Concern]:
@@ -46,7 +46,7 @@ def imbalance(setup: Setup, totals: Totals) -> Iterator[Concern]:
             detail = (
                 f'The covariate "{names[at]}" averages {now.means[0, at]:.4g} in "{design.variants[0]}" and'
                 f' {now.means[1, at]:.4g} in "{design.variants[variant]}", so the treatment may have touched'
-                " it. A covariate must be measured before exposure: mend it and send the data again"
+                " it. A covariate must be measured before exposure: fix it and send the data again"
             )
             yield Concern(
                 "covariate_imbalance", detail, [metric], decides(design, metric), Trust.HARM, variant
@@ -54,15 +54,15 @@ def imbalance(setup: Setup, totals: Totals) -> Iterator[Concern]:
 
 
 def _worth_a_test(arms: Moments) -> bool:
-    """Shaped (arm, phase, covariate). With several phases or a ratio, only the whole test can tell."""
+    """Screen moments shaped (arm, phase, covariate). Several phases or a ratio always get the full test."""
     if arms.n.shape[1] > 1 or arms.comoment[..., 1, 1].any():
         return True
     variance = (arms.comoment[..., 0, 0] / np.maximum(arms.n, 1) ** 2).sum(axis=0)
-    return bool(((arms.mean[1, ..., 0] - arms.mean[0, ..., 0]) ** 2 > GLANCE**2 * variance).any())
+    return bool(((arms.mean[1, ..., 0] - arms.mean[0, ..., 0]) ** 2 > SCREENING_Z**2 * variance).any())
 
 
 def _covariates(setup: Setup, sums: Sums, metric: int) -> tuple[list[str], Moments]:
-    """Their names, and their moments as if they were metrics, shaped (phase, variant, covariate)."""
+    """Return the covariates' names, and their moments as metrics, shaped (phase, variant, covariate)."""
     if isinstance(name := setup.design.metrics[metric].covariate, str):
         return [name], sums.moments[:, :, [metric]].of_covariate()
     held = {at: each.regressors[metric] for at, each in enumerate(sums.details) if metric in each.regressors}

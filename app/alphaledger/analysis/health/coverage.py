@@ -1,4 +1,4 @@
-"""The check that every metric keeps up with the others, as far as its window allows."""
+"""Check that no metric's data lags behind the others' by more than its window explains."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -11,15 +11,15 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals import IN_STEP, Totals
 from alphaledger.schemas.duration import written
 
-# A post up to this many times the largest before it is a usual one: a Monday's against a Sunday's.
+# A batch up to this many times the largest earlier one is still usual, as Monday's is after Sunday's.
 USUAL = 4
 
 
 def lagging(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
-    """Metrics that are posted apart lag for a moment. That is no fault, though the gate waits it out."""
+    """Flag lagging metrics. Being one batch behind is normal if metrics are sent apart, so the gate waits."""
     arrivals, design = totals.arrivals, setup.design
     own = totals.exposed.sum(axis=(0, 1))
-    exposed = own + totals.missed  # Nobody owes a metric the units from before it was added.
+    exposed = own + totals.missed  # A metric need not cover the units from before it was added.
     # A snapshot's values keep changing, so there the same units can be out of date as well.
     ages = totals.as_of.max(axis=1, keepdims=True) - totals.as_of
     for phase, missed in totals.missed_in.items():
@@ -38,17 +38,17 @@ def lagging(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
         if exposed[metric] >= IN_STEP * due and age[metric] <= window + slack:
             continue
         if usual and exposed[metric] >= IN_STEP * due_before and age[metric] <= window + slack + gap:
-            yield Awaited(metric, "its latest data, as another metric is one post ahead")
+            yield Awaited(metric, "its latest data, as another metric is one batch ahead")
         elif decides(design, metric):
             detail = _detail(setup, totals, metric, exposed[metric], due, age[metric])
             yield Concern("coverage", detail, [metric], True, Trust.FULL)
 
 
 def _due(totals: Totals, window: float, earlier: bool) -> float:
-    """The units whose window had closed at the latest post, or at the one before."""
+    """Count the units whose window had closed at the latest batch, or at the `earlier` one before it."""
     arrivals = totals.arrivals
     time, units = (arrivals.time_before, arrivals.units_before) if earlier else (arrivals.now, arrivals.total)
-    # Posts that give no time and came all at once, as in a backfill, don't show when units were exposed.
+    # Undated batches that came all at once, as in a backfill, don't show when units were exposed.
     if not window or (not arrivals.dated and time - window < arrivals.times[1]):
         return units
     return arrivals.by(time - window)
@@ -69,7 +69,7 @@ def _detail(setup: Setup, totals: Totals, index: int, units: float, due: float, 
     if arrivals.dated or due < arrivals.total:
         closed = f"its window of {written(metric.window)} has closed for {due - missed:,.0f}"
         return f"{found}, and {closed}. Send the rest"
-    return f"{found}. Send the rest, or give each post its as_of, so that its window can explain the lag"
+    return f"{found}. Send the rest, or give each batch its as_of, so that its window can explain the lag"
 
 
 def unpinned_limits(setup: Setup, totals: Totals) -> Iterator[Awaited]:

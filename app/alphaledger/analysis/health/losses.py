@@ -1,4 +1,4 @@
-"""When a loss of rows matters: rows that the service refused, or events that a metric had to set aside."""
+"""Decide when lost rows matter: rows that the service refused, or invalid events that a metric skipped."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ LOSS_CHECKS: tuple[SourceCheck, ...] = "refused_rows", "invalid_values"
 LOST_SHARE = 0.05
 """Rows that are lost alike in every arm shrink an effect by their share, so a few do no harm."""
 FEW_UNITS = 10
-"""Anybody who has an app's token can send bad rows, so those of so few units prove nothing."""
+"""Anyone with an app's token can send bad rows, so losses from this few units prove nothing."""
 # A loss is uneven if an arm's excess is this many standard deviations from what chance gives, and would
 # move the comparison of the arms' counts by this part of its standard error.
 BEYOND_CHANCE, LARGEST_BIAS = 3.0, 0.25
@@ -39,7 +39,7 @@ class Loss:
 
 
 def is_uneven(arms: Sequence[Loss]) -> bool:
-    """Whether some treatment has lost another share than the control, which comes first."""
+    """Whether any treatment lost a different share of its rows than the control, which comes first."""
     return any(arm.differs_from(arms[0]) for arm in arms[1:])
 
 

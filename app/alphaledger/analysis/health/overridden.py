@@ -11,9 +11,10 @@ Findings = list[Concern | Awaited]
 
 
 def with_overrides(setup: Setup, run_checks: Callable[[Setup], Findings]) -> Findings:
-    """An overridden mismatch is not switched off: the data may match the accepted split instead.
+    """Run the checks and apply the overrides.
 
-    So units that go missing later block again, and missing values are still compared between the arms.
+    Overriding a sample ratio mismatch does not switch the check off: the data may match the accepted split
+    instead. So units that go missing later block again, and missing values are still compared between arms.
     """
     found = run_checks(setup)
     if found and (splits := [override.split for override in setup.overrides if override.split]):

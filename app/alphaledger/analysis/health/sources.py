@@ -1,4 +1,4 @@
-"""Checks that the events behind a metric keep coming, and come once."""
+"""Check that a metric's events keep arriving, and that no batch is counted twice."""
 
 from collections.abc import Iterator
 
@@ -11,19 +11,19 @@ from alphaledger.analysis.silence import DOUBTFUL, IMPLAUSIBLE
 from alphaledger.analysis.totals import Totals
 
 
-def faults(setup: Setup, totals: Totals) -> Iterator[Concern]:
-    """What the sender of the latest restatement found in the events themselves."""
+def restatement_findings(setup: Setup, totals: Totals) -> Iterator[Concern]:
+    """Report the problems that the sender of the latest restatement found in the raw events."""
     design = setup.design
     for metric, origin in enumerate(totals.origins or [] if totals.restated else []):
-        for fault in origin.faults:
-            arm = design.variants.index(fault.variant) if fault.variant else 0
-            blocks = fault.blocks and decides(design, metric)
-            trust = Trust.HARM if fault.blocks else Trust.FULL
-            yield Concern(fault.check, fault.detail, [metric], blocks, trust, arm)
+        for finding in origin.faults:
+            arm = design.variants.index(finding.variant) if finding.variant else 0
+            blocks = finding.blocks and decides(design, metric)
+            trust = Trust.HARM if finding.blocks else Trust.FULL
+            yield Concern(finding.check, finding.detail, [metric], blocks, trust, arm)
 
 
 def outdated_eligibility(setup: Setup, totals: Totals) -> Iterator[Concern]:
-    """Restated totals can't be filtered afterwards, so a change of the rules waits for the next ones."""
+    """Block totals that were restated under older exclusions or dates, as they can't be filtered now."""
     if totals.restated and totals.eligibility not in (None, setup.eligibility.digest):
         remedy = "The next refresh applies them" if setup.design.feeding.joins else "Run sync again"
         detail = f"The exclusions or the dates have changed since these totals were computed. {remedy}"
@@ -31,7 +31,10 @@ def outdated_eligibility(setup: Setup, totals: Totals) -> Iterator[Concern]:
 
 
 def silence(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
-    """A restatement's sender has the events' times, and so is the better judge of a gap that has ended."""
+    """Flag implausibly long runs of units without an event, which suggest that a load has stopped.
+
+    For restated totals, gaps that have ended are left to the sender, which has the events' times.
+    """
     design, runs = setup.design, totals.silence
     if not (runs.surprise.any() or runs.lost.any()):
         return
@@ -51,8 +54,8 @@ def silence(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
 def _is_explained(setup: Setup, totals: Totals, metric: int) -> bool:
     """Whether a restatement's own finding blocks the metric, and no override can have lifted it."""
     overridden = {override.check for override in setup.overrides}
-    faults = totals.origins[metric].faults if totals.restated and totals.origins else []
-    return any(fault.blocks and fault.check not in overridden for fault in faults)
+    findings = totals.origins[metric].faults if totals.restated and totals.origins else []
+    return any(finding.blocks and finding.check not in overridden for finding in findings)
 
 
 def _silence_detail(setup: Setup, totals: Totals, metric: int, arms: list[int]) -> str:

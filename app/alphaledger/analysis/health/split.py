@@ -1,4 +1,4 @@
-"""Checks that the arms hold comparable units."""
+"""Check that the arms are comparable: sample ratio mismatch, missing values and multiple exposure."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -15,22 +15,22 @@ from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values, split_p
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.student import Student
 
-# Shares of the units that were seen in two variants.
+# Flag if this share of the units saw two variants, and block if this share was left out for that reason.
 MIXED_SHOWN, LEFT_OUT_BLOCKS = 0.01, 0.01
-# Shares of an effect that such units leave.
+# Flag, and block, if such units dilute an effect to less than these shares of its size.
 DILUTION_SHOWN, DILUTION_BLOCKS = 0.95, 0.5
 DOUBTFUL_SPLIT = 0.002
-GLANCE = 4.7  # Half of the χ² with one degree of freedom that has that p-value.
+SCREENING_CHI_SQUARE = 4.7  # Half of the χ² with one degree of freedom that has that p-value.
 
 
 def _plainly_even(setup: Setup, counts: Array) -> bool:
-    """A glance that spares most looks the tests below: their statistics are at most twice Pearson's."""
+    """Screen with Pearson's χ², so most looks skip the tests below, whose statistics are at most twice it."""
     expected = counts.sum(axis=1, keepdims=True) * setup.weights[..., None]
-    return bool(divide((counts - expected) ** 2, expected).sum(axis=(0, 1)).max() < GLANCE)
+    return bool(divide((counts - expected) ** 2, expected).sum(axis=(0, 1)).max() < SCREENING_CHI_SQUARE)
 
 
 def _uneven(setup: Setup, counts: Array, tests: int = 1) -> dict[int, Mask]:
-    """By metric, whether counts shaped (phase, variant, metric) contradict the weights.
+    """Test, for each metric, whether counts shaped (phase, variant, metric) contradict the weights.
 
     Key 0 is for the arms that still have traffic. An arm that has been dropped is compared with those
     under its own key, so that its trouble does not block them.
@@ -50,7 +50,10 @@ def _uneven(setup: Setup, counts: Array, tests: int = 1) -> dict[int, Mask]:
 
 
 def mismatch_or_uneven_skipping(setup: Setup, totals: Totals) -> Iterator[Concern]:
-    """Skipping is judged against the weights too, so it is only judged where those hold."""
+    """Flag a sample ratio mismatch, or else missing values whose share differs between the arms.
+
+    Missing values are also tested against the weights, so that test needs a split that matches them.
+    """
     closed, broken = totals.assigned, np.zeros(len(totals.units), dtype=bool)
     for counts in [closed.units] if totals.open is None else [totals.assigned_so_far.units, closed.units]:
         for arm, fails in _uneven(setup, counts).items():
@@ -68,7 +71,7 @@ def mismatch_or_uneven_skipping(setup: Setup, totals: Totals) -> Iterator[Concer
 
 
 def _mismatches(setup: Setup, counts: Array, arm: int, fails: Mask) -> Iterator[Concern]:
-    """One for each group of metrics with the same counts."""
+    """Yield one concern for each group of metrics that have the same counts."""
     design, groups = setup.design, dict[bytes, list[int]]()
     for metric in np.flatnonzero(fails).tolist():
         groups.setdefault(counts[..., metric].tobytes(), []).append(metric)
@@ -100,7 +103,7 @@ def _uneven_skipping(setup: Setup, skipped: Array, units: Array, metric: int, ar
 
 
 def uneven_skipping_in_clusters(setup: Setup, totals: Totals) -> Iterator[Concern]:
-    """The rows of a cluster skip together, so their share is compared as a metric would be."""
+    """Compare the arms' shares of missing values as a ratio metric, since a cluster's rows are dependent."""
     closed = totals.closed
     skipped = closed.units - closed.moments.n
     metrics = np.flatnonzero(skipped.any(axis=(0, 1))).tolist() if setup.design.columns.cluster else []
@@ -123,9 +126,10 @@ def uneven_skipping_in_clusters(setup: Setup, totals: Totals) -> Iterator[Concer
 
 
 def doubtful_split(setup: Setup, totals: Totals) -> Iterator[Awaited]:
-    """Units that go missing bias the effect as fast as they show in the split, so a win could come first.
+    """Delay a pass for as long as a fixed-horizon test doubts the split.
 
-    A pass therefore waits while an ordinary test doubts the split. That lasts only as long as the doubt.
+    Missing units bias the effect as fast as they skew the split, so a false win could otherwise come before
+    the sequential mismatch test rejects.
     """
     closed, weights = totals.assigned, setup.weights * (setup.weights[-1] > 0)
     kinds = {"its split": closed.units}
@@ -142,7 +146,7 @@ def doubtful_split(setup: Setup, totals: Totals) -> Iterator[Awaited]:
 
 
 def blank_columns(setup: Setup, totals: Totals) -> Iterator[Concern | Awaited]:
-    """With `missing: zero`, a column that was never filled would pass for one without events."""
+    """Flag a column that was never filled, which `missing: zero` would read as a metric without events."""
     closed, design = totals.closed, setup.design
     if not closed.blank.any():
         return

@@ -1,4 +1,4 @@
-"""What a method is given at a look, and what it tells."""
+"""The interface of an analysis method: its input at a look, and the evidence that it returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -26,13 +26,13 @@ class Panel:
     setup: Setup
     grid: Grid
     sums: Sums
-    time: Array  # Of the metric's latest post.
-    share: Array  # Of the plan.
-    reached: Mask  # The plan has ended.
+    time: Array  # The time of the metric's latest batch.
+    share: Array  # The share of the plan that is complete.
+    reached: Mask  # The planned size or duration has been reached.
     ended: Mask  # An earlier look was the last.
-    watched: Mask  # Harm counts.
-    trusted: Mask
-    early: Mask  # The least run is not over.
+    watched: Mask  # This look may detect harm.
+    trusted: Mask  # The health checks allow a pass.
+    early: Mask  # The minimum duration has not passed.
     moving: bool  # Units' values may change from look to look.
     post: Post | None = None
 
@@ -47,7 +47,7 @@ class Panel:
 
 @dataclass(frozen=True)
 class Evidence:
-    """This look alone, for comparisons along the last axis. Unknown is NaN and unbounded is infinite."""
+    """The evidence at one look, per comparison (last axis). Unknown is NaN and unbounded is infinite."""
 
     means: Array  # (arm, comparison)
     estimate: Array
@@ -57,7 +57,7 @@ class Evidence:
     p: Array  # (test, comparison)
     # From levels shaped (test, comparison) to ends shaped (absolute or relative, low or high, comparison).
     intervals: Callable[[Array], Array]
-    # The absolute ends at `DRIFT_LEVEL`.
+    # The interval for the difference at `DRIFT_LEVEL`, which is used to detect drift between looks.
     steady: Callable[[], Array]
     # For the outlook: the z of a primary's win or of a margin, and the z that it needs at the end, by when
     # its information will have grown by the given factor.
@@ -66,7 +66,7 @@ class Evidence:
 
     @staticmethod
     def gathered(parts: list[tuple[NDArray[np.intp], "Evidence"]]) -> "Evidence":
-        """One for all comparisons, from those of some, each with their indices."""
+        """Combine the evidence of several methods, each given with the indices of its comparisons."""
         if len(parts) == 1:
             return parts[0][1]
         order = np.argsort(np.concatenate([at for at, _ in parts]))
@@ -89,7 +89,7 @@ class Evidence:
 
 
 class Method(ABC):
-    """A frozen dataclass of what the method remembers between looks. It is stored field by field."""
+    """An analysis method: a frozen dataclass of its state between looks, stored field by field."""
 
     @classmethod
     @abstractmethod
@@ -97,8 +97,8 @@ class Method(ABC):
 
     @abstractmethod
     def weigh(self, panel: Panel, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
-        """`counts` says where this look may give a win or clear a margin."""
+        """Return the new state and the evidence. `counts` marks where this look may pass a test."""
 
     def last_look(self, panel: Panel) -> Mask:
-        """Where this look uses the method up."""
+        """Mark the comparisons for which this is the plan's final look."""
         return np.asarray(panel.reached & panel.trusted & ~panel.ended)

@@ -19,7 +19,7 @@ from alphaledger.stats.moments import Moments
 
 @dataclass(frozen=True)
 class ExactMethod(Method):
-    """Moments are shaped (metric, variant), over the metrics that this method judges."""
+    """The running sums. Moments are shaped (metric, variant), over the metrics that use this method."""
 
     sums: Array
     added: dict[int, Moments]  # By phase: the units behind `sums`.
@@ -32,20 +32,20 @@ class ExactMethod(Method):
         return cls(exact_sums(nobody, nobody, setup.weights[0], bounds), {}, {})
 
     def _after(self, panel: Panel) -> Self:
-        """Add the post's units to the sums, with predictions from those added before.
+        """Add the batch's units to the sums, with predictions from earlier batches.
 
         The estimator weighs each unit by its chance of assignment, so a batch of one arm would bias it.
         A batch whose arms are out of proportion therefore waits for the rest of its phase.
         """
-        post, (metrics, bounds) = panel.post, _metrics(panel.setup, panel.grid)
+        stats, (metrics, bounds) = panel.post, _metrics(panel.setup, panel.grid)
         nobody = Moments.empty((len(metrics), len(panel.setup.design.variants)))
         sums, added, waiting = self.sums, dict(self.added), dict(self.waiting)
-        if post and post.origins:
+        if stats and stats.origins:
             # Late events change earlier units, so a restatement is one batch, with nothing to predict from.
             sums, added, waiting = np.zeros_like(sums), {}, {}
-        for phase, tally in sorted(post.closed.items()) if post else []:
+        for phase, phase_stats in sorted(stats.closed.items()) if stats else []:
             weights = panel.setup.weights[phase]
-            batch = waiting.get(phase, nobody) + _by_metric(tally.moments, metrics)
+            batch = waiting.get(phase, nobody) + _by_metric(phase_stats.moments, metrics)
             waits = np.array([mismatched(n, weights) for n in batch.n])
             waiting[phase] = Moments.empty(batch.n.shape)
             waiting[phase][waits], batch[waits] = batch[waits], nobody[waits]
@@ -54,9 +54,9 @@ class ExactMethod(Method):
         return type(self)(sums, added, waiting)
 
     def weigh(self, panel: Panel, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
-        """A claim has to hold twice: for the sums as batches arrived, and for the plain difference in means.
+        """Require a claim to hold both for the batch-by-batch sums and for the plain difference in means.
 
-        The proof is the first one's, and needs batches that were chosen without regard to arms. Rows sorted
+        The proof covers the first, and needs batches that were chosen without regard to arms. Rows sorted
         by arm can break that in batches too small, or too nearly balanced, for any check to notice.
         The second is blind to the order of arrival.
         """
@@ -88,7 +88,7 @@ class ExactMethod(Method):
 
 
 def _metrics(setup: Setup, grid: Grid) -> tuple[NDArray[np.intp], Array]:
-    """Their indices and their bounds."""
+    """Return the indices and the bounds of the grid's metrics."""
     metrics = np.unique(grid.metric)
     return metrics, np.array([setup.design.metrics[metric].span for metric in metrics])
 

@@ -21,7 +21,10 @@ from alphaledger.stats.mixture import PLAN_SHARE, Mixture
 
 
 def _prior(setup: Setup, grid: Grid, seen: Observed, share: Array) -> Array:
-    """A duration states no size, so the pace so far stands for one. It knows nothing of the effect."""
+    """Return the mixture's prior information, projected from traffic if the plan is a duration.
+
+    The projection does not use the effect.
+    """
     expected = divide(seen.information, share) * bool(setup.ends)
     return np.where(expected > 0, PLAN_SHARE * expected, prior_information(setup, grid))
 

@@ -1,4 +1,4 @@
-"""The `mixture` method: it needs no plan, and holds for ever."""
+"""The `mixture` method (mSPRT): it needs no planned size, and stays valid however long a test runs."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -19,7 +19,7 @@ def evidence_of(
     at: Callable[[Array], Array],
     moving: bool,
 ) -> Evidence:
-    """`at` gives the absolute and relative intervals with one level for both ends."""
+    """Build evidence from `at`, which maps a level to the absolute and relative intervals."""
     found: dict[bytes, Array] = {}
 
     def both_ends(level: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What the methods that rest on the central limit theorem share. They differ in their boundary alone."""
+"""The base of the methods that rest on the central limit theorem, which differ only in their boundaries."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
@@ -26,13 +26,13 @@ def comparisons(sums: Sums, grid: Grid) -> Comparison:
 
 
 def watch(information: Array, few: Mask) -> Mixture:
-    """The boundary that is sensitive to harm from the first units."""
+    """Return the mixture boundary that monitors for harm from the first units on."""
     return Mixture(information / np.where(few, FEW_PRIOR_INFORMATION, DEFAULT_PRIOR_INFORMATION))
 
 
 @dataclass(frozen=True)
 class Observed:
-    """What earlier looks showed of the data itself."""
+    """The information and variance that earlier looks observed."""
 
     first_spread: Array  # The variance per unit at the first look.
     information: Array  # See `after`. It is 0 until the first look.
@@ -45,7 +45,7 @@ class Observed:
         return cls(*np.zeros((5, len(grid.index))))
 
     def few(self, setup: Setup, now: Comparison) -> Mask:
-        """Whether the experiment is one of few, large units: by its design, or by how it began."""
+        """Mark small experiments: clustered, planned small, or begun with only a few units in an arm."""
         if setup.design.columns.cluster or setup.target:
             small = bool(setup.design.columns.cluster) or (setup.target or 0) <= SMALL_PLAN
             return np.full(len(self.first_units), small)
@@ -53,7 +53,7 @@ class Observed:
         return np.asarray((first >= FEW_UNITS) & (first < MIN_UNITS))
 
     def after(self, panel: Panel, now: Comparison, looks: Mask) -> "Observed":
-        """Restated totals gain variance without gaining units, so their information follows that as well.
+        """Add a look. Restated totals can gain variance without units, which also counts as information.
 
         The mean of a cluster gets more precise as it gains rows, so there a fall in variance counts too.
         """
@@ -74,7 +74,7 @@ class Observed:
         )
 
     def event(self, grid: Grid, now: Comparison) -> Array:
-        """The size of a rare event, such as a score that drops from 100 to 50, on any scale.
+        """Estimate the size of a rare event, such as a score that drops from 100 to 50.
 
         Harm may be more bad events, or fewer good ones, which a small control may then lack.
         Each event adds its size to the mean and its square to the variance, so the size is the gap
@@ -88,9 +88,9 @@ class Observed:
 @dataclass(frozen=True)
 class Boundaries:
     win: Boundary
-    # What the plan keeps for harm, beside the watch; None if `win` is itself as quick as the watch.
+    # The boundary that shares the harm level with `watch`; None if `win` detects harm as early as that does.
     harm: Boundary | None
-    whole_level: Mask | bool = False  # This is the first look and the last, so nothing is left to watch for.
+    whole_level: Mask | bool = False  # This is the only look, so no level is set aside for `watch`.
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,12 @@ class NormalMethod(Method):
     @classmethod
     @abstractmethod
     def final_critical(cls, setup: Setup, grid: Grid, levels: Array, information: Array) -> Array:
-        """The z that wins at the end of the plan, were this the information then."""
+        """Return the critical z at the end of the plan, if the information is then `information`."""
 
     @classmethod
     @abstractmethod
     def criticals(cls, setup: Setup, level: float, shares: Array, information: Array, counts: Mask) -> Array:
-        """For planning: the z that wins at each look of one comparison, at these shares of the plan."""
+        """Return, for the planner, one comparison's critical z at each of these shares of the plan."""
 
     def weigh(self, panel: Panel, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
         grid, now = panel.grid, comparisons(panel.sums, panel.grid)
@@ -144,7 +144,7 @@ class NormalMethod(Method):
             return floats(np.where(bounded, ends, ENDS * np.inf))
 
         def steady() -> Array:
-            if grid.secondary.all():  # Their looks are never joined.
+            if grid.secondary.all():  # Secondaries' intervals are not intersected across looks.
                 return floats(ENDS * np.full(len(ready), np.inf))
             criticals = by_end(DRIFT_LEVEL, DRIFT_LEVEL)
             bounded = ready & np.isfinite(criticals)

@@ -13,7 +13,7 @@ from alphaledger.stats.arrays import Array, Mask, divide
 from alphaledger.stats.comparison import Comparison
 from alphaledger.stats.planned import Planned
 
-# The share of the plan at which the variance per unit is taken as known, and the rise in it that is no noise.
+# At this share of the plan the variance per unit counts as known. A rise by this factor is more than noise.
 SETTLED, CLEAR_RISE = 0.4, 1.25
 
 

@@ -1,4 +1,4 @@
-"""The `spending` method: it spends its level as the plan goes by, in units or in days, until none is left."""
+"""The `spending` method: Lan-DeMets alpha spending over a plan in units or in days."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -19,7 +19,7 @@ from alphaledger.stats.spending import LOOK_STEP, Spending
 @dataclass(frozen=True)
 class SpendingMethod(NormalMethod):
     boundary: Spending  # Without the last look, which a correction may take again.
-    alone: Mask  # The last look was also the first.
+    alone: Mask  # The final look was the only one.
 
     @classmethod
     def start(cls, setup: Setup, grid: Grid) -> Self:
@@ -34,7 +34,7 @@ class SpendingMethod(NormalMethod):
         if panel.setup.target:
             # A ramp brings less information than its units suggest, and an evener split than planned more.
             share = np.minimum(share, now.information / (panel.setup.target * panel.grid.information_share))
-        # Something is left for the last look, even if it has to wait for the least run or for a phase.
+        # Keep some of the level for the last look, which may wait for the minimum duration or a phase.
         share = np.minimum(share, 1 - LOOK_STEP)
         variance = now.information**2 * now.variance
         kept = self.boundary.look(share, variance, counts & ~last)

@@ -1,1 +1,1 @@
-"""What the planner expects of an experiment that has not begun."""
+"""Power and duration calculations for an experiment that has not started."""

@@ -30,7 +30,7 @@ PATHS = 4000
 
 @dataclass(frozen=True)
 class Runs:
-    """A design under its assumptions, at any size. Its tests are taken as independent."""
+    """A design and its assumptions, to evaluate at any sample size. Its tests are assumed independent."""
 
     setup: Setup
     tests: list[Assumption]  # The first is the one that the effect is about.
@@ -45,7 +45,7 @@ class Runs:
 
     @property
     def fewest_units(self) -> float:
-        """Those of the least run."""
+        """The units that arrive within the minimum duration."""
         least = self.setup.design.min_duration
         return (self.units_per_day or 0) * (least / timedelta(1)) if least else 0
 
@@ -54,7 +54,7 @@ class Runs:
         return math.prod(crossing_chance(t.thresholds(self.setup, looks), looks.shares) for t in self.tests)
 
     def one_look_units(self, power: float) -> float:
-        """For a fixed-horizon z-test of whichever test needs the most."""
+        """Return the sample size of a fixed-horizon z-test, for the test that needs the most units."""
         roots = [float(ndtri(power) - ndtri(test.level)) * test.deviation / test.gap for test in self.tests]
         return max(root * root for root in roots)
 
@@ -63,7 +63,7 @@ class Runs:
         return _least(self.power, power, least, least * 1e7)
 
     def detects(self, units: float, power: float) -> float | None:
-        """The smallest improvement that has this power; or for a margin, the smallest margin."""
+        """Return the minimum detectable effect at this power, or for a guardrail the smallest margin."""
         first = self.tests[0]
         error = first.improved(0).deviation / math.sqrt(units)
         room = first.distance_to_bound(-first.metric.sign) if first.metric.margin else first.room - first.null
@@ -81,6 +81,7 @@ class Runs:
         return None
 
     def expected(self, units: float) -> Expected:
+        """Simulate the expected length, with and without the effect, if the advice to stop is followed."""
         first, looks = self.tests[0], self._looks(units)
         noise = np.random.default_rng(0).standard_normal((len(self.tests), PATHS // 2, len(looks.units)))
         noise = np.concatenate([noise, -noise], axis=1).cumsum(axis=-1)
@@ -88,9 +89,9 @@ class Runs:
         # A boundary on z hardly depends on the effect, so the one found here serves without it too.
         tests = [self._boundaries(test, looks) for test in self.tests]
         drifts = np.array([test.drift(looks.units) for test in self.tests])[:, None]
-        idle = drifts.copy()
-        idle[0] = 0 if first.metric.margin else first.improved(0).drift(looks.units)
-        (real, lost), (null, _) = (self._ends(looks, tests, each + noise) for each in (drifts, idle))
+        null_drifts = drifts.copy()
+        null_drifts[0] = 0 if first.metric.margin else first.improved(0).drift(looks.units)
+        (real, lost), (null, _) = (self._ends(looks, tests, each + noise) for each in (drifts, null_drifts))
         with_effect, without = (Length(units=round(n), days=_rounded(self.days(n))) for n in (real, null))
         power = max(self.power(units) - lost, 0)
         return Expected(with_effect=with_effect, without_effect=without, power=power)
@@ -109,7 +110,7 @@ class Runs:
         return Looks(units * shares, shares, shares >= min(early, 1) - 1e-9)
 
     def _horizons(self, looks: Looks) -> Array:
-        """At each look, the furthest end by which the outlook has to see no hope."""
+        """Return, for each look, the sample size up to which futility is judged."""
         if self.setup.design.horizon.ends:
             return np.full(len(looks.units), looks.units[-1])
         if self.setup.target:
@@ -118,7 +119,7 @@ class Runs:
         return open_end(looks.units, looks.units / (rate or 1), rate)
 
     def _boundaries(self, test: Assumption, looks: Looks) -> tuple[Array, Array]:
-        """At each look, the z that wins there, and the z that would win at the end."""
+        """Return, for each look, its critical z and the critical z at its horizon."""
         now = test.thresholds(self.setup, looks) + test.drift(looks.units)
         if self.setup.design.horizon.ends:
             return now, now[-1:]
@@ -127,7 +128,7 @@ class Runs:
         return now, test.thresholds(self.setup, later) + test.drift(ends)
 
     def _ends(self, looks: Looks, boundaries: list[tuple[Array, Array]], z: Array) -> tuple[float, float]:
-        """For z shaped (test, path, look): the mean units used, and the share of passes given up on."""
+        """Return the mean units used and the chance of a pass lost to futility, for z (test, path, look)."""
         design, share = self.setup.design, np.minimum(looks.units / self._horizons(looks), NEARLY_ALL)
         now, final = (np.array(each)[:, None] for each in zip(*boundaries, strict=True))
         met = z >= now if design.feeding.restates else np.logical_or.accumulate(z >= now, axis=-1)
@@ -143,7 +144,7 @@ class Runs:
         return float(looks.units[last].mean()), float(lost.mean())
 
     def _minimum_ruled_out(self, looks: Looks, z: Array) -> Mask | bool:
-        """An interval's end on the side of harm comes from the watch that every plan keeps."""
+        """Mark the looks at which the harm-monitoring boundary rules out the minimum effect."""
         first = self.tests[0]
         if first.null <= 0 or self.setup.design.futility is None:
             return False
@@ -153,7 +154,7 @@ class Runs:
 
 
 def _least(chance: Callable[[float], float], power: float, low: float, high: float) -> float:
-    """The least value in a range whose chance reaches the power, to within a hundredth of a point."""
+    """Find the least value in a range whose `chance` reaches `power`, to about 0.01 percentage points."""
 
     def excess(log_value: Array) -> Array:
         # The probit of the power is nearly a straight line, which takes far fewer steps.
