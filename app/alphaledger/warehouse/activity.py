@@ -1,4 +1,4 @@
-"""The findings of loads that stopped, left a hole or ran twice."""
+"""Detect data loads that stopped, left a gap or ran twice, and report them as findings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ from alphaledger.warehouse.silence import (
 from alphaledger.warehouse.units import Scan
 
 SAMPLE = 10_000
-"""Units with events in each arm. More would show nothing that these don't."""
+"""A sample keeps at least this many units with events in each arm. More would reveal nothing new."""
 # Primes, so that a sample has no pattern in common with ids or with an assignment by `id % n`.
 _ONE_IN = (7, 13, 23, 47, 97, 199, 401, 809, 1601, 3203, 6421)
 HISTORY = 4 * WEEK
@@ -42,22 +42,22 @@ _HOUR = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class Timeline:
-    """The hours, since 1970, in which a column's events are judged."""
+    """The range of hours, counted from 1970, in which a column's events are checked."""
 
     start: int
     end: int
     loaded: int
-    """The first of them whose rows may still be on their way."""
+    """The first hour whose rows may not have arrived yet."""
     window: int
     exposed: Array
-    """By arm and hour, the units whose window opens."""
+    """The number of units whose window opens, by arm and hour."""
     judged: Mask
-    """False on the days that the column trusts."""
+    """False on the days that the user lists as `trusted`."""
     closed: Mask
-    """True on the company's closed days, when a silence is no fault but a repeated load still is."""
+    """True on the company's closed days, when a silence is expected but a repeated load is not."""
 
     def counts(self, rows: Counts, name: str, classes: int = 1) -> Array:
-        """By arm, hour and class of age."""
+        """Arrange one column of a query's result as an array by arm, hour and age class."""
         counts = np.zeros((*self.exposed.shape, classes))
         inside = (self.start <= rows["hour"]) & (rows["hour"] < self.end) & (rows[name] != 0)
         zero = np.zeros(len(inside))
@@ -78,13 +78,13 @@ class ActivityCheck:
     scope: Scope
     counts: HourlyCounts
     seen: Mapping[str, Counter[int]]
-    """By column of events and by arm, the units that have an event."""
+    """The number of units that have an event, by column and arm."""
     doubts: dict[str, datetime] = field(default_factory=dict)
     """Filled by `findings`: by column, the start of a recent silence that may be chance or a weekend."""
     _exposures: dict[int, Counts] = field(default_factory=dict)
 
     def findings(self) -> dict[str, list[Finding]]:
-        """By column. Those from before exposure are left out: what they lack, they lack in every arm."""
+        """Return each column's findings. Pre-exposure columns are skipped: their gaps affect all arms."""
         scope = self.scope
         found: dict[str, list[Finding]] = {}
         delays: dict[int, list[str]] = defaultdict(list)
@@ -93,15 +93,13 @@ class ActivityCheck:
                 delays[opening_hour(column)].append(name)
         for scan in (scan for names in delays.values() for scan in scope.scans(names)):
             one_in = self._one_in(scan)
-            in_scan = self._of_events(scan, one_in)
+            in_scan = self._check_events(scan, one_in)
             # A sample can only raise a suspicion: what is reported holds for the whole table.
-            found |= self._of_events(scan, 1) if one_in > 1 and any(in_scan.values()) else in_scan
-        return found | {name: list(self._of_assignments(name)) for name in self._maturing}
-
-    @property
-    def _maturing(self) -> list[str]:
-        """The columns of the assignments whose values keep changing for a while."""
-        return [name for name, c in self.scope.columns.items() if c.window and not c.has_events]
+            found |= self._check_events(scan, 1) if one_in > 1 and any(in_scan.values()) else in_scan
+        for name, column in scope.columns.items():
+            if column.window and not column.has_events:
+                found[name] = list(self._check_assignments(name))
+        return found
 
     @property
     def _arms(self) -> list[int]:
@@ -114,14 +112,12 @@ class ActivityCheck:
 
     def _window(self, name: str) -> int:
         column = self.scope.columns[name]
-        return (
-            min(ceil(column.final_after / _HOUR) - opening_hour(column), LONGEST)
-            if column.final_after
-            else LONGEST
-        )
+        if not column.final_after:
+            return LONGEST
+        return min(ceil(column.final_after / _HOUR) - opening_hour(column), LONGEST)
 
     def _timeline(self, name: str, one_in: int, until: datetime, history: int = 1) -> Timeline | None:
-        """None if no hour can be judged yet."""
+        """Build a column's timeline, or return None if no hour can be checked yet."""
         if one_in not in self._exposures:
             self._exposures[one_in] = self.counts.exposures(one_in)
         delay, window = opening_hour(self.scope.columns[name]), self._window(name)
@@ -143,16 +139,16 @@ class ActivityCheck:
         )
         return replace(timeline, exposed=timeline.counts(rows, "units")[..., 0])
 
-    def _of_events(self, scan: Scan, one_in: int) -> dict[str, list[Finding]]:
+    def _check_events(self, scan: Scan, one_in: int) -> dict[str, list[Finding]]:
         horizon = self.scope.horizon
         timelines = {name: line for name in scan if (line := self._timeline(name, one_in, horizon))}
         if not timelines:
             return {}
         ages = age_classes(max(map(self._window, scan)))
         rows = self.counts.events(scan, one_in, ages)
-        return {name: self._of_column(name, line, rows[name], one_in) for name, line in timelines.items()}
+        return {name: self._check_column(name, line, rows[name], one_in) for name, line in timelines.items()}
 
-    def _of_column(self, name: str, timeline: Timeline, rows: Counts, one_in: int) -> list[Finding]:
+    def _check_column(self, name: str, timeline: Timeline, rows: Counts, one_in: int) -> list[Finding]:
         ages = age_classes(timeline.window)
         events = timeline.counts(rows, "events", len(ages) - 1)
         everyone = timeline.activity(events, ages, self._arms)
@@ -165,14 +161,14 @@ class ActivityCheck:
         silent = (~everyone.busy & everyone.at_risk.any(axis=1))[: everyone.loaded]
         # A sample has short gaps that the table lacks, and they are not worth reading all of it for.
         if not found and _has_gap(silent, SHORTEST if one_in == 1 else DAY):
-            found += self._of_table(name, one_in)
+            found += self._check_table(name, one_in)
         if self.scope.columns[name].counts_copies:
             doubled = timeline.counts(rows, "doubled", len(ages) - 1)
             found += self._repeated(name, timeline, events.sum(axis=2), doubled.sum(axis=2))
         return found
 
     def _untrusted(self, name: str) -> Iterator[tuple[int, str, list[int]]]:
-        """Each variant that the column doesn't trust: its arm, its name and the other arms."""
+        """Yield the arm, the name and the other arms of each variant that is not `trusted`."""
         for arm, variant in enumerate(self.scope.design.variants):
             if variant not in self.scope.columns[name].trusted:
                 yield arm, variant, [other for other in self._arms if other != arm]
@@ -189,7 +185,9 @@ class ActivityCheck:
             rows = history.counts(self.counts.table(name, _time(history.start)), "rows").sum(axis=(0, 2))
             spans = list(silences(activity, others, rows[HISTORY:] > 0))
             if span := _worst(spans):
-                yield self._silence(name, span, f'in "{variant}"' if variant else "for these units", variant)
+                yield self._silence_finding(
+                    name, span, f'in "{variant}"' if variant else "for these units", variant
+                )
                 if not variant:
                     return
             for span in spans:
@@ -197,13 +195,13 @@ class ActivityCheck:
                     self.doubts[name] = min(_time(span.start), self.doubts.get(name, self.scope.horizon))
 
     def _is_unsettled(self, span: Span, before: Array) -> bool:
-        """Whether neither the table's rows in the hours before it nor the next week show what it was."""
+        """Whether neither the table's history nor the following week explains a silence yet."""
         length, week = min(span.end - span.start, LONG_WEEKEND), before[-WEEK:]
         was_closed = before[:-WEEK].any() and week[:length].mean() < 0.2 * week.mean()
         return not was_closed and _hour(self.scope.horizon) < span.end + WEEK
 
     def _absent(self, name: str, timeline: Timeline, events: Array, ages: list[int]) -> Iterator[Finding]:
-        """A secondary metric is left alone: it often counts the use of something that one variant lacks."""
+        """Report a variant with no events. Secondary metrics are exempt: a variant may lack the feature."""
         if all(
             m.role == "secondary" for m in self.scope.design.metrics if name in self.scope.with_steps(m.slots)
         ):
@@ -226,7 +224,7 @@ class ActivityCheck:
             if span := _worst(repeats(timeline.start, *own, events.sum(), doubled.sum())):
                 whose = f' in "{variant}"' if variant else ""
                 detail = (
-                    f'Every event of "{name}"{whose} from {_when(span.start)} to {_when(span.end)} stands '
+                    f'Every event of "{name}"{whose} {_period(span)} appears '
                     "twice or more, with the same unit and time, unlike the rest. A load probably ran twice: "
                     f"delete the copies. If they are real, list the {'variant' if variant else 'days'} under "
                     f"{self.scope.trusted_at(name)}"
@@ -234,8 +232,8 @@ class ActivityCheck:
                 yield Finding(check="repeated_events", variant=variant, detail=detail)
                 return
 
-    def _of_table(self, name: str, one_in: int) -> Iterator[Finding]:
-        """Where the units' events are too few to judge by, the table's other rows may show a stop."""
+    def _check_table(self, name: str, one_in: int) -> Iterator[Finding]:
+        """Look for a stopped load in the whole table, when the units' own events are too sparse."""
         timeline = self._timeline(name, one_in, self.scope.horizon, HISTORY + 1)
         assert timeline
         since = _time(timeline.start)
@@ -255,29 +253,29 @@ class ActivityCheck:
         )
         if not _worst(silences(table)):
             return
-        # The units' own events end when the experiment's traffic does, so only other people's are a measure.
+        # The units' own events end when the experiment's traffic does, so only other people's show a stop.
         people = self.counts.people(name, since, with_units=not self.seen[name].total())
         if span := _worst(silences(replace(table, events=timeline.counts(people, "people")[0]))):
-            yield self._silence(name, span, "for anybody")
+            yield self._silence_finding(name, span, "for anybody")
 
-    def _of_assignments(self, name: str) -> Iterator[Finding]:
-        """A table that is no longer refreshed keeps its last units at 0, while their windows close."""
+    def _check_assignments(self, name: str) -> Iterator[Finding]:
+        """Detect an assignments table that is no longer refreshed, so its latest units stay at 0."""
         scope = self.scope
         if timeline := self._timeline(name, 1, scope.horizon - (scope.columns[name].window or timedelta(0))):
             values = timeline.counts(self.counts.values(name), "units")
             if span := _worst(silences(timeline.activity(values, [0, 1], self._arms))):
                 detail = (
-                    f'"{name}" is 0 or empty for every unit exposed from {_when(span.start)} to '
-                    f"{_when(span.end)}, where the other units' rate gives about {span.events:,.0f} a value. "
+                    f'"{name}" is 0 or empty for every unit exposed {_period(span)}, '
+                    f"where the other units' rate gives about {span.events:,.0f} a value. "
                     "Bring the assignments up to date. If those values are right, list the days under "
                     f"{self.scope.trusted_at(name)}"
                 )
                 yield Finding(check="stale_source", detail=detail)
 
-    def _silence(self, name: str, span: Span, whose: str, variant: str | None = None) -> Finding:
+    def _silence_finding(self, name: str, span: Span, whose: str, variant: str | None = None) -> Finding:
         is_current = span.end == _hour(self.scope.horizon)
         detail = (
-            f'"{name}" has no event {whose} from {_when(span.start)} to {_when(span.end)}, where its '
+            f'"{name}" has no event {whose} {_period(span)}, where its '
             f"rate at other times gives {span.events:,.0f} or more. Load the missing events"
             + (', or raise "lateness" if they take this long to arrive' if is_current else "")
             + f". If there really were none, list those days under {self.scope.trusted_at(name)}"
@@ -302,5 +300,5 @@ def _time(hour: int) -> datetime:
     return datetime.fromtimestamp(hour * 3600, UTC)
 
 
-def _when(hour: int) -> str:
-    return f"{_time(hour):%Y-%m-%d %H:%M} UTC"
+def _period(span: Span) -> str:
+    return f"from {_time(span.start):%Y-%m-%d %H:%M} UTC to {_time(span.end):%Y-%m-%d %H:%M} UTC"

@@ -1,4 +1,4 @@
-"""The queries that give every metric's summaries, and the faults in the data that refuse a run."""
+"""Build and run the queries for every metric's summaries, and refuse data that can't be summarized."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -31,14 +31,14 @@ class Census:
 
     counted: int
     waiting: int
-    """Those of them whose window is still open for some metric."""
+    """The counted units whose window is still open for some metric."""
     mixed: int
     left_out: int
     omitted: Omitted
     exposed_before: dict[datetime, int]
-    """For each time that was asked about, the units first exposed before it, counted or left out."""
+    """For each checkpoint, the units first exposed before it, whether counted or left out."""
     ineligible_before: dict[datetime, int]
-    """Likewise for the units that are outside or excluded."""
+    """The same count for units that are excluded or outside the plan's dates."""
 
     @property
     def units(self) -> int:
@@ -51,9 +51,9 @@ class Aggregates:
     summaries: list[PhaseSummary]
     census: Census
     seen: dict[str, Counter[int]]
-    """By column of events and by arm, the units that have an event."""
+    """The number of units that have an event, by column and arm."""
     invalid: dict[str, Counter[int]]
-    """Likewise, the units that have an event which the column can't use."""
+    """The number of units that have an invalid event, by column and arm."""
 
 
 class Aggregation:
@@ -85,7 +85,7 @@ class Aggregation:
         seen: dict[str, Counter[int]] = {}
         invalid: dict[str, Counter[int]] = {}
         for part, answer in zip(self.parts, answers, strict=True):
-            _same(_sizes(answers[0]), _sizes(answer))
+            _require_unchanged(_sizes(answers[0]), _sizes(answer))
             groups, slicings = _groups(answer), self._slicings(part)
             for measure in part:
                 summaries += self._summaries(measure, groups, slicings)
@@ -93,14 +93,16 @@ class Aggregation:
                 if self.scope.columns[name].has_events:
                     seen[name], invalid[name], field = Counter(), Counter(), self.join.field(name)
                     for (_, arm), rows in groups.items():
-                        seen[name][arm] += sum(row[f"{field}_seen"] for row in _once(rows))
-                        invalid[name][arm] += sum(row.get(f"{field}_invalid", 0) for row in _once(rows))
+                        seen[name][arm] += sum(row[f"{field}_seen"] for row in _first_slicing(rows))
+                        invalid[name][arm] += sum(
+                            row.get(f"{field}_invalid", 0) for row in _first_slicing(rows)
+                        )
         ordered = {name: seen[name] for name in self.scope.columns if name in seen}
-        return Aggregates(summaries, self._census(_once(answers[0])), ordered, invalid)
+        return Aggregates(summaries, self._census(_first_slicing(answers[0])), ordered, invalid)
 
     def _census(self, rows: Sequence[Row]) -> Census:
-        def total(field: str, *standings: Standing) -> int:
-            return sum(int(row[field]) for row in rows if row["standing"] in standings)
+        def total(field: str, *statuses: Standing) -> int:
+            return sum(int(row[field]) for row in rows if row["standing"] in statuses)
 
         kept = [row for row in rows if row["standing"] == Standing.COUNTED]
         eligible = Standing.COUNTED, Standing.LEFT_OUT
@@ -134,20 +136,20 @@ class Aggregation:
             rows = [row for row in ages if (row["age"] >= measure.closing_age) == closed]
             buckets, state = histogram[group, closed], {"open": None if closed else True}
             if is_quantile:
-                _same(measure.count(_once(rows)), sum(bucket["count"] for bucket in _once(buckets)))
+                _require_unchanged(
+                    measure.count(_first_slicing(rows)),
+                    sum(bucket["count"] for bucket in _first_slicing(buckets)),
+                )
             slices, slices_buckets = _slices(rows, slicings), _slices(buckets, slicings)
             if rows and not self.scope.design.columns.cluster:
-                whole = measure.summary(group, _once(rows), _once(buckets))
-                yield PhaseSummary(**whole | measure.regression(group, _once(rows), slices) | state)
+                whole = measure.summary(group, _first_slicing(rows), _first_slicing(buckets))
+                yield PhaseSummary(**whole | measure.regression(group, _first_slicing(rows), slices) | state)
             for slicing in self.reported:
-                # Open windows only serve to show harm to the whole.
-                if slicing.kind == "cluster" or (closed and slicing.kind != "whole"):
+                is_cluster = slicing.kind == "cluster"
+                # Open windows are only used to detect overall harm, so they are not split by segment.
+                if is_cluster or (closed and slicing.kind != "whole"):
                     for value, own in sorted(slices[slicing].items()):
-                        name = (
-                            {"cluster": value}
-                            if slicing.kind == "cluster"
-                            else {"segment": {slicing.name: value}}
-                        )
+                        name = {"cluster": value} if is_cluster else {"segment": {slicing.name: value}}
                         part = measure.summary(group, own, slices_buckets[slicing].get(value, []))
                         yield PhaseSummary(**part | name | state)
 
@@ -165,34 +167,34 @@ class Aggregation:
         ages = [(first < self.join.cutoff(age, time, first), age) for age, time in enumerate(self.cutoffs, 1)]
         return units.mutate(age=ibis.cases(*ages[::-1], else_=0) if ages else 0)
 
-    def _faults(self, units: Table, measures: Sequence[Measure]) -> list[tuple[str, str, ibis.Value]]:
-        """What may be wrong with a unit: the column, the problem, and the test for it."""
-        faults = [
+    def _checks(self, units: Table, measures: Sequence[Measure]) -> list[tuple[str, str, ibis.Value]]:
+        """List the checks on a unit, each as its column, its message and the test that finds it."""
+        checks = [
             (name, f'has an event whose "{column.time}" is {_NO_TIME}', units[flag])
             for name, column in self.scope.columns.items()
             if (flag := f"{self.join.field(name)}_undated") in units.columns
         ]
         if cluster := self.scope.design.columns.cluster:
-            faults.append(
+            checks.append(
                 (cluster, "is empty; every unit needs a cluster", units[self.join.label(cluster)] == "")
             )
-        return faults + [fault for measure in measures for fault in measure.faults(units)]
+        return checks + [check for measure in measures for check in measure.checks(units)]
 
     def _checked(self, measures: Sequence[Measure]) -> Table:
         units = self._units(measures)
-        tests = [(test, i) for i, (_, _, test) in enumerate(self._faults(units, measures))]
+        tests = [(test, i) for i, (_, _, test) in enumerate(self._checks(units, measures))]
         values = {name: value for measure in measures for name, value in measure.values(units).items()}
-        return units.mutate(fault=ibis.cases(*tests), **values)
+        return units.mutate(failed_check=ibis.cases(*tests), **values)
 
     def _moments(self, measures: Sequence[Measure]) -> Table:
-        """A row per slice, standing, phase, arm and age."""
+        """Build the query of moments, with a row per slice, unit status, phase, arm and age."""
         table = sliced(self.join, self._checked(measures), self._slicings(measures))
         first = table["first"]
         return table.group_by("slicing", "slice", "standing", "phase", "arm", "age").aggregate(
             units=table.count(),
             mixed_units=table.count(where=table.mixed),
             all_exposures=table.exposures.sum(),
-            first_fault=table.fault.min(),
+            first_fault=table.failed_check.min(),
             **{
                 f"before_{i}": table.count(where=first < cells.instant(time, first))
                 for i, time in enumerate(self.checkpoints)
@@ -214,30 +216,30 @@ class Aggregation:
         return self.join.totals(question, query, self.cutoffs)
 
     def _answer(self, measures: Sequence[Measure]) -> list[Row]:
-        rows = self._refusing_faults(measures)
-        if sum(measure.centre(_groups(_once(rows))) for measure in measures):
-            rows = self._refusing_faults(measures)
+        rows = self._validated_moments(measures)
+        if sum(measure.centre(_groups(_first_slicing(rows))) for measure in measures):
+            rows = self._validated_moments(measures)
         return rows
 
-    def _refusing_faults(self, measures: Sequence[Measure]) -> list[Row]:
+    def _validated_moments(self, measures: Sequence[Measure]) -> list[Row]:
         answer = self._totals("moments", measures, lambda: self._moments(measures))
-        rows = _once(answer)
+        rows = _first_slicing(answer)
         if wrong := [row["standing"] for row in rows if row["standing"] >= Standing.UNDATED]:
             count = sum(row["units"] for row in rows if row["standing"] == min(wrong))
             raise Invalid(
-                f"assignments: {self._misassigned(Standing(min(wrong)))} (units affected: {count:,})"
+                f"assignments: {self._assignment_error(Standing(min(wrong)))} (units affected: {count:,})"
             )
-        faults = [row["first_fault"] for row in rows if row["standing"] == Standing.COUNTED]
-        if (fault := min((fault for fault in faults if fault is not None), default=None)) is not None:
+        failed = [row["first_fault"] for row in rows if row["standing"] == Standing.COUNTED]
+        if (check := min((each for each in failed if each is not None), default=None)) is not None:
             table = counted(self._checked(measures))
-            unit = self.engine.example(table.filter(table.fault == fault).unit)
-            name, problem, _ = self._faults(self._units(measures), measures)[fault]
+            unit = self.engine.example(table.filter(table.failed_check == check).unit)
+            name, problem, _ = self._checks(self._units(measures), measures)[check]
             cause = self._unreadable(name) if problem == NOT_FINITE else ""
             raise Invalid(f'unit {unit}, column "{name}" {problem}{cause}')
         return answer
 
     def _unreadable(self, name: str) -> str:
-        """Where a column has text that is not a number, an example of it."""
+        """Quote an example of a column's non-numeric text for a message, if it has any."""
         column = self.scope.columns[name]
         relation = column if column.has_events else self.scope.assignments
         table = self.join.table(relation)
@@ -249,15 +251,15 @@ class Aggregation:
                 return f'; "{cell.get_name()}" in {place} holds {shown(row["example"])}'
         return ""
 
-    def _misassigned(self, standing: Standing) -> str:
+    def _assignment_error(self, status: Standing) -> str:
         spec, variants = self.scope.assignments, self.scope.design.variants
         units, rows = self.join.assigned(), self.join.exposures()
-        unit = self.engine.example(units.filter(units.standing == standing.value).unit)
-        if standing == Standing.UNDATED:
+        unit = self.engine.example(units.filter(units.standing == status.value).unit)
+        if status == Standing.UNDATED:
             return f'unit {unit} has a row whose "{spec.time}" is {_NO_TIME}'
-        if standing == Standing.UNKNOWN_PHASE:
+        if status == Standing.UNKNOWN_PHASE:
             return f'unit {unit} has a "{spec.phase}" that is not a phase of the experiment'
-        if standing == Standing.REPEATED:
+        if status == Standing.REPEATED:
             name = self.scope.in_assignments[0]
             return f'unit {unit} has several rows, but "{name}" is read from this table, so it needs one'
         stray = rows.filter(rows.unit.notnull(), rows.variant.fill_null("").notin(variants))
@@ -268,7 +270,7 @@ class Aggregation:
 
 
 def _groups(rows: Iterable[Row]) -> dict[Group, list[Row]]:
-    """The rows of the counted units, in an order that does not depend on the engine."""
+    """Group the counted units' rows by phase and arm, in an order that does not depend on the engine."""
     groups: dict[Group, list[Row]] = defaultdict(list)
     kept = (row for row in rows if row["standing"] == Standing.COUNTED)
     for row in sorted(kept, key=lambda row: (row["age"], row["slice"])):
@@ -276,8 +278,8 @@ def _groups(rows: Iterable[Row]) -> dict[Group, list[Row]]:
     return groups
 
 
-def _once(rows: Iterable[Row]) -> list[Row]:
-    """Those that hold each unit once."""
+def _first_slicing(rows: Iterable[Row]) -> list[Row]:
+    """Keep the rows of the first slicing, which together hold each unit exactly once."""
     return [row for row in rows if row["slicing"] == 0]
 
 
@@ -291,12 +293,12 @@ def _slices(rows: Sequence[Row], slicings: Sequence[Slicing]) -> dict[Slicing, d
 
 def _sizes(rows: Iterable[Row]) -> Counter[tuple[Group, int]]:
     sizes: Counter[tuple[Group, int]] = Counter()
-    for group, own in _groups(_once(rows)).items():
+    for group, own in _groups(_first_slicing(rows)).items():
         for row in own:
             sizes[group, row["age"]] += row["units"]
     return sizes
 
 
-def _same(first: object, second: object) -> None:
+def _require_unchanged(first: object, second: object) -> None:
     if first != second:
         raise Unavailable("the tables changed between two queries, so nothing was sent; run it again")

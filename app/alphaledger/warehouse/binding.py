@@ -1,4 +1,4 @@
-"""A design's columns, each tied to the table that holds it."""
+"""Bind each column of a design to the table that holds its data."""
 
 import re
 from collections.abc import Iterator
@@ -19,8 +19,8 @@ from alphaledger.warehouse.definitions import (
     Relation,
 )
 
-_MEANING = "aggregate", "window", "delay", "before"
-_PLACE = set(Relation.model_fields)
+_COUNTING_FIELDS = "aggregate", "window", "delay", "before"
+_RELATION_FIELDS = set(Relation.model_fields)
 
 
 def measured(design: DesignFields) -> list[str]:
@@ -29,13 +29,13 @@ def measured(design: DesignFields) -> list[str]:
 
 
 def labelling(design: DesignFields) -> list[str]:
-    """The columns that say what a unit was before its exposure, and may hold any text."""
+    """The columns of pre-exposure attributes, which may hold any text: segments, cluster and covariates."""
     listed = (name for metric in design.metrics for name in metric.regressors)
     return list(dict.fromkeys(filter(None, [*design.segments, design.columns.cluster, *listed])))
 
 
 def bound(definitions: Definitions, design: DesignFields) -> dict[str, Column]:
-    """Every column of the design, each step of a funnel but its last, and each column that is subtracted."""
+    """Bind the design's columns, and the earlier funnel steps and subtracted columns that they need."""
     defined = event_columns(design.metrics)
     columns: dict[str, Column] = {}
     names = dict.fromkeys([*measured(design), *labelling(design)])
@@ -60,13 +60,13 @@ def _in_currency(definitions: Definitions, column: Column, code: str) -> Column:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column.value or "")
     if column.aggregate not in ("sum", *EMPTY_WITHOUT_EVENTS) or code in map(str.upper, words):
         return column
-    place = _place(definitions, Step(event=column.event)) if column.event else None
+    place = _event_table(definitions, Step(event=column.event)) if column.event else None
     name = place.properties.get(CURRENCY, CURRENCY) if place else CURRENCY
     return column.model_copy(update={"currency": (name, code)})
 
 
 def unplaced(definitions: Definitions, design: DesignFields) -> str | None:
-    """Why some column of the design is in none of the tables of events, if that is so."""
+    """Explain why a column of the design has no table of events, or return None if all have one."""
     defined = event_columns(design.metrics)
     for name in dict.fromkeys([*measured(design), *defined]):
         stated = definitions.metrics.get(name, ColumnDefinition())
@@ -74,17 +74,17 @@ def unplaced(definitions: Definitions, design: DesignFields) -> str | None:
             if name not in defined:
                 return f'"{name}" is not defined by events, and is not under "metrics"'
             for step in defined[name].sought:
-                if not _place(definitions, step):
+                if not _event_table(definitions, step):
                     return _no_table(name, step)
     return None
 
 
 def step_names(name: str, column: EventColumn) -> list[str]:
-    """A funnel's earlier steps are columns too, so that each one's table gets every check."""
+    """Name a funnel's earlier steps. They are columns too, so that each one's table gets every check."""
     return [f"{name}_step_{number}" for number in range(1, len(column.sought))]
 
 
-def _place(definitions: Definitions, step: Step) -> EventTable | None:
+def _event_table(definitions: Definitions, step: Step) -> EventTable | None:
     return definitions.events.get(step.event) or definitions.events.get(OTHER_EVENTS)
 
 
@@ -93,20 +93,20 @@ def _no_table(name: str, step: Step) -> str:
 
 
 def _from_events(definitions: Definitions, name: str, defined: EventColumn) -> Iterator[tuple[str, Column]]:
-    """The design says what counts. An entry under `metrics` may only say where, and what is trusted."""
+    """Bind a column that the design defines. The source may only add its table and what is trusted."""
     stated, steps = definitions.metrics.get(name, ColumnDefinition()), defined.sought
     _refuse_contradiction(name, stated, defined)
     names = [*step_names(name, defined), name]
     for position, step in enumerate(steps):
         place = (
-            EventTable(**stated.model_dump(include=_PLACE))
+            EventTable(**stated.model_dump(include=_RELATION_FIELDS))
             if stated.has_events
-            else _place(definitions, step)
+            else _event_table(definitions, step)
         )
         if not place:
             raise Invalid(_no_table(name, step))
         own = definitions.metrics.get(names[position], ColumnDefinition())
-        fields: dict[str, Any] = place.model_dump(include=_PLACE) | {
+        fields: dict[str, Any] = place.model_dump(include=_RELATION_FIELDS) | {
             "value": stated.value or (defined.value and place.properties.get(defined.value, defined.value)),
             "trusted": [*place.trusted, *stated.trusted, *own.trusted],
             "also": renamed(step.where, place.properties)
@@ -117,7 +117,10 @@ def _from_events(definitions: Definitions, name: str, defined: EventColumn) -> I
             "minus": defined.minus,
             "after": names[:-1] if names[position] == name else [],
         }
-        yield names[position], Column(**fields, **{field: getattr(defined, field) for field in _MEANING})
+        yield (
+            names[position],
+            Column(**fields, **{field: getattr(defined, field) for field in _COUNTING_FIELDS}),
+        )
 
 
 def _refuse_contradiction(name: str, stated: ColumnDefinition, defined: EventColumn) -> None:
@@ -125,7 +128,7 @@ def _refuse_contradiction(name: str, stated: ColumnDefinition, defined: EventCol
         raise Invalid(f'metrics.{name}: it is a funnel, so give the table of each step under "events"')
     if stated.value and not defined.value:
         raise Invalid(f'metrics.{name}.value: the design\'s definition has no "value"; leave it out')
-    for field in _MEANING:
+    for field in _COUNTING_FIELDS:
         ours, theirs = getattr(stated, field), getattr(defined, field)
         if ours and ours != theirs:
             said = "none" if not theirs else theirs if field == "aggregate" else written(theirs)

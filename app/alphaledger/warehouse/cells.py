@@ -1,4 +1,4 @@
-"""Columns as engines hold them, turned into the ids, times and numbers that the join works on."""
+"""Convert an engine's columns into the ids, times and numbers that the join works on."""
 
 import operator
 import re
@@ -44,7 +44,7 @@ def _trim(text: str) -> str:  # type: ignore[empty-body]
 
 
 def column(table: Table, name: str | None) -> Expression:
-    """In any case, if no column is spelled exactly so: Snowflake keeps bare names in capitals."""
+    """Find a column, ignoring case if none matches exactly: Snowflake stores unquoted names in capitals."""
     found = [name] if name in table.columns else [c for c in table.columns if c.lower() == str(name).lower()]
     if len(found) != 1:
         raise Invalid(f'no column "{name}"; there are: {", ".join(table.columns[:30])}')
@@ -57,7 +57,7 @@ def is_whole(cell: Expression) -> bool:
 
 
 def text(cell: Expression) -> Expression:
-    """Without surrounding spaces; null if empty."""
+    """Read a cell as text without surrounding spaces, or as null if it is empty."""
     if cell.type().is_floating():
         raise Invalid(
             f'column "{cell.get_name()}" holds floating-point numbers, which don\'t match exactly; '
@@ -68,7 +68,7 @@ def text(cell: Expression) -> Expression:
 
 
 def label(cell: Expression) -> Expression:
-    """Any cell as the text that names its segment or cluster; the empty text if it is empty."""
+    """Read any cell as the name of a segment or cluster. A null becomes the empty string."""
     word = _trim(ops.Cast(cell, to="string").to_expr())
     if cell.type().is_floating() or cell.type().is_decimal():
         word = word.re_replace("[.]0+$", "")
@@ -76,7 +76,7 @@ def label(cell: Expression) -> Expression:
 
 
 def number(cell: Expression) -> Expression:
-    """A double; true and false are 1 and 0, `NA` is empty, and other text is `UNREADABLE`.
+    """Read a cell as a double. True and false are 1 and 0, `NA` is null, and other text is `UNREADABLE`.
 
     It is not left to the cast to fail, since ClickHouse and Spark may give NULL, and the value would vanish.
     """
@@ -103,18 +103,18 @@ def real(value: float) -> Expression:
 
 
 def is_finite(value: Expression) -> Expression:
-    """Within the service's limit. False for NaN, whether the engine sorts it last or nowhere."""
+    """Test that a value is within the service's limit. NaN fails, however the engine orders it."""
     return value.abs() <= real(LARGEST_VALUE)
 
 
 def marked(value: Expression) -> Expression:
-    """With `UNREADABLE` for NaN and infinity. A minimum or a maximum would hide a NaN."""
+    """Replace NaN and infinity with `UNREADABLE`, since a minimum or a maximum would hide a NaN."""
     # On Spark, Ibis's `isnull` is true of NaN too.
     return is_finite(value).fill_null(True).ifelse(value, real(UNREADABLE))
 
 
 def instant(time: datetime, like: Expression = None) -> Expression:
-    """A constant of the same kind as `like`, so that no column is converted to be compared with it.
+    """Return a timestamp constant of the same type as `like`, so that comparing them converts no column.
 
     Ibis's own constants keep only milliseconds on Trino, which would move a cutoff.
     """
@@ -124,12 +124,12 @@ def instant(time: datetime, like: Expression = None) -> Expression:
 
 
 def alike(time: Expression, other: Expression) -> Expression:
-    """`time`, with a zone if `other` has one. Dropping the other's would lose its offset on Snowflake."""
+    """Give `time` a zone if `other` has one. Dropping the other's zone would lose its offset on Snowflake."""
     return time.cast(dt.Timestamp("UTC", 6)) if other.type().timezone and not time.type().timezone else time
 
 
 def span(length: timedelta) -> Expression:
-    """In seconds, so that no calendar is involved."""
+    """Return an interval in seconds, so that no calendar arithmetic is involved."""
     return ibis.interval(seconds=int(length.total_seconds()))
 
 
@@ -146,7 +146,7 @@ def hour(time: Expression) -> Expression:
 
 
 def time(cell: Expression, *, day_ends: bool = False) -> Expression:
-    """A timestamp; null for text that is not ISO 8601. One with no zone is in the session's, which is UTC.
+    """Read a cell as a timestamp, in UTC if it has no zone. Text that is not ISO 8601 becomes null.
 
     With `day_ends`, a bare date stands for the end of its day. An event on the day of exposure may have
     followed it, and so must not reach a covariate.
@@ -219,7 +219,7 @@ def _are_booleans(values: Iterable[str]) -> bool:
 
 
 def _truth(cell: Expression) -> Expression:
-    """A cell as `_BOOLEANS` would spell it. An export may have written 1 as 1.0."""
+    """Normalize a cell for comparison with `_BOOLEANS`. An export may have written 1 as 1.0."""
     return label(cell).lower().re_replace("[.]0+$", "")
 
 
@@ -228,7 +228,7 @@ def incomparable(cell: Expression) -> Expression:
 
 
 def _is_among(cell: Expression, values: list[str]) -> Expression:
-    """The empty text stands for an empty cell."""
+    """Test whether a cell equals one of the values. The empty string matches an empty cell."""
     typed = cell.type().is_numeric() or cell.type().is_temporal()
     if "" in values:
         empty, others = (cell if typed else text(cell)).isnull(), [value for value in values if value]

@@ -32,7 +32,7 @@ class Relation(Request):
 
     @property
     def conditions(self) -> list[tuple[str, Condition]]:
-        """All must hold for a row to count. Each names its column."""
+        """The filters that a row must pass, each with the name of its column."""
         return list(self.where.items())
 
     @property
@@ -70,13 +70,13 @@ class Assignments(Relation):
         return self
 
     def of(self, id: str) -> Self:
-        """Only the rows of one experiment."""
+        """Restrict the assignments to the rows of one experiment."""
         where = self.where | ({self.experiment: [id]} if self.experiment else {})
         return self.model_copy(update={"where": where, "experiment": None})
 
 
 class EventTable(Relation):
-    """Where an event is. What a metric makes of it stands in the design."""
+    """The table that holds an event. The design says how a metric counts it."""
 
     unit: str
     time: str
@@ -111,12 +111,12 @@ class ColumnDefinition(Relation):
 
     @property
     def final_after(self) -> timedelta | None:
-        """From a unit's first exposure until its window closes."""
+        """The time from a unit's first exposure until its window closes."""
         return self.window and self.window + (self.delay or timedelta(0))
 
     @property
     def offsets(self) -> tuple[timedelta, timedelta | None]:
-        """From a unit's first exposure until its events start to count, and until they stop."""
+        """The start and end of the window, relative to a unit's first exposure."""
         delay = self.delay or timedelta(0)
         return (delay - self.before, delay) if self.before else (delay, self.final_after)
 
@@ -126,12 +126,12 @@ class ColumnDefinition(Relation):
 
     @property
     def counts_copies(self) -> bool:
-        """Whether an event that stands twice changes a unit's value."""
+        """Whether a duplicated event changes a unit's value."""
         return self.aggregate in ("sum", "count", "mean")
 
     @property
     def scan(self) -> tuple[str | None, ...]:
-        """Columns for which this is equal are computed in one pass over their events."""
+        """A key shared by the columns that can be computed in one pass over their events."""
         return self.table, self.query, self.unit, self.time
 
     @model_validator(mode="after")
@@ -155,7 +155,7 @@ class ColumnDefinition(Relation):
 
 
 class Column(ColumnDefinition):
-    """A column as the join computes it: from a source's own words, or a design's definition and its table."""
+    """A column as the join computes it, defined either in the source or by the design and an event table."""
 
     event: str | None = None
     also: list[tuple[str, Condition]] = Field([], description="Conditions beside its table's own `where`")

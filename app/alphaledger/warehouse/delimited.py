@@ -25,7 +25,7 @@ _LIKE_A_NUMBER = r"^[-+−.,]*\d[\d\s.,'’]*([eE][-+]?\d+)?$"
 
 
 def convert(duckdb: Any, pattern: str, kinds: Mapping[str, Kind], folder: Path, *, day_ends: bool) -> Path:
-    """The named columns of the files that match, as one Parquet file in `folder`.
+    """Copy the named columns of all matching files into one Parquet file in `folder`.
 
     `day_ends` is for a table of events. There a date without a time of day stands for the end of its day,
     and text among numbers is kept, so that the join can withhold only the metrics that read it.
@@ -75,7 +75,7 @@ def _write(
 
 
 def _local(duckdb: Any, file: str, folder: Path) -> Path:
-    """The file on this machine, and in a form that the reader takes."""
+    """Return a local path that the reader accepts, downloading or decompressing the file if necessary."""
     path = Path(file)
     if "://" in file:
         path = folder / f"fetched{''.join(path.suffixes)}"

@@ -19,7 +19,7 @@ EXCLUDED = "alphaledger_excluded"
 def with_exclusion(table: Table, scope: Scope) -> Table:
     """Add the column `EXCLUDED` if there are exclusions. It is 1 where one of them matches, and else 0.
 
-    `alphaledger.tables.exclusion` states the same rule for posted rows.
+    `alphaledger.tables.exclusion` applies the same rule to batches of rows.
     """
     rules, tests = scope.eligibility, []
     if not rules.excludes:
@@ -39,5 +39,5 @@ def with_exclusion(table: Table, scope: Scope) -> Table:
 
 
 def matching(table: Table, where: Where) -> Expression:
-    """A cell that the filter can't read does not match it, so no unit is excluded by a slip."""
+    """Test rows against a filter. An unreadable cell does not match, so a typo excludes no unit."""
     return reduce(and_, cells.matches(table, Relation(where=where), unreadable_passes=False))

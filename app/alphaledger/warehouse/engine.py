@@ -38,7 +38,7 @@ class Engine:
     _copies: list[TemporaryDirectory[str]] = field(default_factory=list)
 
     def read(self, relation: Relation, kinds: Mapping[str, Kind]) -> Table:
-        """`kinds` names the columns that are needed, for a file whose cells have no types."""
+        """Open a table, query or file. `kinds` gives the needed columns and their types, for CSV files."""
         name, day_ends = relation.table, isinstance(relation, ColumnDefinition)
         is_text = bool(name and delimited.SUFFIX.search(name) and self.backend.name in _READ_FILES)
         key = (name, day_ends, *kinds.items()) if is_text else (name, relation.query)
@@ -65,7 +65,7 @@ class Engine:
             return list(self.backend.to_pyarrow(query).to_pylist())
 
     def example(self, column: ibis.Column) -> str:
-        """One of its values, quoted for a message."""
+        """Return one of a column's values, quoted for a message."""
         [row] = self.rows(column.cast("string").min().name("example").as_table())
         return shown(row["example"])
 
@@ -73,7 +73,7 @@ class Engine:
         return str(self.backend.compile(query, pretty=True))
 
     def require_utc(self) -> None:
-        """Ibis sets a session's zone to UTC, except on ClickHouse. Its owner may have changed it since."""
+        """Refuse a session that is not in UTC. Ibis sets it, except on ClickHouse, but a caller may not."""
         if self.backend.name == "clickhouse":
             if self.backend.con.command("SELECT timezone()") not in ("UTC", "Etc/UTC"):
                 raise Invalid(
@@ -141,7 +141,7 @@ class Engine:
 
 
 def shown(value: object) -> str:
-    """A cell as it stands in a message."""
+    """Quote and shorten a cell for a message."""
     return json.dumps(str(value)[:60], ensure_ascii=False)
 
 

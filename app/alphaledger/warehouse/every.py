@@ -1,6 +1,5 @@
-"""One run over every experiment that a source serves. Each succeeds or fails by itself."""
+"""Sync every experiment that a source serves. Each succeeds or fails independently."""
 
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
 
@@ -65,15 +64,14 @@ def sync_all(
     """
     with opened(source, client, snapshot, as_of, connection) as run:
         run.engine()  # A connection that fails does so once, and not for each experiment.
-        return Outcomes(experiments=[_outcome(run, id, dry_run) for id in list(_ids(run))[::-1]])
+        return Outcomes(experiments=[_outcome(run, id, dry_run) for id in reversed(_ids(run))])
 
 
-def _ids(run: Run) -> Iterator[str]:
+def _ids(run: Run) -> list[str]:
     if run.source.experiment:
-        yield run.source.experiment
-    else:
-        wanted = run.source.only.model_dump(exclude_none=True)
-        yield from (each.id for each in run.client.experiments(status="running", brief=True, **wanted))
+        return [run.source.experiment]
+    wanted = run.source.only.model_dump(exclude_none=True)
+    return [each.id for each in run.client.experiments(status="running", brief=True, **wanted)]
 
 
 def _outcome(run: Run, id: str, dry_run: bool) -> Outcome:
@@ -85,7 +83,7 @@ def _outcome(run: Run, id: str, dry_run: bool) -> Outcome:
         if dry_run:
             return Outcome(experiment=id, status="previewed", sql=run.sql(experiment))
         report = run.sync(experiment)
-    except Exception as error:  # Whatever one design trips over, the others are still due.
+    except Exception as error:  # One experiment's failure must not stop the others.
         reason = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
         return Outcome(experiment=id, status="failed", reason=reason)
     if not report.batches:

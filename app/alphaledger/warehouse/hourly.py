@@ -15,17 +15,17 @@ from alphaledger.warehouse.definitions import Column
 from alphaledger.warehouse.units import Join, Scan, as_numbers, counted, same_id
 
 Counts = dict[str, Array]
-"""By column. Rows for the same hour add up."""
+"""A query's result, as an array for each column. Several rows for the same hour are to be added up."""
 
 
 def opening_hour(column: Column) -> int:
-    """Whole hours from an exposure until its window opens. Ages count from then."""
+    """Return the whole hours from an exposure until its window opens. An event's age counts from then."""
     return (column.delay or timedelta(0)) // timedelta(hours=1)
 
 
 @dataclass
 class HourlyCounts:
-    """An `hour` counts from 1970. `one_in` takes a sample of the units, the same one in every query."""
+    """Hours count from 1970. `one_in` samples one unit in so many, the same units in every query."""
 
     join: Join
     _answers: dict[Hashable, Counts] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class HourlyCounts:
         return cells.is_whole(self.join.exposures().unit) or self.join.engine.backend.has_operation(ops.Hash)
 
     def exposures(self, one_in: int) -> Counts:
-        """The `units` by `arm` and `hour` of first exposure."""
+        """Count `units` by `arm` and `hour` of first exposure."""
         return self.join.counts(("exposures", one_in), lambda: self._exposures(one_in))
 
     def _exposures(self, one_in: int) -> Table:
@@ -43,7 +43,7 @@ class HourlyCounts:
         return units.group_by("arm", hour=cells.hour(units["first"])).aggregate(units=units.count())
 
     def values(self, name: str) -> Counts:
-        """The same for the `units` whose value in a column of the assignments is neither empty nor 0."""
+        """Count as `exposures` does, but only units whose value in this column is neither null nor 0."""
         units = counted(self.join.assigned([name]))
         units = units.filter(units[self.join.field(name)] != 0)
         return self._rows(
@@ -51,8 +51,8 @@ class HourlyCounts:
         )
 
     def events(self, scan: Scan, one_in: int, ages: Sequence[int]) -> dict[str, Counts]:
-        """For each column, by `arm`, `hour` and class of `age`: the units with `events`, and those whose
-        rows are `doubled`, at least twice as many as their times. A unit weighs 1 over all its hours.
+        """Count each column's units with `events`, by `arm`, `hour` and `age` class. `doubled` counts those
+        with at least twice as many rows as distinct times. Each unit has a total weight of 1.
         """
         found = self.join.counts(("events", *scan, one_in), lambda: self._events(scan, one_in, ages))
         places = {name: found[name] for name in ("arm", "hour", "age")}
@@ -90,7 +90,7 @@ class HourlyCounts:
         return visits.group_by("arm", "hour", "age").aggregate(**totals)
 
     def table(self, name: str, since: datetime) -> Counts:
-        """The `rows` of a column's table by `hour`, of anybody and of any kind."""
+        """Count all `rows` of a column's table by `hour`, whatever their unit or event."""
 
         def query() -> Table:
             events = self._visits(name, since)
@@ -101,7 +101,7 @@ class HourlyCounts:
         return self._answers[question]
 
     def people(self, name: str, since: datetime, *, with_units: bool) -> Counts:
-        """The `people` behind those rows by `hour`. Each weighs 1 over all its hours together."""
+        """Count the `people` in a column's table by `hour`. Each person has a total weight of 1."""
         events = self._visits(name, since)
         if not with_units:
             units = self.join.exposures().select("unit", assigned=ibis.literal(1)).distinct()
@@ -117,7 +117,7 @@ class HourlyCounts:
         return events.filter(events.time.notnull()).select("owner", hour=cells.hour(events.time))
 
     def _rows(self, query: Table) -> Counts:
-        """Columns that share a table ask the same questions."""
+        """Run a query once and cache it, since columns that share a table repeat the same queries."""
         key = self.join.engine.sql(query)
         if key not in self._answers:
             self._answers[key] = as_numbers(query, self.join.engine.rows(query))

@@ -14,13 +14,13 @@ from alphaledger.warehouse.units import Join, Scan
 
 CHANCE = 1e-6
 LONG_ID = 20
-"""Characters. Two random ids this long never differ by case alone."""
+"""Two random ids of this many characters never differ by case alone."""
 _NOISE = "[ \t\r\n\xa0\u200b\ufeff\"'{},]|[.]0*$"
 _UUID = 32
 
 
 def near_misses(join: Join, scan: Scan) -> dict[str, list[Finding]]:
-    """By column. Integers on both sides have only one spelling, and need no query."""
+    """Report each column's ids that almost match a unit. Integer ids have one spelling, and need no query."""
     if cells.is_whole(join.exposures().unit) and cells.is_whole(join.recent(scan).owner):
         return {}
     [row] = join.engine.rows(_comparison(join, scan))
@@ -39,13 +39,13 @@ def near_misses(join: Join, scan: Scan) -> dict[str, list[Finding]]:
 
 
 def plain(id: Expression) -> Expression:
-    """Without case, padding, quotes, leading zeros, a decimal point's zeros or a UUID's dashes."""
+    """Normalize an id: drop case, padding, quotes, leading zeros, a trailing `.0` and a UUID's dashes."""
     bare = id.lower().re_replace(_NOISE, "").re_replace("^[+0]+", "")
     return (id.length() >= _UUID).ifelse(bare.replace("-", "").re_replace("^0+", ""), bare)
 
 
 def _comparison(join: Join, scan: Scan) -> Table:
-    """One row. A stray is an id with events that is no unit's; it is near if their plain forms agree."""
+    """Count, in one row, the strays (ids with events but no exposure) that match a unit once normalized."""
     keys = [join.field(name) for name in scan]
     events, units = join.recent(scan), join.exposures()
     one, zero = ibis.literal(1, "int32"), ibis.literal(0, "int32")

@@ -14,7 +14,7 @@ EXAMPLES = 5
 
 
 def invalid_values(join: Join, name: str, invalid: Counter[int], seen: Counter[int]) -> list[Finding]:
-    """Judge the events that a column has set aside, from each arm's units with invalid and valid ones."""
+    """Report a column's invalid events, given each arm's counts of units with invalid and valid ones."""
     variants, units = join.scope.design.variants, invalid.total()
     arms = [Loss(invalid[arm], seen[arm], invalid[arm]) for arm in range(len(variants))]
     events = f"some events of {units:,} unit{'s' * (units > 1)}: {_problems(join, name)}"

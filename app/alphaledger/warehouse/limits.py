@@ -17,15 +17,14 @@ Limits = Mapping[str, dict[str, float]]
 
 
 def limits_due(join: Join, summaries: Sequence[PhaseSummary]) -> Limits:
-    """`summaries` are those without the limits; they say how many values there are."""
+    """Compute the quantile limits that now have enough values, as counted in the uncapped `summaries`."""
     found = {}
     for metric in (metric for metric in join.scope.design.metrics if metric.unpinned):
         closed = [row for row in summaries if row.metric == metric.name and not (row.open or row.segment)]
-        # Not from one arm alone, while the other's rows are still to come.
-        if len({row.variant for row in closed if row.n}) > 1 and is_ready(
-            metric, sum(row.n for row in closed)
-        ):
-            found[metric.name] = _taken(join, metric)
+        # A limit must not come from one arm alone, while the other's rows are still to come.
+        arms = {row.variant for row in closed if row.n}
+        if len(arms) > 1 and is_ready(metric, sum(row.n for row in closed)):
+            found[metric.name] = _quantile_limits(join, metric)
     return {name: limits for name, limits in found.items() if limits}
 
 
@@ -34,7 +33,7 @@ def with_limits(scope: Scope, limits: Limits) -> Scope:
     return replace(scope, design=scope.design.model_copy(update={"metrics": metrics}))
 
 
-def _taken(join: Join, metric: Metric) -> dict[str, float]:
+def _quantile_limits(join: Join, metric: Metric) -> dict[str, float]:
     assert metric.column
     units = counted(join.units([metric.column]))
     if cutoff := join.scope.cutoff(metric):

@@ -1,4 +1,4 @@
-"""A metric as aggregates over the units, and the summary that their values make."""
+"""Express a metric as SQL aggregates over the units, and turn their results into a summary."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ NOT_FINITE = f"is NaN, infinite, beyond {LARGEST_VALUE:g} or not a number"
 class Measure:
     metric: Metric
     key: str
-    """Starts the names of its expressions."""
+    """The prefix of its column names in SQL."""
     join: Join
     listed: Sequence[Covariate]
     closing_age: int
@@ -48,7 +48,7 @@ class Measure:
 
     @property
     def width(self) -> int:
-        """At most how many columns it takes in a query."""
+        """The most columns that this metric adds to a query."""
         return 3 * self._size + len(self._pairs) + len(self._crossed) + 4 * len(self.scope.needs(self.metric))
 
     @cached_property
@@ -83,17 +83,17 @@ class Measure:
         return len(self.names) + self._marks_covariate + len(self._numeric)
 
     @property
-    def _counted(self) -> bool:
+    def _is_plain_proportion(self) -> bool:
         return self.metric.type == "proportion" and self._size == 1 and not self.listed
 
     @cached_property
     def _pairs(self) -> list[tuple[int, int]]:
-        if self._counted or self.metric.type == "quantile":
+        if self._is_plain_proportion or self.metric.type == "quantile":
             return []
         return list(combinations_with_replacement(range(self._size), 2))
 
     def values(self, units: Table) -> dict[str, Expression]:
-        """Its columns after `missing`, `cap` and `floor`; all null for a unit that is skipped or at fault."""
+        """Apply `missing`, `cap` and `floor`. All columns are null for a skipped or invalid unit."""
         filled = self._filled(units)
         values = [*self._capped(filled), *self._covariates(filled)]
         tests = [cells.is_finite(value) for value in filled[:2] if value is not None]
@@ -104,7 +104,7 @@ class Measure:
         return {f"{self.key}_{i}": usable.ifelse(x, ibis.null("float64")) for i, x in enumerate(values)}
 
     def _filled(self, units: Table) -> list[Expression]:
-        """By slot, with None for one that the metric lacks."""
+        """Apply `missing` to each of the metric's slots. An unused slot is None."""
         values = [units[self.join.field(name)] if name else None for name in self.metric.slots]
         if self.metric.missing == "zero":
             return [None if value is None else value.fill_null(0) for value in values]
@@ -123,7 +123,7 @@ class Measure:
         return [value] if denominator is None else [value, denominator]
 
     def _covariates(self, filled: Sequence[Expression]) -> list[Expression]:
-        """Never empty: dropping the units that lack a covariate would change whose effect is measured."""
+        """Fill in missing covariates: dropping those units would change whose effect is measured."""
         covariate, denominator = filled[2:]
         if covariate is None:
             return []
@@ -145,14 +145,11 @@ class Measure:
             if bounds and (slot or metric.type != "proportion"):
                 value = self._covariates(filled)[0] if slot else self._capped(filled)[0]
                 outside = (value < cells.real(bounds[0])) | (value > cells.real(bounds[1]))
-                yield (
-                    str(metric.slots[slot]),
-                    f"is outside the bounds [{bounds[0]:g}, {bounds[1]:g}]",
-                    outside,
-                )
+                problem = f"is outside the bounds [{bounds[0]:g}, {bounds[1]:g}]"
+                yield str(metric.slots[slot]), problem, outside
 
-    def faults(self, units: Table) -> Iterator[tuple[str, str, Expression]]:
-        """What the service would refuse in a row: the column, the problem, and which units have it.
+    def checks(self, units: Table) -> Iterator[tuple[str, str, Expression]]:
+        """Yield the checks that the service applies to a row, each as its column, message and test.
 
         A value so far may be empty or out of bounds, and end up right. Its unit is skipped while it is open.
         """
@@ -174,10 +171,10 @@ class Measure:
             yield name, problem, closed & test
 
     def aggregates(self, table: Table) -> dict[str, Expression]:
-        """Over a table that has its `values`."""
+        """Return the metric's aggregates over a table that has the columns from `values`."""
         values = [table[f"{self.key}_{i}"] for i in range(self._size)]
         found = {"n": values[0].count()}
-        if self._counted:
+        if self._is_plain_proportion:
             found["successes"] = values[0].sum()
         elif self._pairs:
             centred = [self._centred(table, value, i) for i, value in enumerate(values)]
@@ -202,7 +199,7 @@ class Measure:
         for group, rows in groups.items():
             if self._pairs and self.count(rows):
                 means, covariance = self._moments(group, rows)
-                low, high = self._ends(rows)
+                low, high = self._extremes(rows)
                 if ((low < high) & (abs(means) > FAR * np.sqrt(covariance.diagonal()))).any():
                     self.centres[group] = means.tolist()
         return bool(self.centres)
@@ -212,20 +209,20 @@ class Measure:
         return sum(row[f"{self.key}_n"] for row in rows)
 
     def _read(self, rows: Sequence[Row], name: str) -> Array:
-        """Shaped (row, column), without the rows in which no unit has a value."""
+        """Read a statistic as an array by row and column, skipping rows in which no unit has a value."""
         names = [f"{self.key}_{name}_{i}" for i in range(self._size)]
         return np.array([[row[name] for name in names] for row in rows if self.count([row])], dtype=float)
 
-    def _ends(self, rows: Sequence[Row]) -> tuple[Array, Array]:
+    def _extremes(self, rows: Sequence[Row]) -> tuple[Array, Array]:
         return self._read(rows, "low").min(axis=0), self._read(rows, "high").max(axis=0)
 
     def _moments(self, group: Group, rows: Sequence[Row]) -> tuple[Array, Array]:
-        """The means and the sample covariance of the units of several rows together."""
+        """Pool the means and the sample covariance of several rows."""
         rows = [row for row in rows if self.count([row])]
         counts, parts = np.array([self.count([row]) for row in rows]), self._read(rows, "mean")
         means = (counts / counts.sum()) @ parts
         comoment = (parts - means).T @ (counts[:, None] * (parts - means))
-        (low, high), covariance = self._ends(rows), np.zeros_like(comoment)
+        (low, high), covariance = self._extremes(rows), np.zeros_like(comoment)
         for i, j in self._pairs:
             if low[i] < high[i] and low[j] < high[j]:
                 within = sum(
@@ -235,11 +232,11 @@ class Measure:
                 )
                 value = (within + comoment[i, j]) / (counts.sum() - 1)
                 covariance[i, j] = covariance[j, i] = max(value, 0.0) if i == j else value
-        # Held within the ends, the mean of a constant column is exactly its value.
+        # Clipped to the extremes, the mean of a constant column is exactly its value.
         return np.clip(means + self.centres.get(group, 0.0), low, high), covariance
 
     def histogram(self, units: Table, slices: Callable[[Table], Table]) -> Table:
-        """A row per slice, phase, arm, `closed` and bucket."""
+        """Build the histogram's query, with a row per slice, phase, arm, `closed` and bucket."""
         table = units.mutate(closed=(units.age >= self.closing_age).ifelse(1, 0), **self.values(units))
         table = slices(table.filter(table[f"{self.key}_0"].notnull()))
         value = table[f"{self.key}_0"]
@@ -250,12 +247,12 @@ class Measure:
         )
 
     def summary(self, group: Group, rows: Sequence[Row], buckets: Sequence[Row]) -> dict[str, Any]:
-        """The fields of a summary of the units of these rows, without any listed covariates."""
+        """Return the fields of a summary of these rows, without the listed covariates."""
         n = self.count(rows)
         given: dict[str, Any]
         if self.metric.type == "quantile":
-            given = {"histogram": _whole_buckets(buckets)}
-        elif self._counted:
+            given = {"histogram": _merged_buckets(buckets)}
+        elif self._is_plain_proportion:
             given = {"successes": round(sum(row[f"{self.key}_successes"] or 0 for row in rows))}
         else:
             size = self._size - len(self._numeric)
@@ -272,7 +269,7 @@ class Measure:
     def regression(
         self, group: Group, rows: Sequence[Row], slices: Mapping[Slicing, Mapping[str, Sequence[Row]]]
     ) -> dict[str, Any]:
-        """The same fields over its listed covariates too. `slices` holds the same units, by each one's level.
+        """Return the moments with the listed covariates. `slices` splits the same rows by their levels.
 
         An indicator I of m in n units has cov(I, x) = m·(mean of x where I is 1 − mean of x)/(n − 1). So the
         means within its slice give its whole row, and the engine computes no covariance of an indicator.
@@ -303,17 +300,14 @@ class Measure:
 
 
 def _column_name(covariate: str, level: str, position: int) -> str:
-    """A level's text is only there for people, so one that is unfit for a name has its number."""
+    """Name an indicator after its level, or after its position if the level's text is unfit for a name."""
     name = covariate + level
-    return (
-        name
-        if name.isprintable() and name == name.strip() and len(name) <= 200
-        else f"{covariate}=#{position}"
-    )
+    is_fit = name.isprintable() and name == name.strip() and len(name) <= 200
+    return name if is_fit else f"{covariate}=#{position}"
 
 
-def _whole_buckets(rows: Iterable[Row]) -> list[dict[str, Any]]:
-    """In order, and each once, though it may be in several slices."""
+def _merged_buckets(rows: Iterable[Row]) -> list[dict[str, Any]]:
+    """Merge the rows of each bucket, which may span several slices, and return the buckets in order."""
     buckets: dict[tuple[object, ...], dict[str, Any]] = {}
     for row in sorted(rows, key=lambda row: row["low"]):
         held = buckets.setdefault(

@@ -22,7 +22,7 @@ LONGEST_PART = 1000
 
 
 def definition(metric: Metric, scope: Scope, engine: Engine) -> dict[str, str]:
-    """By the field's place in a source. Phases and segments are left out, since they may come later."""
+    """Return the fields to pin, by their path in a source. Phases and segments may be added later."""
     sections = {"assignments": _relation(scope.assignments, engine) | {"variant": scope.assignments.variant}}
     if cluster := scope.design.columns.cluster:
         sections["assignments"]["cluster"] = scope.columns[cluster].value or cluster
@@ -84,7 +84,7 @@ def _table(name: str, folder: Path) -> str:
 
 
 def _query(query: str, engine: Engine) -> str:
-    """A digest, since a query may hold a key. Spacing, comments and the case of bare words don't count."""
+    """Hash a query, since it may hold a secret. Spacing, comments and the case of bare words are ignored."""
     words = [
         [token.token_type == TokenType.IDENTIFIER, token.text]
         if token.token_type == TokenType.IDENTIFIER or token.token_type.name.endswith("STRING")

@@ -35,7 +35,7 @@ def filter_checks(table: Table, relation: Relation) -> Iterator[CellCheck]:
 
 
 def cell_checks(table: Table, column: Column) -> list[CellCheck]:
-    """Return all that an event has to pass before the column can use it."""
+    """Return the checks that an event must pass before the column can use it."""
     checks = list(filter_checks(table, column))
     if column.value and column.reads_numbers:
         checks.append(
@@ -51,8 +51,8 @@ def cell_checks(table: Table, column: Column) -> list[CellCheck]:
 
 
 def event_fields(table: Table, column: Column, field: str) -> dict[str, Expression]:
-    """Return those of these that a column needs: its value as `field`, and `<field>_where`, `<field>_key`
-    for its `once_per` and `<field>_invalid`, which is null for a valid event. An invalid one has no value.
+    """Return the fields that a column needs of an event: `field` (its value, null if invalid),
+    `<field>_where`, `<field>_key` (for `once_per`) and `<field>_invalid` (null if valid).
     """
     fields, checks = {}, cell_checks(table, column)
     if checks:

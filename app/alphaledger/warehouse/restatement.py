@@ -33,7 +33,7 @@ class Restated:
 
 
 def restate(engine: Engine, scope: Scope, checkpoints: Sequence[datetime] = ()) -> Restated:
-    """`checkpoints` are times for which the census is to count the units exposed before them."""
+    """Compute all totals. For each of the `checkpoints`, also count the units exposed before it."""
     return restate_join(Join(scope, engine), checkpoints)
 
 
@@ -65,15 +65,14 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
     seen = {name: arms for name, arms in aggregates.seen.items() if name not in withheld}
     eventless = [name for name, arms in seen.items() if census.counted and not arms.total()]
     causes = {name: cause for name in eventless if (cause := _why_eventless(join.by_id, name))}
-    # A limit stays for good, so it is not taken from values that a finding puts in doubt.
+    # A limit is permanent, so it is not taken from values that a finding puts in doubt.
     sound = [
         m.name
         for m in scope.design.metrics
         if not any(findings.get(n) or n in causes for n in scope.needs(m))
     ]
-    if limits := limits_due(
-        replace(join, scope=scope), [row for row in aggregates.summaries if row.metric in sound]
-    ):
+    sound_rows = [row for row in aggregates.summaries if row.metric in sound]
+    if limits := limits_due(replace(join, scope=scope), sound_rows):
         aggregates = Aggregation(replace(join, scope=with_limits(scope, limits)), profile, checkpoints).run()
     rows, metrics, entered = [], {}, _last_entry(join)
     for metric in scope.design.metrics:
@@ -135,14 +134,14 @@ def _through(scope: Scope, metric: Metric, last_entry: datetime | None) -> datet
 
 
 def _without_values(row: PhaseSummary) -> PhaseSummary:
-    """Zeros in every arm would clear a guardrail."""
+    """Keep a summary's count of units but drop its values. Zeros in every arm would clear a guardrail."""
     return PhaseSummary(
         **row.model_dump(include={"phase", "variant", "metric", "units", "open", "cluster"}), n=0
     )
 
 
 def _why_eventless(join: Join, name: str) -> Finding | None:
-    """None if the table shows that such events are logged, for these units, so that the zeros are real."""
+    """Explain why no unit has an event, or return None if logging works and the zeros are real."""
     column, engine = join.scope.columns[name], join.engine
     if set(join.scope.design.variants) <= set(column.trusted):
         return None

@@ -31,7 +31,7 @@ class Scope:
     lateness: timedelta
     phases: list[int]
     starts: dict[int, datetime]
-    """Of the phases after the first; empty if a column names the phase."""
+    """The start of each phase after the first. It is empty if a column names the phase."""
     doubts: Mapping[str, datetime] = field(default_factory=dict)
     """By column, a time from which its events may be missing. No window that reaches past it is closed."""
     eligibility: Eligibility = field(default_factory=Eligibility)
@@ -41,12 +41,12 @@ class Scope:
         cls,
         definitions: Definitions,
         design: DesignFields,
-        posted: Mapping[int, datetime],
+        registered: Mapping[int, datetime],
         now: datetime,
         eligibility: Eligibility | None = None,
     ) -> Self:
-        """`posted` has the start of each phase after the first, by its number."""
-        columns, starts = _columns(definitions, design), _starts(definitions, posted)
+        """Bind definitions to a design. `registered` has the start of each later phase, by its number."""
+        columns, starts = _columns(definitions, design), _starts(definitions, registered)
         assignments = definitions.assignments.of(design.id)
         rules = eligibility or Eligibility()
         outcomes = (name for metric in design.metrics for name in metric.slots[:2] if name)
@@ -57,7 +57,9 @@ class Scope:
         for name in rules.columns:
             if name.lower() in map(str.lower, caused):
                 raise Invalid(f'an exclusion reads "{name}", which holds the variant or an outcome')
-        return cls(design, assignments, columns, now, definitions.lateness, [1, *posted], starts, {}, rules)
+        return cls(
+            design, assignments, columns, now, definitions.lateness, [1, *registered], starts, {}, rules
+        )
 
     @property
     def horizon(self) -> datetime:
@@ -65,7 +67,7 @@ class Scope:
         return self.now - self.lateness
 
     def cutoff(self, metric: Metric) -> datetime | None:
-        """A unit first exposed before this time is closed for the metric. None if every unit is."""
+        """Return the time before which a unit's first exposure makes its window closed. None closes all."""
         window = _longest(metric, self.columns)
         if not self.assignments.time or (window is None and self.design.feeding.restates):
             return None
@@ -101,7 +103,7 @@ class Scope:
         return f'"trusted.{owner.name}" in the design'
 
     def with_steps(self, names: Iterable[str | None]) -> list[str]:
-        """These columns, each after the columns that it is made from."""
+        """List these columns, each preceded by the columns that it is computed from."""
         return list(
             dict.fromkeys(each for name in names if name for each in (*self.columns[name].parts, name))
         )
@@ -115,7 +117,7 @@ class Scope:
         return list(scans.values())
 
     def kinds(self, relation: Relation) -> dict[str, Kind]:
-        """The columns that are read from a relation, and what each holds. A text file can't say."""
+        """Return the columns to read from a relation with their types, which a CSV file does not record."""
         kinds: dict[str | None, Kind] = {}
         if isinstance(relation, Column):
             readers = [column for column in self.columns.values() if column.scan == relation.scan]
@@ -158,7 +160,7 @@ def _columns(definitions: Definitions, design: DesignFields) -> dict[str, Column
     columns = bound(definitions, design)
     if unknown := [name for name in definitions.metrics if name not in columns]:
         raise Invalid(f"metrics.{unknown[0]}: the design has no such column; it has: {', '.join(columns)}")
-    # Without a time of exposure a table's values are taken as final, as those of posted rows are.
+    # Without a time of exposure a table's values are taken as final, as those of a batch are.
     if definitions.assignments.time:
         _take_windows(design, columns)
     covariates = {name for metric in design.metrics for name in metric.slots[2:]}
@@ -197,12 +199,12 @@ def _take_windows(design: DesignFields, columns: dict[str, Column]) -> None:
             )
 
 
-def _starts(definitions: Definitions, posted: Mapping[int, datetime]) -> dict[int, datetime]:
+def _starts(definitions: Definitions, registered: Mapping[int, datetime]) -> dict[int, datetime]:
     if definitions.assignments.phase:
         return {}
-    if unknown := definitions.phase_starts.keys() - posted.keys():
+    if unknown := definitions.phase_starts.keys() - registered.keys():
         raise Invalid(f"phase_starts: {min(unknown)} is not a phase after the first; post the phase first")
-    starts = {**posted, **definitions.phase_starts}
+    starts = {**registered, **definitions.phase_starts}
     if starts and not definitions.assignments.time:
         raise Invalid('assignments: with several phases, name a "time" or a "phase" column')
     if any(earlier >= later for earlier, later in pairwise(starts.values())):

@@ -15,26 +15,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from alphaledger.stats.arrays import Array
+from alphaledger.stats.arrays import Array, divide
 
 Mask = NDArray[np.bool_]
 
 ENOUGH = 14.0
-"""Evidence at which chance is ruled out: about one in a million, since a table has many gaps to try."""
+"""The evidence that rules out chance: about one in a million, since a table has many gaps to test."""
 SUSPECT = 6.0
 """Evidence at which a silence that covers most of the windows is in doubt: about one in 400."""
 SHORTEST = 3
-"""Hours. Counts by hour can't place a shorter silence."""
+"""The shortest silence, in hours, that hourly counts can locate."""
 DAY, WEEK = 24, 168
 LONG_WEEKEND = 4 * DAY
 # Hour 0 of 1970 began a Thursday. Any country's weekend lies between Friday 00:00 and Monday 08:00 UTC.
 WEEKEND = range(DAY, 4 * DAY + 8)
-# An hour of the week counts as seen once far more than this many events were due in it.
+# An hour of the week counts as seen once far more than this many events were expected in it.
 UNSEEN = 0.05
 
 
 def age_classes(window: int) -> list[int]:
-    """Bounds on the hours since exposure, within which the rate of events is taken to be level."""
+    """Return the bounds of the age classes: ranges of hours since exposure with a constant event rate."""
     bounds = [0, 1, 2, 4, 8, 16, DAY]
     while bounds[-1] <= window:
         bounds.append(bounds[-1] + DAY * max(1, bounds[-1] // (6 * DAY)))
@@ -43,12 +43,12 @@ def age_classes(window: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Span:
-    """Hours since 1970, without the `end`."""
+    """A range of hours, counted from 1970, that excludes its `end`."""
 
     start: int
     end: int
     events: float
-    """How many were due in it, or were repeated."""
+    """The number of events that were expected in it, or that were duplicated."""
     doubtful: bool = False
     """Whether it may be chance, or the first night or weekend that has been seen."""
 
@@ -58,9 +58,9 @@ class Activity:
     start: int
     """The first hour of every array, since 1970."""
     exposed: Array
-    """By hour, the units first exposed."""
+    """The number of units first exposed in each hour."""
     events: Array
-    """By hour and class of age."""
+    """The weighted events, by hour and age class."""
     ages: list[int]
     """The bounds of those classes."""
     judged: Mask
@@ -68,11 +68,11 @@ class Activity:
     busy: Mask
     """The hours that have any event."""
     loaded: int
-    """How many of the hours should be whole. Events in later ones still show the rate."""
+    """How many of the hours should be fully loaded. Events in later hours still inform the rate."""
 
     @cached_property
     def at_risk(self) -> Array:
-        """By hour and class of age, the units that could have had an event."""
+        """The number of units that could have had an event, by hour and age class."""
         return self._at_risk(np.arange(len(self.exposed)), 0, len(self.exposed))
 
     @cached_property
@@ -81,15 +81,15 @@ class Activity:
         return np.asarray((self.start + np.arange(len(self.exposed))) % DAY == DAY - 1)
 
     def _at_risk(self, hours: NDArray[Any], earliest: Any, latest: Any) -> Array:
-        """Only of the units exposed from `earliest` to `latest`, which may be given by class."""
+        """Count the units at risk that were exposed from `earliest` to `latest`, which may vary by class."""
         before = np.concatenate([[0], self.exposed.cumsum()])
         low = np.maximum(hours[:, None] - np.array(self.ages[1:]) + 1, earliest)
         high = np.minimum(hours[:, None] - np.array(self.ages[:-1]), latest) + 1
         counts = before[np.clip(high, 0, len(before) - 1)] - before[np.clip(low, 0, len(before) - 1)]
         return np.asarray(np.maximum(counts, 0))
 
-    def due_in(self, start: int, end: int, rates: Array) -> Array:
-        """`at_risk` in these hours, without one at each side, for events with these rates by class of age.
+    def at_risk_in(self, start: int, end: int, rates: Array) -> Array:
+        """Count the units at risk in these hours, except the first and last, given `rates` by age class.
 
         A unit that spent only part of a class there may have been past the ages at which events really come.
         It counts as far as the classes on both sides show that they come at every age.
@@ -98,66 +98,70 @@ class Activity:
         whole = self._at_risk(hours, start + 1 - low, end - 1 - high)
         partial = (self.at_risk[start:end] - whole) * ((hours > start) & (hours < end - 1))[:, None]
         around = np.concatenate([[0], rates, [0]])
-        level = _ratio(np.minimum(rates, np.minimum(around[:-2], around[2:])), rates)
+        level = divide(np.minimum(rates, np.minimum(around[:-2], around[2:])), rates)
         if self.busy.sum() > 1 and not self.busy[~self.ends_day].any():
             # With bare dates, the events of the oldest class may be those of one hour's units alone.
-            whole = whole * _ratio(np.minimum(rates, around[2:]), rates)
+            whole = whole * divide(np.minimum(rates, around[2:]), rates)
         return np.asarray((whole + partial * level) * self.judged[start:end, None])
 
     @cached_property
-    def ordinary(self) -> Array:
-        """The events without their storms: an hour or a day of far more than usual sets no standard."""
-        seen, due = self.events.sum(axis=1), self._due(self.events)
+    def without_bursts(self) -> Array:
+        """The events without bursts, so that an unusually busy hour or day does not set the usual rate."""
+        seen, expected = self.events.sum(axis=1), self._expected(self.events)
         if not seen.any():
             return self.events
-        storms = seen > 10 + 10 * due * np.quantile(_ratio(seen, due)[seen > 0], 0.3, method="lower")
+        bursts = seen > 10 + 10 * expected * np.quantile(
+            divide(seen, expected)[seen > 0], 0.3, method="lower"
+        )
         # Many such hours are the rule, and the others are the stragglers of a table that has stopped.
         events = (
-            self.events * ~storms[:, None] if storms.sum() <= max(2, 0.05 * (due > 0).sum()) else self.events
+            self.events * ~bursts[:, None]
+            if bursts.sum() <= max(2, 0.05 * (expected > 0).sum())
+            else self.events
         )
         day = (self.start + np.arange(len(seen))) // DAY - self.start // DAY
-        seen, due = (
-            np.bincount(day, counts).astype(float) for counts in (events.sum(axis=1), self._due(events))
+        seen, expected = (
+            np.bincount(day, counts).astype(float) for counts in (events.sum(axis=1), self._expected(events))
         )
         if (seen > 0).sum() < 3:
             return events
-        limit = 3 + 3 * due * np.median(_ratio(seen, due)[seen > 0])
-        return np.asarray(events * np.minimum(1, _ratio(limit, seen))[day, None])
+        limit = 3 + 3 * expected * np.median(divide(seen, expected)[seen > 0])
+        return np.asarray(events * np.minimum(1, divide(limit, seen))[day, None])
 
-    def _due(self, events: Array) -> Array:
-        """By hour, if each class of age had a level rate."""
-        return self.at_risk @ _ratio(events.sum(axis=0), self.at_risk.sum(axis=0))
+    def _expected(self, events: Array) -> Array:
+        """Return the events expected in each hour, if each age class had a constant rate."""
+        return self.at_risk @ divide(events.sum(axis=0), self.at_risk.sum(axis=0))
 
 
 def silences(activity: Activity, others: Array | None = None, table: Mask | None = None) -> Iterator[Span]:
-    """The spans without events that the rest of the time makes implausible.
+    """Yield the spans without events that are implausible at the rate seen at other times.
 
     `others` has, by hour, the events of the other variants. While those go on, it is no night or weekend.
-    `table` has the hours with a row of any kind. If it wakes after a weekend, the silence may be one.
+    `table` has the hours with a row of any kind. If it resumes after a weekend, the silence may be one.
     """
-    for start, resumes in _worth_judging(activity):
+    for start, resumes in _candidate_gaps(activity):
         end = min(resumes, activity.loaded)
         # With hardly an event in the other variants either, nothing points to this one.
         if end - start < SHORTEST or (others is not None and others[start:end].sum() < SUSPECT):
             continue
-        by_age, outside = activity.ordinary.sum(axis=0), activity.at_risk.copy()
+        by_age, outside = activity.without_bursts.sum(axis=0), activity.at_risk.copy()
         outside[start:resumes] = 0
-        rates = _ratio(by_age, outside.sum(axis=0))
-        inside = activity.due_in(start, end, rates)
-        due, missed = outside @ rates, inside @ rates
-        needed = SUSPECT if missed.sum() > due.sum() else ENOUGH
+        rates = divide(by_age, outside.sum(axis=0))
+        inside = activity.at_risk_in(start, end, rates)
+        expected, missed = outside @ rates, inside @ rates
+        needed = SUSPECT if missed.sum() > expected.sum() else ENOUGH
         level = _evidence(by_age, outside.sum(axis=0), inside.sum(axis=0))
-        if level < needed or _seasonal_evidence(activity, start, due, missed, False) < needed:
+        if level < needed or _seasonal_evidence(activity, start, expected, missed, False) < needed:
             continue
         is_open = others is not None and others[start:end].mean() > 0.75 * others[activity.busy].mean()
-        wakes = table is not None and table[start + DAY : start + LONG_WEEKEND].any()
-        may_be_closed = (end - start < LONG_WEEKEND or bool(wakes)) and not is_open
-        doubtful = min(level, _seasonal_evidence(activity, start, due, missed, may_be_closed)) < ENOUGH
+        table_resumes = table is not None and table[start + DAY : start + LONG_WEEKEND].any()
+        may_be_closed = (end - start < LONG_WEEKEND or bool(table_resumes)) and not is_open
+        doubtful = min(level, _seasonal_evidence(activity, start, expected, missed, may_be_closed)) < ENOUGH
         yield Span(activity.start + start, activity.start + end, float(missed.sum()), doubtful)
 
 
-def _worth_judging(activity: Activity) -> list[list[int]]:
-    """The gaps that could be implausible if all their hours at risk counted.
+def _candidate_gaps(activity: Activity) -> list[list[int]]:
+    """Shortlist the gaps that could be implausible, using an upper bound on their evidence.
 
     A rare event leaves thousands of gaps in a year, and judging one takes a pass over every hour.
     """
@@ -166,38 +170,38 @@ def _worth_judging(activity: Activity) -> list[list[int]]:
         return []
     so_far = np.vstack([np.zeros(len(activity.ages) - 1), activity.at_risk.cumsum(axis=0)])
     inside = so_far[gaps[:, 1]] - so_far[gaps[:, 0]]
-    share, by_age = _ratio(inside, so_far[-1] - inside), activity.ordinary.sum(axis=0)
+    share, by_age = divide(inside, so_far[-1] - inside), activity.without_bursts.sum(axis=0)
     needed = np.where(share @ by_age >= 0.99 * ((share > 0) @ by_age), SUSPECT, ENOUGH)
     return list(gaps[np.log1p(share) @ by_age >= 0.99 * needed].tolist())
 
 
 def _seasonal_evidence(
-    activity: Activity, start: int, due: Array, missed: Array, may_be_closed: bool
+    activity: Activity, start: int, expected: Array, missed: Array, may_be_closed: bool
 ) -> float:
-    """Compares the silence with the same hours of other weeks, or where there are none, of other days.
+    """Compare the silence with the same hours of other weeks, or where there are none, of other days.
 
-    `due` and `missed` are the events that a level rate gives each hour outside the silence and inside it.
+    `expected` and `missed` are each hour's events at a constant rate, outside the silence and inside it.
     Hours that have never been seen may be a night or a weekend, unless the silence is too long for either.
     """
-    hours = activity.start + np.arange(len(due))
-    silent, events = hours[start : start + len(missed)], activity.ordinary.sum(axis=1)
+    hours = activity.start + np.arange(len(expected))
+    silent, events = hours[start : start + len(missed)], activity.without_bursts.sum(axis=1)
     # Some days are slow, and a silence within one has no other day to make up for it.
     missed, evidence = missed / 2 if len(missed) < DAY else missed, []
     for period in WEEK, DAY:
-        seen, usual = (np.bincount(hours % period, counts, period) for counts in (events, due))
+        seen, usual = (np.bincount(hours % period, counts, period) for counts in (events, expected))
         evidence.append(_evidence(seen, usual, np.bincount(silent % period, missed, period)))
         missed = missed * UNSEEN / (UNSEEN + usual[silent % period])
         if may_be_closed:
             missed = missed * ~np.isin(silent % WEEK, WEEKEND)
     if not may_be_closed:
-        evidence.append(_evidence(events.sum(), due.sum(), missed.sum()))
+        evidence.append(_evidence(events.sum(), expected.sum(), missed.sum()))
     return max(evidence)
 
 
 def absent(arm: Activity, others: Activity) -> bool:
     """Whether the other variants have too many events for this one to have none by chance."""
     events, outside = others.events.sum(axis=0), others.at_risk.sum(axis=0)
-    inside = arm.due_in(0, arm.loaded, _ratio(events, outside))
+    inside = arm.at_risk_in(0, arm.loaded, divide(events, outside))
     return _evidence(events, outside, inside.sum(axis=0)) >= ENOUGH
 
 
@@ -206,16 +210,14 @@ def only_dates(activity: Activity) -> bool:
     last = activity.ends_day
     if activity.busy[~last].any():
         return False
-    return (
-        _evidence(activity.events.sum(), activity.at_risk[last].sum(), activity.at_risk[~last].sum())
-        >= ENOUGH
-    )
+    at_risk = activity.at_risk
+    return _evidence(activity.events.sum(), at_risk[last].sum(), at_risk[~last].sum()) >= ENOUGH
 
 
 def repeats(
     start: int, events: Array, doubled: Array, all_events: float, all_doubled: float
 ) -> Iterator[Span]:
-    """The spans in which every event stands twice or more, though few do elsewhere.
+    """Yield the spans in which every event is duplicated, though few are at other times.
 
     `events` and `doubled` are by hour. With D of all N events doubled, the chance that n given ones all are
     is C(D, n) / C(N, n). Tables whose rows come in pairs anyway, such as lines of orders, give no evidence.
@@ -233,14 +235,9 @@ def _log_ordered(total: float, n: float) -> float:
 
 
 def _evidence(events: Any, outside: Any, inside: Any) -> float:
-    return float(np.sum(events * np.log1p(_ratio(inside, outside))))
-
-
-def _ratio(top: Any, bottom: Any) -> Array:
-    """0 where the bottom is."""
-    return np.asarray(np.divide(top, bottom, out=np.zeros(np.shape(top)), where=np.asarray(bottom) > 0))
+    return float(np.sum(events * np.log1p(divide(inside, outside))))
 
 
 def _runs(mask: Mask) -> list[list[int]]:
-    """The start and end of each stretch of trues."""
+    """Return the start and end of each run of true values."""
     return list(np.diff(np.concatenate([[0], mask, [0]])).nonzero()[0].reshape(-1, 2).tolist())

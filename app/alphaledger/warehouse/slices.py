@@ -23,12 +23,12 @@ OTHER_LEVEL = f"={OTHER}"
 
 @dataclass(frozen=True)
 class Slicing:
-    """Each unit is in one of its slices."""
+    """A partition of the units: each unit is in exactly one slice."""
 
     kind: Literal["whole", "week", "segment", "cluster", "covariate"]
     name: str = ""
     kept: tuple[str, ...] | None = None
-    """The slices that stay apart from "other"; None if all do."""
+    """The slices that are not folded into "other", or None if none is folded."""
     first_hour: int = 0
     last_week: int = 0
 
@@ -61,7 +61,7 @@ def is_number(label: Expression) -> Expression:
 
 
 def sliced(join: Join, units: Table, slicings: Sequence[Slicing]) -> Table:
-    """Each unit once for each slicing, with that one's position as `slicing`, and the unit's `slice` in it.
+    """Repeat each unit once per slicing, adding that slicing's position as `slicing`, and the unit's `slice`.
 
     Grouping by those does the work of GROUPING SETS, which Ibis lacks, in one pass over the events.
     """
@@ -79,7 +79,7 @@ def sliced(join: Join, units: Table, slicings: Sequence[Slicing]) -> Table:
 
 @dataclass(frozen=True)
 class Covariate:
-    """One of a list, as columns of numbers: itself where its cell is a number, and indicators where not."""
+    """A listed covariate, encoded as a column for its numbers and an indicator for each text level."""
 
     slicing: Slicing
     has_numbers: bool
@@ -91,9 +91,9 @@ class Profile:
     """What the queries have to know of the units' labels before they can be written."""
 
     reported: tuple[Slicing, ...]
-    """The totals are the sum of the first one's slices."""
+    """The slicings that are sent to the service. The first one's slices add up to the totals."""
     covariates: Mapping[str, tuple[Covariate, ...]]
-    """By metric."""
+    """The listed covariates of each metric, by its name."""
 
     @classmethod
     def of(cls, join: Join) -> "Profile":
@@ -131,7 +131,7 @@ def _weeks(join: Join, room: int) -> Slicing:
 
 
 def _commonest(join: Join, slicings: Sequence[Slicing]) -> Callable[[Slicing], list[Row]]:
-    """For each slicing its largest slices in order, each with its `share` and the number of all `slices`."""
+    """Return a lookup of each slicing's largest slices, with their `share` and the number of `slices`."""
     rows: list[Row] = []
     if slicings:
         units = counted(join.units([], [name for each in slicings for name in each.labels]))
@@ -150,7 +150,7 @@ def _commonest(join: Join, slicings: Sequence[Slicing]) -> Callable[[Slicing], l
 
 
 def _folded(segment: Slicing, common: Sequence[Row], room: int) -> Slicing:
-    """Values far too rare to be shown are not kept either, so that the query seldom changes as units come."""
+    """Fold a segment's rare values into "other", so that the query seldom changes as units arrive."""
     if not common or common[0]["slices"] <= room:
         return segment
     kept = {row["slice"] for row in common[:room] if row["share"] >= LEAST_SHARE / 4}

@@ -20,7 +20,7 @@ class Selection(Request):
 
 
 class Particulars(Request):
-    """What holds for one experiment of a source that serves many."""
+    """The settings of one experiment in a source that serves many."""
 
     metrics: dict[Name, ColumnDefinition] = Field({})
     phase_starts: dict[int, Time] = Field({})
@@ -58,15 +58,11 @@ class Source(Definitions):
             return self
         names = {*measured(design), *labelling(design)}
         names.update(*(step_names(*pair) for pair in event_columns(design.metrics).items()))
-        shared = {
-            name: column.model_copy(
-                update={
-                    "trusted": [each for each in column.trusted if is_day(each) or each in design.variants]
-                }
-            )
-            for name, column in self.metrics.items()
-            if name in names
-        }
+        shared = {}
+        for name, column in self.metrics.items():
+            if name in names:
+                trusted = [each for each in column.trusted if is_day(each) or each in design.variants]
+                shared[name] = column.model_copy(update={"trusted": trusted})
         own = self.experiments.get(design.id, Particulars())
         for name, column in own.metrics.items():
             # An entry that only trusts something adds to the shared one, and keeps its table.
