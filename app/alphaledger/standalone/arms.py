@@ -30,12 +30,12 @@ def variant_column(survey: Survey, choices: Choices, ask: Ask) -> str | None:
         for column in survey.columns.values()
         if column.values and column.kind != "time" and loose(column.name) not in taken
         # An export of one arm must be refused as that, not compared by some other column.
-        if column.varies or _likeness(column) > LIKELY
+        if column.varies or _variant_score(column) > LIKELY
     ]
     tables = distinct_parts([table.name for table in survey.tables]) if len(survey.tables) > 1 else []
     if choices.control:
         few = [column for column in few if nearest(choices.control, sorted(column.values or ()))] or few
-    scores = {column.name: _likeness(column) for column in few}
+    scores = {column.name: _variant_score(column) for column in few}
     best = max(scores.values(), default=0)
     told = _looks_like_arms(tables) or nearest(choices.control or "", tables)
     if tables and best < (LIKELY if told else PERHAPS):
@@ -45,8 +45,9 @@ def variant_column(survey: Survey, choices: Choices, ask: Ask) -> str | None:
         candidates = [name for name, score in scores.items() if score >= least]
     else:
         candidates = [column.name for column in few if not _is_measurement(column)]
-    labels = [name for name in candidates if survey.columns[name].kind == "text"]
-    if len(candidates) == 1 and (best or choices.control or any(map(_is_no_trait, labels))):
+    texts = [name for name in candidates if survey.columns[name].kind == "text"]
+    has_label = any(not vocabulary.DESCRIPTIVE.any_of(name) for name in texts)
+    if len(candidates) == 1 and (best or choices.control or has_label):
         return candidates[0]
     if not few:
         raise Invalid(
@@ -56,33 +57,27 @@ def variant_column(survey: Survey, choices: Choices, ask: Ask) -> str | None:
     return ask(Question("Which column holds the variants?", candidates or list(scores), "--variant COLUMN"))
 
 
-def _is_no_trait(name: str) -> bool:
-    return not vocabulary.DESCRIPTIVE.any_of(name)
-
-
 def _is_measurement(column: ColumnProfile) -> bool:
     other = vocabulary.EARLIER.any_of(column.name) or vocabulary.MOMENT.any_of(column.name)
     return column.kind == "number" and (other or vocabulary.is_outcome(column.name))
 
 
-def _likeness(column: ColumnProfile) -> int:
+def _variant_score(column: ColumnProfile) -> int:
     """Score how likely the column is to hold the variants."""
     name = " ".join(word for word in words(column.name) if word not in vocabulary.LABEL)
     of_a_test = vocabulary.GROUP.all_of(name) or (
         vocabulary.GROUP.any_of(name) and vocabulary.EXPERIMENT.any_of(name)
     )
-    by_name = (
-        LIKELY
-        if vocabulary.VARIANT.any_of(name) or of_a_test
-        else PERHAPS * vocabulary.PERHAPS_VARIANT.all_of(name)
-    )
+    by_name = PERHAPS if vocabulary.PERHAPS_VARIANT.all_of(name) else 0
+    if vocabulary.VARIANT.any_of(name) or of_a_test:
+        by_name = LIKELY
     return by_name + _looks_like_arms(column.values or ())
 
 
 def _looks_like_arms(values: Collection[str]) -> int:
     if any(vocabulary.CONTROL.any_of(value) or "treatment" in words(value) for value in values):
         return LIKELY
-    return PERHAPS * ({"a", "b"} <= {value.casefold() for value in values})
+    return PERHAPS if {"a", "b"} <= {value.casefold() for value in values} else 0
 
 
 def refuse_several_experiments(survey: Survey, passed: Collection[str | None]) -> None:
@@ -131,14 +126,10 @@ def control(variants: Sequence[str], column: str | None, given: str | None, ask:
     likely = clues[0] if clues[0] else next((clue for clue in clues if len(clue) == 1), [])
     if len(likely) == 1:
         return likely[0], "from its name"
-    numbers = {name: re.fullmatch(r"\D*(\d+)", part) for name, part in parts.items()}
+    numbered = all(re.fullmatch(r"\D*\d+", part) for part in parts.values())
+    prefixes = {re.sub(r"\d", "", part) for part in parts.values()}
     # Numbered files are more often parts of one export than variants.
-    if (
-        column
-        and not likely
-        and all(numbers.values())
-        and len({re.sub(r"\d", "", p) for p in parts.values()}) == 1
-    ):
+    if column and not likely and numbered and len(prefixes) == 1:
         return min(variants, key=lambda name: int(re.sub(r"\D", "", parts[name]))), "as the lowest number"
     which = "Which variant" if column else "There is no column of variants. If each table is one, which"
     return ask(Question(f"{which} is the control?", variants, "--control NAME")), ""

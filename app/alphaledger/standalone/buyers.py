@@ -16,7 +16,7 @@ from alphaledger.tables.columns import quoted
 
 ALL, BOUGHT = "all", "bought"
 # A list of orders may hold a few free orders and some refunds.
-MOST_FREE, MOST_REFUNDS = 0.05, 0.2
+MAX_FREE, MAX_REFUNDS = 0.05, 0.2
 
 
 def ask_for_visitors(survey: Survey, unit: str | None, ask: Ask) -> str | None:
@@ -61,7 +61,7 @@ def _is_amount(column: ColumnProfile) -> bool:
 def _is_paid(column: ColumnProfile) -> bool:
     sample = column.numbers
     refunds = sum(value < 0 for value in sample)
-    return sample.count(0) <= MOST_FREE * len(sample) and refunds <= MOST_REFUNDS * len(sample)
+    return sample.count(0) <= MAX_FREE * len(sample) and refunds <= MAX_REFUNDS * len(sample)
 
 
 def _is_panel(survey: Survey) -> bool:

@@ -16,9 +16,9 @@ from alphaledger.tables.gathering import Gathered
 
 # A column nests in the arms if the units that share a value are in different arms at most this often,
 # relative to what randomizing each unit would give. That allows for a few pupils who changed schools.
-MOST_DISAGREEMENT = 0.2
+MAX_DISAGREEMENT = 0.2
 # With fewer disagreements to expect, their absence could be chance.
-LEAST_EXPECTED = 10
+MIN_EXPECTED = 10
 
 
 def candidates(survey: Survey, taken: Collection[str | None]) -> list[str]:
@@ -63,7 +63,7 @@ def _nests(column: ColumnProfile, cells: pl.Series, arms: pl.Series) -> bool:
     # For each unit, this is the share of the others with its value that are in another arm.
     disagreements = shared.select((count * (total - count) / (total - 1)).sum()).item()
     expected = float(shared["count"].sum()) * (1 - float(((sizes / sizes.sum()) ** 2).sum()))
-    return bool(expected >= LEAST_EXPECTED and disagreements <= MOST_DISAGREEMENT * expected)
+    return bool(expected >= MIN_EXPECTED and disagreements <= MAX_DISAGREEMENT * expected)
 
 
 def names(cells: pl.Series) -> pl.Series:

@@ -69,7 +69,7 @@ class _Loader:
         where = {found.column(text, "--where"): value for text, value in choices.where.items()}
         self.parser = MetricParser(found)
         if choices.visitors not in (None, buyers.ALL):
-            self._offer_bought()
+            self._add_bought_metric()
         self.primaries = [self.parser.parse(text) for text in choices.metrics]
         self.secondaries = [self.parser.parse(text, "secondary") for text in choices.secondaries]
 
@@ -199,7 +199,7 @@ class _Loader:
         omitted = Omitted(excluded=int(rows.everything.filter(~rows.wanted)[users].sum()))
         return Dataset(fields, design, None, summaries, omitted, [*notes, *missing, *guess.notes])
 
-    def _offer_bought(self) -> None:
+    def _add_bought_metric(self) -> None:
         if buyers.BOUGHT not in self.survey.columns:
             self.parser.conversions[buyers.BOUGHT] = Conversion(buyers.BOUGHT, None)
 
@@ -210,7 +210,7 @@ class _Loader:
             visitors = buyers.ask_for_visitors(self.survey, self.unit, self.ask)
         if not visitors or visitors == buyers.ALL:
             return None
-        self._offer_bought()
+        self._add_bought_metric()
         return visitors
 
     def _guess(self, visitors: str | None) -> Guess:

@@ -21,7 +21,7 @@ from alphaledger.tables.columns import listed, nearest, quoted
 Fields = dict[str, Any]
 """A metric as a design states it."""
 # Each takes a share of the level, so more would leave little for the one that matters.
-MOST_GUESSED = 8
+MAX_GUESSED = 8
 MISSING = ("zero", "skip")
 # An arm that shows none of this many expected changes is unlikely to have missed them by chance.
 EXPECTED_CHANGES = 3
@@ -84,7 +84,7 @@ def guess(survey: Survey, variant: str | None, taken: Collection[str | None], as
             f"no column is left that holds numbers, or true and false; the table has {listed(order)}."
             " If a text means success, name it like --metric status=paid"
         )
-    if events or not 0 < len(likely) <= MOST_GUESSED:
+    if events or not 0 < len(likely) <= MAX_GUESSED:
         names = [*events, *dict.fromkeys([*likely, *times])] or [column.name for column in numbers]
         cause = "Rows name events, and any of them can be a conversion. " if events else ""
         return Guess([ask(Question(cause + WHICH, names, "--metric NAME"))], answered=True)

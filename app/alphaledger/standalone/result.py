@@ -54,23 +54,21 @@ def analyse(dataset: Dataset) -> Analysis:
     design = dataset.design.model_copy(update={"description": description})
     phase = Phase(phase=1, weights=design.planned_weights, started_at=now)
     setup = Setup(design=design, terms=terms, phases=[phase])
-    standing = advance(setup, State.start(setup), _post(setup, dataset), Stamp(1, now))
-    view = conclude(
-        setup, updated(setup, opening_view(setup, now), standing), Finalization(), terms.level
-    ).view
+    look = advance(setup, State.start(setup), _batch_stats(setup, dataset), Stamp(1, now))
+    view = conclude(setup, updated(setup, opening_view(setup, now), look), Finalization(), terms.level).view
     view = view.model_copy(update={"status": "finalized", "finalized_at": now, "looks": 1})
     view.headline = headline(view)
     uneven = not design.weights and any(flag.check == "sample_ratio_mismatch" for flag in view.health)
-    by_segment = segments(setup, standing.state.totals) if design.segments else None
-    return Analysis(view, by_segment, dataset.notes + [UNEQUAL] * uneven)
+    by_segment = segments(setup, look.state.totals) if design.segments else None
+    return Analysis(view, by_segment, [*dataset.notes, UNEQUAL] if uneven else dataset.notes)
 
 
-def _post(setup: Setup, dataset: Dataset) -> Post:
-    post = post_of_summaries(setup, ((0, summary) for summary in dataset.summaries))
+def _batch_stats(setup: Setup, dataset: Dataset) -> Post:
+    stats = post_of_summaries(setup, ((0, summary) for summary in dataset.summaries))
     if units := dataset.units:
-        tally = tally_rows(setup, with_arms(setup, units.frame, 0), 0)
-        post += Post({0: tally}, mixed=units.kept_in_first + units.left_out, left_out=units.left_out)
-    return replace(post, omitted=dataset.omitted)
+        phase = tally_rows(setup, with_arms(setup, units.frame, 0), 0)
+        stats += Post({0: phase}, mixed=units.kept_in_first + units.left_out, left_out=units.left_out)
+    return replace(stats, omitted=dataset.omitted)
 
 
 def design_to_register(dataset: Dataset) -> str:

@@ -20,7 +20,7 @@ from alphaledger.tables.columns import quoted
 
 # Few single users have this many views or clicks.
 LARGE_COUNT = 100
-LEAST_RUNNING_ROWS = 4
+MIN_RUNNING_ROWS = 4
 OVERDISPERSION_LEVEL = 0.05
 COMPARE_ROWS = "--no-unit compares the rows themselves, with ratios like --metric purchases/clicks"
 
@@ -140,7 +140,7 @@ def _are_running(rows: pl.DataFrame, variant: str, users: str) -> bool:
     steps = [pl.col(name).drop_nulls().diff() for name, dtype in rows.schema.items() if dtype.is_float()]
     rising = pl.all_horizontal((step >= 0).all() for step in steps)
     falling = pl.all_horizontal((step <= 0).all() for step in steps)  # The newest row may come first.
-    grows = (pl.col(users).max() >= 2 * pl.col(users).min()) & (pl.len() >= LEAST_RUNNING_ROWS)
+    grows = (pl.col(users).max() >= 2 * pl.col(users).min()) & (pl.len() >= MIN_RUNNING_ROWS)
     return bool(rows.group_by(variant).agg(((rising | falling) & grows).alias(users))[users].all())
 
 

@@ -13,7 +13,7 @@ from alphaledger.tables.columns import quoted
 from alphaledger.tables.combining import AGGREGATES
 
 # Fewer values than this are kinds of unit, such as new and returning, unless the file is tiny.
-LEAST_IDS = 20
+MIN_IDS = 20
 
 
 def is_id(name: str) -> bool:
@@ -73,11 +73,8 @@ def unit_column(survey: Survey, choices: Choices, taken: Collection[str | None],
 
 
 def _could_be_ids(column: ColumnProfile, first: bool) -> bool:
-    if (
-        column.kind in ("time", "empty", "other")
-        or column.binary
-        or column.distinct < min(LEAST_IDS, column.cells / 4)
-    ):
+    too_few = column.distinct < min(MIN_IDS, column.cells / 4)
+    if column.kind in ("time", "empty", "other") or column.binary or too_few:
         return False
     # Ids of stores or schools that repeat are left for the question about clusters.
     if is_group(column.name) and not column.unique:
@@ -88,17 +85,9 @@ def _could_be_ids(column: ColumnProfile, first: bool) -> bool:
         return False
     if column.kind == "text":
         return column.values is None and (first or 5 * column.distinct > column.cells)
-    known = (
-        vocabulary.TOTAL,
-        vocabulary.AVERAGE,
-        vocabulary.GOOD,
-        vocabulary.BAD,
-        vocabulary.EITHER_WAY,
-        vocabulary.EARLIER,
-        vocabulary.MOMENT,
-    )
+    known = vocabulary.EITHER_WAY.any_of(column.name) or vocabulary.EARLIER.any_of(column.name)
     numbered = first and column.whole_numbers and column.values is None and 5 * column.distinct > column.cells
-    return numbered and not any(kind.any_of(column.name) for kind in known)
+    return numbered and not (known or vocabulary.is_outcome(column.name))
 
 
 def time_column(survey: Survey, outcomes: Collection[str | None], ask: Ask) -> str | None:
@@ -127,7 +116,7 @@ def aggregate(column: ColumnProfile, several: pl.DataFrame, unit: str, ask: Ask)
     found = several.group_by(unit).agg(low=cells.min(), high=cells.max(), count=cells.len())
     found = found.filter(pl.col("count") > 1, (pl.col("low") != 0) | (pl.col("high") != 0))
     # An export that joins two tables repeats a unit's total on each of its rows.
-    repeated = found["low"].n_unique() >= LEAST_IDS and (found["low"] == found["high"]).all()
+    repeated = found["low"].n_unique() >= MIN_IDS and (found["low"] == found["high"]).all()
     if found.is_empty() or (vocabulary.TOTAL.any_of(name) and not repeated):
         return "sum"
     why = "Each row of a unit has the same value" if repeated else "Some units have several values"
