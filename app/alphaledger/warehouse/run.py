@@ -78,7 +78,7 @@ class Run:
     time: datetime
     snapshot: bool
     engine: Callable[[], Engine]
-    """Connects when it is first called, so that a design that does not fit wakes no warehouse."""
+    """Connects on the first call, so that an unsuitable design does not start a warehouse."""
 
     def sync(self, experiment: Experiment) -> Report:
         scope, held = self._scope(experiment), _held(experiment)
@@ -155,7 +155,7 @@ def sql(
     as_of: datetime | str | None = None,
     connection: BaseBackend | None = None,
 ) -> list[str]:
-    """The queries that would compute the summaries now. It reads column types and the first exposure."""
+    """Return the queries that would compute the summaries. Only types and the first exposure are read."""
     with opened(source, client, snapshot, as_of, connection) as run:
         return run.sql(run.chosen(experiment))
 
@@ -186,7 +186,7 @@ def opened(
 
 
 def unfit(experiment: Experiment, snapshot: bool) -> Refusal | None:
-    """Why no source can feed it."""
+    """Return the reason why no source can feed this experiment, or None if one can."""
     if experiment.status == "finalized":
         return Conflict(
             f'experiment "{experiment.id}" is finalized, and takes no more data', code="finalized"
@@ -198,7 +198,7 @@ def unfit(experiment: Experiment, snapshot: bool) -> Refusal | None:
 
 
 def _held(experiment: Experiment) -> dict[datetime, int]:
-    """For some times, how many units exposed before them the service holds at least."""
+    """Return, for some earlier times, the fewest units exposed before them that the service already holds."""
     sent = max((phase.as_of for phase in experiment.phases if phase.as_of), default=None)
     held: dict[datetime, int] = {}
     for metric in experiment.metrics:
@@ -213,7 +213,7 @@ def _held(experiment: Experiment) -> dict[datetime, int]:
 
 
 def _total(comparisons: Iterable[tuple[int, int]]) -> int:
-    """Of the control's units and a treatment's, for each treatment."""
+    """Add up the units of all arms from each comparison's (control, treatment) counts."""
     pairs = list(comparisons)
     return max((control for control, _ in pairs), default=0) + sum(treated for _, treated in pairs)
 
@@ -221,7 +221,7 @@ def _total(comparisons: Iterable[tuple[int, int]]) -> int:
 def _refuse_vanished(
     restated: Restated, experiment: Experiment, held: Mapping[datetime, int], erased: int
 ) -> None:
-    """Counting up to earlier times keeps new units from hiding the loss of old ones.
+    """Refuse to sync if sent units are gone. Counting up to earlier times keeps new ones from hiding it.
 
     A unit that has become excluded, or has turned out to be outside, is still in the assignments.
     """
@@ -239,7 +239,7 @@ def _refuse_vanished(
 
 
 def _refuse_unmatched(restated: Restated) -> None:
-    """The first run pins the definitions, and the cure for ids that don't match may be to change them."""
+    """Refuse a first run with unmatched ids, since it would pin definitions that may need to change."""
     for provenance in restated.restatement.metrics.values():
         for finding in provenance.findings:
             if finding.check == "unmatched_ids":
