@@ -27,7 +27,7 @@ Scan = Mapping[str, Column]
 
 
 class Standing(IntEnum):
-    """What becomes of a unit. From `UNDATED` on, the run is refused."""
+    """Whether a unit is counted, and if not, why. Any value from `UNDATED` on refuses the run."""
 
     COUNTED = 0
     LEFT_OUT = 1
@@ -56,7 +56,9 @@ def _all(conditions: Sequence[Expression]) -> Expression:
 
 @dataclass(frozen=True)
 class Join:
-    """The service's refresher keeps answers and numbers its units. It overrides the methods up to `field`."""
+    """Builds the join's queries. The events refresher overrides the methods before `field`, to cache results
+    and to replace ids with numbers.
+    """
 
     scope: Scope
     engine: Engine
@@ -64,14 +66,14 @@ class Join:
     def totals(
         self, question: Hashable, query: Callable[[], Table], cutoffs: Sequence[datetime]
     ) -> list[Row]:
-        """The rows of a query that adds up over units, so that any group may come as several rows.
+        """Run a query whose results add up over units, so that a group may come as several rows.
 
         The design and the `question` must settle the query, but for the times that it takes from `cutoff`.
         """
         return self.engine.rows(query())
 
     def counts(self, question: Hashable, query: Callable[[], Table]) -> dict[str, Array]:
-        """Likewise for a query without cutoffs that gives many rows of numbers, by column."""
+        """Run a query as `totals` does, but without cutoffs, and return an array for each column."""
         return as_numbers(table := query(), self.engine.rows(table))
 
     def overall(self, question: Hashable, query: Callable[[], Table]) -> dict[str, Array]:
@@ -83,7 +85,7 @@ class Join:
 
     @property
     def until(self) -> datetime:
-        """Later rows are left out."""
+        """The time after which rows are ignored."""
         return self.scope.now
 
     @property
@@ -102,11 +104,11 @@ class Join:
         return True
 
     def field(self, name: str) -> str:
-        """What a design's column is called in SQL, where it must not collide with another name."""
+        """Return the SQL name of a design's column, which can't collide with any other name."""
         return f"value_{list(self.scope.columns).index(name)}"
 
     def label(self, name: str) -> str:
-        """Likewise for the column as text."""
+        """Return the SQL name of the same column as text."""
         return f"label_{list(self.scope.columns).index(name)}"
 
     def table(self, relation: Relation) -> Table:
@@ -288,7 +290,7 @@ class Join:
         return inside & (pairs.time < cells.instant(end, pairs.time)) if end else inside
 
     def _per_unit(self, units: Table, scan: Scan) -> Table:
-        """The aggregates of the units that have events."""
+        """Aggregate the events of each unit that has any."""
         pairs, totals = self.pairs(units.select("unit", "first"), scan), {}
         for name, column in scan.items():
             field = self.field(name)
@@ -303,7 +305,7 @@ class Join:
         return pairs.group_by("unit").aggregate(**totals)
 
     def _finished(self, units: Table, name: str) -> Table:
-        """The units that took every step of a funnel in order.
+        """Select the units that took every step of a funnel in order.
 
         Taking each step at its earliest chance finds an order wherever there is one. Two steps may have the
         same time, since a table may know only the second or the day, unless they are the same event.
@@ -327,7 +329,7 @@ def _subject(name: str, column: Column) -> str:
 
 
 def as_numbers(table: Table, rows: Sequence[Row]) -> dict[str, Array]:
-    """By column, with 0 for NULL."""
+    """Convert rows to an array for each column, with 0 for NULL."""
     return {name: np.array([row[name] or 0 for row in rows], dtype=float) for name in table.columns}
 
 
@@ -337,7 +339,7 @@ def counted(units: Table) -> Table:
 
 
 def same_id(one: Expression, other: Expression) -> Expression:
-    """Ids are compared as text unless both are integers."""
+    """Compare two ids, as text unless both are integers."""
     if cells.is_whole(one) and cells.is_whole(other):
         return one == other
     return one.cast("string") == other.cast("string")
