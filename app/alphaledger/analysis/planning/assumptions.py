@@ -1,4 +1,4 @@
-"""One test of one comparison, on data that turns out exactly as its baseline and an assumed effect say."""
+"""The planner's model of one test: data that follows its baseline and an assumed effect exactly."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,17 +22,17 @@ from alphaledger.stats.histogram import BUCKETS_PER_E, Histogram
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.quantiles import QuantileComparison
 
-# Of the logarithm of a quantile metric's values. Beyond it, they span more than a histogram holds.
+# The largest standard deviation of a quantile metric's logarithm. Wider values exceed a histogram's range.
 WIDEST_SPREAD = 4.0
-# Near a quantile. Where the service has more, they are too narrow for their rounding to matter.
+# The most buckets modelled near a quantile. Where there are more, they are too narrow for rounding to matter.
 MOST_BUCKETS = 500
 
 
 @dataclass(frozen=True)
 class Looks:
     units: Array  # Over all variants, at each look.
-    shares: Array  # Of the plan.
-    counts: Mask  # The least run is over.
+    shares: Array  # The share of the plan that is complete.
+    counts: Mask  # The minimum duration has passed.
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Assumption(ABC):
 
     @property
     def deviation(self) -> float:
-        """The standard deviation of what is tested, with one unit in all."""
+        """The standard error of the tested difference, at a total sample size of 1."""
         scale = 1 + self.metric.sign * self.null / self.control if self.relative else 1
         return math.sqrt((self.variances * [scale**2, 1] / self.weights).sum())
 
@@ -90,7 +90,7 @@ class Assumption(ABC):
     @property
     @abstractmethod
     def variances(self) -> Array:
-        """Of the control's and the treatment's estimates, with one unit each."""
+        """The variances of the control's and the treatment's estimates, with one unit each."""
 
     @abstractmethod
     def _shortfall(self, setup: Setup, looks: Looks) -> Array:
@@ -101,7 +101,7 @@ class Assumption(ABC):
         return abs(self.control) if self.relative else 1.0
 
     def _short_of(self, ends: Array) -> Array:
-        """From intervals, on the null's scale and shaped (low or high, look)."""
+        """Return the shortfall from interval ends on the null's scale, shaped (low or high, look)."""
         end = self.metric.sign * ends[int(self.metric.sign < 0)] * self._scale
         return np.asarray(np.nan_to_num(self.null - end, nan=np.inf, posinf=np.inf))
 
@@ -191,7 +191,7 @@ class OfQuantile(Assumption):
 
 
 def assume(setup: Setup, index: int, baseline: Baseline, field: str) -> Assumption:
-    """That the metric does not change. `field` is where the request gave its baseline."""
+    """Build the assumption of no effect on a metric. `field` names its baseline in the request."""
     if setup.design.columns.cluster:
         raise Invalid(
             "with clusters, the size depends on how much the clusters differ. Plan with each cluster as one"
@@ -226,7 +226,7 @@ def _mean_and_variance(metric: Metric, baseline: Baseline) -> tuple[float, float
 
 
 def _quantile_and_spread(metric: Metric, baseline: Baseline) -> tuple[float, float]:
-    """Of the log-normal through the two nearest quantiles given, or with the mean and variance given."""
+    """Fit a log-normal to the two nearest quantiles given, or else to the mean and variance."""
     z = float(ndtri(metric.quantile or 0))
     if baseline.quantiles:
         points = sorted((float(ndtri(share)), math.log(x)) for share, x in baseline.quantiles.items())

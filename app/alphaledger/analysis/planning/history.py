@@ -1,4 +1,4 @@
-"""What the ledger's history says of a plan."""
+"""What the prior from the ledger's past experiments predicts for a plan."""
 
 import math
 
@@ -25,7 +25,7 @@ def _has_lift(setup: Setup, test: Assumption) -> bool:
 
 
 def usual_effects(setup: Setup, test: Assumption, power: float) -> UsualEffects:
-    """The plan is read as one look that has the same power for the same effect."""
+    """Estimate a plan's odds under the prior, treating it as one look with the same power."""
     metric, priors = test.metric, setup.terms.priors
     planned = lift_of(test.control, metric.sign * test.improvement, 1, metric.sign)
     if not _has_lift(setup, test) or isinstance(planned, str):
@@ -59,7 +59,7 @@ def in_words(usual: UsualEffects) -> list[str]:
 def hopeless_runs(
     setup: Setup, test: Assumption, units: Array, z: Array, final: Array, share: Array
 ) -> Mask | None:
-    """Where the outlook gives up on the primary, for z shaped (path, look); None under the flat prior."""
+    """Mark where the outlook advises stopping, for z shaped (path, look). None under the flat prior."""
     if not _has_lift(setup, test):
         return None
     prior, size, least = setup.terms.priors.on(test.metric.name), abs(test.control), []
