@@ -4,17 +4,16 @@ import gzip
 import json
 import math
 from datetime import UTC, datetime, timedelta
-from threading import get_ident
 
 import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
 from scipy.stats import norm
-from sqlalchemy import event
 
 from alphaledger.service import learning
 from alphaledger.stats.prior import CAUTIOUS, Fit
+from alphaledger.store import ledgers
 from testkit.api import GUARDRAIL, design, ok, refused, rows, summaries
 
 RATE = [{"name": "value", "type": "proportion"}]
@@ -178,21 +177,20 @@ def test_nothing_is_learned_across_ledgers_or_shown_to_a_strangers_token(api):
     refused(importing(api, past(0), headers=api.token("write")), 403)
 
 
-def test_a_fit_is_made_only_outside_any_transaction(api, monkeypatch):
+def test_a_fit_is_made_before_the_ledger_is_locked_and_not_for_looks(api, monkeypatch):
     ok(importing(api, past(0.0123)))
-    engine, held, fits, fit = api.service.database.engine, set(), [], Fit._after
-    event.listen(engine, "checkout", lambda *_: held.add(get_ident()))
-    event.listen(engine, "checkin", lambda *_: held.discard(get_ident()))
-    monkeypatch.setattr(Fit, "_after", lambda *given: fits.append(get_ident() in held) or fit(*given))
+    steps, fit, lock = [], Fit._after, ledgers.lock
+    monkeypatch.setattr(Fit, "_after", lambda *given: steps.append("fit") or fit(*given))
+    monkeypatch.setattr(ledgers, "lock", lambda *given: steps.append("lock") or lock(*given))
     learning._history.cache_clear()
     ok(api.http.post("/experiments", json=design(), headers={"Idempotency-Key": "once"}), 201)
-    assert fits == [False]
+    assert steps == ["fit", "lock"]
     api.send(arms(0.06))
     api.get()
     api.finalize()
-    assert fits == [False]
+    assert steps == ["fit", "lock", "lock"]
     report(api)
-    assert fits == [False, False]
+    assert steps == ["fit", "lock", "lock", "fit"]
 
 
 def test_the_report_counts_and_adds_up_what_happened(api):
