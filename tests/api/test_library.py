@@ -6,7 +6,7 @@ from alembic import command
 
 from alphaledger.schemas.metric import Metric
 from alphaledger.store.database import Database
-from alphaledger.store.migrate import configuration, migrate
+from alphaledger.store.migrate import configuration
 from testkit.api import design, ok, refused, rows
 
 REVENUE = {"event": "order", "value": "total", "aggregate": "sum", "window": "7d"}
@@ -296,7 +296,7 @@ def test_experiments_from_before_the_library_are_indexed_by_metric(empty_databas
                 " 0, '', 1, '', '', '', '{}', false, '', '')"
             )
     with database.write() as connection:
-        migrate(connection)
+        command.upgrade(configuration(connection), "0008")
         indexed = connection.exec_driver_sql("SELECT experiment, name FROM experiment_metrics").all()
     database.close()
     assert set(indexed) == {(1, "value"), (1, "é")}
