@@ -100,6 +100,7 @@ def test_finalizing_at_a_raised_level_agrees_with_a_gate_that_passes(api):
     assert passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("top", "low"), [(100, 50), (5, 4), (1, 0.5), (-10, -15), (100, 150)])
 def test_a_rare_drop_equal_to_the_margin_is_cleared_within_the_level_on_any_scale(top, low):
     arms = tuple(Population.of([1 - rate, rate], [top, low]) for rate in (0.001, 0.003))
