@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 from scipy.stats import ttest_ind_from_stats
 
-from alphaledger.analysis.forecast import Forecast, Remainder, gives_up
 from alphaledger.analysis.grid import BETTER, WORSE
+from alphaledger.analysis.outlook.forecast import Forecast, Remainder, gives_up
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.duration import written
 from alphaledger.stats.moments import Moments

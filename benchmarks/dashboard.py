@@ -15,14 +15,15 @@ from pathlib import Path
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from alphaledger.schemas.data import Delivery
+from alphaledger.context import Service
+from alphaledger.experiments import finalize, register
+from alphaledger.experiments.write.commit import write
+from alphaledger.ingest import service as batch_service
+from alphaledger.people.access import OPERATOR
+from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Finalization
-from alphaledger.service import finalization, ingest, registration
-from alphaledger.service.access import OPERATOR
-from alphaledger.service.commit import write
-from alphaledger.service.context import Service
-from alphaledger.service.startup import start
+from alphaledger.server.startup import start
 from alphaledger.settings import Settings
 from alphaledger.tables.body import Body
 from testkit.browser import Tab, chromium_path
@@ -59,7 +60,7 @@ def measured(service, random, id, variants, metrics, looks):
         feed="batches",
         metrics=[{"name": f"m{index}"} | (guardrail if index in (1, 2) else {}) for index in range(metrics)],
     )
-    registration.register(service, OPERATOR, design)
+    register.register(service, OPERATOR, design)
     for _ in range(looks):
         rows = [
             {"variant": arm, "metric": metric.name, "n": 400, "mean": random.normal(10, 0.2), "variance": 16}
@@ -67,7 +68,9 @@ def measured(service, random, id, variants, metrics, looks):
             for metric in design.metrics
         ]
         body = Body(json.dumps(rows).encode(), "application/json")
-        ingest.ingest(service, OPERATOR, id, ingest.Submission("summaries", body, Delivery()))
+        batch_service.ingest(
+            service, OPERATOR, id, batch_service.Submission("summaries", body, BatchParams())
+        )
 
 
 def fill(url):
@@ -77,11 +80,11 @@ def fill(url):
     for number in range(EXPERIMENTS - 3):
         id, ending = f"number-{number}.", Finalization()
         if number < EXPERIMENTS - 100:
-            registration.register(service, OPERATOR, Design(id=id, feed="external"))
+            register.register(service, OPERATOR, Design(id=id, feed="external"))
             ending = Finalization(p_value=random.random() ** random.choice([1, 1, 1, 20]))
         else:
             measured(service, random, id, 2, 3, 1)
-        write(service, OPERATOR, id, finalization.finalize, ending)
+        write(service, OPERATOR, id, finalize.finalize, ending)
     for shape in ("usual", 2, 3, 30), ("long", 50, 3, 500), ("wide", 50, 200, 1):
         measured(service, random, *shape)
     service.database.close()

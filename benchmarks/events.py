@@ -25,13 +25,13 @@ import numpy as np
 import polars as pl
 import psutil
 
+from alphaledger.context import Service, simulated_time
 from alphaledger.events.log import Addition, Log
-from alphaledger.refresher.rounds import Refresher
+from alphaledger.events.refresh.rounds import Refresher
+from alphaledger.experiments import records, register
+from alphaledger.people.access import OPERATOR
 from alphaledger.schemas.design import Design
-from alphaledger.service import records, registration
-from alphaledger.service.access import OPERATOR
-from alphaledger.service.context import Service, simulated_time
-from alphaledger.service.startup import start
+from alphaledger.server.startup import start
 from alphaledger.settings import Settings
 from alphaledger.tables.events import EVENTS, SCHEMA
 from benchmarks.speed.crowd import seconds_each
@@ -176,7 +176,7 @@ class Shop:
         # Each takes the users in an order of its own, by a step that shares no factor with their number.
         self.steps = [step for step in range(101, 1000, 2) if step % 5][:EXPERIMENTS]
         for number in range(EXPERIMENTS):
-            registration.register(self.service, OPERATOR, Design.model_validate(design(f"e{number}")))
+            register.register(self.service, OPERATOR, Design.model_validate(design(f"e{number}")))
 
     def live_a_day(self) -> None:
         new = events(self.today, round(EVENTS_A_DAY * self.scale), self.users)

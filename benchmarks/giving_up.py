@@ -16,9 +16,9 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 from scipy.stats import false_discovery_control
 
-from alphaledger.analysis.forecast import gives_up
+from alphaledger.analysis.outlook.forecast import gives_up
 from alphaledger.policies import Ledger, Rules
-from alphaledger.stats.power import chance_at_the_end
+from alphaledger.stats.boundaries.power import chance_at_the_end
 from testkit.simulations.error_rates import ALPHA
 from testkit.simulations.giving_up import (
     DAYS,

@@ -13,10 +13,10 @@ import numpy as np
 from scipy.special import ndtr
 from scipy.stats import false_discovery_control
 
-from alphaledger.analysis.learned_odds import FULL_HOPE, LearnedOdds, loses_hope
 from alphaledger.analysis.methods import METHODS
+from alphaledger.analysis.outlook.learned_odds import FULL_HOPE, LearnedOdds, loses_hope
 from alphaledger.policies import Ledger
-from alphaledger.stats.matched import MIN_EXPERIMENTS
+from alphaledger.stats.boundaries.matched import MIN_EXPERIMENTS
 from alphaledger.stats.prior import Fit, Sample
 from benchmarks import giving_up
 from benchmarks.giving_up import BANDS, EFFECTS

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from alphaledger.stats import Mixture, Moments, compare, matched_prior_information
-from alphaledger.stats.matched import MIN_EXPERIMENTS
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION
+from alphaledger.stats.boundaries.matched import MIN_EXPERIMENTS
+from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION
 from benchmarks import peers
 from benchmarks.worth import BROKEN_RANDOMIZATION
 

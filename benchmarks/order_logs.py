@@ -34,13 +34,12 @@ import polars as pl
 import uvicorn
 from scipy.stats import beta
 
-from alphaledger import Client
-from alphaledger.api.app import create_app
-from alphaledger.refresher.loads import QUIET
-from alphaledger.refresher.rounds import Refresher
+from alphaledger import Client, context
+from alphaledger.events.refresh.loads import QUIET
+from alphaledger.events.refresh.rounds import Refresher
 from alphaledger.schemas.population import WEEKDAYS
-from alphaledger.service import context
-from alphaledger.service.startup import start
+from alphaledger.server.app import create_app
+from alphaledger.server.startup import start
 from alphaledger.settings import Settings
 from alphaledger.warehouse import sync
 

@@ -13,8 +13,8 @@ import numpy as np
 from fastapi.testclient import TestClient
 
 from alphaledger.analysis import view
-from alphaledger.api.app import create_app
-from alphaledger.service.startup import start
+from alphaledger.server.app import create_app
+from alphaledger.server.startup import start
 from alphaledger.settings import Settings
 from testkit.api import Api, summaries
 from testkit.server import TOKEN

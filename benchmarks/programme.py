@@ -13,11 +13,11 @@ from scipy.special import ndtr
 from scipy.stats import false_discovery_control
 
 from alphaledger.policies import Rules
+from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
+from alphaledger.stats.boundaries.planned import Planned
+from alphaledger.stats.boundaries.spending import Spending
 from alphaledger.stats.comparison import compare
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
 from alphaledger.stats.moments import Moments
-from alphaledger.stats.planned import Planned
-from alphaledger.stats.spending import Spending
 from benchmarks import peers
 from testkit.simulations.error_rates import ALPHA, Rates, run_ledger, score
 

@@ -15,13 +15,13 @@ import numpy as np
 from fastapi.testclient import TestClient
 from msgspec.structs import replace
 
-from alphaledger.analysis.outcomes import Score, decode, encode
-from alphaledger.api.app import create_app
-from alphaledger.service import learning
-from alphaledger.service.startup import start
+from alphaledger.analysis.programme.outcomes import Score, decode, encode
+from alphaledger.db.schema import experiments, outcomes
+from alphaledger.programme import learning
+from alphaledger.server.app import create_app
+from alphaledger.server.startup import start
 from alphaledger.settings import Settings
 from alphaledger.stats.lift import LogLift
-from alphaledger.store.schema import experiments, outcomes
 from testkit.api import Api, ok, summaries
 from testkit.server import TOKEN
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from alphaledger import stats
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION
+from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION
 
 TUNED = 100
 ONE_SIDED, TWO_SIDED = stats.tuned_prior(TUNED, 0.05), stats.tuned_prior(TUNED, 0.025)

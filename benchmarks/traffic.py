@@ -9,10 +9,10 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from alphaledger.analysis.methods import METHODS
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
-from alphaledger.stats.planned import Planned
-from alphaledger.stats.power import crossing_chance
-from alphaledger.stats.spending import Spending
+from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
+from alphaledger.stats.boundaries.planned import Planned
+from alphaledger.stats.boundaries.power import crossing_chance
+from alphaledger.stats.boundaries.spending import Spending
 from benchmarks import peers
 from testkit.simulations.experiments import ARRIVALS, DURATION, Scenario, conversion, evenly, won
 

@@ -22,8 +22,8 @@ import duckdb
 
 from alphaledger.schemas.design import Design
 from alphaledger.warehouse.engine import connect
-from alphaledger.warehouse.restatement import restate
-from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.join.restatement import restate
+from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.source import Source
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from alphaledger.analysis.learning import LATEST
+from alphaledger.analysis.programme.learning import LATEST
 from alphaledger.stats.lift import LogLift
 from alphaledger.stats.prior import Fit, Sample
 from testkit.simulations.worth import EFFECTS, accuracy

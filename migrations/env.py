@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from alphaledger.store.schema import metadata
+from alphaledger.db.schema import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
 context.run_migrations()

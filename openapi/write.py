@@ -3,6 +3,6 @@
 import json
 from pathlib import Path
 
-from alphaledger.api.app import create_app
+from alphaledger.server.app import create_app
 
 Path(__file__).with_name("openapi.json").write_text(json.dumps(create_app().openapi(), indent=1) + "\n")

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 from sqlalchemy import select
 
-from alphaledger.events import audit
-from alphaledger.service.context import Service
-from alphaledger.service.verification import verify
+from alphaledger.context import Service
+from alphaledger.db.database import Database
+from alphaledger.db.schema import batches, experiments
+from alphaledger.server import verification
+from alphaledger.server.verification import verify
 from alphaledger.settings import Settings
-from alphaledger.store.database import Database
-from alphaledger.store.schema import batches, experiments
 from testkit.api import Api, ok, rows
 
 PER_ARM = 1000
@@ -47,7 +47,7 @@ def assert_verified(server):
     """Check what `alphaledger verify` checks, without starting a process."""
     service = Service.of(Settings(database_url=server.database_url))
     with closing(service.database):
-        assert [*verify(service).differences, *audit.differences(service)] == []
+        assert [*verify(service).differences, *verification.differences(service)] == []
 
 
 def batch(number):

@@ -11,12 +11,12 @@ import pytest
 from fastapi.testclient import TestClient
 
 import alphaledger
-from alphaledger.api.app import create_app
-from alphaledger.service.startup import start
-from alphaledger.service.verification import verify
+from alphaledger.db.database import Database
+from alphaledger.db.migrate import migrate
+from alphaledger.server.app import create_app
+from alphaledger.server.startup import start
+from alphaledger.server.verification import verify
 from alphaledger.settings import Settings
-from alphaledger.store.database import Database
-from alphaledger.store.migrate import migrate
 from testkit.api import Api
 from testkit.postgres import Postgres, binaries
 from testkit.server import TOKEN, Server

@@ -8,12 +8,14 @@ from contextlib import ExitStack
 from pkgutil import resolve_name
 from unittest.mock import patch
 
-from alphaledger.schemas.data import Delivery
+from alphaledger.context import Service
+from alphaledger.experiments import register
+from alphaledger.ingest import service as batch_service
+from alphaledger.ingest.preparation import Submission
+from alphaledger.people.access import OPERATOR
+from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.design import Design
-from alphaledger.service import ingest, registration, startup
-from alphaledger.service.access import OPERATOR
-from alphaledger.service.context import Service
-from alphaledger.service.preparation import Submission
+from alphaledger.server import startup
 from alphaledger.settings import Settings
 from alphaledger.tables.body import Body
 from benchmarks.speed.rig import Rig, shown
@@ -64,13 +66,13 @@ def stages(rig: Rig) -> Iterator[str]:
             for name in (f"alphaledger.service.{name}" for name in names.split()):
                 stack.enter_context(patch(name, clocked(stage, resolve_name(name))))
         for case, (size, ids, count) in enumerate(CASES.values()):
-            registration.register(service, OPERATOR, Design(**design(f"{case}", ids)))
+            register.register(service, OPERATOR, Design(**design(f"{case}", ids)))
             before, samples = stored(), defaultdict(list)
             for number in range(count):
                 body = Body(encoded(rows(size, number * size, ids)), "text/csv")
                 seconds.clear()
-                submission = Submission("observations", body, Delivery(), f"{number}")
-                assert ingest.ingest(service, OPERATOR, f"{case}", submission).new
+                submission = Submission("observations", body, BatchParams(), f"{number}")
+                assert batch_service.ingest(service, OPERATOR, f"{case}", submission).new
                 took = {stage: seconds[stage] for stage in STAGES if stage != WHOLE}
                 rest = {"BEGIN, COMMIT and the rest": seconds[WHOLE] - sum(took.values())}
                 for stage, value in (took | rest | {WHOLE: seconds[WHOLE]}).items():

@@ -18,9 +18,9 @@ import numpy as np
 import sqlalchemy as sa
 from alembic import op
 
-from alphaledger.analysis.headline import headline
-from alphaledger.analysis.outcomes import encode, outcome
+from alphaledger.analysis.programme.outcomes import encode, outcome
 from alphaledger.analysis.view import brief
+from alphaledger.reporting.headline import headline
 from alphaledger.schemas.experiment import Experiment
 
 revision = "0015"

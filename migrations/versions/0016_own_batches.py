@@ -9,11 +9,11 @@ import pyarrow as pa
 import sqlalchemy as sa
 from alembic import op
 
-from alphaledger.analysis.packing import pack_post
-from alphaledger.analysis.post import Post
+from alphaledger.analysis.serialization import pack_batch_stats
 from alphaledger.analysis.setup import Setup
-from alphaledger.service.stored_posts import of_rows
-from alphaledger.tables.rows import to_blob
+from alphaledger.analysis.totals.batch import BatchStats
+from alphaledger.ingest.stored_stats import of_rows
+from alphaledger.tables.reduce.rows import to_blob
 
 revision = "0016"
 down_revision = "0015"
@@ -46,7 +46,7 @@ def upgrade() -> None:
             _update(experiment, number, data=to_blob(frame))
     # Where retention has deleted a group's rows, its last batch keeps the statistics of them all.
     shared = sa.func.length(c.tally) == 0
-    connection.execute(batches.update().where(shared).values(tally=pack_post(Post({}))))
+    connection.execute(batches.update().where(shared).values(tally=pack_batch_stats(BatchStats({}))))
 
 
 def _unscaled(blob: bytes) -> pl.DataFrame:
@@ -73,7 +73,9 @@ def _split(experiment: int, last: int, phase: int, units: pl.DataFrame | None, f
     for (before,), rows in whole.partition_by(MARK, as_dict=True, include_key=False).items():
         values = {"units": to_blob(rows.select(ids)) if ids else None, "data": to_blob(rows.drop(ids))}
         if is_shared:
-            values["tally"] = pack_post(of_rows(setup, rows.cast({pl.selectors.enum(): pl.String}), phase))
+            values["tally"] = pack_batch_stats(
+                of_rows(setup, rows.cast({pl.selectors.enum(): pl.String}), phase)
+            )
         _update(experiment, last - before, **values)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from alphaledger.policies import Ledger
 from alphaledger.stats import Mixture, Moments, allocate_by_mean, compare
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION
+from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION
 
 LEVEL = 0.05
 

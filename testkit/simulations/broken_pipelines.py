@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from alphaledger.analysis.look import State, advance
-from alphaledger.analysis.post import Post, Stamp
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats
 from alphaledger.analysis.view import opening_view, updated
 from alphaledger.schemas.data import Summary
 from alphaledger.schemas.design import Design
-from alphaledger.tables.rows import tally_rows, with_arms
-from alphaledger.tables.summaries import post_of_summaries
+from alphaledger.tables.reduce.rows import reduce_rows, with_arms
+from alphaledger.tables.reduce.summaries import stats_of_summaries
 from testkit.simulations.experiments import START, setup_of
 
 LEVEL, DAYS, UNITS_A_DAY = 0.025, 14, 4000
@@ -160,13 +160,13 @@ def _summaries(loads: list[Load], metric: str) -> list[Summary]:
     return found
 
 
-def posts(setup, company: Company, loads: list[Load], feed: str) -> Iterator[tuple[Post, int]]:
+def posts(setup, company: Company, loads: list[Load], feed: str) -> Iterator[tuple[BatchStats, int]]:
     """Each with its day."""
     for at, load in enumerate(loads):
         if feed == "rows":
             frame = pl.DataFrame({"variant": np.array(VARIANTS)[load.arm], **load.values}).fill_nan(None)
-            tally = tally_rows(setup, with_arms(setup, frame, load.phase), load.phase)
-            yield Post.of(tally, load.phase).fingerprinted(), load.day
+            tally = reduce_rows(setup, with_arms(setup, frame, load.phase), load.phase)
+            yield BatchStats.of(tally, load.phase).fingerprinted(), load.day
             continue
         rows = []
         for metric, lag in zip(METRICS, (0, company.window), strict=True):
@@ -179,7 +179,7 @@ def posts(setup, company: Company, loads: list[Load], feed: str) -> Iterator[tup
                 )
                 rows.append([(due.phase, summary) for summary in _summaries(sent, metric)])
         for part in rows if company.apart else [list(itertools.chain(*rows))]:
-            post = post_of_summaries(setup, part)
+            post = stats_of_summaries(setup, part)
             yield post if feed == "snapshots" else post.fingerprinted(), load.day
 
 
@@ -209,7 +209,7 @@ def outcome(company: Company, feed: str, rng: np.random.Generator) -> tuple[bool
     state, view, passed, blocked = State.start(setup), opening_view(setup, START), False, False
     for number, (post, day) in enumerate(posts(setup, company, company.loads(rng), feed), 1):
         time = START + timedelta(days=day + 1)
-        standing = advance(setup, state, post, Stamp(number, time, time))
+        standing = advance(setup, state, post, BatchStamp(number, time, time))
         state, view = standing.state, updated(setup, view, standing)
         passed |= view.gates["treatment"].launch
         blocked |= any(flag.blocks for flag in view.health)

@@ -12,8 +12,8 @@ import pyarrow as pa
 from alphaledger.errors import Refusal
 from alphaledger.schemas.design import Design
 from alphaledger.warehouse import Source, sync
-from alphaledger.warehouse.activity import ActivityCheck
-from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.checks.activity import ActivityCheck
+from alphaledger.warehouse.join.scope import Scope
 
 HOUR, DAY = 3600, 86400
 MONDAY = int(datetime(2026, 3, 2, tzinfo=UTC).timestamp())

@@ -3,11 +3,11 @@
 import numpy as np
 
 from alphaledger.analysis.grid import BETTER
-from alphaledger.analysis.groups import Groups
 from alphaledger.analysis.look import State, advance
-from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.setup import Terms
-from alphaledger.analysis.sums import Details, Tally
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats
+from alphaledger.analysis.totals.groups import Groups
+from alphaledger.analysis.totals.sums import Details, PhaseStats
 from alphaledger.schemas.design import Design
 from alphaledger.stats.moments import Moments
 from testkit.simulations.experiments import DURATION, START, setup_of
@@ -40,8 +40,8 @@ def wins(stores: int, kind: str, plan: str, runs: int, lift: float = 0, seed: in
             n,
             Moments.summarized(n, means, 1),
         )
-        tally = Tally(groups.units.sum(axis=0), groups.moments.pooled(), Details(clusters=groups))
+        tally = PhaseStats(groups.units.sum(axis=0), groups.moments.pooled(), Details(clusters=groups))
         time = START + day / DAYS * DURATION
-        standing = advance(setup, state, Post.of(tally), Stamp(day, time, time))
+        standing = advance(setup, state, BatchStats.of(tally), BatchStamp(day, time, time))
         state, won = standing.state, won | (standing.p[BETTER] <= LEVEL)
     return float(won.mean())

@@ -11,16 +11,16 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from alphaledger.analysis.grid import BETTER, CLEARED, IS_MARGIN, WORSE
-from alphaledger.analysis.look import Standing, State, advance
+from alphaledger.analysis.look import LookResult, State, advance
 from alphaledger.analysis.methods.normal import comparisons
-from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.setup import Setup, Terms
-from alphaledger.analysis.sums import Tally
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats
+from alphaledger.analysis.totals.sums import PhaseStats
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
 from alphaledger.stats.arrays import divide
+from alphaledger.stats.boundaries.planned import Planned
 from alphaledger.stats.moments import ABSENT, Moments
-from alphaledger.stats.planned import Planned
 
 # Each kind of design: the field that holds its plan, and its feed.
 DESIGNS = {
@@ -183,9 +183,9 @@ class Batch:
     moments: Moments  # (arm, replication)
     time: float = 1.0  # As a share of `DURATION`.
 
-    def tally(self, chosen=slice(None)) -> Tally:
+    def tally(self, chosen=slice(None)) -> PhaseStats:
         moments = self.moments[:, chosen]
-        return Tally(moments.n, moments)
+        return PhaseStats(moments.n, moments)
 
 
 def setup_of(design: Design, terms: Terms | None = None, phases: Sequence = ()) -> Setup:
@@ -198,14 +198,14 @@ def setup_of(design: Design, terms: Terms | None = None, phases: Sequence = ()) 
 
 def standings(
     setup: Setup, batches: list[Batch], chosen=slice(None), restate=False, runs_on=False
-) -> Iterator[Standing]:
+) -> Iterator[LookResult]:
     """The look after each batch, up to the design's last. With `restate`, batches are sent as snapshots."""
     state, held = State.start(setup), {}
     for number, batch in enumerate(batches, 1):
         tally, time = batch.tally(chosen), START + batch.time * DURATION
         if restate:
             tally = held[batch.phase] = held[batch.phase] + tally if batch.phase in held else tally
-        standing = advance(setup, state, Post.of(tally, batch.phase), Stamp(number, time, time))
+        standing = advance(setup, state, BatchStats.of(tally, batch.phase), BatchStamp(number, time, time))
         yield standing
         state = standing.state
         if standing.stage.reached.all() and not runs_on:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alphaledger.analysis.forecast import Forecast, Remainder, gives_up
 from alphaledger.analysis.grid import BETTER
 from alphaledger.analysis.methods import METHODS
+from alphaledger.analysis.outlook.forecast import Forecast, Remainder, gives_up
 from alphaledger.schemas.design import Design
+from alphaledger.stats.boundaries.power import chance_at_the_end
 from alphaledger.stats.moments import Moments
-from alphaledger.stats.power import chance_at_the_end
 from testkit.simulations.error_rates import ALPHA
 from testkit.simulations.experiments import (
     DURATION,

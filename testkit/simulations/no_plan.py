@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from alphaledger.analysis.forecast import Forecast, Remainder, gives_up
 from alphaledger.analysis.grid import BETTER
+from alphaledger.analysis.outlook.forecast import Forecast, Remainder, gives_up
 from alphaledger.stats.moments import Moments
 from testkit.simulations.experiments import DURATION, Batch, Scenario, conversion, standings
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from alphaledger.analysis.grid import WORSE
 from alphaledger.analysis.look import State, advance
-from alphaledger.analysis.planner import plan
-from alphaledger.analysis.post import Post, Stamp
+from alphaledger.analysis.planning.planner import plan
 from alphaledger.analysis.setup import Terms
-from alphaledger.analysis.sums import Details, Tally
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats
+from alphaledger.analysis.totals.sums import Details, PhaseStats
 from alphaledger.analysis.view import opening_view, updated
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.plan import PlanRequest
@@ -91,7 +91,7 @@ WHOLE = {
 }
 
 
-def _day(rng, metrics: list[dict], units: int, lift: float) -> Tally:
+def _day(rng, metrics: list[dict], units: int, lift: float) -> PhaseStats:
     moments, histograms = Moments.empty((2, len(metrics))), {}
     for at, metric in enumerate(metrics):
         gains = np.array([[0], [lift]])
@@ -104,7 +104,7 @@ def _day(rng, metrics: list[dict], units: int, lift: float) -> Tally:
         moments[:, at] = Moments.summarized(
             np.full(2, units), values.mean(axis=1), values.var(axis=1, ddof=1)
         )
-    return Tally(moments.n, moments, Details(histograms))
+    return PhaseStats(moments.n, moments, Details(histograms))
 
 
 def followed(name: str, runs: int, days=14, daily=2000) -> np.ndarray:
@@ -120,7 +120,7 @@ def followed(name: str, runs: int, days=14, daily=2000) -> np.ndarray:
         for day in range(1, days + 1):
             tally, time = _day(rng, fields["metrics"], daily // 2, lift), START + timedelta(day)
             held = held + tally if held and setup.design.feeding.restates else tally
-            standing = advance(setup, state, Post.of(held), Stamp(day, time, time))
+            standing = advance(setup, state, BatchStats.of(held), BatchStamp(day, time, time))
             state = standing.state
             if not standing.stage.early.any():
                 advice = updated(setup, opening, standing).outlook["b"].advice

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from alphaledger.analysis.look import State
-from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.segments import segments
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats
 from alphaledger.schemas.design import Design
-from alphaledger.tables.rows import tally_rows, with_arms
+from alphaledger.tables.reduce.rows import reduce_rows, with_arms
 from testkit.simulations.experiments import START, setup_of
 
 COLUMNS = ["country", "device", "plan", "source", "age"]
@@ -42,8 +42,8 @@ def ever_differs(rng, kind, looks=14, units_a_look=4000):
     setup = setup_of(Design(**design()))
     totals, found = State.start(setup).totals, np.zeros(2, dtype=bool)
     for look in range(1, looks + 1):
-        tally = tally_rows(setup, with_arms(setup, table(rng, units_a_look, kind), 0), 0)
-        totals = totals.after(setup, Post.of(tally), Stamp(look, START + timedelta(days=look)))
+        tally = reduce_rows(setup, with_arms(setup, table(rng, units_a_look, kind), 0), 0)
+        totals = totals.after(setup, BatchStats.of(tally), BatchStamp(look, START + timedelta(days=look)))
         now = segments(setup, totals)
         found |= [any(d.differs for d in now.differences), any(i.verdict != "undecided" for i in now.items)]
     return found

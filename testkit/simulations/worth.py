@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from alphaledger.stats.matched import MIN_EXPERIMENTS
-from alphaledger.stats.planned import Planned
+from alphaledger.stats.boundaries.matched import MIN_EXPERIMENTS
+from alphaledger.stats.boundaries.planned import Planned
 from alphaledger.stats.prior import CAUTIOUS, Fit, Sample
 
 LOOKS, LEVEL, FUTILITY = 14, 0.005, 0.02

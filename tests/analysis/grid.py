@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from alphaledger.analysis.look import State, look
-from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.setup import Setup, Terms
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
-from alphaledger.schemas.metric import Amount, Metric
-from alphaledger.tables.rows import tally_rows, with_arms
+from alphaledger.schemas.metrics.metric import Amount, Metric
+from alphaledger.tables.reduce.rows import reduce_rows, with_arms
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 VARIANTS = ["control", "treatment"]
@@ -126,7 +126,8 @@ ACCEPTED = [cell for cell in CELLS if not cell.refusal]
 
 def posts_of(setup, batches):
     return [
-        Post.of(tally_rows(setup, with_arms(setup, rows, phase), phase), phase) for phase, rows in batches
+        BatchStats.of(reduce_rows(setup, with_arms(setup, rows, phase), phase), phase)
+        for phase, rows in batches
     ]
 
 
@@ -135,7 +136,7 @@ def looks(setup, posts, peek=False):
     state = State.start(setup)
     for day, post in enumerate(posts, 1):
         time = START + timedelta(days=day)
-        state = replace(state, totals=state.totals.after(setup, post, Stamp(day, time, time)))
+        state = replace(state, totals=state.totals.after(setup, post, BatchStamp(day, time, time)))
         if peek or day == len(posts):
             yield (standing := look(setup, state, post))
             state = standing.state

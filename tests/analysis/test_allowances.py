@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
+from alphaledger.analysis.allowances import LinkSums, revealed
 from alphaledger.analysis.grid import BETTER, CLEARED
-from alphaledger.analysis.link_bias import LinkSums, revealed
 from alphaledger.analysis.look import State, advance
-from alphaledger.analysis.post import Origin, Post, Stamp
 from alphaledger.analysis.setup import Terms
-from alphaledger.analysis.sums import Tally
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats, Origin
+from alphaledger.analysis.totals.sums import PhaseStats
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.restatement import LinkBias
 from alphaledger.stats.moments import Moments
@@ -40,8 +40,8 @@ def share_that_ever_passes(linked, rates, units=20_000, allowed=True, mixed=0.0,
             Origin({}, time.timestamp(), link_bias={"treatment": each} if allowed else {}) for each in biases
         ]
         moments = Moments.summarized(n, seen / n, seen * (1 - seen / n) / (n - 1))
-        post = Post({0: Tally(n, moments)}, origins=origins, mixed=round(mixed * n[:, 0].sum()))
-        standing = advance(setup, state, post, Stamp(look, time, time))
+        post = BatchStats({0: PhaseStats(n, moments)}, origins=origins, mixed=round(mixed * n[:, 0].sum()))
+        standing = advance(setup, state, post, BatchStamp(look, time, time))
         state, passed = standing.state, passed | (standing.p[test] <= standing.levels[test])
     return passed.mean()
 

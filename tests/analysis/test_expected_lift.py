@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from alphaledger.analysis.priors import Priors
-from alphaledger.stats.matched import MIN_EXPERIMENTS
+from alphaledger.analysis.programme.priors import Priors
+from alphaledger.stats.boundaries.matched import MIN_EXPERIMENTS
 from alphaledger.stats.prior import Fit, Sample
 from testkit.api import ok, summaries
 

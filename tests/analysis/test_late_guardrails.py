@@ -6,11 +6,10 @@ import numpy as np
 
 from alphaledger.analysis.grid import CLEARED
 from alphaledger.analysis.look import State, advance
-from alphaledger.analysis.post import Post, Stamp
-from alphaledger.analysis.rearranging import rearranged
-from alphaledger.analysis.revisions import Revision
-from alphaledger.analysis.setup import Setup, Terms
-from alphaledger.analysis.sums import Tally
+from alphaledger.analysis.setup import Revision, Setup, Terms
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats
+from alphaledger.analysis.totals.rearranging import rearranged
+from alphaledger.analysis.totals.sums import PhaseStats
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
 from alphaledger.stats.moments import Moments
@@ -32,10 +31,10 @@ def clears(draw, harm):
     for batch in range(1, 9):
         values = draw.normal(5, size=(2, 2, ARM))
         values[1, 1] += harm
-        post = Post({0: Tally(np.full((2, 2), float(ARM)), Moments.of(values))}, keys=SETUP.keys)
+        post = BatchStats({0: PhaseStats(np.full((2, 2), float(ARM)), Moments.of(values))}, keys=SETUP.keys)
         if batch <= 2:
             post = rearranged(rearranged(post, ["value"]), SETUP.keys)
-        standing = advance(SETUP, state, post, Stamp(batch, TIME))
+        standing = advance(SETUP, state, post, BatchStamp(batch, TIME))
         state = standing.state
         if standing.p[CLEARED, 1] <= standing.levels[CLEARED, 1]:
             return True

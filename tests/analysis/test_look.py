@@ -6,13 +6,13 @@ from scipy.stats import false_discovery_control
 
 from alphaledger.analysis.grid import BETTER, CLEARED, WORSE
 from alphaledger.analysis.look import State, advance
-from alphaledger.analysis.post import Post, Stamp
 from alphaledger.analysis.results import results
-from alphaledger.analysis.sums import Details, Tally
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats
+from alphaledger.analysis.totals.sums import Details, PhaseStats
 from alphaledger.schemas.design import Design
+from alphaledger.stats.boundaries.planned import Planned
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.moments import Moments
-from alphaledger.stats.planned import Planned
 from testkit.api import design
 from testkit.simulations.experiments import (
     DESIGNS,
@@ -175,7 +175,10 @@ def test_quantiles_hold_their_level_and_find_a_shift(shift, least, most):
         moments = Moments.summarized(np.full((2, copies), 400), 0, 0)
         histograms = {at: list(map(Histogram.of, pair)) for at, pair in enumerate(values)}
         standing = advance(
-            setup, state, Post.of(Tally(moments.n, moments, Details(histograms))), Stamp(1, START)
+            setup,
+            state,
+            BatchStats.of(PhaseStats(moments.n, moments, Details(histograms))),
+            BatchStamp(1, START),
         )
         state, wins = standing.state, wins | (standing.p[BETTER] <= 0.025)
     assert least <= wins.mean() <= most

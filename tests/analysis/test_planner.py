@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from scipy.stats import lognorm, norm
 
-from alphaledger.analysis.forecast import Forecast, Remainder
 from alphaledger.analysis.grid import BETTER
 from alphaledger.analysis.methods.spending import SpendingMethod
-from alphaledger.analysis.planner import plan
+from alphaledger.analysis.outlook.forecast import Forecast, Remainder
+from alphaledger.analysis.planning.planner import plan
 from alphaledger.errors import Invalid
 from alphaledger.schemas.plan import PlanRequest
-from alphaledger.stats.spending import Spending
+from alphaledger.stats.boundaries.spending import Spending
 from testkit.api import design
 from testkit.simulations.experiments import evenly, setup_of, standings
 from testkit.simulations.giving_up import Courses, draw

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from alphaledger.analysis.traces import Arm, Pair, Sample
+from alphaledger.analysis.totals.fingerprints import Arm, Pair, RowSample
 
 UNITS = 1000
 
@@ -15,18 +15,20 @@ def test_the_same_units_in_the_same_arms_with_new_outcomes_are_no_copy(rate):
     draw, hashes = np.random.default_rng(1), np.arange(UNITS, dtype=np.uint64)
     arms = draw.integers(2, size=UNITS, dtype=np.uint16)
     samples = [
-        Sample(hashes, arms, draw.binomial(1, rate, (1, UNITS)).astype(float), False) for _ in range(40)
+        RowSample(hashes, arms, draw.binomial(1, rate, (1, UNITS)).astype(float), False) for _ in range(40)
     ]
     assert not any(first.recurs_in(second) for first, second in combinations(samples, 2))
-    swapped = [Sample.unpacked(Sample(hashes, 1 - arms, each.values, False).packed()) for each in samples]
-    assert rate < 0.01 or all(map(Sample.recurs_in, samples, swapped))
+    swapped = [
+        RowSample.unpacked(RowSample(hashes, 1 - arms, each.values, False).packed()) for each in samples
+    ]
+    assert rate < 0.01 or all(map(RowSample.recurs_in, samples, swapped))
 
 
 def test_the_same_outcomes_under_a_new_assignment_are_no_copy():
     draw, hashes = np.random.default_rng(1), np.arange(UNITS, dtype=np.uint64)
     values = draw.normal(size=(1, UNITS))
     samples = [
-        Sample(hashes, draw.binomial(1, 0.02, UNITS).astype(np.uint16), values, False) for _ in range(40)
+        RowSample(hashes, draw.binomial(1, 0.02, UNITS).astype(np.uint16), values, False) for _ in range(40)
     ]
     assert not any(first.recurs_in(second) for first, second in combinations(samples, 2))
 

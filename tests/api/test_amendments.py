@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from alphaledger.service import rebuild
+from alphaledger.experiments.write import rebuild
 from testkit.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
 
 WIN = summaries((1000, 0, 1), (1000, 1, 1))

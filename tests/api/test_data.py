@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from alphaledger.service import preparation, repeats
+from alphaledger.ingest import preparation, repeats
 from testkit.api import GUARDRAIL, NO_IDS, ok, refused, rows, summaries
 
 HEADER = "unit,variant,value\n"

@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from alphaledger.service import reading
+from alphaledger.experiments.present import reading
 from testkit.api import GUARDRAIL, design, ok, refused, summaries
 
 PATH = "/experiments/test"

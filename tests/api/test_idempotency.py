@@ -6,10 +6,11 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select
 
+from alphaledger.context import now, simulated_time
+from alphaledger.db.schema import metadata
 from alphaledger.errors import Unavailable
-from alphaledger.service import idempotency, retention
-from alphaledger.service.context import now, simulated_time
-from alphaledger.store.schema import metadata
+from alphaledger.http import idempotency
+from alphaledger.server import retention
 from testkit.api import design, ok, refused, rows
 
 KEY = {"Idempotency-Key": "first"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from alphaledger.analysis.learned_odds import LearnedOdds, loses_hope
+from alphaledger.analysis.outlook.learned_odds import LearnedOdds, loses_hope
 from alphaledger.stats.prior import Fit, Sample
 from testkit.api import GUARDRAIL, design, ok
 from tests.api.test_programme import N, arms, importing, past

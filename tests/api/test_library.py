@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from alembic import command
 
-from alphaledger.schemas.metric import Metric
-from alphaledger.store.database import Database
-from alphaledger.store.migrate import configuration
+from alphaledger.db.database import Database
+from alphaledger.db.migrate import configuration
+from alphaledger.schemas.metrics.metric import Metric
 from testkit.api import design, ok, refused, rows
 
 REVENUE = {"event": "order", "value": "total", "aggregate": "sum", "window": "7d"}

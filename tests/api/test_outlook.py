@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 from scipy.stats import norm
 
-from alphaledger.service import courier
+from alphaledger.webhooks import dispatcher
 from testkit.api import ok, rows, summaries
 from testkit.dated import DAILY, Diary, day
 from testkit.load import until
@@ -164,7 +164,7 @@ def test_methods_without_a_standard_error_have_an_outlook_too(api, fields):
 
 @pytest.mark.parametrize("settings", [{"webhooks_allow_private": True}])
 def test_a_webhook_hears_once_that_the_advice_changed(api, monkeypatch):
-    monkeypatch.setattr(courier, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(dispatcher, "POLL_SECONDS", 0.02)
     with Receiver() as receiver:
         hook = ok(api.http.post("/webhooks", json={"url": receiver.url, "events": ["outlook.changed"]}))
         diary = Diary(api)

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from alphaledger.service import rebuild
-from alphaledger.service.verification import verify
+from alphaledger.experiments.write import rebuild
+from alphaledger.server.verification import verify
 from testkit.api import ok, refused, rows, summaries
 
 CRAWLERS = {"exclude": {"is_bot": True}}

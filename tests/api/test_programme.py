@@ -11,9 +11,9 @@ import pytest
 from pytest import approx
 from scipy.stats import norm
 
-from alphaledger.service import learning
+from alphaledger.ledgers import store as ledger_store
+from alphaledger.programme import learning
 from alphaledger.stats.prior import CAUTIOUS, Fit
-from alphaledger.store import ledgers
 from testkit.api import GUARDRAIL, design, ok, refused, rows, summaries
 
 RATE = [{"name": "value", "type": "proportion"}]
@@ -179,9 +179,9 @@ def test_nothing_is_learned_across_ledgers_or_shown_to_a_strangers_token(api):
 
 def test_a_fit_is_made_before_the_ledger_is_locked_and_not_for_looks(api, monkeypatch):
     ok(importing(api, past(0.0123)))
-    steps, fit, lock = [], Fit._after, ledgers.lock
+    steps, fit, lock = [], Fit._after, ledger_store.lock
     monkeypatch.setattr(Fit, "_after", lambda *given: steps.append("fit") or fit(*given))
-    monkeypatch.setattr(ledgers, "lock", lambda *given: steps.append("lock") or lock(*given))
+    monkeypatch.setattr(ledger_store, "lock", lambda *given: steps.append("lock") or lock(*given))
     learning._history.cache_clear()
     ok(api.http.post("/experiments", json=design(), headers={"Idempotency-Key": "once"}), 201)
     assert steps == ["fit", "lock"]

@@ -7,8 +7,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from alphaledger.analysis.markdown import bullets, table, text
-from alphaledger.analysis.readout import readout
+from alphaledger.reporting.markdown import bullets, table, text
+from alphaledger.reporting.readout import readout
 from alphaledger.schemas.experiment import Experiment
 from testkit.api import GUARDRAIL, ok, rows, summaries
 

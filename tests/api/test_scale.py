@@ -5,9 +5,10 @@ import polars as pl
 import pytest
 from sqlalchemy import event, select
 
-from alphaledger.store import batches, paging
-from alphaledger.tables import rows as reduction
-from alphaledger.tables.seen import Seen
+from alphaledger.db import queries
+from alphaledger.ingest import store as batch_store
+from alphaledger.tables.reduce import rows as reduction
+from alphaledger.tables.reduce.repeats import Seen
 from testkit.api import ok, refused, rows, summaries
 
 
@@ -28,7 +29,7 @@ def test_a_page_of_large_items_ends_early_and_loses_none(api, monkeypatch):
         monkeypatch.undo()
         (whole,) = pages(api, path)
         one_view = len(api.http.get("/experiments/b").content)
-        monkeypatch.setattr(paging, "PAGE_BYTES", 1.5 * one_view if path == "/experiments" else 1)
+        monkeypatch.setattr(queries, "PAGE_BYTES", 1.5 * one_view if path == "/experiments" else 1)
         parts = pages(api, path)
         assert [len(part) for part in parts] == sizes
         assert [item for part in parts for item in part] == whole
@@ -57,7 +58,7 @@ def test_metrics_reduced_together_keep_their_own_columns_and_rules(api, monkeypa
 
 
 def test_a_process_that_saw_no_batch_finds_a_repeat_in_any_of_them(api, monkeypatch):
-    monkeypatch.setattr(batches, "UNITS_AT_ONCE", 25)
+    monkeypatch.setattr(batch_store, "UNITS_AT_ONCE", 25)
     api.register()
     for first in range(0, 70, 10):
         api.send(rows(first, value=[[1] * 5, [2] * 5]))
@@ -84,7 +85,9 @@ def test_a_file_that_repeats_many_batches_takes_a_few_queries(api):
 def test_a_snapshot_s_rows_go_once_it_is_superseded_and_its_moments_stay(api):
     def holding_rows():
         with api.service.database.read() as connection:
-            return sorted(connection.scalars(select(batches.c.number).where(batches.c.data.is_not(None))))
+            return sorted(
+                connection.scalars(select(batch_store.c.number).where(batch_store.c.data.is_not(None)))
+            )
 
     api.register(feed="snapshots")
     first = api.send(rows(value=[[1, 2], [3, 5]]), as_of="2026-01-01", phase=1)

@@ -9,12 +9,13 @@ import polars as pl
 import pytest
 
 from alphaledger.errors import Unavailable
-from alphaledger.schemas.data import Delivery
-from alphaledger.service import commit, ingest, rebuild
-from alphaledger.service.access import OPERATOR
-from alphaledger.service.retention import sweep
-from alphaledger.service.verification import verify
-from alphaledger.store import experiments
+from alphaledger.experiments.store import rows as store_rows
+from alphaledger.experiments.write import commit, rebuild
+from alphaledger.ingest import service as batch_service
+from alphaledger.people.access import OPERATOR
+from alphaledger.schemas.data import BatchParams
+from alphaledger.server.retention import sweep
+from alphaledger.server.verification import verify
 from alphaledger.tables.body import Body
 from testkit.api import NO_IDS, ok, refused, rows, summaries
 from testkit.load import until
@@ -29,16 +30,18 @@ def together(api, monkeypatch):
     """Makes these calls wait in this order, behind a batch that is then refused; returns the responses."""
 
     def send(*calls):
-        go_on, store, queues = threading.Event(), ingest.store, api.http.app.state.writes._waiting
+        go_on, store, queues = threading.Event(), batch_service.store, api.http.app.state.writes._waiting
         entered = threading.Event()
         with monkeypatch.context() as patch, ThreadPoolExecutor(len(calls) + 1) as pool:
-            patch.setattr(ingest, "store", lambda *given: entered.set() or (go_on.wait(60) and store(*given)))
+            patch.setattr(
+                batch_service, "store", lambda *given: entered.set() or (go_on.wait(60) and store(*given))
+            )
             pool.submit(api.response, "not a table")
             entered.wait(60)
             sent = []
             for call in calls:
                 sent.append(pool.submit(call))
-                until(lambda: len(queues[experiments.subject("test")]) == len(sent))
+                until(lambda: len(queues[store_rows.subject("test")]) == len(sent))
             go_on.set()
         return [each.result() for each in sent]
 
@@ -203,9 +206,9 @@ def test_a_cluster_cannot_enter_two_variants_through_batches_that_share_a_look(a
 def parsed(api, frame, key=None, **delivery):
     """Parses a batch now, and returns the function that stores it later."""
     body = Body(frame.write_csv().encode(), "text/csv")
-    submission = ingest.Submission("observations", body, Delivery(**delivery), key)
-    waiting = ingest.parse(api.service, OPERATOR, "test", [submission])
-    return lambda: ingest.store(api.service, OPERATOR, "test", waiting)[0]
+    submission = batch_service.Submission("observations", body, BatchParams(**delivery), key)
+    waiting = batch_service.parse(api.service, OPERATOR, "test", [submission])
+    return lambda: batch_service.store(api.service, OPERATOR, "test", waiting)[0]
 
 
 def test_a_batch_that_was_parsed_before_a_change_of_design_is_read_under_the_new_one(api):

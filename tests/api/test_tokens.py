@@ -3,7 +3,7 @@ import re
 import pytest
 from sqlalchemy import select
 
-from alphaledger.store.schema import tokens
+from alphaledger.db.schema import tokens
 from testkit.api import design, ok, refused
 
 # Who may call a route of each scope, as the manual states it.

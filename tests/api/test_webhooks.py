@@ -12,8 +12,10 @@ from types import SimpleNamespace
 import pytest
 from standardwebhooks import Webhook
 
-from alphaledger.service import courier, delivery, records, webhooks
-from alphaledger.service.targets import is_public
+from alphaledger.experiments import records
+from alphaledger.webhooks import delivery, dispatcher
+from alphaledger.webhooks import service as webhook_service
+from alphaledger.webhooks.delivery import is_public
 from testkit.api import Api, ok, refused, summaries
 from testkit.load import until
 from testkit.server import Server
@@ -24,8 +26,8 @@ PRIVATE = {"webhooks_allow_private": True}
 
 @pytest.fixture
 def settings(monkeypatch):
-    monkeypatch.setattr(courier, "POLL_SECONDS", 0.02)
-    monkeypatch.setattr(courier, "RETRY_SECONDS", (0.05, 0.05))
+    monkeypatch.setattr(dispatcher, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(dispatcher, "RETRY_SECONDS", (0.05, 0.05))
     return PRIVATE
 
 
@@ -159,7 +161,7 @@ def test_replicas_send_each_message_once(database_url, receiver):
 def test_a_retry_waits_as_long_as_asked_within_the_schedules_ends(
     api, receiver, monkeypatch, status, asked, least
 ):
-    monkeypatch.setattr(courier, "RETRY_SECONDS", (1000, 36_000))
+    monkeypatch.setattr(dispatcher, "RETRY_SECONDS", (1000, 36_000))
     text = asked if isinstance(asked, str) else format_datetime(datetime.now(UTC) + asked, usegmt=True)
     webhook, receiver.answers = subscribe(api, receiver), [Answer(status, {"Retry-After": text})]
     announce(api, 1)
@@ -174,8 +176,8 @@ def test_a_retry_waits_as_long_as_asked_within_the_schedules_ends(
 def test_an_overloaded_endpoint_is_sent_nothing_until_its_pause_ends(
     api, receiver, monkeypatch, answer, format
 ):
-    monkeypatch.setattr(courier, "RETRY_SECONDS", (3600,))
-    monkeypatch.setattr(courier, "SLACK_GAP_SECONDS", 0.01)
+    monkeypatch.setattr(dispatcher, "RETRY_SECONDS", (3600,))
+    monkeypatch.setattr(dispatcher, "SLACK_GAP_SECONDS", 0.01)
     webhook, receiver.answers = subscribe(api, receiver, format=format), [answer]
     announce(api, 1, "refused")
     waits(api, webhook)
@@ -184,12 +186,12 @@ def test_an_overloaded_endpoint_is_sent_nothing_until_its_pause_ends(
         announce(api, 2)
         settled(api, other)
     assert [message["attempts"] for message in listed(api, webhook)] == [1, 0, 0]
-    monkeypatch.setattr(courier, "now", lambda: datetime.now(UTC) + timedelta(hours=2))
+    monkeypatch.setattr(dispatcher, "now", lambda: datetime.now(UTC) + timedelta(hours=2))
     assert [message["status"] for message in settled(api, webhook)] == ["delivered"] * 3
 
 
 def test_messages_that_failed_together_return_apart(api, receiver, monkeypatch):
-    monkeypatch.setattr(courier, "RETRY_SECONDS", (40_000,))
+    monkeypatch.setattr(dispatcher, "RETRY_SECONDS", (40_000,))
     webhook = subscribe(api, receiver, url=f"{receiver.url}/500")
     announce(api, 12)
     spread = sorted(waits(api, webhook))
@@ -234,7 +236,7 @@ def slow_names(monkeypatch):
         return original(host, *arguments, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
-    monkeypatch.setattr(webhooks, "LOOK_UP_SECONDS", 0.001)
+    monkeypatch.setattr(webhook_service, "LOOK_UP_SECONDS", 0.001)
     yield resolver
     resolver.answering.set()
 

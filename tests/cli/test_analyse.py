@@ -22,7 +22,7 @@ from alphaledger import Client
 from alphaledger.cli import main
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.standalone import choices
-from alphaledger.tables import text
+from alphaledger.tables.formats import text
 
 N = 4000
 RANDOM = np.random.default_rng(5)

@@ -12,8 +12,8 @@ import httpx
 import pytest
 
 from alphaledger import Client
-from alphaledger.service.context import Service
-from alphaledger.service.verification import verify
+from alphaledger.context import Service
+from alphaledger.server.verification import verify
 from alphaledger.settings import Settings
 
 

@@ -14,10 +14,10 @@ import pytest
 
 from alphaledger import Client
 from alphaledger.client import connection, parts
-from alphaledger.client.mixed import mixed_units
+from alphaledger.client.parts import mixed_units
 from alphaledger.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unauthenticated, Unavailable
 from alphaledger.schemas.design import Design
-from alphaledger.tables import text
+from alphaledger.tables.formats import text
 from testkit.postgres import free_port
 
 ROWS = pl.DataFrame(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import httpx
 
-from alphaledger.analysis.badges import TERMS
+from alphaledger.reporting.headline import TERMS
 from testkit.api import GUARDRAIL, ok, summaries
 
 FLAT, UP, DOWN = (1000, 10, 1), (1000, 11, 1), (1000, 9, 1)

@@ -1,7 +1,7 @@
 import pytest
 
-from alphaledger.events import audit
-from alphaledger.service import context
+from alphaledger import context
+from alphaledger.server import verification
 from tests.events.feed import DAY, START, Clock, Feed
 
 
@@ -25,4 +25,4 @@ def clock(monkeypatch):
 @pytest.fixture
 def feed(clock, api, tmp_path):
     yield Feed(api.http, api.service, tmp_path / "refresher")
-    assert list(audit.differences(api.service)) == []
+    assert list(verification.differences(api.service)) == []

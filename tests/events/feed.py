@@ -7,9 +7,10 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
+from alphaledger.events import chunks
 from alphaledger.events.packing import unpack
-from alphaledger.refresher.rounds import Refresher
-from alphaledger.store import chunks, refreshes
+from alphaledger.events.refresh import store as refresh_store
+from alphaledger.events.refresh.rounds import Refresher
 from testkit.api import Api, ok
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
@@ -89,8 +90,8 @@ class Feed(Api):
         if not self.refresher:
             return ok(self.http.post(f"/experiments/{id}/refresh"))
         with self.service.database.write() as connection:
-            for row in refreshes.followed(connection):
-                refreshes.note_loaded(connection, row.refresh.experiment)
+            for row in refresh_store.followed(connection):
+                refresh_store.note_loaded(connection, row.refresh.experiment)
         return self.unasked(id)
 
     def unasked(self, id="test"):

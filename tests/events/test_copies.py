@@ -6,13 +6,12 @@ from alembic import command
 from sqlalchemy import text
 
 from alphaledger.client import Client
-from alphaledger.events import ids
+from alphaledger.db.database import Database
+from alphaledger.db.migrate import configuration, migrate
+from alphaledger.events import chunks, ids
 from alphaledger.events.log import _hashed_ids
 from alphaledger.events.packing import erasure_mark, new_head, pack
-from alphaledger.store import chunks
-from alphaledger.store.database import Database
-from alphaledger.store.migrate import configuration, migrate
-from alphaledger.tables.events import EVENTS, LINKS, Entry, as_frame
+from alphaledger.tables.events import EVENTS, LINKS, EventRow, as_frame
 from testkit.api import ok
 from testkit.server import TOKEN
 from tests.events.feed import START, Feed, event, exposure, on_sqlite
@@ -31,7 +30,7 @@ def test_an_id_is_a_copy_only_within_one_event_name_or_one_experiments_exposures
 
 
 def entries(pairs, stream=EVENTS):
-    return as_frame([Entry(stream, "u1", name, START, None, id) for name, id in pairs])
+    return as_frame([EventRow(stream, "u1", name, START, None, id) for name, id in pairs])
 
 
 OLD = [("refund" if number % 5 == 0 else "order", f"e{number}") for number in range(40)]

@@ -12,11 +12,11 @@ import pytest
 
 from alphaledger import Client
 from alphaledger.errors import Invalid
-from alphaledger.refresher import placing
+from alphaledger.events.refresh import engine
 from alphaledger.schemas.design import Design
 from alphaledger.warehouse import sync
-from alphaledger.warehouse.pinning import definition
-from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.join.pinning import definition
+from alphaledger.warehouse.join.scope import Scope
 from testkit.api import Api, ok, refused
 from tests.events.feed import (
     BOUGHT,
@@ -389,7 +389,7 @@ def test_a_pin_from_before_these_fields_is_unchanged():
     }
     metric["covariate"] = ["a_before_14d", *"bcde"]
     design = Design(id="x", variants=["a", "b"], feed="events", metrics=[metric])
-    scope = Scope.of(placing.definitions(design), design, {}, NOW)
+    scope = Scope.of(engine.definitions(design), design, {}, NOW)
     pinned = definition(design.metrics[0], scope, SimpleNamespace(folder=Path()))
     assert pinned["metrics.covariates"] == "sha256:9ca101b1ba9c1455"
     assert '"time (property 2)": {"gt": 1.0, "not": ["3"]}' in pinned["metrics.a.where"]

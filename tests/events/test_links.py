@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from alphaledger.service import records
-from alphaledger.service.access import OPERATOR
+from alphaledger.experiments import records
+from alphaledger.people.access import OPERATOR
 from testkit.api import ok
 from tests.events.feed import BOUGHT, DAY, HOUR, MINUTE, REVENUE, START, flags, on_sqlite, result, sums
 

@@ -4,9 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from alphaledger.refresher.loads import QUIET
-from alphaledger.service.finalization import finalize_settled
-from alphaledger.service.verification import verify
+from alphaledger.events.refresh.loads import QUIET
+from alphaledger.experiments.finalize import finalize_settled
+from alphaledger.server.verification import verify
 from testkit.api import ok, refused
 from tests.events.feed import BOUGHT, DAY, HOUR, MINUTE, REVENUE, START, event, exposure, on_sqlite, shop
 from tests.operations.receiver import Receiver

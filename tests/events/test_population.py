@@ -2,7 +2,7 @@
 
 import pytest
 
-from alphaledger.service.verification import verify
+from alphaledger.server.verification import verify
 from testkit.api import ok, refused
 from tests.events.feed import BOUGHT, DAY, HOUR, START, exposure, flags, on_sqlite, shop, sums
 

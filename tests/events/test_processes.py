@@ -15,7 +15,7 @@ import psycopg
 import pytest
 
 from alphaledger import Client
-from alphaledger.client import event_upload
+from alphaledger.client import events as client_events
 from alphaledger.errors import Invalid
 from testkit.load import assert_verified, command, until
 from testkit.server import Server
@@ -183,8 +183,8 @@ def test_the_client_sends_any_table_in_as_many_parts_as_it_takes(server, tmp_pat
         assert client.events.erase("..").exposures == 1
         assert client.events.refresh("by-client").results[0].control_mean == 2
 
-        monkeypatch.setattr(event_upload, "WHOLE_BYTES", 0)
-        monkeypatch.setattr(event_upload, "PART_ROWS", 2)
+        monkeypatch.setattr(client_events, "WHOLE_BYTES", 0)
+        monkeypatch.setattr(client_events, "PART_ROWS", 2)
         file, table = (
             tmp_path / "large.csv",
             pl.DataFrame(rows[:5]).with_columns(time=pl.lit(THEN.isoformat())),

@@ -8,10 +8,10 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import select
 
-from alphaledger.analysis.markdown import sentence
+from alphaledger.db.schema import experiments, outbox, refreshes
+from alphaledger.reporting.markdown import sentence
 from alphaledger.schemas.experiment import Experiment
-from alphaledger.service.announcements import announce_holds
-from alphaledger.store.schema import experiments, outbox, refreshes
+from alphaledger.webhooks.announcements import announce_holds
 from testkit.api import GUARDRAIL, ok, refused, summaries
 from tests.events.feed import BOUGHT, on_sqlite
 from tests.operations.receiver import receiver

@@ -9,15 +9,15 @@ import numpy as np
 import polars as pl
 import pytest
 
-from alphaledger.refresher import cohorts, joining
-from alphaledger.refresher.cohorts import NO_END, Cohort
+from alphaledger.events.refresh import join
+from alphaledger.events.refresh.join import NO_END, Cohort
+from alphaledger.experiments.write import rebuild
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.population import Eligibility
-from alphaledger.service import rebuild
-from alphaledger.warehouse.definitions import Definitions
 from alphaledger.warehouse.engine import Engine
-from alphaledger.warehouse.restatement import restate
-from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.join.definitions import Definitions
+from alphaledger.warehouse.join.restatement import restate
+from alphaledger.warehouse.join.scope import Scope
 from testkit.api import design, ok, refused
 from tests.events.feed import (
     BOUGHT,
@@ -134,8 +134,8 @@ def comparable(restatement):
 
 @on_sqlite
 def test_day_after_day_the_totals_are_those_that_a_warehouse_gives_from_scratch(feed, clock, monkeypatch):
-    computed, real = [], joining.Followed.restatement
-    monkeypatch.setattr(joining.Followed, "restatement", lambda *a: computed.append(real(*a)) or computed[-1])
+    computed, real = [], join.Followed.restatement
+    monkeypatch.setattr(join.Followed, "restatement", lambda *a: computed.append(real(*a)) or computed[-1])
     clock.time, starts = START, {2: START + 3.3 * DAY}
     stated = {"metrics": VARIED, "starts": START.isoformat(), "segments": ["country"]}
     feed.register(**stated)
@@ -168,12 +168,12 @@ def test_a_new_day_is_joined_to_the_open_windows_alone(feed, clock, monkeypatch)
     feed.register()
     feed.fill(start=START - 20 * DAY, span=23 * DAY - HOUR)
     feed.refreshed()
-    joined, real = set(), joining._CohortJoin._of_cohort
-    monkeypatch.setattr(joining._CohortJoin, "_of_cohort", lambda *a: joined.add(a[1].start) or real(*a))
+    joined, real = set(), join._CohortJoin._of_cohort
+    monkeypatch.setattr(join._CohortJoin, "_of_cohort", lambda *a: joined.add(a[1].start) or real(*a))
     clock.time += DAY
     feed.fill(units=100, first=5000, start=clock.time - DAY - HOUR, span=DAY)
     assert feed.refreshed()["units"] == 2100
-    assert min(joined) >= clock.time.timestamp() // 86400 - 4 - joining.COHORT_DAYS
+    assert min(joined) >= clock.time.timestamp() // 86400 - 4 - join.COHORT_DAYS
 
 
 def test_a_late_day_splits_off_its_own_cohort_and_spares_the_others():
@@ -181,14 +181,14 @@ def test_a_late_day_splits_off_its_own_cohort_and_spares_the_others():
         return [(each.start, each.end, bool(each.totals)) for each in found]
 
     held = [Cohort(start, end, {"known": 1}) for start, end in [(0, 50), (50, 51), (51, NO_END)]]
-    assert spans(cohorts.regrouped([], {3, 40}, 50)) == [(0, 50, False), (50, NO_END, False)]
-    assert spans(cohorts.regrouped(held, {52}, 52)) == [
+    assert spans(join.regrouped([], {3, 40}, 50)) == [(0, 50, False), (50, NO_END, False)]
+    assert spans(join.regrouped(held, {52}, 52)) == [
         (0, 50, True),
         (50, 51, True),
         (51, 52, False),
         (52, NO_END, False),
     ]
-    assert spans(cohorts.regrouped(held, {20}, 51))[:4] == [
+    assert spans(join.regrouped(held, {20}, 51))[:4] == [
         (0, 20, False),
         (20, 21, False),
         (21, 50, False),
@@ -372,15 +372,15 @@ def test_a_long_history_is_analysed_again_and_the_next_refresh_catches_up(feed, 
 def test_a_refresher_that_has_fallen_behind_another_overwrites_nothing(feed, monkeypatch):
     feed.register()
     feed.fill()
-    other, real = Feed(feed.http, feed.service, feed.folder), joining.Followed.restatement
+    other, real = Feed(feed.http, feed.service, feed.folder), join.Followed.restatement
 
     def overtaken(*arguments):
-        monkeypatch.setattr(joining.Followed, "restatement", real)
+        monkeypatch.setattr(join.Followed, "restatement", real)
         feed.expose([exposure("late")])
         assert other.refreshed()["units"] == 2001
         return real(*arguments)
 
-    monkeypatch.setattr(joining.Followed, "restatement", overtaken)
+    monkeypatch.setattr(join.Followed, "restatement", overtaken)
     assert feed.refreshed()["units"] == 2001
 
 

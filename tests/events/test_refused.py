@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from sqlalchemy import func, select
 
+from alphaledger import context
 from alphaledger.analysis.health.losses import Loss
+from alphaledger.db.schema import refused_rows
 from alphaledger.events.refused import SAMPLE_ROWS, delete_unneeded
-from alphaledger.service import context
-from alphaledger.store.schema import refused_rows
 from testkit.api import ok, refused
 from tests.events.feed import BOUGHT, DAY, MINUTE, START, event, exposure, on_sqlite, shop
 from tests.events.test_segment import send, track, viewed

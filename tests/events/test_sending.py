@@ -12,14 +12,13 @@ import numpy as np
 import polars as pl
 import pytest
 
+from alphaledger.db.schema import answers
 from alphaledger.errors import Unavailable
-from alphaledger.events import ids
-from alphaledger.events.intake import Intake, Offer, read_events
+from alphaledger.events import chunks, ids
+from alphaledger.events.intake import EventRequest, Intake, read_events
 from alphaledger.events.refused import of_table
-from alphaledger.service import retention
-from alphaledger.service.access import digest
-from alphaledger.store import chunks
-from alphaledger.store.schema import answers
+from alphaledger.people.access import digest
+from alphaledger.server import retention
 from alphaledger.tables.body import Body
 from testkit.api import design, ok, refused, summaries
 from testkit.server import TOKEN
@@ -220,7 +219,7 @@ def test_an_id_seen_before_is_skipped_and_counted(feed):
 
 def offer(rows, key=None):
     body = Body(pl.DataFrame(rows).write_csv().encode(), "text/csv")
-    return Offer(TOKEN, body, read_events, partial(of_table, None), "/events", key)
+    return EventRequest(TOKEN, body, read_events, partial(of_table, None), "/events", key)
 
 
 def test_processes_know_of_one_anothers_ids(feed):

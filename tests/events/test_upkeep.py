@@ -5,13 +5,14 @@ from pathlib import Path
 import pytest
 from sqlalchemy import func, select
 
-from alphaledger.events import audit, erasure, upkeep
+from alphaledger.db.schema import chunks
+from alphaledger.events import erasure, upkeep
 from alphaledger.events.intake import Intake
+from alphaledger.experiments import finalize
+from alphaledger.experiments.write.commit import write
+from alphaledger.people.access import OPERATOR
 from alphaledger.schemas.experiment import Finalization
-from alphaledger.service import finalization
-from alphaledger.service.access import OPERATOR
-from alphaledger.service.commit import write
-from alphaledger.store.schema import chunks
+from alphaledger.server import verification
 from testkit.api import ok, refused
 from tests.events.feed import DAY, HOUR, REVENUE, START, event, exposure, flags, on_sqlite, sums
 from tests.events.test_segment import anonymous, link, send, track, viewed
@@ -109,7 +110,7 @@ def test_retention_spares_what_a_running_experiment_needs_until_it_has_ended(fee
     assert feed.counts() == {"order": len(events) + 1}
     feed.restart()
     assert feed.refreshed()["results"][0]["estimate"] == pytest.approx(before[0]["estimate"])
-    write(feed.service, OPERATOR, "test", finalization.finalize, Finalization())
+    write(feed.service, OPERATOR, "test", finalize.finalize, Finalization())
     upkeep.delete_expired(feed.service)
     assert (feed.counts(), len(feed.stored("exposures"))) == ({}, 2000)
     clock.time += 11 * DAY
@@ -138,7 +139,7 @@ def test_a_damaged_chunk_is_found(feed, damage):
     feed.events([event()])
     with feed.service.database.write() as connection:
         connection.execute(chunks.update().values(damage))
-    assert [found[:17] for found in audit.differences(feed.service)] == ["chunk 1 of events"]
+    assert [found[:17] for found in verification.differences(feed.service)] == ["chunk 1 of events"]
     with feed.service.database.write() as connection:
         connection.execute(chunks.delete())
 

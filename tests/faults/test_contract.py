@@ -18,7 +18,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
-from alphaledger.api.app import create_app
+from alphaledger.server.app import create_app
 from testkit.api import GUARDRAIL, NO_IDS, VARIANTS, Api, design, ok, rows, summaries
 from testkit.load import assert_verified
 from testkit.server import TOKEN, Server

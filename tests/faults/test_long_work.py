@@ -9,9 +9,9 @@ import psutil
 import pytest
 from sqlalchemy import func, select
 
-from alphaledger.service import rebuild
-from alphaledger.store.database import Database
-from alphaledger.store.schema import looks
+from alphaledger.db.database import Database
+from alphaledger.db.schema import looks
+from alphaledger.experiments.write import rebuild
 from testkit.api import NO_IDS, Api, ok, refused, rows, summaries
 from testkit.load import assert_verified, lengthen, until
 from testkit.server import Server

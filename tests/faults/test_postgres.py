@@ -7,11 +7,11 @@ from contextlib import closing
 import psycopg
 import pytest
 
+from alphaledger.context import Service
+from alphaledger.db.database import Database
 from alphaledger.errors import Forbidden
-from alphaledger.service.context import Service
-from alphaledger.service.startup import start
+from alphaledger.server.startup import start
 from alphaledger.settings import Settings
-from alphaledger.store.database import Database
 from testkit.api import Api, ok, refused
 from testkit.load import Load, assert_counted_once, assert_verified, batch
 from testkit.pgbouncer import PROGRAM, pgbouncer

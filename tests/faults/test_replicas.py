@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 import psycopg
 import pytest
 
+from alphaledger.context import Service
 from alphaledger.policies import Ledger, Rules
-from alphaledger.service.context import Service
-from alphaledger.service.startup import start
+from alphaledger.server.startup import start
 from alphaledger.settings import Settings
 from testkit.api import Api, design, ok, refused, summaries
 from testkit.load import assert_counted_once, assert_verified, batch, until

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from alphaledger.service import delivery
 from alphaledger.settings import Settings
+from alphaledger.webhooks import delivery
 from testkit.api import Api
 from testkit.load import until
 from testkit.server import Server

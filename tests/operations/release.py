@@ -19,12 +19,12 @@ from fastapi.testclient import TestClient
 
 from alphaledger import __version__
 from alphaledger.analysis.look import ANALYSIS_VERSION
-from alphaledger.api.app import create_app
+from alphaledger.context import Service
+from alphaledger.experiments.write.upgrade import analyse_outdated
 from alphaledger.policies import POLICIES
-from alphaledger.service.context import Service
-from alphaledger.service.retention import sweep
-from alphaledger.service.startup import start
-from alphaledger.service.upgrade import analyse_outdated
+from alphaledger.server.app import create_app
+from alphaledger.server.retention import sweep
+from alphaledger.server.startup import start
 from alphaledger.settings import Settings
 from testkit.api import GUARDRAIL, NO_IDS, Api, ok, rows, summaries
 from testkit.load import until

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from alphaledger.service import records
-from alphaledger.service.access import OPERATOR
-from alphaledger.service.verification import verify
+from alphaledger.experiments import records
+from alphaledger.people.access import OPERATOR
+from alphaledger.server.verification import verify
 from testkit.api import ok
 from tests.operations.release import RELEASES, opened
 from tests.operations.test_releases import unpacked

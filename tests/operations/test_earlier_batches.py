@@ -14,9 +14,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from alphaledger.service.kept_rows import with_rows
-from alphaledger.service.verification import verify
-from alphaledger.store import batches, experiments
+from alphaledger.experiments.store import rows as store_rows
+from alphaledger.ingest import store as batch_store
+from alphaledger.ingest.stored_rows import with_rows
+from alphaledger.server.verification import verify
 from testkit.api import ok, refused, rows
 from tests.operations.release import opened
 
@@ -55,8 +56,8 @@ def test_each_batch_has_exactly_the_rows_that_were_sent(old):
 def assert_whole(old, id):
     size, numbers = 5001 if id == "scaled" else 30, [n for n in NUMBERS if (id, n) != ("voided", 3)]
     with old.service.database.read() as connection:
-        experiment = experiments.head(connection, id).number
-        stored = list(with_rows(connection, experiment, batches.tallies(connection, experiment)))
+        experiment = store_rows.head(connection, id).number
+        stored = list(with_rows(connection, experiment, batch_store.tallies(connection, experiment)))
     for number, batch in zip(numbers, stored, strict=True):
         if id == "rows-deleted":
             assert batch.rows is None

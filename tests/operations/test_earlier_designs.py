@@ -2,7 +2,7 @@
 
 import pytest
 
-from alphaledger.service.verification import verify
+from alphaledger.server.verification import verify
 from testkit.api import GUARDRAIL, ok, refused
 from tests.operations.release import opened
 from tests.operations.test_releases import FOLDERS, unpacked

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from alphaledger.api.logs import JsonFormatter
+from alphaledger.logs import JsonFormatter
 from testkit.api import Api, ok, refused
 from testkit.load import batch, until
 from testkit.server import TOKEN, Server

@@ -13,7 +13,7 @@ import pytest
 
 from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.cli import main
-from alphaledger.service.verification import verify
+from alphaledger.server.verification import verify
 from testkit.api import ok, refused
 from testkit.postgres import binaries
 from tests.operations.release import RELEASES, answers, conclude, opened, send_sample

@@ -12,11 +12,11 @@ import pytest
 from fastapi.testclient import TestClient
 from sqlalchemy import select
 
-from alphaledger.api.app import create_app
-from alphaledger.service import retention
-from alphaledger.service.context import now
-from alphaledger.service.verification import verify
-from alphaledger.store.schema import batches, experiments
+from alphaledger.context import now
+from alphaledger.db.schema import batches, experiments
+from alphaledger.server import retention
+from alphaledger.server.app import create_app
+from alphaledger.server.verification import verify
 from testkit.api import Api, ok
 from testkit.load import Load, assert_counted_once, batch, stored, until
 from testkit.postgres import binaries

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from alphaledger.api.app import create_app
 from alphaledger.schemas.design import Design
-from alphaledger.schemas.metric import Metric
+from alphaledger.schemas.metrics.metric import Metric
+from alphaledger.server.app import create_app
 from testkit.api import ok
 from testkit.server import Server
 

@@ -1,10 +1,10 @@
 import pytest
 from pydantic import SecretStr
 
-from alphaledger.service.announcements import announce_holds
-from alphaledger.service.finalization import finalize_settled
-from alphaledger.service.startup import start
-from alphaledger.service.upgrade import analyse_outdated
+from alphaledger.experiments.finalize import finalize_settled
+from alphaledger.experiments.write.upgrade import analyse_outdated
+from alphaledger.server.startup import start
+from alphaledger.webhooks.announcements import announce_holds
 from testkit.api import ok, refused, summaries
 from tests.operations.receiver import receiver
 

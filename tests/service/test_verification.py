@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from alphaledger.service.verification import verify
+from alphaledger.server.verification import verify
 from testkit.api import rows
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from alphaledger.stats.mixture import Mixture
-from alphaledger.stats.planned import Planned, crossing_probability
-from alphaledger.stats.power import crossing_chance
-from alphaledger.stats.spending import Spending
+from alphaledger.stats.boundaries.mixture import Mixture
+from alphaledger.stats.boundaries.planned import Planned, crossing_probability
+from alphaledger.stats.boundaries.power import crossing_chance
+from alphaledger.stats.boundaries.spending import Spending
 
 
 def spend(level, fractions, variances=None):

@@ -4,9 +4,8 @@ import pytest
 import tea_tasting as tt
 from scipy import optimize, stats
 
-from alphaledger.stats.comparison import compare
+from alphaledger.stats.comparison import compare, score_variance
 from alphaledger.stats.moments import Moments
-from alphaledger.stats.proportions import score_variance
 
 
 def compared(*phases, binary=False):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from alphaledger.stats.boundaries.uniform import tuned_prior
 from alphaledger.stats.exact import ExactComparison, exact_sums, predicted_sums
 from alphaledger.stats.moments import Moments
-from alphaledger.stats.uniform import tuned_prior
 
 UNIT = (0, 1)
 

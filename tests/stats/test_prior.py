@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from alphaledger.stats.boundaries.power import chance_at_the_end
 from alphaledger.stats.lift import LogLift
-from alphaledger.stats.power import chance_at_the_end
 from alphaledger.stats.prior import CAUTIOUS, MEANS, VARIANCES, Fit, Prior, Sample
 from testkit.simulations.worth import accuracy
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from alphaledger.stats.boundaries.uniform import BetaBinomial
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.quantiles import PRIOR_UNITS, QuantileComparison
-from alphaledger.stats.uniform import BetaBinomial
 
 
 def compared(control, treatment, quantile=0.5):

@@ -3,10 +3,10 @@ from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from alphaledger.db.database import Database
+from alphaledger.db.migrate import configuration, migrate
+from alphaledger.db.schema import metadata
 from alphaledger.errors import Conflict, Invalid
-from alphaledger.store.database import Database
-from alphaledger.store.migrate import configuration, migrate
-from alphaledger.store.schema import metadata
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ from contextlib import closing
 from alembic import command
 from sqlalchemy import MetaData, Table, select
 
-from alphaledger.service.context import now
-from alphaledger.store.database import Database
-from alphaledger.store.migrate import configuration
-from alphaledger.store.schema import looks
+from alphaledger.context import now
+from alphaledger.db.database import Database
+from alphaledger.db.migrate import configuration
+from alphaledger.db.schema import looks
 
 
 def test_only_the_current_history_is_kept(empty_database_url):

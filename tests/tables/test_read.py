@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from alphaledger.errors import Invalid, TooLarge, Unsupported
-from alphaledger.tables import columnar, json_rows, text
 from alphaledger.tables.cells import Reading
+from alphaledger.tables.formats import columnar, json_rows, text
 from alphaledger.tables.read import (
     Column,
     Limits,

@@ -12,7 +12,7 @@ import pytest
 import xlsxwriter
 
 from alphaledger.errors import Invalid
-from alphaledger.tables import json_rows, text
+from alphaledger.tables.formats import json_rows, text
 from alphaledger.tables.read import (
     Column,
     read_table,

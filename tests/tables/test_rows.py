@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from alphaledger.tables import rows
+from alphaledger.tables.reduce import rows
 
 COUNT = 2 * rows.MANY_ROWS
 RANDOM = np.random.default_rng(0)

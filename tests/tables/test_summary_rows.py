@@ -6,8 +6,8 @@ import pytest
 
 from alphaledger.errors import Invalid
 from alphaledger.tables.read import Limits
-from alphaledger.tables.restatements import read_restatement
-from alphaledger.tables.summaries import read_summaries
+from alphaledger.tables.reduce.restatements import read_restatement
+from alphaledger.tables.reduce.summaries import read_summaries
 from testkit.bodies import JSON
 from testkit.forgeries import restating
 

@@ -12,11 +12,11 @@ import pytest
 
 from alphaledger.client.documents import validated
 from alphaledger.schemas.design import Design
-from alphaledger.schemas.metric import Metric
+from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.warehouse import Source
 from alphaledger.warehouse.engine import connect
-from alphaledger.warehouse.restatement import restate
-from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.join.restatement import restate
+from alphaledger.warehouse.join.scope import Scope
 
 START = datetime(2026, 3, 1, tzinfo=UTC)
 DAY, TICK = timedelta(days=1), timedelta(microseconds=1)

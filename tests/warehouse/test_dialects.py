@@ -11,15 +11,15 @@ import sqlglot
 from sqlglot import exp
 
 from alphaledger.warehouse import Source
-from alphaledger.warehouse.aggregation import Aggregation
-from alphaledger.warehouse.definitions import Definitions, Relation
+from alphaledger.warehouse.checks.hourly import HourlyCounts
+from alphaledger.warehouse.checks.ids import near_misses
+from alphaledger.warehouse.checks.invalid_values import invalid_values
 from alphaledger.warehouse.engine import Engine
-from alphaledger.warehouse.hourly import HourlyCounts
-from alphaledger.warehouse.ids import near_misses
-from alphaledger.warehouse.invalid_values import invalid_values
-from alphaledger.warehouse.scope import Scope
-from alphaledger.warehouse.slices import Profile
-from alphaledger.warehouse.units import Join
+from alphaledger.warehouse.join.aggregation import Aggregation
+from alphaledger.warehouse.join.definitions import Definitions, Relation
+from alphaledger.warehouse.join.scope import Scope
+from alphaledger.warehouse.join.slices import LabelProfile
+from alphaledger.warehouse.join.units import Join
 from tests.warehouse import shop, test_library
 
 NOW = shop.START + 30 * shop.DAY + 123_457 * shop.TICK
@@ -45,7 +45,7 @@ def queries():
     counts.events(orders, 7, [0, 1, 24])
     near_misses(join, orders)
     counts.people("revenue", shop.START, with_units=False)
-    return [*Aggregation(join, Profile.of(join)).queries(), *asked]
+    return [*Aggregation(join, LabelProfile.of(join)).queries(), *asked]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_funnels_segments_and_listed_covariates_compile(dialect):
     tables["seen"] = tables["seen"].append_column("group", tables["seen"]["user_id"])
     join = replace(joined(tables, asked), scope=Scope.of(Definitions(**test_library.SOURCE), design, {}, NOW))
     join.engine.rows = lambda query: asked.append(query) or [{"hour": 1}] * ("hour" in query.columns)
-    [moments] = Aggregation(join, Profile.of(join)).queries()
+    [moments] = Aggregation(join, LabelProfile.of(join)).queries()
     for query in *asked, moments:
         assert sqlglot.parse_one(ibis.to_sql(query, dialect), dialect).find(exp.Select)
     assert "CROSS JOIN" in ibis.to_sql(moments, dialect)
@@ -88,7 +88,7 @@ def test_repeats_differences_early_windows_and_checks_of_cells_compile(dialect):
     metrics += [{"name": name, "events": test_library.LIBRARY[name]} for name in ("regular", "either")]
     scope = Scope.of(Definitions(**test_library.SOURCE), shop.design(metrics), {}, NOW)
     join = replace(joined(tables, asked), scope=scope)
-    [moments] = Aggregation(join, Profile.of(join)).queries()
+    [moments] = Aggregation(join, LabelProfile.of(join)).queries()
     join.engine.rows = lambda query: asked.append(query) or []
     invalid_values(join, "x", Counter([0]), Counter())
     for query in moments, asked[-1]:
@@ -127,4 +127,4 @@ def test_columns_in_capitals_are_found_by_their_usual_names():
         name: t.rename_columns([c.upper() for c in t.column_names]) for name, t in shop.tables(20).items()
     }
     join = joined(tables, [])
-    assert '"EXPOSED_AT"' in ibis.to_sql(Aggregation(join, Profile.of(join)).queries()[0], "snowflake")
+    assert '"EXPOSED_AT"' in ibis.to_sql(Aggregation(join, LabelProfile.of(join)).queries()[0], "snowflake")

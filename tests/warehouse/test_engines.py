@@ -21,8 +21,8 @@ import pytest
 
 from alphaledger.errors import Invalid, Refusal, Unavailable
 from alphaledger.warehouse import Source, sync
-from alphaledger.warehouse.definitions import Relation
 from alphaledger.warehouse.engine import connect
+from alphaledger.warehouse.join.definitions import Relation
 from testkit.postgres import free_port
 from tests.warehouse import shop
 
@@ -306,7 +306,7 @@ def test_ids_that_almost_match_are_found(restate):
 
 
 def test_a_table_that_stopped_or_was_loaded_twice_is_found(restate, monkeypatch):
-    monkeypatch.setattr("alphaledger.warehouse.activity.SAMPLE", 50)
+    monkeypatch.setattr("alphaledger.warehouse.checks.activity.SAMPLE", 50)
     exposures = crowd(range(1400), lambda i: datetime(2026, 7, 6, tzinfo=UTC) + i * shop.DAY / 100)
     kinds = {"stops": range(800), "twice": [*range(1400), *range(300, 400)], "whole": range(1400)}
     rows = [(i, kind) for kind, units in kinds.items() for i in units]

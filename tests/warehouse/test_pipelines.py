@@ -6,11 +6,11 @@ import ibis
 import numpy as np
 import pytest
 
-from alphaledger.warehouse.activity import ActivityCheck
+from alphaledger.warehouse.checks.activity import ActivityCheck
+from alphaledger.warehouse.checks.hourly import HourlyCounts
+from alphaledger.warehouse.checks.silence import age_classes
 from alphaledger.warehouse.engine import Engine
-from alphaledger.warehouse.hourly import HourlyCounts
-from alphaledger.warehouse.silence import age_classes
-from alphaledger.warehouse.units import Join
+from alphaledger.warehouse.join.units import Join
 from testkit.simulations import broken_sync as simulation
 from testkit.simulations.broken_sync import BREAKS, DAY, MONDAY, TRAITS
 

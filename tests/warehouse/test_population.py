@@ -12,12 +12,13 @@ from alphaledger.cli import main
 from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.population import Eligibility, Exclusions, Omitted
-from alphaledger.tables import exclusion
-from alphaledger.warehouse import eligibility, sync
-from alphaledger.warehouse.definitions import Definitions
+from alphaledger.tables.reduce import exclusion
+from alphaledger.warehouse import sync
 from alphaledger.warehouse.engine import Engine
-from alphaledger.warehouse.restatement import restate
-from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.join import units
+from alphaledger.warehouse.join.definitions import Definitions
+from alphaledger.warehouse.join.restatement import restate
+from alphaledger.warehouse.join.scope import Scope
 
 DAY = timedelta(days=1)
 START = datetime.now(UTC).replace(microsecond=0) - 40 * DAY
@@ -133,7 +134,7 @@ def test_a_filter_matches_the_same_rows_in_polars_as_in_sql():
     table, backend, sizes = ibis.memtable(frame.with_row_index().to_arrow()), ibis.duckdb.connect(), set()
     for _ in range(100):
         where = Exclusions(where=random_filter(draw)).where
-        found = backend.to_pyarrow(table.filter(eligibility.matching(table, where))["index"]).to_pylist()
+        found = backend.to_pyarrow(table.filter(units.matching(table, where))["index"]).to_pylist()
         assert sorted(found) == exclusion.matching(frame, where).arg_true().to_list(), where
         sizes.add(len(found))
     assert len(sizes) > 20

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from alphaledger.analysis.readout import readout
+from alphaledger.reporting.readout import readout
 from tests.warehouse.shop import DAY, START
 from tests.warehouse.test_gate import HOUR, pipeline  # noqa: F401
 

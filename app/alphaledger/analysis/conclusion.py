@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from alphaledger.analysis.decision import blocking, decide, gates, invalidity, override_reasons, worded
+from alphaledger.analysis.programme.expected_lift import without_expectations
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import EXTERNAL
-from alphaledger.analysis.worth import without_expectations
 from alphaledger.errors import Invalid
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import (
-    Aftermath,
     Decision,
+    DecisionNotes,
     Experiment,
     Finalization,
     Flag,
@@ -63,7 +63,7 @@ def _shipped(design: Design, named: str | None) -> str | None:
     raise Invalid(f'"{named}" is not a treatment; give {choices}, or null if nothing ships', field="shipped")
 
 
-def annotated(design: Design, view: Experiment, said: Aftermath) -> Experiment:
+def annotated(design: Design, view: Experiment, said: DecisionNotes) -> Experiment:
     """With what was stated. A null is a statement too."""
     fields = {"note": said.note, "shipped": _shipped(design, said.shipped)}
     return view.model_copy(update={name: fields[name] for name in fields.keys() & said.model_fields_set})

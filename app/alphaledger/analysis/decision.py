@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Check, Decision, Flag, Gate, Result
 from alphaledger.schemas.formats import lift, span
-from alphaledger.schemas.metric import Amount, Metric
+from alphaledger.schemas.metrics.metric import Amount, Metric
 
 BETWEEN = "between {} and {}"
 # These bias the comparison itself. The others only leave it incomplete.

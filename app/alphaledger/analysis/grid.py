@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alphaledger.schemas.design import Design
-from alphaledger.schemas.metric import Amount
+from alphaledger.schemas.metrics.metric import Amount
 from alphaledger.stats.arrays import Array, Mask
 
 # Every comparison runs three one-sided tests, along the first axis of their arrays.

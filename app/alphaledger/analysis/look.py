@@ -10,16 +10,91 @@ from alphaledger.analysis.claims import UNBOUNDED, Claims, join
 from alphaledger.analysis.grid import BETTER, WORSE, Grid
 from alphaledger.analysis.health import Health, examine
 from alphaledger.analysis.methods import METHODS
-from alphaledger.analysis.methods.evidence import Evidence, Method, Panel
-from alphaledger.analysis.open_windows import OpenWatch
-from alphaledger.analysis.post import Post, Stamp
+from alphaledger.analysis.methods.evidence import Evidence, LookInput, Method
+from alphaledger.analysis.methods.normal import InformationSoFar, comparisons, watch
+from alphaledger.analysis.methods.quantile import QuantileMethod
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.stage import Stage
-from alphaledger.analysis.sums import Sums
-from alphaledger.analysis.totals import Totals
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats
+from alphaledger.analysis.totals.enrolment import DAY
+from alphaledger.analysis.totals.running import Totals
+from alphaledger.analysis.totals.sums import Sums
+from alphaledger.schemas.experiment import Progress
 from alphaledger.stats.arrays import Array, Mask
-from alphaledger.stats.divided import WATCH_SHARE
+from alphaledger.stats.boundaries.boundary import WATCH_SHARE, Student
 from alphaledger.stats.multiple import family_level
+
+# Each phase's snapshot is a post of its own, so the end waits for the last phase's, but no longer than this.
+LAST_PHASE_GRACE = 2 * DAY
+
+
+@dataclass(frozen=True)
+class Stage:
+    """By metric."""
+
+    share: Array  # Of the plan; 0 without one.
+    early: Mask  # No win counts yet: the least run is not over, or past rows are still arriving.
+    reached: Mask  # The plan ends, and has ended.
+
+    @classmethod
+    def of(cls, setup: Setup, totals: Totals) -> "Stage":
+        design = setup.design
+        early = np.zeros(len(design.metrics), dtype=bool)
+        if setup.least_run_ends:
+            # A win has to rest on units from the whole least run, or it could be the first day's novelty.
+            primary = [metric.role == "primary" for metric in design.metrics]
+            early = np.where(primary, totals.covers, totals.posted.max()) < setup.least_run_ends.timestamp()
+            early &= [metric.role != "secondary" for metric in design.metrics]
+        early |= totals.loading
+        if setup.ends:
+            share = _share_of_duration(setup, totals.covers)
+            last_phase = np.maximum(totals.as_of[-1], totals.posted - LAST_PHASE_GRACE)
+            reached = (share >= 1) & (last_phase >= setup.ends.timestamp())
+        else:
+            share = totals.units / (setup.target or np.inf)
+            reached = (share >= 1) & design.horizon.ends
+        return cls(share, early, reached & ~early & ~setup.late_guardrails)
+
+
+def _share_of_duration(setup: Setup, times: Array) -> Array:
+    assert setup.design.duration
+    return np.maximum(times - setup.starts.timestamp(), 0) / setup.design.duration.total_seconds()
+
+
+def progress(setup: Setup, totals: Totals, units: int) -> Progress | None:
+    if setup.ends:
+        fraction = min(1.0, float(_share_of_duration(setup, totals.posted).max()))
+        return Progress(units=units, target=None, ends=setup.ends, fraction=fraction)
+    return Progress(units=units, target=setup.target, fraction=units / setup.target) if setup.target else None
+
+
+@dataclass(frozen=True)
+class OpenWatch:
+    """Values so far are not the final ones, so only the latest look is judged, and it gives no interval."""
+
+    observed: InformationSoFar
+    estimate: Array
+    p: Array  # Of harm, allowing for the watch's share of the level.
+
+    @classmethod
+    def start(cls, grid: Grid) -> Self:
+        return cls(InformationSoFar.nothing(grid), np.full(len(grid.index), np.nan), np.ones(len(grid.index)))
+
+    def after(self, panel: LookInput, has_open: Mask) -> "OpenWatch":
+        """`panel` holds every comparison, and the sums of open and closed windows together."""
+        grid, now = panel.grid, comparisons(panel.sums, panel.grid)
+        looks = has_open & panel.watched & ~grid.secondary
+        few = self.observed.few(panel.setup, now)
+        ready = now.ready_with(few)
+        observed = self.observed.after(panel, now, looks & ready)
+        z = np.where(ready, grid.side[WORSE] * now.z(), 0.0)
+        p = Student(watch(observed.information, few), now.freedom(few)).p_value(z)
+        estimate = np.where(now.defined & (now.information > 0), now.estimate, np.nan)
+        if quantiles := panel.setup.panels.get("quantile"):
+            _, evidence = QuantileMethod().weigh(replace(panel, grid=quantiles), looks, looks)
+            p[quantiles.index] = np.where(evidence.ready, evidence.p[WORSE], 1)
+            estimate[quantiles.index] = evidence.estimate
+        return OpenWatch(observed, estimate, np.where(looks, np.minimum(p / WATCH_SHARE, 1), 1))
+
 
 # Raise it when the same batches would give another view: running experiments are then analysed again.
 ANALYSIS_VERSION = 3
@@ -60,7 +135,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class Standing:
+class LookResult:
     """Where each comparison of the grid stands after a look."""
 
     state: State
@@ -77,7 +152,7 @@ class Standing:
     open_watch: OpenWatch | None
 
 
-def advance(setup: Setup, state: State, post: Post, stamp: Stamp) -> Standing:
+def advance(setup: Setup, state: State, post: BatchStats, stamp: BatchStamp) -> LookResult:
     """The look that follows a post."""
     totals, memory = state.totals.after(setup, post, stamp), state.memory
     if memory and totals.eligibility != state.totals.eligibility and post.omitted.ineligible:
@@ -86,7 +161,7 @@ def advance(setup: Setup, state: State, post: Post, stamp: Stamp) -> Standing:
     return look(setup, State(totals, memory), post)
 
 
-def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
+def look(setup: Setup, state: State, post: BatchStats | None = None) -> LookResult:
     totals, memory = state.totals, state.memory or Memory.start(setup)
     allowances = Allowances.of(setup, totals)
     grid = allowances.grid
@@ -95,7 +170,7 @@ def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
     memory = replace(
         memory, claims=memory.before_last.where(corrects, memory.claims), ended=memory.ended & ~corrects
     )
-    panel = Panel(
+    panel = LookInput(
         setup=setup,
         grid=grid,
         sums=totals.weighed,
@@ -141,7 +216,7 @@ def look(setup: Setup, state: State, post: Post | None = None) -> Standing:
         drifted=memory.drifted | drifted,
         open_watch=watch,
     )
-    return Standing(
+    return LookResult(
         state=State(totals, memory),
         health=health,
         stage=stage,
@@ -167,7 +242,7 @@ def _corrects_last_look(setup: Setup, totals: Totals, memory: Memory) -> Mask:
     return np.asarray(memory.ended & is_dated & (totals.through[setup.grid.metric] <= memory.ended_at))
 
 
-def _weigh(panel: Panel, before: dict[str, Method]) -> tuple[dict[str, Method], Evidence, Mask, Mask]:
+def _weigh(panel: LookInput, before: dict[str, Method]) -> tuple[dict[str, Method], Evidence, Mask, Mask]:
     """Each method on its own comparisons; and where this look may give a win, and where it is the last."""
     methods, parts = {}, []
     counts, last = np.empty((2, len(panel.grid.index)), dtype=bool)
@@ -210,7 +285,7 @@ def _harm_alone(grid: Grid, before: Claims, now: Claims) -> tuple[Claims, Mask]:
     return replace(harm, p=p), stood | stands
 
 
-def _open_watch(panel: Panel, totals: Totals, memory: Memory) -> OpenWatch | None:
+def _open_watch(panel: LookInput, totals: Totals, memory: Memory) -> OpenWatch | None:
     if totals.open is None:
         return None
     has_open = totals.open.units.sum(axis=(0, 1))[panel.grid.metric] > 0

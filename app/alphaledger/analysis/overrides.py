@@ -6,9 +6,9 @@ from typing import get_args
 
 from alphaledger.analysis.health.losses import LOSS_CHECKS
 from alphaledger.analysis.health.split import doubtful_split
-from alphaledger.analysis.post import Origin
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.totals import Totals
+from alphaledger.analysis.totals.batch import Origin
+from alphaledger.analysis.totals.running import Totals
 from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.experiment import Check, Experiment, Flag
 from alphaledger.schemas.overrides import SOURCE, SOURCE_CHECKS, NewOverride, Override

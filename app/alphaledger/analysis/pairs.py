@@ -6,22 +6,21 @@ from itertools import combinations, product
 import numpy as np
 from numpy.typing import NDArray
 
-from alphaledger.analysis.randomized import compared, row_counts
 from alphaledger.analysis.results import RESULTS, interval_of, known
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.sums import Sums
-from alphaledger.analysis.totals import Totals
+from alphaledger.analysis.totals.randomized import compared, row_counts
+from alphaledger.analysis.totals.running import Totals
+from alphaledger.analysis.totals.sums import Sums
 from alphaledger.errors import Invalid
+from alphaledger.schemas.breakdowns import ComparisonFilter, PairResult
 from alphaledger.schemas.experiment import Result
-from alphaledger.schemas.segments import ComparisonFilter, PairResult
 from alphaledger.stats.arrays import Array, Mask
-from alphaledger.stats.boundary import Boundary
+from alphaledger.stats.boundaries.boundary import Boundary, Student
+from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION, FEW_PRIOR_INFORMATION, Mixture
 from alphaledger.stats.comparison import ENDS, MIN_UNITS
 from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, FEW_PRIOR_INFORMATION, Mixture
 from alphaledger.stats.multiple import family_level
 from alphaledger.stats.quantiles import QuantileComparison
-from alphaledger.stats.student import Student
 
 MOST_PAIRS = 2500
 Indices = NDArray[np.intp]

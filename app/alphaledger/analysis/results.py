@@ -9,10 +9,10 @@ from pydantic import TypeAdapter
 
 from alphaledger.analysis.claims import ABSOLUTE, RELATIVE
 from alphaledger.analysis.grid import BETTER, CLEARED, WORSE
-from alphaledger.analysis.look import Standing
+from alphaledger.analysis.look import LookResult
 from alphaledger.analysis.methods.normal import comparisons
-from alphaledger.analysis.randomized import cluster_counts
 from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.totals.randomized import cluster_counts
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.experiment import Flag, Interval, Result
 from alphaledger.stats.arrays import Array
@@ -23,7 +23,7 @@ NAMED = 5
 RESULTS = TypeAdapter(list[Result])
 
 
-def results(setup: Setup, standing: Standing, secondaries: bool = True) -> list[Result]:
+def results(setup: Setup, standing: LookResult, secondaries: bool = True) -> list[Result]:
     """Arrays are turned into lists first, since reading one number from an array is slow."""
     grid, design, totals = setup.grid, setup.design, standing.state.totals
     counts = totals.closed.moments.n.sum(axis=0)
@@ -88,13 +88,13 @@ def results(setup: Setup, standing: Standing, secondaries: bool = True) -> list[
     return RESULTS.validate_python(found)
 
 
-def ledger_p_value(setup: Setup, standing: Standing) -> float | None:
+def ledger_p_value(setup: Setup, standing: LookResult) -> float | None:
     """The number of primary tests times their smallest p-value."""
     p = standing.p[[BETTER, WORSE][: setup.terms.sides]][:, setup.grid.primary]
     return min(1.0, float(p.size * p.min())) if p.size else None
 
 
-def flags(setup: Setup, standing: Standing) -> list[Flag]:
+def flags(setup: Setup, standing: LookResult) -> list[Flag]:
     design, grid = setup.design, setup.grid
     if not len(drifted := np.flatnonzero(standing.drifted)):
         return standing.health.flags
@@ -116,7 +116,7 @@ def interval_of(ends: list[float]) -> Interval | None:
     return None if low is None and high is None else (low, high)
 
 
-def _open(setup: Setup, standing: Standing, at: int, means: Array) -> dict[str, Any] | None:
+def _open(setup: Setup, standing: LookResult, at: int, means: Array) -> dict[str, Any] | None:
     grid, sums, watch = setup.grid, standing.state.totals.open, standing.open_watch
     if not (sums and watch):
         return None
@@ -135,7 +135,7 @@ def _open(setup: Setup, standing: Standing, at: int, means: Array) -> dict[str, 
     }
 
 
-def _awaits(setup: Setup, standing: Standing, metric: int) -> str | None:
+def _awaits(setup: Setup, standing: LookResult, metric: int) -> str | None:
     if standing.state.totals.loading:
         return "the rest of the past rows that are being loaded; a refresh says that they are all in"
     if standing.stage.early[metric] and setup.design.min_duration:
@@ -145,7 +145,7 @@ def _awaits(setup: Setup, standing: Standing, metric: int) -> str | None:
 
 
 def _why_no_interval(
-    setup: Setup, standing: Standing, at: int, units: list[float], means: list[float]
+    setup: Setup, standing: LookResult, at: int, units: list[float], means: list[float]
 ) -> str:
     index, totals = setup.grid.metric[at], standing.state.totals
     metric = setup.design.metrics[index]

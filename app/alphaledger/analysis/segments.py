@@ -7,14 +7,14 @@ from functools import reduce
 import numpy as np
 
 from alphaledger.analysis.grid import BETTER, Grid
-from alphaledger.analysis.groups import EMPTY, OTHER, WEEK, Groups, Key, added
 from alphaledger.analysis.methods.normal import comparisons
 from alphaledger.analysis.pairs import Pairs, weigh_pairs
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.sums import Details, Sums
-from alphaledger.analysis.totals import Totals
+from alphaledger.analysis.totals.groups import EMPTY, OTHER, WEEK, Groups, Key, added
+from alphaledger.analysis.totals.running import Totals
+from alphaledger.analysis.totals.sums import Details, Sums
+from alphaledger.schemas.breakdowns import Difference, SegmentColumn, SegmentResult, Segments
 from alphaledger.schemas.experiment import Flag, Gate, Result
-from alphaledger.schemas.segments import Difference, SegmentColumn, SegmentResult, Segments
 from alphaledger.stats.arrays import Array, Mask, divide
 from alphaledger.stats.comparison import Comparison
 from alphaledger.stats.heterogeneity import difference_p_value

@@ -1,4 +1,8 @@
-"""Everything about an experiment that its data does not change."""
+"""Everything about an experiment that its data does not change.
+
+A post holds its metrics by position. A key says which metric a position stands for: its name, or, once the
+way to read it has changed, a new key, so that totals under the old reading are never added to the new.
+"""
 
 from dataclasses import replace
 from datetime import datetime
@@ -10,15 +14,37 @@ from pydantic import BaseModel, ConfigDict
 
 from alphaledger.analysis.grid import BETTER, WORSE, Grid
 from alphaledger.analysis.levels import REHEARSAL, ROLLOUT, USUAL_LEVEL, Funding, explained
-from alphaledger.analysis.priors import Priors
-from alphaledger.analysis.revisions import Layout, Revision, Seen
+from alphaledger.analysis.programme.priors import Priors
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
-from alphaledger.schemas.horizons import Method
+from alphaledger.schemas.kinds import Method
 from alphaledger.schemas.overrides import Override
 from alphaledger.schemas.population import CompanyRules, Eligibility, filtered_columns
 from alphaledger.stats.arrays import Array, Mask
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION
+from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION
+
+# What its results have ever shown: nothing to go by, estimates from looks that did not count, or more.
+Seen = Literal["nothing", "estimates", "counted"]
+
+
+class Layout(BaseModel):
+    """How batches were stored until a change."""
+
+    model_config = ConfigDict(frozen=True)
+
+    through: int  # The last such batch.
+    keys: list[str]
+    columns: list[str]  # That their rows hold.
+
+
+class Revision(BaseModel):
+    """Of a metric that was added, corrected or made a guardrail when there was data."""
+
+    model_config = ConfigDict(frozen=True)
+
+    key: str
+    at: datetime
+    guardrails: int | None = None  # If it became one: how many there were then, itself included.
 
 
 class Terms(BaseModel):

@@ -4,17 +4,40 @@ from datetime import UTC, datetime
 from typing import Any
 
 from alphaledger.analysis.decision import gates
-from alphaledger.analysis.look import Standing, State, look
-from alphaledger.analysis.outlook import outlooks
-from alphaledger.analysis.population import population
+from alphaledger.analysis.look import LookResult, State, look, progress
+from alphaledger.analysis.outlook.advice import outlooks
+from alphaledger.analysis.programme.expected_lift import add_expectations
 from alphaledger.analysis.results import flags, ledger_p_value, results
 from alphaledger.analysis.segments import fading, with_harm_in_segments
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.stage import progress
-from alphaledger.analysis.totals import Totals
-from alphaledger.analysis.worth import add_expectations
+from alphaledger.analysis.totals.running import Totals
 from alphaledger.schemas.experiment import Experiment, Flag, Gate, Outlook, Progress, Result
-from alphaledger.schemas.feeds import DEFAULT_FEED
+from alphaledger.schemas.kinds import DEFAULT_FEED
+from alphaledger.schemas.population import Omitted, Population
+
+
+def population(setup: Setup, totals: Totals) -> Population:
+    """What was received is the sum of the other counts, so the steps always add up."""
+    metrics = setup.design.metrics
+    roles = [metric.role for metric in metrics]
+    leading = roles.index("primary" if "primary" in roles else "guardrail")
+    omitted = sum(totals.omitted.values(), Omitted())
+    left_out = sum(count for _, count in totals.mixed.values())
+    # Metrics may be posted apart, so each phase has the units of the metric that has seen the most.
+    counted = int(totals.exposed.sum(axis=1).max(axis=1).sum())
+    closed, analysed = int(totals.units[leading]), int(totals.closed.moments.n[..., leading].sum())
+    return Population(
+        received=counted + left_out + sum(vars(omitted).values()),
+        **vars(omitted),
+        left_out=left_out,
+        counted=counted,
+        waiting=counted - closed,
+        skipped=closed - analysed,
+        analysed=analysed,
+        metric=metrics[leading].name,
+        columns=setup.eligibility.columns,
+    )
+
 
 EXTERNAL = ""
 # An e-value beyond a double's range is shown as this.
@@ -66,7 +89,7 @@ def opening_view(setup: Setup, created_at: datetime) -> Experiment:
     return updated(setup, view, look(setup, State.start(setup)))
 
 
-def updated(setup: Setup, view: Experiment, standing: Standing, secondaries: bool = True) -> Experiment:
+def updated(setup: Setup, view: Experiment, standing: LookResult, secondaries: bool = True) -> Experiment:
     """The view after a look. No verdict depends on the `secondaries`, which are most of a wide one."""
     totals = standing.state.totals
     counts = totals.exposed

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from alphaledger.cli.files import Aggregates, Files, KeepRepeats, Sheets, SkipRepeats, Time, by_column
+from alphaledger.cli.data import Aggregates, Files, KeepRepeats, Sheets, SkipRepeats, Time, by_column
 from alphaledger.cli.output import Json, emit, printable, warn
 from alphaledger.errors import Invalid
 

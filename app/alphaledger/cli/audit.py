@@ -69,8 +69,7 @@ def audit(
 
 def _read(file: Path) -> "pl.DataFrame":
     """The file's columns, with times as numbers."""
-    from alphaledger.tables.ids import check_ids
-    from alphaledger.tables.past_results import with_times
+    from alphaledger.tables.files.past_results import check_ids, with_times
     from alphaledger.tables.read import Column, read_file
 
     results = [Column(name, "number", optional=True, empty="null") for name in ("p_value", "e_value")]

@@ -8,10 +8,10 @@ import typer
 
 from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, shown, table
 from alphaledger.client import Client
+from alphaledger.schemas.breakdowns import PairResult, SegmentColumn, Segments
 from alphaledger.schemas.experiment import Result
 from alphaledger.schemas.formats import lift, span
-from alphaledger.schemas.metric import Metric
-from alphaledger.schemas.segments import PairResult, SegmentColumn, Segments
+from alphaledger.schemas.metrics.metric import Metric
 
 Several = list[str] | None
 Metrics = Annotated[Several, typer.Option(help="Only this metric.")]

@@ -12,7 +12,7 @@ from alphaledger.client.documents import read_document
 from alphaledger.client.views import plan_text
 from alphaledger.errors import Refusal
 from alphaledger.schemas.experiment import Decision, Status
-from alphaledger.schemas.horizons import HORIZONS
+from alphaledger.schemas.kinds import HORIZONS
 
 DesignFile = Annotated[Path, typer.Argument(metavar="DESIGN", help="A YAML or JSON file.")]
 

@@ -8,7 +8,7 @@ import typer
 from alphaledger.cli.output import Json, Url, emit, table
 from alphaledger.client import Client
 from alphaledger.client.library import written
-from alphaledger.schemas.library import LibraryEntry
+from alphaledger.schemas.metrics.library import LibraryEntry
 
 library = typer.Typer(help="Define metrics once, for every experiment.", rich_markup_mode=None)
 

@@ -31,7 +31,7 @@ def select(
     import polars as pl
 
     from alphaledger import policies
-    from alphaledger.tables.ids import check_ids
+    from alphaledger.tables.files.past_results import check_ids
 
     if pace is not None and not online:
         raise Invalid("--pace applies only with --online")

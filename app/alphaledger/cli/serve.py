@@ -17,7 +17,7 @@ from alphaledger.errors import Conflict, Invalid, Unavailable
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from alphaledger.service.context import Service
+    from alphaledger.context import Service
 
 # Longer than load balancers keep a connection idle (often 60 seconds), so that they close it first.
 KEEP_ALIVE_SECONDS = 75
@@ -29,10 +29,10 @@ def local_service(existing: bool = False) -> "Service":
     """The service on the database that the environment names. An `existing` one must be at this release."""
     from pydantic import ValidationError
 
-    from alphaledger.schemas.explain import explain
-    from alphaledger.service.context import Service
+    from alphaledger.context import Service
+    from alphaledger.db.migrate import require_current
+    from alphaledger.schemas.base import explain
     from alphaledger.settings import Settings
-    from alphaledger.store.migrate import require_current
 
     try:
         # A migration, or waiting for another replica's, may take far longer than a request.
@@ -62,7 +62,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def worker() -> "FastAPI":
     """The application of a process that stops when its parent is killed, rather than keep the port."""
-    from alphaledger.api.app import create_app
+    from alphaledger.server.app import create_app
 
     if parent := multiprocessing.parent_process():
 
@@ -99,8 +99,8 @@ def _serve(listener: socket.socket, workers: int) -> None:
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
-    from alphaledger.api import logs
-    from alphaledger.service.startup import start
+    from alphaledger import logs
+    from alphaledger.server.startup import start
 
     service = local_service()
     if token := start(service):

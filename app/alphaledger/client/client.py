@@ -14,17 +14,16 @@ from alphaledger.client.population import PopulationClient
 from alphaledger.client.programme import ProgrammeClient, Readout
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.errors import Conflict, Invalid
+from alphaledger.schemas.breakdowns import Allocation, Comparisons, PairResult, Quantiles, Segments
 from alphaledger.schemas.changes import LogEntry
-from alphaledger.schemas.data import Batch, Delivery, Summary
+from alphaledger.schemas.data import Batch, BatchParams, Summary
 from alphaledger.schemas.design import Design, NewPhase, PhaseCorrection
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.experiment import Finalization, Gate, Look, Phase
 from alphaledger.schemas.filters import ExperimentFilter
-from alphaledger.schemas.insight import Allocation, Quantiles
 from alphaledger.schemas.ledger import Entry, Ledger, LedgerRules, NewLedger
 from alphaledger.schemas.plan import Plan, PlanRequest
 from alphaledger.schemas.restatement import Restatement
-from alphaledger.schemas.segments import Comparisons, PairResult, Segments
 from alphaledger.schemas.token import IssuedToken, Scope, Token
 
 if TYPE_CHECKING:
@@ -158,7 +157,7 @@ class Client:
         """
         from alphaledger.client.upload import UploadOptions, upload
 
-        delivery = body_of(Delivery, {"on_repeat": on_repeat}, phase=phase, as_of=as_of)
+        delivery = body_of(BatchParams, {"on_repeat": on_repeat}, phase=phase, as_of=as_of)
         design, path = self.experiment(id), path_of("experiments", id)
         options = UploadOptions(leave_out_mixed, combine, aggregate, time, keep_repeats, sheets)
         return upload(self._connection, path, design, rows, delivery, key, progress, options)
@@ -175,7 +174,7 @@ class Client:
             import polars as pl
 
             rows = pl.DataFrame(rows).to_dicts()
-        body, params = [body_of(Summary, row) for row in rows], body_of(Delivery, {}, **delivery)
+        body, params = [body_of(Summary, row) for row in rows], body_of(BatchParams, {}, **delivery)
         headers = {"Idempotency-Key": fingerprint(key or [body, params])}
         path = path_of("experiments", id, "summaries")
         response = self._connection.send("POST", path, params=params, json=body, headers=headers)

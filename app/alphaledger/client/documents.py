@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from alphaledger.errors import Invalid
-from alphaledger.schemas.explain import explain
+from alphaledger.schemas.base import explain
 
 Model = TypeVar("Model", bound=BaseModel)
 Fields = Mapping[str, Any] | str | Path

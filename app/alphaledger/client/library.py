@@ -6,8 +6,8 @@ from typing import Any
 from alphaledger.client.connection import Connection, path_of
 from alphaledger.client.documents import Fields, body_of
 from alphaledger.client.text import printable
-from alphaledger.schemas import library
-from alphaledger.schemas.library import Change, Definition, Library, LibraryEntry
+from alphaledger.schemas.metrics import library
+from alphaledger.schemas.metrics.library import Change, Definition, Library, LibraryEntry
 
 
 class Changes(library.Changes):

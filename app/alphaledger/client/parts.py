@@ -2,29 +2,71 @@
 
 import hashlib
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from alphaledger.client.connection import fingerprint
-from alphaledger.client.mixed import mixed_units
 from alphaledger.errors import Invalid
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Experiment
-from alphaledger.tables import combining
 from alphaledger.tables.cells import Reading, text_size
 from alphaledger.tables.columns import Column, listed, quoted
-from alphaledger.tables.combining import NONE_LEFT, ROW, TABLE
-from alphaledger.tables.gathering import Block, Gathered, respelled, spelling_notes
+from alphaledger.tables.files import combining
+from alphaledger.tables.files.combining import NONE_LEFT, ROW, TABLE
+from alphaledger.tables.files.gathering import Block, Gathered, respelled, spelling_notes
+from alphaledger.tables.files.sources import Frames, Table, tables_in
 from alphaledger.tables.read import read_frame
-from alphaledger.tables.repeats import IN_TWO_VARIANTS
-from alphaledger.tables.rows import declared_columns
-from alphaledger.tables.sources import Frames, Table, tables_in
+from alphaledger.tables.reduce.repeats import IN_TWO_VARIANTS
+from alphaledger.tables.reduce.rows import declared_columns
+
+
+def mixed_units(
+    frames: Callable[[], Iterable[pl.DataFrame]], unit: str, variant: str, variants: Sequence[str]
+) -> pl.Series:
+    """Their ids, in the table's order. `frames` reads the table from its start, and is called up to twice."""
+    arms, bits = pl.Enum(variants), len(variants).bit_length()
+
+    def rows() -> Iterable[pl.DataFrame]:
+        # A variant that the design lacks is a mistake of another kind, which the service names.
+        return (
+            frame.select(unit=frame[unit], arm=frame[variant].cast(arms, strict=False)).drop_nulls()
+            for frame in frames()
+        )
+
+    def hashes(frame: pl.DataFrame) -> NDArray[np.uint64]:
+        return np.asarray(frame["unit"].hash().to_numpy() >> np.uint64(bits))
+
+    # Each row becomes one number: its id's hash, then its variant. Sorted, a unit's rows are neighbours.
+    packed = bytearray()
+    for frame in rows():
+        packed += ((hashes(frame) << np.uint64(bits)) | frame["arm"].to_physical().to_numpy()).tobytes()
+    codes = np.frombuffer(packed, np.uint64)
+    codes.sort()
+    changes = codes[1:] ^ codes[:-1]
+    suspects = codes[1:][(changes > 0) & (changes < 1 << bits)] >> np.uint64(bits)
+    del codes, changes, packed
+    if not len(suspects):
+        return pl.Series(dtype=pl.String)
+
+    # Two ids can share a hash, so the ids themselves decide.
+    found = []
+    for frame in rows():
+        own = hashes(frame)
+        places = np.searchsorted(suspects, own).clip(max=len(suspects) - 1)
+        # Through Arrow the ids are copied; a filtered frame would keep all of its block's text alive.
+        kept = frame.filter(suspects[places] == own).to_arrow(compat_level=pl.CompatLevel.oldest())
+        found.append(pl.DataFrame(kept))
+    units = pl.concat(found).unique(maintain_order=True)["unit"]
+    return units.filter(units.is_duplicated()).unique(maintain_order=True)
+
 
 PART_BYTES = 16 << 20
 
@@ -132,7 +174,7 @@ class Input:
         values = [c.name for c in self._columns if c.name not in (unit, design.columns.variant)]
         how = combining.aggregates_of(design) | combining.checked_aggregates(options.aggregate, values)
         outcomes = {name for metric in design.metrics for name in metric.slots[:2] if name}
-        rules = combining.Rules(
+        rules = combining.CombineRules(
             unit, design.columns.variant, how, outcomes, skip_repeats, options.keep_repeats
         )
         times = source.column(Column(options.time, "time", empty="null")) if options.time else None

@@ -55,7 +55,7 @@ class ProgrammeClient:
         self, results: Any, ledger: str = "default", *, scale: Literal["absolute", "relative"] = "absolute"
     ) -> Imported:
         """Gives the ledger's prior past results: a file, a data frame or a list of dicts (admin)."""
-        from alphaledger.tables.past_results import ESTIMATES, TIMES_AS_TEXT
+        from alphaledger.tables.files.past_results import ESTIMATES, TIMES_AS_TEXT
         from alphaledger.tables.read import read_file, read_frame
 
         read = read_file if isinstance(results, str | Path) else read_frame

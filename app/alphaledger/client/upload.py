@@ -14,8 +14,8 @@ from alphaledger.client.parts import Input, Part, PreparedUpload, UploadOptions,
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.errors import Code, Conflict, Invalid, Refusal, TooLarge, Unsupported
 from alphaledger.schemas.data import Batch
-from alphaledger.tables.repeats import IN_TWO_VARIANTS, named
-from alphaledger.tables.sources import Table
+from alphaledger.tables.files.sources import Table
+from alphaledger.tables.reduce.repeats import IN_TWO_VARIANTS, named
 
 __all__ = ["UploadOptions", "UploadReceipt", "upload"]
 

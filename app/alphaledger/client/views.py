@@ -7,7 +7,7 @@ from pydantic import Field
 from alphaledger.client.text import printable, shown, table
 from alphaledger.schemas import data, experiment, plan
 from alphaledger.schemas.formats import UNKNOWN, chance, lift, span
-from alphaledger.schemas.metric import Metric
+from alphaledger.schemas.metrics.metric import Metric
 
 _HEADER = ("metric", "role", "variant", "control", "mean", "difference", "interval", "lift", "verdict")
 

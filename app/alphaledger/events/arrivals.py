@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from alphaledger.context import Service
+from alphaledger.events import chunks, refusals
 from alphaledger.events.packing import time_of
-from alphaledger.events.sought import event_names, fed_experiments
+from alphaledger.events.required_events import event_names, fed_experiments
+from alphaledger.people.access import Caller
 from alphaledger.schemas.events import MOST_NAMES, Arrivals, EventCount, ExposureCount
-from alphaledger.service.access import Caller
-from alphaledger.service.context import Service
-from alphaledger.store import chunks, refusals
 
 
 @dataclass

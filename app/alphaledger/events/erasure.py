@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import polars as pl
 from sqlalchemy import Connection
 
+from alphaledger.context import Service, now
+from alphaledger.events import chunks, refusals
+from alphaledger.events.chunks import ChunkHeader, Kind
 from alphaledger.events.identities import (
     anonymous_ids,
     as_links,
@@ -16,13 +19,10 @@ from alphaledger.events.identities import (
     without_anonymous_id,
 )
 from alphaledger.events.packing import erasure_mark, pack, unpack
+from alphaledger.people.access import Caller
 from alphaledger.schemas.events import Erasure
-from alphaledger.service.access import Caller
-from alphaledger.service.context import Service, now
-from alphaledger.store import chunks, refusals
-from alphaledger.store.chunks import Head, Kind
 from alphaledger.tables.columns import PADDING, quoted
-from alphaledger.tables.rows import from_blob
+from alphaledger.tables.reduce.rows import from_blob
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def _erase_after(
     return None
 
 
-def _holders(connection: Connection, page: list[Head], subject: _Subject) -> Iterator[Head]:
+def _holders(connection: Connection, page: list[ChunkHeader], subject: _Subject) -> Iterator[ChunkHeader]:
     """Yield the chunks that may name the subject, or that are gone."""
     held = {chunk.head.number: chunk for chunk in chunks.read(connection, page, "units")}
     for head in page:

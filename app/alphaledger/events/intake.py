@@ -1,29 +1,52 @@
 """Take requests with events or exposures: check each by itself, and store those that pass together."""
 
+import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import ceil
 from typing import NamedTuple
 
 import polars as pl
 from sqlalchemy import Connection
 
+from alphaledger.context import Service, now
 from alphaledger.errors import Conflict, Forbidden, NotFound, Refusal, TooFrequent, TooLarge, Unavailable
-from alphaledger.events import refused
-from alphaledger.events.log import Added, Addition, Log
-from alphaledger.events.rates import Rates
+from alphaledger.events import chunks, refusals, refused
+from alphaledger.events.log import Addition, AppendResult, Log
 from alphaledger.events.refused import RefusedRow
+from alphaledger.experiments import records
+from alphaledger.http.idempotency import KeyedWrite
+from alphaledger.ingest.admission import AHEAD
+from alphaledger.people import store as token_store
+from alphaledger.people.access import Caller, authorized, digest
 from alphaledger.schemas.token import HOLDS
-from alphaledger.service import records
-from alphaledger.service.access import Caller, authorized, digest
-from alphaledger.service.admission import AHEAD
-from alphaledger.service.context import Service, now
-from alphaledger.service.idempotency import KeyedWrite
-from alphaledger.store import chunks, refusals, tokens
 from alphaledger.tables.body import Body
 from alphaledger.tables.columns import Limits
-from alphaledger.tables.events import EVENTS, Entries, Shape, Variants, read_entries, with_row_ids
+from alphaledger.tables.events import EVENTS, EventRows, Shape, Variants, read_entries, with_row_ids
+
+BURST_SECONDS = 10
+
+
+class Rates:
+    """A bucket for each token. A request is taken while its bucket is not empty, and may overdraw it."""
+
+    def __init__(self, per_second: float) -> None:
+        self._rate, self._lock = per_second, threading.Lock()
+        self._full_at: dict[str, float] = {}
+
+    def admit(self, token: str) -> None:
+        if (wait := self._full_at.get(token, 0) - BURST_SECONDS - time.monotonic()) >= 0:
+            raise TooFrequent(
+                f'a token with the scope "events" may send {self._rate:,g} events a second', ceil(wait) or 1
+            )
+
+    def spend(self, token: str, events: int) -> None:
+        with self._lock:
+            self._full_at[token] = max(self._full_at.get(token, 0), time.monotonic()) + events / self._rate
+
 
 APP_BYTES = 5 * 2**20
 """The most that a token from an app may send at once, unpacked. RudderStack's batches reach 4 MiB."""
@@ -103,7 +126,7 @@ class Dropped(NamedTuple):
 
 
 class Found(NamedTuple):
-    entries: Entries
+    entries: EventRows
     dropped: Sequence[Dropped] = ()
 
 
@@ -114,7 +137,7 @@ class RowIds(NamedTuple):
     first: int = 0
 
 
-class Offer(NamedTuple):
+class EventRequest(NamedTuple):
     """One request."""
 
     secret: str
@@ -130,7 +153,7 @@ class Offer(NamedTuple):
 class Parsed:
     """A request that has passed its checks, and waits to be stored."""
 
-    offer: Offer
+    offer: EventRequest
     sender: Sender
     addition: Addition
 
@@ -147,7 +170,7 @@ class _Refusals:
     reasons: Counter[str] = field(default_factory=Counter)
     rows: list[pl.DataFrame] = field(default_factory=list)
 
-    def add(self, offer: Offer, reason: str) -> str:
+    def add(self, offer: EventRequest, reason: str) -> str:
         self.reasons[worded := f"{offer.place}: {reason}"[:LONGEST_REASON]] += 1
         return worded
 
@@ -173,13 +196,13 @@ class Intake:
         # Reading what was refused for its rate is work too, and is limited to as much again.
         self._salvage_rates = Rates(service.settings.events_per_second)
 
-    def take(self, offers: Sequence[Offer]) -> list[Added | Refusal]:
+    def take(self, offers: Sequence[EventRequest]) -> list[AppendResult | Refusal]:
         """Give each request's outcome, once all that is taken has been committed."""
         parsed = self.parse(offers)
         stored = iter(self.store([each for each in parsed if isinstance(each, Parsed)]))
         return [next(stored) if isinstance(each, Parsed) else each for each in parsed]
 
-    def parse(self, offers: Sequence[Offer]) -> list[Parsed | Refusal]:
+    def parse(self, offers: Sequence[EventRequest]) -> list[Parsed | Refusal]:
         """Check each request by itself, and record what is refused."""
         senders, outcomes, noted = dict[str, Sender](), list[Parsed | Refusal](), _Refusals()
         with self._service.database.read() as connection:
@@ -196,12 +219,12 @@ class Intake:
         self._record(noted)
         return outcomes
 
-    def store(self, requests: Sequence[Parsed]) -> list[Added | Refusal]:
+    def store(self, requests: Sequence[Parsed]) -> list[AppendResult | Refusal]:
         """Add the requests' rows to the log in one commit."""
         additions = [each.addition for each in requests if len(each.addition.entries)]
         added = iter(self._log.append(additions) if additions else [])
-        outcomes: list[Added | Refusal] = [
-            next(added) if len(each.addition.entries) else Added(0, 0) for each in requests
+        outcomes: list[AppendResult | Refusal] = [
+            next(added) if len(each.addition.entries) else AppendResult(0, 0) for each in requests
         ]
         noted = _Refusals()
         for each, outcome in zip(requests, outcomes, strict=True):
@@ -213,13 +236,13 @@ class Intake:
 
     def _sender(self, connection: Connection, secret: str) -> Sender:
         settings = self._service.settings
-        caller = authorized(tokens.by_hash(connection, digest(secret)), "events")
+        caller = authorized(token_store.by_hash(connection, digest(secret)), "events")
         size = settings.max_decompressed_bytes
         return Sender(
             caller, connection, Limits(settings.max_rows, min(APP_BYTES, size) if is_app(caller) else size)
         )
 
-    def _read(self, sender: Sender, offer: Offer, noted: _Refusals) -> Addition:
+    def _read(self, sender: Sender, offer: EventRequest, noted: _Refusals) -> Addition:
         if sender.is_app:
             self._rates.admit(offer.secret)
         cost = _cost_of_refusal(offer)
@@ -245,7 +268,7 @@ class Intake:
         said = offer.body.digest(f"\0{digest(offer.secret)} {offer.place} {offer.key}", sender.limits.bytes)
         return Addition(entries, KeyedWrite(offer.secret, f"POST {offer.place}", offer.key, said))
 
-    def _note_whole(self, sender: Sender, offer: Offer, refusal: Refusal, noted: _Refusals) -> None:
+    def _note_whole(self, sender: Sender, offer: EventRequest, refusal: Refusal, noted: _Refusals) -> None:
         reason = noted.add(offer, str(refusal))
         if isinstance(refusal, TooLarge):
             return
@@ -268,12 +291,12 @@ class Intake:
                     refused.store(connection, pl.concat(noted.rows))
 
 
-def _cost_of_refusal(offer: Offer) -> int:
+def _cost_of_refusal(offer: EventRequest) -> int:
     """In events. A body that is refused has cost work too."""
     return 1 + len(offer.body.data) // 1000
 
 
-def _lacks_event_ids(entries: Entries) -> bool:
+def _lacks_event_ids(entries: EventRows) -> bool:
     if isinstance(entries, list):
         return any(each.stream == EVENTS and not each.id for each in entries)
     return bool(((entries["stream"] == EVENTS) & entries["id"].is_null()).any())

@@ -11,17 +11,17 @@ import numpy as np
 import polars as pl
 from sqlalchemy import Connection, event
 
+from alphaledger.context import Service, now
 from alphaledger.errors import Invalid
-from alphaledger.events import ids
+from alphaledger.events import chunks, ids
+from alphaledger.events.chunks import Chunk
 from alphaledger.events.ids import Hashes, Run, SeenIds
 from alphaledger.events.packing import new_head, pack
-from alphaledger.service import idempotency
-from alphaledger.service.context import Service, now
-from alphaledger.service.idempotency import KeyedWrite
+from alphaledger.events.refresh import store as refresh_store
+from alphaledger.http import idempotency
+from alphaledger.http.idempotency import KeyedWrite
 from alphaledger.stats.arrays import Mask
-from alphaledger.store import chunks, refreshes
-from alphaledger.store.chunks import Chunk
-from alphaledger.tables.events import EVENTS, Entries, as_frame
+from alphaledger.tables.events import EVENTS, EventRows, as_frame
 
 # So many rows make it worth reading the ids that are too old to be in memory.
 BULK_ROWS = 1000
@@ -34,11 +34,11 @@ PAUSE_SECONDS = 1
 class Addition:
     """One request's rows."""
 
-    entries: Entries
+    entries: EventRows
     key: KeyedWrite | None = None
 
 
-class Added(NamedTuple):
+class AppendResult(NamedTuple):
     stored: int
     skipped: int
 
@@ -57,7 +57,7 @@ class Log:
         """A connection was lost, and the database may come back without its latest chunks."""
         self._seen, self._followed = None, set()
 
-    def append(self, additions: Sequence[Addition]) -> list[Added | Invalid]:
+    def append(self, additions: Sequence[Addition]) -> list[AppendResult | Invalid]:
         rows = _joined([addition.entries for addition in additions])
         named = rows["id"].is_not_null().to_numpy()
         hashes = _hashed_ids(rows if named.all() else rows.filter(named))
@@ -73,7 +73,7 @@ class Log:
             chunks.add(connection, added)
             exposed = {chunk.head.experiment for chunk in added if chunk.head.experiment}
             for experiment in sorted(exposed - self._followed):
-                refreshes.begin(connection, experiment, now())
+                refresh_store.begin(connection, experiment, now())
         seen.add(ids.unpacked(chunk.ids for chunk in added), last + len(streams))
         self._followed |= exposed
         return outcomes
@@ -113,7 +113,7 @@ class Log:
         return found
 
 
-def _joined(parts: list[Entries]) -> pl.DataFrame:
+def _joined(parts: list[EventRows]) -> pl.DataFrame:
     frames: list[pl.DataFrame] = []
     for are_lists, alike in groupby(parts, lambda part: isinstance(part, list)):
         if are_lists:
@@ -141,7 +141,7 @@ def _screen(
     named: Mask,
     hashes: Hashes,
     new: Mask,
-) -> list[Added | Invalid]:
+) -> list[AppendResult | Invalid]:
     """Clear `new` where a row is not to be stored, and give each request's outcome."""
     ends = np.cumsum([len(addition.entries) for addition in additions]).tolist()
     spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
@@ -157,7 +157,7 @@ def _screen(
     new[named & new] = seen.are_new(hashes[new[named]])
     counts = np.add.reduceat(new, [span.start for span in spans], dtype=np.int64).tolist()
     return [
-        misused.get(at, Added(count, span.stop - span.start - count))
+        misused.get(at, AppendResult(count, span.stop - span.start - count))
         for at, (span, count) in enumerate(zip(spans, counts, strict=True))
     ]
 

@@ -7,9 +7,9 @@ from hashlib import sha256
 
 import polars as pl
 
-from alphaledger.store.chunks import Chunk, Head, Kind
+from alphaledger.events.chunks import Chunk, ChunkHeader, Kind
 from alphaledger.tables.events import EARLIEST, EVENTS, LINKS
-from alphaledger.tables.rows import from_blob, to_blob
+from alphaledger.tables.reduce.rows import from_blob, to_blob
 
 KINDS: dict[int, Kind] = {EVENTS: "events", LINKS: "links"}
 DATA = "name", "time", "properties"
@@ -19,13 +19,15 @@ Names = dict[str, tuple[int, int]]
 """For each name, its rows, and the latest of their times in microseconds since 1970."""
 
 
-def new_head(number: int, stream: int, received: datetime) -> Head:
+def new_head(number: int, stream: int, received: datetime) -> ChunkHeader:
     """`pack` fills in the rest."""
     experiment = None if stream in KINDS else stream
-    return Head(number, number, KINDS.get(stream, "exposures"), experiment, 0, received, received, received)
+    return ChunkHeader(
+        number, number, KINDS.get(stream, "exposures"), experiment, 0, received, received, received
+    )
 
 
-def pack(head: Head, rows: pl.DataFrame, ids: bytes) -> Chunk:
+def pack(head: ChunkHeader, rows: pl.DataFrame, ids: bytes) -> Chunk:
     """One that erasure has emptied keeps its ids, so that a copy which comes later is still skipped."""
     times = rows["time"].to_physical()
     if rows.height:
@@ -44,7 +46,7 @@ def erasure_mark(number: int, units: Sequence[str], time: datetime) -> Chunk:
     """It tells a process that has read these units' rows to drop them, without naming anybody."""
     digests = [sha256(unit.encode()).hexdigest() for unit in units]
     return Chunk(
-        Head(number, number, "erasure", None, 0, time, time, time), json.dumps(digests), b"", b"", b""
+        ChunkHeader(number, number, "erasure", None, 0, time, time, time), json.dumps(digests), b"", b"", b""
     )
 
 

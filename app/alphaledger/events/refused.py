@@ -12,11 +12,11 @@ from typing import NamedTuple
 import polars as pl
 from sqlalchemy import Connection
 
+from alphaledger.context import Service, now
 from alphaledger.errors import Invalid, Refusal
-from alphaledger.events.sought import event_names, fed_experiments
-from alphaledger.service.admission import AHEAD
-from alphaledger.service.context import Service, now
-from alphaledger.store import refusals
+from alphaledger.events import refusals
+from alphaledger.events.required_events import event_names, fed_experiments
+from alphaledger.ingest.admission import AHEAD
 from alphaledger.tables.body import Body
 from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import Column, Limits

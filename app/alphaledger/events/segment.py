@@ -22,7 +22,7 @@ from alphaledger.tables.events import (
     LONGEST_NAME,
     LONGEST_UNIT,
     MOST_PROPERTIES,
-    Entry,
+    EventRow,
     Shape,
     as_text,
     packed,
@@ -66,7 +66,7 @@ def write_key(document: Any) -> str | None:
 def read(route: str, received: datetime, sender: Sender, body: Body) -> Found:
     """`route` is the type of the messages that state none."""
     shape, (envelope, messages) = sender.events(), _batch(body, sender.limits)
-    entries, dropped = list[Entry](), []
+    entries, dropped = list[EventRow](), []
     for message in messages:
         try:
             if not isinstance(message, dict):
@@ -125,20 +125,20 @@ def _refused_rows(message: Any, envelope: Message, route: str, received: datetim
     ]
 
 
-def _entries(message: Message, kind: str, time: datetime, sender: Sender) -> Iterator[Entry]:
+def _entries(message: Message, kind: str, time: datetime, sender: Sender) -> Iterator[EventRow]:
     if kind not in TYPES:
         raise Invalid(f'a message\'s "type" is {quoted(kind)}, and not one of {", ".join(TYPES)}')
     user, anonymous, id = _id(message, "userId"), _id(message, "anonymousId"), _text(message.get("messageId"))
     if kind == "alias":
         if not (user and (previous := _id(message, "previousId"))):
             raise Invalid('an alias needs "userId" and "previousId"')
-        yield Entry(LINKS, user, previous, time, None, id)
+        yield EventRow(LINKS, user, previous, time, None, id)
         return
     if not (unit := user or anonymous):
         raise Invalid(f'a message of type "{kind}" has neither "userId" nor "anonymousId"')
     if user and anonymous and user != anonymous:
         # Most messages have both ids, and the pair is kept once.
-        yield Entry(
+        yield EventRow(
             LINKS, user, anonymous, time, None, id if kind == "identify" else f"\0{user}\0{anonymous}"
         )
     if kind in ("identify", "group"):
@@ -154,12 +154,12 @@ def _entries(message: Message, kind: str, time: datetime, sender: Sender) -> Ite
     if user and anonymous and user != anonymous:
         properties[ANONYMOUS_ID] = anonymous
     if event.lower() not in EXPOSURES:
-        yield Entry(EVENTS, unit, event, time, packed(properties), id)
+        yield EventRow(EVENTS, unit, event, time, packed(properties), id)
         return
     shape, variant = _exposure(event, properties, sender)
     if variant:
         _check_time(time, shape)
-        yield Entry(shape.stream, unit, variant, time, packed(properties), id)
+        yield EventRow(shape.stream, unit, variant, time, packed(properties), id)
 
 
 def _properties(message: Message) -> dict[str, str]:

@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
+from alphaledger.context import Service, now
+from alphaledger.events import chunks
+from alphaledger.events.chunks import ChunkHeader
 from alphaledger.events.packing import pack, unpack
-from alphaledger.events.sought import fed_experiments, needed_before_exposure
-from alphaledger.service.context import Service, now
-from alphaledger.store import chunks, refreshes
-from alphaledger.store.chunks import Head
+from alphaledger.events.refresh import store as refresh_store
+from alphaledger.events.required_events import fed_experiments, needed_before_exposure
 
 SMALL_ROWS, MERGED_ROWS = 20_000, 100_000
 FEWEST_MERGED, MOST_MERGED = 8, 1000
@@ -35,9 +36,9 @@ def merge_small_chunks(service: Service) -> None:
             chunks.delete(connection, group[:-1])
 
 
-def _mergeable(heads: Iterator[Head]) -> Iterator[list[Head]]:
+def _mergeable(heads: Iterator[ChunkHeader]) -> Iterator[list[ChunkHeader]]:
     """Of one stream and one day, so that retention can delete them together; and never across an erasure."""
-    groups = defaultdict[object, list[list[Head]]](lambda: [[]])
+    groups = defaultdict[object, list[list[ChunkHeader]]](lambda: [[]])
     erasures = 0
     for head in heads:
         if head.kind == "erasure":
@@ -53,10 +54,10 @@ def _mergeable(heads: Iterator[Head]) -> Iterator[list[Head]]:
 def delete_expired(service: Service) -> None:
     """Never what a running experiment needs."""
     with service.database.read() as connection:
-        any_ended = refreshes.any_finalized(connection)
+        any_ended = refresh_store.any_finalized(connection)
     if any_ended:
         with service.database.write() as connection:
-            refreshes.forget_finalized(connection)
+            refresh_store.forget_finalized(connection)
     if (days := service.settings.events_days) is None:
         return
     cutoff = now() - timedelta(days=days)

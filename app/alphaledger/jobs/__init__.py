@@ -1,1 +1,1 @@
-"""Work that runs beside requests: periodic jobs, and the pools of worker processes."""
+"""Work that runs beside requests: periodic jobs, and the pool of worker processes."""

@@ -78,7 +78,7 @@ class Summary(Request):
     )
 
 
-class Delivery(Request):
+class BatchParams(Request):
     """Where a batch belongs."""
 
     phase: Serial | None = Field(None, description="The phase in which its units were assigned")

@@ -7,13 +7,21 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE
-from alphaledger.schemas.base import Identifier, Name, Prose, Request, Size, Time
-from alphaledger.schemas.counting import Trusted, Where, is_day
+from alphaledger.schemas.base import FieldError, Identifier, Name, Prose, Request, Size, Time
 from alphaledger.schemas.duration import Duration, written
-from alphaledger.schemas.explain import FieldError
-from alphaledger.schemas.feeds import DEFAULT_FEED, FEEDS, Feed, FeedName
-from alphaledger.schemas.horizons import ALWAYS_VALID, HORIZONS, NO_PLAN, Horizon, Method
-from alphaledger.schemas.metric import Metric, event_columns
+from alphaledger.schemas.kinds import (
+    ALWAYS_VALID,
+    DEFAULT_FEED,
+    FEEDS,
+    HORIZONS,
+    NO_PLAN,
+    Feed,
+    FeedName,
+    Horizon,
+    Method,
+)
+from alphaledger.schemas.metrics.counting import Trusted, Where, is_day
+from alphaledger.schemas.metrics.metric import Metric, event_columns
 from alphaledger.schemas.overrides import Justified
 from alphaledger.schemas.population import filtered_columns
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from alphaledger.schemas.base import Prose, Request
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.headline import Headline
-from alphaledger.schemas.metric import Metric, Role
+from alphaledger.schemas.metrics.metric import Metric, Role
 from alphaledger.schemas.overrides import Override
 from alphaledger.schemas.population import Population
 
@@ -234,7 +234,7 @@ class Look(BaseModel):
     results: list[Result] = Field(description="Primary and guardrail metrics")
 
 
-class Aftermath(Request):
+class DecisionNotes(Request):
     """What is said of a decision. It changes no verdict, and so may be corrected later."""
 
     note: Prose | None = Field(None, description="Why it was ended, and what was learned")
@@ -243,7 +243,7 @@ class Aftermath(Request):
     )
 
 
-class Finalization(Aftermath):
+class Finalization(DecisionNotes):
     model_config = ConfigDict(json_schema_extra={"examples": [{}, {"invalid": "Tracking was broken"}]})
 
     invalid: Prose | None = Field(None, min_length=1, description="Why the experiment can't be trusted")

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from alphaledger.schemas.base import Identifier, Name, Number, Request
 from alphaledger.schemas.design import EXAMPLE, Design
 from alphaledger.schemas.duration import Duration
-from alphaledger.schemas.horizons import Method
+from alphaledger.schemas.kinds import Method
 from alphaledger.schemas.programme import UsualEffects
 
 Share = Annotated[float, Field(ge=1e-6, le=0.999999)]

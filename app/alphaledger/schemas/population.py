@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, computed_field
 
 from alphaledger.schemas.base import Count, Name, Request
-from alphaledger.schemas.counting import Where, is_day, property_tests
+from alphaledger.schemas.metrics.counting import Where, is_day, property_tests
 from alphaledger.schemas.overrides import Justified
 
 MOST_EXCLUDED_UNITS, MOST_CLOSED_DAYS = 2000, 2000

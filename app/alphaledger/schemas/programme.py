@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from alphaledger.schemas.base import Name, Request, Time
 from alphaledger.schemas.experiment import Decision, Expected, Lift, Status
-from alphaledger.schemas.metric import Role
+from alphaledger.schemas.metrics.metric import Role
 
 Reason = Annotated[str | None, Field(description="Why the figures here are null")]
 

@@ -13,7 +13,7 @@ from alphaledger.standalone.survey import MAX_CATEGORIES, ColumnProfile, Survey
 from alphaledger.standalone.vocabulary import words
 from alphaledger.tables.cells import TRUTHS
 from alphaledger.tables.columns import listed, loose, nearest, quoted
-from alphaledger.tables.gathering import distinct_parts
+from alphaledger.tables.files.gathering import distinct_parts
 
 # A column's name or its values may each make it likely; both make it sure.
 PERHAPS, LIKELY, SURE = 1, 2, 4

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import polars as pl
 
-from alphaledger.analysis.groups import MOST_CLUSTERS
+from alphaledger.analysis.totals.groups import MOST_CLUSTERS
 from alphaledger.errors import Invalid
 from alphaledger.standalone import vocabulary
 from alphaledger.standalone.choices import NONE, Ask, Question
@@ -12,7 +12,7 @@ from alphaledger.standalone.survey import ColumnProfile, Survey
 from alphaledger.standalone.units import is_group, is_id
 from alphaledger.tables.cells import as_text
 from alphaledger.tables.columns import Column, listed, quoted
-from alphaledger.tables.gathering import Gathered
+from alphaledger.tables.files.gathering import Gathered
 
 # A column nests in the arms if the units that share a value are in different arms at most this often,
 # relative to what randomizing each unit would give. That allows for a few pupils who changed schools.

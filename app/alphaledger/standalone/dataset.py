@@ -9,9 +9,9 @@ from typing import Any
 import polars as pl
 
 from alphaledger.errors import Invalid
+from alphaledger.schemas.base import checked
 from alphaledger.schemas.data import Summary
 from alphaledger.schemas.design import Design, DesignFields
-from alphaledger.schemas.explain import checked
 from alphaledger.schemas.population import Omitted
 from alphaledger.standalone import arms, buyers, clusters, conversions, metrics, totals, units
 from alphaledger.standalone.choices import Ask, Choices
@@ -19,11 +19,11 @@ from alphaledger.standalone.conversions import Conversion
 from alphaledger.standalone.metrics import Fields, Guess, MetricParser, columns_of
 from alphaledger.standalone.reading import Files, Rows, excluded_values
 from alphaledger.standalone.survey import survey
-from alphaledger.tables import combining
 from alphaledger.tables.columns import Column, listed, quoted
-from alphaledger.tables.combining import Combined
-from alphaledger.tables.rows import declared_columns
-from alphaledger.tables.sources import stem, tables_in
+from alphaledger.tables.files import combining
+from alphaledger.tables.files.combining import Combined
+from alphaledger.tables.files.sources import stem, tables_in
+from alphaledger.tables.reduce.rows import declared_columns
 
 _ADVICE = {
     "number": "fix it or leave it empty, or name other metrics with --metric",
@@ -292,7 +292,9 @@ class _Loader:
             if metric["type"] == "proportion" and how[metric["name"]] in ("sum", "mean"):
                 metric["type"] = "mean"
         how = dict.fromkeys(filter(None, [*self.segments, self.cluster]), "first") | how
-        rules = combining.Rules(unit, self.variant, how, outcomes, choices.skip_repeats, choices.keep_repeats)
+        rules = combining.CombineRules(
+            unit, self.variant, how, outcomes, choices.skip_repeats, choices.keep_repeats
+        )
 
         def times() -> pl.Series | None:
             if not self.time:

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from markdown_it import MarkdownIt
 
-from alphaledger.analysis.readout import SEGMENT_ROWS
+from alphaledger.reporting.readout import SEGMENT_ROWS
 from alphaledger.schemas.experiment import Experiment, Result
 from alphaledger.schemas.formats import ranged
 from alphaledger.standalone.result import Analysis

@@ -7,16 +7,16 @@ from typing import Any, Self
 import polars as pl
 
 from alphaledger.errors import Invalid
-from alphaledger.schemas.counting import ANY_OF
+from alphaledger.schemas.metrics.counting import ANY_OF
 from alphaledger.schemas.population import Eligibility
 from alphaledger.standalone import arms
 from alphaledger.standalone.choices import Ask, Choices
 from alphaledger.standalone.survey import Survey
-from alphaledger.tables import combining
 from alphaledger.tables.columns import Column, listed, nearest, quoted
-from alphaledger.tables.exclusion import matching
-from alphaledger.tables.gathering import PICK, Gathered, respelled, spelling_notes
-from alphaledger.tables.sources import Table
+from alphaledger.tables.files import combining
+from alphaledger.tables.files.gathering import PICK, Gathered, respelled, spelling_notes
+from alphaledger.tables.files.sources import Table
+from alphaledger.tables.reduce.exclusion import matching
 
 
 @dataclass(frozen=True)

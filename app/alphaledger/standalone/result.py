@@ -6,20 +6,20 @@ from datetime import UTC, datetime
 import yaml
 
 from alphaledger.analysis.conclusion import conclude
-from alphaledger.analysis.headline import headline
 from alphaledger.analysis.look import State, advance
-from alphaledger.analysis.markdown import bullets, section, text
-from alphaledger.analysis.post import Post, Stamp
-from alphaledger.analysis.readout import readout
 from alphaledger.analysis.segments import segments
 from alphaledger.analysis.setup import Setup, Terms
+from alphaledger.analysis.totals.batch import BatchStamp, BatchStats
 from alphaledger.analysis.view import opening_view, updated
+from alphaledger.reporting.headline import headline
+from alphaledger.reporting.markdown import bullets, section, text
+from alphaledger.reporting.readout import readout
+from alphaledger.schemas.breakdowns import Segments
 from alphaledger.schemas.experiment import Experiment, Finalization, Phase
-from alphaledger.schemas.segments import Segments
 from alphaledger.standalone.dataset import Dataset
 from alphaledger.tables.columns import quoted
-from alphaledger.tables.rows import tally_rows, with_arms
-from alphaledger.tables.summaries import post_of_summaries
+from alphaledger.tables.reduce.rows import reduce_rows, with_arms
+from alphaledger.tables.reduce.summaries import stats_of_summaries
 
 NO_LEDGER = (
     "This is one look at a finished file, at the full level (two-sided {level:g}). No ledger stands behind"
@@ -54,7 +54,7 @@ def analyse(dataset: Dataset) -> Analysis:
     design = dataset.design.model_copy(update={"description": description})
     phase = Phase(phase=1, weights=design.planned_weights, started_at=now)
     setup = Setup(design=design, terms=terms, phases=[phase])
-    look = advance(setup, State.start(setup), _batch_stats(setup, dataset), Stamp(1, now))
+    look = advance(setup, State.start(setup), _batch_stats(setup, dataset), BatchStamp(1, now))
     view = conclude(setup, updated(setup, opening_view(setup, now), look), Finalization(), terms.level).view
     view = view.model_copy(update={"status": "finalized", "finalized_at": now, "looks": 1})
     view.headline = headline(view)
@@ -63,11 +63,11 @@ def analyse(dataset: Dataset) -> Analysis:
     return Analysis(view, by_segment, [*dataset.notes, UNEQUAL] if uneven else dataset.notes)
 
 
-def _batch_stats(setup: Setup, dataset: Dataset) -> Post:
-    stats = post_of_summaries(setup, ((0, summary) for summary in dataset.summaries))
+def _batch_stats(setup: Setup, dataset: Dataset) -> BatchStats:
+    stats = stats_of_summaries(setup, ((0, summary) for summary in dataset.summaries))
     if units := dataset.units:
-        phase = tally_rows(setup, with_arms(setup, units.frame, 0), 0)
-        stats += Post({0: phase}, mixed=units.kept_in_first + units.left_out, left_out=units.left_out)
+        phase = reduce_rows(setup, with_arms(setup, units.frame, 0), 0)
+        stats += BatchStats({0: phase}, mixed=units.kept_in_first + units.left_out, left_out=units.left_out)
     return replace(stats, omitted=dataset.omitted)
 
 

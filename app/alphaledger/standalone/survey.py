@@ -10,7 +10,7 @@ import polars as pl
 from alphaledger.errors import Invalid
 from alphaledger.tables.cells import TRUTHS
 from alphaledger.tables.columns import NoRows, listed, loose, nearest, quoted
-from alphaledger.tables.sources import Table
+from alphaledger.tables.files.sources import Table
 from alphaledger.tables.spellings import NOT_AVAILABLE
 
 Kind = Literal["number", "time", "text", "empty", "other"]

@@ -8,8 +8,8 @@ import polars as pl
 from scipy.special import chdtrc
 
 from alphaledger.errors import Invalid
+from alphaledger.schemas.base import checked
 from alphaledger.schemas.data import Summary
-from alphaledger.schemas.explain import checked
 from alphaledger.standalone import vocabulary
 from alphaledger.standalone.choices import NONE, Ask, Question
 from alphaledger.standalone.metrics import Fields, Guess, not_taken

@@ -10,7 +10,7 @@ from alphaledger.standalone.choices import NONE, Ask, Choices, Question
 from alphaledger.standalone.survey import ColumnProfile, Survey
 from alphaledger.standalone.vocabulary import words
 from alphaledger.tables.columns import quoted
-from alphaledger.tables.combining import AGGREGATES
+from alphaledger.tables.files.combining import AGGREGATES
 
 # Fewer values than this are kinds of unit, such as new and returning, unless the file is tiny.
 MIN_IDS = 20

@@ -1,7 +1,21 @@
 """Statistics within one experiment. Throughout, a `level` is a one-sided error probability."""
 
 from alphaledger.stats.allocation import Allocation, allocate_by_mean, allocate_by_quantile
-from alphaledger.stats.boundary import Boundary
+from alphaledger.stats.boundaries.boundary import Boundary, Divided, SingleLook
+from alphaledger.stats.boundaries.matched import matched_prior_information
+from alphaledger.stats.boundaries.mixture import Mixture
+from alphaledger.stats.boundaries.planned import Planned
+from alphaledger.stats.boundaries.power import chance_at_the_end, crossing_chance
+from alphaledger.stats.boundaries.spending import Spending
+from alphaledger.stats.boundaries.uniform import (
+    BetaBinomial,
+    GammaExponential,
+    NormalMixture,
+    Sprt,
+    Stitched,
+    UniformBoundary,
+    tuned_prior,
+)
 from alphaledger.stats.comparison import Comparison, compare
 from alphaledger.stats.distribution import (
     band_radius,
@@ -9,12 +23,9 @@ from alphaledger.stats.distribution import (
     quantile_interval,
     same_quantile_p_value,
 )
-from alphaledger.stats.divided import Divided, SingleLook
 from alphaledger.stats.exact import ExactComparison, exact_sums, predicted_sums
 from alphaledger.stats.histogram import Histogram
-from alphaledger.stats.matched import matched_prior_information
 from alphaledger.stats.mismatch import mismatch_log_e_value, mismatched
-from alphaledger.stats.mixture import Mixture
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.multiple import family_level
 from alphaledger.stats.one_sample import (
@@ -26,19 +37,7 @@ from alphaledger.stats.one_sample import (
     sprt_p_values,
     subexponential_sequence,
 )
-from alphaledger.stats.planned import Planned
-from alphaledger.stats.power import chance_at_the_end, crossing_chance
 from alphaledger.stats.quantiles import QuantileComparison
-from alphaledger.stats.spending import Spending
-from alphaledger.stats.uniform import (
-    BetaBinomial,
-    GammaExponential,
-    NormalMixture,
-    Sprt,
-    Stitched,
-    UniformBoundary,
-    tuned_prior,
-)
 
 __all__ = [
     "Allocation",

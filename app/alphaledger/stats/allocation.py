@@ -12,11 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from alphaledger.stats.arrays import Array, Mask, floats
-from alphaledger.stats.checks import probabilities, require_between
+from alphaledger.stats.arrays import Array, Mask, floats, probabilities, require_between
+from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
 from alphaledger.stats.comparison import compare
 from alphaledger.stats.histogram import Histogram
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, Mixture
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.quantiles import QuantileComparison
 

@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from alphaledger.stats.arrays import Array, floats
-from alphaledger.stats.checks import require_between
+from alphaledger.stats.arrays import Array, floats, require_between
+from alphaledger.stats.boundaries.uniform import BetaBinomial
 from alphaledger.stats.histogram import Histogram
 from alphaledger.stats.quantiles import PRIOR_UNITS
 from alphaledger.stats.roots import crossing
-from alphaledger.stats.uniform import BetaBinomial
 
 _SLOPE = 0.85
 

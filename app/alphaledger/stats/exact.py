@@ -16,11 +16,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from alphaledger.stats.arrays import Array, floats
-from alphaledger.stats.checks import probabilities, require_between
+from alphaledger.stats.arrays import Array, floats, probabilities, require_between
+from alphaledger.stats.boundaries.uniform import GammaExponential
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.roots import crossing
-from alphaledger.stats.uniform import GammaExponential
 
 # With too few earlier units to predict from, one poor guess would inflate the variance for good. So sums are
 # kept under each of these guesses, as fractions of the range, and their e-values are averaged.

@@ -10,16 +10,15 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from alphaledger.stats.arrays import Array, floats
-from alphaledger.stats.checks import require_between
-from alphaledger.stats.roots import crossing
-from alphaledger.stats.uniform import (
+from alphaledger.stats.arrays import Array, floats, require_between
+from alphaledger.stats.boundaries.uniform import (
     BetaBinomial,
     GammaExponential,
     NormalMixture,
     UniformBoundary,
     tuned_prior,
 )
+from alphaledger.stats.roots import crossing
 
 TUNED_UNITS = 1000.0
 

@@ -18,10 +18,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from alphaledger.stats.arrays import Array, floats
-from alphaledger.stats.checks import require_between
+from alphaledger.stats.arrays import Array, floats, require_between
+from alphaledger.stats.boundaries.uniform import BetaBinomial
 from alphaledger.stats.histogram import Histogram
-from alphaledger.stats.uniform import BetaBinomial
 
 # Tightest near 4,000 units an arm.
 PRIOR_UNITS = 400.0

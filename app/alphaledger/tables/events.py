@@ -17,8 +17,8 @@ from alphaledger.schemas.design import DesignFields
 from alphaledger.tables.body import Body
 from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import PADDING, Column, Limits, loose, quoted
+from alphaledger.tables.formats.records import spelled
 from alphaledger.tables.read import read_body
-from alphaledger.tables.records import spelled
 from alphaledger.tables.spellings import TIME, BadCell, _readings, numbers, refuse
 
 EVENTS, LINKS = 0, -1
@@ -29,7 +29,7 @@ EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
 FEW_BYTES = 16 * 1024
 
 
-class Entry(NamedTuple):
+class EventRow(NamedTuple):
     stream: int
     unit: str
     name: str  # The event, the variant, or the id that a link ties to the unit.
@@ -39,9 +39,9 @@ class Entry(NamedTuple):
 
 
 SCHEMA = pl.Schema(
-    zip(Entry._fields, (pl.Int32, pl.String, pl.String, TIME, pl.String, pl.String), strict=True)
+    zip(EventRow._fields, (pl.Int32, pl.String, pl.String, TIME, pl.String, pl.String), strict=True)
 )
-Entries = list[Entry] | pl.DataFrame
+EventRows = list[EventRow] | pl.DataFrame
 
 _ARROW_SCHEMA = pl.DataFrame(schema=SCHEMA).to_arrow().schema
 # Digits with a decimal comma, a thousands mark or a typeset minus, which the join would not read.
@@ -124,7 +124,7 @@ def number_key(key: str) -> str:
     return f"Number {key}"
 
 
-def with_row_ids(entries: Entries, prefix: str, first: int) -> Entries:
+def with_row_ids(entries: EventRows, prefix: str, first: int) -> EventRows:
     """Give each row without an id one that follows from its place in its table."""
     if isinstance(entries, list):
         return [
@@ -135,7 +135,7 @@ def with_row_ids(entries: Entries, prefix: str, first: int) -> Entries:
     return entries.with_columns(pl.col("id").fill_null(f"\0{prefix} " + place))
 
 
-def as_frame(entries: Entries) -> pl.DataFrame:
+def as_frame(entries: EventRows) -> pl.DataFrame:
     if isinstance(entries, pl.DataFrame):
         return entries
     # Polars takes a millisecond over a few times with a zone; Arrow does not.
@@ -161,7 +161,7 @@ def table_data(body: Body) -> bytes:
     return b"[%b]" % body.data if is_one_row else body.data
 
 
-def read_entries(body: Body, shape: Shape, limits: Limits) -> Entries:
+def read_entries(body: Body, shape: Shape, limits: Limits) -> EventRows:
     """Refuses the whole table for one bad cell."""
     data = table_data(body)
     if _is_small_json(body):
@@ -173,7 +173,7 @@ def read_entries(body: Body, shape: Shape, limits: Limits) -> Entries:
     return _checked(table, shape, reading.point, is_json="json" in body.media_type)
 
 
-def _plain_entry(row: dict[str, Any], shape: Shape) -> Entry:
+def _plain_entry(row: dict[str, Any], shape: Shape) -> EventRow:
     """Take a row past the reader of tables, which needs a millisecond to start.
 
     A row that has anything unusual raises, and the reader then takes it or words its refusal. Requests
@@ -197,7 +197,7 @@ def _plain_entry(row: dict[str, Any], shape: Shape) -> Entry:
         or any(map(_MARKED.search, properties.values()))
     ):
         raise ValueError
-    return Entry(shape.stream, unit, name, time.astimezone(UTC), packed(properties), id)
+    return EventRow(shape.stream, unit, name, time.astimezone(UTC), packed(properties), id)
 
 
 def _checked(table: pl.DataFrame, shape: Shape, point: bool, is_json: bool) -> pl.DataFrame:

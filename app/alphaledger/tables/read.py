@@ -19,12 +19,12 @@ import polars as pl
 from alphaledger.errors import Invalid, Unsupported
 from alphaledger.tables.body import gzip_damage
 from alphaledger.tables.cells import FAILURES, Reading
-from alphaledger.tables.columnar import read_arrow, read_parquet
 from alphaledger.tables.columns import NO_LIMITS, Column, Limits, NoRows, quoted, require
-from alphaledger.tables.delimited import read_delimited
-from alphaledger.tables.records import read_array, read_lines
-from alphaledger.tables.text import BLOCK
-from alphaledger.tables.workbook import read_workbook
+from alphaledger.tables.formats.columnar import read_arrow, read_parquet
+from alphaledger.tables.formats.delimited import read_delimited
+from alphaledger.tables.formats.records import read_array, read_lines
+from alphaledger.tables.formats.text import BLOCK
+from alphaledger.tables.formats.workbook import read_workbook
 
 __all__ = ["MEDIA_TYPES", "Column", "Limits", "read_file", "read_frame", "read_table", "stream_file"]
 

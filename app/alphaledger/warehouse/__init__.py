@@ -1,6 +1,6 @@
 """Analyse data where it lives: an engine computes the moments, and only those reach the service."""
 
-from alphaledger.warehouse.every import Outcome, Outcomes, sync_all
+from alphaledger.warehouse.all_experiments import Outcome, Outcomes, sync_all
 from alphaledger.warehouse.run import Report, read_source, sql, sync
 from alphaledger.warehouse.source import Source
 

@@ -16,8 +16,8 @@ from alphaledger.errors import Invalid
 from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import NO_LIMITS, NoRows
 from alphaledger.tables.read import Column, stream_file, stream_named
-from alphaledger.warehouse.cells import END_OF_DAY
-from alphaledger.warehouse.scope import Kind
+from alphaledger.warehouse.join.cells import END_OF_DAY
+from alphaledger.warehouse.join.scope import Kind
 
 SUFFIX = re.compile(r"\.(csv|tsv)(\.gz|\.zst)?$", re.IGNORECASE)
 _TYPES = {"text": pl.String(), "time": pl.Datetime("us", "UTC")}

@@ -17,8 +17,8 @@ from ibis import BaseBackend, Table
 
 from alphaledger.errors import Invalid, Refusal, Unavailable
 from alphaledger.warehouse import delimited
-from alphaledger.warehouse.definitions import ColumnDefinition, Relation
-from alphaledger.warehouse.scope import Kind
+from alphaledger.warehouse.join.definitions import ColumnDefinition, Relation
+from alphaledger.warehouse.join.scope import Kind
 
 Row = Mapping[str, Any]
 

@@ -15,10 +15,10 @@ from alphaledger.client import Client, Experiment
 from alphaledger.client.documents import validated
 from alphaledger.client.text import printable
 from alphaledger.errors import Conflict, Invalid, Refusal
-from alphaledger.schemas.data import Delivery
+from alphaledger.schemas.data import BatchParams
 from alphaledger.warehouse.engine import Engine, connect
-from alphaledger.warehouse.restatement import Restated, queries, restate
-from alphaledger.warehouse.scope import Scope
+from alphaledger.warehouse.join.restatement import Restated, queries, restate
+from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.source import Source
 
 Origin = Source | Mapping[str, Any] | str | Path
@@ -70,7 +70,7 @@ class Report(BaseModel):
 
 
 @dataclass(frozen=True)
-class Run:
+class SyncRun:
     """A source, read at one time."""
 
     source: Source
@@ -117,7 +117,7 @@ class Run:
         return self.client.experiment(id)
 
     def _scope(self, experiment: Experiment) -> Scope:
-        if refusal := unfit(experiment, self.snapshot):
+        if refusal := sync_refusal(experiment, self.snapshot):
             raise refusal
         sent = [phase.as_of for phase in experiment.phases if phase.as_of]
         if sent and max(sent) > self.time:
@@ -174,18 +174,18 @@ def opened(
     snapshot: bool,
     as_of: datetime | str | None,
     backend: BaseBackend | None,
-) -> Iterator[Run]:
+) -> Iterator[SyncRun]:
     source, now = read_source(origin), datetime.now(UTC)
-    time = validated(Delivery, {}, as_of=as_of).as_of or now
+    time = validated(BatchParams, {}, as_of=as_of).as_of or now
     if time > now:
         raise Invalid("`as_of` is in the future, so windows that are still open would pass for closed")
     with ExitStack() as held:
         url, service = source.connection.get_secret_value(), client or held.enter_context(Client())
         engine = cache(lambda: held.enter_context(connect(url, source.folder, backend)))
-        yield Run(source, service, time, snapshot, engine)
+        yield SyncRun(source, service, time, snapshot, engine)
 
 
-def unfit(experiment: Experiment, snapshot: bool) -> Refusal | None:
+def sync_refusal(experiment: Experiment, snapshot: bool) -> Refusal | None:
     """Return the reason why no source can feed this experiment, or None if one can."""
     if experiment.status == "finalized":
         return Conflict(

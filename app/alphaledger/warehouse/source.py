@@ -6,11 +6,11 @@ from typing import Self
 from pydantic import ConfigDict, Field, SecretStr, model_validator
 
 from alphaledger.schemas.base import Count, Identifier, Name, Request, Time
-from alphaledger.schemas.counting import is_day
 from alphaledger.schemas.design import DesignFields
-from alphaledger.schemas.metric import event_columns
-from alphaledger.warehouse.binding import labelling, measured, step_names
-from alphaledger.warehouse.definitions import ColumnDefinition, Definitions
+from alphaledger.schemas.metrics.counting import is_day
+from alphaledger.schemas.metrics.metric import event_columns
+from alphaledger.warehouse.join.binding import label_columns, measured, step_names
+from alphaledger.warehouse.join.definitions import ColumnDefinition, Definitions
 
 
 class Selection(Request):
@@ -19,7 +19,7 @@ class Selection(Request):
     tag: Name | None = None
 
 
-class Particulars(Request):
+class ExperimentSettings(Request):
     """The settings of one experiment in a source that serves many."""
 
     metrics: dict[Name, ColumnDefinition] = Field({})
@@ -32,7 +32,7 @@ class Source(Definitions):
 
     experiment: Identifier | None = Field(None, description="Default: every running one that it can serve")
     only: Selection = Field(Selection(), description="Without `experiment`: narrows those that it serves")
-    experiments: dict[Identifier, Particulars] = Field({}, description="Without `experiment`: by id")
+    experiments: dict[Identifier, ExperimentSettings] = Field({}, description="Without `experiment`: by id")
     connection: SecretStr = Field(SecretStr("duckdb://"), description="An Ibis URL; may hold ${VARIABLES}")
     erased: Count = Field(0, description="How many units may be deleted from the assignments between runs")
     folder: Path = Field(
@@ -56,14 +56,14 @@ class Source(Definitions):
         """The source of this one experiment, without other designs' columns and variants."""
         if self.experiment:
             return self
-        names = {*measured(design), *labelling(design)}
+        names = {*measured(design), *label_columns(design)}
         names.update(*(step_names(*pair) for pair in event_columns(design.metrics).items()))
         shared = {}
         for name, column in self.metrics.items():
             if name in names:
                 trusted = [each for each in column.trusted if is_day(each) or each in design.variants]
                 shared[name] = column.model_copy(update={"trusted": trusted})
-        own = self.experiments.get(design.id, Particulars())
+        own = self.experiments.get(design.id, ExperimentSettings())
         for name, column in own.metrics.items():
             # An entry that only trusts something adds to the shared one, and keeps its table.
             if name in shared and column.model_fields_set == {"trusted"}:

@@ -6,15 +6,15 @@ import numpy as np
 
 from alphaledger.analysis.health.concern import Concern, Trust, decides
 from alphaledger.analysis.methods.normal import watch
-from alphaledger.analysis.randomized import compared, covariates_of_clusters
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.sums import Sums
-from alphaledger.analysis.totals import Totals
+from alphaledger.analysis.totals.randomized import compared, covariates_of_clusters
+from alphaledger.analysis.totals.running import Totals
+from alphaledger.analysis.totals.sums import Sums
+from alphaledger.stats.boundaries.boundary import Student
 from alphaledger.stats.comparison import compare
 from alphaledger.stats.mismatch import THRESHOLD
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.regression import OUTCOMES
-from alphaledger.stats.student import Student
 
 # No z below this can reach the threshold, so most looks can skip the full test.
 SCREENING_Z = 3.0

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import numpy as np
 
-from alphaledger.analysis.arrivals import DAY, HOUR
 from alphaledger.analysis.health.concern import Awaited, Concern, Trust, decides
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.totals import IN_STEP, Totals
+from alphaledger.analysis.totals.enrolment import DAY, HOUR
+from alphaledger.analysis.totals.running import IN_STEP, Totals
 from alphaledger.schemas.duration import written
 
 # A batch up to this many times the largest earlier one is still usual, as Monday's is after Sunday's.

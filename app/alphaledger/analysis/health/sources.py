@@ -7,8 +7,8 @@ import numpy as np
 from alphaledger.analysis.health.concern import Awaited, Concern, Trust, decides
 from alphaledger.analysis.health.losses import LOST_SHARE
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.silence import DOUBTFUL, IMPLAUSIBLE
-from alphaledger.analysis.totals import Totals
+from alphaledger.analysis.totals.running import Totals
+from alphaledger.analysis.totals.silence import DOUBTFUL, IMPLAUSIBLE
 
 
 def restatement_findings(setup: Setup, totals: Totals) -> Iterator[Concern]:

@@ -8,12 +8,12 @@ import numpy as np
 from alphaledger.analysis.health.concern import Awaited, Concern, Trust, decides
 from alphaledger.analysis.methods.normal import watch
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.totals import Totals
+from alphaledger.analysis.totals.running import Totals
 from alphaledger.stats.arrays import Array, Mask, divide
+from alphaledger.stats.boundaries.boundary import Student
 from alphaledger.stats.comparison import compare
 from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values, split_p_values
 from alphaledger.stats.moments import Moments
-from alphaledger.stats.student import Student
 
 # Flag if this share of the units saw two variants, and block if this share was left out for that reason.
 MIXED_SHOWN, LEFT_OUT_BLOCKS = 0.01, 0.01

@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from alphaledger.analysis.grid import Grid
-from alphaledger.analysis.post import Post
+from alphaledger.analysis.grid import BETTER, CLEARED, WORSE, Grid
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.sums import Sums
-from alphaledger.stats.arrays import Array, Mask
+from alphaledger.analysis.totals.batch import BatchStats
+from alphaledger.analysis.totals.sums import Sums
+from alphaledger.stats.arrays import Array, Mask, divide
+from alphaledger.stats.boundaries.mixture import PLAN_SHARE, Mixture
 
 # A claim is withdrawn when the estimate leaves the running interval at this level. Were that the claim's
 # own level, a higher one would narrow the interval and so remove wins.
@@ -20,7 +21,7 @@ DRIFT_LEVEL = 0.02
 
 
 @dataclass(frozen=True)
-class Panel:
+class LookInput:
     """The comparisons that one method judges, at one look. Arrays run over those comparisons."""
 
     setup: Setup
@@ -34,9 +35,9 @@ class Panel:
     trusted: Mask  # The health checks allow a pass.
     early: Mask  # The minimum duration has not passed.
     moving: bool  # Units' values may change from look to look.
-    post: Post | None = None
+    post: BatchStats | None = None
 
-    def only(self, grid: Grid) -> "Panel":
+    def only(self, grid: Grid) -> "LookInput":
         if len(grid.index) == len(self.grid.index):
             return self
         arrays: dict[str, Any] = {
@@ -96,9 +97,52 @@ class Method(ABC):
     def start(cls, setup: Setup, grid: Grid) -> Self: ...
 
     @abstractmethod
-    def weigh(self, panel: Panel, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
+    def weigh(self, panel: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
         """Return the new state and the evidence. `counts` marks where this look may pass a test."""
 
-    def last_look(self, panel: Panel) -> Mask:
+    def last_look(self, panel: LookInput) -> Mask:
         """Mark the comparisons for which this is the plan's final look."""
         return np.asarray(panel.reached & panel.trusted & ~panel.ended)
+
+
+def evidence_of(
+    grid: Grid,
+    means: Array,
+    estimate: Array,
+    ready: Mask,
+    p: Array,
+    at: Callable[[Array], Array],
+    moving: bool,
+) -> Evidence:
+    """Build evidence from `at`, which maps a level to the absolute and relative intervals."""
+    found: dict[bytes, Array] = {}
+
+    def both_ends(level: Array) -> Array:
+        if level.tobytes() not in found:
+            found[level.tobytes()] = at(level)
+        return found[level.tobytes()]
+
+    def forecast(_: Array) -> Array:
+        """The interval is read as that of a mixture near its best, which gives a standard error."""
+        level, test = grid.levels[BETTER], np.where(grid.primary, BETTER, CLEARED)[None]
+        null, relative, side, tested = (
+            np.take_along_axis(by_test, test, 0)[0]
+            for by_test in (grid.null, grid.relative, grid.side, grid.levels)
+        )
+        low, high = both_ends(level)[0]
+        mixture = Mixture(1 / PLAN_SHARE)
+        gap = side * (estimate - null * np.where(relative, np.abs(means[0]), 1))
+        return np.array([2 * mixture.critical(level) * divide(gap, high - low), mixture.critical(tested)])
+
+    return Evidence(
+        means=means,
+        estimate=estimate,
+        error=np.full(len(ready), np.nan),
+        saved=np.full(len(ready), np.nan),
+        ready=ready,
+        p=p,
+        intervals=lambda levels: grid.by_end(both_ends(levels[BETTER]), both_ends(levels[WORSE])),
+        steady=lambda: both_ends(np.full(len(ready), DRIFT_LEVEL))[0],
+        forecast=forecast,
+        moving=np.full(len(ready), moving),
+    )

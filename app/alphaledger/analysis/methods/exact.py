@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alphaledger.analysis.grid import Grid
-from alphaledger.analysis.methods.evidence import Evidence, Method, Panel
-from alphaledger.analysis.methods.nonparametric import evidence_of
+from alphaledger.analysis.methods.evidence import Evidence, LookInput, Method, evidence_of
 from alphaledger.analysis.methods.normal import comparisons
 from alphaledger.analysis.setup import Setup
 from alphaledger.stats.arrays import Array, Mask
@@ -31,7 +30,7 @@ class ExactMethod(Method):
         nobody = Moments.empty((len(metrics), len(setup.design.variants)))
         return cls(exact_sums(nobody, nobody, setup.weights[0], bounds), {}, {})
 
-    def _after(self, panel: Panel) -> Self:
+    def _after(self, panel: LookInput) -> Self:
         """Add the batch's units to the sums, with predictions from earlier batches.
 
         The estimator weighs each unit by its chance of assignment, so a batch of one arm would bias it.
@@ -53,7 +52,7 @@ class ExactMethod(Method):
             added[phase] = added.get(phase, nobody) + batch
         return type(self)(sums, added, waiting)
 
-    def weigh(self, panel: Panel, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
+    def weigh(self, panel: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
         """Require a claim to hold both for the batch-by-batch sums and for the plain difference in means.
 
         The proof covers the first, and needs batches that were chosen without regard to arms. Rows sorted

@@ -10,17 +10,17 @@ import numpy as np
 from scipy.special import ndtri
 
 from alphaledger.analysis.grid import Grid
-from alphaledger.analysis.methods.evidence import Panel
+from alphaledger.analysis.methods.evidence import LookInput
 from alphaledger.analysis.methods.mixture import prior_information
-from alphaledger.analysis.methods.normal import Boundaries, NormalMethod, Observed
+from alphaledger.analysis.methods.normal import Boundaries, InformationSoFar, NormalMethod
 from alphaledger.analysis.setup import Setup
 from alphaledger.stats.arrays import Array, Mask, divide
+from alphaledger.stats.boundaries.boundary import WATCH_SHARE, Divided, SingleLook
+from alphaledger.stats.boundaries.mixture import PLAN_SHARE, Mixture
 from alphaledger.stats.comparison import Comparison
-from alphaledger.stats.divided import WATCH_SHARE, Divided, SingleLook
-from alphaledger.stats.mixture import PLAN_SHARE, Mixture
 
 
-def _prior(setup: Setup, grid: Grid, seen: Observed, share: Array) -> Array:
+def _prior(setup: Setup, grid: Grid, seen: InformationSoFar, share: Array) -> Array:
     """Return the mixture's prior information, projected from traffic if the plan is a duration.
 
     The projection does not use the effect.
@@ -38,10 +38,10 @@ class LastLookMethod(NormalMethod):
     @classmethod
     def start(cls, setup: Setup, grid: Grid) -> Self:
         none, never = np.zeros(len(grid.index)), np.zeros(len(grid.index), bool)
-        return cls(Observed.nothing(grid), never, never, none)
+        return cls(InformationSoFar.nothing(grid), never, never, none)
 
     def boundaries(
-        self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
+        self, panel: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]:
         test = SingleLook(last & counts)
         prior = np.where(self.prior > 0, self.prior, _prior(panel.setup, panel.grid, seen, panel.share))

@@ -4,14 +4,18 @@ from dataclasses import dataclass
 from typing import Self
 
 from alphaledger.analysis.grid import Grid
-from alphaledger.analysis.methods.evidence import Panel
-from alphaledger.analysis.methods.normal import Boundaries, NormalMethod, Observed, watch
+from alphaledger.analysis.methods.evidence import LookInput
+from alphaledger.analysis.methods.normal import Boundaries, InformationSoFar, NormalMethod, watch
 from alphaledger.analysis.setup import Setup
 from alphaledger.stats.arrays import Array, Mask
-from alphaledger.stats.boundary import Boundary
+from alphaledger.stats.boundaries.boundary import Boundary, Divided
+from alphaledger.stats.boundaries.mixture import (
+    DEFAULT_PRIOR_INFORMATION,
+    FEW_PRIOR_INFORMATION,
+    PLAN_SHARE,
+    Mixture,
+)
 from alphaledger.stats.comparison import Comparison
-from alphaledger.stats.divided import Divided
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, FEW_PRIOR_INFORMATION, PLAN_SHARE, Mixture
 
 
 def prior_information(setup: Setup, grid: Grid) -> Array | float:
@@ -24,10 +28,10 @@ def prior_information(setup: Setup, grid: Grid) -> Array | float:
 class MixtureMethod(NormalMethod):
     @classmethod
     def start(cls, setup: Setup, grid: Grid) -> Self:
-        return cls(Observed.nothing(grid))
+        return cls(InformationSoFar.nothing(grid))
 
     def boundaries(
-        self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
+        self, panel: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]:
         setup = panel.setup
         mixture: Boundary = Mixture(seen.information / prior_information(setup, panel.grid))

@@ -7,16 +7,14 @@ from typing import Self
 import numpy as np
 
 from alphaledger.analysis.grid import BETTER, CLEARED, IS_MARGIN, WORSE, Grid
-from alphaledger.analysis.methods.evidence import DRIFT_LEVEL, Evidence, Method, Panel
-from alphaledger.analysis.randomized import compared
+from alphaledger.analysis.methods.evidence import DRIFT_LEVEL, Evidence, LookInput, Method
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.sums import Sums
+from alphaledger.analysis.totals.randomized import compared
+from alphaledger.analysis.totals.sums import Sums
 from alphaledger.stats.arrays import Array, Mask, divide, floats
-from alphaledger.stats.boundary import Boundary
+from alphaledger.stats.boundaries.boundary import Boundary, Divided, Student
+from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION, FEW_PRIOR_INFORMATION, Mixture
 from alphaledger.stats.comparison import ENDS, FEW_UNITS, MIN_UNITS, Comparison
-from alphaledger.stats.divided import Divided
-from alphaledger.stats.mixture import DEFAULT_PRIOR_INFORMATION, FEW_PRIOR_INFORMATION, Mixture
-from alphaledger.stats.student import Student
 
 SMALL_PLAN = 400  # Units.
 
@@ -31,7 +29,7 @@ def watch(information: Array, few: Mask) -> Mixture:
 
 
 @dataclass(frozen=True)
-class Observed:
+class InformationSoFar:
     """The information and variance that earlier looks observed."""
 
     first_spread: Array  # The variance per unit at the first look.
@@ -52,7 +50,7 @@ class Observed:
         first = np.where(self.first_units > 0, self.first_units, now.units.min(axis=0))
         return np.asarray((first >= FEW_UNITS) & (first < MIN_UNITS))
 
-    def after(self, panel: Panel, now: Comparison, looks: Mask) -> "Observed":
+    def after(self, panel: LookInput, now: Comparison, looks: Mask) -> "InformationSoFar":
         """Add a look. Restated totals can gain variance without units, which also counts as information.
 
         The mean of a cluster gets more precise as it gains rows, so there a fall in variance counts too.
@@ -65,7 +63,7 @@ class Observed:
             change = np.maximum(change, divide(1, change)) if panel.setup.design.columns.cluster else change
             information = np.maximum(self.information, information * change)
         weight = np.sqrt(now.information) * looks
-        return Observed(
+        return InformationSoFar(
             first,
             np.where(looks, information, self.information),
             self.variance_gaps + weight * np.sign(now.estimate) * now.variance_gap,
@@ -95,11 +93,11 @@ class Boundaries:
 
 @dataclass(frozen=True)
 class NormalMethod(Method):
-    observed: Observed
+    observed: InformationSoFar
 
     @abstractmethod
     def boundaries(
-        self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
+        self, panel: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]: ...
 
     @classmethod
@@ -112,7 +110,7 @@ class NormalMethod(Method):
     def criticals(cls, setup: Setup, level: float, shares: Array, information: Array, counts: Mask) -> Array:
         """Return, for the planner, one comparison's critical z at each of these shares of the plan."""
 
-    def weigh(self, panel: Panel, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
+    def weigh(self, panel: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
         grid, now = panel.grid, comparisons(panel.sums, panel.grid)
         few = self.observed.few(panel.setup, now)
         ready = now.ready_with(few)

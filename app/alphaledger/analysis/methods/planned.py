@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 
 from alphaledger.analysis.grid import Grid
-from alphaledger.analysis.methods.evidence import Panel
-from alphaledger.analysis.methods.normal import Boundaries, NormalMethod, Observed
+from alphaledger.analysis.methods.evidence import LookInput
+from alphaledger.analysis.methods.normal import Boundaries, InformationSoFar, NormalMethod
 from alphaledger.analysis.setup import Setup
 from alphaledger.stats.arrays import Array, Mask, divide
+from alphaledger.stats.boundaries.planned import Planned
 from alphaledger.stats.comparison import Comparison
-from alphaledger.stats.planned import Planned
 
 # At this share of the plan the variance per unit counts as known. A rise by this factor is more than noise.
 SETTLED, CLEAR_RISE = 0.4, 1.25
@@ -27,10 +27,10 @@ class PlannedMethod(NormalMethod):
 
     @classmethod
     def start(cls, setup: Setup, grid: Grid) -> Self:
-        return cls(Observed.nothing(grid), np.zeros(len(grid.index)))
+        return cls(InformationSoFar.nothing(grid), np.zeros(len(grid.index)))
 
     def boundaries(
-        self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
+        self, panel: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]:
         t, known = _share(panel.setup, panel.grid, now.information), self.settled_spread
         # A late sale makes looks far less alike than their sizes suggest, just where the boundary is lowest.

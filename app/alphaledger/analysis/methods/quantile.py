@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 
 from alphaledger.analysis.grid import Grid
-from alphaledger.analysis.methods.evidence import Evidence, Method, Panel
-from alphaledger.analysis.methods.nonparametric import evidence_of
+from alphaledger.analysis.methods.evidence import Evidence, LookInput, Method, evidence_of
 from alphaledger.analysis.setup import Setup
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.comparison import MIN_UNITS
@@ -20,7 +19,7 @@ class QuantileMethod(Method):
     def start(cls, setup: Setup, grid: Grid) -> Self:
         return cls()
 
-    def weigh(self, panel: Panel, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
+    def weigh(self, panel: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
         setup, grid, sums = panel.setup, panel.grid, panel.sums
         comparisons = [
             QuantileComparison.of(

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from alphaledger.analysis.grid import BETTER, CLEARED, WORSE, Grid
-from alphaledger.analysis.methods.evidence import Panel
-from alphaledger.analysis.methods.normal import Boundaries, NormalMethod, Observed
+from alphaledger.analysis.methods.evidence import LookInput
+from alphaledger.analysis.methods.normal import Boundaries, InformationSoFar, NormalMethod
 from alphaledger.analysis.setup import Setup
 from alphaledger.stats.arrays import Array, Mask
+from alphaledger.stats.boundaries.boundary import WATCH_SHARE
+from alphaledger.stats.boundaries.spending import LOOK_STEP, Spending
 from alphaledger.stats.comparison import Comparison
-from alphaledger.stats.divided import WATCH_SHARE
-from alphaledger.stats.spending import LOOK_STEP, Spending
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class SpendingMethod(NormalMethod):
     def start(cls, setup: Setup, grid: Grid) -> Self:
         levels = grid.levels[BETTER], grid.levels[WORSE] * (1 - WATCH_SHARE), grid.levels[CLEARED]
         boundary = Spending.start(np.stack(levels, axis=1))
-        return cls(Observed.nothing(grid), boundary, np.zeros(len(grid.index), bool))
+        return cls(InformationSoFar.nothing(grid), boundary, np.zeros(len(grid.index), bool))
 
     def boundaries(
-        self, panel: Panel, now: Comparison, seen: Observed, counts: Mask, last: Mask
+        self, panel: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]:
         share = panel.share
         if panel.setup.target:

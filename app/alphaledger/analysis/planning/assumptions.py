@@ -13,7 +13,7 @@ from alphaledger.analysis.methods import METHODS
 from alphaledger.analysis.methods.normal import NormalMethod
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
-from alphaledger.schemas.metric import Metric
+from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.schemas.plan import Baseline
 from alphaledger.stats.arrays import Array, Mask, divide
 from alphaledger.stats.comparison import MIN_UNITS, compare
@@ -107,7 +107,7 @@ class Assumption(ABC):
 
 
 @dataclass(frozen=True)
-class OfMean(Assumption):
+class MeanAssumption(Assumption):
     variance: float  # The control's.
     scales: bool = True  # The effect multiplies the values, rather than adding to them.
 
@@ -149,7 +149,7 @@ class OfMean(Assumption):
 
 
 @dataclass(frozen=True)
-class OfQuantile(Assumption):
+class QuantileAssumption(Assumption):
     """Near the quantile the values are taken to be log-normal, and the effect to scale them all."""
 
     spread: float  # The standard deviation of their logarithm.
@@ -210,7 +210,7 @@ def assume(setup: Setup, index: int, baseline: Baseline, field: str) -> Assumpti
     if (relative := bool(grid.relative[here])) and not control:
         raise Invalid("a relative margin or min_effect needs a mean that isn't 0", field=field)
     null = metric.sign * float(grid.null[here]) * (abs(control) if relative else 1)
-    kind = OfQuantile if metric.type == "quantile" else OfMean
+    kind = QuantileAssumption if metric.type == "quantile" else MeanAssumption
     weights = setup.weights[0, grid.arms[:, at]]
     return kind(metric, at, float(grid.levels[here]), weights, control, null, relative, 0.0, width)
 

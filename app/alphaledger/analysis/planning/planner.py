@@ -1,0 +1,278 @@
+"""How long a design has to run, or what it can find in its time, in figures and in words."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+
+from alphaledger.analysis.planning.assumptions import Assumption, MeanAssumption, assume
+from alphaledger.analysis.planning.runs import Runs, in_words, usual_effects
+from alphaledger.analysis.setup import Setup
+from alphaledger.errors import Invalid
+from alphaledger.schemas.base import LARGEST_COUNT
+from alphaledger.schemas.design import WEEK
+from alphaledger.schemas.duration import LONGEST, written
+from alphaledger.schemas.formats import chance
+from alphaledger.schemas.kinds import ALWAYS_VALID, HORIZONS
+from alphaledger.schemas.plan import EffectSize, Length, Option, Plan, PlanRequest, PowerPoint
+
+
+def advice(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Iterator[str]:
+    name, asked = f'"{tests[0].metric.name}"', f"{request.power:.0%}"
+    longest = _length(Length(units=plan.units, days=plan.days))
+    if request.has_primary:
+        margins = ", with the margins cleared," if len(tests) > 1 else ""
+        yield (
+            f"An improvement of {_size(plan.effect)} in {name} is found{margins} within {longest},"
+            f" with a chance of {chance(plan.power)}."
+        )
+    else:
+        margins = "Every margin that has a baseline" if len(tests) > 1 else f"The margin of {name}"
+        yield f"{margins} is cleared within {longest}, with a chance of {chance(plan.power)}."
+    if plan.saving:
+        yield f'With a "duration", the same chance takes {plan.saving:.0%} fewer units.'
+    if (
+        (stated := plan.stated)
+        and stated.duration
+        and stated.units not in (plan.units, plan.recommended.units)
+    ):
+        yield (
+            f"The design's {written(stated.duration)} gives a chance of {chance(stated.power)}"
+            f"{_finds(request, stated, asked)}."
+        )
+    yield from _recommendation(request, plan.recommended, asked)
+    sized = {test.metric.name for test in tests}
+    if left_out := [f'"{m.name}"' for m in request.metrics if m.margin and m.name not in sized]:
+        yield (
+            f"This leaves out the margin of {', '.join(left_out[:5])}, which has to clear too and may take"
+            ' longer. Give its baseline in "guardrails".'
+        )
+    if windows := [m.window for m in request.metrics if m.window and m.role != "secondary"]:
+        yield f"Every result comes {written(max(windows))} later, when the last units' windows have closed."
+
+
+def _recommendation(request: PlanRequest, option: Option, asked: str) -> Iterator[str]:
+    if option.duration:
+        limit = f'"duration": "{written(option.duration)}"'
+    elif request.units_per_day:
+        limit = f'"max_units": {option.units}, though that is over ten years of traffic'
+    else:
+        limit = f'a "duration" in which {option.units:,} units arrive (give "units_per_day" to get it)'
+    kept = option.duration and option.duration == request.duration
+    yield (
+        f"{'Keep the' if kept else 'Register a'} generous limit: {limit}."
+        f" That gives a chance of {chance(option.power)}"
+        f"{_finds(request, option, asked)}."
+    )
+    real, idle = (
+        ("with this effect", "without any")
+        if request.has_primary
+        else ("without harm", "with harm as large as the margin")
+    )
+    seldom = "It seldom runs that long" if request.futility else 'With no "futility", it never gives up'
+    yield (
+        f"{seldom}: expect {_length(option.expected.with_effect)} {real},"
+        f" and {_length(option.expected.without_effect)} {idle}."
+    )
+
+
+def _finds(request: PlanRequest, option: Option, asked: str) -> str:
+    what = "an improvement" if request.has_primary else "a margin"
+    return f", and {asked} for {what} of {_size(option.detects)}" if option.detects else ""
+
+
+def _size(effect: EffectSize | None) -> str:
+    if effect and effect.relative:
+        return f"{100 * effect.relative:.3g}% ({effect.absolute:.3g})"
+    return f"{effect.absolute if effect else 0:.3g}"
+
+
+def _length(length: Length) -> str:
+    units = f"{length.units:,} units"
+    if length.days is None:
+        return units
+    days = max(round(length.days), 1)
+    return f"{days:,} day{'s' * (days > 1)} ({units})"
+
+
+CURVE = 0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0, 1.25, 1.5, 2.0
+# With this many times the units needed, a test without an effect still ends sooner than one that runs
+# a tight plan to its end, and an effect a quarter smaller than hoped is still found.
+GENEROSITY = 2
+LEAST_SAVING = 0.05
+DAY = timedelta(days=1)
+
+
+def plan(setup: Setup, request: PlanRequest) -> Plan:
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            return _plan(setup, request)
+    except ArithmeticError:
+        message = "the baseline and the effect are too far apart in size to plan for"
+        raise Invalid(message, code="cannot_plan") from None
+    except Invalid as refusal:
+        # The design itself was accepted before planning began, so it could still be registered.
+        refusal.code = "cannot_plan"
+        raise
+
+
+def _plan(setup: Setup, request: PlanRequest) -> Plan:
+    looks = request.looks if "looks" in request.model_fields_set else None
+    runs = Runs(setup, _tests(setup, request), request.units_per_day, looks)
+    if request.effect is None and request.has_primary:
+        units = _own_size(request)
+        runs = runs.improved(_smallest_effect(runs, units, request.power))
+    else:
+        runs = runs.improved(_improvement(request, runs.tests[0]))
+        units = _needed(runs, request.power)
+    dated = _dated(runs)
+    needed = units if dated is runs else math.ceil(dated.units_for(request.power))
+    stated = None
+    if request.duration and request.units_per_day:
+        stated = _option(runs, _own_size(request), request.duration, request.power)
+    power, days = runs.power(units), _whole_days(runs, units)
+    found = Plan(
+        alpha=setup.terms.level,
+        alpha_reason=setup.level_reason(days),
+        method=setup.method or "mixture",
+        units=units,
+        power=power,
+        days=days,
+        effect=_effect(runs.tests[0], runs.tests[0].improvement or None),
+        expected=runs.expected(units),
+        stated=stated,
+        recommended=_generous(dated, needed, request.power),
+        saving=1 - needed / units if needed < (1 - LEAST_SAVING) * units else None,
+        usual_effects=usual_effects(setup, runs.tests[0], power),
+        advice=[],
+        fixed_horizon_units=math.ceil(runs.one_look_units(request.power)),
+        curve=[PowerPoint(units=n, power=runs.power(n)) for n in (math.ceil(units * k) for k in CURVE)],
+    )
+    answer, *rest = advice(request, found, runs.tests)
+    words = [answer, *in_words(found.usual_effects), found.alpha_reason, *rest]
+    return found.model_copy(update={"advice": words})
+
+
+def _tests(setup: Setup, request: PlanRequest) -> list[Assumption]:
+    """The first primary, or else the first margin; and then the margins that have a baseline."""
+    if not request.feeding.analysed:
+        raise Invalid("an external experiment has no metrics to plan for")
+    margins = {metric.name: at for at, metric in enumerate(request.metrics) if metric.margin}
+    index = next(
+        at
+        for at, metric in enumerate(request.metrics)
+        if (metric.role == "primary" if request.has_primary else metric.margin)
+    )
+    first = assume(setup, index, request.baseline, "baseline")
+    if isinstance(first, MeanAssumption) and request.effect and request.effect.relative is None:
+        first = replace(first, scales=False)
+    for name in request.guardrails:
+        if name not in margins:
+            raise Invalid(f'"{name}" is not a guardrail with a margin in this design', field="guardrails")
+        if margins[name] == index:
+            raise Invalid(f'"{name}" is the first margin, which "baseline" is for', field="guardrails")
+    others = request.guardrails.items()
+    return [first, *(assume(setup, margins[name], each, f"guardrails.{name}") for name, each in others)]
+
+
+def _improvement(request: PlanRequest, test: Assumption) -> float:
+    effect, metric = request.effect, test.metric
+    if effect is None:
+        return 0.0
+    if (effect.relative is None) == (effect.absolute is None):
+        raise Invalid('give either "relative" or "absolute"', field="effect")
+    size = (effect.relative or 0) * abs(test.control) + (effect.absolute or 0)
+    if size < 0 and metric.better == "higher":
+        raise Invalid(f'higher is better for "{metric.name}", so plan for a rise', field="effect")
+    if abs(size) >= test.room:
+        span = f"inside {list(metric.span)}" if metric.span else "above 0, and within a factor of 1,000"
+        raise Invalid(f'with it, the value of "{metric.name}" must still lie {span}', field="effect")
+    if abs(size) <= test.null:
+        raise Invalid(
+            "it must be above 0, and above any min_effect (a relative one needs a mean that isn't 0)",
+            field="effect",
+        )
+    return abs(size)
+
+
+def _needed(runs: Runs, power: float) -> int:
+    if runs.one_look_units(power) < LARGEST_COUNT / 100:
+        units = math.ceil(runs.units_for(power) - 1e-6)
+        if runs.power(units) >= power - 0.01:
+            return units
+    raise Invalid(
+        "no realistic number of units could detect so small an effect, or clear so small a margin",
+        field="effect",
+    )
+
+
+def _own_size(request: PlanRequest) -> int:
+    if request.duration and request.units_per_day:
+        return math.ceil(request.units_per_day * (request.duration / DAY))
+    if units := request.max_units or request.planned_units:
+        return units
+    raise Invalid(
+        'give an "effect" to learn how long it takes; or a "duration" and "units_per_day" to learn what'
+        " effect can be found in that time"
+    )
+
+
+def _smallest_effect(runs: Runs, units: int, power: float) -> float:
+    if found := runs.detects(units, power):
+        return found
+    for margin in runs.tests[1:]:
+        if (chance := replace(runs, tests=[margin]).power(units)) < power:
+            raise Invalid(
+                f'{units:,} units clear the margin of "{margin.metric.name}" with a chance of only'
+                f" {chance:.0%}, whatever the effect; run for longer, or widen the margin",
+                field="duration",
+            )
+    raise Invalid(
+        f"the plan's units ({units:,}) are too few to find any effect with a chance of {power:.0%};"
+        ' give an "effect" to learn how many it takes',
+        field="duration",
+    )
+
+
+def _dated(runs: Runs) -> Runs:
+    """The same design with a duration. Until its length is known, any longer than the least run will do."""
+    design = runs.setup.design
+    if design.duration:
+        return runs
+    method = design.method if design.method in ALWAYS_VALID else None
+    changes = dict.fromkeys(HORIZONS) | {"duration": max(WEEK, 4 * (design.min_duration or DAY))}
+    dated = design.model_copy(update=changes | {"method": method})
+    return replace(runs, setup=runs.setup.replace(design=dated))
+
+
+def _generous(dated: Runs, needed: int, power: float) -> Option:
+    """In whole weeks, so that every weekday counts alike; at least two, so that it has a least run."""
+    days, longest = dated.days(GENEROSITY * needed), LONGEST.days // WEEK.days
+    if days is None or days > longest * WEEK.days:
+        return _option(dated, GENEROSITY * needed, None, power)
+    duration = max(math.ceil(days / WEEK.days - 0.25), 2) * WEEK
+    return _option(dated, math.ceil((dated.units_per_day or 0) * duration.days), duration, power)
+
+
+def _option(runs: Runs, units: int, duration: timedelta | None, power: float) -> Option:
+    return Option(
+        duration=duration,
+        units=units,
+        power=runs.power(units),
+        detects=_effect(runs.tests[0], runs.detects(units, power)),
+        expected=runs.expected(units),
+    )
+
+
+def _effect(test: Assumption, size: float | None) -> EffectSize | None:
+    if size is None:
+        return None
+    return EffectSize(absolute=size, relative=size / abs(test.control) if test.control else None)
+
+
+def _whole_days(runs: Runs, units: int) -> int | None:
+    """Rounding the units up adds no day."""
+    days = runs.days(units - 1 + 1e-6)
+    return None if days is None else math.ceil(days)

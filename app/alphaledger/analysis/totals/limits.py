@@ -1,0 +1,25 @@
+"""The value of a cap or floor that a design gives as a quantile."""
+
+from collections.abc import Callable
+
+from alphaledger.schemas.metrics.metric import Metric
+
+
+def is_ready(metric: Metric, values: float) -> bool:
+    """Whether it has limits to take, and this many final values are enough to take them from."""
+    return bool(metric.unpinned) and all(values >= limit.units_needed for limit in metric.unpinned.values())
+
+
+def taken(
+    metric: Metric, lowest: float, highest: float, quantile: Callable[[float, float | None], float]
+) -> dict[str, float]:
+    """By "cap" and "floor". `quantile(q, without)` is of all arms' values other than `without`.
+
+    Where nearly all values are the same, as with rare purchases, a limit there would leave no others. It is
+    then taken among the values beyond that one.
+    """
+    found = {}
+    for name, limit in metric.unpinned.items() if lowest < highest else ():
+        value, far = quantile(limit.quantile, None), lowest if name == "cap" else highest
+        found[name] = float(quantile(limit.quantile, far) if value == far else value)
+    return found

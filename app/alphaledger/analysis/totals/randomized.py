@@ -1,0 +1,106 @@
+"""Sums as the methods weigh them: one value for each unit that was randomized, and one covariate."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from alphaledger.analysis.totals.groups import Groups, Key
+from alphaledger.analysis.totals.sums import Details, PhaseStats, Sums
+from alphaledger.stats.arrays import Array
+from alphaledger.stats.clusters import compare_clusters
+from alphaledger.stats.comparison import Comparison, compare
+from alphaledger.stats.moments import SLOTS, Moments
+from alphaledger.stats.regression import predicted
+
+
+def randomized(sums: Sums) -> Sums:
+    if any(held.clusters for held in sums.details):
+        nobody = Sums.empty(*sums.units.shape)
+        return nobody.replacing(
+            {at: _clusters(held.clusters) for at, held in enumerate(sums.details) if held.clusters}
+        )
+    listed = sorted({metric for held in sums.details for metric in held.regressors})
+    if not listed:
+        return sums
+    moments = sums.extended(len(sums.units)).moments
+    for metric in listed:
+        phases = [at for at, held in enumerate(sums.details) if metric in held.regressors]
+        moments[phases, :, metric] = predicted([sums.details[at].regressors[metric] for at in phases])
+    return replace(sums, moments=moments)
+
+
+def _clusters(clusters: Groups) -> PhaseStats:
+    """A cluster's totals are one unit's values, so a plain mean becomes a ratio to its rows."""
+    rows = clusters.moments
+    totals, counted = rows.n[..., None] * rows.mean, rows.n > 0
+    moments = Moments.empty(rows.n.shape[1:])
+    for variant, metric in np.argwhere(counted.any(axis=0)).tolist():
+        moments[variant, metric] = Moments.of(*totals[counted[:, variant, metric], variant, metric].T)
+    return PhaseStats((clusters.units > 0).sum(axis=0).astype(float), moments, Details(clusters=clusters))
+
+
+def newly_assigned(sums: Sums) -> Sums:
+    """`randomized` sums without the clusters that keep the arm of an earlier phase.
+
+    If a cluster has changed its arm, all of that phase's clusters are taken to have been assigned afresh.
+    """
+    if sum(bool(held.clusters) for held in sums.details) < 2:
+        return sums
+    arms: dict[Key, set[int]] = {}
+    tallies = {}
+    for at, held in enumerate(sums.details):
+        if clusters := held.clusters:
+            own = {
+                key: set(np.flatnonzero(units.sum(axis=1)).tolist())
+                for key, units in zip(clusters.keys, clusters.units, strict=True)
+            }
+            returning = {key for key in own if key in arms}
+            if returning and all(own[key] & arms[key] for key in returning):
+                tallies[at] = _clusters(clusters.over([key for key in own if key not in returning]))
+            arms |= own
+    return sums.replacing(tallies)
+
+
+def compared(
+    sums: Sums, arms: NDArray[np.intp], metric: NDArray[np.intp], binary: ArrayLike = False
+) -> Comparison:
+    """Compare `randomized` sums, for variants shaped (arm, comparison) and each comparison's metric."""
+    phases = np.arange(len(sums.units))[:, None]
+    moments = sums.moments[phases, arms[:, None], metric]
+    if sum(bool(held.clusters) for held in sums.details) < 2:
+        return compare(moments, binary)
+    rows, totals = (each[:, phases, arms[:, None], metric] for each in _by_cluster(sums))
+    return compare_clusters(moments, rows, totals, binary)
+
+
+def covariates_of_clusters(sums: Sums) -> Sums:
+    """`randomized` sums in which each metric's covariate takes the place of its value."""
+    moved = {}
+    for at, held in enumerate(sums.details):
+        if held.clusters:
+            moved[at] = _clusters(replace(held.clusters, moments=held.clusters.moments.of_covariate()))
+    return Sums.empty(*sums.units.shape).replacing(moved)
+
+
+def cluster_counts(sums: Sums) -> Array:
+    """The clusters that have a value, by variant and metric. One with rows in several phases counts once."""
+    return np.asarray(_by_cluster(sums)[0].any(axis=1).sum(axis=0))
+
+
+def row_counts(sums: Sums) -> Array:
+    """The rows behind `randomized` sums that have a value, by variant and metric."""
+    clustered = [held.clusters.moments.n for held in sums.details if held.clusters]
+    return np.asarray(np.concatenate(clustered or [sums.moments.n]).sum(axis=0))
+
+
+def _by_cluster(sums: Sums) -> tuple[Array, Array]:
+    """The count of rows, and the totals of their slots, shaped (cluster, phase, variant, metric)."""
+    phases = {at: held.clusters for at, held in enumerate(sums.details) if held.clusters}
+    places: dict[Key, int] = {}
+    own = {at: [places.setdefault(key, len(places)) for key in held.keys] for at, held in phases.items()}
+    rows = np.zeros((len(places), *sums.units.shape))
+    means = np.zeros((*rows.shape, SLOTS))
+    for at, held in phases.items():
+        rows[own[at], at], means[own[at], at] = held.moments.n, held.moments.mean
+    return rows, rows[..., None] * means

@@ -1,1 +1,0 @@
-"""HTTP in and out: no rule and no formula."""

@@ -1,0 +1,155 @@
+"""Commands that send data: `ingest` for files, and `sync` for a warehouse."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, warn
+from alphaledger.client import Client
+from alphaledger.errors import Refusal, Unavailable
+
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE...", help="CSV, TSV, JSON, NDJSON, Parquet, Arrow, xlsx or zip.", show_default=False
+    ),
+]
+Sheets = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Read only this sheet or zipped file; repeatable.")
+]
+Aggregates = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN=HOW", help="How a unit's rows combine: sum, mean, min, max, any or first; repeatable."
+    ),
+]
+Time = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Tells which variant a unit in two of them saw first.")
+]
+SkipRepeats = Annotated[bool, typer.Option("--skip-repeats", help="Skip exact copies of a row.")]
+KeepRepeats = Annotated[bool, typer.Option("--keep-repeats", help="Count identical rows as separate events.")]
+
+
+def by_column(pairs: list[str] | None, option: str, example: str) -> dict[str, str]:
+    found = {}
+    for pair in pairs or []:
+        column, _, value = (part.strip() for part in pair.partition("="))
+        if not (column and value) or column in found:
+            raise typer.BadParameter(f"{option} takes each column once, like {example}")
+        found[column] = value
+    return found
+
+
+def ingest(
+    id: ExperimentId,
+    files: Files,
+    phase: Annotated[
+        int | None, typer.Option(min=1, help="The phase in which its units were assigned.")
+    ] = None,
+    as_of: Annotated[
+        str | None, typer.Option(help="The time that the data runs up to, like 2025-01-31T09:00Z.")
+    ] = None,
+    sheet: Sheets = None,
+    skip_repeats: SkipRepeats = False,
+    leave_out_mixed: Annotated[
+        bool,
+        typer.Option(
+            "--leave-out-mixed", help="Leave out units that are in two variants, and record how many."
+        ),
+    ] = False,
+    combine: Annotated[bool, typer.Option("--combine", help="Make one row of a unit's several.")] = False,
+    aggregate: Aggregates = None,
+    time: Time = None,
+    keep_repeats: KeepRepeats = False,
+    key: Annotated[str | None, typer.Option(help="Names the batch. Default: the file's content.")] = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="First discard every unfinished upload.")
+    ] = False,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Send files of any size as one look. Run it again to finish after an interruption."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    with Client(url) as client:
+        if restart:
+            for upload in {
+                batch.upload for batch in client.batches(id) if batch.status == "open" and batch.upload
+            }:
+                client.discard_upload(id, upload)
+        try:
+            with bar:
+                task = bar.add_task("Reading", total=1)
+                receipt = client.ingest(
+                    id,
+                    files,
+                    phase=phase,
+                    as_of=as_of,
+                    on_repeat="skip" if skip_repeats else "error",
+                    leave_out_mixed=leave_out_mixed,
+                    combine=combine,
+                    aggregate=by_column(aggregate, "--aggregate", "revenue=sum"),
+                    time=time,
+                    keep_repeats=keep_repeats,
+                    sheets=sheet or (),
+                    key=key,
+                    progress=lambda rows, share: bar.update(
+                        task, description=f"{rows:,} rows", completed=share
+                    ),
+                )
+        except Unavailable as error:
+            raise Unavailable(f"{error}; run the same command again to finish") from None
+        except KeyboardInterrupt:
+            warn("Interrupted; run the same command again to finish.")
+            raise
+    emit(receipt, as_json)
+
+
+def sync(
+    source: Annotated[Path, typer.Argument(help="A YAML file that names the tables.", show_default=False)],
+    experiment: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only this one, of a source that serves many.")
+    ] = None,
+    snapshot: Annotated[
+        bool, typer.Option("--snapshot", help="Refuse a design whose feed is not snapshots.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the SQL, and send nothing.")] = False,
+    as_of: Annotated[
+        str | None, typer.Option("--as-of", metavar="TIME", help="Run as if at this earlier time.")
+    ] = None,
+    as_json: Json = False,
+    url: Url = None,
+) -> None:
+    """Aggregate experiments' units in DuckDB, Spark or a SQL warehouse, and send the summaries."""
+    from alphaledger import warehouse
+    from alphaledger.client import Client
+
+    fields = warehouse.read_source(source)
+    options: dict[str, Any] = {"snapshot": snapshot, "as_of": as_of}
+    with Client(url) as client:
+        if not (experiment or fields.experiment):
+            outcomes = warehouse.sync_all(fields, client, dry_run=dry_run, **options)
+            scripts = (
+                f"-- {x.experiment}\n{_script(x.sql)}"
+                if x.sql
+                else printable(f"-- {x.experiment} {x.status}: {x.reason}")
+                for x in outcomes.experiments
+            )
+            emit(outcomes, as_json, (lambda: "\n\n".join(scripts)) if dry_run else None)
+            if failed := [outcome.experiment for outcome in outcomes.failed]:
+                raise Refusal(
+                    f"{len(failed)} of {len(outcomes.experiments)} experiments failed: {', '.join(failed)}"
+                )
+        elif dry_run:
+            queries = warehouse.sql(fields, client, experiment=experiment, **options)
+            emit({"sql": queries}, as_json, lambda: _script(queries))
+        else:
+            emit(warehouse.sync(fields, client, experiment=experiment, **options), as_json)
+
+
+def _script(queries: list[str]) -> str:
+    return "\n\n".join(f"{query};" for query in queries)

@@ -1,0 +1,1 @@
+"""`alphaledger demo`: a simulated company, played through a real service."""

@@ -1,0 +1,210 @@
+"""The mirror as an engine for the join, with a table for each event that a design reads.
+
+Queries name tables that don't exist. A WITH clause then says which of the mirror's rows those are.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+import ibis
+import numpy as np
+from duckdb import DuckDBPyConnection
+from ibis import Table
+from sqlglot import exp
+
+from alphaledger.events.refresh.mirror import Extract, Mirror, Properties, with_properties
+from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.metrics.counting import CURRENCY
+from alphaledger.schemas.metrics.metric import event_columns
+from alphaledger.stats.arrays import Array
+from alphaledger.warehouse.engine import Engine, Row
+from alphaledger.warehouse.join.definitions import (
+    Assignments,
+    ColumnDefinition,
+    Definitions,
+    EventTable,
+    Relation,
+)
+from alphaledger.warehouse.join.scope import Kind, Scope
+
+EXPOSURES, EVENT = "exposures", "event "
+"""What tables are called in a definition. That is pinned, so they must not change."""
+
+
+@dataclass(frozen=True)
+class EventSource:
+    """A table of events."""
+
+    name: str  # In queries.
+    extract: Extract
+    columns: list[str]  # What queries call the extract's properties.
+
+    @property
+    def as_text(self) -> "EventSource":
+        """The same table, with no property converted to a number."""
+        properties: Properties = tuple((name, "text") for name, _ in self.extract.properties)
+        return replace(self, extract=Extract(self.extract.event, properties))
+
+
+def definitions(design: DesignFields) -> Definitions:
+    """With a table for each event."""
+    columns = event_columns(design.metrics)
+    steps = [step for column in columns.values() for step in column.sought]
+    used = {name for column in columns.values() for name in column.properties}
+    # SQL takes names that differ only in case for the same, and an event's own `time` is not its time.
+    renamed, taken = {}, {"unit", "time"}
+    # The currency comes last, since the others' positions are pinned.
+    for position, name in enumerate([*sorted(used), *({CURRENCY} - used)]):
+        renamed[name] = f"{name} (property {position})" if name.lower() in taken else name
+        taken.add(name.lower())
+    trusted = defaultdict[str, list[str]](list)
+    for metric in design.metrics:
+        for name in metric.event_columns:
+            trusted[name] += (design.trusted or {}).get(metric.name, [])
+    return Definitions(
+        assignments=Assignments(table=EXPOSURES, unit="unit", variant="variant", time="time"),
+        events={
+            step.event: EventTable(table=EVENT + step.event, unit="unit", time="time", properties=renamed)
+            for step in steps
+        },
+        metrics={name: ColumnDefinition(trusted=entries) for name, entries in trusted.items()},
+        lateness=design.lateness or timedelta(0),
+    )
+
+
+def sources(placed: Definitions, scope: Scope) -> dict[str, EventSource]:
+    """By their names in the definitions."""
+    found = {}
+    for position, scan in enumerate(scope.scans(scope.columns)):
+        column = next(iter(scan.values()))
+        assert column.event
+        original = {new: name for name, new in placed.events[column.event].properties.items()}
+        kinds = _properties(scope.kinds(column), "unit", "time")
+        extract = Extract(column.event, tuple((original[name], kind) for name, kind in kinds))
+        found[str(column.table)] = EventSource(f"event_{position}", extract, [name for name, _ in kinds])
+    return found
+
+
+def exposure_properties(scope: Scope) -> Properties:
+    return _properties(scope.kinds(scope.assignments), "unit", "variant", "time")
+
+
+def _properties(kinds: dict[str, Kind], *fixed: str) -> Properties:
+    """Leave out the fixed columns. In the mirror, a property that was never sent is empty text."""
+    return tuple(
+        (name, "text" if kinds[name] == "optional" else kinds[name])
+        for name in sorted(kinds.keys() - {*fixed})
+    )
+
+
+LATE, UNLINKED = "late_ids", "unlinked_"
+"""What queries call a table of `late_ids`, and the prefix of a table's events that needed no such id."""
+
+
+@cache
+def compiler() -> Any:
+    return ibis.duckdb.connect(threads=1)
+
+
+def late_ids(exposures: str) -> str:
+    """Return a query for the ids that joined their `unit` only after its `first` exposure.
+
+    `own` has the ids that this exposure carried. `variant` is set for an anonymous id that was `exposed`
+    too, and so would have been a unit of that variant without the link.
+    """
+    return f"""
+        WITH firsts AS (FROM {exposures} QUALIFY time = min(time) OVER (PARTITION BY unit)),
+        entries AS (
+            SELECT firsts.unit, time AS first, list(sender) || list(device) AS own,
+                   bool_or(linked IS NULL OR linked <= time) AS signed_in
+            FROM firsts JOIN ids ON sender = code GROUP BY ALL
+        ),
+        variants AS (
+            SELECT coalesce(device, sender) AS code, arg_min(variant, time) AS variant, min(time) AS exposed
+            FROM {exposures} GROUP BY ALL
+        )
+        SELECT code, unit, first, own, exposed, if(linked IS NULL, NULL, variant) AS variant
+        FROM ids JOIN entries USING (unit) LEFT JOIN variants USING (code)
+        WHERE NOT list_contains(own, code) AND NOT (signed_in AND coalesce(linked <= first, true))
+    """
+
+
+@dataclass(frozen=True)
+class Tables:
+    """One experiment's."""
+
+    mirror: Mirror
+    exposures: str
+    exposure_properties: Properties
+    events: dict[str, EventSource]
+
+
+@dataclass
+class MirrorEngine(Engine):
+    tables: Tables = field(kw_only=True)
+    cursor: DuckDBPyConnection = field(kw_only=True)
+    numbered: bool = field(kw_only=True)  # Units are their numbers, and not their ids.
+    prefix: str = field(default="", kw_only=True)  # Of the tables of events: none, or `UNLINKED`.
+
+    def read(self, relation: Relation, kinds: Mapping[str, Kind]) -> Table:
+        fixed = {"unit": "int32" if self.numbered else "string", "time": "timestamp(6)"}
+        if relation.table == EXPOSURES:
+            own = self.tables.exposure_properties
+            return ibis.table(fixed | {"variant": "string"} | _types(dict(own), own), EXPOSURES)
+        source = self.tables.events[str(relation.table)]
+        return ibis.table(
+            fixed | _types(source.columns, source.extract.properties), self.prefix + source.name
+        )
+
+    def rows(self, query: Table) -> list[Row]:
+        return as_rows(self.run(self.sql(query), self.tables.exposures, "true"))
+
+    def run(self, query: str, exposures: str, events_where: str, late: str = "") -> DuckDBPyConnection:
+        """`late` is a table of `late_ids`. Their events are no part of a unit's history."""
+        own = self.tables.exposure_properties
+        read = f"({with_properties(exposures, own, ('variant',))})" if own else exposures
+        parts = [self._part(EXPOSURES, read, ", variant" + _renamed(dict(own)), "true")]
+        for source in self.tables.events.values():
+            table = self.tables.mirror.extract(source.extract)
+            columns = _renamed(source.columns)
+            if late:
+                unlinked = (
+                    f"FROM {table} LEFT JOIN (SELECT code, first, own FROM {late}) ON sender = code"
+                    " WHERE code IS NULL OR list_contains(own, device)"
+                )
+                parts.append(self._part(UNLINKED + source.name, f"({unlinked})", columns, events_where))
+                table = f"({unlinked} OR time >= first)"
+            parts.append(self._part(source.name, table, columns, events_where))
+        parts += [f"{LATE} AS (FROM {late})"] if late else []
+        return self.cursor.execute(f"WITH {', '.join(parts)} SELECT * FROM ({query})")
+
+    def _part(self, name: str, table: str, others: str, where: str) -> str:
+        unit, ids = (
+            ("unit", "") if self.numbered else ("id", "JOIN (SELECT code, id FROM ids) ON unit = code")
+        )
+        rows = f"SELECT {unit} AS unit, time{others} FROM {table} {ids} WHERE {where}"
+        return f"{name} AS NOT MATERIALIZED ({rows})"
+
+
+def as_rows(answer: DuckDBPyConnection) -> list[Row]:
+    names = [column[0] for column in answer.description]
+    return [dict(zip(names, row, strict=True)) for row in answer.fetchall()]
+
+
+def as_columns(answer: DuckDBPyConnection) -> dict[str, Array]:
+    """Of numbers, with 0 for NULL."""
+    return {name: np.ma.filled(column, 0).astype(float) for name, column in answer.fetchnumpy().items()}
+
+
+def _types(names: Iterable[str], properties: Properties) -> dict[str, str]:
+    types = ("string" if kind == "text" else "float64" for _, kind in properties)
+    return dict(zip(names, types, strict=True))
+
+
+def _renamed(names: Iterable[str]) -> str:
+    quoted = (exp.to_identifier(name, quoted=True).sql("duckdb") for name in names)
+    return "".join(f", property_{position} AS {name}" for position, name in enumerate(quoted))

@@ -1,0 +1,132 @@
+"""Queries on how far each experiment's results have followed its events."""
+
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection, func, or_, select
+
+from alphaledger.db.queries import upsert
+from alphaledger.db.schema import batches, event_log, experiments, leases, refreshes
+from alphaledger.events import chunks
+from alphaledger.events.chunks import ChunkHeader, Kind
+from alphaledger.schemas.kinds import FEEDS
+
+
+class RefreshRow(NamedTuple):
+    experiment: int
+    through: int
+    current_at: datetime
+    asked: int
+    answered: int
+    problem: str | None
+    loaded: int | None = None
+
+
+class FollowedRow(NamedTuple):
+    """A running experiment that has had an exposure."""
+
+    refresh: RefreshRow
+    id: str
+    setup: str
+    history: int
+
+
+c, e = refreshes.c, experiments.c
+_RUNNING = select(refreshes).join(experiments).where(e.status == "running")
+_ASKED = _RUNNING.where(c.asked > c.answered).limit(1)
+_ENDED = select(e.number).where(e.number == c.experiment, e.status != "running").exists()
+
+
+def begin(connection: Connection, experiment: int, time: datetime) -> None:
+    row = RefreshRow(experiment, 0, time, 0, 0, None)
+    connection.execute(upsert(connection, refreshes).values(row._asdict()).on_conflict_do_nothing())
+
+
+def find(connection: Connection, experiment: int) -> RefreshRow | None:
+    """None before its first exposure, and once it is finalized."""
+    row = connection.execute(_RUNNING.where(c.experiment == experiment)).first()
+    return RefreshRow(*row) if row else None
+
+
+def followed(connection: Connection) -> list[FollowedRow]:
+    rows = connection.execute(_RUNNING.add_columns(e.id, e.setup, e.history).order_by(c.experiment))
+    return [FollowedRow(RefreshRow(*row[:-3]), *row[-3:]) for row in rows]
+
+
+def any_followed(connection: Connection) -> bool:
+    return connection.execute(_RUNNING.limit(1)).first() is not None
+
+
+def any_asked(connection: Connection) -> bool:
+    return connection.execute(_ASKED).first() is not None
+
+
+def ask(connection: Connection, experiment: int) -> int | None:
+    """The refresh that follows will have `answered` this."""
+    query = refreshes.update().where(c.experiment == experiment).values(asked=c.asked + 1)
+    asked: int | None = connection.scalar(query.returning(c.asked))
+    return asked
+
+
+def note_loaded(connection: Connection, experiment: int) -> None:
+    """Record that the rows so far are a complete load, so that the experiment does not wait for more."""
+    last = select(event_log.c.last).scalar_subquery()
+    connection.execute(refreshes.update().where(c.experiment == experiment).values(loaded=last))
+
+
+def received_since(connection: Connection, after: int, time: datetime) -> Iterator[ChunkHeader]:
+    """List the chunks after this number that came after this time."""
+    return chunks.heads(connection, after, chunks.c.received_at > time, chunks.c.rows > 0)
+
+
+def rows_since(connection: Connection, kind: Kind, experiment: int, time: datetime) -> int:
+    """Count the links, or an experiment's exposures, in the chunks that reach up to this time."""
+    own = or_(chunks.c.experiment.is_(None), chunks.c.experiment == experiment)
+    query = select(func.sum(chunks.c.rows)).where(chunks.c.kind == kind, own, chunks.c.latest >= time)
+    return int(connection.scalar(query) or 0)
+
+
+def record(connection: Connection, row: RefreshRow) -> None:
+    values = {name: getattr(row, name) for name in ("through", "current_at", "answered", "problem")}
+    connection.execute(refreshes.update().where(c.experiment == row.experiment).values(values))
+
+
+def confirm(connection: Connection, numbers: Collection[int], through: int, time: datetime) -> None:
+    """Nothing up to this chunk has changed their results."""
+    wanted = c.experiment.in_(numbers), c.through <= through, c.problem.is_(None)
+    connection.execute(refreshes.update().where(*wanted).values(through=through, current_at=time))
+
+
+def drop_batch(connection: Connection, experiment: int, batch: int) -> None:
+    """Delete the latest refresh, which another is about to replace."""
+    connection.execute(batches.delete().where(batches.c.experiment == experiment, batches.c.number == batch))
+
+
+def any_finalized(connection: Connection) -> bool:
+    return connection.execute(select(c.experiment).where(_ENDED).limit(1)).first() is not None
+
+
+def forget_finalized(connection: Connection) -> None:
+    connection.execute(refreshes.delete().where(_ENDED))
+
+
+def fed(connection: Connection) -> dict[int, str]:
+    """By number, the setup of each running experiment that takes exposures."""
+    feeds = [e.setup.contains(f'"feed":"{name}"') for name, feed in FEEDS.items() if feed.joins]
+    query = select(e.number, e.setup).where(e.status == "running", or_(*feeds)).order_by(e.number)
+    return dict(connection.execute(query).all())
+
+
+def lease_is_taken(connection: Connection, name: str, holder: str, time: datetime) -> bool:
+    others = leases.c.name == name, leases.c.holder != holder, leases.c.until > time
+    return connection.scalar(select(leases.c.name).where(*others)) is not None
+
+
+def take_lease(connection: Connection, name: str, holder: str, time: datetime, until: datetime) -> bool:
+    """Or renew it, or with an `until` that has passed give it up. Says whether it was free to take."""
+    values = {"holder": holder, "until": until}
+    insert = upsert(connection, leases).values(name=name, **values)
+    free = or_(leases.c.holder == holder, leases.c.until <= time)
+    taking = insert.on_conflict_do_update(index_elements=["name"], set_=values, where=free)
+    return connection.scalar(taking.returning(leases.c.name)) is not None

@@ -1,0 +1,1 @@
+"""An experiment's life: register, amend and finalize it, and present its results."""

@@ -1,0 +1,109 @@
+"""The design that a PATCH asks for."""
+
+from typing import Any
+
+from alphaledger.errors import Invalid
+from alphaledger.schemas.base import checked
+from alphaledger.schemas.design import Design
+from alphaledger.schemas.metrics.metric import Metric, QuantileLimit
+
+Fields = dict[str, Any]
+# Of a metric: its values do not depend on these.
+JUDGING = {"role", "better", "margin", "min_effect"}
+METRIC_LABELS = {"description", "format"}
+# They may be stated late, but never changed.
+STATED_LATE = "missing", "window"
+
+
+def patched(design: Design, changes: Fields, has_data: bool, settled: bool) -> Design:
+    """A field given replaces the stored one, except that `metrics` can be changed one by one.
+
+    Until the plan is `settled`, a least run that was left to its default follows the duration.
+    """
+    fields, given = design.model_dump(), changes.get("metrics")
+    if has_data and isinstance(given, list) and all(isinstance(metric, dict) for metric in given):
+        given = _by_name(design, given)
+    if isinstance(given, dict):
+        changes = changes | {"metrics": _merged(fields["metrics"], given)}
+    if not settled and design.min_duration == design.usual_min_duration:
+        del fields["min_duration"]
+    return checked(Design, fields | changes)
+
+
+def _by_name(design: Design, listed: list[Fields]) -> dict[str, Fields | None]:
+    """A list with what the launch rests on is the whole list, unless it is there to state late fields."""
+    names = [str(metric.get("name") or metric.get("use")).strip() for metric in listed]
+    given: dict[str, Fields | None] = dict(zip(names, listed, strict=True))
+    if len(given) < len(listed):
+        raise Invalid(f'"{max(names, key=names.count)}" stands twice', field="metrics")
+    leading = {m.name for m in design.metrics if m.role == ("primary" if design.has_primary else "guardrail")}
+    late = all(len(each) < len(Metric.model_fields) and any(map(each.get, STATED_LATE)) for each in listed)
+    if late or not leading <= given.keys():
+        return given
+    return dict.fromkeys(metric.name for metric in design.metrics) | given
+
+
+def _merged(held: list[Fields], given: Fields) -> list[Fields]:
+    """A metric needs only the fields that change, and null removes it."""
+    metrics = {metric["name"]: metric for metric in held}
+    for name, change in given.items():
+        if isinstance(change, dict) and str(change.get("name") or name).strip() == name:
+            metrics[name] = _carried_over(metrics.get(name, {}), change) | change | {"name": name}
+        elif change is not None:
+            raise Invalid(
+                "give the fields that change, but no other name, or null to remove it",
+                field=f"metrics.{name}",
+            )
+        elif not metrics.pop(name, None):
+            raise Invalid(
+                f'there is no "{name}" to remove; the design has {", ".join(metrics)}', field="metrics"
+            )
+    if any(metric["name"] in metrics for metric in held):  # A new one is no primary for standing first.
+        metrics = {
+            name: metric | {"role": metric.get("role") or "secondary"} for name, metric in metrics.items()
+        }
+    order = given if metrics.keys() <= given.keys() else metrics
+    return [metrics[name] for name in order if name in metrics]
+
+
+def _carried_over(held: Fields, given: Fields) -> Fields:
+    """Of a metric's stored fields, those that the change does not call into question."""
+    if any(field in given and given[field] not in (None, held.get(field)) for field in ("use", "version")):
+        held = {field: held[field] for field in held.keys() & {"name", "use", "role", "margin", "min_effect"}}
+    stale = {"window"} if given.get("events") not in (None, held.get("events")) else set()
+    if given.get("role") == "guardrail" != held.get("role"):
+        stale |= {"margin"} if held.get("use") else {"better", "margin"}  # A guardrail has to state them.
+    return {field: value for field, value in held.items() if field not in stale}
+
+
+def reads_alike(new: Metric, old: Metric) -> bool:
+    """Whether totals that were made for the `old` are the `new`'s too."""
+    late = {field: getattr(old, field) or getattr(new, field) for field in STATED_LATE}
+    ignored = JUDGING | METRIC_LABELS
+    return new.model_dump(exclude=ignored) == old.model_copy(update=late).model_dump(exclude=ignored)
+
+
+def give_the_same_results(metrics: list[Metric], old: list[Metric]) -> bool:
+    """`missing`, stated late, says only how to read later rows."""
+    return len(metrics) == len(old) and all(
+        new.model_dump(exclude=METRIC_LABELS)
+        == was.model_copy(update={"missing": was.missing or new.missing}).model_dump(exclude=METRIC_LABELS)
+        for new, was in zip(metrics, old, strict=True)
+    )
+
+
+def with_pins(design: Design, old: Design) -> Design:
+    """A cap that was taken from the data stays with its metric, and is taken anew once that is corrected."""
+    held, metrics = {metric.name: metric for metric in old.metrics}, []
+    for metric in design.metrics:
+        if (was := held.get(metric.name)) and reads_alike(metric.pinned_as(was), was):
+            metric = metric.pinned_as(was)
+        elif was:
+            taken = {
+                name: QuantileLimit(quantile=limit.quantile)
+                for name in ("floor", "cap")
+                if isinstance(limit := getattr(metric, name), QuantileLimit) and limit == getattr(was, name)
+            }
+            metric = metric.model_copy(update=taken)
+        metrics.append(metric)
+    return design.model_copy(update={"metrics": metrics})

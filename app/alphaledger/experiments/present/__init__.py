@@ -1,0 +1,1 @@
+"""Read experiments: the gate, the view, lists and breakdowns."""

@@ -1,0 +1,1 @@
+"""Queries on experiments and on the rows that belong to them."""

@@ -1,0 +1,47 @@
+"""Queries on what is kept to recognize an experiment's data."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from alphaledger.db.queries import upsert
+from alphaledger.db.schema import batches, entries, experiments, traces
+
+c, e = traces.c, experiments.c
+
+
+class TryRow(NamedTuple):
+    """An experiment that has had data."""
+
+    number: int
+    id: str
+    ledger: str | None
+    first_data_at: datetime
+    totals: bytes | None  # Its trace, once it is finalized.
+    is_discovery: bool  # One that has not been withdrawn.
+
+
+def add(connection: Connection, experiment: int, totals: bytes, sample: bytes | None) -> None:
+    insert = upsert(connection, traces).values(experiment=experiment, totals=totals, sample=sample)
+    connection.execute(insert.on_conflict_do_nothing())
+
+
+def sample_of(connection: Connection, experiment: int) -> bytes | None:
+    found: bytes | None = connection.scalar(select(c.sample).where(c.experiment == experiment))
+    return found
+
+
+def tries(connection: Connection, ledger: str, everywhere: bool) -> Iterator[TryRow]:
+    """Latest first. With `everywhere`, rehearsals and the experiments of other ledgers come too."""
+    discoveries = select(entries.c.experiment).where(entries.c.ledger == ledger, entries.c.discovery)
+    stands = e.id.in_(discoveries) & (e.decision != "invalid")
+    first_batch = (batches.c.experiment == e.number) & (batches.c.number == 1)
+    query = (
+        select(e.number, e.id, e.ledger, batches.c.created_at, c.totals, stands)
+        .select_from(experiments.join(batches, first_batch).outerjoin(traces, c.experiment == e.number))
+        .order_by(e.number.desc())
+    )
+    rows = connection.execute(query if everywhere else query.where(e.ledger == ledger))
+    return (TryRow(*row) for row in rows.all())

@@ -1,0 +1,1 @@
+"""What all routes share: authentication, limits on bodies, problem documents and idempotency."""

@@ -1,0 +1,150 @@
+"""Limit request bodies: each one's size and time, the bytes held at once, and how many are unpacked."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastapi import Request
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from alphaledger.context import Service
+from alphaledger.errors import Invalid, TooLarge, Unavailable
+from alphaledger.http.dependencies import bearer
+from alphaledger.jobs.processes import requester
+from alphaledger.people.access import authenticate
+
+# A body up to this size may be read before its token is checked.
+SMALL = 256 * 1024
+BUSY = "the service is busy with other batches; try again shortly"
+
+
+class BodyLimit:
+    """Its refusals are raised where a route reads its body, so a route that ignores its body has none."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self.app, self.service, self.settings = app, service, service.settings
+        self.held = 0
+        self.set_aside = 0
+        self.turns = asyncio.Semaphore(self.settings.concurrent_bodies)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["method"] == "GET":
+            return await self.app(scope, receive, send)
+        headers = dict(scope["headers"])
+        requester.set(hash(headers.get(b"authorization")))
+        declared = int(headers.get(b"content-length", 0))
+        intake = scope["intake"] = IncomingBody(
+            self, scope, receive, declared, self.settings.max_document_bytes
+        )
+        try:
+            await self.app(scope, intake.receive, send)
+        finally:
+            intake.release()
+
+
+@dataclass(slots=True)
+class IncomingBody:
+    """One body on its way in. A route that takes more than a document raises `limit` before it reads."""
+
+    shared: BodyLimit
+    scope: Scope
+    source: Receive
+    declared: int
+    limit: int
+    advice: str = ""  # For a body past the limit.
+    unchecked: int = SMALL  # So much may be read before the token is checked.
+    received: int = 0
+    _held: int = field(default=0, init=False)
+    _set_aside: int = field(default=0, init=False)
+    _token_checked: bool = field(default=False, init=False)
+    _deadline: float | None = field(default=None, init=False)
+
+    async def receive(self) -> Message:
+        settings, clock = self.shared.settings, asyncio.get_running_loop().time
+        if self._deadline is None:
+            await self._admit(self.declared)
+            self._deadline = clock() + settings.body_timeout_seconds
+        try:
+            async with asyncio.timeout_at(self._deadline):
+                message = await self.source()
+        except TimeoutError:
+            raise Invalid(
+                f"the body stopped arriving, or came slower than {settings.least_body_rate:,} bytes a second"
+            ) from None
+        size = len(message.get("body", b""))
+        self.received += size
+        await self._admit(self.received)
+        # Bytes buy time at the least rate, but a quick start can't be saved up for a slow end.
+        self._deadline = min(
+            self._deadline + size / settings.least_body_rate, clock() + settings.body_timeout_seconds
+        )
+        # Only bytes that have come are counted, so that declaring a size takes nothing from others.
+        if self.received > SMALL:
+            self.shared.held += self.received - self._held
+            self._held = self.received
+        return message
+
+    async def _admit(self, size: int) -> None:
+        if size > self.limit:
+            raise TooLarge(f"the body is larger than the limit of {self.limit:,} bytes{self.advice}")
+        if size > self.unchecked:
+            await self._check_token()
+        if size > SMALL:
+            others = self.shared.held - self._held
+            if others and others + size > self.shared.settings.max_buffered_bytes:
+                self.release()
+                raise Unavailable(BUSY)
+
+    async def _check_token(self) -> None:
+        """For the scope that its route states, since a stranger must not get to fill the memory."""
+        if not self._token_checked:
+            secret = await bearer(HTTPConnection(self.scope))
+            scope = (self.scope["route"].openapi_extra or {}).get("x-scope", "read")
+            await run_in_threadpool(authenticate, self.shared.service, secret, scope)
+            self._token_checked = True
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """To unpack a body that has all arrived."""
+        try:
+            async with asyncio.timeout(self.shared.settings.body_timeout_seconds):
+                await self.shared.turns.acquire()
+        except TimeoutError:
+            raise Unavailable(BUSY) from None
+        try:
+            yield
+        finally:
+            self.shared.turns.release()
+
+    def set_aside(self, size: int, is_first: bool) -> None:
+        """Move it to the room for bodies that may have to wait for a lock, or refuse it if that is full.
+
+        The first in its experiment's queue may overfill that room, so that a locked one refuses no others.
+        """
+        self.release()
+        others, limit = self.shared.set_aside, self.shared.settings.max_buffered_bytes
+        if others > limit or (others and not is_first and others + size > limit / 2):
+            raise Unavailable(BUSY)
+        self.shared.set_aside, self._set_aside = others + size, size
+
+    def release(self) -> None:
+        self.shared.held -= self._held
+        self.shared.set_aside -= self._set_aside
+        self._held = self._set_aside = 0
+
+
+class DocumentRequest(Request):
+    async def json(self) -> Any:
+        """Three bytes can be a value at fault, and describing each fault takes a thousand times as many."""
+        document, limit = await super().json(), self.app.state.service.settings.max_document_values
+        values = [document]
+        for value in values:
+            if isinstance(value, dict | list):
+                values += value.values() if isinstance(value, dict) else value
+            if len(values) > limit:
+                raise Invalid(f"the body holds more than the limit of {limit:,} values")
+        return document

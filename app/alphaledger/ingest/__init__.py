@@ -1,0 +1,1 @@
+"""Batches of rows or summaries: store them, upload them in parts, and void them."""

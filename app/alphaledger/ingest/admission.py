@@ -1,0 +1,178 @@
+"""Whether a post fits its experiment's feed and plan, and follows what is stored."""
+
+from datetime import UTC, datetime, timedelta
+from itertools import compress
+
+import numpy as np
+from sqlalchemy import Connection
+
+from alphaledger.analysis import overrides, stakes
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.totals.batch import BatchStats, Origin
+from alphaledger.analysis.totals.groups import MOST_CLUSTERS, TOO_MANY_CLUSTERS, added
+from alphaledger.analysis.totals.running import Totals
+from alphaledger.context import now
+from alphaledger.errors import Conflict, Invalid
+from alphaledger.experiments.records import StoredExperiment, not_started
+from alphaledger.experiments.write.snapshot import seen
+from alphaledger.ingest import store
+from alphaledger.schemas.data import BatchParams
+from alphaledger.schemas.experiment import Phase
+from alphaledger.schemas.overrides import SOURCE_CHECKS
+from alphaledger.tables.columns import quoted
+
+# Allows for the end of today, and for a local time sent without its offset.
+AHEAD = timedelta(days=1)
+
+
+def check_params(setup: Setup, delivery: BatchParams, has_ids: bool) -> None:
+    design, feed = setup.design, setup.design.feeding
+    if design.draft:
+        raise not_started(design.id)
+    if not feed.analysed:
+        raise Conflict("an external experiment takes no data; its result comes at finalize")
+    if feed.joins:
+        raise Conflict(
+            f'the service computes the totals of "{design.id}" itself; send its exposures to'
+            f" /experiments/{design.id}/exposures, and events to /events"
+        )
+    if design.feed is None and not has_ids:
+        raise Invalid(
+            "without unit ids, totals that restate earlier ones would be added up and make false wins, so the"
+            ' design must state its feed: "feed": "batches" if each post has new units only, or'
+            ' "feed": "snapshots" if each restates everything so far. PATCH or `alphaledger amend` sets it'
+        )
+    if feed.restates and (delivery.as_of is None or delivery.until):
+        raise Invalid("a snapshot needs `as_of`, the time that it runs up to, and takes no watermark")
+    check_times(setup, delivery)
+
+
+def check_as_of_is_wanted(setup: Setup, delivery: BatchParams) -> None:
+    """Where nothing in the design goes by time, a time most likely marks a snapshot sent as a batch."""
+    design = setup.design
+    if delivery.as_of and not (
+        design.feeding.restates or design.duration or design.min_duration or setup.windows.any()
+    ):
+        raise Invalid(
+            '`as_of` is for "feed": "snapshots", or for a design with a "duration" or a "window";'
+            " this experiment adds its batches up"
+        )
+
+
+def check_limits_are_known(setup: Setup, summaries: BatchStats) -> None:
+    for tally in summaries.closed.values():
+        for metric in compress(setup.design.metrics, tally.present):
+            if metric.unpinned:
+                raise Invalid(
+                    f'metric "{metric.name}": a quantile can\'t be taken from summaries;'
+                    f' give its "{next(iter(metric.unpinned))}" as a number, or send rows'
+                )
+
+
+def check_times(setup: Setup, delivery: BatchParams) -> None:
+    design = setup.design
+    for name, time in ("as_of", delivery.as_of), ("until", delivery.until):
+        if time and time > now() + AHEAD:
+            raise Invalid(
+                f"{time.isoformat()} is in the future; give the time that the data runs up to", field=name
+            )
+    time = delivery.as_of or delivery.until
+    if design.duration and not time:
+        raise Invalid(
+            'this design has a "duration", so every post needs `as_of`: the time that its data runs up to'
+        )
+    if (design.duration or design.min_duration) and time and time < setup.starts:
+        raise Invalid(
+            f"the data runs up to {time.isoformat()}, before the experiment starts at"
+            f' {setup.starts.isoformat()}; if it began earlier, set the design\'s "starts"'
+            " (“First users” in the dashboard)"
+        )
+
+
+def check_sequence(
+    setup: Setup, totals: Totals, phases: list[Phase], post: BatchStats, as_of: datetime | None
+) -> None:
+    restates = setup.design.feeding.restates
+    if totals.restated and not post.origins and not restates:
+        raise Conflict("sync restates this experiment's totals, and its next run would erase this batch")
+    if post.origins and not totals.restated and not restates:
+        for phase in phases:
+            if sum(phase.units) and not phase.watermark:
+                raise Conflict(
+                    f"phase {phase.phase} holds units that no sync sent, and they would be erased;"
+                    " void their batches first"
+                )
+    if setup.design.columns.cluster:
+        _check_clusters(setup, totals, post)
+    if post.origins and totals.origins:
+        _check_definitions(setup, totals.origins, post.origins)
+    if as_of and (restates or (post.origins and totals.restated)):
+        latest = totals.as_of.max() if post.origins else _latest_of_its_metrics(totals, post)
+        if as_of.timestamp() < latest:
+            time = datetime.fromtimestamp(latest, UTC).isoformat()
+            raise Conflict(f"this snapshot is older than the latest, which is as of {time}")
+
+
+def _check_clusters(setup: Setup, totals: Totals, post: BatchStats) -> None:
+    """A cluster is randomized whole. It may get another variant in another phase."""
+    replaces = setup.design.feeding.restates or post.origins
+    for phase, tally in post.closed.items():
+        held = None if replaces or phase >= len(totals.as_of) else totals.closed.details[phase].clusters
+        if not (clusters := added(held, tally.details.clusters)):
+            continue
+        if len(clusters.keys) > MOST_CLUSTERS:
+            raise Invalid(TOO_MANY_CLUSTERS)
+        for at in np.flatnonzero((clusters.units > 0).any(axis=2).sum(axis=1) > 1)[:1]:
+            raise Conflict(
+                f"the cluster {quoted(clusters.keys[at][1])} is in two variants. A cluster is what was"
+                " randomized: in a switchback, name the place and the hour together"
+            )
+
+
+def _latest_of_its_metrics(totals: Totals, post: BatchStats) -> float:
+    tallies = (*post.closed.items(), *post.open.items())
+    times = (totals.as_of[at : at + 1, tally.present].max(initial=0) for at, tally in tallies)
+    return float(max(times))
+
+
+def _check_definitions(setup: Setup, pinned: list[Origin], sent: list[Origin]) -> None:
+    """Choosing a definition after seeing results would be a second try at the same level."""
+    for metric, first, new in zip(setup.design.metrics, pinned, sent, strict=True):
+        remedy = "register a new experiment"
+        if metric.role == "secondary":
+            remedy = "remove this secondary from the design and add it again"
+        for part in [] if first.awaited else sorted(first.definition.keys() | new.definition.keys()):
+            was, now_is = (origin.definition.get(part, "not set") for origin in (first, new))
+            if was != now_is and part != SOURCE_CHECKS:
+                raise Conflict(
+                    f'the definition of "{metric.name}" was pinned at the first sync, and its {part} has'
+                    f" changed from {was:.200} to {now_is:.200}. Change it back, or {remedy}"
+                )
+
+
+def check_fairness(
+    connection: Connection, record: StoredExperiment, post: BatchStats, time: datetime | None
+) -> None:
+    """Refuse data from before a stake, and a sync that would lift its own block."""
+    stakes.check_post(record.setup.design, time)
+    held, sent = record.state.totals.origins, post.origins
+    is_relaxed = held and sent and overrides.changes_checks_under_a_block(held, sent)
+    if is_relaxed and seen(connection, record) != "nothing":
+        overrides.check_source_may_change(record.setup, now())
+
+
+def check_place(connection: Connection, record: StoredExperiment, to: BatchParams, index: int) -> None:
+    """Refuse a batch for the phase with this index that does not follow its watermark, or its upload."""
+    phase = record.view.phases[index]
+    if to.until and to.after != phase.watermark:
+        stands = f"at {phase.watermark.isoformat()}" if phase.watermark else "unset"
+        raise Conflict(f"the watermark of phase {phase.phase} is {stands}; another run has moved it")
+    if not to.upload:
+        return
+    if part := store.live_by(connection, record.number, "upload", to.upload):
+        if part.joined:
+            raise Conflict(f'the upload "{to.upload}" is complete; a new upload needs a new id')
+        if (part.phase, part.as_of) != (phase.phase, to.as_of):
+            raise Conflict(f'all parts of the upload "{to.upload}" need the same phase and as_of')
+    if to.part and to.part != (held := store.open_parts(connection, record.number, to.upload)) + 1:
+        raise Conflict(f'this is part {to.part} of the upload "{to.upload}", which holds {held} so far')

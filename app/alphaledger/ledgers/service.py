@@ -1,0 +1,83 @@
+"""Create and read ledgers."""
+
+from typing import Any
+
+from sqlalchemy import Connection
+
+from alphaledger import policies
+from alphaledger.context import Service, now
+from alphaledger.errors import Conflict, Invalid, NotFound
+from alphaledger.ledgers import store
+from alphaledger.ledgers.account import Account, policy_rules
+from alphaledger.people.access import Caller
+from alphaledger.schemas.base import Page, Paging, checked
+from alphaledger.schemas.ledger import Entry, EntryPaging, Ledger, LedgerRules, NewLedger
+
+
+def load_ledger(connection: Connection, name: str, named_in_body: bool = False) -> Account:
+    row = store.find(connection, name)
+    if row is None:
+        refusal = Invalid if named_in_body else NotFound
+        raise refusal(f'there is no ledger "{name}"; an admin creates one with POST /ledgers')
+    return Account.of(row)
+
+
+def _stored(rules: LedgerRules) -> dict[str, Any]:
+    text = rules.model_dump_json(exclude={"name"})
+    try:
+        return {"rules": text, "state": policies.Ledger(policy_rules(text)).to_bytes()}
+    except ValueError as error:
+        raise Invalid(str(error)) from None
+
+
+def ensure(connection: Connection, request: NewLedger) -> bool:
+    """Add the ledger unless one has its name, and say whether it is new."""
+    if store.find(connection, request.name):
+        return False
+    store.add(connection, name=request.name, entries=0, created_at=now(), **_stored(request))
+    return True
+
+
+def create(service: Service, caller: Caller, request: NewLedger) -> tuple[Ledger, bool]:
+    """The ledger, and whether it is new."""
+    caller.reach(request.name)
+    rules = policy_rules(_stored(request)["rules"])
+    with service.database.writing(store.subject(request.name)) as connection:
+        created = ensure(connection, request)
+        account = load_ledger(connection, request.name)
+    if account.ledger.rules != rules:
+        raise Conflict(
+            f'the ledger "{request.name}" exists with other rules; PATCH changes them until its first draw'
+        )
+    return account.view(), created
+
+
+def amend(service: Service, caller: Caller, name: str, changes: dict[str, Any]) -> Ledger:
+    caller.reach(name)
+    with store.writing(service.database, name) as connection:
+        account = load_ledger(connection, name)
+        if account.entries:
+            raise Conflict("a ledger's rules never change after its first draw; create another ledger")
+        rules = checked(LedgerRules, dict(LedgerRules.model_validate_json(account.stated)) | changes)
+        store.update(connection, name, **_stored(rules))
+        return load_ledger(connection, name).view()
+
+
+def read(service: Service, caller: Caller, name: str) -> Ledger:
+    caller.reach(name)
+    with service.database.read() as connection:
+        return load_ledger(connection, name).view()
+
+
+def listing(service: Service, caller: Caller, paging: Paging) -> Page[Ledger]:
+    with service.database.read() as connection:
+        rows, cursor = store.listing(connection, paging, caller.ledgers)
+    return Page[Ledger](items=[Account.of(row).view() for row in rows], next=cursor)
+
+
+def entries(service: Service, caller: Caller, name: str, paging: EntryPaging) -> Page[Entry]:
+    caller.reach(name)
+    with service.database.read() as connection:
+        load_ledger(connection, name)
+        rows, cursor = store.entry_page(connection, name, paging)
+    return Page[Entry](items=[Entry.model_validate(row._asdict()) for row in rows], next=cursor)

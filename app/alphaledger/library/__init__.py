@@ -1,0 +1,1 @@
+"""The library of metric definitions that designs use."""

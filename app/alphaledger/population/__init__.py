@@ -1,0 +1,1 @@
+"""The company's exclusions and closed days, which every running experiment follows."""

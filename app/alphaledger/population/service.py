@@ -1,0 +1,73 @@
+"""The company's exclusions and closed days, which every running experiment follows."""
+
+from typing import Literal
+
+from alphaledger.analysis.overrides import blocks_of
+from alphaledger.context import Service, now
+from alphaledger.experiments import change_log, overrides, records
+from alphaledger.experiments.write.change import Change, LogLine
+from alphaledger.experiments.write.commit import write
+from alphaledger.experiments.write.rebuild import reanalysed
+from alphaledger.experiments.write.snapshot import Snapshot
+from alphaledger.people.access import Caller
+from alphaledger.population import store
+from alphaledger.schemas.overrides import Override
+from alphaledger.schemas.population import ClosedDays, CompanyRules, Eligibility, Exclusions
+
+Part = Literal["exclusions", "closed_days"]
+NO_REASON = "they hold for every experiment"
+
+
+def company_rules(service: Service) -> CompanyRules:
+    with service.database.read() as connection:
+        return store.rules(connection)
+
+
+def eligibility(service: Service, caller: Caller, id: str) -> Eligibility:
+    with service.database.read() as connection:
+        setup = records.head(connection, caller, id).setup
+    return setup.eligibility if setup.design.feeding.analysed else Eligibility()
+
+
+def replace(
+    service: Service, caller: Caller, part: Part, rules: Exclusions | ClosedDays, reason: str | None = None
+) -> None:
+    """Each experiment changes in its own transaction. The same call again finishes one that broke off."""
+    caller.reach_all()
+    with service.database.writing(store.LOCK) as connection:
+        store.put(connection, part, rules.model_dump_json(exclude_none=True))
+    with service.database.read() as connection:
+        ids = store.running_ids(connection)
+    action = f"changed the company's {part.replace('_', ' ')}"
+    override = Override(by=caller.name, at=now(), action=action, reason=reason or NO_REASON)
+    for id in ids:
+        write(service, caller, id, _follow, part, override)
+
+
+def _follow(snapshot: Snapshot, part: Part, override: Override) -> Change:
+    connection, record = snapshot.connection, snapshot.record
+    held = record.setup.company
+    old, new = getattr(held, part), getattr(store.rules(connection), part)
+    if old == new or record.row.status != "running" or not record.setup.design.feeding.analysed:
+        return Change()
+    line = LogLine(part, *_difference(old.model_dump(mode="json"), new.model_dump(mode="json")))
+    setup = record.setup.replace(company=held.model_copy(update={part: new}), seen=snapshot.seen)
+    if part == "exclusions":
+        # Earlier looks stay in the history, unless the plan's last look could be among them.
+        has_ended = record.view.progress and record.view.progress.fraction >= 1
+        setup = setup.replace(eligibility_since=0 if has_ended else record.row.batches)
+    # Closed days can only help an experiment that a silence blocks.
+    if setup.seen != "nothing" and (part == "exclusions" or blocks_of(record.view, "stale_source")):
+        setup = overrides.recorded(setup, override)
+    return reanalysed(snapshot, setup).preceded_by([line])
+
+
+def _difference(
+    old: change_log.Fields, new: change_log.Fields
+) -> tuple[change_log.Fields, change_log.Fields]:
+    """Of a list, the log keeps only the entries that were removed and those that were added."""
+    before, after = change_log.differing(old, new)
+    for name in [name for name, value in before.items() if isinstance(value, list)]:
+        both = set(old[name]) & set(new[name])
+        before[name], after[name] = ([each for each in side[name] if each not in both] for side in (old, new))
+    return before, after

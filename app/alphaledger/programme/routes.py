@@ -1,0 +1,77 @@
+"""Routes for a ledger's report, its imported results, and readouts."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from starlette.requests import ClientDisconnect
+
+from alphaledger.errors import Invalid
+from alphaledger.http.dependencies import Admin, Context, Id, Reader, answer, needs
+from alphaledger.http.problems import GUARDED, WITH_BODY, documented
+from alphaledger.http.route import Route
+from alphaledger.ingest.posting import read_body
+from alphaledger.programme import learning, reports
+from alphaledger.reporting.programme_readout import programme_readout
+from alphaledger.schemas.programme import Imported, ImportOptions, Period, Report
+from alphaledger.tables.body import Body
+from alphaledger.tables.read import MEDIA_TYPES
+
+router = APIRouter(route_class=Route, tags=["programme"], responses=GUARDED | documented(404))
+When = Annotated[Period, Query()]
+PAST = [{"id": "old-banner", "estimate": 0.002, "standard_error": 0.003, "control_mean": 0.1}]
+TABLE = {name: {"schema": {"type": "string", "format": "binary"}} for name in MEDIA_TYPES} | {
+    "application/json": {"schema": {"type": "array", "items": {"type": "object"}}, "example": PAST}
+}
+
+
+class Markdown(Response):
+    media_type = "text/markdown"
+
+
+async def _table(request: Request, _: Admin) -> Body:
+    request.scope["intake"].limit = learning.IMPORT_LIMITS.bytes
+    try:
+        await request.body()  # Kept on the request, since an Idempotency-Key needs it too.
+    except ClientDisconnect:
+        raise Invalid("the body was cut off") from None
+    return await read_body(request)
+
+
+@router.get("/ledgers/{name}/report", response_model=Report, openapi_extra=needs("read"))
+def get_report(service: Context, caller: Reader, name: Id, period: When) -> Response:
+    """What the experiments that were finalized in a period came to, in all and by team."""
+    return answer(reports.ledger_report(service, caller, name, period))
+
+
+@router.get("/ledgers/{name}/readout", response_class=Markdown, openapi_extra=needs("read"))
+def get_ledger_readout(service: Context, caller: Reader, name: Id, period: When) -> str:
+    """The report in plain words, as Markdown."""
+    return programme_readout(reports.ledger_report(service, caller, name, period))
+
+
+@router.get("/experiments/{id}/readout", response_class=Markdown, openapi_extra=needs("read"))
+def get_readout(service: Context, caller: Reader, id: Id) -> str:
+    """The decision, its reasons and the results in plain words, as Markdown."""
+    return reports.experiment_readout(service, caller, id)
+
+
+@router.post(
+    "/ledgers/{name}/imports",
+    responses=WITH_BODY,
+    openapi_extra=needs("admin") | {"requestBody": {"required": True, "content": TABLE}},
+)
+def import_results(
+    service: Context,
+    caller: Admin,
+    name: Id,
+    options: Annotated[ImportOptions, Query()],
+    body: Annotated[Body, Depends(_table)],
+) -> Imported:
+    """Past results, in any table format, for the ledger's prior. They draw and earn nothing."""
+    return learning.import_results(service, caller, name, body, options)
+
+
+@router.delete("/ledgers/{name}/imports", status_code=204, openapi_extra=needs("admin"))
+def forget_imports(service: Context, caller: Admin, name: Id) -> None:
+    """Experiments that are already registered keep the prior that they have."""
+    learning.forget_imports(service, caller, name)

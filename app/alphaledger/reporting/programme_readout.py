@@ -1,0 +1,196 @@
+"""A ledger's report in plain words, as Markdown."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from alphaledger.analysis.levels import counted
+from alphaledger.reporting.markdown import bullets, document, section, sentence, table, text
+from alphaledger.schemas.formats import UNKNOWN, formatted, lift, ranged
+from alphaledger.schemas.programme import ExpectedTotal, Figures, Gain, HoldoutMetric, Report, TeamFigures
+from alphaledger.stats.boundaries.matched import MIN_EXPERIMENTS
+from alphaledger.stats.prior import CONFIDENCE
+
+# The report itself has every row.
+ROWS, TEAM_METRICS, LAUNCHES = 50, 3, 10
+EXPECTED = f"Expected ({CONFIDENCE:.0%} range)"
+
+
+def programme_readout(report: Report) -> str:
+    return document(
+        f"# Experiments on {text(report.ledger)}",
+        _period(report),
+        sentence(report.reason) if report.reason else bullets(_summary(report)),
+        section("What the launches are worth", *_worth(report)),
+        section("Holdouts", *_holdouts(report)),
+        section("Harm that was stopped", *_harm(report)),
+        section("Overrides", _overrides(report)),
+        section("By team", *_teams(report)),
+        section("Latest launches", _launches(report)),
+        section("The next test", report.next_alpha_reason and text(report.next_alpha_reason)),
+    )
+
+
+def _period(report: Report) -> str:
+    start = f" from {report.start:%Y-%m-%d}" if report.start else ""
+    end = f" up to {report.to:%Y-%m-%d}" if report.to else " so far"
+    return sentence(f"Finalized{start}{end}" + f", by {', '.join(report.team)}" * bool(report.team))
+
+
+def _summary(figures: Figures) -> Iterator[str]:
+    tests, traffic, days = figures.tests, figures.traffic, figures.days_to_decision
+    rollouts = f" {counted(tests.rollouts, 'safe rollout')} ran as well." * bool(tests.rollouts)
+    yield (
+        f"**{counted(tests.run, 'test')} ran, and {tests.won:,} won.** {tests.lost:,} lost,"
+        f" {tests.inconclusive:,} ended inconclusive and {tests.invalid:,} invalid.{rollouts}"
+    )
+    if (expected := figures.false_wins.expected) is not None:
+        at_most, count = figures.false_wins.at_most or 0, f"{max(expected, 0.01):,.{2 * (expected < 10)}f}"
+        bound = f"with 95% confidence at most {at_most:,} of the {tests.won:,} wins are false"
+        yield (
+            f"**False wins:** luck alone would give these tests up to {count} wins on average;"
+            f" {bound if at_most < tests.won else 'there are too few wins yet for a firm limit'}."
+        )
+    if tests.shipped:
+        unproven = f", {tests.shipped_without_a_win:,} of them without a win" * bool(
+            tests.shipped_without_a_win
+        )
+        yield f"**Shipped:** {tests.shipped:,}{unproven}."
+    if traffic.share_saved is not None:
+        yield (
+            f"**Traffic saved:** {traffic.saved:,} units, {traffic.share_saved:.0%} of what was planned."
+            f" Of {counted(traffic.experiments, 'experiment')} with a plan,"
+            f" {traffic.stopped_early:,} stopped early."
+        )
+    if days.median is not None:
+        yield f"**Days to a decision:** {days.median:.1f} for half, {days.nine_in_ten:.1f} for nine in ten."
+
+
+def _expected(total: ExpectedTotal | None) -> str:
+    return ranged(total.relative, total.interval) if total else UNKNOWN
+
+
+def _worth(report: Report) -> Iterator[str]:
+    if report.gains:
+        header = "Metric", "Launches", "Observed", EXPECTED, "Expected, in its own units"
+        yield table(header, map(_gain, report.gains[:ROWS]))
+        yield _more(len(report.gains), "metric")
+        imported = f", {report.imported:,} of them imported" * bool(report.imported)
+        source = f"{counted(report.learned_from, 'experiment')}{imported}"
+        yield (
+            "Winners are partly picked for their luck, so plan with the expected figures. They come from"
+            f" {source}{', and lean on a cautious default' * (report.learned_from < MIN_EXPERIMENTS)}."
+            " Lifts are compounded over the launches that had the metric as a primary."
+        )
+    yield bullets(
+        text(f"{gain.metric}: {gain.expected.reason}")
+        for gain in report.gains[:ROWS]
+        if gain.expected and gain.expected.reason
+    )
+    yield bullets(
+        sentence(f'left out of "{gain.metric}": {gain.left_out:,}, as {gain.reason}')
+        for gain in report.gains[:ROWS]
+        if gain.left_out
+    )
+    if external := report.tests.shipped_external:
+        yield f"No total has the {counted(external, 'external experiment')} that shipped: they give no sizes."
+
+
+def _gain(gain: Gain) -> list[str]:
+    total, shown = gain.expected, partial(formatted, format=gain.format, difference=True)
+    return [
+        gain.metric + " (lower is better)" * (gain.better == "lower"),
+        f"{gain.launches:,}",
+        lift(gain.observed.relative) if gain.observed else UNKNOWN,
+        _expected(total),
+        ranged(total.absolute, total.absolute_interval, shown) if total else UNKNOWN,
+    ]
+
+
+def _holdouts(report: Report) -> Iterator[str]:
+    yield table(
+        ("Holdout", "Metric", "Launches", "Observed", EXPECTED, "Measured", "Together"),
+        (
+            [holdout.experiment + " (running)" * (holdout.status == "running"), *_beside(metric)]
+            for holdout in report.holdouts
+            for metric in holdout.metrics
+        ),
+    )
+    yield bullets(
+        text(f"{holdout.experiment} also names {', '.join(holdout.not_shipped)}, not shipped on this ledger.")
+        for holdout in report.holdouts
+        if holdout.not_shipped
+    )
+
+
+def _beside(metric: HoldoutMetric) -> list[str]:
+    agreement = "they agree" if metric.agrees else "they differ by more than noise"
+    return [
+        metric.metric,
+        f"{metric.launches:,}",
+        lift(metric.observed.relative) if metric.observed else UNKNOWN,
+        _expected(metric.expected),
+        ranged(metric.measured.estimate, metric.measured.interval) if metric.measured else UNKNOWN,
+        metric.reason or agreement,
+    ]
+
+
+def _harm(report: Report) -> Iterator[str]:
+    harm = report.harm
+    if harm.experiments:
+        yield f"{counted(harm.experiments, 'experiment')} proved a treatment worse, and it did not ship."
+    yield table(
+        ("Metric", "Role", "Treatments", "Median observed lift"),
+        (
+            [each.metric, each.role, f"{each.treatments:,}", each.reason or lift(each.median or 0)]
+            for each in harm.metrics[:ROWS]
+        ),
+    )
+    yield _more(len(harm.metrics), "metric")
+    if harm.shipped_anyway:
+        yield f"**{harm.shipped_anyway:,} shipped in spite of proven harm.**"
+
+
+def _overrides(report: Report) -> str:
+    return table(
+        ("Experiment", "Decision", "Override"),
+        ([each.experiment, each.decision, said] for each in report.overridden for said in each.overrides),
+    )
+
+
+def _teams(report: Report) -> Iterator[str]:
+    if any(each.team for each in report.teams):
+        header = "Team", "Tests", "Wins", "Harm stopped", "Traffic saved", "Median days", EXPECTED
+        yield table(header, map(_team, report.teams[:ROWS]))
+        yield _more(len(report.teams), "team")
+
+
+def _team(each: TeamFigures) -> list[str]:
+    saved, days = each.traffic.share_saved, each.days_to_decision.median
+    return [
+        each.team or "(no team)",
+        *(f"{count:,}" for count in (each.tests.run, each.tests.won, each.harm.experiments)),
+        UNKNOWN if saved is None else f"{saved:.0%}",
+        UNKNOWN if days is None else f"{days:.1f}",
+        "; ".join(f"{gain.metric} {_expected(gain.expected)}" for gain in each.gains[:TEAM_METRICS])
+        or "nothing measured shipped",
+    ]
+
+
+def _launches(report: Report) -> str:
+    return table(
+        ("Date", "Experiment", "Variant", "Metric", "Observed", "Expected"),
+        (
+            [
+                f"{each.finalized_at:%Y-%m-%d}",
+                each.experiment,
+                each.variant,
+                each.metric,
+                *(UNKNOWN if share is None else lift(share) for share in (each.observed, each.expected)),
+            ]
+            for each in report.launches[:LAUNCHES]
+        ),
+    )
+
+
+def _more(count: int, noun: str) -> str:
+    return f"The report has {counted(count - ROWS, f'more {noun}')}." if count > ROWS else ""

@@ -1,0 +1,89 @@
+"""Results that are computed on request: segments, comparisons, quantiles and the next split."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from alphaledger.schemas.base import Name, Request
+from alphaledger.schemas.experiment import Interval, Result
+
+
+class SegmentResult(Result):
+    """`p_value` is two-sided and uncorrected; `alpha` is the level of the family of all segments' results."""
+
+    by: str
+    value: str = Field(description='"other" holds the rare values, and "" the empty cells')
+
+
+class Difference(BaseModel):
+    """Whether the effect is the same in all segments of a column."""
+
+    by: str
+    metric: str
+    variant: str
+    p_value: float
+    alpha: float
+    differs: bool
+
+
+class SegmentColumn(BaseModel):
+    by: str
+    units: int = Field(description="That it covers")
+    since: datetime | None = Field(description="When it began to count, if it lacks earlier units")
+    mismatched: list[str] = Field(description="Values whose split does not follow the weights; not judged")
+
+
+class Segments(BaseModel):
+    items: list[SegmentResult]
+    differences: list[Difference]
+    columns: list[SegmentColumn]
+
+
+class SegmentFilter(Request):
+    by: list[Name] = Field([], max_length=200)
+    metric: list[Name] = Field([], max_length=200)
+    variant: list[Name] = Field([], max_length=200)
+
+
+class PairResult(Result):
+    """`variant` against another treatment, whose figures stand in the control's fields."""
+
+    against: str
+
+
+class Comparisons(BaseModel):
+    items: list[PairResult]
+
+
+class ComparisonFilter(Request):
+    metric: list[Name] = Field([], max_length=200)
+    variant: list[Name] = Field([], max_length=200)
+    against: list[Name] = Field([], max_length=200)
+
+
+class Allocation(BaseModel):
+    metric: str
+    level: float = Field(description="The chance of dropping the best arm or naming a wrong one")
+    variants: list[str]
+    weights: list[float] = Field(description="For the next phase, in the order of `variants`")
+    dropped: list[str] = Field(description="Treatments that are beaten, fail their gate or have no weight")
+    leader: str
+    best: str | None = Field(description="Once identified")
+
+
+class QuantilePoint(BaseModel):
+    quantile: float
+    estimate: float | None
+    interval: Interval
+
+
+class Band(BaseModel):
+    variant: str
+    units: int
+    quantiles: list[QuantilePoint]
+
+
+class Quantiles(BaseModel):
+    metric: str
+    level: float = Field(description="The chance that any band ever misses at any quantile")
+    bands: list[Band]

@@ -1,0 +1,1 @@
+"""Metrics: a design's, the library's, and which events they count."""

@@ -1,0 +1,115 @@
+"""The ASGI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from fastapi import FastAPI
+
+from alphaledger import __version__
+from alphaledger.context import Service
+from alphaledger.events import refused, segment_routes, upkeep
+from alphaledger.events import routes as event_routes
+from alphaledger.events.intake import Intake
+from alphaledger.events.refresh import supervision
+from alphaledger.experiments import finalize, preview_routes
+from alphaledger.experiments import routes as experiment_routes
+from alphaledger.experiments.present import routes as present_routes
+from alphaledger.experiments.write import upgrade
+from alphaledger.http import problems
+from alphaledger.http.bodies import BodyLimit
+from alphaledger.http.queue import WriteQueue
+from alphaledger.ingest import routes as batch_routes
+from alphaledger.jobs.periodic import Job, running
+from alphaledger.ledgers import routes as ledger_routes
+from alphaledger.library import routes as library_routes
+from alphaledger.people import routes as token_routes
+from alphaledger.population import routes as population_routes
+from alphaledger.programme import routes as programme_routes
+from alphaledger.server import monitoring, pages, retention
+from alphaledger.server.observer import Observer
+from alphaledger.server.pages import PrefixedLocation, Signposts
+from alphaledger.settings import Settings
+from alphaledger.webhooks import announcements, dispatcher
+from alphaledger.webhooks import routes as webhook_routes
+
+DESCRIPTION = (
+    "A/B tests that stay valid however often anyone looks, under a ledger that keeps the false discovery"
+    " rate across all of them under a target. Errors are RFC 9457 problem documents."
+)
+
+
+def _jobs(service: Service) -> list[Job]:
+    """List what every process does beside answering requests. Any number of them may do so at once."""
+    sender, refresher = dispatcher.Courier(service), supervision.Supervisor(service)
+    return [
+        Job(
+            "sending webhooks", sender.send_due, dispatcher.POLL_SECONDS, busy_seconds=0, finish=sender.finish
+        ),
+        Job("running the refresher", refresher.check, supervision.CHECK_SECONDS, finish=refresher.stop),
+        Job("announcing stale results", partial(announcements.announce_holds, service), 5),
+        Job("analysing outdated experiments", partial(upgrade.analyse_outdated, service), 60),
+        Job("finalizing settled experiments", partial(finalize.finalize_settled, service), 60),
+        Job("merging small chunks of events", partial(upkeep.merge_small_chunks, service), 120),
+        Job("deleting expired events", partial(upkeep.delete_expired, service), 600),
+        Job("deleting refused rows", partial(refused.delete_unneeded, service), 600),
+        Job("deleting what is past its retention", partial(retention.sweep, service), 600),
+    ]
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    """The database must have been made ready by `startup.start`."""
+    service = Service.of(settings or Settings())
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with running(_jobs(service), service.stopping):
+            yield
+        service.database.close()
+
+    app = FastAPI(
+        title="alphaledger",
+        version=__version__,
+        description=DESCRIPTION,
+        lifespan=lifespan,
+        # FastAPI's own pages load their scripts from other hosts.
+        docs_url=None,
+        redoc_url=None,
+        openapi_url=None,  # `pages` serves it, with a proxy's prefix.
+        generate_unique_id_function=lambda route: route.name,
+        separate_input_output_schemas=False,
+        redirect_slashes=False,
+        # It would export exceptions' messages, which may quote users' data.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.service = service
+    app.state.writes = WriteQueue(service)
+    app.state.events = Intake(service)
+    app.state.durations = monitoring.request_durations()
+    app.add_middleware(BodyLimit, service=service)
+    app.add_middleware(PrefixedLocation)
+    app.add_middleware(Signposts)
+    app.add_middleware(Observer, durations=app.state.durations)
+    problems.install(app)
+    for router in (
+        batch_routes.router,
+        experiment_routes.router,
+        experiment_routes.override_router,
+        preview_routes.router,
+        present_routes.router,
+        present_routes.overview_router,
+        present_routes.segment_router,
+        event_routes.router,
+        segment_routes.router,
+        ledger_routes.router,
+        library_routes.router,
+        population_routes.router,
+        programme_routes.router,
+        token_routes.router,
+        webhook_routes.router,
+        monitoring.probe_router,
+        monitoring.router,
+        pages.router,
+    ):
+        app.include_router(router)
+    return app

@@ -1,0 +1,222 @@
+"""Replay the entries and batches, and report where the outcome differs from what is stored."""
+
+import json
+import math
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection
+
+from alphaledger import policies
+from alphaledger.analysis.conclusion import invalidated
+from alphaledger.analysis.look import ANALYSIS_VERSION, REDUCTION_VERSION
+from alphaledger.analysis.totals.rearranging import rearranged
+from alphaledger.analysis.totals.sums import PhaseStats
+from alphaledger.context import Service
+from alphaledger.events import chunks, ids
+from alphaledger.events.chunks import Chunk
+from alphaledger.events.packing import pack, unpack
+from alphaledger.experiments import records
+from alphaledger.experiments.finalize import settle
+from alphaledger.experiments.records import StoredExperiment
+from alphaledger.experiments.store import rows
+from alphaledger.experiments.write import replay
+from alphaledger.ingest import store as batch_store
+from alphaledger.ingest import stored_stats
+from alphaledger.ingest.preparation import stats_of_rows
+from alphaledger.ingest.stored_rows import with_rows
+from alphaledger.ledgers import store as ledger_store
+from alphaledger.ledgers.account import apply
+from alphaledger.ledgers.service import load_ledger
+from alphaledger.ledgers.store import EntryRow
+from alphaledger.people.access import OPERATOR
+from alphaledger.schemas.experiment import Experiment
+
+ROUNDING = 1e-6
+UNREPLAYED = {"headline", "status", "final_alpha", "finalized_at", "updated_at", "note", "shipped"}
+
+
+@dataclass
+class Verification:
+    ledgers: int = 0
+    entries: int = 0
+    experiments: int = 0
+    batches: int = 0
+    differences: list[str] = field(default_factory=list)
+
+
+@dataclass
+class LedgerHistory:
+    """What a ledger's entries say of one experiment."""
+
+    draw: policies.Draw
+    level: float  # That it was judged at.
+    finalized: EntryRow | None = None
+    invalidated: bool = False
+
+
+def verify(service: Service) -> Verification:
+    report, entered = Verification(), dict[str, LedgerHistory]()
+    with service.database.snapshot() as connection:
+        for name in ledger_store.names(connection):
+            report.ledgers += 1
+            report.differences += _caught(f'ledger "{name}"', _ledger(connection, name, entered, report))
+        for id in rows.ids(connection):
+            report.experiments += 1
+            report.differences += _caught(
+                f'experiment "{id}"', _experiment(connection, id, entered.pop(id, None), report)
+            )
+    report.differences += [f'experiment "{id}": a ledger registered it, but it is missing' for id in entered]
+    return report
+
+
+def _caught(subject: str, differences: Iterator[str]) -> Iterator[str]:
+    try:
+        yield from (f"{subject}: {difference}" for difference in differences)
+    except Exception as error:  # Damage can break a replay anywhere, and the rest must still be checked.
+        yield f"{subject}: it can't be replayed ({type(error).__name__}: {error})"
+
+
+def _differences(stored: Any, replayed: Any, path: str = "") -> Iterator[str]:
+    if stored == replayed:
+        return
+    if isinstance(stored, dict) and isinstance(replayed, dict) and stored.keys() == replayed.keys():
+        for key in stored:
+            yield from _differences(stored[key], replayed[key], f"{path}.{key}".removeprefix("."))
+    elif (
+        isinstance(stored, list | tuple)
+        and isinstance(replayed, list | tuple)
+        and len(stored) == len(replayed)
+    ):
+        for at, pair in enumerate(zip(stored, replayed, strict=True)):
+            yield from _differences(*pair, f"{path}[{at}]")
+    elif not (
+        isinstance(stored, float)
+        and isinstance(replayed, float)
+        and math.isclose(stored, replayed, rel_tol=ROUNDING)
+    ):
+        yield f"{path} is stored as {stored!r:.80} but replays as {replayed!r:.80}"
+
+
+def _ledger(
+    connection: Connection, name: str, entered: dict[str, LedgerHistory], report: Verification
+) -> Iterator[str]:
+    account = load_ledger(connection, name)
+    stored, ledger, number = account.view(), policies.Ledger(account.ledger.rules), 0
+    for number, entry in enumerate(ledger_store.every_entry(connection, name), 1):
+        report.entries += 1
+        before, kind, id = ledger.wealth, entry.kind, entry.experiment
+        draw = apply(ledger, kind, None if kind == "register" else entered[id].draw, entry._asdict())
+        own = entered.setdefault(id, LedgerHistory(draw, draw.level))
+        if kind == "finalize":
+            own.finalized, own.level = entry, ledger.final_level(draw, entry.uniform)
+        own.invalidated |= kind == "invalidate"
+        replayed = {
+            "number": number,
+            "alpha": draw.level,
+            "wealth_before": before,
+            "wealth_after": ledger.wealth,
+        }
+        yield from _differences({key: getattr(entry, key) for key in replayed}, replayed, f"entry {number}")
+    yield from _differences(account.entries, number, "the number of entries")
+    account.ledger = ledger
+    yield from _differences(dict(stored), dict(account.view()))
+
+
+def _experiment(
+    connection: Connection, id: str, entered: LedgerHistory | None, report: Verification
+) -> Iterator[str]:
+    record = records.load(connection, OPERATOR, id)
+    stored, setup = record.view, record.setup
+    # Rows can only be checked against statistics that were made by today's rules.
+    has_todays_statistics = record.row.analysis_version >= REDUCTION_VERSION
+    for counted in with_rows(connection, record.number, batch_store.tallies(connection, record.number)):
+        report.batches += 1
+        if counted.rows is not None:
+            batch, phase = counted.tallied.batch, counted.tallied.batch.phase - 1
+            tally = stats_of_rows(setup, counted.rows, phase).closed[phase]
+            held = rearranged(stored_stats.as_stored(setup, counted.tallied), setup.keys).closed[phase]
+            whole = counted.rows.height == batch.rows
+            if not whole or (has_todays_statistics and not _same(held, tally)):
+                yield f"the rows of batch {batch.number} do not give its stored moments"
+    replayed = replay.whole(connection, record, setup)
+    state, view = replayed.state, replayed.view
+    held_sums, sums = (each.totals.closed.extended(len(setup.phases)) for each in (record.state, state))
+    if not all(_same(held_sums.phase(at), sums.phase(at)) for at in range(len(setup.phases))):
+        yield "its batches do not add up to its stored totals"
+    yield from _differences(
+        records.GATES.validate_json(rows.gates(connection, record.number)), stored.gates, "the gate"
+    )
+    yield from _differences(
+        stored.alpha if record.draw else None, entered and entered.draw.level, "its level"
+    )
+    if entered:
+        ended = bool(entered.finalized or entered.invalidated), entered.invalidated
+        yield from _differences(
+            (stored.status == "finalized", stored.decision == "invalid"), ended, "its end"
+        )
+    # A decision stands even if a later release would analyse the same data differently.
+    if record.row.analysis_version == ANALYSIS_VERSION:
+        if stored.status == "finalized":
+            view = yield from _concluded(connection, record, view, entered)
+        yield from _differences(stored.model_dump(exclude=UNREPLAYED), view.model_dump(exclude=UNREPLAYED))
+
+
+def _concluded(
+    connection: Connection, record: StoredExperiment, view: Experiment, entered: LedgerHistory | None
+) -> Generator[str, None, Experiment]:
+    request = record.finalization
+    if entered and entered.invalidated and not entered.finalized:  # Reused data shows only beside others'.
+        request = request.model_copy(update={"invalid": record.view.invalid})
+    level = (
+        entered.level
+        if entered and entered.finalized
+        else record.view.final_alpha or record.setup.terms.level
+    )
+    conclusion = settle(
+        record.setup, view, request, level, lambda raised: replay.whole(connection, record, raised).view
+    )
+    view = conclusion.view
+    if entered and entered.finalized:
+        stored = [entered.finalized.p_value, entered.finalized.discovery]
+        yield from _differences(stored, [conclusion.p_value, conclusion.discovery], "its ledger entry")
+    return invalidated(view, record.view.invalid) if record.view.invalid else view
+
+
+def _same(stored: PhaseStats, replayed: PhaseStats) -> bool:
+    def arrays(data: PhaseStats) -> list[Any]:
+        histograms = (h for key in sorted(data.histograms) for h in data.histograms[key])
+        return [
+            data.units,
+            *vars(data.moments).values(),
+            *(part for h in histograms for part in vars(h).values()),
+        ]
+
+    return all(
+        a.shape == b.shape
+        and ((a == b).all() or np.allclose(a, b, rtol=1e-9, atol=1e-15 * np.abs(a).max(initial=0)))
+        for a, b in zip(arrays(stored), arrays(replayed), strict=True)
+    )
+
+
+def differences(service: Service) -> Iterator[str]:
+    with service.database.snapshot() as connection:
+        last = chunks.log(connection).last
+        for page in chunks.pages(chunks.of_kinds(connection, ["events", "exposures", "links"])):
+            for chunk in chunks.read(connection, page, "names", "ids", "units", "data"):
+                if fault := _fault(chunk, last):
+                    yield f"chunk {chunk.head.number} of {chunk.head.kind}: {fault}"
+
+
+def _fault(chunk: Chunk, last: int) -> str | None:
+    try:
+        ids.unpacked([chunk.ids])
+        again = pack(chunk.head, unpack([chunk]), chunk.ids)
+        is_same = again.head == chunk.head and json.loads(again.names) == json.loads(chunk.names)
+    except Exception as error:  # Damage can break a reader anywhere, and the rest must still be checked.
+        return f"it can't be read ({type(error).__name__})"
+    if chunk.head.number > last:
+        return f"the log ends at {last}"
+    return None if is_same else "its rows do not give its stored counts and times"

@@ -1,0 +1,1 @@
+"""Boundaries for sequential tests, and their power."""

@@ -1,1 +1,0 @@
-"""Tables and queries. The same code runs on SQLite and Postgres."""

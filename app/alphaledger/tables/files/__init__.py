@@ -1,0 +1,1 @@
+"""Files as people have them: several tables, several rows for a unit, and past results."""

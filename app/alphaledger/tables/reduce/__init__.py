@@ -1,0 +1,1 @@
+"""Check rows and summaries against a design, and reduce them to sufficient statistics."""

@@ -1,0 +1,234 @@
+"""Rows of units: which columns a design reads, whether they fit it, and their tally."""
+
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.totals.groups import MOST_CLUSTERS, TOO_MANY_CLUSTERS, Groups
+from alphaledger.analysis.totals.running import room
+from alphaledger.analysis.totals.sums import ABSENT, Details, PhaseStats
+from alphaledger.errors import Invalid
+from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.metrics.metric import Metric
+from alphaledger.schemas.population import filtered_columns
+from alphaledger.stats.histogram import Histogram
+from alphaledger.stats.moments import Moments
+from alphaledger.stats.regression import Regressors
+from alphaledger.tables.columns import Column, nearest, quoted
+from alphaledger.tables.reduce.breakdowns import Codes, Grouping, covariate_columns
+from alphaledger.tables.reduce.values import COVARIATE, Slots, slots_of
+
+MISSING_ADVICE = 'fix it, or leave the cell empty and set the metric\'s missing to "zero" or "skip"'
+UNIT_ADVICE = 'if rows have no ids, declare "columns": {"unit": null} and "feed": "batches"'
+# Metrics are reduced together, up to about what a processor's cache holds.
+CELLS_AT_ONCE = 1 << 17
+# Fewer rows are compressed sooner than another thread wakes.
+MANY_ROWS = 10_000
+# So few rows gain no room from compression, which would double the time to write them.
+FEW_ROWS = 16
+_NOBODY = np.empty(0, np.intp)
+
+
+def declared_columns(design: DesignFields, optional: Sequence[str] = ()) -> list[Column]:
+    """The columns to read, with the `optional` ones of the company's exclusions.
+
+    One that several metrics share has to suit them all.
+    """
+    unit, variant = design.columns.unit, design.columns.variant
+    columns = {unit: Column(unit, "text", advice=UNIT_ADVICE)} if unit else {}
+    columns[variant] = Column(variant, "text")
+    for metric in design.metrics:
+        for slot, name in ((slot, name) for slot, name in enumerate(metric.slots) if name):
+            column = columns.get(name) or Column(name, "number", empty="null", advice=MISSING_ADVICE)
+            if metric.type == "proportion" and name == metric.column:
+                column = replace(column, kind="binary")
+            columns[name] = column if metric.missing or slot >= COVARIATE else replace(column, empty="error")
+    for name in *design.segments, *(name for metric in design.metrics for name in metric.regressors):
+        columns.setdefault(name, Column(name, "text", empty="null"))
+    if cluster := design.columns.cluster:
+        columns[cluster] = Column(cluster, "text")
+    for name in filtered_columns(design.exclude or {}):
+        columns.setdefault(name, Column(name, "text", empty="null"))
+    for name in optional:
+        columns.setdefault(name, Column(name, "text", optional=True, empty="null"))
+    return list(columns.values())
+
+
+def unknown_variant(setup: Setup, phase: int, variant: str) -> str:
+    """Why data for this variant is refused."""
+    if variant in setup.design.variants:
+        return f"{quoted(variant)} has no weight in phase {phase + 1}"
+    if near := nearest(variant, setup.design.variants):
+        return f"{quoted(variant)} is not a variant; the design spells it {quoted(near)}"
+    return (
+        f"{quoted(variant)} is not a variant; the design has {', '.join(map(quoted, setup.design.variants))}"
+    )
+
+
+def with_arms(setup: Setup, frame: pl.DataFrame, phase: int) -> pl.DataFrame:
+    """The rows with their variants and small segments as enums, which are quick to group by and to store."""
+    labels = frame[setup.design.columns.variant]
+    # A variant with no weight in this phase is as wrong as an unknown one.
+    live = [name for name, weight in zip(setup.design.variants, setup.weights[phase], strict=True) if weight]
+    arms = _as_enum(labels, live)
+    if arms.has_nulls():
+        row = arms.is_null().arg_true()[0]
+        raise Invalid(unknown_variant(setup, phase, labels[row]), field=labels.name, row=row + 1)
+    frame = frame.clone().replace_column(frame.get_column_index(labels.name), arms)
+    for name in setup.design.segments if frame.height > MANY_ROWS else []:
+        if (
+            name in frame.columns
+            and frame[name].dtype == pl.String
+            and frame[name].head(1000).n_unique() < 100
+        ):
+            cells = frame[name]
+            frame.replace_column(
+                frame.get_column_index(name), cells.cast(pl.Enum(cells.unique().drop_nulls().sort()))
+            )
+    return frame.rechunk()
+
+
+def _as_enum(labels: pl.Series, names: list[str]) -> pl.Series:
+    """Null where a label is none of the names."""
+    if len(labels) > MANY_ROWS and len(names) <= 4:
+        # Comparing each label with a few names takes a third of the time of looking it up.
+        matches = [labels == name for name in names]
+        if sum(match.sum() for match in matches) == len(labels):
+            codes = np.zeros(len(labels), np.uint8)
+            for code, match in enumerate(matches[1:], 1):
+                codes += match.to_numpy().view(np.uint8) * np.uint8(code)
+            return pl.Series(labels.name, codes).cat.to(_enum(*names))
+    return labels.cast(_enum(*names), strict=False)
+
+
+@lru_cache(maxsize=512)
+def _enum(*names: str) -> pl.Enum:
+    return pl.Enum(names)
+
+
+def holds(frame: pl.DataFrame, metric: Metric) -> bool:
+    """Whether these rows have all that the metric reads."""
+    numbers = (frame.get_column(name, default=None) for name in metric.slots if name)
+    return all(cells is not None and cells.dtype not in (pl.String, pl.Enum) for cells in numbers) and all(
+        name in frame.columns for name in metric.regressors
+    )
+
+
+def check_stored(frame: pl.DataFrame, metrics: list[Metric]) -> None:
+    """What reading them for these metrics would have refused, of rows that were read for others."""
+    for metric in filter(lambda metric: holds(frame, metric), metrics):
+        for name in filter(None, metric.slots[:COVARIATE]):
+            if frame[name].has_nulls() and not metric.missing:
+                raise Invalid(
+                    f"column {quoted(name)} has empty cells;"
+                    f' give {quoted(metric.name)} a "missing" of "zero" or "skip"'
+                )
+        values = frame[metric.column or ""].drop_nulls()
+        if metric.type == "proportion" and not ((values == 0) | (values == 1)).all():
+            raise Invalid(
+                f"column {quoted(values.name)} is not all 0 or 1, so {quoted(metric.name)} is no proportion"
+            )
+
+
+def reduce_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> PhaseStats:
+    """Check the rows that `with_arms` gave against the design, and reduce them."""
+    design, live = setup.design, setup.weights[phase].nonzero()[0]
+    arm = frame[design.columns.variant].to_arrow().indices.to_numpy()
+    members = {at: (arm == code).nonzero()[0] for code, at in enumerate(live)}
+    shape = len(design.variants), len(design.metrics)
+    tally = PhaseStats(np.zeros(shape), Moments.empty(shape), blank=np.zeros(shape))
+    tally.units[live] = [[len(rows)] for rows in members.values()]
+    held = list(range(shape[1]))
+    if setup.layouts:  # Rows that were stored before a metric was added may lack its columns.
+        held = [at for at in held if holds(frame, design.metrics[at])]
+        tally.units[:, np.isin(range(shape[1]), held, invert=True)] = ABSENT
+    # Rows that were stored before a segment was declared lack its column.
+    by = (
+        [design.columns.cluster]
+        if design.columns.cluster
+        else [n for n in design.segments if n in frame.columns]
+    )
+    most = None if design.columns.cluster else room(setup)
+    if design.columns.cluster and frame[design.columns.cluster].n_unique() > MOST_CLUSTERS:
+        raise Invalid(TOO_MANY_CLUSTERS)
+    groupings = [Grouping.of(frame[name], live[arm], shape, most) for name in by]
+    for group in _alike(design, held, frame.height):
+        metrics = [design.metrics[index] for index in group]
+        slots, kept, own_rows = slots_of(design, frame, metrics), None, members
+        if metrics[0].missing == "skip":
+            kept = np.isnan([values[0] for values in slots if values is not None]).sum(axis=0) == 0
+            own_rows = {variant: rows[kept[rows]] for variant, rows in members.items()}
+        for variant, rows in own_rows.items():
+            value, *others = (None if values is None else values.take(rows, axis=1) for values in slots)
+            assert value is not None
+            tally.moments[variant, group] = Moments.of(value, *others)
+        for at, (index, metric) in enumerate(zip(group, metrics, strict=True)):
+            if metric.missing == "zero" and (cells := frame.get_column(metric.column or "")).has_nulls():
+                tally.blank[live, index] = np.bincount(arm, cells.is_null().to_numpy(), len(live))
+            if groupings or metric.regressors or metric.type == "quantile":
+                own = [None if values is None else values[at] for values in slots]
+                _add_details(
+                    tally.details,
+                    frame,
+                    index,
+                    metric,
+                    own,
+                    [own_rows.get(v, _NOBODY) for v in range(shape[0])],
+                )
+                for grouping in groupings:
+                    grouping.add(index, own, kept, metric.type == "quantile")
+    if not groupings:
+        return tally
+    groups = Groups.together([grouping.groups for grouping in groupings])
+    if design.columns.cluster:
+        return replace(tally, details=replace(tally.details, clusters=groups))
+    return replace(tally, details=replace(tally.details, segments=groups))
+
+
+def _add_details(
+    details: Details, frame: pl.DataFrame, index: int, metric: Metric, slots: Slots, arms: list[Codes]
+) -> None:
+    value, denominator = slots[:2]
+    assert value is not None
+    if metric.type == "quantile":
+        details.histograms[index] = [Histogram.of(value[rows]) for rows in arms]
+    if metric.regressors:
+        columns = covariate_columns(frame, metric.regressors)
+        table = np.array(
+            [value, np.ones_like(value) if denominator is None else denominator, *columns.values()]
+        )
+        details.regressors[index] = Regressors.of(list(columns), [table.take(rows, axis=1) for rows in arms])
+
+
+def _alike(design: DesignFields, among: list[int], rows: int) -> Iterator[list[int]]:
+    """Groups of metrics that fill the same slots from every row. One that skips rows stands alone."""
+    kinds, most = defaultdict[object, list[int]](list), max(1, CELLS_AT_ONCE // max(1, rows))
+    for index in among:
+        metric = design.metrics[index]
+        alone = metric.missing == "skip"
+        kinds[index if alone else tuple(map(bool, metric.slots))].append(index)
+    for kind in kinds.values():
+        yield from (kind[start : start + most] for start in range(0, len(kind), most))
+
+
+def to_blob(frame: pl.DataFrame) -> bytes:
+    """Write the rows as an Arrow stream, which is compressed unless they are very few."""
+    if frame.height <= FEW_ROWS:
+        return frame.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest()).getvalue()
+    table, buffer = frame.to_arrow(compat_level=pl.CompatLevel.oldest()), io.BytesIO()
+    # Polars has no choice of level. Level 1 packs ids as tightly, in a quarter of the time.
+    options = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=frame.height > MANY_ROWS)
+    with pa.ipc.new_stream(buffer, table.schema, options=options) as writer:
+        writer.write_table(table)
+    return buffer.getvalue()
+
+
+def from_blob(blob: bytes) -> pl.DataFrame:
+    return pl.read_ipc_stream(blob)

@@ -1,0 +1,1 @@
+"""Checks on the tables behind the join: missing loads, repeated loads and misspelt ids."""
