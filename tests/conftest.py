@@ -22,7 +22,7 @@ from testkit.postgres import Postgres, binaries
 from testkit.server import TOKEN, Server
 
 # Where storage is the subject, the default run uses both databases. Elsewhere Postgres counts as slow.
-STORAGE_FOLDERS = {"store", "service", "operations", "faults"}
+STORAGE_FOLDERS = {"db", "server"}
 # A test is slow if it has one of these as a parameter or a fixture.
 LARGE_ENGINES = {"spark", "spark_url", "clickhouse"}
 

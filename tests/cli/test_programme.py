@@ -11,8 +11,8 @@ import pytest
 
 from alphaledger import Client
 from testkit.api import design
-from tests.api.test_programme import arms, past
 from tests.cli.test_commands import run  # noqa: F401
+from tests.programme.test_programme import arms, past
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import polars as pl
 from playwright.sync_api import expect
 
 from testkit.api import NO_IDS, ok, rows, summaries
+from testkit.receiver import Answer, Receiver
 from tests.dashboard.kinds import ARMS, DOWN, FLAT, TIE, UP, WIN, several
-from tests.operations.receiver import Answer, Receiver
 
 DROP = """([name, text]) => {
   const dataTransfer = new DataTransfer();

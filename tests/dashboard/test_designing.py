@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 from alphaledger import Client
 from testkit.api import Api, design, ok
+from testkit.receiver import Receiver
 from testkit.server import Server
-from tests.operations.receiver import Receiver
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 
 from testkit.api import ok, refused, summaries
 from tests.dashboard.kinds import ARMS, DOWN, FLAT, KINDS, MARGIN, UP, WIN, errors, make, several
-from tests.operations.release import RELEASES, opened
+from tests.db.release import RELEASES, opened
 
 
 def listed(api, **filters):

@@ -13,8 +13,8 @@ from alphaledger.reporting.markdown import sentence
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.webhooks.announcements import announce_holds
 from testkit.api import GUARDRAIL, ok, refused, summaries
+from testkit.receiver import receiver
 from tests.events.feed import BOUGHT, on_sqlite
-from tests.operations.receiver import receiver
 
 ARMS = ["control", "a", "b"]
 

@@ -15,7 +15,7 @@ from alphaledger.cli.gate import EXIT_CODES
 from testkit.api import Api, ok, summaries
 from testkit.load import command
 from testkit.postgres import free_port
-from tests.operations.receiver import Answer, Receiver
+from testkit.receiver import Answer, Receiver
 
 RECIPES = Path(__file__).parents[2] / "docs/recipes"
 ADDRESS = "alphaledger.alphaledger:8000"

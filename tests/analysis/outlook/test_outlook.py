@@ -12,7 +12,7 @@ from alphaledger.webhooks import dispatcher
 from testkit.api import ok, rows, summaries
 from testkit.dated import DAILY, Diary, day
 from testkit.load import until
-from tests.operations.receiver import Receiver
+from testkit.receiver import Receiver
 
 FEEDS = pytest.mark.parametrize("feed", ["batches", "snapshots"])
 LATENCY = {"name": "latency", "role": "guardrail", "better": "lower", "margin": {"absolute": 0.01}}

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from testkit.api import ok
-from tests.operations.release import opened
-from tests.operations.test_releases import FOLDERS, unpacked
+from tests.db.release import opened
+from tests.db.test_releases import FOLDERS, unpacked
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

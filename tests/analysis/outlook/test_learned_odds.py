@@ -7,7 +7,7 @@ from pytest import approx
 from alphaledger.analysis.outlook.learned_odds import LearnedOdds, loses_hope
 from alphaledger.stats.prior import Fit, Sample
 from testkit.api import GUARDRAIL, design, ok
-from tests.api.test_programme import N, arms, importing, past
+from tests.programme.test_programme import N, arms, importing, past
 
 
 def sparse(count=300):

@@ -21,7 +21,7 @@ from testkit.api import Api, ok
 from testkit.load import Load, assert_counted_once, batch, stored, until
 from testkit.postgres import binaries
 from testkit.server import Server
-from tests.operations.release import METRICS, answers, opened, send_sample
+from tests.db.release import METRICS, answers, opened, send_sample
 
 MANUAL = Path(__file__).parents[2] / "docs/operations.md"
 

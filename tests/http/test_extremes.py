@@ -8,6 +8,8 @@ from testkit.api import design, ok, refused, rows, summaries
 
 JSON = {"Content-Type": "application/json"}
 
+pytestmark = pytest.mark.storage
+
 
 def test_half_a_surrogate_pair_is_refused_as_a_key(api):
     api.register()

@@ -14,8 +14,8 @@ from alphaledger.experiments import records
 from alphaledger.people.access import OPERATOR
 from alphaledger.server.verification import verify
 from testkit.api import ok
-from tests.operations.release import RELEASES, opened
-from tests.operations.test_releases import unpacked
+from tests.db.release import RELEASES, opened
+from tests.db.test_releases import unpacked
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Write `releases/VERSION/`: each kind of database with one of everything, and what the API said of it.
 
-Run `python -m tests.operations.release` once for each release. Never write an old release's folder again.
+Run `python -m tests.db.release` once for each release. Never write an old release's folder again.
 """
 
 import gzip
@@ -29,8 +29,8 @@ from alphaledger.settings import Settings
 from testkit.api import GUARDRAIL, NO_IDS, Api, ok, rows, summaries
 from testkit.load import until
 from testkit.postgres import Postgres, binaries
+from testkit.receiver import receiver
 from testkit.server import TOKEN, Server
-from tests.operations.receiver import receiver
 
 RELEASES = Path(__file__).with_name("releases")
 LEDGERS = {policy: {"policy": policy} for policy in POLICIES} | {

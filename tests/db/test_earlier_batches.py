@@ -19,7 +19,7 @@ from alphaledger.ingest import store as batch_store
 from alphaledger.ingest.stored_rows import with_rows
 from alphaledger.server.verification import verify
 from testkit.api import ok, refused, rows
-from tests.operations.release import opened
+from tests.db.release import opened
 
 NUMBERS = range(1, 7)
 

@@ -4,8 +4,8 @@ import pytest
 
 from alphaledger.server.verification import verify
 from testkit.api import GUARDRAIL, ok, refused
-from tests.operations.release import opened
-from tests.operations.test_releases import FOLDERS, unpacked
+from tests.db.release import opened
+from tests.db.test_releases import FOLDERS, unpacked
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

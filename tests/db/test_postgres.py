@@ -17,7 +17,7 @@ from testkit.load import Load, assert_counted_once, assert_verified, batch
 from testkit.pgbouncer import PROGRAM, pgbouncer
 from testkit.postgres import Postgres, free_port
 from testkit.server import Server
-from tests.operations.release import opened
+from tests.db.release import opened
 
 
 @pytest.mark.skipif(not PROGRAM, reason="PgBouncer is not installed")

@@ -13,8 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from alphaledger.logs import JsonFormatter
 from testkit.api import Api, ok, refused
 from testkit.load import batch, until
+from testkit.receiver import receiver
 from testkit.server import TOKEN, Server
-from tests.operations.receiver import receiver
 
 
 @pytest.fixture(scope="module")

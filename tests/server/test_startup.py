@@ -6,7 +6,7 @@ from alphaledger.experiments.write.upgrade import analyse_outdated
 from alphaledger.server.startup import start
 from alphaledger.webhooks.announcements import announce_holds
 from testkit.api import ok, refused, summaries
-from tests.operations.receiver import receiver
+from testkit.receiver import receiver
 
 
 def set_version(api, version):

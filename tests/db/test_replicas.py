@@ -15,7 +15,7 @@ from alphaledger.settings import Settings
 from testkit.api import Api, design, ok, refused, summaries
 from testkit.load import assert_counted_once, assert_verified, batch, until
 from testkit.server import Server
-from tests.operations.release import opened
+from tests.db.release import opened
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])

@@ -19,6 +19,8 @@ from testkit.server import Server
 LONG = 200
 BATCH = rows(value=[[0, 1, 2], [0, 1, 2]])
 
+pytestmark = pytest.mark.storage
+
 
 def void(api, number):
     path = f"/experiments/test/batches/{number}/void"

@@ -21,9 +21,9 @@ from schemathesis.specs.openapi import checks
 from alphaledger.server.app import create_app
 from testkit.api import GUARDRAIL, NO_IDS, VARIANTS, Api, design, ok, rows, summaries
 from testkit.load import assert_verified
+from testkit.receiver import receiver
 from testkit.server import TOKEN, Server
-from tests.api.test_tokens import SCOPES
-from tests.operations.receiver import receiver
+from tests.people.test_tokens import SCOPES
 
 EXAMPLES = int(os.environ.get("ALPHALEDGER_TEST_EXAMPLES", 12))
 DOCUMENT = create_app().openapi()

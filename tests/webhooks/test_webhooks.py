@@ -18,8 +18,8 @@ from alphaledger.webhooks import service as webhook_service
 from alphaledger.webhooks.delivery import is_public
 from testkit.api import Api, ok, refused, summaries
 from testkit.load import until
+from testkit.receiver import Answer, Receiver
 from testkit.server import Server
-from tests.operations.receiver import Answer, Receiver
 
 PRIVATE = {"webhooks_allow_private": True}
 

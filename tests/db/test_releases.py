@@ -16,7 +16,7 @@ from alphaledger.cli import main
 from alphaledger.server.verification import verify
 from testkit.api import ok, refused
 from testkit.postgres import binaries
-from tests.operations.release import RELEASES, answers, conclude, opened, send_sample
+from tests.db.release import RELEASES, answers, conclude, opened, send_sample
 
 FOLDERS = sorted(RELEASES.iterdir())
 

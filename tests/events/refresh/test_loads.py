@@ -8,8 +8,8 @@ from alphaledger.events.refresh.loads import QUIET
 from alphaledger.experiments.finalize import finalize_settled
 from alphaledger.server.verification import verify
 from testkit.api import ok, refused
+from testkit.receiver import Receiver
 from tests.events.feed import BOUGHT, DAY, HOUR, MINUTE, REVENUE, START, event, exposure, on_sqlite, shop
-from tests.operations.receiver import Receiver
 
 SECOND = timedelta(seconds=1)
 FINALIZE = "/experiments/test/finalize"
