@@ -67,8 +67,10 @@ def simulate(name: str, runs: int, sizes: list[float]):
                 ends = {
                     "flat prior": giving_up.on_a_ledger(dated, first, FUTILITY)[:2],
                     "learned": learned,
-                    "learned, no least run": on_a_ledger(free, first, size)[:2],
-                    "learned, no least run, threshold unscaled": on_a_ledger(free, first, size, False)[:2],
+                    "learned, no minimum duration": on_a_ledger(free, first, size)[:2],
+                    "learned, no minimum duration, threshold unscaled": on_a_ledger(free, first, size, False)[
+                        :2
+                    ],
                 }
                 if size == 1:
                     final = ndtr(-dated.z[-1, first : first + EXPERIMENTS])

@@ -173,7 +173,7 @@ def by_the_calendar() -> Iterator[tuple[str, Scenario]]:
     plain = Scenario(PROPORTION, (conversion(0.1),) * 2, 100_000, looks=days, times=days, runs_on=True)
     for name, shares in ARRIVALS.items():
         yield f"arrivals {name}", replace(plain, looks=shares)
-    yield "daily, no least run", replace(plain, fields={"min_duration": None})
+    yield "daily, no minimum duration", replace(plain, fields={"min_duration": None})
     yield "daily, a ramp of the split", replace(plain, ramp=RAMP)
     posted = np.array([1, 2, 6, 7, 8, 15, 16, 17, 23, 24, 31]) / DURATION.days
     yield "missed days, the last among them", replace(plain, looks=posted, times=posted)

@@ -127,7 +127,7 @@ def test_wrong_input_is_explained_under_its_field(new_tab, server, name, ledger)
         ("Improvement to look for (%)", "90", "must still lie inside", "5"),
         ("New users a day", "lots", "This is not a number.", "12 500"),
         ("Longest run (days)", "0", "It must be longer than 0", "14"),
-        ("Treatment 1", "control", '"control" stands twice', "b"),
+        ("Treatment 1", "control", '"control" appears twice', "b"),
         ("Treatment 1", "", "It must not be empty.", "b"),
         ("Segments", "unit", "is the unit or variant column", ""),
         ("Column with the variant", "unit", "need a column each", "variant"),

@@ -32,17 +32,19 @@ class Stage:
     """By metric."""
 
     share: Array  # Of the plan; 0 without one.
-    early: Mask  # No win counts yet: the least run is not over, or past rows are still arriving.
+    early: Mask  # No win counts yet: the minimum duration is not over, or past rows are still arriving.
     reached: Mask  # The plan ends, and has ended.
 
     @classmethod
     def of(cls, setup: Setup, totals: Totals) -> "Stage":
         design = setup.design
         early = np.zeros(len(design.metrics), dtype=bool)
-        if setup.least_run_ends:
-            # A win has to rest on units from the whole least run, or it could be the first day's novelty.
+        if setup.min_duration_ends:
+            # A win has to rest on units from the whole minimum duration, or it could be the first day's novelty.
             primary = [metric.role == "primary" for metric in design.metrics]
-            early = np.where(primary, totals.covers, totals.posted.max()) < setup.least_run_ends.timestamp()
+            early = (
+                np.where(primary, totals.covers, totals.posted.max()) < setup.min_duration_ends.timestamp()
+            )
             early &= [metric.role != "secondary" for metric in design.metrics]
         early |= totals.loading
         if setup.ends:

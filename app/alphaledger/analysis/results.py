@@ -140,7 +140,7 @@ def _awaits(setup: Setup, standing: LookResult, metric: int) -> str | None:
         return "the rest of the past rows that are being loaded; a refresh says that they are all in"
     if standing.stage.early[metric] and setup.design.min_duration:
         least = written(setup.design.min_duration)
-        return f"data up to {setup.least_run_ends:%Y-%m-%d %H:%M} UTC, when the least run of {least} ends"
+        return f"data up to {setup.min_duration_ends:%Y-%m-%d %H:%M} UTC, when the minimum duration of {least} ends"
     return standing.health.awaited.get(metric)
 
 

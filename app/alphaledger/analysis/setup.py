@@ -123,7 +123,7 @@ class Setup(BaseModel):
         )
 
     @property
-    def least_run_ends(self) -> datetime | None:
+    def min_duration_ends(self) -> datetime | None:
         return self.starts + self.design.min_duration if self.design.min_duration else None
 
     @property

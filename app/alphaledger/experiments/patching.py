@@ -18,7 +18,7 @@ STATED_LATE = "missing", "window"
 def patched(design: Design, changes: Fields, has_data: bool, settled: bool) -> Design:
     """A field given replaces the stored one, except that `metrics` can be changed one by one.
 
-    Until the plan is `settled`, a least run that was left to its default follows the duration.
+    Until the plan is `settled`, a minimum duration that was left to its default follows the duration.
     """
     fields, given = design.model_dump(), changes.get("metrics")
     if has_data and isinstance(given, list) and all(isinstance(metric, dict) for metric in given):
@@ -35,7 +35,7 @@ def _by_name(design: Design, listed: list[Fields]) -> dict[str, Fields | None]:
     names = [str(metric.get("name") or metric.get("use")).strip() for metric in listed]
     given: dict[str, Fields | None] = dict(zip(names, listed, strict=True))
     if len(given) < len(listed):
-        raise Invalid(f'"{max(names, key=names.count)}" stands twice', field="metrics")
+        raise Invalid(f'"{max(names, key=names.count)}" appears twice', field="metrics")
     leading = {m.name for m in design.metrics if m.role == ("primary" if design.has_primary else "guardrail")}
     late = all(len(each) < len(Metric.model_fields) and any(map(each.get, STATED_LATE)) for each in listed)
     if late or not leading <= given.keys():

@@ -218,7 +218,7 @@ class Design(DesignFields):
             first = dict[str, int]()
             for at, name in enumerate(names):
                 if first.setdefault(name, at) != at:
-                    yield FieldError(f"{field}[{at}]", f'"{name}" stands twice')
+                    yield FieldError(f"{field}[{at}]", f'"{name}" appears twice')
         if not self.has_primary and not any(metric.margin for metric in self.metrics):
             yield FieldError("metrics", "a design needs a primary metric, or a guardrail with a margin")
         if self.holdout_of is not None and not (self.ledger and self.has_primary):
@@ -281,7 +281,7 @@ class Design(DesignFields):
         columns, outcomes = self.columns, {name for metric in self.metrics for name in metric.slots[:2]}
         for name in self.segments:
             if self.segments.count(name) > 1 or name in (columns.unit, columns.variant):
-                yield FieldError("segments", f'"{name}" stands twice, or is the unit or variant column')
+                yield FieldError("segments", f'"{name}" appears twice, or is the unit or variant column')
             if name in outcomes:
                 yield FieldError(
                     "segments", f'"{name}" is an outcome, and a segment has to be fixed before assignment'

@@ -1,4 +1,4 @@
-"""Plans by date, and the least run. One look meets a new ledger's first level at z = 2.82."""
+"""Plans by date, and the minimum duration. One look meets a new ledger's first level at z = 2.82."""
 
 import pytest
 
@@ -41,13 +41,13 @@ def test_a_post_without_a_fitting_time_is_refused(api, feed):
     assert api.get()["units"] == 0
 
 
-def test_only_a_duration_over_a_week_has_a_least_run_by_default(api):
+def test_only_a_duration_over_a_week_has_a_min_duration_by_default(api):
     cases = [({"duration": "8d"}, "7d"), ({"duration": "1w"}, None), ({"max_units": 9}, None)]
     for number, (fields, least) in enumerate([*cases, ({"duration": "2w", "min_duration": None}, None)]):
         assert api.register(f"e{number}", **fields)["min_duration"] == least
 
 
-def test_the_default_least_run_follows_a_corrected_duration(api):
+def test_the_default_min_duration_follows_a_corrected_duration(api):
     api.register(duration="5d")
     assert ok(api.http.patch("/experiments/test", json={"duration": "14d"}))["min_duration"] == "7d"
     assert ok(api.http.patch("/experiments/test", json={"duration": "3d"}))["min_duration"] is None
@@ -64,27 +64,27 @@ def test_a_first_days_novelty_never_ships(api, feed):
     diary = Diary(api, feed=feed)
     assert diary.post(1, value=12)["advice"] == "continue"
     assert (diary.gate, diary.view["significant"]) == ("wait", False)
-    assert "least run" in " ".join(api.get("/gate")["reasons"])
+    assert "minimum duration" in " ".join(api.get("/gate")["reasons"])
     diary.post(7, value=1)
     assert diary.gate == "wait"
     assert api.finalize()["decision"] == "inconclusive"
 
 
 @FEEDS
-def test_finalizing_inside_the_least_run_gives_no_win(api, feed):
+def test_finalizing_inside_the_min_duration_gives_no_win(api, feed):
     Diary(api, feed=feed).post(6.9, value=12)
     assert api.finalize()["decision"] == "inconclusive"
 
 
 @FEEDS
-def test_a_lasting_effect_ships_when_the_least_run_ends(api, feed):
+def test_a_lasting_effect_ships_when_the_min_duration_ends(api, feed):
     diary = Diary(api, feed=feed)
     diary.post(6, value=12)
     assert (diary.post(7, value=13)["advice"], diary.gate) == ("ship", "pass")
 
 
 @FEEDS
-def test_the_least_run_does_not_delay_harm(api, feed):
+def test_the_min_duration_does_not_delay_harm(api, feed):
     diary = Diary(api, feed=feed)
     assert (diary.post(1, value=-5)["advice"], diary.gate) == ("stop", "fail")
 

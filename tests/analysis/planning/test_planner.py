@@ -85,7 +85,7 @@ def test_how_long_and_what_effect_are_the_same_question():
     assert back.stated.power == pytest.approx(0.8, abs=1e-3)
 
 
-def test_no_plan_is_shorter_than_its_least_run():
+def test_no_plan_is_shorter_than_its_min_duration():
     found = planned(duration="14d", units_per_day=10**6)
     assert (found.days, found.expected.with_effect.days) == (7, 7)
     assert planned(duration="14d", min_duration=None, units_per_day=10**6).days == 1

@@ -237,7 +237,7 @@ def _smallest_effect(runs: Runs, units: int, power: float) -> float:
 
 
 def _dated(runs: Runs) -> Runs:
-    """The same design with a duration. Until its length is known, any longer than the least run will do."""
+    """The same design with a duration. Until its length is known, any longer than the minimum duration will do."""
     design = runs.setup.design
     if design.duration:
         return runs
@@ -248,7 +248,7 @@ def _dated(runs: Runs) -> Runs:
 
 
 def _generous(dated: Runs, needed: int, power: float) -> Option:
-    """In whole weeks, so that every weekday counts alike; at least two, so that it has a least run."""
+    """In whole weeks, so that every weekday counts alike; at least two, so that it has a minimum duration."""
     days, longest = dated.days(GENEROSITY * needed), LONGEST.days // WEEK.days
     if days is None or days > longest * WEEK.days:
         return _option(dated, GENEROSITY * needed, None, power)

@@ -47,7 +47,7 @@ def step(
     if (
         post.is_empty
         and post.omitted == Omitted(repeated=post.omitted.repeated)
-        and not (replaces or setup.ends or setup.least_run_ends or post.open)
+        and not (replaces or setup.ends or setup.min_duration_ends or post.open)
     ):
         return view, None
     standing = advance(

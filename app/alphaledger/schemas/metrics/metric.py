@@ -128,7 +128,7 @@ class Metric(MetricFields):
             '"covariate_denominator" needs a "covariate", and not a list': (
                 self.covariate_denominator and not isinstance(self.covariate, str)
             ),
-            "a covariate stands twice": len(set(self.regressors)) < len(self.regressors),
+            "a covariate appears twice": len(set(self.regressors)) < len(self.regressors),
             'a listed covariate has no "=" in its name, which marks a text value': any(
                 "=" in name for name in self.regressors
             ),

@@ -168,7 +168,7 @@ def stats_of_summaries(setup: Setup, summaries: Iterable[tuple[int, Summary]]) -
 
 def _enter(setup: Setup, tally: PhaseStats, variant: int, index: int, summary: Summary) -> None:
     metric, variants = setup.design.metrics[index], len(setup.design.variants)
-    require(tally.units[variant, index] < 0, "it stands twice; send one row for each")
+    require(tally.units[variant, index] < 0, "it appears twice; send one row for each")
     tally.units[variant, index] = summary.n if summary.units is None else summary.units
     require(tally.units[variant, index] >= summary.n, '"units" is below "n"')
     if not summary.n:
