@@ -40,7 +40,7 @@ class Stage:
         design = setup.design
         early = np.zeros(len(design.metrics), dtype=bool)
         if setup.min_duration_ends:
-            # A win has to rest on units from the whole minimum duration, or it could be the first day's novelty.
+            # A win needs units from the whole minimum duration, or it could be a novelty effect.
             primary = [metric.role == "primary" for metric in design.metrics]
             early = (
                 np.where(primary, totals.covers, totals.posted.max()) < setup.min_duration_ends.timestamp()

@@ -139,8 +139,8 @@ def _awaits(setup: Setup, standing: LookResult, metric: int) -> str | None:
     if standing.state.totals.loading:
         return "the rest of the past rows that are being loaded; a refresh says that they are all in"
     if standing.stage.early[metric] and setup.design.min_duration:
-        least = written(setup.design.min_duration)
-        return f"data up to {setup.min_duration_ends:%Y-%m-%d %H:%M} UTC, when the minimum duration of {least} ends"
+        minimum, end = written(setup.design.min_duration), f"{setup.min_duration_ends:%Y-%m-%d %H:%M}"
+        return f"data up to {end} UTC, when the minimum duration of {minimum} ends"
     return standing.health.awaited.get(metric)
 
 

@@ -237,7 +237,7 @@ def _smallest_effect(runs: Runs, units: int, power: float) -> float:
 
 
 def _dated(runs: Runs) -> Runs:
-    """The same design with a duration. Until its length is known, any longer than the minimum duration will do."""
+    """Give the design a duration. Until its length is known, any above the minimum duration will do."""
     design = runs.setup.design
     if design.duration:
         return runs
