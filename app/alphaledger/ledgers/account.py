@@ -71,11 +71,11 @@ class Account:
         entry |= {"alpha": draw.level, "wealth_before": before, "wealth_after": self.ledger.wealth}
         state = self.ledger.to_bytes()
 
-        def store(connection: Connection, _: int) -> None:
+        def write(connection: Connection, _: int) -> None:
             store.append(connection, **entry, created_at=now())
             store.update(connection, self.name, state=state, entries=entry["number"])
 
-        return draw, store
+        return draw, write
 
     def view(self) -> Ledger:
         ledger, rules = self.ledger, self.ledger.rules
