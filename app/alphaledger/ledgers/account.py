@@ -14,6 +14,7 @@ from alphaledger.analysis.levels import BY_TEAM, EXHAUSTED, Funding, explained
 from alphaledger.context import now
 from alphaledger.errors import Invalid
 from alphaledger.experiments.write.change import Write
+from alphaledger.ledgers import store
 from alphaledger.ledgers.store import EntryKind, LedgerRow
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.ledger import Ledger
