@@ -101,6 +101,14 @@ def test_the_manuals_examples_run_on_a_new_service(tmp_path, run):
     assert pl.read_csv("results.csv").select("variant", "decision").row(0) == ("on", "win")
 
 
+def test_the_gate_starts_without_the_numerical_libraries_or_the_server():
+    command = [sys.executable, "-X", "importtime", "-m", "alphaledger", "gate", "--help"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "httpx" in imported
+    assert not imported & {"numpy", "polars", "pyarrow", "scipy", "fastapi", "sqlalchemy", "uvicorn"}
+
+
 def test_each_command_prints_text_or_json(run, register):
     id = register(rows(0.1))
     for line, text, pick, value in (

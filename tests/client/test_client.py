@@ -392,3 +392,9 @@ def test_results_show_as_a_table_in_which_names_stay_text(client, register):
     assert "\x9b" not in str(receipt)
     assert "<td>&lt;script&gt;" in receipt._repr_html_()
     assert "<script" not in receipt._repr_html_()
+
+
+def test_a_receipts_notes_stay_text_in_a_notebook(client, register):
+    id = register(variants=["a", "<b>new</b>"])
+    receipt = client.ingest(id, ROWS.with_columns(pl.col("variant").replace("b", "<B>NEW</B>")))
+    assert "Read &quot;&lt;B&gt;NEW&lt;/B&gt;&quot; as" in receipt._repr_html_()

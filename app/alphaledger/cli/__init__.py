@@ -10,22 +10,20 @@ import typer
 
 from alphaledger import __version__
 from alphaledger.cli import (
+    admin,
     analyse,
     audit,
     breakdowns,
     changes,
     data,
     database,
-    events,
     experiments,
     export,
     gate,
     ledgers,
     library,
-    population,
     select,
     serve,
-    token,
 )
 from alphaledger.cli.demo import command as demo_command
 from alphaledger.cli.output import warn
@@ -60,8 +58,8 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "gate": gate.gate,
     "finalize": experiments.finalize,
     "ledger": ledgers.ledger,
-    "exclusions": population.exclusions,
-    "closed-days": population.closed_days,
+    "exclusions": admin.exclusions,
+    "closed-days": admin.closed_days,
     "readout": ledgers.readout,
     "report": ledgers.report,
     "import": ledgers.import_results,
@@ -74,9 +72,9 @@ COMMANDS: dict[str, Callable[..., object]] = {
 }
 for name, function in COMMANDS.items():
     app.command(name)(function)
-app.add_typer(events.events, name="events")
+app.add_typer(data.events, name="events")
 app.add_typer(library.library, name="library")
-app.add_typer(token.token, name="token")
+app.add_typer(admin.token, name="token")
 
 
 @app.callback(invoke_without_command=True)
@@ -94,8 +92,8 @@ def _start(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Runs a command and exits. Any error is one line and exit code 2, so none can pass for a verdict."""
-    # Before NumPy loads. Its threads spin after each small product, for longer than a large batch takes.
+    """Run a command and exit. Any error is one line and exit code 2, so none can pass for a verdict."""
+    # Set this before NumPy loads: its threads spin after each small product, which slows every batch.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""The answer to a finished experiment's file, with no service."""
+"""`alphaledger analyse`: analyse a finished experiment's file, with no server."""
 
 import sys
 from pathlib import Path
@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from alphaledger.cli.data import Aggregates, Files, KeepRepeats, Sheets, SkipRepeats, Time, by_column
-from alphaledger.cli.output import Json, emit, printable, warn
+from alphaledger.cli.output import Json, Texts, emit, warn
+from alphaledger.client.text import printable
 from alphaledger.errors import Invalid
 
 if TYPE_CHECKING:
     from alphaledger.standalone.choices import Question
-
-Texts = list[str] | None
 
 
 def _column(help: str) -> Any:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from alphaledger.cli.output import Json, emit, table
+from alphaledger.cli.output import Json, emit
+from alphaledger.client.text import table
 from alphaledger.errors import Invalid
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def audit(
 
 
 def _read(file: Path) -> "pl.DataFrame":
-    """The file's columns, with times as numbers."""
+    """Read the file's columns, with times as numbers."""
     from alphaledger.tables.files.past_results import check_ids, with_times
     from alphaledger.tables.read import Column, read_file
 

@@ -1,4 +1,4 @@
-"""For whom it worked, and how the treatments compare with each other."""
+"""Commands that break results down: by segment, and between treatments."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,22 +6,22 @@ from typing import Annotated
 
 import typer
 
-from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, shown, table
+from alphaledger.cli.output import ExperimentId, Json, Texts, Url, emit
 from alphaledger.client import Client
+from alphaledger.client.text import printable, shown, table
 from alphaledger.schemas.breakdowns import PairResult, SegmentColumn, Segments
 from alphaledger.schemas.experiment import Result
 from alphaledger.schemas.formats import lift, span
 from alphaledger.schemas.metrics.metric import Metric
 
-Several = list[str] | None
-Metrics = Annotated[Several, typer.Option(help="Only this metric.")]
-Variants = Annotated[Several, typer.Option(help="Only this treatment.")]
+Metrics = Annotated[Texts, typer.Option(help="Only this metric.")]
+Variants = Annotated[Texts, typer.Option(help="Only this treatment.")]
 FIGURES = "difference", "likely range", "lift", "finding"
 
 
 def segments(
     id: ExperimentId,
-    by: Annotated[Several, typer.Option(help="Only this column, or `week`.")] = None,
+    by: Annotated[Texts, typer.Option(help="Only this column, or `week`.")] = None,
     metric: Metrics = None,
     variant: Variants = None,
     url: Url = None,
@@ -68,7 +68,7 @@ def _remarks(column: SegmentColumn) -> Iterator[str]:
 def compare(
     id: ExperimentId,
     variant: Variants = None,
-    against: Annotated[Several, typer.Option(help="Only against this treatment.")] = None,
+    against: Annotated[Texts, typer.Option(help="Only against this treatment.")] = None,
     metric: Metrics = None,
     url: Url = None,
     as_json: Json = False,

@@ -1,4 +1,4 @@
-"""Change an experiment: its design, its start, its split and its batches. And see who did."""
+"""Commands that change an experiment's design, start, split or batches, and show its log."""
 
 import json
 from collections.abc import Iterator
@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 import typer
 
-from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, table
+from alphaledger.cli.output import ExperimentId, Json, Texts, Url, emit
 from alphaledger.client import Client
 from alphaledger.client.documents import read_value
+from alphaledger.client.text import printable, table
 from alphaledger.schemas.changes import LogEntry
 
-Several = list[str] | None
 Reason = Annotated[
     str | None, typer.Option(help="Why, if the change is an override. It then needs an admin's token.")
 ]
@@ -24,7 +24,7 @@ def amend(
         Path | None, typer.Argument(metavar="[DESIGN]", help="The whole design, as it should be now.")
     ] = None,
     settings: Annotated[
-        Several,
+        Texts,
         typer.Option(
             "--set",
             metavar="FIELD=VALUE",
@@ -32,17 +32,17 @@ def amend(
         ),
     ] = None,
     add_metric: Annotated[
-        Several, typer.Option(metavar="METRIC", help="A name, or fields: '{name: refunds, better: lower}'.")
+        Texts, typer.Option(metavar="METRIC", help="A name, or fields: '{name: refunds, better: lower}'.")
     ] = None,
-    remove_metric: Annotated[Several, typer.Option(metavar="NAME", help="A metric to remove.")] = None,
+    remove_metric: Annotated[Texts, typer.Option(metavar="NAME", help="A metric to remove.")] = None,
     add_segment: Annotated[
-        Several, typer.Option(metavar="COLUMN", help="A column to break results down by.")
+        Texts, typer.Option(metavar="COLUMN", help="A column to break results down by.")
     ] = None,
     reason: Reason = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Correct a design or add to it. After a counted look, nothing that could turn a loss into a win."""
+    """Correct a design or add to it. Once results count, changes that could make a win are refused."""
     if bool(design) == bool(settings or add_metric or remove_metric or add_segment):
         raise typer.BadParameter("give either the design's file or options such as --set owner=Dana")
     with Client(url) as client:
@@ -114,7 +114,7 @@ def delete(id: ExperimentId, url: Url = None) -> None:
 def phase(
     id: ExperimentId,
     weights: Annotated[
-        Several,
+        Texts,
         typer.Argument(metavar="[WEIGHT]...", help="In order, as 90 10, or by name, as control=90 new=10."),
     ] = None,
     starts: Annotated[str | None, typer.Option(help="When the split changed, or will. Default: now.")] = None,
@@ -206,14 +206,9 @@ def log(id: ExperimentId, url: Url = None, as_json: Json = False) -> None:
 
 def _lines(entry: LogEntry) -> list[str]:
     if entry.action == "register":
-        level = entry.after.get("alpha")
-        return [
-            "as a draft"
-            if entry.after.get("draft")
-            else f"at level {level:.3g}"
-            if level
-            else "with no level"
-        ]
+        if entry.after.get("draft"):
+            return ["as a draft"]
+        return [f"at level {level:.3g}" if (level := entry.after.get("alpha")) else "with no level"]
     if not entry.before:
         return [_written(entry.after)]
     return [printable(line) for line in _changes(entry.before, entry.after)]

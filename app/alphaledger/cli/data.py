@@ -1,4 +1,4 @@
-"""Commands that send data: `ingest` for files, and `sync` for a warehouse."""
+"""Commands that send data: `ingest` for files, `sync` for a warehouse, and `events`."""
 
 import sys
 from pathlib import Path
@@ -6,10 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, warn
+from alphaledger.cli.output import ExperimentId, Json, Texts, Url, emit, warn
 from alphaledger.client import Client
+from alphaledger.client.text import printable
 from alphaledger.errors import Refusal, Unavailable
 
+events = typer.Typer(help="Send events and exposures, and see what has arrived.", rich_markup_mode=None)
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON, NDJSON, Parquet, Arrow or xlsx.")]
 Files = Annotated[
     list[Path],
     typer.Argument(
@@ -17,10 +21,10 @@ Files = Annotated[
     ),
 ]
 Sheets = Annotated[
-    list[str] | None, typer.Option(metavar="NAME", help="Read only this sheet or zipped file; repeatable.")
+    Texts, typer.Option(metavar="NAME", help="Read only this sheet or zipped file; repeatable.")
 ]
 Aggregates = Annotated[
-    list[str] | None,
+    Texts,
     typer.Option(
         metavar="COLUMN=HOW", help="How a unit's rows combine: sum, mean, min, max, any or first; repeatable."
     ),
@@ -32,7 +36,8 @@ SkipRepeats = Annotated[bool, typer.Option("--skip-repeats", help="Skip exact co
 KeepRepeats = Annotated[bool, typer.Option("--keep-repeats", help="Count identical rows as separate events.")]
 
 
-def by_column(pairs: list[str] | None, option: str, example: str) -> dict[str, str]:
+def by_column(pairs: Texts, option: str, example: str) -> dict[str, str]:
+    """Read a repeated COLUMN=VALUE option as a mapping."""
     found = {}
     for pair in pairs or []:
         column, _, value = (part.strip() for part in pair.partition("="))
@@ -77,9 +82,7 @@ def ingest(
     bar = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
     with Client(url) as client:
         if restart:
-            for upload in {
-                batch.upload for batch in client.batches(id) if batch.status == "open" and batch.upload
-            }:
+            for upload in {x.upload for x in client.batches(id) if x.status == "open" and x.upload}:
                 client.discard_upload(id, upload)
         try:
             with bar:
@@ -126,7 +129,6 @@ def sync(
 ) -> None:
     """Aggregate experiments' units in DuckDB, Spark or a SQL warehouse, and send the summaries."""
     from alphaledger import warehouse
-    from alphaledger.client import Client
 
     fields = warehouse.read_source(source)
     options: dict[str, Any] = {"snapshot": snapshot, "as_of": as_of}
@@ -153,3 +155,42 @@ def sync(
 
 def _script(queries: list[str]) -> str:
     return "\n\n".join(f"{query};" for query in queries)
+
+
+@events.command()
+def send(file: File, url: Url = None, as_json: Json = False) -> None:
+    """Send events: unit, event, time, an optional id, and properties. The same file again is a retry."""
+    with Client(url) as client:
+        emit(client.events.send(file), as_json)
+
+
+@events.command()
+def expose(id: ExperimentId, file: File, url: Url = None, as_json: Json = False) -> None:
+    """Send an experiment's exposures: unit, variant and time."""
+    with Client(url) as client:
+        emit(client.events.expose(id, file), as_json)
+
+
+@events.command()
+def refresh(id: ExperimentId, url: Url = None, as_json: Json = False) -> None:
+    """Wait until an experiment holds all that has been sent, and show it."""
+    with Client(url) as client:
+        emit(client.events.refresh(id), as_json)
+
+
+@events.command("list")
+def list_arrivals(url: Url = None, as_json: Json = False) -> None:
+    """List what has arrived, by name, and why anything was refused."""
+    with Client(url) as client:
+        emit(client.events.arrivals(), as_json)
+
+
+@events.command()
+def erase(
+    unit: Annotated[str, typer.Argument(help="A user's id, or an anonymous one.")],
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Delete a unit's events and exposures for good (admin)."""
+    with Client(url) as client:
+        emit(client.events.erase(unit), as_json)

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from alphaledger.cli.output import Json, emit, printable
+from alphaledger.cli.output import Json, emit
 from alphaledger.cli.serve import local_service
+from alphaledger.client.text import printable
 from alphaledger.errors import Invalid
 
 

@@ -1,4 +1,4 @@
-"""An experiment from plan to decision."""
+"""Commands that plan, register, show, list and finalize experiments."""
 
 from itertools import islice
 from pathlib import Path
@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from alphaledger.cli.output import ExperimentId, Json, Url, emit, table
+from alphaledger.cli.output import ExperimentId, Json, Texts, Url, emit
 from alphaledger.client import Client, Experiment
 from alphaledger.client.documents import read_document
+from alphaledger.client.text import table
 from alphaledger.client.views import plan_text
 from alphaledger.errors import Refusal
 from alphaledger.schemas.experiment import Decision, Status
@@ -22,7 +23,7 @@ def plan(
     mean: Annotated[float | None, typer.Option(help="The primary metric's mean today.")] = None,
     variance: Annotated[float | None, typer.Option(help="Its variance; a proportion needs none.")] = None,
     quantile: Annotated[
-        list[str] | None,
+        Texts,
         typer.Option(metavar="SHARE=VALUE", help="For a quantile metric, two near its own, as 0.9=700."),
     ] = None,
     relative: Annotated[float | None, typer.Option(help="The lift to detect: 0.05 is 5%.")] = None,
@@ -31,7 +32,7 @@ def plan(
         str | None, typer.Option(help="Such as 14d, in place of the design's own plan.")
     ] = None,
     guardrail: Annotated[
-        list[str] | None,
+        Texts,
         typer.Option(metavar="NAME=MEAN[,VARIANCE]", help="Another margin to clear, as it is today."),
     ] = None,
     power: Annotated[float | None, typer.Option(help="The chance to detect it. Default: 0.8.")] = None,
@@ -64,7 +65,7 @@ def plan(
     emit(answer, as_json, lambda: plan_text(answer))
 
 
-def _pairs(options: list[str] | None, name: str) -> dict[str, str]:
+def _pairs(options: Texts, name: str) -> dict[str, str]:
     for option in options or []:
         if "=" not in option:
             raise typer.BadParameter(f'"{option}" needs a "=", and a number after it', param_hint=name)
@@ -103,22 +104,18 @@ def list_experiments(
     owner: Annotated[str | None, typer.Option(help="Only of this owner.")] = None,
     draft: Annotated[bool | None, typer.Option(help="Only drafts, or none.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only with this tag.")] = None,
-    metric: Annotated[list[str] | None, typer.Option(help="Only with this metric or definition.")] = None,
+    metric: Annotated[Texts, typer.Option(help="Only with this metric or definition.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="At most this many. Default: all.")] = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """List experiments, newest first."""
-    filters = _given(
-        q=search, status=status, decision=decision, ledger=ledger, team=team, tag=tag, metric=metric
-    )
+    filters = _given(q=search, status=status, decision=decision, ledger=ledger, team=team, owner=owner)
+    filters |= _given(draft=draft, tag=tag, metric=metric, brief=not as_json, limit=min(limit or 1000, 1000))
     with Client(url) as client:
-        filters |= _given(owner=owner, draft=draft)
-        found = islice(
-            client.experiments(**filters, brief=not as_json, limit=min(limit or 1000, 1000)), limit
-        )
+        found = islice(client.experiments(**filters), limit)
         if as_json:
-            emit([item.model_dump(mode="json") for item in found], as_json)
+            emit(list(found), as_json)
         else:
             header = ("id", "status", "gate", "units", "level", "ledger", "health", "registered (UTC)")
             rows = list(map(_listed, found))

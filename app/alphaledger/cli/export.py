@@ -1,4 +1,4 @@
-"""Results as a flat table, for spreadsheets and notebooks."""
+"""`alphaledger export`: results as a flat table, for spreadsheets and notebooks."""
 
 import csv
 import json
@@ -11,8 +11,9 @@ from typing import Annotated, Any
 
 import typer
 
-from alphaledger.cli.output import Json, Url, printable
+from alphaledger.cli.output import Json, Url
 from alphaledger.client import Client, Experiment
+from alphaledger.client.text import printable
 from alphaledger.schemas.experiment import Result
 
 _EXPERIMENT = (
@@ -26,24 +27,10 @@ _EXPERIMENT = (
     "finalized_at",
 )
 _LOOK = ("experiment", "look", "at")
-_RESULT = (
-    *("metric", "role", "variant", "control_units", "units", "control_mean", "mean"),
-    *(
-        "estimate",
-        "low",
-        "high",
-        "lift",
-        "lift_low",
-        "lift_high",
-        "p_value",
-        "alpha",
-        "verdict",
-        "cleared",
-        "gate",
-    ),
-)
-# They come last, so that the columns before them keep their places.
-_WORTH = ("standard_error", "expected_lift", "expected_low", "expected_high", "chance_to_beat_control")
+_GROUPS = ("metric", "role", "variant", "control_units", "units", "control_mean", "mean")
+_EFFECT = ("estimate", "low", "high", "lift", "lift_low", "lift_high")
+_RESULT = (*_GROUPS, *_EFFECT, "p_value", "alpha", "verdict", "cleared")
+_EXPECTED = ("standard_error", "expected_lift", "expected_low", "expected_high", "chance_to_beat_control")
 
 
 def export(
@@ -66,7 +53,7 @@ def export(
         found = map(client.experiment, ids) if ids else client.experiments(ledger=ledger)
         chosen = (item for item in found if ledger in (None, item.ledger))
         rows = [row for item in chosen for row in (_looks(client, item.id) if history else _latest(item))]
-    header = (*_LOOK, *_RESULT[:-1], *_WORTH) if history else (*_EXPERIMENT, *_RESULT, *_WORTH)
+    header = (*_LOOK, *_RESULT, *_EXPECTED) if history else (*_EXPERIMENT, *_RESULT, "gate", *_EXPECTED)
     # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
     encoding = "utf-8" if as_json else "utf-8-sig"
     with output.open("w", encoding=encoding, newline="") if output else nullcontext(sys.stdout) as out:
@@ -75,11 +62,11 @@ def export(
         else:
             writer = csv.writer(out, lineterminator="\n")
             writer.writerow(header)
-            writer.writerows([_inert(row.get(name)) for name in header] for row in rows)
+            writer.writerows([_escape_formula(row.get(name)) for name in header] for row in rows)
 
 
-def _inert(value: object) -> object:
-    """An apostrophe before what a spreadsheet would run as a formula, also if it splits at semicolons."""
+def _escape_formula(value: object) -> object:
+    """Put an apostrophe before what a spreadsheet would run as a formula, even after a semicolon."""
     return (
         re.sub(r'(^|;)(?=[ "]*[-=+@＝＋－＠])', r"\1'", printable(value)) if isinstance(value, str) else value
     )

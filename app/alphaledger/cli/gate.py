@@ -1,4 +1,4 @@
-"""The launch gate, as an exit code."""
+"""`alphaledger gate`: the launch gate, as an exit code."""
 
 import os
 import time
@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, warn
+from alphaledger.cli.output import ExperimentId, Json, Url, emit, warn
 from alphaledger.client import Client
+from alphaledger.client.text import printable
 from alphaledger.errors import Unavailable
 from alphaledger.schemas.duration import in_seconds
 from alphaledger.schemas.experiment import Gate
@@ -34,7 +35,7 @@ def gate(
     """Ask whether to launch. Exits 0 on pass, 1 on fail, 3 on wait, 4 on inconclusive and 2 on an error."""
     deadline, pause = time.monotonic() + _seconds(wait), max(_seconds(every), 0.05)
     with Client(url, timeout=15, retries=2) as client:
-        answer = _settled(client, id, variant, deadline, pause)
+        answer = _poll(client, id, variant, deadline, pause)
     subject = id if variant is None else f"{id}, {variant}"
     lines = [f"{answer.verdict}: {subject}", *(f"- {reason}" for reason in answer.reasons)]
     emit(answer, as_json, lambda: "\n".join(map(printable, lines)))
@@ -43,9 +44,9 @@ def gate(
     raise typer.Exit(EXIT_CODES[answer.verdict])
 
 
-def _settled(client: Client, id: str, variant: str | None, deadline: float, pause: float) -> Gate:
-    """The first verdict other than `wait`, or the last before the deadline. An outage is waited out too."""
-    said = None
+def _poll(client: Client, id: str, variant: str | None, deadline: float, pause: float) -> Gate:
+    """Return the first verdict other than `wait`, or the last one. An outage is waited out too."""
+    last_cause = None
     while True:
         try:
             answer = client.gate(id, variant)
@@ -56,8 +57,8 @@ def _settled(client: Client, id: str, variant: str | None, deadline: float, paus
             if time.monotonic() >= deadline:
                 raise
             cause = str(error)
-        if cause != said:
-            warn(f"waiting: {(said := cause)}")
+        if cause != last_cause:
+            warn(f"waiting: {(last_cause := cause)}")
         time.sleep(max(0, min(pause, deadline - time.monotonic())))
 
 

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from alphaledger.cli.output import ExperimentId, Json, Url, emit, printable, table
+from alphaledger.cli.output import ExperimentId, Json, Url, emit
 from alphaledger.client import Client
+from alphaledger.client.text import printable, table
 from alphaledger.schemas.ledger import Entry, Ledger
 
 
@@ -64,7 +65,7 @@ def _ledger(one: Ledger) -> str:
         ("false share, estimate", one.fdp_estimate),
         ("false share, 95% bound", one.fdp_bound),
     ]
-    more = f"For what its tests came to, run: alphaledger report {one.name}"
+    more = f"For a report on its experiments, run: alphaledger report {one.name}"
     parts = [printable(f"{one.name}: {one.guarantee}"), table(rows), one.next_alpha_reason, more]
     return "\n\n".join(filter(None, parts))
 
@@ -93,7 +94,7 @@ def report(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Print what a ledger's experiments came to, as Markdown: wins, their worth, harm stopped and time."""
+    """Print a report on a ledger's experiments, as Markdown: wins, their worth, harm stopped and time."""
     with Client(url) as client:
         if as_json:
             emit(client.programme.report(ledger, start, to, team or ()), as_json)

@@ -1,13 +1,13 @@
-"""Applying and reading the library of metrics."""
+"""Commands that apply and read the library of metrics."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from alphaledger.cli.output import Json, Url, emit, table
+from alphaledger.cli.output import Json, Url, emit
 from alphaledger.client import Client
-from alphaledger.client.library import written
+from alphaledger.client.text import table, written
 from alphaledger.schemas.metrics.library import LibraryEntry
 
 library = typer.Typer(help="Define metrics once, for every experiment.", rich_markup_mode=None)

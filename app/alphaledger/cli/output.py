@@ -1,4 +1,4 @@
-"""What every command shares: its `--json` and `--url` options, and how it prints."""
+"""The options that commands share, and how commands print."""
 
 import json
 from collections.abc import Callable
@@ -6,10 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from alphaledger.client.text import printable, shown, table
+from alphaledger.client.text import printable
 
-__all__ = ["ExperimentId", "Json", "Url", "emit", "printable", "shown", "table", "warn"]
-
+Texts = list[str] | None
 ExperimentId = Annotated[str, typer.Argument(metavar="ID", help="The experiment.", show_default=False)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Url = Annotated[

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from alphaledger.cli.output import Json, emit, table
+from alphaledger.cli.output import Json, emit
+from alphaledger.client.text import table
 from alphaledger.errors import Invalid
 
 if TYPE_CHECKING:

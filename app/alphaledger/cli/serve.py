@@ -1,4 +1,4 @@
-"""`alphaledger serve`."""
+"""`alphaledger serve`: migrate the database, and run the service."""
 
 import gc
 import multiprocessing
@@ -26,7 +26,7 @@ WORKER_SECONDS = 60
 
 
 def local_service(existing: bool = False) -> "Service":
-    """The service on the database that the environment names. An `existing` one must be at this release."""
+    """Open the database that the environment names. If `existing`, it must be migrated already."""
     from pydantic import ValidationError
 
     from alphaledger.context import Service
@@ -61,7 +61,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def worker() -> "FastAPI":
-    """The application of a process that stops when its parent is killed, rather than keep the port."""
+    """Build one process's application. The process stops if its parent is killed, and frees the port."""
     from alphaledger.server.app import create_app
 
     if parent := multiprocessing.parent_process():

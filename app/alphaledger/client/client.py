@@ -1,4 +1,4 @@
-"""One method for each thing that the service does."""
+"""The client, with one method for each thing that the service does."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
@@ -62,29 +62,29 @@ class Client:
         self._connection.close()
 
     def plan(self, design: Design | Fields, **fields: Any) -> Plan:
-        """The units that a design needs, given `baseline` and `effect`. Nothing is drawn."""
+        """Return the units that a design needs, given `baseline` and `effect`. Nothing is drawn."""
         return self._connection.call(Plan, "POST", "/plan", json=body_of(PlanRequest, design, **fields))
 
     def register(self, design: Design | Fields, **fields: Any) -> Experiment:
-        """Draws its level from its ledger, unless it is a `draft`. The same design again draws nothing."""
+        """Register a design and, unless it is a `draft`, draw its level. Repeating this draws nothing."""
         return self._connection.call(
             Experiment, "POST", "/experiments", json=body_of(Design, design, **fields)
         )
 
     def start(self, id: str) -> Experiment:
-        """Starts a draft, and draws its level. Starting it again draws nothing."""
+        """Start a draft, and draw its level. Starting it again draws nothing."""
         return self._connection.call(Experiment, "POST", path_of("experiments", id, "start"))
 
     def delete(self, id: str) -> None:
-        """Deletes a draft."""
+        """Delete a draft."""
         self._connection.send("DELETE", path_of("experiments", id))
 
     def update(self, id: str, **changes: Any) -> Experiment:
-        """Changes these fields. `metrics` may map a name to what changes in it, or to None to remove it."""
+        """Change these fields. `metrics` may map a name to what changes in it, or to None to remove it."""
         return self._connection.call(Experiment, "PATCH", path_of("experiments", id), json=_as_json(changes))
 
     def replace(self, id: str, design: Design | Fields, *, reason: str | None = None) -> Experiment:
-        """Makes this the whole design: what it leaves out goes back to its default, or is removed."""
+        """Make this the whole design: what it leaves out goes back to its default, or is removed."""
         wanted = validated(Design, design)
         if wanted.id != id:
             raise Invalid(f'this is the design of "{wanted.id}", not of "{id}"')
@@ -94,36 +94,36 @@ class Client:
         return self.update(id, **fields, metrics=metrics | removed, reason=reason)
 
     def log(self, id: str) -> Iterator[LogEntry]:
-        """Who changed what, oldest first."""
+        """List who changed what, oldest first."""
         return self._connection.items(LogEntry, path_of("experiments", id, "log"))
 
     def experiment(self, id: str) -> Experiment:
         return self.with_etag(id)[0]
 
     def with_etag(self, id: str) -> tuple[Experiment, str]:
-        """The experiment, and the tag that `finalize` takes as `if_match`."""
+        """Return the experiment, and the tag that `finalize` takes as `if_match`."""
         response = self._connection.send("GET", path_of("experiments", id))
         return self._connection.parse(Experiment, response), response.headers.get("ETag", "")
 
     def experiments(self, **filters: Any) -> Iterator[Experiment]:
-        """Takes the filters of `GET /experiments`, such as status, ledger, team, owner, tag, q and brief."""
+        """List experiments by the filters of `GET /experiments`, such as status, ledger, team, tag and q."""
         return self._connection.items(Experiment, "/experiments", body_of(ExperimentFilter, filters))
 
     def readout(self, id: str) -> Readout:
-        """The decision, its reasons and the results in plain words, as Markdown."""
+        """Return the decision, its reasons and the results in plain words, as Markdown."""
         return Readout(self._connection.send("GET", path_of("experiments", id, "readout")).text)
 
     def history(self, id: str) -> Iterator[Look]:
         return self._connection.items(Look, path_of("experiments", id, "history"))
 
     def gate(self, id: str, variant: str | None = None) -> Gate:
-        """Whether to launch: test the answer's `launch`."""
+        """Ask whether to launch. Test the answer's `launch`."""
         return self._connection.call(
             Gate, "GET", path_of("experiments", id, "gate"), params={"variant": variant}
         )
 
     def finalize(self, id: str, *, if_match: str | None = None, **outcome: Any) -> Experiment:
-        """Decides it and credits its ledger. Takes note, shipped, invalid, report, p_value, e_value and
+        """Decide it and credit its ledger. It takes note, shipped, invalid, report, p_value, e_value and
         direction. With `if_match`, it raises `Moved` if the experiment has changed since `with_etag`."""
         path, headers = path_of("experiments", id, "finalize"), {"If-Match": if_match} if if_match else {}
         return self._connection.call(
@@ -147,7 +147,7 @@ class Client:
         key: str | None = None,
         progress: Callable[[int, float], object] = lambda rows, fraction: None,
     ) -> "UploadReceipt":
-        """Sends one row a unit, as one look: files, a pandas, Polars or Arrow table, or a list of dicts.
+        """Send one row a unit, as one look: files, a pandas, Polars or Arrow table, or a list of dicts.
 
         The same rows again are a retry, which stores only what is missing, unless `key` names another batch.
         `leave_out_mixed` drops the units that the rows have in two variants, and tells the service how many.
@@ -155,17 +155,18 @@ class Client:
         orders them, and `keep_repeats` to count identical ones. `sheets` picks from a workbook or a zip file.
         `progress` is told the rows and the share of the input sent so far.
         """
-        from alphaledger.client.upload import UploadOptions, upload
+        from alphaledger.client.parts import UploadOptions
+        from alphaledger.client.upload import upload
 
-        delivery = body_of(BatchParams, {"on_repeat": on_repeat}, phase=phase, as_of=as_of)
+        params = body_of(BatchParams, {"on_repeat": on_repeat}, phase=phase, as_of=as_of)
         design, path = self.experiment(id), path_of("experiments", id)
         options = UploadOptions(leave_out_mixed, combine, aggregate, time, keep_repeats, sheets)
-        return upload(self._connection, path, design, rows, delivery, key, progress, options)
+        return upload(self._connection, path, design, rows, params, key, progress, options)
 
     def summaries(
-        self, id: str, rows: Iterable[Summary | Mapping[str, Any]], *, key: str | None = None, **delivery: Any
+        self, id: str, rows: Iterable[Summary | Mapping[str, Any]], *, key: str | None = None, **options: Any
     ) -> Receipt:
-        """Sends totals by variant and metric. Takes phase, as_of, upload, more, after and until.
+        """Send totals by variant and metric. It takes phase, as_of, upload, more, after and until.
 
         Two batches can have the same totals, so sending the same again is refused unless `key` or a time
         tells which it is: a retry, or another batch.
@@ -174,12 +175,9 @@ class Client:
             import polars as pl
 
             rows = pl.DataFrame(rows).to_dicts()
-        body, params = [body_of(Summary, row) for row in rows], body_of(BatchParams, {}, **delivery)
-        headers = {"Idempotency-Key": fingerprint(key or [body, params])}
+        body, params = [body_of(Summary, row) for row in rows], body_of(BatchParams, {}, **options)
         path = path_of("experiments", id, "summaries")
-        response = self._connection.send("POST", path, params=params, json=body, headers=headers)
-        receipt = self._connection.parse(Receipt, response)
-        receipt.repeated = is_repeat(response)
+        receipt = self._send_totals(path, key or [body, params], json=body, params=params)
         if receipt.repeated and not (key or {"as_of", "until"} & set(params)):
             raise Conflict(
                 f"these summaries are already batch {receipt.batch}; if they are of other units, give a key",
@@ -188,18 +186,21 @@ class Client:
         return receipt
 
     def restate(self, id: str, restatement: Restatement | Fields) -> Receipt:
-        """Replaces all totals with those computed from the raw tables, as `sync` does."""
+        """Replace all totals with those computed from the raw tables, as `sync` does."""
         body = body_of(Restatement, restatement)
-        headers = {"Idempotency-Key": fingerprint(body)}
-        path = path_of("experiments", id, "restatements")
-        response = self._connection.send("POST", path, json=body, headers=headers)
+        return self._send_totals(path_of("experiments", id, "restatements"), body, json=body)
+
+    def _send_totals(self, path: str, key: object, **request: Any) -> Receipt:
+        response = self._connection.send(
+            "POST", path, headers={"Idempotency-Key": fingerprint(key)}, **request
+        )
         return self._connection.parse(Receipt, response).model_copy(update={"repeated": is_repeat(response)})
 
     def batches(self, id: str) -> Iterator[Batch]:
         return self._connection.items(Batch, path_of("experiments", id, "batches"))
 
     def discard_upload(self, id: str, upload: str) -> None:
-        """Drops the parts of an upload that was never finished."""
+        """Drop the parts of an upload that was never finished."""
         self._connection.send("DELETE", path_of("experiments", id, "uploads", upload))
 
     def void(self, id: str, batch: int, reason: str) -> Experiment:
@@ -207,7 +208,7 @@ class Client:
         return self._connection.call(Experiment, "POST", path, json={"reason": reason})
 
     def override(self, id: str, check: str, reason: str) -> Experiment:
-        """Lifts the block of a health check. It needs an admin's token, and stays on the record."""
+        """Lift the block of a health check. It needs an admin's token, and stays on the record."""
         path = path_of("experiments", id, "overrides")
         return self._connection.call(Experiment, "POST", path, json={"check": check, "reason": reason})
 
@@ -226,12 +227,12 @@ class Client:
         *,
         reason: str | None = None,
     ) -> Phase:
-        """Corrects a phase's weights or start, which is allowed until that phase has data."""
+        """Correct a phase's weights or start, which is allowed until that phase has data."""
         body = body_of(PhaseCorrection, {}, weights=weights, starts=starts, reason=reason)
         return self._connection.call(Phase, "PATCH", path_of("experiments", id, "phases", phase), json=body)
 
     def allocation(self, id: str) -> Allocation:
-        """Proposes the next phase's weights, and names the best arm once it is identified."""
+        """Propose the next phase's weights, and name the best arm once it is identified."""
         return self._connection.call(Allocation, "GET", path_of("experiments", id, "allocation"))
 
     def quantiles(self, id: str, metric: str | None = None) -> Quantiles:
@@ -240,11 +241,11 @@ class Client:
         )
 
     def segments(self, id: str, **filters: str | list[str]) -> Segments:
-        """Results by segment and by week. Takes by, metric and variant."""
+        """Return results by segment and by week. The filters are by, metric and variant."""
         return self._connection.call(Segments, "GET", path_of("experiments", id, "segments"), params=filters)
 
     def comparisons(self, id: str, **filters: str | list[str]) -> list[PairResult]:
-        """Each treatment against each other one. Takes metric, variant and against."""
+        """Compare each treatment with each other one. The filters are metric, variant and against."""
         return self._connection.call(
             Comparisons, "GET", path_of("experiments", id, "comparisons"), params=filters
         ).items
@@ -263,7 +264,7 @@ class Client:
         return self._connection.call(Ledger, "POST", "/ledgers", json=body)
 
     def update_ledger(self, name: str, **changes: Any) -> Ledger:
-        """Changes its rules, which only a ledger with no draws allows."""
+        """Change its rules, which only a ledger with no draws allows."""
         return self._connection.call(Ledger, "PATCH", path_of("ledgers", name), json=changes)
 
     def create_token(self, name: str, scope: Scope, ledgers: Sequence[str] | None = None) -> IssuedToken:

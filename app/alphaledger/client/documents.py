@@ -19,7 +19,7 @@ Fields = Mapping[str, Any] | str | Path
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves every scalar but null as text, for the field that takes it to give it a type.
+    """A loader that leaves every scalar but null as text, so that each field decides its own type.
 
     YAML's own guesses make `off` false, `007` seven and `1.10` 1.1, and leave `1e-3` as text.
     """
@@ -27,7 +27,7 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _once(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        _refuse_duplicates(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         return super().construct_mapping(node, deep)
 
 
@@ -35,14 +35,14 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"(~|null|Nul
 _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"<<$"), ["<"])
 
 
-def _once(keys: Iterable[str]) -> None:
+def _refuse_duplicates(keys: Iterable[str]) -> None:
     for key, times in Counter(keys).items():
         if times > 1:
             raise ValueError(f'"{key}" is given {times} times')
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    _once(key for key, _ in pairs)
+    _refuse_duplicates(key for key, _ in pairs)
     return dict(pairs)
 
 

@@ -1,99 +1,28 @@
-"""Events and exposures, as `client.events`."""
+"""Events and exposures, as `client.events`.
 
-import io
+Polars and the table readers are imported only when rows are sent, so that every command starts quickly.
+"""
+
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
-
-import polars as pl
 
 from alphaledger.client.connection import Connection, path_of
 from alphaledger.client.text import printable, table
 from alphaledger.client.views import Experiment
 from alphaledger.errors import Invalid, TooLarge
 from alphaledger.schemas import events
-from alphaledger.schemas.events import ROW_IDS_HEADER, EventReceipt
-from alphaledger.tables.cells import Reading
-from alphaledger.tables.columns import NO_LIMITS, Column
-from alphaledger.tables.events import MOST_PROPERTIES, fixed_columns
-from alphaledger.tables.read import media_type_of, read_frame, stream_file, stream_named
+from alphaledger.schemas.events import ROW_IDS_HEADER
+
+if TYPE_CHECKING:
+    import polars as pl
 
 WHOLE_BYTES = 64 << 20
-"""A file up to this size goes as it is, and so is stored whole or not at all."""
+"""A file up to this size is sent in one request, and so is stored whole or not at all."""
 PART_ROWS = 500_000
-
-
-def send_rows(connection: Connection, path: str, name: str, rows: Any) -> Iterator[EventReceipt]:
-    """Send the rows and yield a receipt for each request. `name` is the column beside `unit` and `time`."""
-    columns = fixed_columns(name)
-    if isinstance(rows, str | Path):
-        yield from _send_file(connection, path, Path(rows), columns)
-        return
-    frame = read_frame(rows, columns, MOST_PROPERTIES)
-    table = sha256(frame.write_csv().encode()).hexdigest()
-    for before in range(0, frame.height, PART_ROWS):
-        yield from _in_parts(connection, path, frame.slice(before, PART_ROWS), table, before)
-
-
-def _send_file(
-    connection: Connection, path: str, file: Path, columns: list[Column]
-) -> Iterator[EventReceipt]:
-    if file.is_file() and 0 < file.stat().st_size <= WHOLE_BYTES:
-        headers = {"Content-Encoding": "gzip"} if file.name.lower().endswith(".gz") else {}
-        headers |= {"Content-Type": media_type_of(file), ROW_IDS_HEADER: f"{_digest(file)}:0"}
-        with suppress(TooLarge):
-            yield _post(connection, path, file.read_bytes(), headers)
-            return
-    for _ in stream_file(file, columns, others=MOST_PROPERTIES):
-        pass  # A cell that can't be read is found before any part is stored.
-    table, before, reading = _digest(file), 0, Reading(columns, NO_LIMITS, MOST_PROPERTIES)
-    with file.open("rb") as source:
-        for frame in stream_named(source, file, reading):
-            for part in frame.iter_slices(PART_ROWS):
-                yield from _in_parts(connection, path, part, table, before, reading.point)
-                before += part.height
-
-
-def _digest(file: Path) -> str:
-    with file.open("rb") as source:
-        return file_digest(source, sha256).hexdigest()
-
-
-def _in_parts(
-    connection: Connection, path: str, rows: pl.DataFrame, table: str, before: int, decimal_point: bool = True
-) -> Iterator[EventReceipt]:
-    """Send the rows, halving them while the service finds them too large.
-
-    `table` is the digest of the whole input and `before` counts its earlier rows. Together they identify
-    each row, however the input is cut.
-    """
-    body = io.BytesIO()
-    if decimal_point:
-        rows.rechunk().write_ipc_stream(body, compression="lz4", compat_level=pl.CompatLevel.oldest())
-    else:  # The semicolons tell the service that 1.234 may be a thousand and more.
-        rows.write_csv(body, separator=";")
-    media_type = "application/vnd.apache.arrow.stream" if decimal_point else "text/csv"
-    headers = {"Content-Type": media_type, ROW_IDS_HEADER: f"{table}:{before}"}
-    try:
-        yield _post(connection, path, body.getvalue(), headers)
-    except TooLarge:
-        if not (half := rows.height // 2):
-            raise
-        yield from _in_parts(connection, path, rows[:half], table, before, decimal_point)
-        yield from _in_parts(connection, path, rows[half:], table, before + half, decimal_point)
-    except Invalid as refusal:
-        refusal.renumber(lambda row: before + row)
-        if before:
-            refusal.add(f"the first {before:,} rows were stored")
-        raise
-
-
-def _post(connection: Connection, path: str, body: bytes, headers: dict[str, str]) -> EventReceipt:
-    keyed = headers | {"Idempotency-Key": sha256(body).hexdigest()[:32]}
-    return connection.call(EventReceipt, "POST", path, content=body, headers=keyed)
 
 
 class EventReceipt(events.EventReceipt):
@@ -112,7 +41,7 @@ class Erasure(events.Erasure):
 
 
 class Arrivals(events.Arrivals):
-    """Prints as tables."""
+    """What has arrived, which prints as tables."""
 
     def __repr__(self) -> str:
         last = "last time (UTC)"
@@ -133,36 +62,103 @@ class Arrivals(events.Arrivals):
 
 
 class EventsClient:
-    """Rows are a file, a pandas, Polars or Arrow table, or a list of dicts. The same again is a retry."""
+    """Rows are a file, a pandas, Polars or Arrow table, or a list of dicts. Resending them is a retry."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def send(self, rows: Any) -> EventReceipt:
-        """Events: `unit`, `event`, `time`, an optional `id`, and properties in any other columns."""
+        """Send events: `unit`, `event`, `time`, an optional `id`, and properties in any other columns."""
         return self._send("/events", "event", rows)
 
     def expose(self, id: str, rows: Any) -> EventReceipt:
-        """An experiment's exposures: `unit`, `variant` and `time`."""
+        """Send an experiment's exposures: `unit`, `variant` and `time`."""
         return self._send(path_of("experiments", id, "exposures"), "variant", rows)
 
     def refresh(self, id: str) -> Experiment:
-        """The experiment, once it holds all that has been sent."""
+        """Wait until the experiment holds all that has been sent, and return it."""
         return self._connection.call(Experiment, "POST", path_of("experiments", id, "refresh"))
 
     def arrivals(self) -> Arrivals:
-        """Counts and last times by name, and why anything was refused."""
+        """Return counts and last times by name, and why anything was refused."""
         return self._connection.call(Arrivals, "GET", "/events")
 
     def erase(self, unit: str | int) -> Erasure:
-        """Deletes a unit's events and exposures, with those of the anonymous ids that are linked to it."""
+        """Delete a unit's events and exposures, with those of the anonymous ids that are linked to it."""
         if not (id := str(unit).strip()):
             raise Invalid("give the id of the unit to erase")
-        # Dots too, or an id such as ".." would be read as a step up the path.
+        # Dots are escaped too, or an id such as ".." would be read as a step up the path.
         path = "/units/" + quote(id, safe="").replace(".", "%2E")
         return self._connection.call(Erasure, "DELETE", path)
 
     def _send(self, path: str, name: str, rows: Any) -> EventReceipt:
-
-        receipts = list(send_rows(self._connection, path, name, rows))
+        receipts = list(self._receipts(path, name, rows))
         return EventReceipt(stored=sum(r.stored for r in receipts), skipped=sum(r.skipped for r in receipts))
+
+    def _receipts(self, path: str, name: str, rows: Any) -> Iterator[EventReceipt]:
+        """Send the rows, with a receipt for each request. `name` is the column beside `unit` and `time`."""
+        from alphaledger.tables.cells import Reading
+        from alphaledger.tables.columns import NO_LIMITS
+        from alphaledger.tables.events import MOST_PROPERTIES, fixed_columns
+        from alphaledger.tables.read import media_type_of, read_frame, stream_file, stream_named
+
+        columns = fixed_columns(name)
+        if not isinstance(rows, str | Path):
+            frame = read_frame(rows, columns, MOST_PROPERTIES)
+            digest = sha256(frame.write_csv().encode()).hexdigest()
+            for before in range(0, frame.height, PART_ROWS):
+                yield from self._send_part(path, frame.slice(before, PART_ROWS), digest, before)
+            return
+        file = Path(rows)
+        if file.is_file() and 0 < file.stat().st_size <= WHOLE_BYTES:
+            headers = {"Content-Encoding": "gzip"} if file.name.lower().endswith(".gz") else {}
+            headers |= {"Content-Type": media_type_of(file), ROW_IDS_HEADER: f"{_digest(file)}:0"}
+            with suppress(TooLarge):
+                yield self._post(path, file.read_bytes(), headers)
+                return
+        for _ in stream_file(file, columns, others=MOST_PROPERTIES):
+            pass  # A cell that can't be read is found before any part is stored.
+        digest, before, reading = _digest(file), 0, Reading(columns, NO_LIMITS, MOST_PROPERTIES)
+        with file.open("rb") as source:
+            for frame in stream_named(source, file, reading):
+                for part in frame.iter_slices(PART_ROWS):
+                    yield from self._send_part(path, part, digest, before, reading.point)
+                    before += part.height
+
+    def _send_part(
+        self, path: str, rows: "pl.DataFrame", digest: str, before: int, decimal_point: bool = True
+    ) -> Iterator[EventReceipt]:
+        """Send the rows, halving them while the service finds them too large.
+
+        `digest` is that of the whole input, and `before` counts its earlier rows. Together they identify
+        each row, however the input is cut.
+        """
+        from alphaledger.client.parts import ARROW, encoded
+
+        # Semicolons tell the service that the point in 1.234 may separate thousands.
+        body = encoded(rows) if decimal_point else rows.write_csv(separator=";").encode()
+        headers = {
+            "Content-Type": ARROW if decimal_point else "text/csv",
+            ROW_IDS_HEADER: f"{digest}:{before}",
+        }
+        try:
+            yield self._post(path, body, headers)
+        except TooLarge:
+            if not (half := rows.height // 2):
+                raise
+            yield from self._send_part(path, rows[:half], digest, before, decimal_point)
+            yield from self._send_part(path, rows[half:], digest, before + half, decimal_point)
+        except Invalid as refusal:
+            refusal.renumber(lambda row: before + row)
+            if before:
+                refusal.add(f"the first {before:,} rows were stored")
+            raise
+
+    def _post(self, path: str, body: bytes, headers: dict[str, str]) -> EventReceipt:
+        keyed = headers | {"Idempotency-Key": sha256(body).hexdigest()[:32]}
+        return self._connection.call(EventReceipt, "POST", path, content=body, headers=keyed)
+
+
+def _digest(file: Path) -> str:
+    with file.open("rb") as source:
+        return file_digest(source, sha256).hexdigest()

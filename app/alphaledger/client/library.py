@@ -5,13 +5,13 @@ from typing import Any
 
 from alphaledger.client.connection import Connection, path_of
 from alphaledger.client.documents import Fields, body_of
-from alphaledger.client.text import printable
+from alphaledger.client.text import printable, written
 from alphaledger.schemas.metrics import library
 from alphaledger.schemas.metrics.library import Change, Definition, Library, LibraryEntry
 
 
 class Changes(library.Changes):
-    """Prints as a list of what is new and what differs."""
+    """The result of `apply`, which prints as a list of what is new and what differs."""
 
     def __repr__(self) -> str:
         lines = [line for change in self.changes for line in _lines(change)]
@@ -43,32 +43,17 @@ def _lines(change: Change) -> list[str]:
     return [f"~ {change.name}, version {change.version}{kept}", *fields]
 
 
-def written(value: Any) -> str:
-    """A field's value on one line, much as it stands in a YAML file."""
-    match value:
-        case dict():
-            parts = (f"{key}: {written(part)}" for key, part in value.items() if part not in (None, {}))
-            return f"{{{', '.join(parts)}}}"
-        case list():
-            return f"[{', '.join(map(written, value))}]"
-        case bool():
-            return str(value).lower()
-        case float():
-            return f"{value:.15g}"
-    return "(none)" if value is None else str(value) or '""'
-
-
 class LibraryClient:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     def apply(self, definitions: Library | Fields, *, dry_run: bool = False) -> Changes:
-        """Stores every definition under `metrics`, or none. A `dry_run` only says what would change."""
+        """Store every definition under `metrics`, or none. A `dry_run` only says what would change."""
         body = body_of(Library, definitions)
         return self._connection.call(Changes, "POST", "/library", params={"dry_run": dry_run}, json=body)
 
     def put(self, name: str, definition: Definition | Fields | None = None, **fields: Any) -> LibraryEntry:
-        """Stores one definition. The same again is no new version."""
+        """Store one definition. If nothing changed, no new version is made."""
         body = body_of(Definition, definition or {}, **fields)
         return self._connection.call(LibraryEntry, "PUT", path_of("library", name), json=body)
 
@@ -78,9 +63,9 @@ class LibraryClient:
         )
 
     def archive(self, name: str, *, restore: bool = False) -> LibraryEntry:
-        """Keeps new designs from using a definition, or with `restore` lets them again."""
+        """Keep new designs from using a definition or, with `restore`, let them use it again."""
         return self.put(name, self.get(name).stated() | {"archived": not restore})
 
     def entries(self, q: str | None = None, *, archived: bool = False) -> Iterator[LibraryEntry]:
-        """The latest version of each definition. `q` searches names, descriptions, owners and tags."""
+        """List the latest version of each definition. `q` searches name, description, owner and tags."""
         return self._connection.items(LibraryEntry, "/library", {"q": q, "archived": archived})

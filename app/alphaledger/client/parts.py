@@ -1,4 +1,4 @@
-"""What is given to `ingest`, as the parts to send: read, with variants spelled as designed, and combined."""
+"""Read the input of `Client.ingest`, respell its variants, combine its rows, and cut it into parts."""
 
 import hashlib
 import io
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from alphaledger.client.connection import fingerprint
 from alphaledger.errors import Invalid
-from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.tables.cells import Reading, text_size
 from alphaledger.tables.columns import Column, listed, quoted
@@ -27,11 +26,14 @@ from alphaledger.tables.read import read_frame
 from alphaledger.tables.reduce.repeats import IN_TWO_VARIANTS
 from alphaledger.tables.reduce.rows import declared_columns
 
+ARROW = "application/vnd.apache.arrow.stream"
+PART_BYTES = 16 << 20
+
 
 def mixed_units(
     frames: Callable[[], Iterable[pl.DataFrame]], unit: str, variant: str, variants: Sequence[str]
 ) -> pl.Series:
-    """Their ids, in the table's order. `frames` reads the table from its start, and is called up to twice."""
+    """Return the ids of units in two variants. `frames` reads the whole table, and is called up to twice."""
     arms, bits = pl.Enum(variants), len(variants).bit_length()
 
     def rows() -> Iterable[pl.DataFrame]:
@@ -68,9 +70,6 @@ def mixed_units(
     return units.filter(units.is_duplicated()).unique(maintain_order=True)
 
 
-PART_BYTES = 16 << 20
-
-
 class UploadOptions(NamedTuple):
     """The arguments of `Client.ingest` that have these names."""
 
@@ -93,13 +92,15 @@ class Part(NamedTuple):
 class PreparedUpload:
     parts: Iterator[Part]
     digest: str  # The same whenever the same input is handled in the same way.
-    counts: Mapping[str, int] = field(default_factory=dict)  # Of units in two variants, for the service.
+    counts: Mapping[str, int] = field(default_factory=dict)  # How many units were in two variants.
     notes: Sequence[str] = ()
 
 
 class Input:
-    def __init__(self, design: DesignFields, rows: Any, sheets: Sequence[str]) -> None:
-        optional = design.population.columns if isinstance(design, Experiment) and design.population else ()
+    """The files or the table that were given to `Client.ingest`."""
+
+    def __init__(self, design: Experiment, rows: Any, sheets: Sequence[str]) -> None:
+        optional = design.population.columns if design.population else ()
         self._design, self._columns = design, declared_columns(design, optional)
         self._spellings: dict[str, str] = {}
         paths = [rows] if isinstance(rows, str | Path) else rows
@@ -199,8 +200,8 @@ class Input:
         variant, variants = self._design.columns.variant, self._design.variants
         if (unknown := frame.filter(~pl.col(variant).is_in(variants))).height:
             row = unknown.row(0, named=True)
-            fault = f"{quoted(row[variant])} is not a variant; the design has {listed(variants)}"
-            raise Invalid(fault, field=variant, row=row[ROW]).within(self._source.tables[row[TABLE]].label)
+            message = f"{quoted(row[variant])} is not a variant; the design has {listed(variants)}"
+            raise Invalid(message, field=variant, row=row[ROW]).within(self._source.tables[row[TABLE]].label)
 
 
 def _in_memory(rows: Any, columns: Sequence[Column]) -> Table:

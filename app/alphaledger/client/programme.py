@@ -40,21 +40,21 @@ class ProgrammeClient:
     def report(
         self, ledger: str = "default", start: Time = None, to: Time = None, team: Teams = ()
     ) -> Report:
-        """What the experiments that were finalized from `start` to `to` came to."""
+        """Sum up the experiments that were finalized from `start` to `to`."""
         path = path_of("ledgers", ledger, "report")
         return self._connection.call(Report, "GET", path, params=_filters(start, to, team))
 
     def readout(
         self, ledger: str = "default", start: Time = None, to: Time = None, team: Teams = ()
     ) -> Readout:
-        """The report in plain words."""
+        """Return the report in plain words."""
         path = path_of("ledgers", ledger, "readout")
         return Readout(self._connection.send("GET", path, params=_filters(start, to, team)).text)
 
     def import_results(
         self, results: Any, ledger: str = "default", *, scale: Literal["absolute", "relative"] = "absolute"
     ) -> Imported:
-        """Gives the ledger's prior past results: a file, a data frame or a list of dicts (admin)."""
+        """Teach the ledger's prior from past results: a file, a data frame or a list of dicts (admin)."""
         from alphaledger.tables.files.past_results import ESTIMATES, TIMES_AS_TEXT
         from alphaledger.tables.read import read_file, read_frame
 

@@ -1,4 +1,4 @@
-"""Rows of any number sent as one look, in parts that a second run sends under the same keys."""
+"""Send any number of rows as one look. A second run sends the same parts under the same keys."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -10,16 +10,13 @@ import polars as pl
 from pydantic import Field
 
 from alphaledger.client.connection import Connection, fingerprint, is_repeat
-from alphaledger.client.parts import Input, Part, PreparedUpload, UploadOptions, encoded
+from alphaledger.client.parts import ARROW, Input, Part, PreparedUpload, UploadOptions, encoded
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.errors import Code, Conflict, Invalid, Refusal, TooLarge, Unsupported
 from alphaledger.schemas.data import Batch
 from alphaledger.tables.files.sources import Table
 from alphaledger.tables.reduce.repeats import IN_TWO_VARIANTS, named
 
-__all__ = ["UploadOptions", "UploadReceipt", "upload"]
-
-_ARROW = "application/vnd.apache.arrow.stream"
 _ABOUT_UNITS: tuple[Code, ...] = ("unit_in_two_variants", "unit_values_differ", "unit_repeated")
 
 
@@ -37,21 +34,19 @@ def upload(
     path: str,
     design: Experiment,
     rows: Any,
-    delivery: Mapping[str, Any],
+    params: Mapping[str, Any],
     key: str | None,
     progress: Callable[[int, float], object],
     options: UploadOptions,
 ) -> UploadReceipt:
     source = Input(design, rows, options.sheets)
-    prepared = source.prepare(options, skip_repeats=delivery.get("on_repeat") == "skip")
-    # Without ids only keys tell that rows have come before, so each table goes under those it has alone.
+    prepared = source.prepare(options, skip_repeats=params.get("on_repeat") == "skip")
+    # Without unit ids, only a key shows a repeat, so each table gets the keys that it would get alone.
     by_table = source.digests if design.columns.unit is None and not key else {}
     if len(by_table) > 1:
-        _refuse_stored_tables(
-            connection, path, by_table, delivery, _upload_name(None, prepared.digest, delivery)
-        )
+        _refuse_stored_tables(connection, path, by_table, params, _upload_name(None, prepared.digest, params))
     try:
-        receipt = _send(connection, path, prepared, by_table, delivery, key, progress)
+        receipt = _send(connection, path, prepared, by_table, params, key, progress)
     except Conflict as refusal:
         if options.combine:
             raise
@@ -70,14 +65,14 @@ def upload(
     return receipt.model_copy(update={**prepared.counts, "notes": [*source.notes(), *prepared.notes]})
 
 
-def _upload_name(key: str | None, digest: str, delivery: Mapping[str, Any]) -> str:
-    return fingerprint([key, digest, delivery.get("phase"), delivery.get("as_of")])
+def _upload_name(key: str | None, digest: str, params: Mapping[str, Any]) -> str:
+    return fingerprint([key, digest, params.get("phase"), params.get("as_of")])
 
 
 def _refuse_stored_tables(
-    connection: Connection, path: str, digests: Mapping[Table, str], delivery: Mapping[str, Any], upload: str
+    connection: Connection, path: str, digests: Mapping[Table, str], params: Mapping[str, Any], upload: str
 ) -> None:
-    tables = {f"{_upload_name(None, digest, delivery)}-1": table for table, digest in digests.items()}
+    tables = {f"{_upload_name(None, digest, params)}-1": table for table, digest in digests.items()}
     for batch in connection.items(Batch, f"{path}/batches"):
         if batch.key in tables and batch.upload != upload:
             raise Conflict(
@@ -92,24 +87,21 @@ def _send(
     path: str,
     prepared: PreparedUpload,
     by_table: Mapping[Table, str],
-    delivery: Mapping[str, Any],
+    params: Mapping[str, Any],
     key: str | None,
     progress: Callable[[int, float], object],
 ) -> UploadReceipt:
-    name, counts = _upload_name(key, prepared.digest, delivery), Counter[str]()
+    name, counts = _upload_name(key, prepared.digest, params), Counter[str]()
     sent = stored = skipped = 0
     try:
         for number, (part, last) in enumerate(_read_ahead(prepared.parts), 1):
             digest = by_table.get(part.table, prepared.digest)
-            counts[series := fingerprint(key) if key else _upload_name(None, digest, delivery)] += 1
-            # An empty column names the whole content, so a key used for other rows fails at the first part.
+            counts[series := fingerprint(key) if key else _upload_name(None, digest, params)] += 1
+            # An empty column carries the input's digest, so a key reused for other rows fails at once.
             body = encoded(part.frame.with_columns(pl.lit(None).alias(digest)))
-            headers = {
-                "Content-Type": _ARROW,
-                "Idempotency-Key": f"{series}-{counts[series]}",
-            }
+            headers = {"Content-Type": ARROW, "Idempotency-Key": f"{series}-{counts[series]}"}
             place = {} if last and not sent else {"upload": name, "part": number, "more": not last}
-            # Given once, with the part that makes the upload count.
+            # The counts of units in two variants are sent once, with the last part.
             once = {name: count for name, count in prepared.counts.items() if last and count}
             with _in_terms_of_the_input(part, whole=not place):
                 response = connection.send(
@@ -117,7 +109,7 @@ def _send(
                     f"{path}/observations",
                     content=body,
                     headers=headers,
-                    params={**delivery, **place, **once},
+                    params={**params, **place, **once},
                 )
             receipt = connection.parse(UploadReceipt, response)
             sent, stored, skipped = sent + part.frame.height, stored + receipt.rows, skipped + receipt.skipped
@@ -145,7 +137,7 @@ def _read_ahead(parts: Iterator[Part]) -> Iterator[tuple[Part, bool]]:
 
 @contextmanager
 def _in_terms_of_the_input(part: Part, *, whole: bool) -> Iterator[None]:
-    """The service counts rows and units within a part; the user counts them in the whole file."""
+    """Renumber a refusal's rows, which the service counts within a part, as in the user's whole file."""
     try:
         yield
     except Refusal as refusal:

@@ -10,6 +10,8 @@ from alphaledger.schemas.formats import UNKNOWN, chance, lift, span
 from alphaledger.schemas.metrics.metric import Metric
 
 _HEADER = ("metric", "role", "variant", "control", "mean", "difference", "interval", "lift", "verdict")
+# Without these classes, a notebook would typeset text between dollar signs as a formula.
+_NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
 class Experiment(experiment.Experiment):
@@ -29,7 +31,7 @@ class Experiment(experiment.Experiment):
         rows = "".join(cells("td", row) for row in self._rows())
         notes = "".join(f"<li>{escape(note)}</li>" for note in self._notes())
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self._headline())}</b></p>'
+            f'<div class="{_NO_MATH}"><p><b>{escape(self._headline())}</b></p>'
             f"<table><thead>{cells('th', _HEADER)}</thead><tbody>{rows}</tbody></table><ul>{notes}</ul></div>"
         )
 
@@ -48,8 +50,8 @@ class Experiment(experiment.Experiment):
             parts.append(f"{self.units:,} of {self.progress.target:,} units")
         elif self.feeding.analysed:
             parts.append(f"{self.units:,} units")
-        unlevelled = "nothing drawn yet" if self.draft else "safe rollout"
-        parts.append(unlevelled if self.alpha is None else f"level {self.alpha:.3g}")
+        no_level = "nothing drawn yet" if self.draft else "safe rollout"
+        parts.append(no_level if self.alpha is None else f"level {self.alpha:.3g}")
         parts.append(f"ledger {self.ledger}" if self.ledger else "rehearsal")
         return printable(f"{self.id}: {', '.join(parts)}")
 
@@ -66,7 +68,7 @@ class Experiment(experiment.Experiment):
         notes += dict.fromkeys(result.coverage for result in self.results if result.coverage)
         if self.population and self.population.received:
             notes.append(f"population: {'; '.join(self.population.lines)}")
-        notes += [f"health, {flag.check}{' (blocks)' * flag.blocks}: {flag.detail}" for flag in self.health]
+        notes += [f"health, {f.check}{' (blocks)' if f.blocks else ''}: {f.detail}" for f in self.health]
         if self.units:
             notes += [f"{r.metric} in {r.variant}: {r.reason}" for r in self.results if r.reason]
         notes += [_expected(r, r.expected) for r in self.results if r.expected]
@@ -93,12 +95,12 @@ class Receipt(data.Receipt):
     repeated: bool = Field(False, description="All of it had been stored before, so nothing changed")
 
     def __repr__(self) -> str:
-        return f"{self._headline()}\n\n{self.experiment}"
+        return f"{printable(self._headline())}\n\n{self.experiment}"
 
     __str__ = __repr__
 
     def _repr_html_(self) -> str:
-        return f"<p>{self._headline()}</p>{self.experiment._repr_html_()}"
+        return f'<p class="{_NO_MATH}">{escape(self._headline())}</p>{self.experiment._repr_html_()}'
 
     def _headline(self) -> str:
         if self.repeated:

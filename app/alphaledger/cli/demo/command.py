@@ -1,4 +1,4 @@
-"""`alphaledger demo`."""
+"""`alphaledger demo`: a throwaway server with a simulated company."""
 
 import signal
 import socket
@@ -62,7 +62,7 @@ def demo(
         tempfile.TemporaryDirectory(prefix="alphaledger-demo-") as folder,
         _listening(port) as listener,
     ):
-        # Constructed, not loaded: the environment may name a real database and a real admin token.
+        # The environment is ignored, since it may name a real database and a real admin token.
         app = create_app(Settings.model_construct(database_url=f"sqlite:///{folder}/demo.db"))
         app.state.simulated = True
         token = start(app.state.service) or ""

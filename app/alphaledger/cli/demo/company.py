@@ -9,14 +9,14 @@ from typing import Any
 
 @dataclass(frozen=True)
 class DemoMetric:
-    """How a metric is designed, and how one unit's value is distributed: a coin, or else log-normal.
+    """How a metric is designed, and how one unit's value is distributed: Bernoulli, or else log-normal.
 
     If it is in the library, a unit with a value other than 0 has one such event.
     """
 
     mean: float
     design: dict[str, Any]
-    spread: float = 0.0  # Of the logarithm.
+    spread: float = 0.0  # The standard deviation of the logarithm.
 
 
 def _guardrail(better: str, **margin: float) -> dict[str, Any]:
@@ -40,7 +40,7 @@ LIBRARY: dict[str, dict[str, Any]] = {
     },
 }
 RATE = {"type": "proportion"}
-MEASURES = {
+METRICS = {
     "purchased": DemoMetric(0.112, RATE),
     "added_to_cart": DemoMetric(0.31, RATE),
     "signed_up": DemoMetric(0.18, RATE),
@@ -61,12 +61,14 @@ MEASURES = {
 
 @dataclass(frozen=True)
 class Story:
+    """One experiment of the demo, with its true effects."""
+
     id: str
     description: str
     team: str
     started: float  # Days ago.
-    days: int  # Of data so far.
-    daily: int  # Units.
+    days: int  # The days of data so far.
+    daily: int  # Units a day.
     lifts: dict[str, float | tuple[float, ...]]  # By metric, the primary first; a tuple goes by treatment.
     treatments: tuple[str, ...] = ("treatment",)
     design: dict[str, Any] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Plays the demo's company through the service: its past at once, then its present as time passes."""
+"""Play the demo's company through the service: its past at once, then its present as time passes."""
 
 import threading
 import zlib
@@ -11,7 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 import polars as pl
 
-from alphaledger.cli.demo.company import LEDGERS, LIBRARY, MEASURES, OWNERS, STORIES, Story
+from alphaledger.cli.demo.company import LEDGERS, LIBRARY, METRICS, OWNERS, STORIES, Story
 from alphaledger.context import Service, now, simulated_time
 from alphaledger.errors import Refusal
 from alphaledger.events.log import Addition, Log
@@ -67,7 +67,7 @@ class _Run:
             "variants": self.variants,
             "feed": "batches",
             "columns": {"unit": None},
-            "metrics": [{"name": name} | MEASURES[name].design for name in story.lifts],
+            "metrics": [{"name": name} | METRICS[name].design for name in story.lifts],
         }
         fields = labels | {"owner": OWNERS[story.team]} | (measured if story.lifts else {}) | story.design
         register.register(self.service, OPERATOR, Design.model_validate(fields))
@@ -82,10 +82,10 @@ class _Run:
         arms = self.random.choice(len(shares), units, p=shares / shares.sum())
         columns = {"variant": pl.Series(self.variants).gather(arms)}
         for name, lifts in self.story.lifts.items():
-            measure = MEASURES[name]
-            means = measure.mean * (1 + np.append(0, np.broadcast_to(lifts, len(shares) - 1)))[arms]
-            if measure.spread:
-                noise = self.random.lognormal(-(measure.spread**2) / 2, measure.spread, units)
+            metric = METRICS[name]
+            means = metric.mean * (1 + np.append(0, np.broadcast_to(lifts, len(shares) - 1)))[arms]
+            if metric.spread:
+                noise = self.random.lognormal(-(metric.spread**2) / 2, metric.spread, units)
                 columns[name] = pl.Series((means * noise).round(2))
             else:
                 columns[name] = pl.Series(self.random.binomial(1, means))
@@ -96,7 +96,7 @@ class _Run:
         batch_service.ingest(self.service, OPERATOR, self.story.id, submission)
 
     def _send_events(self, units: pl.DataFrame) -> None:
-        """The exposures and the events that these units' values stand for."""
+        """Send the exposures and the events that these units' values stand for."""
         with self.service.database.read() as connection:
             head = records.head(connection, OPERATOR, self.story.id)
         if head.row.status == "finalized":
@@ -110,7 +110,8 @@ class _Run:
             events = LIBRARY[name]
             for unit, value in zip(ids, units[name], strict=True):
                 properties = packed({events["value"]: str(value)} if "value" in events else {})
-                entries += [EventRow(EVENTS, unit, events["event"], time, properties, None)] if value else []
+                if value:
+                    entries.append(EventRow(EVENTS, unit, events["event"], time, properties, None))
         self._log.append([Addition(entries)])
 
     @cached_property

@@ -1,11 +1,14 @@
-"""Access tokens. All three commands need an admin's token."""
+"""Commands for an admin: access tokens, and the company's exclusions and closed days."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import BaseModel
 
-from alphaledger.cli.output import Json, Url, emit, printable, table, warn
+from alphaledger.cli.output import Json, Url, emit, warn
 from alphaledger.client import Client
+from alphaledger.client.text import printable, table, written
 from alphaledger.schemas.token import Scope
 
 token = typer.Typer(help="Create, list and revoke access tokens (admin).", rich_markup_mode=None)
@@ -15,7 +18,7 @@ token = typer.Typer(help="Create, list and revoke access tokens (admin).", rich_
 def create(
     name: Annotated[str, typer.Argument(help="Who or what will use it.")],
     scope: Annotated[
-        Scope, typer.Option(help="`events` only sends. From `gate` on, each holds those before it.")
+        Scope, typer.Option(help="`events` only sends. From `gate` on, each includes those before it.")
     ],
     ledger: Annotated[list[str] | None, typer.Option(help="Only this ledger; may be repeated.")] = None,
     url: Url = None,
@@ -48,3 +51,32 @@ def revoke(
     with Client(url) as client:
         client.revoke_token(id)
     emit({"revoked": id}, as_json, lambda: printable(f"Revoked token {id}."))
+
+
+def exclusions(
+    file: Annotated[Path | None, typer.Argument(help="YAML or JSON, with `where` and `units`.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Why. Running experiments keep it on record.")] = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Show who counts in no experiment. With a file, replace that list (admin)."""
+    with Client(url) as client:
+        company = client.population
+        _show(company.set_exclusions(file, reason=reason) if file else company.exclusions(), as_json)
+
+
+def closed_days(
+    file: Annotated[
+        Path | None, typer.Argument(help="YAML or JSON, with `days`, `weekdays` and `time_zone`.")
+    ] = None,
+    url: Url = None,
+    as_json: Json = False,
+) -> None:
+    """Show the days on which the company is closed. With a file, replace them (admin)."""
+    with Client(url) as client:
+        _show(client.population.set_closed_days(file) if file else client.population.closed_days(), as_json)
+
+
+def _show(rules: BaseModel, as_json: bool) -> None:
+    fields = rules.model_dump(mode="json").items()
+    emit(rules, as_json, lambda: table((name, written(value or None)) for name, value in fields))
