@@ -23,7 +23,7 @@ def choose(tab, name, content):
     tab.dialog.get_by_label("File", exact=True).set_input_files(file)
 
 
-def test_a_dropped_file_shows_its_errors_by_row_and_a_mended_one_is_stored(tab, live, name, ledger):
+def test_a_dropped_file_shows_its_errors_by_row_and_a_fixed_one_is_stored(tab, live, name, ledger):
     live.register(name, ledger=ledger(), duration="14d", starts="2024-03-01T00:00Z")
     page = tab.open(f"experiments/{name}")
     expect(tab.section("Get its data in")).to_be_visible()
@@ -78,7 +78,7 @@ def test_a_workbook_that_overlaps_an_earlier_file_can_skip_its_rows(tab, live, n
     choose(tab, "slides.pdf", b"%PDF")
     expect(tab.dialog.get_by_role("alert")).to_contain_text("the name must end in one of .csv")
     choose(tab, "All users.xlsx", workbook.getvalue())
-    expect(tab.dialog.get_by_role("status")).to_contain_text("add “Skip rows that were sent before”")
+    expect(tab.dialog.get_by_role("status")).to_contain_text("tick “Skip rows that were sent before”")
     tab.fill({"Skip rows that were sent before": True})
     tab.press("Send the file")
     expect(tab.notice).to_have_text("Added 2 rows, and skipped 4 that were sent before.")

@@ -30,7 +30,7 @@ def test_a_clean_file_shows_its_columns_and_stores_nothing(api):
     assert api.get()["units"] == 0
 
 
-def test_errors_are_listed_by_row_and_hold_the_one_that_a_post_gets(api):
+def test_errors_are_listed_by_row_and_hold_the_one_that_a_batch_gets(api):
     api.register(metrics=METRICS)
     lines = [f"u{number},control,0,1" for number in range(30_000)]
     lines[1], lines[4], lines[6], lines[25_000] = (
@@ -57,13 +57,13 @@ def test_a_column_that_is_wrong_throughout_gives_a_short_list(api):
     assert len(ok(preview(api, text))["errors"]) == 20
 
 
-def test_a_file_that_a_post_refuses_has_that_error(api):
+def test_a_file_that_the_service_refuses_has_that_error(api):
     api.register()
     for text in "unit,variant\nu1,control\n", "a,b\n1,2\n", "unit,variant,value\n", " ", "\0\1":
         assert ok(preview(api, text))["errors"][0] == api.response(text).json()["detail"]
 
 
-def test_units_that_were_sent_before_are_refused_as_in_a_post(api):
+def test_units_that_were_sent_before_are_refused_as_in_a_batch(api):
     api.register(metrics=METRICS)
     api.send(CLEAN)
     again = CLEAN + "u4;treatment;1;3;\n"

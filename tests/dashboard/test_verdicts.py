@@ -47,7 +47,7 @@ def test_a_row_shows_harm_in_any_treatment_and_a_broken_split(tab, live, name, l
     urgent.get_by_role("link", name=f"{name}-split").click()
     expect(tab.section("Progress")).to_contain_text("control40,00057.1%50%treatment30,00042.9%50%")
     expect(tab.section("Health")).to_contain_text(live.get(id=f"{name}-split")["health"][0]["detail"])
-    expect(tab.section("Verdict")).to_contain_text("AdviceMend the data")
+    expect(tab.section("Verdict")).to_contain_text("AdviceFix the data")
 
 
 def test_the_outlook_stands_beside_the_verdict_and_a_win_has_its_expected_lift(tab, live, name, ledger):

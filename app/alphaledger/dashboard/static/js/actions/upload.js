@@ -13,10 +13,14 @@ const TEXT = /\.(csv|tsv|tab|txt|json|ndjson|jsonl)$/i;
 // Below this, packing a file takes longer than sending it.
 const PACK_FROM = 4e6;
 const SKIP = "Skip rows that were sent before";
-const withFieldName = (text) => text.replace(/`?\?on_repeat=skip`?/, `“${SKIP}”`);
+// The server's advice on these errors names options of the API, for which this form has its own fields.
+const BY_CODE = {
+  key_reused: "this file was sent before, with another time or phase",
+  unit_repeated: `some rows are exact copies, in this file or of an earlier one. To go on, tick “${SKIP}”`,
+};
 const megabytes = (size) => `${number(size / 1e6)} MB`;
 
-/** `{content, headers}` to post. */
+/** The `{content, headers}` of the request that sends a file. */
 async function packed(file) {
   const pack = TEXT.test(file.name) && file.size > PACK_FROM;
   const content = pack
@@ -32,12 +36,7 @@ async function packed(file) {
   return { content, headers: { "Content-Encoding": (pack || /\.gz$/i.test(file.name)) && "gzip" } };
 }
 
-/** The server's advice names options of the API, for which this form has its own fields. */
-function plainly(error) {
-  if (error.code === "key_reused") error.message = "this file was sent before, with another time or phase";
-  if (error.code === "unit_repeated") error.message = withFieldName(error.errors[0].message);
-  return error;
-}
+const plainly = (error) => Object.assign(error, { message: BY_CODE[error.code] ?? error.message });
 
 function expectation(e) {
   if (e.feed === "events")
@@ -66,14 +65,15 @@ const differsFromDesign = ({ columns, variants }, e) =>
   columns.some(({ found }) => !found) || Object.keys(variants).some((name) => !e.variants.includes(name));
 
 function findings(preview) {
-  const { rows, variants, errors } = preview;
+  const { rows, variants, code } = preview;
+  const errors = BY_CODE[code] ? [BY_CODE[code]] : preview.errors;
   const split = Object.entries(variants).map(([name, size]) => `${count(size)} in ${name}`);
   return [
     errors.length
       ? note(
           "bad",
-          h("strong", "Nothing was stored. Mend these, and choose the file again."),
-          h("div.scroll", { tabindex: 0 }, bullets(errors.map(withFieldName).map(sentence))),
+          h("strong", "Nothing was stored. Fix these, and choose the file again."),
+          h("div.scroll", { tabindex: 0 }, bullets(errors.map(sentence))),
         )
       : note(
           "good",
@@ -94,7 +94,7 @@ export function addData(screen, e, dropped) {
     : e.phases.map(({ phase, started_at }) => [String(phase), `Phase ${phase}, from ${date(started_at)}`]);
 
   openDialog(screen, "Add data", (dialog) => {
-    let file, parcel, preview, progress, checking;
+    let file, payload, preview, progress, checking;
     let { metrics } = e;
     const form = new Form(
       dialog,
@@ -104,7 +104,7 @@ export function addData(screen, e, dropped) {
         onChange: (name) => name !== "as_of" && check(file),
       },
     );
-    const delivery = () => ({ phase: form.values.phase, on_repeat: form.values.skip && "skip" });
+    const params = () => ({ phase: form.values.phase, on_repeat: form.values.skip && "skip" });
     const report = (doing, waiting) => (fraction) => {
       progress = { fraction, label: fraction < 1 ? `${doing} ${file.name}…` : waiting };
       dialog.draw();
@@ -122,8 +122,8 @@ export function addData(screen, e, dropped) {
         signal.throwIfAborted();
         const as_of =
           needsTime && new Date(Math.max(Date.now(), Date.parse(e.starts ?? 0) || 0)).toISOString();
-        const asked = `${path}/preview${query({ name: chosen.name, as_of, ...delivery() })}`;
-        [parcel, preview] = [body, (await upload(asked, body.content, { ...body, signal, onProgress })).data];
+        const asked = `${path}/preview${query({ name: chosen.name, as_of, ...params() })}`;
+        [payload, preview] = [body, (await upload(asked, body.content, { ...body, signal, onProgress })).data];
       } catch (error) {
         if (signal.aborted) return;
         if (error.status === 401) return screen.onRefused(error);
@@ -137,11 +137,11 @@ export function addData(screen, e, dropped) {
       const as_of = fromLocal(form.values.as_of);
       // The key is the file's content, so the same rows never count twice, whatever the file is called.
       const key = `file-${preview.digest}${e.feed === "snapshots" ? `-${as_of}` : ""}`;
-      const headers = { ...parcel.headers, "Content-Type": preview.media_type, "Idempotency-Key": key };
+      const headers = { ...payload.headers, "Content-Type": preview.media_type, "Idempotency-Key": key };
       const onProgress = report("Sending", "Working out the results…");
       try {
-        const to = `${path}/${preview.kind}${query({ as_of, ...delivery() })}`;
-        const { data, status } = await upload(to, parcel.content, { headers, onProgress });
+        const to = `${path}/${preview.kind}${query({ as_of, ...params() })}`;
+        const { data, status } = await upload(to, payload.content, { headers, onProgress });
         if (status === 200) return "This file was sent before, so nothing changed.";
         return `Added ${plural(data.rows ?? data.stored, "row")}${data.skipped ? `, and skipped ${count(data.skipped)} that were sent before` : ""}.`;
       } catch (error) {
@@ -153,7 +153,7 @@ export function addData(screen, e, dropped) {
 
     function choose(event) {
       check(event.target.files[0]);
-      // So that choosing the same file again, once it is mended, counts as a change.
+      // So that choosing the same file again, once it is fixed, counts as a change.
       event.target.value = "";
     }
 
@@ -196,6 +196,9 @@ export function addData(screen, e, dropped) {
       );
     }
 
+    const offersSkip = () =>
+      (e.feed === "batches" && e.columns.unit) || form.values.skip || preview?.code === "unit_repeated";
+
     const questions = () =>
       fields(
         takesTime &&
@@ -207,7 +210,7 @@ export function addData(screen, e, dropped) {
             button("Now", () => form.set("as_of", toLocal(Date.now() + 999))),
           ),
         phases.length > 1 && form.choice("phase", "These users were assigned in", phases, { wide: true }),
-        e.feed === "batches" && e.columns.unit && form.check("skip", SKIP),
+        offersSkip() && form.check("skip", SKIP),
       );
 
     window.addEventListener("drop", (event) => check(event.dataTransfer.files[0]), { signal: dialog.signal });

@@ -54,7 +54,7 @@ function outlookFacts(outlook, blocked) {
   const { advice, chance_to_win, days_left, units_left, expected_end } = outlook;
   const open = advice === "continue";
   return {
-    Advice: h("strong", open && blocked ? "Mend the data" : ADVICE[advice]),
+    Advice: h("strong", open && blocked ? "Fix the data" : ADVICE[advice]),
     "Chance to win": open && chance_to_win !== null && chance(chance_to_win),
     "Time left": open && days_left > 0 && `${plural(Math.ceil(days_left), "day")}, to ${day(expected_end)}`,
     "Units to go": open && units_left > 0 && count(units_left),

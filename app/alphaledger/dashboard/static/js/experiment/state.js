@@ -109,7 +109,7 @@ export function healthCard(e) {
       h(
         "small",
         blocks
-          ? `${variant ? quoted(variant) : "It"} can't pass until this is mended.`
+          ? `${variant ? quoted(variant) : "It"} can't pass until this is fixed.`
           : "This does not stop a launch.",
       ),
     );

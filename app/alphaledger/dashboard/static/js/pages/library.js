@@ -132,9 +132,9 @@ export function libraryPage(screen) {
     ]);
 
   function view() {
-    const sought = (screen.params.q ?? "").trim().toLowerCase();
+    const searched = (screen.params.q ?? "").trim().toLowerCase();
     const matches = (entry) =>
-      `${entry.name} ${entry.description ?? ""} ${labels(entry)}`.toLowerCase().includes(sought);
+      `${entry.name} ${entry.description ?? ""} ${labels(entry)}`.toLowerCase().includes(searched);
     const [found, foundArchived] = [entries.filter(matches), archived.filter(matches)];
     const columns = ["Metric", "For each user", "Used by", h("span.unseen", "Actions")];
     const search = {
@@ -149,7 +149,7 @@ export function libraryPage(screen) {
         "Define a metric once, and every experiment means the same by it.",
         may("write") && button("New metric", () => edit(), { class: "primary" }),
       ),
-      (entries.length > 8 || sought) &&
+      (entries.length > 8 || searched) &&
         h(
           "div.filters",
           h("input", { ...search, oninput: (event) => screen.choose({ q: event.target.value }) }),
