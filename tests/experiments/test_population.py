@@ -1,12 +1,14 @@
 """Who counts among posted rows and summaries."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
 import pytest
 
+from alphaledger.experiments.store import rows as store_rows
 from alphaledger.experiments.write import rebuild
 from alphaledger.server.verification import verify
 from testkit.api import ok, refused, rows, summaries
@@ -156,3 +158,26 @@ def test_dated_totals_without_events_are_no_fault_on_a_closed_day(api, closed, e
         as_of = (midnight + timedelta(days=day)).isoformat()
         view = api.send(summaries((1000, buyers), (1000, buyers)), as_of=as_of)
     assert blocks(view) == expected
+
+
+def test_a_new_exclusion_also_holds_for_the_parts_of_an_open_upload(api):
+    api.register(segments=["is_bot"])
+    api.send(visitors(), upload="day", more=True)
+    ok(patch(api, **CRAWLERS))
+    ok(api.http.put("/exclusions", json={"units": ["u1500"]}))
+    view = api.send(visitors(5000), upload="day")
+    assert (view["units"], counts(view)["excluded"]) == (3999, 1401)
+
+
+@pytest.mark.storage
+def test_a_busy_experiment_does_not_keep_the_others_on_the_old_exclusions(api, monkeypatch):
+    for id in "busy", "test":
+        api.analyse(visitors(crawlers=0), id, ledger=None)
+    change, database = {"units": ["u5"]}, api.service.database
+    with monkeypatch.context() as brief, ThreadPoolExecutor() as pool, database.transaction():
+        brief.setattr(database, "lock_seconds", 0.2)
+        store_rows.lock(database, "busy")
+        refused(pool.submit(api.http.put, "/exclusions", json=change).result(), 503, '"busy"')
+    assert (api.get(id="busy")["units"], api.get()["units"]) == (2000, 1999)
+    ok(api.http.put("/exclusions", json=change))
+    assert api.get(id="busy")["units"] == 1999

@@ -4,6 +4,8 @@ from typing import Literal
 
 from alphaledger.analysis.overrides import blocks_of
 from alphaledger.context import Service, now
+from alphaledger.db.database import Locked
+from alphaledger.errors import Conflict
 from alphaledger.experiments import change_log, overrides, records
 from alphaledger.experiments.write.change import Change, LogLine
 from alphaledger.experiments.write.commit import write
@@ -40,8 +42,14 @@ def replace(
         ids = store.running_ids(connection)
     action = f"changed the company's {part.replace('_', ' ')}"
     override = Override(by=caller.name, at=now(), action=action, reason=reason or NO_REASON)
+    refusals = []
     for id in ids:
-        write(service, caller, id, _follow, part, override)
+        try:
+            write(service, caller, id, _follow, part, override)
+        except (Locked, Conflict) as refusal:  # One experiment must not keep the others on the old rules.
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
 
 
 def _follow(snapshot: Snapshot, part: Part, override: Override) -> Change:

@@ -51,11 +51,9 @@ def replayed(snapshot: Snapshot, setup: Setup, voided: Collection[int] = ()) -> 
     """Do the same without asking whether the data has been tried before."""
     record, connection, tallies = snapshot.record, snapshot.connection, dict[int, bytes]()
     from_rows = tallies_are_outdated(setup, record.setup, record.row.analysis_version)
-    stored = (
-        each
-        for each in batch_store.tallies(connection, record.number, 0, record.row.batches)
-        if each.batch.number not in voided
-    )
+    # The parts of an open upload come too, since their rows must be reduced by the same rules.
+    live = batch_store.tallies(connection, record.number)
+    stored = (each for each in live if each.batch.number not in voided)
     replay, looks, reported = Replay.start(setup, record), list[LookRow](), 0.0
     is_long = _is_long(snapshot, from_rows)
     for chunk in in_chunks(stored, batch_store.UNITS_AT_ONCE if from_rows else math.inf):

@@ -100,9 +100,12 @@ class Replay:
                 )
             if counted.rows is not None:
                 post = stored_stats.reduced_again(self.setup, post, counted.rows, counted.tallied)
-                added.tallies[batch.number] = pack_batch_stats(post)
+                # The parts of an open upload are later added up as they are, so they need the design's order.
+                kept = post if batch.joined else rearranged(post, self.setup.keys)
+                added.tallies[batch.number] = pack_batch_stats(kept)
+            if batch.joined is None:
+                continue
             post = rearranged(post, self.setup.keys)
-            assert batch.joined
             self.parts[batch.joined] = self.parts[batch.joined] + post if batch.joined in self.parts else post
             if _has_more(batch, following.tallied.batch if following else None):
                 continue
