@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import polars as pl
 import pytest
@@ -131,3 +133,24 @@ def test_a_synced_rerun_needs_exposures_of_its_own(api):
     api.register(follows="first")
     refused(restate(api, "test", 7000, "first"), 409, "exposures", '"where"')
     ok(restate(api, "test", 7000, "test"))
+
+
+@pytest.mark.storage
+def test_data_is_recognized_though_its_first_upload_was_discarded(api):
+    api.register("first")
+    api.send(purchases(2), "first", upload="mistake", more=True)
+    ok(api.http.delete("/experiments/first/uploads/mistake"))
+    api.send(purchases(1), "first")
+    assert api.finalize("first")["decision"] == "win"
+    assert decided(api, "second", purchases(1))["decision"] == "invalid"
+
+
+@pytest.mark.storage
+def test_the_same_rows_finalized_at_once_earn_one_discovery(api):
+    ids = [f"copy-{number}" for number in range(4)]
+    for id in ids:
+        api.register(id)
+    with ThreadPoolExecutor(len(ids)) as pool:
+        list(pool.map(lambda id: api.send(purchases(1), id), ids))
+        decisions = sorted(view["decision"] for view in pool.map(api.finalize, ids))
+    assert (decisions, api.ledger()["discoveries"]) == (["invalid"] * 3 + ["win"], 1)

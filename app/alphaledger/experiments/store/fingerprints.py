@@ -36,11 +36,14 @@ def sample_of(connection: Connection, experiment: int) -> bytes | None:
 def tries(connection: Connection, ledger: str, everywhere: bool) -> Iterator[TryRow]:
     """Latest first. With `everywhere`, rehearsals and the experiments of other ledgers come too."""
     discoveries = select(entries.c.experiment).where(entries.c.ledger == ledger, entries.c.discovery)
-    stands = e.id.in_(discoveries) & (e.decision != "invalid")
-    first_batch = (batches.c.experiment == e.number) & (batches.c.number == 1)
+    is_discovery = e.id.in_(discoveries) & (e.decision != "invalid")
+    # Batch 1 is gone if it was part of an upload that was discarded.
+    own = select(batches.c.created_at).where(batches.c.experiment == e.number)
+    first_data_at = own.order_by(batches.c.number).limit(1).scalar_subquery()
     query = (
-        select(e.number, e.id, e.ledger, batches.c.created_at, c.totals, stands)
-        .select_from(experiments.join(batches, first_batch).outerjoin(traces, c.experiment == e.number))
+        select(e.number, e.id, e.ledger, first_data_at, c.totals, is_discovery)
+        .select_from(experiments.outerjoin(traces))
+        .where(first_data_at.is_not(None))
         .order_by(e.number.desc())
     )
     rows = connection.execute(query if everywhere else query.where(e.ledger == ledger))
