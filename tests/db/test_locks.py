@@ -12,6 +12,7 @@ import pytest
 from testkit.api import Api, design, ok, refused
 from testkit.load import assert_verified, batch, until
 from testkit.server import Server
+from tests.db.release import opened
 
 WAITERS = 45
 # With these, a waiter that held anything would leave the others nothing.
@@ -145,3 +146,11 @@ def test_writers_on_a_locked_sqlite_file_wait_side_by_side_and_reads_go_on(tmp_p
         for each in waiting:
             refused(each.result(), 503, "busy")
         assert api.send(batch(1))["units"] == 4000
+
+
+def test_a_write_to_an_unknown_experiment_leaves_no_lock_file(tmp_path):
+    with opened(f"sqlite:///{tmp_path}/a.db") as api:
+        refused(api.http.patch("/experiments/absent", json={"owner": "Dana"}), 404)
+        assert not list(tmp_path.glob("a.db-locks/*"))
+        api.register()
+        assert list(tmp_path.glob("a.db-locks/*"))

@@ -149,6 +149,16 @@ def head(connection: Connection, caller: Caller, id: str) -> ExperimentHead:
     return ExperimentHead(reached(rows.head(connection, id), caller, id))
 
 
+def lock(service: Service, caller: Caller, id: str) -> None:
+    """Lock an experiment, once it is known to exist and to be within the caller's reach.
+
+    Postgres can't lock a row that is yet to be registered, and SQLite would leave a file for every wrong id.
+    """
+    with service.database.read() as connection:
+        head(connection, caller, id)
+    rows.lock(service.database, id)
+
+
 def load(connection: Connection, caller: Caller, id: str) -> StoredExperiment:
     return StoredExperiment(reached(rows.find(connection, id), caller, id))
 

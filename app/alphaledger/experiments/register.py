@@ -82,8 +82,8 @@ def register(service: Service, caller: Caller, design: Design) -> tuple[Experime
         database.lock(f'the id "{design.id}"')
         with database.read() as connection:
             if row := rows.find(connection, design.id):
-                view = _again(connection, caller, design, StoredExperiment(row))
-                return presenter.shown(connection, service.settings, view), False
+                _check_is_retry(connection, caller, design, StoredExperiment(row))
+                return presenter.read(connection, service.settings, design.id), False
             snapshot = BaseSnapshot(service=service, connection=connection, caller=caller)
             change = _registered(snapshot, design)
         with database.write() as connection:
@@ -102,7 +102,7 @@ def _registered(snapshot: BaseSnapshot, design: Design) -> Analysed:
     )
 
 
-def _again(connection: Connection, caller: Caller, design: Design, record: StoredExperiment) -> Experiment:
+def _check_is_retry(connection: Connection, caller: Caller, design: Design, record: StoredExperiment) -> None:
     """The same design is a retry, even if its draft has started since."""
     held = record.setup.design
     if not caller.reaches(record.row.ledger):
@@ -122,7 +122,6 @@ def _again(connection: Connection, caller: Caller, design: Design, record: Store
         raise Conflict(
             f'"{design.id}" is registered and has started; a draft needs a new id', code="id_taken"
         )
-    return record.view
 
 
 def opened(
@@ -156,10 +155,10 @@ def tie_to_original(snapshot: BaseSnapshot, design: Design) -> list[Write]:
     """Check and lock the experiment that a design follows. Unless that is a draft, the original shows it."""
     if not design.follows:
         return []
-    caller = snapshot.caller
-    rows.lock(snapshot.service.database, design.follows, caller.ledgers)
     try:
-        original = records.load(snapshot.connection, caller, design.follows)
+        records.head(snapshot.connection, snapshot.caller, design.follows)
+        rows.lock(snapshot.service.database, design.follows)
+        original = records.load(snapshot.connection, snapshot.caller, design.follows)
     except NotFound as absence:
         raise Invalid(str(absence), field="follows") from None
     if original.row.status == "draft":

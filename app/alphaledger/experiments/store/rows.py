@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, select, true
+from sqlalchemy import Connection, bindparam, select
 
 from alphaledger.db.database import Database
 from alphaledger.db.queries import select_shape
@@ -49,9 +49,8 @@ def subject(experiment: str) -> str:
     return f'"{experiment}"'
 
 
-def lock(database: Database, experiment: str, only: Collection[str] | None = None) -> None:
-    """A caller who is tied to the ledgers in `only` does not wait for the experiments of others."""
-    row = select(c.number).where(c.id == experiment, true() if only is None else c.ledger.in_(only))
+def lock(database: Database, experiment: str) -> None:
+    row = select(c.number).where(c.id == experiment)
     database.lock(subject(experiment), row.with_for_update(key_share=True))
 
 

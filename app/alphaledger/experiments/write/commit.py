@@ -55,7 +55,7 @@ def write(
     """Carry out a request. Unless it is `patient`, it raises `Locked` rather than wait for its locks."""
     database = service.database
     with database.transaction(patient):
-        rows.lock(database, id, caller.ledgers)
+        records.lock(service, caller, id)
         with database.read() as connection:
             snapshot, upgrade = _snapshot(service, connection, caller, id)
             change = decide(snapshot, *request)
