@@ -50,7 +50,19 @@ def test_a_job_outlives_its_failures_and_each_outage_is_logged_once(monkeypatch,
 
     run_until(lambda: not outcomes, [Job("sweeping", step, 0)])
     assert caplog.messages == [
-        "sweeping is put off: down",
-        "sweeping is put off: down again",
+        "sweeping is postponed: down",
+        "sweeping is postponed: down again",
         "sweeping failed",
     ]
+
+
+def test_a_job_that_fails_to_finish_does_not_cut_short_the_others(caplog):
+    finished = []
+
+    async def finish_slowly():
+        await asyncio.sleep(0.05)
+        finished.append(True)
+
+    jobs = [Job("broken", list, 1, finish=lambda: 1 / 0), Job("sound", list, 1, finish=finish_slowly)]
+    run_until(lambda: True, jobs)
+    assert (finished, caplog.messages) == ([True], ["broken failed to finish"])

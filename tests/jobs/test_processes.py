@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -106,3 +107,18 @@ def test_a_busy_worker_ends_with_its_parent_whose_script_runs_only_once(tmp_path
         pid = int(parent.stdout.readline())
         parent.kill()
     until(lambda: has_ended(pid))
+
+
+def test_a_pools_workers_are_given_no_secrets(monkeypatch):
+    pool, secrets = Pool("test", 1), ("ALPHALEDGER_ADMIN_TOKEN", "DATABASE_URL", "PGPASSWORD")
+    for name in *secrets, "POLARS_MAX_THREADS":
+        monkeypatch.setenv(name, "1")
+    assert [pool.run(partial(os.getenv, name)) for name in secrets] == [None] * 3
+    assert pool.run(partial(os.getenv, "POLARS_MAX_THREADS")) == "1"
+
+
+def test_a_call_that_is_only_half_sent_does_not_spoil_the_next():
+    pool = Pool("test", 1)
+    with pytest.raises(TypeError, match="pickle"):
+        pool.run(partial(print, bytes(2**20), threading.Lock()))
+    assert pool.run(partial(abs, -1)) == 1

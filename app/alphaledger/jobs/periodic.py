@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Job:
-    """`step` runs at the start, and again `seconds` after it has ended.
+    """A periodic job, whose `step` runs at the start, and again `seconds` after each run has ended.
 
     A step that returns True has left work undone, and runs again after `busy_seconds` instead.
     `finish` runs once, after the last step.
@@ -49,23 +49,26 @@ async def running(jobs: Iterable[Job], stopping: threading.Event) -> AsyncIterat
 
 
 async def _repeat(job: Job, ended: asyncio.Event) -> None:
-    was_put_off = False
+    in_outage = False
     with ThreadPoolExecutor(1, job.name) as thread:
         while not ended.is_set():
             pause = max(job.seconds, SECONDS_AFTER_FAILURE)
             try:
                 pause = job.busy_seconds if await _call(job.step, thread) else job.seconds
-                was_put_off = False
+                in_outage = False
             except Unavailable as error:
-                if not was_put_off:  # An outage is logged once, however long it lasts.
-                    log.warning("%s is put off: %s", job.name, error)
-                was_put_off = True
+                if not in_outage:  # An outage is logged once, however long it lasts.
+                    log.warning("%s is postponed: %s", job.name, error)
+                in_outage = True
             except Exception:
                 log.exception("%s failed", job.name)
             with suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), pause)
         if job.finish:
-            await _call(job.finish, thread)
+            try:
+                await _call(job.finish, thread)
+            except Exception:  # The other jobs must still be waited for.
+                log.exception("%s failed to finish", job.name)
 
 
 async def _call(step: Step, thread: Executor) -> object:

@@ -31,10 +31,12 @@ Result = TypeVar("Result")
 
 WATCH_SECONDS = 0.005
 STOP_SECONDS = 5
-# A pool's worker ends after so long without a call, which gives its memory back.
+# A pool's worker ends after this long without a call, which gives its memory back.
 IDLE_SECONDS = 5
+# Environment variables that start like this may hold a token or the database's password.
+SECRET_PREFIXES = "ALPHALEDGER_", "DATABASE_URL", "PG"
 
-# A number that stands for whoever asked for the current work. Pools share their places fairly by it.
+# It identifies the caller who asked for the current work, so that pools can share their slots fairly.
 requester: ContextVar[int] = ContextVar("requester", default=0)
 
 
@@ -54,20 +56,23 @@ class Worker:
     """One process, which carries out one call at a time and ends when its parent does.
 
     Its `name` shows in the list of processes. Unless it `logs`, what it prints is discarded, since a
-    library's last words may quote users' data.
+    library's crash message may quote users' data. By default it inherits the parent's environment.
     """
 
-    def __init__(self, name: str, niceness: int = 0, logs: bool = False) -> None:
+    def __init__(
+        self, name: str, niceness: int = 0, logs: bool = False, environment: dict[str, str] | None = None
+    ) -> None:
         self._name, self._thread = name, ThreadPoolExecutor(1, name)
-        # In a session of its own it is spared Ctrl-C, so that its parent can stop in good order.
+        # In its own session it does not get Ctrl-C, so its parent can shut down gracefully.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            env=environment,
             start_new_session=True,
         )
         try:
-            self.run(partial(_begin, niceness, logs))
+            self.run(partial(_set_up, niceness, logs))
         except WorkerEnded:
             self.stop()
             raise Unavailable(f"the service could not start its {name} process; see its log") from None
@@ -77,7 +82,7 @@ class Worker:
         return self._process.poll() is None
 
     def submit(self, call: Callable[[], Result]) -> Future[Result]:
-        """Start a call. It, its result and its exception must all be fit to be pickled."""
+        """Start a call. The call, its result and any exception that it raises must be picklable."""
         return self._thread.submit(self._exchange, call)
 
     def run(self, call: Callable[[], Result], budget: Budget | None = None) -> Result:
@@ -98,10 +103,13 @@ class Worker:
             pickle.dump(call, calls)
             calls.flush()
             result, error = pickle.load(answers)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except Exception as failure:
+            # Half a message may be left in a pipe, where the next call would read it.
             self._process.kill()
             self._process.wait()
-            raise WorkerEnded(f"the service's {self._name} process was stopped; try again") from None
+            if isinstance(failure, EOFError | OSError | pickle.UnpicklingError):
+                raise WorkerEnded(f"the service's {self._name} process was stopped; try again") from None
+            raise
         if error:
             raise error
         return result
@@ -125,7 +133,8 @@ class Pool:
     """Up to `size` workers for one kind of work, which are started when they are needed.
 
     Calls take turns in the order of their arrival, so work that is cut into many calls shares the pool with
-    other work. The last free place is kept for a requester who has none.
+    other work. The last free slot is reserved for a requester who has none. The workers handle users' data,
+    and need no database, so they are given no secrets.
     """
 
     def __init__(self, name: str, size: int, niceness: int = 0, wait_seconds: float | None = None) -> None:
@@ -135,9 +144,9 @@ class Pool:
         self._idle: dict[Worker, threading.Timer] = {}
 
     def run(self, call: Callable[[], Result], budget: Budget | None = None) -> Result:
-        """Give the call's result, or raise its exception. A call with a budget has a worker to itself."""
+        """Return the call's result, or raise its exception. A call with a budget has a worker to itself."""
         with self._turn():
-            worker = (None if budget else self._take_idle()) or Worker(self._name, self._niceness)
+            worker = (None if budget else self._take_idle()) or self._start()
             try:
                 return worker.run(call, budget)
             finally:
@@ -145,6 +154,10 @@ class Pool:
                     worker.stop()
                 else:
                     self._keep(worker)
+
+    def _start(self) -> Worker:
+        public = {name: value for name, value in os.environ.items() if not name.startswith(SECRET_PREFIXES)}
+        return Worker(self._name, self._niceness, environment=public)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -189,7 +202,7 @@ class Pool:
             worker.stop()
 
 
-def _begin(niceness: int, logs: bool) -> None:
+def _set_up(niceness: int, logs: bool) -> None:
     if hasattr(os, "nice"):
         os.nice(niceness)
     if not logs:
@@ -207,7 +220,7 @@ def _answer(call: Callable[[], Any], answers: IO[bytes]) -> None:
 
 
 def _read_calls(source: BufferedReader, calls: SimpleQueue[Callable[[], Any]]) -> None:
-    """Pass the calls on, and end the worker when its input closes, as it does when the parent dies."""
+    """Queue the incoming calls, and end the worker when its input closes, as it does when the parent dies."""
     try:
         while source.peek():
             calls.put(pickle.load(source))
@@ -220,7 +233,7 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     source, calls = os.fdopen(sys.stdin.fileno(), "rb"), SimpleQueue[Callable[[], Any]]()
-    _answer(pickle.load(source), answers)  # `_begin` precedes all threads, which inherit its niceness.
+    _answer(pickle.load(source), answers)  # `_set_up` precedes all threads, which inherit its niceness.
     threading.Thread(target=_read_calls, args=[source, calls], daemon=True).start()
     while True:
         _answer(calls.get(), answers)
