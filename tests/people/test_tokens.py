@@ -1,9 +1,16 @@
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from sqlalchemy import select
 
 from alphaledger.db.schema import tokens
+from alphaledger.errors import Conflict
+from alphaledger.people import store
+from alphaledger.people.access import OPERATOR
+from alphaledger.people.service import revoke
 from testkit.api import design, ok, refused
 
 # Who may call a route of each scope, as the manual states it.
@@ -91,3 +98,21 @@ def test_a_token_tied_to_a_ledger_reaches_nothing_else(api):
     ]:
         refused(api.http.post(path, json=body), 403)
     refused(api.http.post("/experiments", json=design(ledger="own")), 409, "is taken")
+
+
+@pytest.mark.storage
+def test_two_admins_revoked_at_once_leave_one(api, monkeypatch):
+    api.token("admin")
+    ids = [each["id"] for each in ok(api.http.get("/tokens"))["items"]]
+    both_have_looked, any_admin = threading.Barrier(2, timeout=0.5), store.any_admin
+
+    def look_together(connection):
+        found = any_admin(connection)
+        with suppress(threading.BrokenBarrierError):
+            both_have_looked.wait()
+        return found
+
+    monkeypatch.setattr(store, "any_admin", look_together)
+    with ThreadPoolExecutor() as threads:
+        calls = [threads.submit(revoke, api.service, OPERATOR, id) for id in ids]
+    assert {type(call.exception()) for call in calls} == {type(None), Conflict}

@@ -76,10 +76,18 @@ def test_webhooks_hear_that_an_upgrade_withholds_each_pass_and_which_one_is_back
     assert (api.gate("stands"), api.gate()) == ("pass", "wait")
 
 
-def test_auto_finalize_that_met_an_obstacle_is_done_by_a_chore(api):
+def test_auto_finalize_that_met_an_obstacle_is_done_by_a_background_job(api):
     api.register(auto_finalize=True)
     api.send(summaries((10, 0, 1), (10, 0, 1)), upload="open", more=True)
     assert api.send(summaries((1000, 0, 1), (1000, 1, 1)))["status"] == "running"
     ok(api.http.delete("/experiments/test/uploads/open"))
     finalize_settled(api.service)
     assert api.get()["decision"] == "win"
+
+
+def test_configuring_a_token_that_was_issued_earlier_revokes_the_old_one_too(api):
+    issued = ok(api.http.post("/tokens", json={"name": "next", "scope": "admin"}))["token"]
+    api.service.settings.admin_token = SecretStr(issued)
+    assert start(api.service) is None
+    refused(api.http.get("/tokens"), 401)
+    ok(api.http.get("/tokens", headers={"Authorization": f"Bearer {issued}"}))

@@ -13,12 +13,12 @@ from alphaledger.schemas.token import HOLDS, Scope
 
 @dataclass(frozen=True)
 class Caller:
-    name: str  # Its token's.
+    name: str  # The name of the caller's token.
     scope: Scope
     ledgers: frozenset[str] | None = None
 
     def reaches(self, ledger: str | None) -> bool:
-        """Rehearsals belong to no ledger, so a token that is tied to some can't reach them."""
+        """Say whether the caller may use this ledger. A token tied to ledgers reaches no rehearsal."""
         return self.ledgers is None or ledger in self.ledgers
 
     def reach(self, ledger: str | None) -> None:
@@ -29,7 +29,7 @@ class Caller:
         self.reach(None)
 
 
-# The service itself, at start and from its own command line.
+# The service itself is the caller in background jobs, and in commands that open the database.
 OPERATOR = Caller("alphaledger", "admin")
 
 

@@ -14,17 +14,17 @@ router = APIRouter(route_class=Route, tags=["tokens"], responses=GUARDED)
 
 @router.post("/tokens", status_code=201, responses=WITH_BODY, openapi_extra=needs("admin"))
 def issue_token(service: Context, caller: Admin, request: NewToken) -> IssuedToken:
-    """The token is shown this once; only its hash is stored."""
+    """Create a token. It is shown this once, and only its hash is stored."""
     return token_service.issue(service, caller, request)
 
 
 @router.get("/tokens", openapi_extra=needs("admin"))
 def list_tokens(service: Context, caller: Admin, paging: Pages) -> Page[Token]:
-    """Oldest first."""
+    """List the tokens, oldest first."""
     return token_service.listing(service, caller, paging)
 
 
 @router.delete("/tokens/{id}", status_code=204, responses=documented(404, 409), openapi_extra=needs("admin"))
 def revoke_token(service: Context, caller: Admin, id: Id) -> None:
-    """It stops working at once, on every replica."""
+    """Revoke a token. It stops working at once, on every replica."""
     token_service.revoke(service, caller, id)

@@ -13,6 +13,7 @@ from alphaledger.people.access import Caller, digest
 from alphaledger.schemas.base import Page, Paging
 from alphaledger.schemas.token import IssuedToken, NewToken, Token
 
+# The id of the token that ALPHALEDGER_ADMIN_TOKEN sets.
 CONFIGURED = "configured"
 
 
@@ -41,12 +42,13 @@ def _add(connection: Connection, request: NewToken, id: str = "", secret: str = 
 
 
 def ensure_admin(connection: Connection, configured: str | None) -> str | None:
-    """Store the configured admin token in place of the last. With none and no admin, return a new one."""
+    """Store the configured admin token in place of the previous one. With no admin, return a new one."""
     request = NewToken(name="admin", scope="admin")
-    if configured and not store.by_hash(connection, digest(configured)):
-        store.remove(connection, CONFIGURED)
-        _add(connection, request, CONFIGURED, configured)
-    return None if configured or store.any_admin(connection) else _add(connection, request).token
+    if configured:
+        store.remove(connection, CONFIGURED, unless_hash=digest(configured))
+        if not store.by_hash(connection, digest(configured)):
+            _add(connection, request, CONFIGURED, configured)
+    return None if store.any_admin(connection) else _add(connection, request).token
 
 
 def listing(service: Service, caller: Caller, paging: Paging) -> Page[Token]:
@@ -61,7 +63,8 @@ def listing(service: Service, caller: Caller, paging: Paging) -> Page[Token]:
 
 def revoke(service: Service, caller: Caller, id: str) -> None:
     caller.reach_all()
-    with service.database.write() as connection:
+    # Without the lock, two admins could revoke each other at once and leave none.
+    with service.database.writing("the list of tokens") as connection:
         if not store.remove(connection, id):
             raise NotFound(f'there is no token with the id "{id}"')
         if not store.any_admin(connection):

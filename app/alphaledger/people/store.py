@@ -1,4 +1,4 @@
-"""Queries on tokens."""
+"""Queries on tokens. For speed, the busiest routes read their experiment in the same query as their token."""
 
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
@@ -68,7 +68,7 @@ def by_hash(connection: Connection, digest: str) -> GrantRow | None:
 def with_experiment(
     connection: Connection, digest: str, experiment: str, part: type[Part], etag: str = ""
 ) -> tuple[GrantRow | None, Part | None]:
-    """The token and a part of an experiment in one query."""
+    """Read a token and a part of an experiment in one query."""
     row = connection.execute(_WITH[part], {"hash": digest, "id": experiment, "etag": etag}).first()
     if row is None:
         return None, None
@@ -80,7 +80,7 @@ def with_experiment(
 def with_head(
     connection: Connection, digest: str, experiment: str, key: str | None
 ) -> tuple[GrantRow | None, HeadRow | None, bool]:
-    """The token, an experiment's head, and whether one of its batches has this key, in one query."""
+    """Read a token, an experiment's head, and whether one of its batches has this key, in one query."""
     row = connection.execute(_WITH_HEAD, {"hash": digest, "id": experiment, "key": key}).first()
     if row is None:
         return None, None, False
@@ -92,8 +92,11 @@ def add(connection: Connection, **values: Any) -> None:
     connection.execute(tokens.insert(), values)
 
 
-def remove(connection: Connection, token: str) -> bool:
-    return connection.execute(tokens.delete().where(tokens.c.id == token)).rowcount > 0
+def remove(connection: Connection, id: str, unless_hash: str = "") -> bool:
+    return (
+        connection.execute(tokens.delete().where(tokens.c.id == id, tokens.c.hash != unless_hash)).rowcount
+        > 0
+    )
 
 
 def any_admin(connection: Connection) -> bool:
