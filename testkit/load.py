@@ -16,7 +16,6 @@ from sqlalchemy import select
 from alphaledger.context import Service
 from alphaledger.db.database import Database
 from alphaledger.db.schema import batches, experiments
-from alphaledger.server import verification
 from alphaledger.server.verification import verify
 from alphaledger.settings import Settings
 from testkit.api import Api, ok, rows
@@ -47,7 +46,7 @@ def assert_verified(server):
     """Check what `alphaledger verify` checks, without starting a process."""
     service = Service.of(Settings(database_url=server.database_url))
     with closing(service.database):
-        assert [*verify(service).differences, *verification.differences(service)] == []
+        assert verify(service).differences == []
 
 
 def batch(number):

@@ -12,9 +12,8 @@ from types import SimpleNamespace
 import pytest
 from standardwebhooks import Webhook
 
-from alphaledger.experiments import records
-from alphaledger.webhooks import delivery, dispatcher
-from alphaledger.webhooks import service as webhook_service
+from alphaledger.experiments.write import commit
+from alphaledger.webhooks import delivery, dispatcher, routes
 from alphaledger.webhooks.delivery import is_public
 from testkit.api import Api, ok, refused, summaries
 from testkit.load import until
@@ -87,8 +86,8 @@ def test_changes_are_sent_signed_and_in_order(api, receiver):
 
 
 def test_a_change_that_is_rolled_back_sends_nothing(api, receiver, monkeypatch):
-    webhook, original = subscribe(api, receiver), records.announce
-    monkeypatch.setattr(records, "announce", lambda *arguments: (original(*arguments), 1 / 0))
+    webhook, original = subscribe(api, receiver), commit.announce_change
+    monkeypatch.setattr(commit, "announce_change", lambda *arguments: (original(*arguments), 1 / 0))
     api.register()
     refused(api.response(summaries((1000, 0, 1), (1000, 1, 1))), 500)
     assert (settled(api, webhook), api.get()["units"]) == ([], 0)
@@ -236,7 +235,7 @@ def slow_names(monkeypatch):
         return original(host, *arguments, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
-    monkeypatch.setattr(webhook_service, "LOOK_UP_SECONDS", 0.001)
+    monkeypatch.setattr(routes, "LOOK_UP_SECONDS", 0.001)
     yield resolver
     resolver.answering.set()
 

@@ -26,9 +26,7 @@ from alphaledger.library import routes as library_routes
 from alphaledger.people import routes as token_routes
 from alphaledger.population import routes as population_routes
 from alphaledger.programme import routes as programme_routes
-from alphaledger.server import monitoring, pages, retention
-from alphaledger.server.observer import Observer
-from alphaledger.server.pages import PrefixedLocation, Signposts
+from alphaledger.server import monitoring, pages, request_log, retention
 from alphaledger.settings import Settings
 from alphaledger.webhooks import announcements, dispatcher
 from alphaledger.webhooks import routes as webhook_routes
@@ -40,8 +38,8 @@ DESCRIPTION = (
 
 
 def _jobs(service: Service) -> list[Job]:
-    """List what every process does beside answering requests. Any number of them may do so at once."""
-    sender, refresher = dispatcher.Courier(service), supervision.Supervisor(service)
+    """List the background jobs. Every process runs all of them, and they are safe to run concurrently."""
+    sender, refresher = dispatcher.Dispatcher(service), supervision.Supervisor(service)
     return [
         Job(
             "sending webhooks", sender.send_due, dispatcher.POLL_SECONDS, busy_seconds=0, finish=sender.finish
@@ -58,7 +56,7 @@ def _jobs(service: Service) -> list[Job]:
 
 
 def create_app(settings: Settings | None = None) -> FastAPI:
-    """The database must have been made ready by `startup.start`."""
+    """Create the application. `startup.start` must have prepared its database."""
     service = Service.of(settings or Settings())
 
     @asynccontextmanager
@@ -87,9 +85,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.state.events = Intake(service)
     app.state.durations = monitoring.request_durations()
     app.add_middleware(BodyLimit, service=service)
-    app.add_middleware(PrefixedLocation)
-    app.add_middleware(Signposts)
-    app.add_middleware(Observer, durations=app.state.durations)
+    app.add_middleware(pages.PrefixedLocation)
+    app.add_middleware(pages.BrowserRedirects)
+    app.add_middleware(request_log.RequestLog, durations=app.state.durations)
     problems.install(app)
     for router in (
         batch_routes.router,
@@ -107,7 +105,6 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         programme_routes.router,
         token_routes.router,
         webhook_routes.router,
-        monitoring.probe_router,
         monitoring.router,
         pages.router,
     ):

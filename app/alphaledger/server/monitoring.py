@@ -1,7 +1,7 @@
-"""The routes for probes and for Prometheus, and the counts that they report."""
+"""The routes for health probes and for Prometheus."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
@@ -11,57 +11,52 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from sqlalchemy import Connection, func, select
 
-from alphaledger.context import Service
 from alphaledger.db.schema import experiments, outbox
-from alphaledger.experiments.present import reading
 from alphaledger.http.dependencies import Context, Reader, needs
 from alphaledger.http.problems import documented
 from alphaledger.http.route import Route
 from alphaledger.ledgers import store as ledger_store
 from alphaledger.ledgers.service import load_ledger
-from alphaledger.people.access import Caller
-from alphaledger.schemas.ledger import Ledger
 
-
-def experiments_by_state(connection: Connection) -> dict[tuple[str, ...], int]:
-    """By ledger, and by decision or else "running". Drafts are not counted."""
-    group = experiments.c.ledger, experiments.c.decision
-    rows = connection.execute(
-        select(*group, func.count()).where(experiments.c.status != "draft").group_by(*group)
-    )
-    return {(ledger or "", decision or "running"): count for ledger, decision, count in rows}
-
-
-def pending_messages(connection: Connection) -> int:
-    return connection.scalar(select(func.count()).where(outbox.c.due.is_not(None))) or 0
-
-
-@dataclass(frozen=True)
-class InstallationCounts:
-    ledgers: list[Ledger]
-    experiments: dict[tuple[str, ...], int]
-    pending_messages: int
-
-
-def take(service: Service, caller: Caller) -> InstallationCounts:
-    caller.reach_all()
-    with service.database.read() as connection:
-        return InstallationCounts(
-            [load_ledger(connection, name).view() for name in ledger_store.names(connection)],
-            experiments_by_state(connection),
-            pending_messages(connection),
-        )
-
-
-router = APIRouter(route_class=Route, tags=["health"])
-
-# Where workers pool their counts. prometheus_client reads it when it is first imported.
+# It names the folder where workers pool their counts. prometheus_client reads it when it is first imported.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 LEDGER_GAUGES = {
     "wealth": "Alpha not yet drawn",
     "next_alpha": "The level that the next experiment would draw",
     "discoveries": "Discoveries credited",
 }
+
+router = APIRouter(route_class=Route, tags=["health"])
+
+
+@router.get("/healthz")
+async def alive() -> dict[str, str]:
+    """The process is alive."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz", responses=documented(503))
+def ready(service: Context) -> dict[str, str]:
+    """The database is reachable."""
+    with service.database.read() as connection:
+        connection.execute(select(1))
+    return {"status": "ok"}
+
+
+@router.get(
+    "/metrics",
+    response_class=PlainTextResponse,
+    responses=documented(401, 403, 503),
+    openapi_extra=needs("read"),
+)
+def get_metrics(service: Context, caller: Reader, request: Request) -> Response:
+    """Get the metrics in Prometheus' text format. The token must reach every ledger."""
+    caller.reach_all()
+    shared = SHARED_FOLDER in os.environ
+    requests = MultiProcessCollector(None) if shared else request.app.state.durations  # type: ignore[no-untyped-call]
+    with service.database.read() as connection:
+        scrape = _Scrape([*requests.collect(), *_gauges(connection)])
+    return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def request_durations() -> Histogram:
@@ -75,54 +70,28 @@ def request_durations() -> Histogram:
 
 
 @dataclass(frozen=True)
-class Scrape:
-    requests: Iterable[Metric]
-    stored: InstallationCounts
+class _Scrape:
+    metrics: list[Metric]
 
-    def collect(self) -> Iterator[Metric]:
-        yield from self.requests
-        experiments = GaugeMetricFamily(
-            "alphaledger_experiments", "Running, or by decision", labels=["ledger", "state"]
-        )
-        for labels, count in self.stored.experiments.items():
-            experiments.add_metric(labels, count)
-        yield experiments
-        for name, meaning in LEDGER_GAUGES.items():
-            gauge = GaugeMetricFamily(f"alphaledger_ledger_{name}", meaning, labels=["ledger"])
-            for ledger in self.stored.ledgers:
-                if (value := getattr(ledger, name)) is not None:
-                    gauge.add_metric([ledger.name], value)
-            yield gauge
-        yield GaugeMetricFamily(
-            "alphaledger_webhook_messages_pending", "Not yet delivered", self.stored.pending_messages
-        )
+    def collect(self) -> list[Metric]:
+        return self.metrics
 
 
-@router.get(
-    "/metrics",
-    response_class=PlainTextResponse,
-    responses=documented(401, 403, 503),
-    openapi_extra=needs("read"),
-)
-def get_metrics(service: Context, caller: Reader, request: Request) -> Response:
-    """In Prometheus' text format. The token must reach every ledger."""
-    shared = SHARED_FOLDER in os.environ
-    requests = MultiProcessCollector(None) if shared else request.app.state.durations  # type: ignore[no-untyped-call]
-    scrape = Scrape(requests.collect(), take(service, caller))
-    return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-probe_router = APIRouter(route_class=Route, tags=["health"])
-
-
-@probe_router.get("/healthz")
-async def alive() -> dict[str, str]:
-    """The process is alive."""
-    return {"status": "ok"}
-
-
-@probe_router.get("/readyz", responses=documented(503))
-def ready(service: Context) -> dict[str, str]:
-    """The database is reachable."""
-    reading.ping(service)
-    return {"status": "ok"}
+def _gauges(connection: Connection) -> Iterator[Metric]:
+    gauge = GaugeMetricFamily(
+        "alphaledger_experiments", "Running, or by decision", labels=["ledger", "state"]
+    )
+    group = experiments.c.ledger, experiments.c.decision
+    counts = select(*group, func.count()).where(experiments.c.status != "draft").group_by(*group)
+    for name, decision, count in connection.execute(counts):
+        gauge.add_metric([name or "", decision or "running"], count)
+    yield gauge
+    ledgers = [load_ledger(connection, name).view() for name in ledger_store.names(connection)]
+    for field, meaning in LEDGER_GAUGES.items():
+        gauge = GaugeMetricFamily(f"alphaledger_ledger_{field}", meaning, labels=["ledger"])
+        for ledger in ledgers:
+            if (value := getattr(ledger, field)) is not None:
+                gauge.add_metric([ledger.name], value)
+        yield gauge
+    pending = connection.scalar(select(func.count()).where(outbox.c.due.is_not(None)))
+    yield GaugeMetricFamily("alphaledger_webhook_messages_pending", "Not yet delivered", pending)

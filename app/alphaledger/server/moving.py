@@ -18,7 +18,7 @@ CHUNK_ROWS = 1000
 CHUNK_BYTES = 16 * 2**20
 
 
-def require_empty(connection: Connection) -> None:
+def _require_empty(connection: Connection) -> None:
     present = inspect(connection).get_table_names()
     for table in metadata.sorted_tables:
         if table.name in present and connection.scalar(select(1).select_from(table).limit(1)):
@@ -40,8 +40,8 @@ def _chunks(rows: Iterable[Row[*tuple[Any, ...]]]) -> Iterator[list[Row[*tuple[A
         yield chunk
 
 
-def copy(source: Connection, postgres: Connection, table: Table) -> int:
-    """Returns the number of rows, each of which Postgres has read back unchanged."""
+def _copy(source: Connection, postgres: Connection, table: Table) -> int:
+    """Copy a table, check that Postgres reads each row back unchanged, and return the number of rows."""
     count = 0
     for chunk in _chunks(source.execute(select(table))):
         stored = postgres.execute(table.insert().returning(*table.c), [row._asdict() for row in chunk])
@@ -55,20 +55,20 @@ def copy(source: Connection, postgres: Connection, table: Table) -> int:
 
 
 def move(file: Path, target: Service) -> dict[str, int]:
-    """In one transaction, leaving the file as it is. Returns the rows of each table."""
+    """Copy the file in one transaction, and leave it unchanged. Return each table's number of rows."""
     _require_unused(file)
     url = URL.create("sqlite", database=str(file)).render_as_string()
     with closing(Database(url)) as source:
         require_current(source)
         # The file's write lock is held too, in case a server is started on it meanwhile.
         with source.write() as reading, target.database.write() as writing:
-            require_empty(writing)
+            _require_empty(writing)
             migrate(writing)
-            return {table.name: copy(reading, writing, table) for table in metadata.sorted_tables}
+            return {table.name: _copy(reading, writing, table) for table in metadata.sorted_tables}
 
 
 def _require_unused(file: Path) -> None:
-    """What a running server accepted after the copy would be lost, and its alpha spent twice."""
+    """Refuse a file in use: what its server accepted after the copy would be lost, and alpha spent twice."""
     if not file.is_file():
         raise NotFound(f"there is no database {file}")
     with closing(sqlite3.connect(file, timeout=0)) as connection:

@@ -16,26 +16,44 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from alphaledger.errors import NotFound
 
-HEADER = "X-Forwarded-Prefix"
-_NAME = HEADER.lower().encode()
+PREFIX_HEADER = "X-Forwarded-Prefix"
+STATIC = files("alphaledger.dashboard") / "static"
+SWAGGER = files("fastapi_offline") / "static"
+SWAGGER_FILES = "swagger-ui-bundle.js", "swagger-ui.css"
+VERSIONED = "v-"
+# On some systems `mimetypes` calls a script text/plain, which a browser then refuses to run.
+MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self';"
+    " base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+# The browser then refuses any string as markup. Swagger UI writes sanitized markup, so it goes without.
+TEXT_ONLY = "; require-trusted-types-for 'script'; trusted-types 'none'"
+HEADERS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
+# Browsers ask for this when they open an address. Some HTTP libraries ask for text/html, but not for this.
+NAVIGATION = b"application/xhtml+xml"
+REDIRECTED_STATUSES = 401, 404, 405
+
+router = APIRouter(include_in_schema=False)
 
 
 def forwarded_prefix(scope: Scope) -> str:
-    """Like "/tools/ab", or empty. Each proxy of a chain may add its own part, after a comma or in a new line.
+    """Return the proxy's path prefix, such as "/tools/ab", or an empty string.
 
-    Anyone can send the header, so it is rebuilt from its segments: the result can't name another host.
+    Each proxy of a chain may add its own part, after a comma or in a new line. Anyone can send the header,
+    so it is rebuilt from its segments, and the result can't name another host.
     """
     return "".join(
         f"/{quote(segment, safe='%:@')}"
         for name, value in scope["headers"]
-        if name == _NAME
+        if name == PREFIX_HEADER.lower().encode()
         for segment in re.findall(rb"[^/,\s]+", value)
         if segment.strip(b".")
     )
 
 
 class PrefixedLocation:
-    """Puts the prefix before the path in any route's `Location`.
+    """Middleware that puts the proxy's prefix before the path in a response's `Location`.
 
     The request's `root_path` is left alone, so that routes and limits see the same path with or without it.
     """
@@ -57,40 +75,23 @@ class PrefixedLocation:
         await self.app(scope, receive, prefixed)
 
 
-router = APIRouter(include_in_schema=False)
-
-STATIC = files("alphaledger.dashboard") / "static"
-SWAGGER = files("fastapi_offline") / "static"
-SWAGGER_FILES = "swagger-ui-bundle.js", "swagger-ui.css"
-VERSIONED = "v-"
-# Not `mimetypes`: some systems call a script text/plain, which a browser then refuses to run.
-MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
-POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self';"
-    " base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-)
-# The browser then refuses any string as markup. Swagger UI writes sanitized markup, so it goes without.
-TEXT_ONLY = "; require-trusted-types-for 'script'; trusted-types 'none'"
-HEADERS = {"Cache-Control": "no-cache", "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer"}
-
-
 class Assets(NamedTuple):
     files: dict[str, bytes]
-    version: str  # It stands in their addresses, so that a browser can keep them for good.
+    version: str  # It is part of their URLs, so that a browser can cache them forever.
 
 
-def _below(folder: Traversable, above: str = "") -> dict[str, bytes]:
+def _read_tree(folder: Traversable, prefix: str = "") -> dict[str, bytes]:
     found: dict[str, bytes] = {}
     for entry in sorted(folder.iterdir(), key=lambda each: each.name):
-        name = above + entry.name
-        found |= _below(entry, f"{name}/") if entry.is_dir() else {name: entry.read_bytes()}
+        name = prefix + entry.name
+        found |= _read_tree(entry, f"{name}/") if entry.is_dir() else {name: entry.read_bytes()}
     return found
 
 
 @cache
 def _assets() -> Assets:
-    held = _below(STATIC) | {name: (SWAGGER / name).read_bytes() for name in SWAGGER_FILES}
-    return Assets(held, VERSIONED + hashlib.sha256(b"".join(held.values())).hexdigest()[:16])
+    contents = _read_tree(STATIC) | {name: (SWAGGER / name).read_bytes() for name in SWAGGER_FILES}
+    return Assets(contents, VERSIONED + hashlib.sha256(b"".join(contents.values())).hexdigest()[:16])
 
 
 def _page(request: Request, name: str, policy: str) -> Response:
@@ -115,12 +116,12 @@ def docs(request: Request) -> Response:
 def openapi(request: Request) -> Response:
     path = forwarded_prefix(request.scope)
     servers = {"servers": [{"url": path}]} if path else {}
-    return JSONResponse(request.app.openapi() | servers, headers={"Vary": HEADER})
+    return JSONResponse(request.app.openapi() | servers, headers={"Vary": PREFIX_HEADER})
 
 
 @router.get("/assets/{path:path}")
 async def asset(path: str, request: Request) -> Response:
-    """A request's path is only ever a key of a table, so it reaches no other file."""
+    """Serve a static file. The path is only used as a dictionary key, so it can reach no other file."""
     assets = _assets()
     version, _, name = path.partition("/") if path.startswith(VERSIONED) else ("", "", path)
     media_type = MEDIA_TYPES.get(name.rpartition(".")[2])
@@ -135,17 +136,12 @@ async def asset(path: str, request: Request) -> Response:
     return Response(assets.files[name], headers=headers, media_type=media_type)
 
 
-# Browsers ask for this when they open an address. Some HTTP libraries ask for text/html, but not for this.
-NAVIGATION = b"application/xhtml+xml"
-DEAD_ENDS = 401, 404, 405
-
-
-def _signpost(scope: Scope, status: int) -> Response:
-    """It keeps the status, so that no program can take it for a success."""
-    # Relative, so that it holds below any proxy's prefix.
+def _redirect_page(scope: Scope, status: int) -> Response:
+    """Return a page that leads to the dashboard. It keeps the status, so no program takes it for success."""
+    # The link is relative, so that it works below any proxy's prefix.
     root = "../" * (scope["raw_path"].count(b"/") - 1) or "./"
     path, query = quote(scope["path"].strip("/"), safe="/:"), quote(scope["query_string"], safe="=&%+")
-    target = root + ("docs" if path == "docs" else f"#/{path}{'?' * bool(query)}{query}")
+    target = root + ("docs" if path == "docs" else f"#/{path}?{query}".removesuffix("?"))
     html = (STATIC / "signpost.html").read_text("utf-8").replace("TARGET", escape(target))
     headers = HEADERS | {"Content-Security-Policy": POLICY, "Vary": "Accept"}
     return Response(
@@ -153,7 +149,9 @@ def _signpost(scope: Scope, status: int) -> Response:
     )
 
 
-class Signposts:
+class BrowserRedirects:
+    """Middleware that sends a person who opens an API address in a browser to its dashboard page."""
+
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
@@ -164,9 +162,9 @@ class Signposts:
 
         async def pass_on(message: Message) -> None:
             nonlocal replaced
-            if message["type"] == "http.response.start" and message["status"] in DEAD_ENDS:
+            if message["type"] == "http.response.start" and message["status"] in REDIRECTED_STATUSES:
                 replaced = True
-                await _signpost(scope, message["status"])(scope, receive, send)
+                await _redirect_page(scope, message["status"])(scope, receive, send)
             elif not replaced:
                 await send(message)
 

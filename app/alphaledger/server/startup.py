@@ -8,7 +8,7 @@ from alphaledger.schemas.ledger import NewLedger
 
 
 def start(service: Service) -> str | None:
-    """Returns the admin token, if this is the start that generated one."""
+    """Migrate, and create the default ledger and an admin token. Return the token if it was generated."""
     configured = service.settings.admin_token
     with service.database.write() as connection:
         migrate(connection)

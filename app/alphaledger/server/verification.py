@@ -1,4 +1,4 @@
-"""Replay the entries and batches, and report where the outcome differs from what is stored."""
+"""Replay ledger entries, batches and event chunks, and report where the outcome differs from the database."""
 
 import json
 import math
@@ -35,7 +35,7 @@ from alphaledger.people.access import OPERATOR
 from alphaledger.schemas.experiment import Experiment
 
 ROUNDING = 1e-6
-UNREPLAYED = {"headline", "status", "final_alpha", "finalized_at", "updated_at", "note", "shipped"}
+NOT_REPLAYED = {"headline", "status", "final_alpha", "finalized_at", "updated_at", "note", "shipped"}
 
 
 @dataclass
@@ -52,46 +52,51 @@ class LedgerHistory:
     """What a ledger's entries say of one experiment."""
 
     draw: policies.Draw
-    level: float  # That it was judged at.
+    level: float  # The level that it was judged at.
     finalized: EntryRow | None = None
     invalidated: bool = False
 
 
 def verify(service: Service) -> Verification:
-    report, entered = Verification(), dict[str, LedgerHistory]()
+    report, histories = Verification(), dict[str, LedgerHistory]()
     with service.database.snapshot() as connection:
         for name in ledger_store.names(connection):
             report.ledgers += 1
-            report.differences += _caught(f'ledger "{name}"', _ledger(connection, name, entered, report))
+            report.differences += _labelled(
+                f'ledger "{name}"', _check_ledger(connection, name, histories, report)
+            )
         for id in rows.ids(connection):
             report.experiments += 1
-            report.differences += _caught(
-                f'experiment "{id}"', _experiment(connection, id, entered.pop(id, None), report)
+            report.differences += _labelled(
+                f'experiment "{id}"', _check_experiment(connection, id, histories.pop(id, None), report)
             )
-    report.differences += [f'experiment "{id}": a ledger registered it, but it is missing' for id in entered]
+    report.differences += [
+        f'experiment "{id}": a ledger registered it, but it is missing' for id in histories
+    ]
+    report.differences += differences(service)
     return report
 
 
-def _caught(subject: str, differences: Iterator[str]) -> Iterator[str]:
+def _labelled(subject: str, differences: Iterator[str]) -> Iterator[str]:
     try:
         yield from (f"{subject}: {difference}" for difference in differences)
     except Exception as error:  # Damage can break a replay anywhere, and the rest must still be checked.
         yield f"{subject}: it can't be replayed ({type(error).__name__}: {error})"
 
 
-def _differences(stored: Any, replayed: Any, path: str = "") -> Iterator[str]:
+def _compare(stored: Any, replayed: Any, path: str = "") -> Iterator[str]:
     if stored == replayed:
         return
     if isinstance(stored, dict) and isinstance(replayed, dict) and stored.keys() == replayed.keys():
         for key in stored:
-            yield from _differences(stored[key], replayed[key], f"{path}.{key}".removeprefix("."))
+            yield from _compare(stored[key], replayed[key], f"{path}.{key}".removeprefix("."))
     elif (
         isinstance(stored, list | tuple)
         and isinstance(replayed, list | tuple)
         and len(stored) == len(replayed)
     ):
         for at, pair in enumerate(zip(stored, replayed, strict=True)):
-            yield from _differences(*pair, f"{path}[{at}]")
+            yield from _compare(*pair, f"{path}[{at}]")
     elif not (
         isinstance(stored, float)
         and isinstance(replayed, float)
@@ -100,33 +105,33 @@ def _differences(stored: Any, replayed: Any, path: str = "") -> Iterator[str]:
         yield f"{path} is stored as {stored!r:.80} but replays as {replayed!r:.80}"
 
 
-def _ledger(
-    connection: Connection, name: str, entered: dict[str, LedgerHistory], report: Verification
+def _check_ledger(
+    connection: Connection, name: str, histories: dict[str, LedgerHistory], report: Verification
 ) -> Iterator[str]:
     account = load_ledger(connection, name)
     stored, ledger, number = account.view(), policies.Ledger(account.ledger.rules), 0
     for number, entry in enumerate(ledger_store.every_entry(connection, name), 1):
         report.entries += 1
         before, kind, id = ledger.wealth, entry.kind, entry.experiment
-        draw = apply(ledger, kind, None if kind == "register" else entered[id].draw, entry._asdict())
-        own = entered.setdefault(id, LedgerHistory(draw, draw.level))
+        draw = apply(ledger, kind, None if kind == "register" else histories[id].draw, entry._asdict())
+        history = histories.setdefault(id, LedgerHistory(draw, draw.level))
         if kind == "finalize":
-            own.finalized, own.level = entry, ledger.final_level(draw, entry.uniform)
-        own.invalidated |= kind == "invalidate"
+            history.finalized, history.level = entry, ledger.final_level(draw, entry.uniform)
+        history.invalidated |= kind == "invalidate"
         replayed = {
             "number": number,
             "alpha": draw.level,
             "wealth_before": before,
             "wealth_after": ledger.wealth,
         }
-        yield from _differences({key: getattr(entry, key) for key in replayed}, replayed, f"entry {number}")
-    yield from _differences(account.entries, number, "the number of entries")
+        yield from _compare({key: getattr(entry, key) for key in replayed}, replayed, f"entry {number}")
+    yield from _compare(account.entries, number, "the number of entries")
     account.ledger = ledger
-    yield from _differences(dict(stored), dict(account.view()))
+    yield from _compare(dict(stored), dict(account.view()))
 
 
-def _experiment(
-    connection: Connection, id: str, entered: LedgerHistory | None, report: Verification
+def _check_experiment(
+    connection: Connection, id: str, history: LedgerHistory | None, report: Verification
 ) -> Iterator[str]:
     record = records.load(connection, OPERATOR, id)
     stored, setup = record.view, record.setup
@@ -136,56 +141,55 @@ def _experiment(
         report.batches += 1
         if counted.rows is not None:
             batch, phase = counted.tallied.batch, counted.tallied.batch.phase - 1
-            tally = stats_of_rows(setup, counted.rows, phase).closed[phase]
-            held = rearranged(stored_stats.as_stored(setup, counted.tallied), setup.keys).closed[phase]
+            computed = stats_of_rows(setup, counted.rows, phase).closed[phase]
+            stored_phase = rearranged(stored_stats.as_stored(setup, counted.tallied), setup.keys).closed[
+                phase
+            ]
             whole = counted.rows.height == batch.rows
-            if not whole or (has_todays_statistics and not _same(held, tally)):
+            if not whole or (has_todays_statistics and not _is_close(stored_phase, computed)):
                 yield f"the rows of batch {batch.number} do not give its stored moments"
     replayed = replay.whole(connection, record, setup)
     state, view = replayed.state, replayed.view
-    held_sums, sums = (each.totals.closed.extended(len(setup.phases)) for each in (record.state, state))
-    if not all(_same(held_sums.phase(at), sums.phase(at)) for at in range(len(setup.phases))):
+    stored_sums, sums = (each.totals.closed.extended(len(setup.phases)) for each in (record.state, state))
+    if not all(_is_close(stored_sums.phase(at), sums.phase(at)) for at in range(len(setup.phases))):
         yield "its batches do not add up to its stored totals"
-    yield from _differences(
+    yield from _compare(
         records.GATES.validate_json(rows.gates(connection, record.number)), stored.gates, "the gate"
     )
-    yield from _differences(
-        stored.alpha if record.draw else None, entered and entered.draw.level, "its level"
-    )
-    if entered:
-        ended = bool(entered.finalized or entered.invalidated), entered.invalidated
-        yield from _differences(
-            (stored.status == "finalized", stored.decision == "invalid"), ended, "its end"
-        )
+    yield from _compare(stored.alpha if record.draw else None, history and history.draw.level, "its level")
+    if history:
+        ended = bool(history.finalized or history.invalidated), history.invalidated
+        yield from _compare((stored.status == "finalized", stored.decision == "invalid"), ended, "its end")
     # A decision stands even if a later release would analyse the same data differently.
     if record.row.analysis_version == ANALYSIS_VERSION:
         if stored.status == "finalized":
-            view = yield from _concluded(connection, record, view, entered)
-        yield from _differences(stored.model_dump(exclude=UNREPLAYED), view.model_dump(exclude=UNREPLAYED))
+            view = yield from _check_decision(connection, record, view, history)
+        yield from _compare(stored.model_dump(exclude=NOT_REPLAYED), view.model_dump(exclude=NOT_REPLAYED))
 
 
-def _concluded(
-    connection: Connection, record: StoredExperiment, view: Experiment, entered: LedgerHistory | None
+def _check_decision(
+    connection: Connection, record: StoredExperiment, view: Experiment, history: LedgerHistory | None
 ) -> Generator[str, None, Experiment]:
     request = record.finalization
-    if entered and entered.invalidated and not entered.finalized:  # Reused data shows only beside others'.
+    # Reused data can't be detected from this experiment alone, so the stored reason is taken as given.
+    if history and history.invalidated and not history.finalized:
         request = request.model_copy(update={"invalid": record.view.invalid})
     level = (
-        entered.level
-        if entered and entered.finalized
+        history.level
+        if history and history.finalized
         else record.view.final_alpha or record.setup.terms.level
     )
     conclusion = settle(
         record.setup, view, request, level, lambda raised: replay.whole(connection, record, raised).view
     )
     view = conclusion.view
-    if entered and entered.finalized:
-        stored = [entered.finalized.p_value, entered.finalized.discovery]
-        yield from _differences(stored, [conclusion.p_value, conclusion.discovery], "its ledger entry")
+    if history and history.finalized:
+        stored = [history.finalized.p_value, history.finalized.discovery]
+        yield from _compare(stored, [conclusion.p_value, conclusion.discovery], "its ledger entry")
     return invalidated(view, record.view.invalid) if record.view.invalid else view
 
 
-def _same(stored: PhaseStats, replayed: PhaseStats) -> bool:
+def _is_close(stored: PhaseStats, replayed: PhaseStats) -> bool:
     def arrays(data: PhaseStats) -> list[Any]:
         histograms = (h for key in sorted(data.histograms) for h in data.histograms[key])
         return [
@@ -202,15 +206,16 @@ def _same(stored: PhaseStats, replayed: PhaseStats) -> bool:
 
 
 def differences(service: Service) -> Iterator[str]:
+    """Check that each chunk of the event log can be read, and agrees with its stored counts."""
     with service.database.snapshot() as connection:
         last = chunks.log(connection).last
         for page in chunks.pages(chunks.of_kinds(connection, ["events", "exposures", "links"])):
             for chunk in chunks.read(connection, page, "names", "ids", "units", "data"):
-                if fault := _fault(chunk, last):
-                    yield f"chunk {chunk.head.number} of {chunk.head.kind}: {fault}"
+                if damage := _chunk_damage(chunk, last):
+                    yield f"chunk {chunk.head.number} of {chunk.head.kind}: {damage}"
 
 
-def _fault(chunk: Chunk, last: int) -> str | None:
+def _chunk_damage(chunk: Chunk, last: int) -> str | None:
     try:
         ids.unpacked([chunk.ids])
         again = pack(chunk.head, unpack([chunk]), chunk.ids)

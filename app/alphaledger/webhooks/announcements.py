@@ -1,7 +1,8 @@
 """Tell subscribers what changed for readers, by writing to the outbox in the change's own transaction.
 
-A hold begins and ends without a commit, so each experiment has a record of the hold that subscribers last
-heard of. It changes only under the lock on the experiment's row, so they hear of each change exactly once.
+A hold, which withholds a pass while results may be out of date, begins and ends without a commit. So each
+experiment has a record of the hold that was last announced. That record changes only under the lock on the
+experiment's row, so each change is announced exactly once.
 """
 
 import html
@@ -61,13 +62,13 @@ def _enqueue(connection: Connection, before: Experiment, after: Experiment) -> N
                     "webhook": row["id"],
                     "type": event.type,
                     "experiment": after.id,
-                    "body": _slack(event) if webhook.format == "slack" else event.model_dump_json(),
+                    "body": _slack_body(event) if webhook.format == "slack" else event.model_dump_json(),
                     "attempts": 0,
                     "due": event.timestamp,
                     "created_at": event.timestamp,
                 }
                 for event in events
-                if event.type in webhook.events and not _told_by_the_gate(event, events, webhook)
+                if event.type in webhook.events and not _is_redundant(event, events, webhook)
             ]
             store.enqueue(connection, messages)
 
@@ -78,7 +79,7 @@ def _events(before: Experiment, after: Experiment) -> Iterator[Event]:
         return Event(type=type, timestamp=after.updated_at, data=data)
 
     for flag in after.health:
-        if not any(_kind(old) == _kind(flag) for old in before.health):
+        if not any(_flag_key(old) == _flag_key(flag) for old in before.health):
             yield event("health.flagged", flag=flag)
     for variant, gate in after.gates.items():
         if (old_gate := before.gates.get(variant)) and old_gate.verdict != gate.verdict:
@@ -93,20 +94,20 @@ def _events(before: Experiment, after: Experiment) -> Iterator[Event]:
         yield event("experiment.finalized", decision=after.decision)
 
 
-def _told_by_the_gate(event: Event, events: list[Event], webhook: NewWebhook) -> bool:
-    """A gate's event carries the outlook too, so a webhook that takes both hears of one change once."""
+def _is_redundant(event: Event, events: list[Event], webhook: NewWebhook) -> bool:
+    """Say whether this outlook's change also reaches the webhook inside a `gate.changed` event."""
     changed = (other.data.variant for other in events if other.type == "gate.changed")
     return (
         event.type == "outlook.changed" and "gate.changed" in webhook.events and event.data.variant in changed
     )
 
 
-def _kind(flag: Flag) -> tuple[object, ...]:
-    """A flag's detail changes with every batch, but each voiding is news of its own."""
+def _flag_key(flag: Flag) -> tuple[object, ...]:
+    """Identify a flag across looks. Its detail changes with every batch, so it only counts for a void."""
     return flag.check, flag.metric, flag.variant, flag.blocks, flag.check == "voided" and flag.detail
 
 
-def _slack(event: Event) -> str:
+def _slack_body(event: Event) -> str:
     data = event.data
     if data.gate:
         variant = f' for "{data.variant}"' if data.variant else ""

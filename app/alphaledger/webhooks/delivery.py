@@ -19,8 +19,12 @@ from alphaledger.errors import Invalid
 from alphaledger.webhooks.store import OutboxMessage
 
 NAT64 = IPv6Network("64:ff9b::/96")
+TIMEOUT_SECONDS = 15
+OVERLOADED = HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT
 
-_under_way: dict[str, Future[list[str]]] = {}
+# Reading the certificates takes far longer than a delivery.
+_tls = cache(httpx.create_ssl_context)
+_pending_look_ups: dict[str, Future[list[str]]] = {}
 
 
 def is_public(text: str) -> bool:
@@ -38,44 +42,36 @@ def is_public(text: str) -> bool:
 
 
 def look_up(host: str) -> Future[list[str]]:
-    """The host's addresses. Connect to these, not to the name, which may resolve differently next time.
+    """Resolve a host. Connect to the addresses, since the name may resolve differently next time.
 
-    The system's resolver can't be interrupted. So a name gets a thread of its own, which all who ask
-    meanwhile share, and a slow one holds up neither a pool that others need nor the process's exit.
+    The system's resolver can't be interrupted. So each name gets its own thread, which concurrent
+    callers share, and a slow name blocks neither a shared thread pool nor the process's exit.
     """
     answer: Future[list[str]] = Future()
-    answer.set_running_or_notify_cancel()  # One who gives up waiting must not cancel it for the others.
+    answer.set_running_or_notify_cancel()  # A caller that times out must not cancel it for the others.
 
-    def ask() -> None:
+    def resolve() -> None:
         try:
             try:
                 found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
             finally:
-                del _under_way[host]
+                del _pending_look_ups[host]
             answer.set_result([str(info[4][0]) for info in found])
         except Exception as error:
             answer.set_exception(error)
 
-    shared = _under_way.setdefault(host, answer)
+    shared = _pending_look_ups.setdefault(host, answer)
     if shared is answer:
-        threading.Thread(target=ask, name="look-up", daemon=True).start()
+        threading.Thread(target=resolve, name="look-up", daemon=True).start()
     return shared
 
 
-def allowed(host: str, addresses: list[str], allow_private: bool) -> list[str]:
+def require_allowed(host: str, addresses: list[str], allow_private: bool) -> None:
     if not allow_private and not all(map(is_public, addresses)):
         raise Invalid(
             f'"{host}" is a private, loopback or link-local address;'
             " to allow such targets, set ALPHALEDGER_WEBHOOKS_ALLOW_PRIVATE=true"
         )
-    return addresses
-
-
-TIMEOUT_SECONDS = 15
-OVERLOADED = HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT
-
-# Reading the certificates takes far longer than a delivery.
-_tls = cache(httpx.create_ssl_context)
 
 
 @dataclass(frozen=True)
@@ -93,7 +89,7 @@ async def attempt(message: OutboxMessage, allow_private: bool) -> DeliveryResult
     except Invalid as refusal:
         return DeliveryResult(str(refusal))
     except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as failure:
-        # Only its kind: the text may hold the URL, which may be a secret.
+        # Only the type is stored, since the message may hold the URL, which may be a secret.
         return DeliveryResult(f"the endpoint could not be reached ({type(failure).__name__})")
     if response.is_success:
         return DeliveryResult()
@@ -106,7 +102,7 @@ async def attempt(message: OutboxMessage, allow_private: bool) -> DeliveryResult
 
 
 def _seconds(retry_after: str) -> float:
-    """The header holds seconds or a date (RFC 9110, 10.2.3). Anything else asks for no wait."""
+    """Parse `Retry-After`, which holds seconds or a date (RFC 9110, 10.2.3). Anything else is no wait."""
     if retry_after.isdecimal():
         return float(retry_after)
     try:
@@ -117,10 +113,11 @@ def _seconds(retry_after: str) -> float:
 
 
 async def _post(message: OutboxMessage, allow_private: bool) -> httpx.Response:
-    """The answer's body is not read."""
+    """Sign and send the message. The response's body is not read."""
     url = httpx.URL(str(message.endpoint.request.url))
     host = url.raw_host.decode()
-    addresses = allowed(host, await asyncio.wrap_future(look_up(host)), allow_private)
+    addresses = await asyncio.wrap_future(look_up(host))
+    require_allowed(host, addresses, allow_private)
     time = now()
     headers = {
         "Host": url.netloc.decode(),
@@ -129,7 +126,7 @@ async def _post(message: OutboxMessage, allow_private: bool) -> httpx.Response:
         "webhook-timestamp": str(int(time.timestamp())),
         "webhook-signature": Webhook(message.endpoint.secret).sign(message.id, time, message.body),
     }
-    # Retries go round the addresses, so that an unreachable one doesn't hold the message for good.
+    # Retries rotate through the addresses, so that an unreachable one doesn't block the message.
     pinned = url.copy_with(host=addresses[(message.attempt - 1) % len(addresses)])
     # A transport of its own keeps the client from using a proxy, which would resolve the name again.
     transport = httpx.AsyncHTTPTransport(verify=_tls())

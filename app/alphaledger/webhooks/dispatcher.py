@@ -1,4 +1,4 @@
-"""Send what is in the outbox, with no endpoint holding up another. Every process runs a courier."""
+"""Send what is in the outbox, with no endpoint holding up another. Every process runs a dispatcher."""
 
 import asyncio
 import logging
@@ -14,26 +14,26 @@ from alphaledger.webhooks.delivery import DeliveryResult, attempt
 from alphaledger.webhooks.store import OutboxMessage
 
 POLL_SECONDS = 0.5
-# Requests under way in one process. Past `CROWDED` the rest are kept for webhooks that have none.
+# These limit one process's requests in flight. Past `CROWDED`, only a webhook with none may start one.
 PER_WEBHOOK, CROWDED, AT_ONCE = 8, 64, 256
-# A claimed message comes due again after this, in case its courier died.
+# A claimed message comes due again after this, in case its dispatcher died.
 LEASE = timedelta(seconds=60)
 RETRY_SECONDS = 2, 10, 60, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 10 * 3600
 # Each wait is up to this share longer, so that messages that failed together don't return together.
 JITTER = 0.25
 # Slack takes about one message a second.
 SLACK_GAP_SECONDS = 1.0
-KEPT = timedelta(days=30)
+MESSAGES_KEPT = timedelta(days=30)
 
 log = logging.getLogger(__name__)
 
 
-class Courier:
+class Dispatcher:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._sending: dict[asyncio.Task[None], str] = {}  # The webhook that each task sends to.
-        # One thread does all of the courier's queries, so it never holds more than one connection.
-        self._queries = ThreadPoolExecutor(1, "courier")
+        # One thread does all of the dispatcher's queries, so it never holds more than one connection.
+        self._queries = ThreadPoolExecutor(1, "dispatcher")
 
     async def send_due(self) -> bool:
         """Start to send what is due. If any are under way, wait for one to end, which makes room for more."""
@@ -50,23 +50,23 @@ class Courier:
         self._queries.shutdown()
 
     async def _deliver(self, message: OutboxMessage) -> None:
-        """If this fails, the message goes again when its lease ends."""
+        """Send a message and record the outcome. If that fails, it is sent again when its lease ends."""
         try:
             outcome = await attempt(message, self._service.settings.webhooks_allow_private)
             await asyncio.wrap_future(self._queries.submit(_settle, self._service, message, outcome))
         except Unavailable:
-            log.warning("a webhook's answer was not recorded, as the database is not available")
+            log.warning("a webhook's response was not recorded, as the database is not available")
         except Exception:
             log.exception("a webhook could not be sent")
 
 
-def _claim(service: Service, under_way: Counter[str]) -> list[OutboxMessage]:
+def _claim(service: Service, in_flight: Counter[str]) -> list[OutboxMessage]:
     def room(id: str) -> int:
-        total = under_way.total()
-        return (PER_WEBHOOK if total < CROWDED else 1 if total < AT_ONCE else 0) - under_way[id]
+        total = in_flight.total()
+        return (PER_WEBHOOK if total < CROWDED else 1 if total < AT_ONCE else 0) - in_flight[id]
 
     with service.database.read() as connection:
-        ready = store.ready(connection, now(), but=[id for id in under_way if room(id) <= 0])
+        ready = store.ready(connection, now(), excluded=[id for id in in_flight if room(id) <= 0])
     claimed: list[OutboxMessage] = []
     if not ready:
         return claimed
@@ -77,14 +77,14 @@ def _claim(service: Service, under_way: Counter[str]) -> list[OutboxMessage]:
             messages = store.claim(connection, endpoint, now(), now() + LEASE, limit)
             if paced and messages:  # No replica sends it another until this one is settled.
                 store.pause(connection, endpoint.id, now() + LEASE)
-            under_way[endpoint.id] += len(messages)
+            in_flight[endpoint.id] += len(messages)
             claimed += messages
     return claimed
 
 
 def _settle(service: Service, message: OutboxMessage, outcome: DeliveryResult) -> None:
     # What an overloaded endpoint asks for applies to all of its messages.
-    pause = min(outcome.retry_after or RETRY_SECONDS[0] * outcome.overloaded, max(RETRY_SECONDS))
+    pause = min(outcome.retry_after or (RETRY_SECONDS[0] if outcome.overloaded else 0), max(RETRY_SECONDS))
     retry = None
     if outcome.error and message.attempt <= len(RETRY_SECONDS):
         wait = max(RETRY_SECONDS[message.attempt - 1], pause) * random.uniform(1, 1 + JITTER)
@@ -99,4 +99,4 @@ def _settle(service: Service, message: OutboxMessage, outcome: DeliveryResult) -
         if outcome.gone:
             store.disable(connection, message.endpoint.id, outcome.error)
         store.settle(connection, message, retry, outcome.error)
-        store.prune(connection, now() - KEPT)
+        store.prune(connection, now() - MESSAGES_KEPT)

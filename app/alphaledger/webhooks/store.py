@@ -50,7 +50,7 @@ def listing(connection: Connection, paging: Paging) -> Rows:
 
 
 def enabled(connection: Connection) -> Sequence[RowMapping]:
-    """None of them can be deleted until the transaction ends."""
+    """List the enabled webhooks, and keep them from being deleted until the transaction ends."""
     query = select(webhooks.c.id, webhooks.c.request).where(~webhooks.c.disabled)
     return connection.execute(query.with_for_update(read=True, key_share=True)).mappings().all()
 
@@ -68,7 +68,7 @@ def enqueue(connection: Connection, messages: list[dict[str, Any]]) -> None:
 
 
 def _due(now: datetime) -> ColumnElement[bool]:
-    """An endpoint hears of one experiment in order, so that a late "pass" never follows a "fail"."""
+    """Match due messages, in order for each experiment, so that a late "pass" never follows a "fail"."""
     earlier = outbox.alias()
     waiting = select(earlier.c.number).where(
         earlier.c.webhook == c.webhook,
@@ -79,20 +79,20 @@ def _due(now: datetime) -> ColumnElement[bool]:
     return (c.due <= now) & ~waiting.exists()
 
 
-def _free_at(time: datetime) -> ColumnElement[bool]:
+def _not_paused_at(time: datetime) -> ColumnElement[bool]:
     return webhooks.c.paused_until.is_(None) | (webhooks.c.paused_until <= time)
 
 
-def ready(connection: Connection, now: datetime, but: list[str]) -> Sequence[str]:
-    """The ids of the webhooks that may be sent something now."""
+def ready(connection: Connection, now: datetime, excluded: list[str]) -> Sequence[str]:
+    """List the ids of the webhooks that have a message due and are not paused."""
     due = select(c.number).where(c.webhook == webhooks.c.id, _due(now))
-    free = select(webhooks.c.id).where(_free_at(now), webhooks.c.id.not_in(but))
+    free = select(webhooks.c.id).where(_not_paused_at(now), webhooks.c.id.not_in(excluded))
     return connection.scalars(free.where(due.exists())).all()
 
 
 def lock_endpoints(connection: Connection, ids: Sequence[str], now: datetime) -> list[Endpoint]:
-    """Those that are not paused, and that no other replica is claiming for. Events can still be added."""
-    query = select(webhooks).where(webhooks.c.id.in_(ids), _free_at(now))
+    """Lock the webhooks that are not paused or locked by another replica. Messages can still be added."""
+    query = select(webhooks).where(webhooks.c.id.in_(ids), _not_paused_at(now))
     rows = connection.execute(query.with_for_update(key_share=True, skip_locked=True))
     return [Endpoint(row.id, NewWebhook.model_validate_json(row.request), row.secret) for row in rows]
 
@@ -100,7 +100,7 @@ def lock_endpoints(connection: Connection, ids: Sequence[str], now: datetime) ->
 def claim(
     connection: Connection, endpoint: Endpoint, now: datetime, until: datetime, limit: int
 ) -> list[OutboxMessage]:
-    """The longest due messages of a locked endpoint. They come due again at `until`."""
+    """Claim the most overdue messages of a locked endpoint. They come due again at `until`."""
     due = select(c.number).where(c.webhook == endpoint.id, _due(now)).order_by(c.due, c.number).limit(limit)
     taken = outbox.update().where(c.number.in_(connection.scalars(due).all()), c.due.is_not(None))
     rows = connection.execute(
@@ -110,9 +110,9 @@ def claim(
 
 
 def pause(connection: Connection, id: str, until: datetime) -> None:
-    """A longer pause stays."""
+    """Pause a webhook until this time, unless it is paused for longer already."""
     connection.execute(
-        webhooks.update().where(webhooks.c.id == id, _free_at(until)).values(paused_until=until)
+        webhooks.update().where(webhooks.c.id == id, _not_paused_at(until)).values(paused_until=until)
     )
 
 

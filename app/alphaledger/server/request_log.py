@@ -17,12 +17,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from alphaledger.http.problems import problem
 
 METHODS = frozenset(method.value for method in HTTPMethod)
-CALLERS_ID = re.compile(rb"[A-Za-z0-9._:-]{1,128}")
+VALID_REQUEST_ID = re.compile(rb"[A-Za-z0-9._:-]{1,128}")
 
 log = logging.getLogger("alphaledger.requests")
 
 
-class Observer:
+class RequestLog:
     def __init__(self, app: ASGIApp, durations: Histogram) -> None:
         self.app, self._durations = app, durations
         self._ids = map(f"{secrets.token_hex(6)}-{{}}".format, itertools.count(1))
@@ -34,10 +34,10 @@ class Observer:
         started, status = time.perf_counter(), 0
         given = dict(scope["headers"]).get(b"x-request-id")
         id = scope["request_id"] = (
-            given.decode() if given and CALLERS_ID.fullmatch(given) else next(self._ids)
+            given.decode() if given and VALID_REQUEST_ID.fullmatch(given) else next(self._ids)
         )
 
-        def tagged(message: Message) -> Any:
+        def send_with_id(message: Message) -> Any:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -45,26 +45,26 @@ class Observer:
             return send(message)
 
         try:
-            await self.app(scope, receive, tagged)
+            await self.app(scope, receive, send_with_id)
         except Exception:
             log.exception("the request failed", extra={"request_id": id})
             if not status:
                 detail = f"the service failed; the cause is in its log, under the request id {id}"
-                await problem(500, detail)(scope, receive, tagged)
+                await problem(500, detail)(scope, receive, send_with_id)
         finally:
             self._record(scope, status or 500, time.perf_counter() - started)
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
-        # Templates, not paths: they are few, and a path may hold a token that was pasted by mistake.
+        # Route templates are logged, since they are few, and a path may hold a token pasted by mistake.
         route = scope["route"].path if "route" in scope else "unmatched"
         key = (scope["method"] if scope["method"] in METHODS else "OTHER"), route, status
         if key not in self._series:
             self._series[key] = self._durations.labels(*key)
         self._series[key].observe(seconds)
         if log.isEnabledFor(logging.WARNING if status >= 500 else logging.INFO):
-            named = route.startswith("/experiments/{id}") and status not in (401, 403, 404, 405)
-            experiment = encode_basestring_ascii(scope["path_params"]["id"][:128]) if named else "null"
-            # Written by hand: through `logging` this line would cost several times the rest of this class.
+            is_known = route.startswith("/experiments/{id}") and status not in (401, 403, 404, 405)
+            experiment = encode_basestring_ascii(scope["path_params"]["id"][:128]) if is_known else "null"
+            # Through `logging`, this line would cost several times as much as the rest of the class.
             with suppress(OSError):
                 sys.stderr.write(
                     f'{{"time":{time.time():.3f},"level":"{"warning" if status >= 500 else "info"}",'
