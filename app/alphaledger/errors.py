@@ -173,7 +173,7 @@ class Conflict(Refusal):
 
 
 class Moved(Refusal):
-    """The experiment has changed since the caller read it."""
+    """The experiment or definition has changed since the caller read it."""
 
     status = 412
     code: Code = "changed_since_read"
@@ -199,7 +199,7 @@ class Invalid(Refusal):
 
 
 class TooFrequent(Refusal):
-    """The same request will succeed after so many `seconds`."""
+    """The same request will succeed after a wait of `seconds`."""
 
     status = 429
     code: Code = "rate_limited"

@@ -7,12 +7,12 @@ from typing import Any
 
 import psycopg
 
-# Their messages are written to be logged. Another library's may quote a URL or a value.
+# These loggers' messages are safe to log whole. Another library's may quote a URL or a value.
 TRUSTED = ("alphaledger", "uvicorn")
 
 
 def _chain(error: BaseException | None) -> list[dict[str, Any]]:
-    """Each exception's type and frames, outermost first. Not its message, which may quote a cell."""
+    """List each exception's type and frames, outermost first. Messages are left out: they may quote data."""
     seen: list[BaseException] = []
     while error is not None and error not in seen:
         seen.append(error)
@@ -47,7 +47,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def configuration(level: str) -> dict[str, Any]:
-    """For `logging.config.dictConfig`. Others stay at warning: httpx logs each URL as information."""
+    """Return a `dictConfig`. Other libraries stay at warning, since httpx logs each URL at info."""
     return {
         "version": 1,
         "disable_existing_loggers": False,

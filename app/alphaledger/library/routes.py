@@ -53,7 +53,7 @@ def apply_library(
 def list_definitions(
     service: Context, caller: Reader, wanted: Annotated[LibraryFilter, Query()]
 ) -> Page[LibraryEntry]:
-    """The latest version of each, oldest name first."""
+    """List the latest version of each definition, in the order in which they were added."""
     return library_service.listing(service, caller, wanted)
 
 
@@ -63,7 +63,7 @@ def list_definitions(
 def get_definition(
     service: Context, caller: Reader, name: Name, wanted: Annotated[EntryFilter, Query()]
 ) -> Response:
-    """With the experiments that use it, of those that the token reaches."""
+    """Get a definition, with the experiments that use it among those that the token reaches."""
     return _with_etag(library_service.entry(service, caller, name, wanted.version))
 
 

@@ -1,6 +1,6 @@
 """Keep the library of metrics, and copy its definitions into designs."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import TypeVar
 
@@ -22,7 +22,7 @@ AnyDesign = TypeVar("AnyDesign", bound=Design)
 def put(
     service: Service, caller: Caller, name: str, definition: Definition, etags: Collection[str] = ()
 ) -> tuple[LibraryEntry, bool]:
-    """Give the definition as it is stored, and say whether its name is new.
+    """Store a definition. Return it as it is stored, and whether its name is new.
 
     With `etags`, which are version numbers, it only replaces one of those versions.
     """
@@ -36,7 +36,7 @@ def put(
 def _require_latest(connection: Connection, name: str, etags: Collection[str]) -> None:
     latest = next(iter(store.find(connection, [name])), None)
     if latest is None:
-        raise Moved(_absence(connection, name))
+        raise Moved(_not_found_message(connection, name))
     if str(latest.version) not in etags:
         by = f' by "{latest.created_by}"' if latest.created_by else ""
         raise Moved(
@@ -57,7 +57,7 @@ def entry(service: Service, caller: Caller, name: str, version: int | None) -> L
     with service.database.read() as connection:
         rows = store.find(connection, [], [(name, version)]) if version else store.find(connection, [name])
         if not rows:
-            raise NotFound(_absence(connection, name, version))
+            raise NotFound(_not_found_message(connection, name, version))
         return _entries(connection, caller, rows)[0]
 
 
@@ -68,13 +68,13 @@ def listing(service: Service, caller: Caller, wanted: LibraryFilter) -> Page[Lib
         return Page(items=_entries(connection, caller, [rows[name] for name in names]), next=cursor)
 
 
-def resolved(connection: Connection, design: AnyDesign, held: Design | None = None) -> AnyDesign:
-    """With a copy of each definition that it uses.
+def resolved(connection: Connection, design: AnyDesign, stored: Design | None = None) -> AnyDesign:
+    """Return the design with a copy of each library definition that it uses.
 
-    A metric that `held` has too keeps its version unless it names one, so that a retry after an edit of the
-    library is still the same design.
+    A metric that the `stored` design has too keeps its version unless it names one, so that a retry after an
+    edit of the library is still the same design.
     """
-    copies = {(metric.name, metric.use): metric for metric in held.metrics} if held else {}
+    copies = {(metric.name, metric.use): metric for metric in stored.metrics} if stored else {}
     wanted: dict[str, tuple[str, int | None]] = {}
     for metric in design.metrics:
         copy = copies.get((metric.name, metric.use))
@@ -90,7 +90,7 @@ def resolved(connection: Connection, design: AnyDesign, held: Design | None = No
     for position, metric in enumerate(design.metrics):
         if key := wanted.get(metric.name):
             if key not in found:
-                raise Invalid(f"metrics[{position}].use: {_absence(connection, *key)}")
+                raise Invalid(f"metrics[{position}].use: {_not_found_message(connection, *key)}")
             if (version := _version(found[key])).definition.archived:
                 raise Invalid(
                     f'metrics[{position}].use: "{version.name}" is archived; use another definition, '
@@ -117,18 +117,19 @@ def with_latest_versions(connection: Connection, design: Design) -> Design:
 def _apply(
     connection: Connection, caller: Caller, given: Mapping[str, Definition], dry_run: bool
 ) -> list[Change]:
-    """A change for each definition that is given, in their order, and for others that they change."""
+    """Store new versions. List a change for each given definition, then for those built on them."""
     rows = store.built_on(connection, given.keys())
     definitions = {**given, **{row.name: _version(row).definition for row in rows if row.name not in given}}
     needed = {*definitions, *(name for each in definitions.values() for name in each.built_on.values())}
     before = {row.name: _version(row) for row in store.find(connection, needed)}
     after = dict(before)
-    # Those that name others come last, so that each finds its parts as they will be.
+    # Definitions that are built on others come last, so that each finds the new versions of its parts.
     for name, definition in sorted(definitions.items(), key=lambda pair: bool(pair[1].built_on)):
         for role, part in definition.built_on.items():
             if part not in after and part not in definitions:
                 raise Invalid(
-                    f'metric "{name}": its {role} is another definition, but {_absence(connection, part)}'
+                    f'metric "{name}": its {role} is another definition,'
+                    f" but {_not_found_message(connection, part)}"
                 )
             if not (definitions.get(part) or after[part].definition).can_be_a_part:
                 raise Invalid(
@@ -179,8 +180,7 @@ def _version(row: VersionRow) -> Version:
     return Version(row.name, row.version, definition, parts)
 
 
-def _entries(connection: Connection, caller: Caller, rows: Iterable[VersionRow]) -> list[LibraryEntry]:
-    rows = list(rows)
+def _entries(connection: Connection, caller: Caller, rows: list[VersionRow]) -> list[LibraryEntry]:
     uses = store.uses(connection, [row.name for row in rows], caller.ledgers)
     return [
         LibraryEntry(
@@ -201,7 +201,7 @@ def _entries(connection: Connection, caller: Caller, rows: Iterable[VersionRow])
     ]
 
 
-def _absence(connection: Connection, name: str, version: int | None = None) -> str:
+def _not_found_message(connection: Connection, name: str, version: int | None = None) -> str:
     for row in store.find(connection, [name]):
         return f'"{name}" has no version {version}; its latest is {row.latest}'
     similar = get_close_matches(name.lower(), store.names(connection), n=1)

@@ -34,16 +34,19 @@ class UseRow(NamedTuple):
     experiment: str
     version: int
     status: Status
-    total: int  # Of the definition's uses, of which only the latest are read.
+    total: int  # The number of all the definition's uses, of which only the latest are read.
 
 
 head, v, m, e = definitions.c, definition_versions.c, experiment_metrics.c, experiments.c
-_below, _minus = definition_versions.alias("below"), definition_versions.alias("subtracted")
+_denominator, _minus = definition_versions.alias("divisor"), definition_versions.alias("subtracted")
 _VERSIONS = (
     select(v.name, v.version, head.latest, v.definition, v.created_at, v.created_by)
-    .add_columns(_below.c.version, _below.c.definition, _minus.c.version, _minus.c.definition)
+    .add_columns(_denominator.c.version, _denominator.c.definition, _minus.c.version, _minus.c.definition)
     .join_from(definition_versions, definitions, head.name == v.name)
-    .outerjoin(_below, and_(_below.c.name == v.denominator, _below.c.version == v.denominator_version))
+    .outerjoin(
+        _denominator,
+        and_(_denominator.c.name == v.denominator, _denominator.c.version == v.denominator_version),
+    )
     .outerjoin(_minus, and_(_minus.c.name == v.minus, _minus.c.version == v.minus_version))
 )
 
@@ -51,7 +54,7 @@ _VERSIONS = (
 def find(
     connection: Connection, names: Collection[str], numbered: Collection[tuple[str, int]] = ()
 ) -> list[VersionRow]:
-    """The latest version of each name, and the `numbered` ones, from one state of the library."""
+    """Read the latest version of each name and the `numbered` versions, in one statement."""
     wanted = or_(and_(v.name.in_(names), v.version == head.latest), tuple_(v.name, v.version).in_(numbered))
     return [VersionRow(*row) for row in connection.execute(_VERSIONS.where(wanted))]
 
@@ -62,7 +65,7 @@ def built_on(connection: Connection, names: Collection[str]) -> list[VersionRow]
 
 
 def names(connection: Connection) -> Sequence[str]:
-    """Those of the definitions that are not archived."""
+    """List the names of the definitions that are not archived."""
     return connection.scalars(select(head.name).where(~head.archived).order_by(head.number)).all()
 
 
@@ -91,23 +94,25 @@ def set_metrics(connection: Connection, experiment: int, metrics: Sequence[Metri
 
 
 def has_metric(names: Collection[str]) -> ColumnElement[bool]:
-    """Of an experiment: whether it has a metric of one of these names, or copied from such a definition."""
+    """Match the experiments with a metric that has one of these names, or was copied from one of them."""
     return e.number.in_(select(m.experiment).where(or_(m.name.in_(names), m.definition.in_(names))))
 
 
-def _using(names: Collection[str], only: Collection[str] | None, *columns: Any) -> Select[*tuple[Any, ...]]:
+def _using(
+    names: Collection[str], ledgers: Collection[str] | None, *columns: Any
+) -> Select[*tuple[Any, ...]]:
     query = select(m.definition, *columns).join_from(experiment_metrics, experiments)
-    return query.where(m.definition.in_(names), *([] if only is None else [e.ledger.in_(only)]))
+    return query.where(m.definition.in_(names), *([] if ledgers is None else [e.ledger.in_(ledgers)]))
 
 
 def uses(
-    connection: Connection, names: Collection[str], only: Collection[str] | None
+    connection: Connection, names: Collection[str], ledgers: Collection[str] | None
 ) -> dict[str, list[UseRow]]:
-    """By definition, newest first, on the ledgers in `only`."""
+    """For each definition, list the newest experiments that use it, on these ledgers or on all."""
     place = func.row_number().over(partition_by=m.definition, order_by=e.number.desc()).label("place")
     total = func.count().over(partition_by=m.definition)
     ranked = (
-        _using(names, only, e.id, func.max(m.version), e.status, total, place)
+        _using(names, ledgers, e.id, func.max(m.version), e.status, total, place)
         .group_by(m.definition, e.number)
         .subquery()
     )
@@ -118,13 +123,15 @@ def uses(
     return found
 
 
-def running(connection: Connection, names: Collection[str], only: Collection[str] | None) -> dict[str, int]:
-    query = _using(names, only, func.count(e.number.distinct())).where(e.status == "running")
+def running(
+    connection: Connection, names: Collection[str], ledgers: Collection[str] | None
+) -> dict[str, int]:
+    query = _using(names, ledgers, func.count(e.number.distinct())).where(e.status == "running")
     return {row[0]: row[1] for row in connection.execute(query.group_by(m.definition))}
 
 
 def used_outside(connection: Connection, names: Collection[str], ledgers: Collection[str]) -> str | None:
-    """One of these definitions that an experiment on another ledger, or a rehearsal, uses."""
+    """Find one of these definitions that a rehearsal, or an experiment on another ledger, uses."""
     query = _using(names, None).where(or_(e.ledger.is_(None), e.ledger.not_in(ledgers)))
     found: str | None = connection.scalar(query.order_by(m.definition).limit(1))
     return found

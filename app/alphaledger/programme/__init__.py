@@ -1,1 +1,1 @@
-"""What a ledger's experiments came to: its report, imported results and the prior that they give."""
+"""A ledger's experiments as a whole: their report, imported results and the prior that they give."""

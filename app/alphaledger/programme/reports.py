@@ -1,4 +1,4 @@
-"""A ledger's report, and readouts."""
+"""Build a ledger's report and an experiment's readout."""
 
 from alphaledger.analysis.programme import outcomes, report
 from alphaledger.analysis.programme.launches import Launches
@@ -20,7 +20,7 @@ def ledger_report(service: Service, caller: Caller, name: str, period: Period) -
     with service.database.snapshot() as connection:
         account = load_ledger(connection, name)
         everything = list(map(outcomes.decode, reversed(store.finalized(connection, name))))
-        chosen, imported = report.within(period, everything), store.past(connection, name)
+        chosen, imported = report.within(period, everything), store.imported(connection, name)
         briefs = store.holdouts(connection, name, [each.id for each in chosen if each.holdout])
     history = history_of(everything, imported)
     launches = Launches((each for each in everything if not each.holdout), history)

@@ -17,10 +17,10 @@ from alphaledger.tables.body import Body
 from alphaledger.tables.read import MEDIA_TYPES
 
 router = APIRouter(route_class=Route, tags=["programme"], responses=GUARDED | documented(404))
-When = Annotated[Period, Query()]
-PAST = [{"id": "old-banner", "estimate": 0.002, "standard_error": 0.003, "control_mean": 0.1}]
+PeriodQuery = Annotated[Period, Query()]
+EXAMPLE = [{"id": "old-banner", "estimate": 0.002, "standard_error": 0.003, "control_mean": 0.1}]
 TABLE = {name: {"schema": {"type": "string", "format": "binary"}} for name in MEDIA_TYPES} | {
-    "application/json": {"schema": {"type": "array", "items": {"type": "object"}}, "example": PAST}
+    "application/json": {"schema": {"type": "array", "items": {"type": "object"}}, "example": EXAMPLE}
 }
 
 
@@ -38,20 +38,20 @@ async def _table(request: Request, _: Admin) -> Body:
 
 
 @router.get("/ledgers/{name}/report", response_model=Report, openapi_extra=needs("read"))
-def get_report(service: Context, caller: Reader, name: Id, period: When) -> Response:
-    """What the experiments that were finalized in a period came to, in all and by team."""
+def get_report(service: Context, caller: Reader, name: Id, period: PeriodQuery) -> Response:
+    """Summarize the experiments that were finalized in a period, in total and by team."""
     return answer(reports.ledger_report(service, caller, name, period))
 
 
 @router.get("/ledgers/{name}/readout", response_class=Markdown, openapi_extra=needs("read"))
-def get_ledger_readout(service: Context, caller: Reader, name: Id, period: When) -> str:
-    """The report in plain words, as Markdown."""
+def get_ledger_readout(service: Context, caller: Reader, name: Id, period: PeriodQuery) -> str:
+    """Get the report in plain words, as Markdown."""
     return programme_readout(reports.ledger_report(service, caller, name, period))
 
 
 @router.get("/experiments/{id}/readout", response_class=Markdown, openapi_extra=needs("read"))
 def get_readout(service: Context, caller: Reader, id: Id) -> str:
-    """The decision, its reasons and the results in plain words, as Markdown."""
+    """Get the decision, its reasons and the results in plain words, as Markdown."""
     return reports.experiment_readout(service, caller, id)
 
 
@@ -67,11 +67,11 @@ def import_results(
     options: Annotated[ImportOptions, Query()],
     body: Annotated[Body, Depends(_table)],
 ) -> Imported:
-    """Past results, in any table format, for the ledger's prior. They draw and earn nothing."""
+    """Import past results, in any table format, for the ledger's prior. They spend and earn no alpha."""
     return learning.import_results(service, caller, name, body, options)
 
 
 @router.delete("/ledgers/{name}/imports", status_code=204, openapi_extra=needs("admin"))
 def forget_imports(service: Context, caller: Admin, name: Id) -> None:
-    """Experiments that are already registered keep the prior that they have."""
+    """Delete the imported results. Experiments that are already registered keep their prior."""
     learning.forget_imports(service, caller, name)
