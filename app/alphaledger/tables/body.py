@@ -15,7 +15,7 @@ BLOCK = 2**18
 
 @contextmanager
 def gzip_damage() -> Iterator[None]:
-    """Refuse what the `gzip` module can't read."""
+    """Turn the `gzip` module's errors into a refusal."""
     try:
         yield
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
@@ -29,7 +29,7 @@ class Body:
     gzipped: bool = False
 
     def blocks(self, limit: int) -> Iterator[bytes]:
-        """The content, decompressed, up to a limit in bytes."""
+        """Yield the decompressed content, and refuse it once it passes `limit` bytes."""
         with gzip_damage():
             source = gzip.GzipFile(fileobj=io.BytesIO(self.data)) if self.gzipped else io.BytesIO(self.data)
             while block := source.read(BLOCK):
@@ -38,7 +38,7 @@ class Body:
                 yield block
 
     def digest(self, context: str, limit: int) -> str:
-        """Of the content, since gzip writes the time into its bytes and a retry may compress again."""
+        """Hash the decompressed content, since gzip stores a timestamp and a retry may compress again."""
         digest = hashlib.sha256(context.encode() + b"\n")
         for block in self.blocks(limit):
             digest.update(block)

@@ -1,4 +1,4 @@
-"""Cells of any type to the kinds that their columns declare, within a table's limits."""
+"""Convert cells of any type to the kinds that their columns declare, within a table's limits."""
 
 import math
 from collections import defaultdict
@@ -19,10 +19,10 @@ _SMALLEST_CELL_BUDGET = 64 << 20
 
 
 class Reading:
-    """One table being read, a block at a time: its columns, its limits and what earlier blocks showed.
+    """The state of reading one table block by block: its columns, limits and what earlier blocks showed.
 
-    It takes up to `others` columns that are not declared, as text. With 0 they are passed over.
-    If `unchecked`, cells stay as the format has them, and no cell is refused.
+    Up to `others` undeclared columns are read too, as text. With 0 they are ignored.
+    If `unchecked`, cells keep the type that the format gives them, and no cell is refused.
     """
 
     def __init__(
@@ -30,14 +30,15 @@ class Reading:
     ) -> None:
         self.columns, self.limits, self.others = columns, limits, others
         self.unchecked = unchecked
-        self.point = True  # The format says that 1.234 has decimals.
+        self.point = True  # Whether the format implies that the point in 1.234 is a decimal point.
         self._declared = {loose(column.name) for column in columns}
         self.rows = 0
         self._cells = 0
-        self._proved: defaultdict[Column, set[str]] = defaultdict(set)
+        # By column, the decimal mark or the order of day and month that its cells have shown.
+        self._conventions: defaultdict[Column, set[str]] = defaultdict(set)
 
     def meet(self, header: Iterable[str]) -> Sequence[Column]:
-        """The columns to read, now that the table has shown these names."""
+        """Return the columns to read, after adding the header's undeclared ones if `others` allows any."""
         if self.others:
             known = {"", *(column.name for column in self.columns)}
             names = (name for name in dict.fromkeys(map(str.strip, header)) if name not in known)
@@ -48,14 +49,14 @@ class Reading:
         return self.columns
 
     def admit(self, *, size: int = 0, rows: int = 0) -> None:
-        """Refuses a table known to have `size` bytes or `rows` rows, if that is past a limit."""
+        """Refuse the table if `size` bytes or `rows` rows are past a limit."""
         if rows > self.limits.rows:
             raise TooLarge(f"the table has more than {self.limits.rows:,} rows; send it in parts")
         if size > self.limits.bytes:
             raise self._too_large()
 
     def reserve(self, cells: int) -> None:
-        """Counts cells before they are parsed: in memory each takes 8 bytes or more, even an empty one."""
+        """Count cells against the limit before they are parsed. Even an empty one takes 8 bytes."""
         self._cells += cells
         if 8 * self._cells > max(self.limits.bytes, _SMALLEST_CELL_BUDGET):
             raise self._too_large()
@@ -64,13 +65,13 @@ class Reading:
         return TooLarge(f"the table takes more than {self.limits.bytes:,} bytes unpacked; send it in parts")
 
     def takes_floats(self, column: Column) -> bool:
-        """Whether a parser may read the column's 1.234 as a float: not once its mark is proved a comma."""
-        return column.kind in ("number", "binary") and "," not in self._proved[column]
+        """Tell whether a parser may read the column as floats, which a decimal comma rules out."""
+        return column.kind in ("number", "binary") and "," not in self._conventions[column]
 
     def check(
         self, raw: Mapping[Column, pl.Series], *, padded: bool = True, point: bool = True
     ) -> pl.DataFrame:
-        """The next rows, as declared. Unless `padded`, text is known to be trimmed, and null if empty."""
+        """Convert the next block. `padded=False` promises that text is trimmed, and null if empty."""
         height = len(next(iter(raw.values())))
         self.admit(rows=self.rows + height)
         self.point, checked = point, []
@@ -89,7 +90,7 @@ class Reading:
         return pl.DataFrame(checked)
 
     def bad_cell(self, index: int, column: Column, problem: str) -> Invalid:
-        """The refusal of a cell in the block being read."""
+        """Return the refusal for the cell at `index` in the current block."""
         advice = f"; {column.advice}" if column.advice else ""
         return Invalid(problem + advice, field=column.name, row=self.rows + index + 1)
 
@@ -115,7 +116,7 @@ class Reading:
         if cells.dtype.is_temporal():
             return cells.cast(TIME) + END_OF_DAY * (column.day_ends and cells.dtype == pl.Date)
         texts = without_na(as_text(cells))
-        values = times(texts, self._proved[column])
+        values = times(texts, self._conventions[column])
         if column.day_ends and not texts.str.contains(":", literal=True).all():
             return values.zip_with(texts.str.contains(r":|\dT\d"), values + END_OF_DAY)
         return values
@@ -123,7 +124,7 @@ class Reading:
     def _number(self, cells: pl.Series, column: Column, point: bool) -> pl.Series:
         dtype = cells.dtype
         if isinstance(dtype, pl.String):
-            values = numbers(_truths_as_digits(cells, column), self._proved[column], point=point)
+            values = numbers(_truths_as_digits(cells, column), self._conventions[column], point=point)
         elif dtype.is_temporal():
             refuse(cells, cells.is_not_null(), "is not a number")
             values = cells.cast(pl.Float64)
@@ -141,7 +142,7 @@ class Reading:
 
 
 def trimmed(cells: pl.Series) -> pl.Series:
-    """Text without its padding, and null where nothing is left."""
+    """Strip the padding from text cells, and make those that are then empty null."""
     joined = cells.str.join("")[0]
     if any(character in joined for character in PADDING):
         cells = cells.str.strip_chars(PADDING)
@@ -150,7 +151,7 @@ def trimmed(cells: pl.Series) -> pl.Series:
 
 
 def text_size(cells: pl.Series) -> int:
-    """The bytes of text in a column, counting a repeated value each time."""
+    """Count the bytes of text in a column, including every repeat of a value."""
     if isinstance(cells.dtype, pl.String | pl.Binary):
         return int(cells.cast(pl.Binary).bin.size().cast(pl.Int64).sum())
     return 0
@@ -164,7 +165,7 @@ def _decoded(cells: pl.Series, column: Column) -> pl.Series:
 
 
 def as_text(cells: pl.Series) -> pl.Series:
-    """Any cell as the text that a CSV file would hold, so that 7, 7.0 and "7" are one id."""
+    """Convert cells to the text that a CSV file would hold, so that 7, 7.0 and "7" are one id."""
     dtype = cells.dtype
     if isinstance(dtype, pl.String):
         return cells
@@ -181,7 +182,7 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 
 def _truths_as_digits(cells: pl.Series, column: Column) -> pl.Series:
-    """True and false as 1 and 0, as a boolean column of any other format is read."""
+    """Replace true and false with 1 and 0, as a boolean column of a typed format is read."""
     spelled = cells.filter(cells >= "A").unique()
     if spelled.is_empty():
         return cells

@@ -11,14 +11,14 @@ from alphaledger.errors import quoted as quoted
 
 PADDING = " \t\r\n\xa0"
 HEADER_ROWS = 50
-"""How far down a header may stand, below titles and blank rows."""
+"""How many rows are searched for the header, which may come below titles and blank rows."""
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column to read. An `optional` one that the file lacks is all null; `advice` ends a cell's error.
+    """A column to read. An `optional` one that the file lacks is all null.
 
-    With `day_ends`, a bare date stands for the last second of its day.
+    `advice` is added to a bad cell's error. With `day_ends`, a bare date means the last second of its day.
     """
 
     name: str
@@ -38,7 +38,7 @@ class Limits:
 
 
 NO_LIMITS = Limits(sys.maxsize, sys.maxsize)
-"""For the user's own files and tables, as against a body that anyone may have sent."""
+"""A user's own files have no limits, unlike a request's body, which anyone may have sent."""
 
 
 class MissingColumns(Invalid):
@@ -51,18 +51,18 @@ class NoRows(Invalid):
 
 
 def loose(name: str) -> str:
-    """A header without its case, padding and choice of word separator."""
+    """Normalize a header's case, padding and word separators, so that spellings can be compared."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def nearest(text: str, names: Sequence[str]) -> str | None:
-    """The one name that differs from `text` at most in case and word separators."""
+    """Return the only name that differs from `text` at most in case and word separators, or None."""
     alike = [text] if text in names else [name for name in names if loose(name) == loose(text)]
     return alike[0] if len(alike) == 1 else None
 
 
 def locate(header: Sequence[str], columns: Sequence[Column]) -> dict[Column, int]:
-    """Where each column that is present stands in `header`. An exact spelling wins over a loose one."""
+    """Find the index in `header` of each column that is present. An exact spelling wins over a loose one."""
     declared = {column.name.strip() for column in columns}
     exact: dict[str, list[int]] = {}
     similar: dict[str, list[int]] = {}
@@ -82,7 +82,7 @@ def locate(header: Sequence[str], columns: Sequence[Column]) -> dict[Column, int
 
 
 def require(header: Sequence[str], columns: Sequence[Column]) -> dict[Column, int]:
-    """As `locate`, but refuses a header that lacks a required column, or has none of the columns."""
+    """Locate the columns, and refuse a header that lacks a required one or has none of them."""
     found = locate(header, columns)
     missing = [column.name for column in columns if column not in found and not column.optional]
     if not found and not missing:
@@ -96,7 +96,7 @@ def require(header: Sequence[str], columns: Sequence[Column]) -> dict[Column, in
 
 
 def find_header(candidates: Iterable[Sequence[str]], columns: Sequence[Column]) -> int:
-    """Which candidate is the header: the first with every required column, or else the likeliest."""
+    """Return the index of the header: the first row with every required column, or else the likeliest."""
     if not columns:
         # With no name to look for, a header has more words than a title, and no fewer than a row of data.
         words = [sum(bool(re.search(r"[^\W\d_]", cell)) for cell in cells) for cells in candidates]

@@ -75,6 +75,8 @@ MEDIA_TYPES = tuple(form.media_types.split()[0] for form in _FORMATS)
 SUFFIXES = tuple(_BY_SUFFIX)
 
 _GZIP = b"\x1f\x8b"
+# The most that `gzip` reads ahead of what it has unpacked, in any version of Python.
+_READ_AHEAD = 1 << 18
 _DEFAULT_LIMITS = Limits()
 
 
@@ -86,7 +88,7 @@ def read_table(
     gzipped: bool = False,
     limits: Limits = _DEFAULT_LIMITS,
 ) -> pl.DataFrame:
-    """The table in a request's body, whose format is its Content-Type."""
+    """Read the table in a request's body, in the format that its Content-Type names."""
     return read_body(body, media_type, Reading(columns, limits), gzipped)
 
 
@@ -106,12 +108,12 @@ def read_body(body: bytes, media_type: str, reading: Reading, gzipped: bool) -> 
 
 
 def read_file(path: str | Path, columns: Sequence[Column]) -> pl.DataFrame:
-    """The whole table in a file, whose format is its suffix."""
+    """Read the whole table in a file, in the format that its suffix names."""
     return _joined(stream_file(path, columns))
 
 
 def read_frame(table: Any, columns: Sequence[Column], others: int = 0) -> pl.DataFrame:
-    """A table in memory: from pandas (where NaN is an empty cell), Polars or Arrow, or a list of dicts."""
+    """Read a pandas, Polars or Arrow table, or a list of dicts. In pandas, NaN is an empty cell."""
     reading = Reading(columns, NO_LIMITS, others)
     if isinstance(table, list | tuple):
         body = json.dumps(table, default=lambda value: value.item() if hasattr(value, "item") else str(value))
@@ -145,7 +147,7 @@ def stream_file(
     progress: Callable[[int], object] = lambda position: None,
     others: int = 0,
 ) -> Iterator[pl.DataFrame]:
-    """A file of any size as frames of bounded size, the same ones each time.
+    """Yield a file of any size as frames of bounded size. The same file always gives the same frames.
 
     `progress` is told how far into the file, in bytes, the reader has come.
     """
@@ -192,12 +194,8 @@ def _frames(source: IO[bytes], form: _Format, reading: Reading, gzipped: bool) -
         raise NoRows("the table has no rows")
 
 
-# How far gzip's place in its source may lead what it has unpacked. It depends on Python's version.
-_READ_AHEAD = 1 << 18
-
-
 def _refuse_a_bomb(source: IO[bytes], reading: Reading) -> None:
-    """Measures gzip that is packed far tighter than data is, keeping nothing, before any of it is parsed."""
+    """Check the unpacked size of gzip that is compressed far better than real data, before parsing it."""
     with gzip.GzipFile(fileobj=source) as file:
         while file.read(1 << 20) and file.tell() > 30 * (source.tell() - _READ_AHEAD):
             reading.admit(size=file.tell())
@@ -205,5 +203,4 @@ def _refuse_a_bomb(source: IO[bytes], reading: Reading) -> None:
 
 
 def _joined(frames: Iterator[pl.DataFrame]) -> pl.DataFrame:
-    first, *rest = frames
-    return pl.concat([first, *rest], how="diagonal") if rest else first
+    return pl.concat(frames, how="diagonal")

@@ -1,4 +1,4 @@
-"""Numbers and times as people write them. What could be read in two ways is refused."""
+"""Parse numbers and times as people write them, and refuse what could be read in two ways."""
 
 import re
 from contextlib import suppress
@@ -17,14 +17,14 @@ NOT_AVAILABLE = "NA"
 
 
 class BadCell(Exception):
-    """A cell that can't be read, by its place in the column; whoever knows the row words the refusal."""
+    """A cell that can't be read, at `index` in its block. The caller turns that into a row number."""
 
     def __init__(self, index: int, problem: str) -> None:
         self.index, self.problem = index, problem
 
 
 def refuse(cells: pl.Series, wrong: pl.Series, problem: str) -> None:
-    """Raises for the first of `cells` that is `wrong`, if any is."""
+    """Raise `BadCell` for the first cell at which `wrong` is true, if there is one."""
     if wrong.any():
         index = wrong.arg_true()[0]
         raise BadCell(index, f"{quoted(cells[index])} {problem}")
@@ -37,7 +37,7 @@ def without_na(cells: pl.Series) -> pl.Series:
 
 
 def _readings(cells: pl.Series) -> dict[str, pl.Series]:
-    """The cells' values under each decimal mark; null where a cell makes no sense under it."""
+    """Parse the cells once with each decimal mark. A cell that is no number with that mark is null."""
     cells = cells.str.replace("−", "-", literal=True)
     readings = {}
     for mark, other in (".,", ",."):
@@ -51,10 +51,10 @@ def _readings(cells: pl.Series) -> dict[str, pl.Series]:
 
 
 def numbers(cells: pl.Series, marks: set[str], *, point: bool) -> pl.Series:
-    """Text as numbers, with either decimal mark and any grouping of thousands.
+    """Parse text as numbers, with either decimal mark and any grouping of thousands.
 
-    `marks` holds the decimal marks that this column has proved so far, and gains those that `cells`
-    prove. With `point`, the format itself says that a column with no comma in it has decimal points.
+    `marks` holds the decimal marks that the column has shown so far, and is updated from `cells`.
+    With `point`, the file's format implies that a column without commas has decimal points.
     """
     cells = without_na(cells)
     if point and "," not in marks:
@@ -90,7 +90,7 @@ _DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"
 
 
 def _days(text: str) -> dict[str, date]:
-    """The dates that `text` can mean, by whether the day or the month is taken to come first."""
+    """Return the dates that `text` can mean, keyed by whether "day" or "month" comes first."""
     words = " ".join(re.split(r"[\s,./-]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text)))
     if match := _DAY_AND_MONTH.fullmatch(text):
         year = "%Y" if len(match[4]) == 4 else "%y"
@@ -105,7 +105,7 @@ def _days(text: str) -> dict[str, date]:
 
 
 def _moments(text: str) -> dict[str, datetime]:
-    """As `_days`, with the time of day. A time with no zone is in UTC."""
+    """Return the times that `text` can mean, keyed as in `_days`. A time with no zone is in UTC."""
     try:
         moment = datetime.fromisoformat(text) if re.match(r"\d{4}-|\d{8}(T|$)", text) else None
     except ValueError:
@@ -133,7 +133,7 @@ def _in_form(cells: pl.Series, form: str) -> pl.Series | None:
 
 
 def times(cells: pl.Series, orders: set[str]) -> pl.Series:
-    """Text as times in UTC. `orders` holds what this column has proved of "day" or "month" coming first."""
+    """Parse text as UTC times. `orders` records whether the column has put "day" or "month" first."""
     # Arrow reads ISO 8601 with an offset several times faster than Polars.
     with suppress(pa.ArrowInvalid):
         cells.head(10).to_arrow().cast(_ARROW_TIME)

@@ -51,7 +51,7 @@ from testkit.bodies import (
 def small_blocks(monkeypatch):
     monkeypatch.setattr(text, "BLOCK", 200)
     monkeypatch.setattr(json_rows, "PIECE", 50)
-    monkeypatch.setattr(columnar, "_CELLS_A_FRAME", 60)
+    monkeypatch.setattr(columnar, "_CELLS_PER_FRAME", 60)
 
 
 @every_format

@@ -1,4 +1,4 @@
-"""Several rows of a unit as one, by the rules that `sync` has for a table of events."""
+"""Combine a unit's several rows into one, by the rules that `sync` applies to a table of events."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from alphaledger.tables.columns import listed, nearest, quoted
 from alphaledger.tables.files.gathering import Block, Gathered
 from alphaledger.tables.reduce.repeats import IN_TWO_VARIANTS, named
 
-# Where a row stood. No declared column has a control character in its name.
+# These columns record where a row came from. No declared column has a control character in its name.
 TABLE, ROW, _TIME = "\x01table", "\x01row", "\x01time"
 NONE_LEFT = f"every unit is {IN_TWO_VARIANTS}, so none is left; check the column of ids"
 AGGREGATES: dict[str, Callable[[pl.Expr], pl.Expr]] = {
@@ -31,7 +31,7 @@ _OF_EVENTS = {"count": "sum", "count_distinct": None}
 class CombineRules:
     unit: str
     variant: str
-    aggregates: Mapping[str, str]  # By column. One that is not here needs a single value a unit.
+    aggregates: Mapping[str, str]  # By column. Any other column must have a single value per unit.
     outcomes: Collection[str]  # In these columns, one value on two rows may be two events.
     skip_repeats: bool = False
     keep_repeats: bool = False
@@ -39,11 +39,11 @@ class CombineRules:
 
 @dataclass(frozen=True)
 class Combined:
-    frame: pl.DataFrame  # Each unit where its first row stood.
-    rows: int = 0  # Of the units that had several,
-    units: int = 0  # and those units.
+    frame: pl.DataFrame  # One row per unit, in the order of their first rows.
+    rows: int = 0  # The rows of the units that had several.
+    units: int = 0  # The number of those units.
     copies: int = 0
-    blanks: int = 0  # Empty cells beside which a unit has a value.
+    blanks: int = 0  # Empty cells of units that have a value in another row.
     kept_in_first: int = 0
     left_out: int = 0
     aggregates: Mapping[str, str] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class Combined:
             yield f"Skipped {self.copies:,} rows that are copies of others."
         if self.units:
             how = ", ".join(f"{quoted(name)} by {kind}" for name, kind in self.aggregates.items())
-            yield f"Combined {self.rows:,} rows into {self.units:,} units{': ' * bool(how)}{how}."
+            yield f"Combined {self.rows:,} rows into {self.units:,} units{': ' + how if how else ''}."
         if self.blanks:
             yield f"Passed over {self.blanks:,} empty cells of units that have a value in another row."
         if self.kept_in_first:
@@ -63,8 +63,8 @@ class Combined:
 
 
 def aggregates_of(design: DesignFields) -> dict[str, str]:
-    """By column, where the design says how. A plain mean doesn't: revenue is summed, and latency is not."""
-    said: dict[str, set[str | None]] = {name: {"first"} for name in design.segments}
+    """Return the aggregates that the design implies. A mean has none: revenue adds up, latency doesn't."""
+    candidates: dict[str, set[str | None]] = {name: {"first"} for name in design.segments}
     for metric in design.metrics:
         implied = {"proportion": "any", "ratio": "sum"}.get(metric.type)
         own: dict[str, str | None] = {name: implied for name in metric.slots[:2] if name and implied}
@@ -73,8 +73,8 @@ def aggregates_of(design: DesignFields) -> dict[str, str]:
             own[name] = _OF_EVENTS.get(aggregate, aggregate)
         # A covariate is a fact about the unit, which an export repeats on each of its rows.
         for name in own.keys() - set(metric.slots[2:]):
-            said.setdefault(name, set()).add(own[name])
-    return {name: kind for name, kinds in said.items() if len(kinds) == 1 and (kind := kinds.pop())}
+            candidates.setdefault(name, set()).add(own[name])
+    return {name: kind for name, kinds in candidates.items() if len(kinds) == 1 and (kind := kinds.pop())}
 
 
 def checked_aggregates(given: Mapping[str, str], frame_columns: list[str]) -> dict[str, str]:
@@ -102,7 +102,7 @@ def combine(
     row_hashes: Callable[[], pl.Series],
     times: Callable[[], pl.Series | None],
 ) -> Combined:
-    """`frame` is `numbered`. The functions give a value for each of its rows, and are called if needed."""
+    """Combine a frame from `numbered`. The callables give a value per row, and are only called if needed."""
     if rules.skip_repeats and rules.keep_repeats:
         raise Invalid('give `on_repeat="skip"` or `keep_repeats=True`, not both')
     several = repeated(frame[rules.unit])
@@ -147,7 +147,7 @@ def _blanks(rows: pl.DataFrame, units: pl.DataFrame, unit: str, name: str) -> in
 
 
 def repeated(ids: pl.Series) -> pl.Series:
-    """By hash, which is quicker. Two ids that share one are told apart when their rows are grouped."""
+    """Mark ids that repeat, comparing hashes for speed. Grouping later separates ids whose hashes collide."""
     return ids.hash().is_duplicated()
 
 
@@ -157,7 +157,7 @@ def in_two_variants(rows: pl.DataFrame, unit: str, variant: str) -> pl.Series:
 
 
 def _refuse_split_units(rows: pl.DataFrame, rules: CombineRules, source: Gathered) -> None:
-    """Nothing tells a unit's later events from a later export of its total."""
+    """Refuse a unit in two tables, since its later events look just like a later export of its total."""
     if len(source.tables) == 1:
         return
     places = rows.group_by(rules.unit, rules.variant, maintain_order=True).agg(pl.col(TABLE).unique().sort())
@@ -170,7 +170,7 @@ def _refuse_split_units(rows: pl.DataFrame, rules: CombineRules, source: Gathere
 
 
 def _of_unknown_order(rows: pl.DataFrame, rules: CombineRules) -> pl.Series:
-    """Among units in two variants, those with a tie for the first, or with a row that has no time."""
+    """Find the units whose first variant is unknown, because of a tie or a row without a time."""
     time = pl.col(_TIME)
     unknown = time.has_nulls() | (pl.col(rules.variant).filter(time == time.min()).n_unique() > 1)
     return rows.group_by(rules.unit).agg(unknown).filter(_TIME)[rules.unit]
@@ -179,8 +179,8 @@ def _of_unknown_order(rows: pl.DataFrame, rules: CombineRules) -> pl.Series:
 def _aggregated(rows: pl.DataFrame, rules: CombineRules) -> pl.DataFrame:
     values = [name for name in rows.columns if name not in (rules.unit, rules.variant, TABLE, ROW, _TIME)]
     by_unit = rows.sort(_TIME, nulls_last=True, maintain_order=True).group_by(rules.unit)
-    if unsaid := [name for name in values if name not in rules.aggregates]:
-        _refuse_unsaid(by_unit.agg(_needs_a_rule(name, rules) for name in unsaid), rules.unit)
+    if without_rule := [name for name in values if name not in rules.aggregates]:
+        _refuse_without_rule(by_unit.agg(_needs_a_rule(name, rules) for name in without_rule), rules.unit)
     for name in values:
         if rules.aggregates.get(name, "first") != "first" and not rows[name].dtype.is_float():
             raise Invalid(f"column {quoted(name)} is read as text, so its `aggregate=` can only be first")
@@ -195,7 +195,7 @@ def _needs_a_rule(name: str, rules: CombineRules) -> pl.Expr:
     return (cells.len() > 1) & (cells != 0).any() if name in rules.outcomes else cells.n_unique() > 1
 
 
-def _refuse_unsaid(in_need: pl.DataFrame, unit: str) -> None:
+def _refuse_without_rule(in_need: pl.DataFrame, unit: str) -> None:
     if names := [name for name in in_need.columns[1:] if in_need[name].any()]:
         example = in_need.filter(in_need[names[0]])[unit].min()
         raise Invalid(

@@ -1,4 +1,4 @@
-"""Several tables as the rows of one experiment, such as a sheet or a file for each variant."""
+"""Read several tables as the rows of one experiment, such as a sheet or a file for each variant."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,63 +18,65 @@ PICK = "name those to read with `sheets=`"
 class Block(NamedTuple):
     frame: pl.DataFrame
     table: int
-    before: int  # Rows of its table.
-    share: float  # Of all the tables, up to its end.
+    before: int  # The number of earlier rows in its table.
+    share: float  # The share of all the tables that has been read, including this block.
 
 
 @dataclass(frozen=True)
 class Gathered:
     tables: list[Table]
-    variant: str  # The column.
-    arms: list[str] = field(default_factory=list)  # By table, if their names stand for that column.
+    variant: str  # The name of the variant column.
+    arms: list[str] = field(default_factory=list)  # Each table's variant, if their names replace that column.
     passed_over: list[str] = field(default_factory=list)  # Labels of tables that are not data.
 
     @classmethod
     def of(cls, tables: list[Table], columns: Sequence[Column], variant: str, known: Sequence[str]) -> Self:
-        """Those with the columns. `known` are the variants, if a design names them."""
+        """Select the tables that have the columns. `known` lists the variants, if a design names them."""
         if len(tables) == 1:
             return cls(tables, variant)
         needed = {column.name for column in columns if not column.optional}
-        faults = [_fault(table, columns) for table in tables]
+        errors = [_header_error(table, columns) for table in tables]
         lacks = [
-            fault.names if isinstance(fault, MissingColumns) else needed if fault else set()
-            for fault in faults
+            error.names if isinstance(error, MissingColumns) else needed if error else set()
+            for error in errors
         ]
         by_name = lacks.count({variant}) > 1 and all(lacks)
         used, passed_over = [], []
-        for table, fault, lacked in zip(tables, faults, lacks, strict=True):
-            if not fault or (by_name and lacked == {variant}):
+        for table, error, lacked in zip(tables, errors, lacks, strict=True):
+            if not error or (by_name and lacked == {variant}):
                 used.append(table)
             elif _is_notes(table, known, lacked == needed):
                 passed_over.append(table.label)
             else:
-                raise Invalid(f"{fault}; if it is not data, {PICK}") if table.packed else fault
+                if table.packed:
+                    error.add(f"if it is not data, {PICK}")
+                raise error
         if not used:
-            raise min(zip(faults, lacks, strict=True), key=lambda pair: len(pair[1]))[0] or NoRows()
+            raise min(zip(errors, lacks, strict=True), key=lambda pair: len(pair[1]))[0] or NoRows()
         return cls(used, variant, _arms(used, variant, known) if by_name else [], passed_over)
 
     def blocks(self, columns: Sequence[Column]) -> Iterator[Block]:
-        """It ends with a refusal if two tables would count the same rows."""
+        """Yield the blocks of every table, and then refuse if two tables would count the same rows."""
         own = [column for column in columns if not (self.arms and column.name == self.variant)]
         compared = len(self.tables) > 1 and any(column.name == self.variant for column in columns)
-        held = [_Held() for _ in self.tables]
+        fingerprints = [_Fingerprint() for _ in self.tables]
         for at, table in enumerate(self.tables):
             before = 0
             for frame, share in table.frames(own):
                 if len(own) < len(columns):
                     frame = frame.with_columns(pl.lit(self.arms[at]).alias(self.variant))
                 if compared:
-                    held[at].add(frame, self.variant)
+                    fingerprints[at].add(frame, self.variant)
                 yield Block(frame, at, before, (at + share) / len(self.tables))
                 before += frame.height
         if compared:
-            self._refuse_overlap(held)
+            self._refuse_overlap(fingerprints)
 
     def column(self, column: Column) -> pl.Series:
         return pl.concat([frame.to_series() for table in self.tables for frame, _ in table.frames([column])])
 
     def row_hashes(self, columns: Sequence[Column]) -> pl.Series:
-        """Over every column, so that two orders of one price differ by their time or their id."""
+        """Hash each row over all its columns, so that two orders of one price differ by their time or id."""
         texts = [replace(column, kind="text", optional=column.name == self.variant) for column in columns]
         frames = (frame for table in self.tables for frame, _ in table.frames(texts, whole=True))
         return pl.concat([frame.select(sorted(frame.columns)).hash_rows() for frame in frames])
@@ -86,8 +88,8 @@ class Gathered:
         if self.passed_over:
             yield f"Not read, for lack of rows or columns: {', '.join(self.passed_over)}."
 
-    def _refuse_overlap(self, held: list["_Held"]) -> None:
-        for (first, one), (second, other) in combinations(zip(self.tables, held, strict=True), 2):
+    def _refuse_overlap(self, fingerprints: list["_Fingerprint"]) -> None:
+        for (first, one), (second, other) in combinations(zip(self.tables, fingerprints, strict=True), 2):
             both = f"{first.label} and {second.label}"
             if (one.rows, one.hash) == (other.rows, other.hash):
                 raise Invalid(f"{both} hold the same rows; {PICK if first.packed else 'give one of them'}")
@@ -98,8 +100,8 @@ class Gathered:
 
 
 @dataclass
-class _Held:
-    """What a table holds, whatever the order of its rows."""
+class _Fingerprint:
+    """A fingerprint of a table's rows that does not depend on their order."""
 
     rows: int = 0
     hash: int = 0
@@ -111,22 +113,22 @@ class _Held:
         self.variants.update(name.casefold() for name in frame[variant].unique().drop_nulls().head(1000))
 
 
-def _fault(table: Table, columns: Sequence[Column]) -> Invalid | None:
-    """Why its header doesn't do."""
+def _header_error(table: Table, columns: Sequence[Column]) -> Invalid | None:
+    """Return the error that makes a table unusable, if it lacks columns or rows."""
     try:
         next(table.frames([replace(column, kind="text", empty="null") for column in columns]))
-    except (MissingColumns, NoRows) as fault:
-        return fault
+    except (MissingColumns, NoRows) as error:
+        return error
     return None
 
 
 def _is_notes(table: Table, variants: Sequence[str], lacks_all: bool) -> bool:
-    """A sheet of totals shares some columns with the data. A file that does is data with a wrong header."""
+    """Tell whether to skip a table. A sheet of totals may share columns with the data, but a file may not."""
     return table.packed and not nearest(table.name, variants) and (lacks_all or table.workbook is not None)
 
 
 def distinct_parts(names: Sequence[str]) -> list[str]:
-    """Without the words that all start or end with: "old" and "new" of "june_old_v1" and "june_new_v1"."""
+    """Drop the words that all names start or end with: "june_old_v1" and "june_new_v1" give old and new."""
     words = [re.split(r"([\s_./\\-]+)", name) for name in names]
     start = _shared(words)
     end = _shared([own[start:][::-1] for own in words])
@@ -153,7 +155,7 @@ def _arms(tables: list[Table], column: str, known: Sequence[str]) -> list[str]:
 
 
 def respelled(labels: pl.Series, variants: Sequence[str], found: dict[str, str]) -> pl.Series:
-    """The labels as the variants are spelled. `found` gains each other spelling."""
+    """Return the labels in the variants' own spelling, and record each other spelling in `found`."""
     others = labels.filter(~labels.is_in(list(variants))).unique().drop_nulls().head(1000)
     spellings = {text: name for text in others if (name := nearest(text, variants))}
     found.update(spellings)

@@ -10,16 +10,6 @@ from alphaledger.errors import Invalid
 from alphaledger.schemas.base import LARGEST_VALUE
 from alphaledger.tables.columns import Column, quoted
 
-
-def check_ids(ids: pl.Series) -> None:
-    """Refuses rows that would be judged, and could win, without being an item of their own."""
-    if (repeats := ~ids.is_first_distinct() & ids.is_not_null()).any():
-        row = repeats.arg_true()[0]
-        raise Invalid(f"id {quoted(ids[row])} is repeated; give each id one row", row=row + 1)
-    if ids.tail(1).str.contains(r"(?i)^(grand )?(totals?|sum):?$").any():
-        raise Invalid(f"{quoted(ids[-1])} looks like a row of totals; delete it, or rename it", row=len(ids))
-
-
 Read = Callable[[Sequence[Column]], pl.DataFrame]
 TIMES = "started", "ended"
 NO_PERCENT = "write 0.02 for 2%"
@@ -38,8 +28,17 @@ ENOUGH_TO_JUDGE = 10
 WIN_Z = 1.64
 
 
+def check_ids(ids: pl.Series) -> None:
+    """Refuse a repeated id or a row of totals, which would be judged as an experiment of its own."""
+    if (repeats := ~ids.is_first_distinct() & ids.is_not_null()).any():
+        row = repeats.arg_true()[0]
+        raise Invalid(f"id {quoted(ids[row])} is repeated; give each id one row", row=row + 1)
+    if ids.tail(1).str.contains(r"(?i)^(grand )?(totals?|sum):?$").any():
+        raise Invalid(f"{quoted(ids[-1])} looks like a row of totals; delete it, or rename it", row=len(ids))
+
+
 def with_times(read: Read, columns: Sequence[Column]) -> pl.DataFrame:
-    """The columns, and the times as numbers. Only their order matters, so day numbers serve as dates do."""
+    """Read the columns, with the times as numbers. Only their order matters, so day numbers work too."""
     frame = read([*columns, *TIMES_AS_TEXT])
     if not all(frame[name].str.contains(r"^-?\d+(\.\d+)?$").all() for name in TIMES):
         frame = read([*columns, *(Column(name, "time", optional=True, empty="null") for name in TIMES)])
@@ -47,7 +46,7 @@ def with_times(read: Read, columns: Sequence[Column]) -> pl.DataFrame:
 
 
 def past_experiments(read: Read, relative: bool) -> dict[str, tuple[float, list[Primary]]]:
-    """By id: when it ended, or 0, and those of its rows that give a lift."""
+    """Return, for each experiment's id, when it ended (or 0) and its results that give a lift."""
     frame = with_times(read, ESTIMATES).with_columns(pl.col("better").str.to_lowercase())
     _check_rows(frame, relative)
     found: dict[str, tuple[float, list[Primary]]] = {}
@@ -71,7 +70,7 @@ def _check_rows(frame: pl.DataFrame, relative: bool) -> None:
     check_ids(frame.select(pl.concat_str(names, separator=" / ", ignore_nulls=True)).to_series())
     estimate, error, given = pl.col("estimate"), pl.col("standard_error"), pl.col("estimate").is_not_null()
     as_shares = "say that the scale is relative if they are shares of it (0.02 for 2%)"
-    faults = {
+    problems = {
         f"a name is longer than {LONGEST_NAME} characters, or holds a control character": pl.any_horizontal(
             (names.str.len_chars() > LONGEST_NAME) | names.str.contains(r"[\x00-\x1f]")
         ),
@@ -80,17 +79,19 @@ def _check_rows(frame: pl.DataFrame, relative: bool) -> None:
         'an estimate needs a "standard_error" above 0': given & (error.is_null() | (error <= 0)),
     }
     if relative:
-        faults["a relative estimate is a share of the control's mean, so write -0.02 for -2%"] = estimate < -1
+        problems["a relative estimate is a share of the control's mean, so write -0.02 for -2%"] = (
+            estimate < -1
+        )
     else:
         lacking = f'estimates need a "control_mean" to give a lift; or {as_shares}'
-        faults[lacking] = given & pl.col("control_mean").is_null()
-    for fault, found in faults.items():
+        problems[lacking] = given & pl.col("control_mean").is_null()
+    for problem, found in problems.items():
         if len(rows := frame.select(found).to_series().arg_true()):
-            raise Invalid(f"{quoted(frame['id'][rows[0]])}: {fault}", row=rows[0] + 1)
+            raise Invalid(f"{quoted(frame['id'][rows[0]])}: {problem}", row=rows[0] + 1)
 
 
 def _check_whole(primaries: list[Primary]) -> None:
-    """Either mistake would teach the prior to believe every lucky win."""
+    """Refuse a file of only wins, or of percentages. Either would make the prior believe every lucky win."""
     lifts = [primary.lift for primary in primaries if primary.lift]
     if not lifts:
         raise Invalid('no row gives a lift: each needs an "estimate", and a control\'s mean that is not 0')

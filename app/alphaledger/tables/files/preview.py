@@ -1,4 +1,4 @@
-"""A table as a person wants to see it before sending it: its columns, and its bad cells by row."""
+"""Preview a table before it is sent: its columns, and its bad cells by row."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,29 +17,20 @@ MOST_ERRORS = 20
 BLOCK_ROWS = 20_000
 
 
-class _Cells(Reading):
-    """Notes where a check stopped, so that the next can go on from there."""
-
-    def bad_cell(self, index: int, column: Column, problem: str) -> Invalid:
-        refusal = super().bad_cell(index, replace(column, advice=""), problem)
-        self.rows += index + 1
-        return refusal
-
-
 def read_texts(body: Body, columns: Sequence[Column], limits: Limits) -> tuple[pl.DataFrame, bool]:
-    """The table as text, and whether its 1.234 has decimals. A column that it lacks is all null."""
+    """Return the table as text, and whether 1.234 has a decimal point. A missing column is all null."""
     texts = [replace(column, kind="text", optional=True, empty="null") for column in columns]
     reading = Reading(texts, limits, MOST_OTHERS)
     return read_body(body.data, body.media_type, reading, body.gzipped), reading.point
 
 
 def cell_errors(texts: pl.Series, column: Column, point: bool) -> Iterator[ErrorDetail]:
-    """Yield the error of each bad cell, in the order of their rows."""
-    reading = _Cells([column], Limits(len(texts)))
-    while (start := reading.rows) < len(texts):
+    """Yield errors of bad cells in row order, resuming the check after each one."""
+    column = replace(column, advice="")
+    reading = Reading([column], Limits(len(texts)))
+    while reading.rows < len(texts):
         try:
-            reading.check({column: texts.slice(start, BLOCK_ROWS)}, padded=False, point=point)
+            reading.check({column: texts.slice(reading.rows, BLOCK_ROWS)}, padded=False, point=point)
         except Invalid as refusal:
             yield refusal.errors[0]
-            if reading.rows == start:
-                return
+            reading.rows = refusal.row or len(texts)

@@ -23,20 +23,20 @@ from alphaledger.tables.read import SUFFIXES, stream_named
 
 MOST_COLUMNS = 2000
 Frames = Iterator[tuple[pl.DataFrame, float]]
-"""Each with the share of its table that ends with it."""
+"""Each frame comes with the share of its table that has been read so far."""
 
 
 @dataclass(frozen=True)
 class Table:
-    name: str  # Of its sheet, or of its file without the suffix.
+    name: str  # The sheet's name, or the file's without its suffix.
     read: Callable[[Reading], Frames]
-    digest: Callable[[], str]  # Of its content, so it is the same in a zip file as outside.
+    digest: Callable[[], str]  # Hashes the content, which is the same inside and outside a zip file.
     label: str = ""  # Where it is, for messages. Empty if there is no other table.
-    workbook: str | None = None  # The label of the one that it is a sheet of.
+    workbook: str | None = None  # For a sheet, the label of its workbook.
     packed: bool = False  # It came with a workbook or a zip file, and so may be a page of notes.
 
     def frames(self, columns: Sequence[Column], whole: bool = False) -> Frames:
-        """Of bounded size, and the same ones each time. The `whole` has every column, unchecked."""
+        """Yield frames of bounded size, the same each time. `whole` reads every column, unchecked."""
         try:
             yield from self.read(Reading(columns, NO_LIMITS, MOST_COLUMNS * whole, unchecked=whole))
         except Refusal as refusal:
@@ -48,7 +48,7 @@ class Table:
 
 
 def tables_in(paths: Sequence[str | Path], only: Sequence[str] = ()) -> list[Table]:
-    """In the order of their names. `only` picks among sheets and zipped files."""
+    """List the tables in these files by name. `only` picks among sheets and zipped files."""
     tables = [table for path in sorted(map(Path, paths)) for table in _in_file(path)]
     if only:
         offered = [table for table in tables if table.packed]
@@ -65,7 +65,7 @@ def _is_called(table: Table, wanted: str) -> bool:
 
 
 def stem(name: str) -> str:
-    """A file's name without the suffixes of its format."""
+    """Return a file's name without the suffixes of its format."""
     for suffixes in (".gz",), (*SUFFIXES, ".zip"):
         name = next((name[: -len(end)] for end in suffixes if name.lower().endswith(end)), name)
     return name
@@ -76,7 +76,7 @@ def _is_table(name: str) -> bool:
 
 
 def _in_file(path: Path) -> list[Table]:
-    with _faults(path):
+    with _refusing_unreadable(path):
         seen = path.stat()
     if not path.is_file():
         raise Invalid(f"{path} is not a file")
@@ -93,7 +93,7 @@ def _in_file(path: Path) -> list[Table]:
         raise Unsupported(
             f"{path}: the name must end in .zip, or in one of {', '.join(SUFFIXES)} and then .gz if gzipped"
         )
-    with _faults(path), zipfile.ZipFile(path) as archive:
+    with _refusing_unreadable(path), zipfile.ZipFile(path) as archive:
         # macOS and Excel add hidden files whose names end as a table's does.
         names = [n for n in archive.namelist() if _is_table(n) and not Path(n).name.startswith((".", "~$"))]
     if not names:
@@ -143,7 +143,7 @@ class _File:
 
     @contextmanager
     def _opened(self) -> Iterator[IO[bytes]]:
-        with _faults(self.path):
+        with _refusing_unreadable(self.path):
             if self.member is None:
                 with self.path.open("rb") as file:
                     yield file
@@ -160,7 +160,7 @@ class _File:
 
 
 @contextmanager
-def _faults(path: Path) -> Iterator[None]:
+def _refusing_unreadable(path: Path) -> Iterator[None]:
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError):

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 from flatbuffers.table import Table
 
-# Where a table's fields stand in its index, from Arrow's File.fbs and Message.fbs.
+# The offsets of fields in a FlatBuffers vtable, from Arrow's File.fbs and Message.fbs.
 _FOOTER_DICTIONARIES, _FOOTER_BATCHES = 8, 10
 _MESSAGE_HEADER = 8
 _DICTIONARY_BATCH = 6
@@ -21,7 +21,7 @@ _OLD_COMPRESSION = b"ARROW:experimental_compression"
 
 
 def message_sizes(source: Any, is_file: bool) -> Iterator[int]:
-    """The bytes that each batch and each dictionary takes once decompressed."""
+    """Yield the decompressed size in bytes of each record batch and each dictionary."""
     for message in _file_messages(source) if is_file else _stream_messages(source):
         if message.type in ("record batch", "dictionary"):
             yield _unpacked_size(message)

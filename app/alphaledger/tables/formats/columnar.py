@@ -1,4 +1,4 @@
-"""Parquet and Arrow. Both say how large they are unpacked, so a limit is checked before anything is."""
+"""Read Parquet and Arrow. Both state their unpacked size, so limits are checked before unpacking."""
 
 import io
 import struct
@@ -19,26 +19,26 @@ from alphaledger.tables.columns import NO_LIMITS, Column, quoted, require
 from alphaledger.tables.formats import parquet_pages, sandbox
 from alphaledger.tables.formats.arrow_sizes import message_sizes
 
-_CELLS_A_FRAME = 1 << 21
+_CELLS_PER_FRAME = 1 << 21
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 # A page or a batch costs about as much as this many cells, however little it holds.
-_CELLS_A_PIECE = 128
+_CELLS_PER_PAGE = 128
 # PyArrow's record of a footer can take this many times the footer's bytes.
 _FOOTER_GROWTH = 256
+_READ_ERRORS = (TypeError, pa.ArrowException, OSError, EOFError, ValueError, OverflowError, struct.error)
 
 
 def read_parquet(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
-    """Through PyArrow: a damaged file can make Polars end the process, and so can asking PyArrow for a
-    column chunk's metadata."""
+    """Read with PyArrow, since a damaged file can make Polars end the process.
+
+    So can asking PyArrow for a column chunk's metadata, which is why `parquet_pages` reads that.
+    """
     if reading.limits == NO_LIMITS:
         return _read_parquet(source, reading)
     body = source.read()
-    with _damage("Parquet"):
-        if (
-            max(reading.limits.bytes, 64 << 20) // _FOOTER_GROWTH
-            < parquet_pages.footer_size(body)
-            < len(body)
-        ):
+    with _refusing_damage("Parquet"):
+        largest_footer = max(reading.limits.bytes, 64 << 20) // _FOOTER_GROWTH
+        if largest_footer < parquet_pages.footer_size(body) < len(body):
             return sandbox.read(_read_parquet, source, reading)
         file = pq.ParquetFile(pa.BufferReader(body))
         sizes = _measured(body, file, reading)
@@ -48,7 +48,7 @@ def read_parquet(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def _measured(body: bytes, file: Any, reading: Reading) -> dict[int, int] | None:
-    """Each row group's bytes in the columns that are read, if its pages can tell. Refuses too many."""
+    """Check the limits, and return each row group's bytes to be read, or None if its pages can't tell."""
     names = {field.name for field in _fields(file.schema_arrow, reading).values()}
     leaves = [file.schema.column(at) for at in range(file.metadata.num_columns)]
     read = [at for at, leaf in enumerate(leaves) if leaf.path in names]
@@ -57,14 +57,14 @@ def _measured(body: bytes, file: Any, reading: Reading) -> dict[int, int] | None
         sizes[page.group] += page.size
         total += page.size
         reading.admit(size=total, rows=page.values)
-        reading.reserve(_CELLS_A_PIECE)
+        reading.reserve(_CELLS_PER_PAGE)
         predictable = predictable and page.predictable
     return sizes if predictable else None
 
 
 def _read_parquet(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
-    """Taking the footer's word for the sizes."""
-    with _damage("Parquet"):
+    """Read a file without checking the sizes that its footer states."""
+    with _refusing_damage("Parquet"):
         source = _native(source)
         yield from _parquet_frames(source, pq.ParquetFile(source), reading, {})
 
@@ -72,7 +72,7 @@ def _read_parquet(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]
 def _parquet_frames(
     source: Any, file: Any, reading: Reading, sizes: dict[int, int]
 ) -> Iterator[pl.DataFrame]:
-    with _damage("Parquet"):
+    with _refusing_damage("Parquet"):
         fields, footer = _fields(file.schema_arrow, reading), file.metadata
         groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
         if any(group.num_rows < 0 for group in groups):
@@ -87,7 +87,7 @@ def _parquet_frames(
 
 
 def _parquet_batches(source: Any, footer: Any, fields: list[Any], sizes: dict[int, int]) -> Iterator[Any]:
-    """Batches of bounded size, although one long value in a dictionary can stand for any number of cells."""
+    """Yield batches of bounded size, even if one long dictionary value fills any number of cells."""
     names = [field.name for field in fields]
     texts = [field.name for field in fields if not pa.types.is_primitive(field.type)]
 
@@ -98,7 +98,7 @@ def _parquet_batches(source: Any, footer: Any, fields: list[Any], sizes: dict[in
 
     for group in range(footer.num_row_groups):
         stated, dictionaries = footer.row_group(group), []
-        rows = max(1, min(stated.num_rows, _CELLS_A_FRAME // len(names)))
+        rows = max(1, min(stated.num_rows, _CELLS_PER_FRAME // len(names)))
         if texts and rows * sizes.get(group, stated.total_byte_size) > 1 << 26:
             try:
                 # The first row brings each column's whole dictionary with it.
@@ -117,7 +117,7 @@ def _parquet_batches(source: Any, footer: Any, fields: list[Any], sizes: dict[in
 
 
 def _stays_a_dictionary(array: Any) -> bool:
-    """Long values must. A few values, such as variants, are faster so; ids would be slower."""
+    """Keep dictionaries of long values, to bound memory, and of few values (such as variants), for speed."""
     if not pa.types.is_dictionary(array.type):
         return False
     values = _series(array.dictionary).cast(pl.Binary)
@@ -125,7 +125,7 @@ def _stays_a_dictionary(array: Any) -> bool:
 
 
 def read_arrow(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
-    with _damage("Arrow"):
+    with _refusing_damage("Arrow"):
         is_file = source.read(6) == b"ARROW1"
         source.seek(-8, 2)
         if not source.read().endswith(b"ARROW1" if is_file else _END_OF_STREAM):
@@ -134,7 +134,7 @@ def read_arrow(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
         for unpacked in message_sizes(source, is_file):
             size += unpacked
             reading.admit(size=size)
-            reading.reserve(_CELLS_A_PIECE * len(reading.columns))
+            reading.reserve(_CELLS_PER_PAGE * len(reading.columns))
         source.seek(0)
         file = batches = pa.ipc.open_file(source) if is_file else pa.ipc.open_stream(source)
         if is_file:
@@ -144,27 +144,18 @@ def read_arrow(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def _native(source: IO[bytes]) -> Any:
-    return (
-        pa.BufferReader(source.getvalue()) if isinstance(source, io.BytesIO) else pa.PythonFile(source, "r")
-    )
+    if isinstance(source, io.BytesIO):
+        return pa.BufferReader(source.getvalue())
+    return pa.PythonFile(source, "r")
 
 
 @contextmanager
-def _damage(name: str) -> Iterator[None]:
+def _refusing_damage(name: str) -> Iterator[None]:
     try:
         yield
     except MemoryError:
         raise
-    except (
-        TypeError,
-        pa.ArrowException,
-        OSError,
-        EOFError,
-        ValueError,
-        OverflowError,
-        struct.error,
-        *FAILURES,
-    ) as error:
+    except (*_READ_ERRORS, *FAILURES) as error:
         cause = str(error).partition("\n")[0][:160]
         raise Invalid(f"the data is not {name}, or is cut off or damaged ({cause})") from None
 
@@ -172,18 +163,15 @@ def _damage(name: str) -> Iterator[None]:
 def _fields(schema: Any, reading: Reading) -> dict[Column, Any]:
     columns = reading.meet(schema.names)
     fields = {column: schema.field(place) for column, place in require(schema.names, columns).items()}
-    nested = [
-        c
-        for c, field in fields.items()
-        if pa.types.is_nested(getattr(field.type, "storage_type", field.type))
-    ]
+    types = {column: getattr(field.type, "storage_type", field.type) for column, field in fields.items()}
+    nested = [column for column in fields if pa.types.is_nested(types[column])]
     if nested and (not reading.unchecked or len(nested) == len(fields)):
         raise Invalid(f"column {quoted(nested[0].name)} holds lists or records, not single values")
     return {column: field for column, field in fields.items() if column not in nested}
 
 
 def _reserved(batches: Iterator[Any], width: int, reading: Reading) -> Iterator[Any]:
-    step, rows = _CELLS_A_FRAME // width, 0
+    step, rows = _CELLS_PER_FRAME // width, 0
     for batch in batches:
         rows += batch.num_rows
         reading.admit(rows=rows)
@@ -192,7 +180,7 @@ def _reserved(batches: Iterator[Any], width: int, reading: Reading) -> Iterator[
 
 
 def _checked(batches: Iterator[Any], fields: dict[Column, Any], reading: Reading) -> Iterator[pl.DataFrame]:
-    """The batches as frames, with small ones joined."""
+    """Yield the batches as checked frames, joining small ones."""
     held: list[list[pl.Series]] = []
     size = rows = 0
     for batch in chain(batches, [None]):
@@ -203,14 +191,14 @@ def _checked(batches: Iterator[Any], fields: dict[Column, Any], reading: Reading
             rows += batch.num_rows
             size += sum(map(text_size, held[-1]))
             reading.admit(size=size)
-        if held and (batch is None or 2 * rows * len(fields) > _CELLS_A_FRAME):
+        if held and (batch is None or 2 * rows * len(fields) > _CELLS_PER_FRAME):
             joined = held[0] if len(held) == 1 else [pl.concat(cells) for cells in zip(*held, strict=True)]
             yield reading.check(dict(zip(fields, joined, strict=True)))
             held, rows = [], 0
 
 
 def _viewed_size(array: Any) -> int:
-    """The bytes of text in an array of views, each of which may point at the same long value."""
+    """Count the bytes of text in an array of views, which may all point at the same long value."""
     if pa.types.is_dictionary(array.type):
         return _viewed_size(array.dictionary)
     if isinstance(array, pa.ExtensionArray):

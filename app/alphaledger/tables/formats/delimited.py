@@ -1,6 +1,6 @@
 """CSV and TSV, parsed by PyArrow. This file finds the header, and refuses what PyArrow would let pass.
 
-It reads `"23"4` as 234, and lets a quote that is never closed swallow every row below it.
+PyArrow reads `"23"4` as 234, and lets a quote that is never closed swallow every row below it.
 """
 
 import re
@@ -21,66 +21,15 @@ from alphaledger.tables.cells import ByColumn, Reading
 from alphaledger.tables.columns import HEADER_ROWS, Column, NoRows, find_header, require
 from alphaledger.tables.formats.text import BLOCK, blocks, count, require_utf8
 
-_OPEN = '"(?:[^"]|"")*'
-
-
-def whole_rows(block: bytes, separator: str) -> tuple[bytes, bytes]:
-    """The rows up to the first whose quotes are wrong or still open, and the rest."""
-    if b'"' not in block:
-        return block, b""
-    end = _text(block).str.extract_all(rf"\A(?:{_row(separator)})*").explode().str.len_bytes()[0]
-    return block[:end], block[end:]
-
-
-def ends_inside_quotes(row: bytes, separator: str) -> bool:
-    return bool(_text(row).str.contains(rf"\A(?:{_cell(separator)}[{separator}])* *{_OPEN}\z")[0])
-
-
-def has_padded_quote(block: bytes) -> bool:
-    # A search for one byte is many times quicker than a search for two.
-    return b'"' in block and b" " in block and b' "' in block
-
-
-def unpadded(block: bytes, separator: str, line_feeds: bool) -> bytes:
-    """Without the spaces before an opening quote, which would make the quote part of the cell.
-
-    Where lines end with `line_feeds`, a carriage return before a separator is padding too: `paste` leaves it.
-    """
-    stray = line_feeds and b"\r" in block and f"\r{separator}".encode() in block
-    if not stray and not has_padded_quote(block):
-        return block
-    cells = rf' *({_OPEN}")|([^{separator}\r\n]+)' + (rf"|\r([{separator}])" if stray else "")
-    return bytes(_text(block).str.replace_all(cells, "${1}${2}${3}").cast(pl.Binary)[0])
-
-
-def filled_rows(block: bytes, separator: str, lines: int) -> int:
-    """How many rows are not blank, among the block's first `lines` that are not empty lines."""
-    rows = _text(block).str.extract_all(_row(separator)).explode()
-    rows = rows.filter(~rows.is_in(["\r", "\n"])).head(lines)
-    return int(rows.str.contains(rf'[^\s"{separator}]').sum())
-
-
-def _cell(separator: str) -> str:
-    return rf' *(?:{_OPEN}"|[^ "{separator}\r\n][^{separator}\r\n]*)?'
-
-
-def _row(separator: str) -> str:
-    return rf"(?:{_cell(separator)}[{separator}])*{_cell(separator)}(?:[\r\n]|\z)"
-
-
-def _text(block: bytes) -> pl.Series:
-    """Polars' regular expressions take linear time, and let other threads run meanwhile."""
-    return pl.Series([block.decode()])
-
-
 MAX_COLUMNS = 1 << 14
 _HEAD = 1 << 20
-_BYTES_A_THREAD = 1 << 18
+_BYTES_PER_THREAD = 1 << 18
 _SEPARATORS = ",\t;|"
 _LINE = re.compile(rb'(?:"[^"]*"|[^\r\n])*+(?:\r\n?|\n|\Z)')
 _PLAIN_NUMBER = re.compile(rb'[-+.\deE"]*\s*')
 _WRONGLY_QUOTED = "the file may be cut off or wrongly quoted"
 _Candidate = tuple[re.Match[bytes], str]  # A line that may be the header, and a separator.
+_OPEN = '"(?:[^"]|"")*'  # A quoted cell without its closing quote.
 
 
 @dataclass(frozen=True)
@@ -93,7 +42,7 @@ class _Layout:
 
     @property
     def point(self) -> bool:
-        """Semicolons go with decimal commas, where 1.234 may be a thousand and more."""
+        """Whether 1.234 has a decimal point. Files with semicolons often use it to group thousands."""
         return self.separator != ";"
 
 
@@ -104,12 +53,12 @@ def read_delimited(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame
         if layout is None:
             layout, start = _header(block, reading)
             block = block[start:]
-        block, unfinished = whole_rows(unfinished + block, layout.separator)
+        block, unfinished = _whole_rows(unfinished + block, layout.separator)
         if block and not block.isspace():
             reading.reserve((count(block, "\n") or count(block, "\r")) * len(layout.places))
             padded = any(sign in block for sign in b' \t\xa0"' if sign != ord(layout.separator))
             yield reading.check(_cells(block, layout, reading), padded=padded, point=layout.point)
-        if unfinished and not ends_inside_quotes(unfinished, layout.separator):
+        if unfinished and not _ends_inside_quotes(unfinished, layout.separator):
             raise Invalid(f"text follows a closing quote; {_WRONGLY_QUOTED}", row=reading.rows + 1)
         if len(unfinished) > BLOCK:
             break
@@ -118,7 +67,7 @@ def read_delimited(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame
 
 
 def _header(block: bytes, reading: Reading) -> tuple[_Layout, int]:
-    """The layout that the header gives, and where the rows start."""
+    """Find the header, and return its layout and the offset at which the rows start."""
     columns = tuple(reading.columns)
     first = next(_LINE.finditer(block, 0, _HEAD))
     if first.end() < 1 << 14 and not reading.others and (layout := _usual_layout(first[0], columns)):
@@ -140,7 +89,7 @@ def _header(block: bytes, reading: Reading) -> tuple[_Layout, int]:
 
 
 def _of_the_usual_width(candidates: list[_Candidate]) -> list[_Candidate]:
-    """The lines that a separator splits alike, for the separator that does so to the most."""
+    """Keep the candidates with the commonest combination of separator and number of cells."""
     shapes = [(separator, len(_names(line[0], separator))) for line, separator in candidates]
     counts = Counter(shapes)
     usual = max(counts, key=lambda shape: (shape[1] > 1, counts[shape], shape[1]))
@@ -149,7 +98,7 @@ def _of_the_usual_width(candidates: list[_Candidate]) -> list[_Candidate]:
 
 @lru_cache(256)
 def _usual_layout(line: bytes, columns: tuple[Column, ...]) -> _Layout | None:
-    """The layout if `line` is a whole header. An experiment's batches repeat theirs, hence the cache."""
+    """Return the layout if `line` is a complete header. It is cached, since batches repeat theirs."""
     try:
         return _layout(line, max(_SEPARATORS, key=lambda mark: line.count(ord(mark))), columns)
     except Invalid:
@@ -165,20 +114,20 @@ def _names(line: bytes, separator: str) -> list[str]:
     if line.count(ord(separator)) >= MAX_COLUMNS:
         raise TooLarge(f"the table has more than {MAX_COLUMNS:,} columns")
     try:
-        line = unpadded(line, separator, line_feeds=False) + b"\n"
+        line = _unpadded(line, separator, line_feeds=False) + b"\n"
         return list(_parse(line, separator).column_names)
     except (pa.ArrowInvalid, UnicodeError):
         return []
 
 
 def _cells(block: bytes, layout: _Layout, reading: Reading) -> ByColumn:
-    """The block's columns. Most blocks can be parsed straight to the types that the columns declare."""
+    """Parse a block's columns: straight to their declared types if possible, and otherwise as text."""
     table = None
-    if not has_padded_quote(block):
+    if not _has_padded_quote(block):
         with suppress(pa.ArrowInvalid):
             table = _as_declared(block, layout, reading)
     if table is None or _blank_rows(table.columns) is not None:
-        table = _as_text(unpadded(block, layout.separator, layout.line_feeds), layout, reading)
+        table = _as_text(_unpadded(block, layout.separator, layout.line_feeds), layout, reading)
     return {column: pl.Series(table.column(str(place))) for column, place in layout.places.items()}
 
 
@@ -194,7 +143,7 @@ def _as_declared(block: bytes, layout: _Layout, reading: Reading) -> Any:
 
 
 def _as_text(block: bytes, layout: _Layout, reading: Reading) -> Any:
-    """Without the blank rows, and refusing a row of another width than the header."""
+    """Parse a block as text. Drop blank rows, and refuse a row that is not as wide as the header."""
     separator, uneven = layout.separator, list[Any]()
 
     def skip_if_blank(row: Any) -> str:
@@ -208,7 +157,7 @@ def _as_text(block: bytes, layout: _Layout, reading: Reading) -> Any:
     except pa.ArrowInvalid as error:
         if not uneven:
             raise Invalid(f"the text after row {reading.rows} is not CSV ({error})") from None
-        row = reading.rows + filled_rows(block, separator, uneven[0].number)
+        row = reading.rows + _filled_rows(block, separator, uneven[0].number)
         width = uneven[0].actual_columns
         cause = (
             "the file may be cut off, or the row is not data"
@@ -221,7 +170,7 @@ def _as_text(block: bytes, layout: _Layout, reading: Reading) -> Any:
 
 
 def _blank_rows(columns: list[Any]) -> Any:
-    """Which rows are empty in all these columns, or None if no row is."""
+    """Return a mask of the rows that are empty in all these columns, or None if no row is."""
     if any(cells.type == pa.float64() and not cells.null_count for cells in columns):
         return None
     blank = None
@@ -242,15 +191,15 @@ def _parse(
     types: dict[str, Any] | None = None,
     on_uneven_row: Any = None,
 ) -> Any:
-    """The columns that have `types`, or else all as text. With no `width`, the first row names them."""
+    """Parse the columns in `types`, or else all as text. Without a `width`, the first row is the header."""
     # Only on one thread does PyArrow number the rows, and only in one piece does it take a row of any length.
-    threads = types is not None and len(block) > _BYTES_A_THREAD
+    threads = types is not None and len(block) > _BYTES_PER_THREAD
     return csv.read_csv(
         pa.BufferReader(block),
         csv.ReadOptions(
             column_names=list(map(str, range(width))),
             use_threads=threads,
-            block_size=max(_BYTES_A_THREAD, 1024 * width) if threads else len(block) + 1,
+            block_size=max(_BYTES_PER_THREAD, 1024 * width) if threads else len(block) + 1,
         ),
         csv.ParseOptions(
             delimiter=separator, newlines_in_values=b'"' in block, invalid_row_handler=on_uneven_row
@@ -264,3 +213,52 @@ def _parse(
             strings_can_be_null=True,
         ),
     )
+
+
+def _whole_rows(block: bytes, separator: str) -> tuple[bytes, bytes]:
+    """Split a block before the first row whose quotes are wrong or still open."""
+    if b'"' not in block:
+        return block, b""
+    end = _text(block).str.extract_all(rf"\A(?:{_row(separator)})*").explode().str.len_bytes()[0]
+    return block[:end], block[end:]
+
+
+def _ends_inside_quotes(row: bytes, separator: str) -> bool:
+    return bool(_text(row).str.contains(rf"\A(?:{_cell(separator)}[{separator}])* *{_OPEN}\z")[0])
+
+
+def _has_padded_quote(block: bytes) -> bool:
+    # A search for one byte is many times quicker than a search for two.
+    return b'"' in block and b" " in block and b' "' in block
+
+
+def _unpadded(block: bytes, separator: str, line_feeds: bool) -> bytes:
+    """Remove the spaces before an opening quote, which would make the quote part of the cell.
+
+    Where lines end with `line_feeds`, a carriage return before a separator is padding too: `paste` leaves it.
+    """
+    stray = line_feeds and b"\r" in block and f"\r{separator}".encode() in block
+    if not stray and not _has_padded_quote(block):
+        return block
+    cells = rf' *({_OPEN}")|([^{separator}\r\n]+)' + (rf"|\r([{separator}])" if stray else "")
+    return bytes(_text(block).str.replace_all(cells, "${1}${2}${3}").cast(pl.Binary)[0])
+
+
+def _filled_rows(block: bytes, separator: str, lines: int) -> int:
+    """Count the rows that have data, among the block's first `lines` non-empty lines."""
+    rows = _text(block).str.extract_all(_row(separator)).explode()
+    rows = rows.filter(~rows.is_in(["\r", "\n"])).head(lines)
+    return int(rows.str.contains(rf'[^\s"{separator}]').sum())
+
+
+def _cell(separator: str) -> str:
+    return rf' *(?:{_OPEN}"|[^ "{separator}\r\n][^{separator}\r\n]*)?'
+
+
+def _row(separator: str) -> str:
+    return rf"(?:{_cell(separator)}[{separator}])*{_cell(separator)}(?:[\r\n]|\z)"
+
+
+def _text(block: bytes) -> pl.Series:
+    """Wrap text for Polars, whose regular expressions take linear time and let other threads run."""
+    return pl.Series([block.decode()])

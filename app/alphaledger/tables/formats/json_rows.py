@@ -5,7 +5,9 @@ bound both, whatever the size of the whole. msgspec could split an array into ro
 text in memory, and it refuses the `NaN` that Python's `json` writes, even in a column that is not read.
 """
 
+import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,74 +17,71 @@ import jiter
 
 from alphaledger.errors import Invalid, TooLarge
 from alphaledger.tables.cells import Reading
-from alphaledger.tables.columns import locate, quoted
+from alphaledger.tables.columns import locate
 from alphaledger.tables.formats import text
 
 PIECE = 1 << 16
 MAX_VALUES = 400_000
-"""That one row may hold, as counted by its commas and opening brackets."""
+"""The most values that one row may hold, as counted by its commas and opening brackets."""
+_MAX_DEPTH = 200  # This is jiter's own limit.
 _BETWEEN_OBJECTS = re.compile(rb'\}\s*+,\s*+(?=\{\s*+["}])')
+_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?')
 _PLACE = re.compile(r" at line (\d+) column (\d+)$")
 
 
 @dataclass(frozen=True)
 class Piece:
     rows: list[dict[str, Any]]
-    size: int
-    """The bytes of text that they took."""
+    size: int  # The length of their JSON, in bytes.
 
 
 def array_pieces(source: IO[bytes], reading: Reading) -> Iterator[Piece]:
-    held = source.read(PIECE).removeprefix(text.BOM).lstrip()
-    while not held and (more := source.read(PIECE)):
-        held = more.lstrip()
-    if not held.startswith(b"["):
-        if held.startswith((b"\xff", b"\xfe")):
+    buffer = source.read(PIECE).removeprefix(text.BOM).lstrip()
+    while not buffer and (more := source.read(PIECE)):
+        buffer = more.lstrip()
+    if not buffer.startswith(b"["):
+        if buffer.startswith((b"\xff", b"\xfe")):
             raise text.not_utf8(1)
         raise Invalid("JSON must be an array of rows, like [{...}, {...}]; one row a line is NDJSON")
     before, wanted = 0, PIECE
     while more := source.read(wanted):
-        held += more
+        buffer += more
         reading.admit(size=source.tell())
         # Usually a gap near the end will do. Long rows are taken one at a time, from the start.
-        for start in (len(held) - len(held) // 16, 0):
-            if gap := _gap_between_rows(held, start, before):
-                piece = held[: gap.start() + 1] + b"]"
+        for start in (len(buffer) - len(buffer) // 16, 0):
+            if gap := _gap_between_rows(buffer, start, before):
+                piece = buffer[: gap.start() + 1] + b"]"
                 if rows := _parse_array(piece, before, last=False):
                     yield Piece(_objects(rows, piece, before, reading), len(piece))
-                    held, before, wanted = b"[" + held[gap.end() :], before + len(rows), PIECE
+                    buffer, before, wanted = b"[" + buffer[gap.end() :], before + len(rows), PIECE
                     break
         else:
-            if len(held) > 2 * text.BLOCK:
+            if len(buffer) > 2 * text.BLOCK:
                 raise text.endless(before + 1)
-            wanted = len(held) // 2 + 1
+            wanted = len(buffer) // 2 + 1
     reading.admit(size=source.tell())
-    yield Piece(_objects(_parse_array(held, before, last=True), held, before, reading), len(held))
+    yield Piece(_objects(_parse_array(buffer, before, last=True), buffer, before, reading), len(buffer))
 
 
-def _gap_between_rows(held: bytes, start: int, before: int) -> re.Match[bytes] | None:
-    """The first `},{` from `start` that is not in a string or an inner list, as far as what follows shows.
+def _gap_between_rows(buffer: bytes, start: int, before: int) -> re.Match[bytes] | None:
+    """Find the first `},{` from `start` that seems to lie between rows, and not in a string or inner list.
 
-    What follows a gap between rows reads as the rest of an array. What follows any other soon fails to.
+    After a gap between rows, the text parses as the rest of an array. After any other, it soon fails to.
     """
     misses = 0
-    while gap := _BETWEEN_OBJECTS.search(held, start):
-        rest = b"[" + held[gap.end() :]
+    while gap := _BETWEEN_OBJECTS.search(buffer, start):
+        rest = b"[" + buffer[gap.end() :]
         _limit_values(rest, before + 1)
-        try:
-            jiter.from_json(rest)
-        except ValueError as error:
-            if not _is_cut_off(error):
-                # Ever longer strides keep a string that is full of gaps from taking quadratic time.
-                misses += 1
-                start = gap.end() + _offset(error, rest) - 2 + misses
-                continue
-        return gap
+        if (offset := _first_error(rest)) is None:
+            return gap
+        # Ever longer strides keep a string that is full of gaps from taking quadratic time.
+        misses += 1
+        start = gap.end() + offset - 2 + misses
     return None
 
 
 def _parse_array(piece: bytes, before: int, *, last: bool) -> list[Any]:
-    """No rows if the piece turns out to end inside one."""
+    """Parse a piece of the array. Return no rows if it turns out to end inside a row."""
     _limit_values(piece, before + 1)
     try:
         return list(jiter.from_json(piece))
@@ -91,7 +90,7 @@ def _parse_array(piece: bytes, before: int, *, last: bool) -> list[Any]:
         if not last and offset >= len(piece) - 1:
             return []
         with suppress(ValueError):
-            # The rows begun before the fault include the one that has it.
+            # The rows begun before the error include the one that has it.
             row = max(1, len(jiter.from_json(piece[:offset], partial_mode=True)))
         raise _malformed(error, before + row, piece) from None
 
@@ -120,19 +119,26 @@ def line_pieces(source: IO[bytes], reading: Reading) -> Iterator[Piece]:
 def _objects(
     rows: list[Any], piece: bytes, before: int, reading: Reading, lines: list[bytes] | None = None
 ) -> list[dict[str, Any]]:
-    """The rows, once each is known to be an object that has no column twice."""
+    """Return the rows, after checking that each is an object with no column twice."""
     if set(map(type, rows)) - {dict}:
         index = next(index for index, row in enumerate(rows) if not isinstance(row, dict))
         raise Invalid('it is not an object, like {"column": value}', row=before + index + 1)
     # Looking for repeated keys doubles the parser's time. With one key kept for each colon, none was lost.
     if sum(map(len, rows)) != text.count(piece, ":"):
+        array = b"[%b]" % b",".join(lines) if lines else piece
         try:
-            jiter.from_json(b"[%b]" % b",".join(lines) if lines else piece, catch_duplicate_keys=True)
-        except ValueError as error:
-            key = str(error).partition('"')[2].rpartition('"')[0]
-            for column in locate([key], reading.columns):
-                raise Invalid(f"column {quoted(column.name)} appears 2 times in a row; keep one") from None
+            jiter.from_json(array, catch_duplicate_keys=True)
+        except ValueError:
+            _refuse_repeated_columns(array, before, reading)
     return rows
+
+
+def _refuse_repeated_columns(array: bytes, before: int, reading: Reading) -> None:
+    """Refuse a row that has a column twice. Other keys may repeat, since they are not read."""
+    for row, pairs in enumerate(json.loads(array, object_pairs_hook=list), before + 1):
+        repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+        for column in locate(repeated, reading.columns):
+            raise Invalid("the key appears more than once; keep one", field=column.name, row=row)
 
 
 def _limit_values(piece: bytes, row: int) -> None:
@@ -140,23 +146,29 @@ def _limit_values(piece: bytes, row: int) -> None:
         raise TooLarge(f"the JSON near row {row} holds more than {MAX_VALUES:,} values in one row")
 
 
-def _is_cut_off(error: ValueError) -> bool:
-    return str(error).startswith("EOF")
+def _first_error(data: bytes) -> int | None:
+    """Return the offset of the first invalid byte, or None if the JSON is valid as far as it goes."""
+    try:
+        jiter.from_json(data + b" ")  # JSON that is only cut off now fails at the added space.
+    except ValueError as error:
+        if (offset := _offset(error, data)) < len(data):
+            return offset
+    return None
 
 
 def _offset(error: ValueError, parsed: bytes) -> int:
-    """Where the byte that jiter names by line and column stands."""
+    """Return an error's offset in bytes. jiter gives its line and column only within the message."""
     place = _PLACE.search(str(error))
     line, column = map(int, place.groups()) if place else (1, 1)
     return len(parsed) - len(parsed.split(b"\n", line - 1)[-1]) + column - 1
 
 
 def _malformed(error: ValueError, row: int, parsed: bytes) -> Invalid:
-    cause = _PLACE.sub("", str(error))
-    if cause.startswith("recursion"):
-        return Invalid("the JSON is nested more than 200 levels deep; send flat rows", row=row)
-    if cause.startswith("invalid unicode") or parsed.startswith((b"\xff", b"\xfe")):
+    if (offset := _first_error(parsed)) is None:
+        return Invalid("the JSON is cut off", row=row)
+    if parsed.decode(errors="ignore").encode() != parsed:
         return text.not_utf8(row)
-    return Invalid(
-        "the JSON is cut off" if _is_cut_off(error) else f"the JSON is not valid ({cause})", row=row
-    )
+    structure = _STRING.sub(b"", parsed[:offset])
+    if sum(map(structure.count, b"[{")) - sum(map(structure.count, b"]}")) >= _MAX_DEPTH:
+        return Invalid(f"the JSON is nested more than {_MAX_DEPTH} levels deep; send flat rows", row=row)
+    return Invalid(f"the JSON is not valid ({_PLACE.sub('', str(error))})", row=row)

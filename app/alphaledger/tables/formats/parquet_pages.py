@@ -19,21 +19,20 @@ _DICTIONARY_ENCODINGS = {2, 8}
 # PLAIN, RLE, DELTA_BINARY_PACKED and BYTE_STREAM_SPLIT. The delta encodings of text state sizes of their own
 # inside the compressed page.
 _PREDICTABLE_ENCODINGS = {0, 3, 5, 9} | _DICTIONARY_ENCODINGS
-_BYTES_A_DICTIONARY_ENTRY = 16
+_BYTES_PER_DICTIONARY_ENTRY = 16
 
 
 @dataclass(frozen=True)
 class Page:
     group: int
     values: int
-    size: int
-    """The bytes that it takes unpacked."""
+    size: int  # In bytes, once unpacked.
     predictable: bool
     """Whether `size`, `values` and the dictionary that its column opens with bound the memory it takes."""
 
 
 def _struct(**fields: tuple[int, Any]) -> Any:
-    """A Thrift struct with these fields, each a number and a type. Other fields are skipped."""
+    """Define a Thrift struct from each field's number and type. Other fields are skipped."""
     spec: list[Any] = [None] * (1 + max(number for number, _ in fields.values()))
     for name, (number, kind) in fields.items():
         if isinstance(kind, list):
@@ -57,7 +56,7 @@ _Header = _struct(
 
 
 def pages(file: bytes, columns: list[int]) -> Iterator[Page]:
-    """Every page that PyArrow would read for these columns. Raises ValueError if the file is damaged."""
+    """Yield every page that PyArrow would read for these columns. A damaged file raises ValueError."""
     transport = TMemoryBuffer(file)
     position = transport.cstringio_buf
     protocol = TCompactProtocolAccelerated(
@@ -86,7 +85,7 @@ def pages(file: bytes, columns: list[int]) -> Iterator[Page]:
                     indexed = data.encoding in _DICTIONARY_ENCODINGS
                     predictable = data.encoding in _PREDICTABLE_ENCODINGS and not (indexed and plain_before)
                     plain_before = plain_before or not indexed or not values
-                size = max(header.packed, header.unpacked) + _BYTES_A_DICTIONARY_ENTRY * entries
+                size = max(header.packed, header.unpacked) + _BYTES_PER_DICTIONARY_ENTRY * entries
                 yield Page(group, values, size, predictable)
     except (TException, EOFError, TypeError, AttributeError, LookupError, RecursionError) as error:
         raise ValueError("a page's header can't be read") from error

@@ -1,4 +1,4 @@
-"""JSON rows as columns. A key that some row has is a column, and the other rows leave it empty."""
+"""Turn JSON rows into columns. A key that any row has is a column, which is empty in the other rows."""
 
 import json
 from collections.abc import Iterator
@@ -28,8 +28,8 @@ def read_lines(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def _frames(pieces: Iterator[Piece], reading: Reading) -> Iterator[pl.DataFrame]:
-    """A frame for each block of text, within which one cell can prove a column's decimal mark."""
-    held: list[tuple[int, ByColumn]] = []
+    """Yield a frame for each block of text, so that one cell can settle the whole block's decimal mark."""
+    pending: list[tuple[int, ByColumn]] = []
     found: set[Column] = set()
     keys: dict[str, None] = {}
     size = rows = 0
@@ -39,20 +39,20 @@ def _frames(pieces: Iterator[Piece], reading: Reading) -> Iterator[pl.DataFrame]
             if reading.others:
                 reading.meet(dict.fromkeys(chain.from_iterable(piece.rows)))
             reading.reserve(len(piece.rows) * len(reading.columns))
-            held.append((len(piece.rows), _columns(piece.rows, rows, reading)))
-            found.update(held[-1][1])
+            pending.append((len(piece.rows), _columns(piece.rows, rows, reading)))
+            found.update(pending[-1][1])
             if not reading.rows and len(found) < len(reading.columns):
                 keys.update(dict.fromkeys(chain.from_iterable(piece.rows)))
             size, rows = size + piece.size, rows + len(piece.rows)
-        if held and (piece is None or size >= text.BLOCK):
+        if pending and (piece is None or size >= text.BLOCK):
             if not found or any(column not in found and not column.optional for column in reading.columns):
                 require(list(keys), reading.columns)
-            yield reading.check({column: _joined(held, column) for column in found})
-            held, size, rows = [], 0, 0
+            yield reading.check({column: _joined(pending, column) for column in found})
+            pending, size, rows = [], 0, 0
 
 
 def _columns(rows: Rows, before: int, reading: Reading) -> ByColumn:
-    """The columns that these rows have. They follow `before` others in their block."""
+    """Extract the columns that these rows have. `before` counts the earlier rows of their block."""
     first, cells = list(rows[0]), {}
     places = locate(first, reading.columns)
     every_key = cache(lambda: _by_loose_name(set().union(*rows)))
@@ -76,7 +76,7 @@ def _by_loose_name(keys: set[str]) -> dict[str, list[str]]:
 
 
 def _sparse(rows: Rows, spellings: list[str], column: Column, reading: Reading) -> list[Any]:
-    """A column that some rows leave out, or spell in another way."""
+    """Extract a column that some rows leave out, or spell in another way."""
     if len(spellings) == 1:
         return [row.get(spellings[0]) for row in rows]
 
@@ -100,7 +100,7 @@ def _series(values: list[Any], column: Column, before: int, reading: Reading) ->
 
 
 def spelled(value: str | float | None) -> str | None:
-    """As the text that a CSV file would hold."""
+    """Return a JSON value as the text that a CSV file would hold."""
     if value is None or type(value) is str:
         return value
     if type(value) is int:
@@ -110,8 +110,8 @@ def spelled(value: str | float | None) -> str | None:
     return json.dumps(value)
 
 
-def _joined(held: list[tuple[int, ByColumn]], column: Column) -> pl.Series:
-    parts = [cells[column] if column in cells else pl.Series().clear(rows) for rows, cells in held]
+def _joined(pending: list[tuple[int, ByColumn]], column: Column) -> pl.Series:
+    parts = [cells[column] if column in cells else pl.Series().clear(rows) for rows, cells in pending]
     if len(parts) == 1:
         return parts[0]
     if column.kind in ("text", "time") or any(part.dtype == pl.String for part in parts):

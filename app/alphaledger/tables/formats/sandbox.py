@@ -19,12 +19,12 @@ Reader = Callable[[IO[bytes], Reading], Iterator[pl.DataFrame]]
 # What Python and the libraries take before they read anything, with room for a small table.
 _BYTES_TO_START = 256 << 20
 _SECONDS = 300
-# There are few of them, since each may take the whole limit, however small its body is.
+# The pool is small, since each reader may take the whole memory limit, however small its body is.
 _READERS = Pool("file reader", size=3, wait_seconds=3)
 
 
 def read(reader: Reader, source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
-    """Give what `reader` gives, or refuse the table if it needs more memory than the limit on bytes."""
+    """Run `reader` in a worker, and refuse the table if that takes too much memory or time."""
     source.seek(0)
     budget = Budget(_BYTES_TO_START + reading.limits.bytes, _SECONDS)
     try:

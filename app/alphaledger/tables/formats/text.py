@@ -9,12 +9,12 @@ from alphaledger.errors import Invalid, TooLarge
 from alphaledger.tables.cells import Reading
 
 BLOCK = 8 << 20
-"""The text that becomes one frame, and the most that one row may take."""
+"""The bytes of text that become one frame, which is also the most that one row may take."""
 BOM = b"\xef\xbb\xbf"
 
 
 def blocks(source: IO[bytes], reading: Reading) -> Iterator[bytes]:
-    """The source in blocks that end where a line does."""
+    """Yield the source in blocks that end at a line break."""
     block = source.read(BLOCK)
     size = len(block)
     block = block.removeprefix(BOM)
@@ -37,7 +37,7 @@ def endless(row: int) -> TooLarge:
 
 
 def count(block: bytes, character: str) -> int:
-    """As `bytes.count`, several times faster on a large block."""
+    """Count a character. On a large block this is several times faster than `bytes.count`."""
     codes, code, step = np.frombuffer(block, np.uint8), ord(character), 1 << 18
     return sum(int(np.count_nonzero(codes[at : at + step] == code)) for at in range(0, len(codes), step))
 

@@ -1,4 +1,4 @@
-"""Excel workbooks: the one sheet that has the columns."""
+"""Read Excel workbooks. A request's workbook must have exactly one sheet with the columns."""
 
 import io
 import re
@@ -23,6 +23,7 @@ MAX_BYTES = 512 << 20
 MAX_CELLS = 20_000_000
 _ADVICE = "save the sheet as CSV"
 _DAMAGED = "the data is not an .xlsx workbook, or is cut off, damaged or encrypted"
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 _ERROR_CELL = re.compile(rb"""(<(?:\w+:)?c\s[^>]*\bt=["'])e(["'])""")
 
 
@@ -39,12 +40,12 @@ class Workbook:
     """The user's own workbook, whose sheets are read one by one."""
 
     def __init__(self, source: IO[bytes]) -> None:
-        with _damage():
-            self._content = _measured(source, Reading([], NO_LIMITS))
+        with _refusing_damage():
+            self._content = _checked_copy(source, Reading([], NO_LIMITS))
             self.sheets = fastexcel.read_excel(self._content).sheet_names
 
     def read(self, sheet: str, reading: Reading) -> pl.DataFrame:
-        with _damage():
+        with _refusing_damage():
             raw = _sheet(fastexcel.read_excel(self._content), sheet, reading)
         if not raw or (frame := reading.check(raw)).is_empty():
             raise NoRows("the table has no rows")
@@ -52,22 +53,16 @@ class Workbook:
 
 
 @contextmanager
-def _damage() -> Iterator[None]:
+def _refusing_damage() -> Iterator[None]:
     try:
         yield
-    except (
-        fastexcel.FastExcelError,
-        zipfile.BadZipFile,
-        zlib.error,
-        *(EOFError, RuntimeError, ValueError, OSError),
-        *FAILURES,
-    ):
+    except (fastexcel.FastExcelError, *_ZIP_ERRORS, *FAILURES):
         raise Invalid(_DAMAGED) from None
 
 
 def _read(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
-    with _damage():
-        book = fastexcel.read_excel(_measured(source, reading))
+    with _refusing_damage():
+        book = fastexcel.read_excel(_checked_copy(source, reading))
         found, refusals = {}, []
         for name in book.sheet_names:
             try:
@@ -82,8 +77,8 @@ def _read(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
         yield reading.check(raw)
 
 
-def _measured(source: IO[bytes], reading: Reading) -> bytes:
-    """The workbook, once known to be within limits, with errors such as #DIV/0! turned into text.
+def _checked_copy(source: IO[bytes], reading: Reading) -> bytes:
+    """Check the workbook's size, and return a copy in which error cells such as #DIV/0! are text.
 
     Left as they are, those would be read as empty cells.
     """
@@ -109,7 +104,7 @@ def _measured(source: IO[bytes], reading: Reading) -> bytes:
 
 
 def _grid_size(xml: bytes) -> int:
-    """The cells from A1 to the last row and column that any cell names."""
+    """Count the cells from A1 to the last row and column that any cell names."""
     height, width, start = 0.0, 1, 0
     while start < len(xml):
         end = xml.find(b">", start + BLOCK) + 1 or len(xml)
@@ -123,7 +118,7 @@ def _grid_size(xml: bytes) -> int:
 
 
 def _sheet(book: fastexcel.ExcelReader, name: str, reading: Reading) -> dict[Column, pl.Series]:
-    """The sheet's columns. A cell can only be loaded as a chosen type, so the sheet is loaded as several."""
+    """Read a sheet's columns. fastexcel loads all cells as one type, so it loads the sheet once per type."""
 
     @cache
     def load(dtype: fastexcel.DType) -> pl.DataFrame:
@@ -156,7 +151,7 @@ def _sheet(book: fastexcel.ExcelReader, name: str, reading: Reading) -> dict[Col
 
 
 def _with_typed_numbers(numbers: pl.Series, texts: pl.Series) -> pl.Series:
-    """`numbers` or, if other cells need reading, text: an exponent keeps 1.234 from passing for 1,234."""
+    """Return `numbers`, or text if other cells need parsing. An added exponent keeps 1.234 unambiguous."""
     if numbers.null_count() == texts.null_count():
         return numbers
     spelled = numbers.cast(pl.String).str.strip_suffix(".0")
