@@ -1,4 +1,4 @@
-"""Field types and base models that the whole contract uses, and validation errors in plain words."""
+"""Field types and base models that the whole API uses, and validation errors in plain words."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -18,7 +18,7 @@ from alphaledger.errors import Code, ErrorDetail, Invalid
 
 
 class Request(BaseModel):
-    """What a caller sends: a misspelt field must not silently become a default."""
+    """The base of what callers send. Unknown fields are refused, so a typo never becomes a default."""
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -60,6 +60,8 @@ Serial = Annotated[int, Field(ge=1, lt=2**31)]
 Time = Annotated[datetime, AfterValidator(_in_utc), Field(description="UTC unless it has an offset")]
 
 Item = TypeVar("Item")
+Model = TypeVar("Model", bound=BaseModel)
+ERRORS_SHOWN = 5
 
 
 class Page(BaseModel, Generic[Item]):
@@ -69,7 +71,7 @@ class Page(BaseModel, Generic[Item]):
 
 class Paging(Request):
     limit: int = Field(100, ge=1, le=1000)
-    cursor: Serial | None = Field(None, description="`next` of the page before")
+    cursor: Serial | None = Field(None, description="The `next` value of the previous page")
 
 
 class Problem(BaseModel):
@@ -85,12 +87,8 @@ class Problem(BaseModel):
     errors: list[ErrorDetail] = Field(description="Each thing that is wrong, with its own field and row")
 
 
-SHOWN = 5
-Model = TypeVar("Model", bound=BaseModel)
-
-
 class FieldError(ValueError):
-    """Raised by a model's validator to say which of the model's fields is at fault."""
+    """A validator raises this to say which of the model's fields is wrong."""
 
     def __init__(self, field: str | None, message: str) -> None:
         super().__init__(field, message)
@@ -101,7 +99,7 @@ class FieldError(ValueError):
 
 
 def checked(model: type[Model], fields: Mapping[str, Any]) -> Model:
-    """Return the model of these fields, or raise a refusal that explains them."""
+    """Validate the fields as `model`, or raise a refusal that explains what is wrong."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -109,11 +107,11 @@ def checked(model: type[Model], fields: Mapping[str, Any]) -> Model:
 
 
 def explain(errors: Sequence[Mapping[str, Any]]) -> Invalid:
-    """Return a refusal that names each field at fault, such as `metrics[1].margin`, and what is wrong."""
+    """Return a refusal that names each invalid field, such as `metrics[1].margin`, and what is wrong."""
     errors = [error for error in errors if not _is_other_branch(error)] or errors
-    details = [_detail(error) for error in errors[:SHOWN]]
-    if len(errors) > SHOWN:
-        details.append(ErrorDetail(f"and {len(errors) - SHOWN} more"))
+    details = [_detail(error) for error in errors[:ERRORS_SHOWN]]
+    if len(errors) > ERRORS_SHOWN:
+        details.append(ErrorDetail(f"and {len(errors) - ERRORS_SHOWN} more"))
     return Invalid.of(details)
 
 
@@ -123,7 +121,7 @@ def _is_branch(part: str | int) -> bool:
 
 
 def _is_other_branch(error: Mapping[str, Any]) -> bool:
-    """Tell whether it only says that a list is no mapping, or the reverse, where either is allowed."""
+    """Tell whether an error is only about the branch of a list-or-mapping union that was not meant."""
     return error["type"] in ("list_type", "dict_type") and any(map(_is_branch, error["loc"][-1:]))
 
 

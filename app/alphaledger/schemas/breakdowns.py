@@ -9,7 +9,7 @@ from alphaledger.schemas.experiment import Interval, Result
 
 
 class SegmentResult(Result):
-    """`p_value` is two-sided and uncorrected; `alpha` is the level of the family of all segments' results."""
+    """One segment's result. `p_value` is two-sided and uncorrected; `alpha` covers all segments together."""
 
     by: str
     value: str = Field(description='"other" holds the rare values, and "" the empty cells')
@@ -28,9 +28,9 @@ class Difference(BaseModel):
 
 class SegmentColumn(BaseModel):
     by: str
-    units: int = Field(description="That it covers")
-    since: datetime | None = Field(description="When it began to count, if it lacks earlier units")
-    mismatched: list[str] = Field(description="Values whose split does not follow the weights; not judged")
+    units: int = Field(description="The number of units that it covers")
+    since: datetime | None = Field(description="When it was added, if it lacks earlier units")
+    mismatched: list[str] = Field(description="Values with a sample ratio mismatch, which are not tested")
 
 
 class Segments(BaseModel):
@@ -46,7 +46,7 @@ class SegmentFilter(Request):
 
 
 class PairResult(Result):
-    """`variant` against another treatment, whose figures stand in the control's fields."""
+    """The result of `variant` against another treatment, whose figures are in the control's fields."""
 
     against: str
 
@@ -68,7 +68,7 @@ class Allocation(BaseModel):
     weights: list[float] = Field(description="For the next phase, in the order of `variants`")
     dropped: list[str] = Field(description="Treatments that are beaten, fail their gate or have no weight")
     leader: str
-    best: str | None = Field(description="Once identified")
+    best: str | None = Field(description="The best variant, once it is identified")
 
 
 class QuantilePoint(BaseModel):

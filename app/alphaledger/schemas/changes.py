@@ -24,5 +24,7 @@ class LogEntry(BaseModel):
     at: datetime
     by: str = Field(description='The name of the token, or "alphaledger" for the service itself')
     action: Action
-    before: dict[str, Any] = Field(description='By field; a metric\'s are under "metrics.NAME"')
+    before: dict[str, Any] = Field(
+        description='The old values by field; a metric\'s are under "metrics.NAME"'
+    )
     after: dict[str, Any]

@@ -25,7 +25,7 @@ Squared = Annotated[float, Field(ge=-(LARGEST_VALUE**2), le=LARGEST_VALUE**2)]
 
 
 def _as_text(value: Any) -> Any:
-    """As a cell of a table is read, so that rows and summaries name a segment alike."""
+    """Convert a value as a table's cell is converted, so that rows and summaries name a segment alike."""
     if isinstance(value, bool | int | float):
         return str(value).lower().removesuffix(".0")
     return "" if value is None else value
@@ -39,8 +39,8 @@ SegmentValue = Annotated[
 class Bucket(Request):
     """The values that fell in one histogram bucket."""
 
-    low: Number = Field(description="The smallest")
-    high: Number = Field(description="The largest")
+    low: Number = Field(description="The smallest value")
+    high: Number = Field(description="The largest value")
     count: Size
 
 
@@ -56,10 +56,10 @@ class Summary(Request):
     variance: Squared | None = Field(None, ge=0, description="The sample variance (divided by n - 1)")
     successes: Count | None = None
     means: list[Number] | None = Field(
-        None, description="Of those the metric has: value, denominator, covariate, covariate denominator"
+        None, description="In this order, where used: value, denominator, covariate, covariate denominator"
     )
-    covariance: list[list[Squared]] | None = Field(None, description="The sample covariance of the same")
-    histogram: list[Bucket] | None = Field(None, description="For a quantile")
+    covariance: list[list[Squared]] | None = Field(None, description="The sample covariance of those columns")
+    histogram: list[Bucket] | None = Field(None, description="Only for a quantile metric")
     covariates: list[Name] | None = Field(
         None,
         max_length=MOST_COVARIATE_COLUMNS,
@@ -83,17 +83,17 @@ class BatchParams(Request):
 
     phase: Serial | None = Field(None, description="The phase in which its units were assigned")
     as_of: Time | None = Field(None, description="The time that the data runs up to")
-    upload: Identifier | None = Field(None, description="Shared by the parts of one upload")
-    more: bool = Field(False, description="On every part of an upload but the last")
+    upload: Identifier | None = Field(None, description="An id that all parts of one upload share")
+    more: bool = Field(False, description="True on every part of an upload but the last")
     part: Serial | None = Field(None, description="Its place in the upload, from 1, so that no part is lost")
     on_repeat: Literal["error", "skip"] = Field("error", description="`skip` skips exact copies of a unit")
     left_out: Count = Field(0, description="Units that the sender left out as seen in two variants")
     kept_in_first: Count = Field(0, description="Units seen in two variants, and sent in their first")
     after: Time | None = Field(None, description="The phase's watermark that this batch follows")
-    until: Time | None = Field(None, description="Moves the phase's watermark here, if it stands at `after`")
+    until: Time | None = Field(None, description="The phase's new watermark; the old must equal `after`")
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _validate(self) -> Self:
         if (self.more or self.part) and not self.upload:
             raise ValueError("more=true and part= need upload=ID")
         if self.after and not (self.until and self.until > self.after):
@@ -105,8 +105,8 @@ class BatchParams(Request):
 
 class Receipt(BaseModel):
     batch: int
-    rows: int = Field(description="Rows stored")
-    skipped: int = Field(description="Exact copies left out")
+    rows: int = Field(description="The number of rows stored")
+    skipped: int = Field(description="The number of exact copies that were skipped")
     experiment: Experiment
 
 
@@ -121,7 +121,7 @@ class Batch(BaseModel):
     upload: str | None
     as_of: datetime | None
     until: datetime | None
-    voided: str | None = Field(description="The reason")
+    voided: str | None = Field(description="Why it was voided, if it was")
     created_at: datetime
 
 

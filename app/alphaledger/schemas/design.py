@@ -41,7 +41,7 @@ USUAL_LATENESS = timedelta(hours=1)
 
 
 def ordered_weights(weights: list[float] | dict[str, float], variants: list[str]) -> list[float]:
-    """The weights in the order of `variants`; a variant left out of a mapping gets none."""
+    """Return the weights in the order of `variants`. A variant that a mapping leaves out gets 0."""
     if isinstance(weights, dict):
         if unknown := [name for name in weights if name not in variants]:
             raise FieldError("weights", f'"{unknown[0]}" is not a variant')
@@ -70,12 +70,12 @@ class DesignFields(Request):
     follows: Identifier | None = Field(
         None, description="The experiment that this one runs again, on new data"
     )
-    draft: bool = Field(False, description="It draws nothing and takes no data until it is started")
+    draft: bool = Field(False, description="A draft gets no alpha and takes no data until it is started")
     owner: Name | None = None
     tags: list[Name] = Field([], max_length=50)
-    ledger: Identifier | None = Field("default", description="null is a rehearsal: no draw and no gate")
+    ledger: Identifier | None = Field("default", description="null makes a rehearsal, without a gate")
     team: Name | None = None
-    stake: int = Field(1, ge=1, le=MAX_STAKE, description="Slots of the ledger's schedule to take")
+    stake: int = Field(1, ge=1, le=MAX_STAKE, description="The ledger's slots to use; more give more alpha")
     importance: float = Field(1.0, ge=0.1, le=10, description="Only on a `weighted` ledger")
     lag: int | None = Field(None, ge=0, le=MAX_LAG, description="A longer lag than the ledger's")
     holdout_of: list[Identifier] | None = Field(
@@ -83,10 +83,10 @@ class DesignFields(Request):
     )
     variants: list[Name] = Field([], description="The first is the control")
     weights: Weights | None = None
-    duration: Duration | None = Field(None, description="The longest it runs. Every post then gives its time")
+    duration: Duration | None = Field(None, description="The longest it runs. Each batch then needs `as_of`")
     starts: Time | None = Field(
         None,
-        description="Units first exposed earlier are outside. Default: registration, or a draft's start,"
+        description="Units first exposed earlier don't count. Default: registration, or a draft's start,"
         " and then earlier units count",
     )
     min_duration: Duration | None = Field(
@@ -99,11 +99,11 @@ class DesignFields(Request):
         description="The chance of a win below which the advice is to stop; null for never",
     )
     auto_finalize: bool = Field(False, description="Finalize once no treatment's advice is `continue`")
-    planned_units: Size | None = Field(None, description="Over all variants; it may run on")
-    max_units: Size | None = Field(None, description="Over all variants; it ends there")
+    planned_units: Size | None = Field(None, description="Total units planned; it may run past them")
+    max_units: Size | None = Field(None, description="Total units at which it ends")
     method: Method | None = Field(None, description="Follows from the plan; may be `mixture` or `exact`")
     feed: FeedName | None = Field(
-        None, description="`batches` unless stated. Summaries and rows without ids need it stated"
+        None, description="Default: `batches`. State it to send summaries, or rows without ids"
     )
     lateness: Duration | None = Field(
         None, description="On an events feed: how long an event may take to arrive. Default: 1h"
@@ -125,7 +125,9 @@ class DesignFields(Request):
     columns: Columns = Columns()
     metrics: list[Metric] = Field([], description="The first is the primary unless roles say otherwise")
     segments: list[Name] = Field([], max_length=MOST_SEGMENTS, description="Columns fixed before assignment")
-    correction: Literal["by", "bh", "bonferroni"] = Field("by", description="For secondary metrics")
+    correction: Literal["by", "bh", "bonferroni"] = Field(
+        "by", description="The correction for testing many secondary metrics"
+    )
 
     @property
     def feeding(self) -> Feed:
@@ -145,12 +147,12 @@ class DesignFields(Request):
         return WEEK if self.duration and self.duration > WEEK else None
 
     def caused_among(self, names: list[str]) -> list[str]:
-        """Those of the columns that hold the variant or an outcome, by which no unit may be excluded."""
+        """Return the names that are the variant column or an outcome, which must not exclude a unit."""
         caused = [self.columns.variant, *(name for metric in self.metrics for name in metric.slots[:2])]
         return [name for name in names if name.lower() in {each.lower() for each in caused if each}]
 
     def ranges(self, metric: Metric) -> list[tuple[float, float] | None]:
-        """The bounds on each of a metric's slots. `exact` predicts from a covariate on the same scale."""
+        """Return the bounds of a metric's `slots`. `exact` assumes that a covariate has the same scale."""
         exact = self.method == "exact" and metric.role != "secondary"
         return [metric.span, None, metric.span if exact and metric.covariate else None, None]
 
@@ -171,7 +173,7 @@ class Design(DesignFields):
     model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _validate(self) -> Self:
         for position, metric in enumerate(self.metrics):
             metric.role = metric.role or ("secondary" if position else "primary")
         if "min_duration" not in self.model_fields_set:
@@ -180,8 +182,8 @@ class Design(DesignFields):
             self.lateness = USUAL_LATENESS
         if self.follows == self.id:
             raise FieldError("follows", "a rerun needs an id of its own")
-        for fault in self._faults() if self.feeding.analysed else self._external_faults():
-            raise fault
+        for error in self._errors() if self.feeding.analysed else self._external_errors():
+            raise error
         if self.weights is not None:
             self.weights = ordered_weights(self.weights, self.variants)
             if not all(self.weights):
@@ -190,18 +192,9 @@ class Design(DesignFields):
                 )
         return self
 
-    def _external_faults(self) -> Iterator[FieldError]:
-        for field in (
-            "variants",
-            "metrics",
-            "weights",
-            *HORIZONS,
-            "min_duration",
-            "auto_finalize",
-            "segments",
-            "exclude",
-            "method",
-        ):
+    def _external_errors(self) -> Iterator[FieldError]:
+        plan = *HORIZONS, "min_duration", "auto_finalize"
+        for field in "variants", "metrics", "weights", *plan, "segments", "exclude", "method":
             if getattr(self, field):
                 yield FieldError(
                     field, f'an external experiment has no "{field}": its result comes at finalize'
@@ -211,7 +204,7 @@ class Design(DesignFields):
         if self.holdout_of is not None:
             yield FieldError("holdout_of", "a holdout needs its data, so it can't be external")
 
-    def _faults(self) -> Iterator[FieldError]:
+    def _errors(self) -> Iterator[FieldError]:
         if len(self.variants) < 2:
             yield FieldError("variants", "name the control and at least one treatment")
         for field, names in ("variants", self.variants), ("metrics", [m.name for m in self.metrics]):
@@ -223,9 +216,9 @@ class Design(DesignFields):
             yield FieldError("metrics", "a design needs a primary metric, or a guardrail with a margin")
         if self.holdout_of is not None and not (self.ledger and self.has_primary):
             yield FieldError("holdout_of", "a holdout needs the ledger of its launches, and a primary metric")
-        yield from self._plan_faults()
-        yield from self._feed_faults()
-        yield from self._segment_faults()
+        yield from self._plan_errors()
+        yield from self._feed_errors()
+        yield from self._segment_errors()
         for name in self.caused_among(filtered_columns(self.exclude or {})):
             yield FieldError(
                 "exclude", f'"{name}" is the variant or an outcome; use a column fixed before assignment'
@@ -235,10 +228,10 @@ class Design(DesignFields):
         # The service copies the library's definitions in, and then checks the design again.
         event_columns([metric for metric in self.metrics if not metric.awaits_definition])
         for at, metric in enumerate(self.metrics):
-            for fault in () if metric.awaits_definition else self._metric_faults(metric):
-                yield FieldError(f"metrics[{at}]", f'metric "{metric.name}": {fault}')
+            for error in () if metric.awaits_definition else self._metric_errors(metric):
+                yield FieldError(f"metrics[{at}]", f'metric "{metric.name}": {error}')
 
-    def _plan_faults(self) -> Iterator[FieldError]:
+    def _plan_errors(self) -> Iterator[FieldError]:
         if len(plans := [f'"{field}"' for field in HORIZONS if getattr(self, field) is not None]) > 1:
             yield FieldError(None, f"give {' or '.join(plans)}, not {'both' if len(plans) == 2 else 'all'}")
         if self.duration == timedelta(0):
@@ -254,7 +247,7 @@ class Design(DesignFields):
                 "method", f'method "{self.method}" does not follow from this design; leave "method" out'
             )
 
-    def _feed_faults(self) -> Iterator[FieldError]:
+    def _feed_errors(self) -> Iterator[FieldError]:
         if self.variant_labels and not self.feeding.joins:
             yield FieldError("variant_labels", '"variant_labels" is for "feed": "events"')
         for label, variant in (self.variant_labels or {}).items():
@@ -277,7 +270,7 @@ class Design(DesignFields):
                         f"trusted.{name}", f'"{entry}" is neither a day (2026-12-25) nor a variant'
                     )
 
-    def _segment_faults(self) -> Iterator[FieldError]:
+    def _segment_errors(self) -> Iterator[FieldError]:
         columns, outcomes = self.columns, {name for metric in self.metrics for name in metric.slots[:2]}
         for name in self.segments:
             if self.segments.count(name) > 1 or name in (columns.unit, columns.variant):
@@ -295,7 +288,7 @@ class Design(DesignFields):
                 " single units",
             )
 
-    def _metric_faults(self, metric: Metric) -> Iterator[str]:
+    def _metric_errors(self, metric: Metric) -> Iterator[str]:
         if self.feeding.joins and set(filter(None, metric.slots)) - metric.event_columns.keys():
             yield 'on an events feed, "use" a definition that has an "event", or give its "events"'
         if self.columns.cluster and (metric.type == "quantile" or metric.regressors):
@@ -321,7 +314,7 @@ class Design(DesignFields):
 
     @property
     def has_primary(self) -> bool:
-        """Whether it claims a discovery, and so draws a level. A safe rollout does not."""
+        """Whether it tests for a win, and so takes alpha from the ledger. A safe rollout does not."""
         return not self.feeding.analysed or any(metric.role == "primary" for metric in self.metrics)
 
     @property

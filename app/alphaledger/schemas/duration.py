@@ -19,7 +19,7 @@ def in_seconds(text: str) -> float:
 
 
 def parse_duration(value: Any) -> timedelta:
-    """To the nearest second, as it is stored."""
+    """Parse a duration, rounded to whole seconds as it is stored."""
     seconds = value.total_seconds() if isinstance(value, timedelta) else in_seconds(str(value))
     if not 0 <= seconds <= LONGEST.total_seconds():
         raise ValueError(f"must be between 0 and {written(LONGEST)}")
@@ -33,7 +33,7 @@ def parse_offset(value: Any) -> timedelta:
 
 
 def written(length: timedelta) -> str:
-    """As `parse_offset` reads it. Weeks are written as days."""
+    """Format a duration so that `parse_offset` can read it. Weeks are written as days."""
     seconds, parts = round(length.total_seconds()), []
     if seconds < 0:
         return f"-{written(-length)}"

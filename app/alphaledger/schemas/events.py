@@ -11,7 +11,7 @@ ROW_IDS_HEADER = "Row-Ids"
 
 class EventReceipt(BaseModel):
     stored: int
-    skipped: int = Field(description="Rows that had come before")
+    skipped: int = Field(description="Rows that were skipped as duplicates")
 
 
 class EventCount(BaseModel):
@@ -25,7 +25,7 @@ class EventCount(BaseModel):
 class ExposureCount(BaseModel):
     experiment: str
     variant: str
-    count: int = Field(description="Rows, so a unit may count many times")
+    count: int = Field(description="The number of exposures; a unit may have many")
     last_time: datetime | None
     last_received: datetime | None
 
@@ -37,12 +37,12 @@ class RecentRefusal(BaseModel):
 
 
 class Arrivals(BaseModel):
-    """What is held now. Retention and erasure lower the counts."""
+    """The events and exposures that are stored now. Retention and erasure lower the counts."""
 
     events: list[EventCount] = Field(
         description=f"Every event that a running experiment counts, then the commonest, up to {MOST_NAMES}"
     )
-    exposures: list[ExposureCount] = Field(description="Of running experiments")
+    exposures: list[ExposureCount] = Field(description="The exposures of running experiments")
     links: int = Field(description="Messages that tied an anonymous id to a user")
     refusals: list[RecentRefusal] = Field(description=f"The latest {MOST_REFUSALS} reasons, newest first")
 

@@ -50,8 +50,8 @@ class Expected(BaseModel):
     """The lift to expect after launch, given the ledger's history. It never decides a verdict."""
 
     relative: float
-    interval: tuple[float, float] = Field(description="Holds the true lift with a chance of 90%")
-    learned_from: int = Field(description="Past experiments behind it; with few, a cautious default leads")
+    interval: tuple[float, float] = Field(description="Contains the true lift with a chance of 90%")
+    learned_from: int = Field(description="Past experiments used; with few, a cautious default dominates")
     reason: str | None = Field(None, description="Why it is not between 0 and the observed lift, if so")
 
 
@@ -82,23 +82,21 @@ class Result(BaseModel):
     interval: Interval | None
     relative: Lift | None
     expected: Expected | None = Field(None, description="For a primary")
-    chance_to_beat_control: float | None = Field(None, description="For a primary, by the same prior")
-    expected_reason: str | None = Field(None, description="Why a primary has neither")
+    chance_to_beat_control: float | None = Field(None, description="For a primary, from the same prior")
+    expected_reason: str | None = Field(None, description="Why those two are null for a primary")
     p_value: float
     verdict: Verdict
     cleared: bool | None = Field(description="For a guardrail with a margin: whether that harm is ruled out")
     reason: str | None = Field(description="Why there is no interval, or else why there is no lift")
     traffic_saved: float | None = Field(None, description="The share of the units that covariates save")
-    clusters: tuple[int, int] | None = Field(None, description="The control's and the treatment's")
+    clusters: tuple[int, int] | None = Field(None, description="Clusters in the control and the treatment")
     skipped: tuple[int, int] = Field((0, 0), description="Units without a value: control's, treatment's")
-    covers: datetime | None = Field(
-        None, description="Its units were exposed up to this time, if posts say so"
-    )
-    added_at: datetime | None = Field(None, description="If it was added or corrected when there was data")
-    missed: int = Field(0, description="Units from before then that it does not cover, over all variants")
+    covers: datetime | None = Field(None, description="It covers units exposed up to this time, if known")
+    added_at: datetime | None = Field(None, description="When it was added or corrected, if after data")
+    missed: int = Field(0, description="Earlier units that it does not cover, over all variants")
     since: datetime | None = Field(None, description="If it missed any, it covers those after this time")
     open: OpenWindows | None = None
-    awaits: str | None = Field(None, description="What has to come before it can stand behind a pass")
+    awaits: str | None = Field(None, description="What it still needs before the gate can pass")
     final: bool = Field(False, description="It has had its last look, and is now only watched for harm")
 
     def shown_means(self, metric: Metric) -> list[str]:
@@ -111,7 +109,7 @@ class Result(BaseModel):
 
     @property
     def coverage(self) -> str | None:
-        """What it covers, in words, if its metric came late."""
+        """A sentence on which units it covers, if its metric was added late."""
         if not self.added_at:
             return None
         covers = "covers every unit"
@@ -123,7 +121,7 @@ class Result(BaseModel):
 class Flag(BaseModel):
     check: Check
     detail: str = Field(description="The numbers, and what to do")
-    blocks: bool = Field(False, description="While it does, the gate can't pass")
+    blocks: bool = Field(False, description="If true, the gate can't pass while the flag is raised")
     metric: str | None = None
     variant: str | None = Field(None, description="If it names a treatment, it concerns no other")
 
@@ -133,9 +131,9 @@ class Outlook(BaseModel):
 
     advice: Advice
     reason: str
-    chance_to_win: float | None = Field(description="Of passing the gate by the end; null while unknown")
-    units_left: int | None = Field(description="Over all variants, until the end")
-    days_left: float | None = Field(description="At the current rate")
+    chance_to_win: float | None = Field(description="The chance of a pass by the end; null while unknown")
+    units_left: int | None = Field(description="Units until the end, over all variants")
+    days_left: float | None = Field(description="Days until the end, at the current rate")
     expected_end: datetime | None
 
 
@@ -163,7 +161,7 @@ class Phase(BaseModel):
     weights: list[float]
     started_at: datetime
     units: list[int] = Field([], description="In the order of `variants`")
-    as_of: datetime | None = Field(None, description="Of its latest post that gave one")
+    as_of: datetime | None = Field(None, description="The `as_of` of its latest batch that had one")
     watermark: datetime | None = Field(None, description="Units assigned before this time have been sent")
 
 
@@ -173,7 +171,7 @@ class Experiment(DesignFields):
     model_config = ConfigDict(extra="ignore")
 
     status: Status
-    alpha: float | None = Field(description="The level that it drew; null for a draft or a safe rollout")
+    alpha: float | None = Field(description="Its level from the ledger; null for a draft or a safe rollout")
     alpha_reason: str | None = Field(None, description="Why it has that level, and what that costs in days")
     units: int
     significant: bool = Field(description="Whether a primary is better")
@@ -181,7 +179,7 @@ class Experiment(DesignFields):
     e_value: float | None = Field(None, description="On a ledger that judges e-values")
     decision: Decision | None = None
     invalid: str | None = Field(None, description="Why the decision is `invalid`")
-    note: str | None = Field(None, description="On its decision")
+    note: str | None = Field(None, description="The note on its decision")
     shipped: str | None = Field(None, description='The treatment that shipped ("" if external), if any')
     followed_by: list[str] = Field([], description="Its reruns that have started")
     reported: bool | None = Field(None, description="On an `fcr` ledger, once finalized")
@@ -201,11 +199,11 @@ class Experiment(DesignFields):
     looks: int
     phases: list[Phase]
     mixing_variance: float | None = Field(
-        description="Of a `mixture` with no plan: the prior's τ², on the effect in standard deviations"
+        description="For a `mixture` with no plan: the prior's τ², for the effect in standard deviations"
     )
     mixing_fitted: bool = Field(description="Whether it was fitted to the ledger's earlier experiments")
     created_at: datetime
-    started_at: datetime | None = Field(None, description="When it drew its level; null for a draft")
+    started_at: datetime | None = Field(None, description="When it started; null for a draft")
     updated_at: datetime
     finalized_at: datetime | None = None
 
@@ -227,7 +225,7 @@ class Experiment(DesignFields):
 class Look(BaseModel):
     look: int
     batch: int
-    at: datetime = Field(description="The post's `as_of`, or else when it arrived")
+    at: datetime = Field(description="The batch's `as_of`, or else when it arrived")
     units: int
     significant: bool
     p_value: float | None
@@ -235,7 +233,7 @@ class Look(BaseModel):
 
 
 class DecisionNotes(Request):
-    """What is said of a decision. It changes no verdict, and so may be corrected later."""
+    """Notes on a decision. They change no verdict, and so may be corrected later."""
 
     note: Prose | None = Field(None, description="Why it was ended, and what was learned")
     shipped: Prose | None = Field(
@@ -248,8 +246,8 @@ class Finalization(DecisionNotes):
 
     invalid: Prose | None = Field(None, min_length=1, description="Why the experiment can't be trusted")
     report: bool | None = Field(None, description="On an `fcr` ledger: whether the interval is reported")
-    p_value: float | None = Field(None, ge=0, le=1, strict=True, description="External feed")
-    e_value: float | None = Field(None, ge=0, strict=True, description="External feed")
+    p_value: float | None = Field(None, ge=0, le=1, strict=True, description="For an external feed")
+    e_value: float | None = Field(None, ge=0, strict=True, description="For an external feed")
     direction: Literal["better", "worse"] | None = Field(
         None, description="External feed on an `fsr` ledger: the sign of the effect"
     )

@@ -1,4 +1,4 @@
-"""What lists are narrowed by."""
+"""The query parameters that filter lists."""
 
 from typing import Annotated, TypeVar
 
@@ -9,7 +9,7 @@ from alphaledger.schemas.experiment import Decision, Status
 from alphaledger.schemas.headline import BadgeName
 
 Value = TypeVar("Value")
-# Given more than once, a filter lets through all that any of its values does.
+# A filter that is given more than once matches any of its values.
 Several = Annotated[
     list[Value],
     Field(max_length=100),
@@ -20,13 +20,13 @@ Several = Annotated[
 class ExperimentFilter(Paging):
     status: Several[Status] = Field([])
     decision: Several[Decision] = Field([])
-    badge: Several[BadgeName] = Field([], description="One that its `headline` shows")
-    finalized_from: Time | None = Field(None, description="At or after")
-    finalized_to: Time | None = Field(None, description="At or before")
+    badge: Several[BadgeName] = Field([], description="A badge that its `headline` shows")
+    finalized_from: Time | None = Field(None, description="Finalized at or after this time")
+    finalized_to: Time | None = Field(None, description="Finalized at or before this time")
     ledger: Several[Identifier] = Field([])
     team: Several[Name] = Field([])
     owner: Several[Name] = Field([])
-    draft: bool | None = Field(None, description="Only drafts, or none")
+    draft: bool | None = Field(None, description="true lists only drafts, and false leaves them out")
     tag: Several[Name] = Field([])
     metric: Several[Name] = Field([], description="Has this metric, or uses this definition")
     q: Several[Prose] = Field(

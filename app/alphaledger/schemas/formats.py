@@ -38,7 +38,7 @@ def currency_code(format: str | None) -> str | None:
 
 
 def formatted(value: float | None, format: str | None, *, difference: bool = False) -> str:
-    """A value with at least three significant digits, such as $12.30, 4.25% or 1.50 min.
+    """Format a value with at least three significant digits, such as $12.30, 4.25% or 1.50 min.
 
     A `difference` between two values has a sign, and one between percentages is in points.
     """
@@ -69,7 +69,7 @@ def lift(share: float) -> str:
 
 
 def chance(share: float) -> str:
-    """A chance is never shown as certain."""
+    """Format a probability, which is never shown as 0% or 100%."""
     return "under 1%" if share < 0.01 else "over 99%" if share > 0.99 else f"{100 * share:.0f}%"
 
 
@@ -90,13 +90,13 @@ def ranged(value: float, interval: Ends | None, shown: Callable[[float], str] = 
 def _digits(size: float, least_decimals: int = 0, significant: int = 3) -> str:
     if size and not 1e-6 <= size < 1e15:
         return f"{size:.{significant - 1}e}"
-    # Rounded first, so that 9.999 gets the decimals of 10.
+    # Round first, so that 9.999 gets as many decimals as 10.
     decimals = significant - 1 - Decimal(f"{size:.{significant - 1}e}").adjusted() if size else 0
     return f"{size:,.{max(decimals, least_decimals)}f}"
 
 
 def _in_unit(size: float, units: dict[str, float]) -> str:
-    """In the largest unit of which there is at least one."""
+    """Format a size in the largest unit that it reaches."""
     unit = max(
         (name for name in units if units[name] <= size), key=units.__getitem__, default=next(iter(units))
     )

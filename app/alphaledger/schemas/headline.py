@@ -43,7 +43,7 @@ class BadgeCount(Badge):
 class BadgeCounts(BaseModel):
     items: list[BadgeCount] = Field(description="Every badge, the most urgent first")
     total: int
-    need_attention: int = Field(description="Experiments, each counted once")
+    need_attention: int = Field(description="The experiments that need attention, each counted once")
 
 
 class Highlight(BaseModel):
@@ -71,7 +71,7 @@ class Headline(BaseModel):
 
     @classmethod
     def blank(cls) -> Self:
-        """Stand in for a view's headline until the view is complete, just before it is stored or shown."""
+        """Return a placeholder, which is replaced just before the view is stored or shown."""
         return cls(
             title="",
             tone="wait",

@@ -9,8 +9,8 @@ FeedName = Literal["batches", "snapshots", "events", "external"]
 @dataclass(frozen=True)
 class Feed:
     analysed: bool = True  # The service gets the data. Otherwise it is only told the result, at finalize.
-    restates: bool = False  # A post replaces the totals before it, so a unit's value may keep changing.
-    joins: bool = False  # It takes exposures, which the service joins to events. Nobody else posts totals.
+    restates: bool = False  # A batch replaces the totals before it, so a unit's value may keep changing.
+    joins: bool = False  # The service joins exposures to events, and takes no totals from senders.
 
 
 FEEDS: dict[FeedName, Feed] = {
@@ -28,11 +28,11 @@ Method = Literal["mixture", "planned", "spending", "last_look", "exact"]
 class Horizon:
     for_final_values: Method
     for_restated_totals: Method
-    ends: bool = False  # The post that reaches it is the last look.
+    ends: bool = False  # The batch that reaches it is the last look.
     dated: bool = False  # It is a length of time, not a number of units.
 
 
-# By the design's field that states it.
+# The key is the design's field that states the horizon.
 HORIZONS = {
     "duration": Horizon("spending", "last_look", ends=True, dated=True),
     "max_units": Horizon("spending", "last_look", ends=True),

@@ -20,7 +20,7 @@ class LedgerRules(Request):
     )
     gamma: list[float] | None = Field(None, description="An explicit schedule, in place of `pace`")
     initial: float | None = Field(None, gt=0, description="The starting wealth; default `alpha`")
-    lag: int | None = Field(None, ge=0, le=MAX_LAG, description="Latest results to leave unused")
+    lag: int | None = Field(None, ge=0, le=MAX_LAG, description="How many of the latest results to ignore")
     memory: float | None = Field(None, description="Decay per experiment, for decaying-memory FDR")
     teams: dict[Name, float] | None = Field(None, description="Shares of the starting wealth")
     max_stake: int = Field(5, ge=1, le=MAX_STAKE)
@@ -40,15 +40,15 @@ class Ledger(LedgerRules):
     guarantee: str
     registered: int
     discoveries: int
-    spent: float = Field(description="The sum of the levels drawn")
-    wealth: float = Field(description="Not yet drawn")
+    spent: float = Field(description="The sum of the levels given to experiments")
+    wealth: float = Field(description="The alpha that is still available")
     next_alpha: float | None = Field(description="null where it depends on the team, or nothing is left")
     next_alpha_reason: str | None = Field(
-        None, description="Why it is what it is, and what that costs in days"
+        None, description="Why it has that value, and what that costs in days"
     )
     next_alpha_by_team: dict[str, float | None] | None
-    fdp_estimate: float | None = Field(description="The policy's own estimate of the false share")
-    fdp_bound: float | None = Field(description="Holds at all times with probability 95%")
+    fdp_estimate: float | None = Field(description="The policy's estimate of the share of false wins")
+    fdp_bound: float | None = Field(description="A bound on that share, always valid with 95% probability")
     created_at: datetime
 
 
@@ -69,7 +69,7 @@ class Entry(BaseModel):
     lag: int | None = None
     p_value: float | None = None
     discovery: bool | None = None
-    uniform: float | None = Field(None, description="A randomized policy's draw")
+    uniform: float | None = Field(None, description="The random number that a randomized policy used")
     wealth_before: float
     wealth_after: float
     created_at: datetime

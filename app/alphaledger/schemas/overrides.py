@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from alphaledger.schemas.base import Name, Prose, Request
 
-# The part of a sync's definition that holds its `lateness` and `trusted`. It is watched, but not pinned.
+# The key of `lateness` and `trusted` in a sync's definition. Changes are tracked, but it is not pinned.
 SOURCE_CHECKS = "checks.settings"
-# In place of a check: the override that lets those change while a source's check blocks.
+# Overriding this, instead of a check, lets those settings change while a source's check blocks.
 SOURCE = "source"
 
 Justification = Annotated[
@@ -33,7 +33,7 @@ class NewOverride(Request):
 
 
 class Justified(Request):
-    """The part of a change that makes it an override."""
+    """A change that an admin can force by giving a `reason`, which makes it an override."""
 
     reason: Justification | None = None
 

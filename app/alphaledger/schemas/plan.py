@@ -48,7 +48,7 @@ class PlanRequest(Design):
     )
 
     id: Identifier = "plan"
-    baseline: Baseline = Field(description="Of the first primary, or of a safe rollout's first margin")
+    baseline: Baseline = Field(description="For the first primary, or a safe rollout's first margin")
     guardrails: dict[Name, Baseline] = Field(
         {}, max_length=10, description="The baselines of other margins to clear, by metric"
     )
@@ -60,7 +60,7 @@ class PlanRequest(Design):
     power: Annotated[float, AfterValidator(_attainable)] = Field(0.8, description="From 0.1 to 0.99")
     units_per_day: float | None = Field(None, ge=1e-3, le=1e15, description="New units, over all variants")
     looks: int = Field(
-        14, ge=1, le=100, description="Posts of equal size. With a `duration`, the default is one a day"
+        14, ge=1, le=100, description="Batches of equal size. With a `duration`, the default is one a day"
     )
 
 
@@ -101,18 +101,18 @@ class Option(BaseModel):
 
 
 class Plan(BaseModel):
-    alpha: float | None = Field(description="The level that this design would draw now")
-    alpha_reason: str = Field(description="Why it is what it is, and what that costs in days")
+    alpha: float | None = Field(description="The level that this design would get now")
+    alpha_reason: str = Field(description="Why it has that level, and what that costs in days")
     method: Method
     units: int = Field(description="The longest run, over all variants")
-    power: float = Field(description="Of a win, with every margin that has a baseline cleared")
+    power: float = Field(description="The chance of a win that clears every margin with a baseline")
     days: int | None = Field(description="The longest run")
     effect: EffectSize | None = Field(description="The one asked for, or else the smallest that can be found")
     expected: Expected
     stated: Option | None = Field(description="The design's own `duration`, given `units_per_day`")
-    recommended: Option = Field(description="A generous `duration`, which giving up early makes cheap")
+    recommended: Option = Field(description="A generous `duration`; stopping early keeps its cost low")
     saving: float | None = Field(description="The share of `units` that a `duration` would save, if any")
     usual_effects: UsualEffects
-    advice: list[str] = Field(description="All this in words")
+    advice: list[str] = Field(description="The plan in plain sentences")
     fixed_horizon_units: int = Field(description="What a test with a single look would need")
     curve: list[PowerPoint] = Field(description="The power of the same design at other sizes")

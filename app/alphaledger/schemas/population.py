@@ -18,7 +18,7 @@ WEEKDAYS: tuple[Weekday, ...] = get_args(Weekday)
 
 
 def _day(value: object) -> object:
-    """Pydantic would also read a number as a day, counting seconds from 1970."""
+    """Refuse anything but a date. Pydantic would read a number as seconds since 1970."""
     if not (isinstance(value, date) or (isinstance(value, str) and is_day(value))):
         raise ValueError("must be a day, such as 2026-12-25")
     return value
@@ -38,7 +38,7 @@ def _some_days_open(closed: list[Weekday]) -> list[Weekday]:
 
 
 def filtered_columns(where: Where) -> list[str]:
-    """The names of the properties or columns that a filter reads."""
+    """Return the names of the properties or columns that a filter reads."""
     return list(dict.fromkeys(name for name, _ in property_tests(where.items())))
 
 
@@ -49,7 +49,7 @@ class Exclusions(Request):
 
     where: Where = Field({})
     units: Annotated[list[Name], AfterValidator(lambda ids: sorted(set(ids)))] = Field(
-        [], max_length=MOST_EXCLUDED_UNITS, description="Ids, as they stand in first exposures or in rows"
+        [], max_length=MOST_EXCLUDED_UNITS, description="Ids, as written in first exposures or in rows"
     )
 
 
@@ -58,7 +58,7 @@ class NewExclusions(Exclusions, Justified):
 
 
 class ClosedDays(Request):
-    """The days on which an absence of events is no fault, in any experiment."""
+    """The days on which no experiment treats an absence of events as a problem."""
 
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"days": ["2026-12-25"], "weekdays": ["saturday"]}]}
@@ -70,7 +70,7 @@ class ClosedDays(Request):
     weekdays: Annotated[list[Weekday], AfterValidator(_some_days_open)] = Field(
         [], max_length=7, description="Closed in every week"
     )
-    time_zone: Annotated[Name, AfterValidator(_time_zone)] = Field("UTC", description="Of both lists")
+    time_zone: Annotated[Name, AfterValidator(_time_zone)] = Field("UTC", description="For both lists")
 
 
 class CompanyRules(BaseModel):
@@ -83,8 +83,8 @@ class CompanyRules(BaseModel):
 class Eligibility(CompanyRules):
     """All the rules of one experiment's population. Each looks only at a unit's first exposure."""
 
-    starts: datetime | None = Field(None, description="Units first exposed earlier are outside, if stated")
-    ends: datetime | None = Field(None, description="Units first exposed at this time or later are outside")
+    starts: datetime | None = Field(None, description="Units first exposed earlier don't count")
+    ends: datetime | None = Field(None, description="Units first exposed at or after this time don't count")
     exclude: Where = Field({})
 
     @property
@@ -128,23 +128,23 @@ class Omitted:
 class PopulationStep(BaseModel):
     label: str
     count: int
-    subtracted: bool = Field(description="Whether it is taken from the count above, or is itself a total")
+    subtracted: bool = Field(description="True if it is subtracted from the total above; else it is a total")
 
 
 class Population(BaseModel):
-    """The way from what was received to the units analysed."""
+    """The steps from what was received to the units analysed."""
 
     received: int = Field(description="Exposures, rows, or the units in summaries")
-    nameless: int = Field(description="Those without a unit's id")
-    repeated: int = Field(description="Those that came after a unit's first")
+    nameless: int = Field(description="Exposures or rows without a unit's id")
+    repeated: int = Field(description="Exposures or rows after a unit's first")
     before_start: int = Field(description="Units first exposed before a stated `starts`")
     after_end: int = Field(description="Units first exposed after the `duration`")
     excluded: int = Field(description="Units left out by the design's `exclude` or the company's exclusions")
     left_out: int = Field(description="Units seen in two variants, in an unknown order")
     counted: int = Field(description="The units of the experiment")
-    waiting: int = Field(description="Those of them whose window is still open for the leading metric")
-    skipped: int = Field(description="Those of them that have no value for it")
-    analysed: int = Field(description="Those of them that its result rests on")
+    waiting: int = Field(description="Counted units whose window is still open for the leading metric")
+    skipped: int = Field(description="Counted units that have no value for the leading metric")
+    analysed: int = Field(description="Counted units in the leading metric's result")
     metric: str = Field(description="The leading metric: the first primary, or else the first guardrail")
     columns: list[str] = Field([], description="The properties or columns that its exclusions read")
 

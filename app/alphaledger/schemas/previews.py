@@ -13,14 +13,14 @@ FileKind = Literal["observations", "summaries", "exposures"]
 
 class Access(BaseModel):
     scope: Scope
-    ledgers: list[str] | None = Field(description="The only ledgers it reaches; null for all")
+    ledgers: list[str] | None = Field(description="The only ledgers that it may use; null for all")
     max_body_bytes: int = Field(description="The largest table that one request may hold")
 
 
 class FinalizationPreview(BaseModel):
-    etag: str = Field(description="Of the experiment as this rests on it; send it as `If-Match`")
+    etag: str = Field(description="The experiment's ETag at this preview; send it as `If-Match`")
     decision: Decision
-    headline: Headline = Field(description="As it would stand afterwards")
+    headline: Headline = Field(description="The headline after finalizing")
     units: int
     passing: list[str] = Field(description="The treatments whose gate would pass")
     consequences: list[str]
@@ -28,7 +28,7 @@ class FinalizationPreview(BaseModel):
 
 class PreviewColumn(BaseModel):
     name: str
-    use: str | None = Field(description="What the design reads it for; null if it is passed over")
+    use: str | None = Field(description="What the design reads it for; null if it is ignored")
     found: bool
     empty_cells: int = Field(description="How many of its cells are empty or `NA`")
     examples: list[str | None] = Field(description="Its first cells")
@@ -37,10 +37,8 @@ class PreviewColumn(BaseModel):
 class FilePreview(BaseModel):
     kind: FileKind = Field(description="The route to post it to")
     media_type: str = Field(description="The `Content-Type` that its name stands for")
-    digest: str = Field(
-        description="Of its content. As an `Idempotency-Key`, it keeps a file from counting twice"
-    )
-    rows: int | None = Field(description="Null if it could not be read through")
+    digest: str = Field(description="Its hash. As an `Idempotency-Key`, it keeps a file from counting twice")
+    rows: int | None = Field(description="Null if the file could not be read to its end")
     columns: list[PreviewColumn]
     variants: dict[str, int] = Field(description="Rows by variant, for the commonest")
-    errors: list[str] = Field(description="Why a post of it would be refused: the first few, by row")
+    errors: list[str] = Field(description="The first few reasons why it would be refused, by row")

@@ -1,4 +1,4 @@
-"""What a ledger's experiments came to, and results from before the ledger."""
+"""The report on a ledger's experiments, and the import of results from before the ledger."""
 
 import re
 from datetime import datetime
@@ -28,7 +28,7 @@ class Period(Request):
     @field_validator("start", "to", mode="before")
     @classmethod
     def _no_bare_year(cls, value: Any) -> Any:
-        """As a number, it would be read as seconds since 1970."""
+        """Refuse a bare year, which Pydantic would read as seconds since 1970."""
         if re.fullmatch(r"\d{1,8}", str(value)):
             raise ValueError("give a date, such as 2026-03-31")
         return value
@@ -49,13 +49,13 @@ class Tests(BaseModel):
     inconclusive: int
     invalid: int
     rollouts: int = Field(description="Safe rollouts, which claim no win")
-    shipped: int = Field(description="Of those run")
+    shipped: int = Field(description="How many of those run were shipped")
     shipped_without_a_win: int
     shipped_external: int = Field(description="Their gains are unknown, and in no total")
 
 
 class FalseWins(BaseModel):
-    expected: float | None = Field(description="What luck alone gives at most, on average: the levels' sum")
+    expected: float | None = Field(description="The most expected by luck alone: the sum of the levels")
     at_most: int | None = Field(description="With 95% confidence, for independent tests")
     reason: Reason = None
 
@@ -71,7 +71,7 @@ class ExpectedTotal(Expected):
 
 
 class Gain(BaseModel):
-    """On one metric, from the launches that had it as a primary."""
+    """The gain on one metric, from the launches that had it as a primary."""
 
     metric: str
     better: Literal["higher", "lower"]
@@ -87,20 +87,20 @@ class StoppedHarm(BaseModel):
     metric: str
     role: Role
     treatments: int
-    median: float | None = Field(description="Of the observed lifts, which overstate harm as they do wins")
+    median: float | None = Field(description="The median observed lift, which tends to overstate the harm")
     reason: Reason = None
 
 
 class Harm(BaseModel):
     """Treatments that were proven worse on a primary or a guardrail."""
 
-    experiments: int = Field(description="In which one was kept from shipping, safe rollouts included")
+    experiments: int = Field(description="Experiments that kept one from shipping, safe rollouts included")
     metrics: list[StoppedHarm]
     shipped_anyway: int
 
 
 class Traffic(BaseModel):
-    """Of valid experiments with a plan."""
+    """The traffic used by valid experiments that had a plan."""
 
     experiments: int
     stopped_early: int
@@ -111,7 +111,7 @@ class Traffic(BaseModel):
 
 
 class DaysToDecision(BaseModel):
-    """From the start of a valid experiment until it was finalized."""
+    """The days from the start of a valid experiment until it was finalized."""
 
     median: float | None
     nine_in_ten: float | None
@@ -140,7 +140,7 @@ class Launch(BaseModel):
     metric: str
     finalized_at: datetime
     observed: float | None
-    expected: float | None = Field(description="By today's prior, which may know more than the experiment's")
+    expected: float | None = Field(description="The expected lift under today's prior, which may be newer")
     reason: Reason = None
 
 
@@ -148,7 +148,7 @@ class HoldoutMetric(BaseModel):
     metric: str
     variant: str
     measured: Lift | None
-    launches: int = Field(description="Of the holdout's, those in `observed` and `expected`")
+    launches: int = Field(description="The holdout's launches that are in `observed` and `expected`")
     observed: Observed | None
     expected: ExpectedTotal | None
     agrees: bool | None = Field(description="Whether noise explains the gap to `expected`, at 95%")
@@ -159,7 +159,7 @@ class Holdout(BaseModel):
     experiment: str
     status: Status
     metrics: list[HoldoutMetric]
-    not_shipped: list[str] = Field(description="Of `holdout_of`, those that are no launch of this ledger")
+    not_shipped: list[str] = Field(description="Entries of `holdout_of` that this ledger did not launch")
 
 
 class Overridden(BaseModel):
@@ -177,7 +177,7 @@ class Report(Figures):
     team: list[str]
     reason: str | None = Field(description="Why there is nothing to report")
     learned_from: int = Field(description="Experiments behind the prior, of every period and team")
-    imported: int = Field(description="Imported experiments; they teach the prior and are in no figure")
+    imported: int = Field(description="Imported experiments, which only inform the prior")
     next_alpha_reason: str | None
     teams: list[TeamFigures]
     launches: list[Launch] = Field(description="The latest 100")
@@ -191,8 +191,8 @@ class UsualEffects(BaseModel):
     """What true effects on the first primary are like, going by the ledger's history."""
 
     learned_from: int
-    chance_of_effect: float | None = Field(None, description="That a change is as good as the plan's effect")
-    chance_to_win: float | None = Field(None, description="On that primary, for a test of the plan's size")
+    chance_of_effect: float | None = Field(None, description="The chance of the plan's effect or more")
+    chance_to_win: float | None = Field(None, description="The chance to win a test of the plan's size")
     usual_win: float | None = Field(None, description="The mean true improvement of such wins; 0.02 is 2%")
     reason: Reason = None
 
@@ -200,7 +200,7 @@ class UsualEffects(BaseModel):
 class ImportOptions(Request):
     scale: Literal["absolute", "relative"] = Field(
         "absolute",
-        description="Of `estimate` and `standard_error`: the metric's own units, with a `control_mean`,"
+        description="For `estimate` and `standard_error`: the metric's own units, with a `control_mean`,"
         " or shares of the control's mean (0.02 is 2%)",
     )
 
@@ -213,4 +213,4 @@ class Imported(BaseModel):
     unchanged: int
     registered_here: int = Field(description="Left out, since the ledger has them already")
     without_a_lift: int = Field(description="Left out: no estimate, or none that gives a lift in percent")
-    total: int = Field(description="All that the ledger now has from imports")
+    total: int = Field(description="All the imported experiments that the ledger now has")

@@ -1,4 +1,4 @@
-"""All of an experiment's totals, computed afresh from exposures and events, and what stands behind them."""
+"""All of an experiment's totals, recomputed from exposures and events, and where they came from."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -62,7 +62,7 @@ class Provenance(Request):
         " If that is no later than the plan's last look, these totals correct that look",
     )
     limits: dict[Literal["cap", "floor"], Number] = Field(
-        {}, description="Those that the design gives as quantiles, as taken and applied here. They are pinned"
+        {}, description="The values that were applied for the design's quantile limits. They are pinned"
     )
     findings: list[Finding] = Field([], max_length=100)
     link_bias: dict[Name, LinkBias] = Field({}, description="By treatment")
@@ -81,10 +81,10 @@ EXAMPLE: dict[str, Any] = {
 class Restatement(Request):
     model_config = ConfigDict(json_schema_extra={"examples": [EXAMPLE]})
 
-    as_of: Time = Field(description="The tables were read as they stood at this time")
+    as_of: Time = Field(description="The time up to which the tables were read")
     rows: list[PhaseSummary] = Field(description="A row that is left out has no units")
     metrics: dict[Name, Provenance] = Field(description="For every metric of the design")
     mixed: Count = Field(0, description="Units seen in two variants, whether kept in their first or left out")
-    left_out: Count = Field(0, description="Those of them left out, since their first variant is unknown")
+    left_out: Count = Field(0, description="Mixed units left out, since their first variant is unknown")
     omitted: Omitted = Field(Omitted(), description="The other exposures and units that are in no row")
     eligibility: Name | None = Field(None, description="A digest of the rules that chose the units")

@@ -22,11 +22,11 @@ class NewToken(Request):
 
     name: Name
     scope: Scope = Field(
-        description="`events` sends events and exposures, and reads nothing. From `gate` on, each scope holds"
-        " those before it, and `write` holds `events`"
+        description="`events` sends events and exposures, and reads nothing. From `gate` on, each scope"
+        " includes those before it, and `write` includes `events`"
     )
     ledgers: list[Identifier] | None = Field(
-        None, min_length=1, max_length=1000, description="The only ledgers it reaches; default all"
+        None, min_length=1, max_length=1000, description="The only ledgers that it may use; default all"
     )
 
 
@@ -39,4 +39,4 @@ class Token(BaseModel):
 
 
 class IssuedToken(Token):
-    token: str = Field(description="Shown this once")
+    token: str = Field(description="The secret, which is shown only this once")

@@ -31,7 +31,7 @@ class Webhook(BaseModel):
     format: Format
     events: list[EventType]
     ledgers: list[str] | None
-    disabled: bool = Field(description="Since the endpoint answered 410")
+    disabled: bool = Field(description="True once the endpoint has answered 410")
     created_at: datetime
 
 
@@ -44,7 +44,7 @@ class EventData(BaseModel):
     ledger: str | None
     variant: str | None = None
     gate: Gate | None = None
-    previous: str | None = Field(None, description="The gate's verdict, or the advice, before")
+    previous: str | None = Field(None, description="The gate's verdict, or the advice, before this change")
     outlook: Outlook | None = None
     flag: Flag | None = None
     decision: Decision | None = None

@@ -11,9 +11,9 @@ from alphaledger.schemas.metrics.library import Change, Definition, Difference
 from alphaledger.schemas.metrics.metric import Metric, MetricFields
 
 OWN_FIELDS = {"name", "role", "min_effect", "margin"}
-"""What a metric is for in one experiment."""
+"""These fields say what a metric is for in one experiment."""
 COLUMN_FIELDS = {"column", "denominator", "covariate", "covariate_denominator"}
-"""Where its values are, which does not change what they mean."""
+"""These fields say where a metric's values are, which does not change what they mean."""
 _COUNTING = set(CountingFields.model_fields)
 
 
@@ -23,19 +23,19 @@ class Version:
     number: int
     definition: Definition
     parts: Mapping[str, "Version"]
-    """The definitions that its `denominator` and `minus` name, as they stood when this version was made."""
+    """The definitions that its `denominator` and `minus` name, as they were when this version was made."""
 
     @classmethod
     def following(
         cls, last: "Version | None", name: str, definition: Definition, parts: Mapping[str, "Version"]
     ) -> "Version":
-        """The version after `last`, or `last` itself if nothing differs."""
+        """Return the version after `last`, or `last` itself if nothing differs."""
         new = cls(name, last.number + 1 if last else 1, definition, parts)
         new.metric()  # Refuses what no design could use.
-        return last if last and last._shown() == new._shown() else new
+        return last if last and last._all_fields() == new._all_fields() else new
 
     def change_from(self, last: "Version | None", running: int) -> Change:
-        before, after = last._shown() if last else {}, self._shown()
+        before, after = last._all_fields() if last else {}, self._all_fields()
         return Change(
             name=self.name,
             action="unchanged" if last is self else "changed" if last else "added",
@@ -48,8 +48,8 @@ class Version:
             running=running,
         )
 
-    def _shown(self) -> dict[str, Any]:
-        """All that it says. Of another definition that it names, that is only what it takes over."""
+    def _all_fields(self) -> dict[str, Any]:
+        """Return the definition's fields, and those that it takes from the definitions that it names."""
         taken = {
             f"{role}.{name}": value
             for role, part in self.parts.items()
@@ -87,7 +87,7 @@ class Version:
         return part.model_dump(include=_COUNTING) if isinstance(part, CountingFields) else None
 
     def metric(self) -> Metric:
-        """As a design gets it that adds nothing."""
+        """Return the metric that a design gets if it only names this version."""
         try:
             return checked(Metric, self._metric_fields())
         except Invalid as error:
@@ -107,7 +107,7 @@ def request_for_latest(copy: Metric, version: Version) -> Metric:
 
 
 def copied(version: Version, asked: Metric) -> dict[str, Any]:
-    """The fields of the metric that `asked` names. It may repeat what the definition says, and no more."""
+    """Return the fields of the metric that `asked` names, and refuse any that contradict the library."""
     defined, stated = (
         version.metric().pinned_as(asked),
         asked.model_dump(include=asked.model_fields_set - {"version"}),

@@ -4,15 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    Tag,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from alphaledger.schemas.base import Name, Number, Prose, Request, Size
 from alphaledger.schemas.duration import LONGEST, Duration, Offset, written
@@ -35,7 +27,7 @@ def reach(before: timedelta | None, delay: timedelta | None, once_per: str | Non
 
 
 def _texts(value: Any) -> list[Any]:
-    """YAML reads true and 2026-03-01 as a boolean and a date."""
+    """Make a list of the values. YAML reads true and 2026-03-01 as a boolean and a date, so undo that."""
     values = value if isinstance(value, list | tuple) else [value]
     return [str(item).lower() if isinstance(item, bool | date) else item for item in values]
 
@@ -80,7 +72,7 @@ class Comparison(Request):
         return self.model_dump(exclude={"none_of", "contains"}, exclude_none=True)
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _validate(self) -> Self:
         if not (self.limits or self.none_of or self.contains):
             raise ValueError('give "gt", "gte", "lt", "lte", "contains" or "not"')
         if "" in (self.contains or ()):
@@ -185,12 +177,12 @@ class CountingFields(Request):
 
     @property
     def sought(self) -> list[Step]:
-        """The one event, or a funnel's steps."""
+        """The events that count: the single event, or a funnel's steps."""
         return self.steps or ([Step(event=self.event, where=self.where)] if self.event else [])
 
     @property
     def final_after(self) -> timedelta | None:
-        """From a unit's first exposure until its value stops changing; None if it never does."""
+        """The time from a unit's first exposure until its value is final, or None if it never is."""
         return self.window and self.window + (self.delay or timedelta(0))
 
     @property
@@ -202,12 +194,12 @@ class CountingFields(Request):
         """Whether it is a sum or a count, of which one can be subtracted from another."""
         return self.aggregate in ("sum", *COUNTS) and not self.at_least
 
-    def _settle(self) -> None:
+    def _complete(self) -> None:
         """Fill in the defaults of a definition that has events, and refuse one that makes no sense."""
         self.delay = self.delay or None
         if not (self.aggregate or self.value):
             self.aggregate = "count" if self.at_least else "any"
-        faults = {
+        problems = {
             'give "event" or "steps", not both': self.event and self.steps,
             'a funnel\'s "where" goes in its steps: {"event": ..., "where": ...}': self.steps and self.where,
             'a funnel takes no "once_per" or "at_least"': self.steps and (self.once_per or self.at_least),
@@ -232,19 +224,19 @@ class CountingFields(Request):
                 (self.final_after or LONGEST) > LONGEST
             ),
         }
-        for fault, found in faults.items():
+        for problem, found in problems.items():
             if found:
-                raise ValueError(fault)
+                raise ValueError(problem)
 
 
 class Counting(CountingFields):
     """One number for each unit, from its events."""
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _validate(self) -> Self:
         if not self.sought:
             raise ValueError('give the "event" that counts, or a funnel\'s "steps"')
-        self._settle()
+        self._complete()
         return self
 
 
@@ -253,7 +245,7 @@ class MetricEvents(Counting):
 
     denominator: Counting | None = Field(None, description="Without a window, it takes the numerator's")
     minus: Counting | None = Field(None, description="Subtracted from each unit's value, such as refunds")
-    cuped: Duration | None = Field(None, description="The same over this span before exposure is a covariate")
+    cuped: Duration | None = Field(None, description="Use the value over this span before exposure for CUPED")
 
     @model_validator(mode="after")
     def _all_parts_close(self) -> Self:
@@ -274,7 +266,7 @@ class MetricEvents(Counting):
 
     @property
     def longest(self) -> timedelta | None:
-        """From a unit's first exposure until all of its parts are final."""
+        """The time from a unit's first exposure until all of the metric's parts are final."""
         return max((part.final_after for part in self._parts if part.final_after), default=None)
 
     @property
@@ -284,7 +276,7 @@ class MetricEvents(Counting):
 
 
 def earlier_column(column: str, span: timedelta) -> str:
-    """The usual name of the covariate that `cuped` makes of a column."""
+    """Return the default name of the covariate that `cuped` makes of a column."""
     return f"{column}_before_{written(span)}"
 
 

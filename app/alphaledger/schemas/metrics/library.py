@@ -12,7 +12,7 @@ from alphaledger.schemas.metrics.counting import EMPTY_WITHOUT_EVENTS, Counting,
 from alphaledger.schemas.metrics.metric import MetricFields
 
 LARGEST_FILE = 1000
-"""Definitions in one request."""
+"""The most definitions that one request may hold."""
 LATEST_USES = 100
 _ABOUT_EVENTS = "where", "value", "aggregate", "delay", "once_per", "at_least", "minus", "cuped"
 
@@ -35,7 +35,7 @@ class Definition(CountingFields, MetricFields):
     denominator: OtherDefinition | None = Field(
         None, description="For a ratio: another definition, by name or spelt out. Without events, a column"
     )
-    cuped: Duration | None = Field(None, description="The same over this span before exposure is a covariate")
+    cuped: Duration | None = Field(None, description="Use the value over this span before exposure for CUPED")
     minus: OtherDefinition | None = Field(
         None, description="Subtracted from each unit's value: another definition, by name or spelt out"
     )
@@ -44,9 +44,9 @@ class Definition(CountingFields, MetricFields):
     archived: bool = Field(False, description="New designs can't use it, and lists leave it out")
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _validate(self) -> Self:
         if self.sought:
-            self._settle()
+            self._complete()
             if self.aggregate in EMPTY_WITHOUT_EVENTS:
                 self.missing = self.missing or "skip"
         elif stray := [name for name in _ABOUT_EVENTS if getattr(self, name)]:
@@ -71,7 +71,7 @@ class Definition(CountingFields, MetricFields):
         return bool(self.sought) and self.type in ("mean", "proportion") and not self.minus
 
     def stated(self) -> dict[str, Any]:
-        """The fields that have a value, as JSON has them."""
+        """Return the fields that have a value, in their JSON form."""
         fields = self.model_dump(mode="json", include=set(Definition.model_fields), exclude_none=True)
         return {name: value for name, value in fields.items() if value not in ({}, []) and value is not False}
 
@@ -90,9 +90,9 @@ class LibraryEntry(Definition):
     name: str
     version: int
     latest: int = Field(description="Its newest version; all from 1 up can be read")
-    denominator_version: int | None = Field(description="Of the definition that `denominator` names")
-    minus_version: int | None = Field(description="Of the definition that `minus` names")
-    created_at: datetime = Field(description="Of this version")
+    denominator_version: int | None = Field(description="The version that `denominator` refers to")
+    minus_version: int | None = Field(description="The version that `minus` refers to")
+    created_at: datetime = Field(description="When this version was stored")
     created_by: str | None = Field(None, description="The token that stored this version, if that is known")
     experiments: list[Use] = Field(description=f"The latest {LATEST_USES} that use any version of it")
     experiment_count: int
@@ -128,12 +128,12 @@ class Difference(BaseModel):
 class Change(BaseModel):
     name: str
     action: Literal["added", "changed", "unchanged"]
-    version: int = Field(description="Its latest, once this is applied")
-    differences: list[Difference] = Field(description="From the version before, if there is one")
+    version: int = Field(description="Its latest version, once this is applied")
+    differences: list[Difference] = Field(description="Differences from the previous version, if any")
     running: int = Field(description="Running experiments that use it. Each keeps the version it has")
 
 
 class Changes(BaseModel):
     dry_run: bool
-    changes: list[Change] = Field(description="With those whose `denominator` or `minus` changed")
+    changes: list[Change] = Field(description="Includes those whose `denominator` or `minus` changed")
     unlisted: list[str] = Field(description="The library's other definitions, which stay")

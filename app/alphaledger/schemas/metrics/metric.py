@@ -32,14 +32,14 @@ class Amount(Request):
 
 
 class QuantileLimit(Request):
-    """A cap or floor that is taken once, from all arms together, and then stays."""
+    """A cap or floor that is computed once, as a quantile of all variants together, and then stays fixed."""
 
     quantile: float = Field(ge=1e-6, le=0.999999)
-    value: Number | None = Field(None, description="Once it is taken")
+    value: Number | None = Field(None, description="The limit, once it has been computed")
 
     @property
     def units_needed(self) -> int:
-        """So that a value can lie beyond it."""
+        """The units needed to compute it, so that some value can lie beyond it."""
         return max(round(1 / min(self.quantile, 1 - self.quantile)), 200)
 
 
@@ -59,9 +59,9 @@ class MetricFields(Request):
     )
     covariate_denominator: Name | None = None
     cap: Number | QuantileLimit | None = Field(
-        None, description="Values above it count as it; a ratio's denominator shrinks in step"
+        None, description="Higher values are lowered to it; a ratio's denominator shrinks in proportion"
     )
-    floor: Number | QuantileLimit | None = Field(None, description="Values below it count as it")
+    floor: Number | QuantileLimit | None = Field(None, description="Lower values are raised to it")
     bounds: tuple[Number, Number] | None = Field(None, description="Values outside, once capped, are errors")
     missing: Literal["zero", "skip"] | None = Field(None, description="Default: an empty cell is an error")
 
@@ -69,7 +69,7 @@ class MetricFields(Request):
 class Metric(MetricFields):
     name: Name = Field("", description="Needed unless it has `use`, which is its default")
     use: Identifier | None = Field(None, description="A library definition, copied at registration")
-    version: Serial | None = Field(None, description="Of that definition; default: its latest")
+    version: Serial | None = Field(None, description="That definition's version; default: the latest")
     denominator: Name | None = Field(None, description="A ratio's denominator column")
     role: Role | None = Field(None, description="Default: the first metric is primary, the rest secondary")
     min_effect: Amount | None = Field(None, description="What a primary must exceed to win")
@@ -82,11 +82,11 @@ class Metric(MetricFields):
     events: MetricEvents | None = Field(None, description="How its values follow from events")
 
     @model_validator(mode="after")
-    def _coherent(self) -> Self:
+    def _validate(self) -> Self:
         if not (self.name or self.use):
             raise ValueError('a metric needs a "name", or the library definition to "use"')
         self.name = self.name or str(self.use)
-        faults = self._role_faults()
+        problems = self._role_problems()
         if not self.awaits_definition:
             self.column = self.column or self.name
             if self.events and "window" not in self.model_fields_set:
@@ -95,10 +95,10 @@ class Metric(MetricFields):
                 self.covariate = earlier_column(self.column, self.events.cuped)
                 if self.denominator and not self.covariate_denominator:
                     self.covariate_denominator = earlier_column(self.denominator, self.events.cuped)
-            faults |= self._faults() | self._event_faults()
-        for fault, found in faults.items():
+            problems |= self._field_problems() | self._event_problems()
+        for problem, found in problems.items():
             if found:
-                raise ValueError(f'metric "{self.name}": {fault}')
+                raise ValueError(f'metric "{self.name}": {problem}')
         return self
 
     @property
@@ -106,7 +106,7 @@ class Metric(MetricFields):
         """Whether it only names a library definition, so that its other fields are not yet known."""
         return bool(self.use) and not (self.version and "events" in self.model_fields_set)
 
-    def _role_faults(self) -> dict[str, Any]:
+    def _role_problems(self) -> dict[str, Any]:
         unstated = {"better", "margin"} - self.model_fields_set
         return {
             '"version" needs the library definition to "use"': self.version and not self.use,
@@ -121,7 +121,7 @@ class Metric(MetricFields):
             'a "margin" must be above 0, or null': self.margin and not self.margin.size,
         }
 
-    def _faults(self) -> dict[str, Any]:
+    def _field_problems(self) -> dict[str, Any]:
         return {
             'type "ratio" and "denominator" go together': (self.type == "ratio") != bool(self.denominator),
             'type "quantile" and "quantile" go together': (self.type == "quantile") != bool(self.quantile),
@@ -147,7 +147,7 @@ class Metric(MetricFields):
             ),
         }
 
-    def _event_faults(self) -> dict[str, Any]:
+    def _event_problems(self) -> dict[str, Any]:
         if not (events := self.events):
             return {}
         final = f"after {written(events.longest)}" if events.longest else "never"
@@ -165,7 +165,7 @@ class Metric(MetricFields):
 
     @property
     def event_columns(self) -> dict[str, EventColumn]:
-        """Those of its `slots` and `regressors` that come from events, and what they subtract, by name."""
+        """The columns that are computed from events, including any that are subtracted, by name."""
         if not (events := self.events):
             return {}
         names = list(self.slots)
@@ -192,7 +192,7 @@ class Metric(MetricFields):
 
     @property
     def regressors(self) -> list[str]:
-        """Its covariates, if it lists them. They fill no slot."""
+        """Its covariates, if it gives a list of them. They are not in `slots`."""
         return self.covariate if isinstance(self.covariate, list) else []
 
     @property
@@ -210,7 +210,7 @@ class Metric(MetricFields):
         return {name: each for name, each in limits if isinstance(each, QuantileLimit) and each.value is None}
 
     def pinned(self, values: Mapping[str, float | None]) -> Self:
-        """With these values for those that are `unpinned`."""
+        """Return a copy whose `unpinned` limits have these values."""
         taken = {
             name: limit.model_copy(update={"value": values.get(name)})
             for name, limit in self.unpinned.items()
