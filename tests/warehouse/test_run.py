@@ -289,7 +289,7 @@ def test_tables_that_change_between_two_queries_send_nothing(client, tmp_path, m
 
     def then_a_unit_arrives(engine, query):
         answer = rows(engine, query)
-        if "standing" in query.columns:
+        if "unit_status" in query.columns:
             case.expose((1, "off", START))
         return answer
 

@@ -102,9 +102,9 @@ class Aggregation:
 
     def _census(self, rows: Sequence[Row]) -> UnitCounts:
         def total(field: str, *statuses: UnitStatus) -> int:
-            return sum(int(row[field]) for row in rows if row["standing"] in statuses)
+            return sum(int(row[field]) for row in rows if row["unit_status"] in statuses)
 
-        kept = [row for row in rows if row["standing"] == UnitStatus.COUNTED]
+        kept = [row for row in rows if row["unit_status"] == UnitStatus.COUNTED]
         eligible = UnitStatus.COUNTED, UnitStatus.LEFT_OUT
         others = UnitStatus.BEFORE_START, UnitStatus.AFTER_END, UnitStatus.EXCLUDED
         times = list(enumerate(self.checkpoints))
@@ -190,7 +190,7 @@ class Aggregation:
         """Build the query of moments, with a row per slice, unit status, phase, arm and age."""
         table = sliced(self.join, self._checked(measures), self._slicings(measures))
         first = table["first"]
-        return table.group_by("slicing", "slice", "standing", "phase", "arm", "age").aggregate(
+        return table.group_by("slicing", "slice", "unit_status", "phase", "arm", "age").aggregate(
             units=table.count(),
             mixed_units=table.count(where=table.mixed),
             all_exposures=table.exposures.sum(),
@@ -224,12 +224,12 @@ class Aggregation:
     def _validated_moments(self, measures: Sequence[Measure]) -> list[Row]:
         answer = self._totals("moments", measures, lambda: self._moments(measures))
         rows = _first_slicing(answer)
-        if wrong := [row["standing"] for row in rows if row["standing"] >= UnitStatus.UNDATED]:
-            count = sum(row["units"] for row in rows if row["standing"] == min(wrong))
+        if wrong := [row["unit_status"] for row in rows if row["unit_status"] >= UnitStatus.UNDATED]:
+            count = sum(row["units"] for row in rows if row["unit_status"] == min(wrong))
             raise Invalid(
                 f"assignments: {self._assignment_error(UnitStatus(min(wrong)))} (units affected: {count:,})"
             )
-        failed = [row["first_fault"] for row in rows if row["standing"] == UnitStatus.COUNTED]
+        failed = [row["first_fault"] for row in rows if row["unit_status"] == UnitStatus.COUNTED]
         if (check := min((each for each in failed if each is not None), default=None)) is not None:
             table = counted(self._checked(measures))
             unit = self.engine.example(table.filter(table.failed_check == check).unit)
@@ -254,7 +254,7 @@ class Aggregation:
     def _assignment_error(self, status: UnitStatus) -> str:
         spec, variants = self.scope.assignments, self.scope.design.variants
         units, rows = self.join.assigned(), self.join.exposures()
-        unit = self.engine.example(units.filter(units.standing == status.value).unit)
+        unit = self.engine.example(units.filter(units.unit_status == status.value).unit)
         if status == UnitStatus.UNDATED:
             return f'unit {unit} has a row whose "{spec.time}" is {_NO_TIME}'
         if status == UnitStatus.UNKNOWN_PHASE:
@@ -272,7 +272,7 @@ class Aggregation:
 def _groups(rows: Iterable[Row]) -> dict[Group, list[Row]]:
     """Group the counted units' rows by phase and arm, in an order that does not depend on the engine."""
     groups: dict[Group, list[Row]] = defaultdict(list)
-    kept = (row for row in rows if row["standing"] == UnitStatus.COUNTED)
+    kept = (row for row in rows if row["unit_status"] == UnitStatus.COUNTED)
     for row in sorted(kept, key=lambda row: (row["age"], row["slice"])):
         groups[int(row["phase"]), row["arm"]].append(row)
     return groups

@@ -47,7 +47,7 @@ class Slicing:
 
     def slice_of(self, join: Join, units: Table) -> Expression:
         if self.kind == "whole":
-            return units.standing * 0  # Postgres takes a constant in GROUP BY for a position.
+            return units.unit_status * 0  # Postgres takes a constant in GROUP BY for a position.
         if self.kind == "week":
             week = ((cells.hour(units["first"]) - self.first_hour) / silence.WEEK).floor() + 1
             return ibis.least(ibis.greatest(week, 1), self.last_week + 1).cast("int32")
@@ -74,7 +74,7 @@ def sliced(join: Join, units: Table, slicings: Sequence[Slicing]) -> Table:
     Grouping by those does the work of GROUPING SETS, which Ibis lacks, in one pass over the events.
     """
     if len(slicings) == 1:
-        return units.mutate(slicing=units.standing * 0, slice=slicings[0].slice_of(join, units))
+        return units.mutate(slicing=units.unit_status * 0, slice=slicings[0].slice_of(join, units))
     units = units.mutate(
         **{f"slice_{i}": each.slice_of(join, units).cast("string") for i, each in enumerate(slicings)}
     )

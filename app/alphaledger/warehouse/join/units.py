@@ -23,12 +23,30 @@ from alphaledger.warehouse.join.definitions import BoundColumn, Relation
 from alphaledger.warehouse.join.scope import Scope
 
 EXCLUDED = "alphaledger_excluded"
+Scan = Mapping[str, BoundColumn]
+"""The columns that come from one table of events, by name."""
+
+
+class UnitStatus(IntEnum):
+    """Whether a unit is counted, and if not, why. Any value from `UNDATED` on refuses the run."""
+
+    COUNTED = 0
+    LEFT_OUT = 1
+    """Seen in two variants, and which came first is unknown."""
+    NAMELESS = 2
+    BEFORE_START = 3
+    AFTER_END = 4
+    EXCLUDED = 5
+    UNDATED = 6
+    UNKNOWN_VARIANT = 7
+    UNKNOWN_PHASE = 8
+    REPEATED = 9
 
 
 def with_exclusion(table: Table, scope: Scope) -> Table:
     """Add the column `EXCLUDED` if there are exclusions. It is 1 where one of them matches, and else 0.
 
-    `alphaledger.tables.exclusion` applies the same rule to batches of rows.
+    `alphaledger.tables.reduce.exclusion` applies the same rule to batches of rows.
     """
     rules, tests = scope.eligibility, []
     if not rules.excludes:
@@ -50,26 +68,6 @@ def with_exclusion(table: Table, scope: Scope) -> Table:
 def matching(table: Table, where: Where) -> Expression:
     """Test rows against a filter. An unreadable cell does not match, so a typo excludes no unit."""
     return reduce(and_, cells.matches(table, Relation(where=where), unreadable_passes=False))
-
-
-Scan = Mapping[str, BoundColumn]
-"""The columns that come from one table of events, by name."""
-
-
-class UnitStatus(IntEnum):
-    """Whether a unit is counted, and if not, why. Any value from `UNDATED` on refuses the run."""
-
-    COUNTED = 0
-    LEFT_OUT = 1
-    """Seen in two variants, and which came first is unknown."""
-    NAMELESS = 2
-    BEFORE_START = 3
-    AFTER_END = 4
-    EXCLUDED = 5
-    UNDATED = 6
-    UNKNOWN_VARIANT = 7
-    UNKNOWN_PHASE = 8
-    REPEATED = 9
 
 
 @contextmanager
@@ -211,9 +209,10 @@ class Join:
         return (table.filter(*conditions) if conditions else table).select(**fields)
 
     def assigned(self, names: Sequence[str] = (), one_in: int = 1, labels: Sequence[str] = ()) -> Table:
-        """A row per unit, from the assignments alone: `unit`, `standing`, `phase`, `arm`, `mixed`, `first`
-        (its first exposure), `exposures`, and the `field` of each named column and the `label` of each of
-        `labels`, as they stood then. `one_in` takes a sample.
+        """Build one row per unit from the assignments alone. `one_in` takes a sample.
+
+        The columns are `unit`, `unit_status`, `phase`, `arm`, `mixed`, `first` (the first exposure's time),
+        `exposures`, and the values of `names` and `labels` at the first exposure.
         """
         scope, rows = self.scope, self.exposures(names, labels)
         if one_in > 1:
@@ -273,9 +272,9 @@ class Join:
         # As in a file, a unit's first variant is unknown after a tie, or if one of its rows has no time.
         is_tie = arm != ibis.cases(*began_in[::-1], else_=-1)
         rules.append((mixed & (is_tie | undated), UnitStatus.LEFT_OUT))
-        standing = ibis.cases(*((test, kind.value) for test, kind in rules), else_=UnitStatus.COUNTED.value)
+        status = ibis.cases(*((test, kind.value) for test, kind in rules), else_=UnitStatus.COUNTED.value)
         return units.select(
-            "unit", "first", "exposures", *values, phase=phase, arm=arm, mixed=mixed, standing=standing
+            "unit", "first", "exposures", *values, phase=phase, arm=arm, mixed=mixed, unit_status=status
         )
 
     def events(self, scan: Scan, since: datetime | None = None) -> Table:
@@ -365,7 +364,7 @@ def as_numbers(table: Table, rows: Sequence[Row]) -> dict[str, Array]:
 
 def counted(units: Table) -> Table:
     # For `==`, Postgres would guess at 1 row in 200, and choose a slower plan.
-    return units.filter(units.standing <= UnitStatus.COUNTED.value)
+    return units.filter(units.unit_status <= UnitStatus.COUNTED.value)
 
 
 def same_id(one: Expression, other: Expression) -> Expression:
