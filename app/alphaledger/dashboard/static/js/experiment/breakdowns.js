@@ -15,7 +15,10 @@ function item(key, label, result, metric) {
     key,
     result,
     metric: { ...metric, margin: null, min_effect: null },
-    name: [h("strong", label), h("small", `${means(result, metric)} · ${count(result.units)} units`)],
+    name: [
+      h("strong", label),
+      h("small", `${means(result, metric)} · ${count(result.control_units + result.units)} units`),
+    ],
     status: badge(outcome(result)),
   };
 }
@@ -41,7 +44,7 @@ export function segmentsCard(e, metric, variant, found, screen) {
       mismatched.length > 0 &&
         note("warn", `The split is not as planned in ${names(mismatched)}, so there is no result there.`),
       forest(
-        "Segment",
+        by === "week" ? "Week" : "Segment",
         items
           .filter((each) => each.by === by)
           .map((each) => item(`=${each.value}`, each.value || "(empty)", each, metric)),

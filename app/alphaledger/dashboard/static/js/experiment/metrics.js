@@ -54,6 +54,7 @@ export function metricsCard(e, variant, screen) {
   const metrics = new Map(e.metrics.map((metric) => [metric.name, metric]));
   const item = (result) => {
     const metric = metrics.get(result.metric);
+    const stillOpen = result.open && result.open.control_units + result.open.units;
     const kind = [
       result.role,
       metric.quantile && `p${+(100 * metric.quantile).toFixed(4)}`,
@@ -77,8 +78,8 @@ export function metricsCard(e, variant, screen) {
           `without the first ${count(result.missed)} units`,
           result.since && `, up to ${day(result.since)}`,
         ),
-      result.open?.units > 0 &&
-        h("small", `${count(result.open.units)} more units are still inside their window`),
+      stillOpen > 0 &&
+        h("small", `${count(stillOpen)} more units are still inside their window`),
       result.traffic_saved > 0.01 &&
         h("small", `earlier data saves ${percent(result.traffic_saved, 2)} of the traffic`),
     ];

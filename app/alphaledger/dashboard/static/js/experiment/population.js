@@ -11,6 +11,6 @@ export function populationCard({ population }, exclude) {
     row(label, subtracted ? [label, `−${count(size)}`] : [h("strong", label), h("strong", count(size))]);
   return card(
     { title: "Who counts", tools: exclude && button("Exclude units", exclude) },
-    table("plain", ["Step", "Count"], population.steps.map(line)),
+    table("numbers", ["Step", "Count"], population.steps.map(line)),
   );
 }

@@ -169,7 +169,7 @@ export function libraryPage(screen) {
       foundArchived.length > 0 &&
         more(
           `Archived (${foundArchived.length})`,
-          h("div.card.flush", table("archived", columns, foundArchived.slice(0, MOST_SHOWN).map(line))),
+          h("div.card.flush", table("library", columns, foundArchived.slice(0, MOST_SHOWN).map(line))),
         ),
     ];
   }
