@@ -17,8 +17,7 @@ def verify(as_json: Json = False) -> None:
     """Replay the entries and batches in the database that DATABASE_URL names. Exit 1 on any difference."""
     from alphaledger.server import verification
 
-    report = verification.verify(service := local_service(existing=True))
-    report.differences += verification.differences(service)
+    report = verification.verify(local_service(existing=True))
     summary = (
         f"{len(report.differences) or 'No'} differences in {report.ledgers:,} ledgers,"
         f" {report.entries:,} entries, {report.experiments:,} experiments and {report.batches:,} batches."
