@@ -201,3 +201,52 @@ def test_events_that_leave_the_grounds_alone_refuse_no_finalize(feed, clock):
         feed.unasked()
     assert feed.http.get("/experiments/test").headers["etag"] != seen
     assert ok(feed.waited(FINALIZE, headers={"If-Match": seen}))["decision"] == "win"
+
+
+@pytest.mark.parametrize("first_part", ["one arm's events", "one arm's exposures"])
+@on_sqlite
+def test_subscribers_hear_nothing_that_the_rest_of_a_load_would_undo(feed, clock, heard, first_part):
+    feed.register(metrics=[SOON])
+    exposures, events = shop(rates=(0.3, 0.3), seed=1)
+    whole, halved = (feed.expose, exposures), (feed.events, events)
+    if first_part == "one arm's exposures":
+        whole, halved = halved, whole
+    whole[0](whole[1])
+    for arm in 0, 1:
+        halved[0]([row for row in halved[1] if int(row["unit"][1:]) % 2 == arm])
+        view = feed.unasked()
+        assert (feed.gate(), view["health"], heard()) == ("wait", [], [])
+        assert [badge["name"] for badge in view["headline"]["badges"]] == ["running"]
+        clock.time += 10 * SECOND
+    feed.refreshed()
+    assert (feed.gate(), heard()) == ("wait", [])
+
+
+@on_sqlite
+def test_harm_is_announced_when_its_load_ends_and_stands_through_the_next(feed, clock, heard):
+    feed.register(metrics=[SOON])
+    exposures, _ = feed.fill(rates=(0.4, 0.2))
+    feed.unasked()
+    assert (feed.gate(), heard()) == ("wait", [])
+    feed.refreshed()
+    assert (feed.gate(), [each["type"] for each in heard()]) == ("fail", ["gate.changed"])
+    feed.events(following(exposures[1::8], "order"))
+    for _ in range(2):
+        clock.time += SECOND
+        feed.unasked()
+        assert (feed.gate(), len(heard())) == ("fail", 1)
+        feed.restart()
+
+
+@on_sqlite
+def test_a_load_does_not_bring_back_harm_that_had_cleared(feed, clock):
+    feed.register(metrics=[SOON])
+    feed.expose(exposures := shop()[0])
+    for buyers, verdict in (exposures[:2], "wait"), (exposures[::8], "fail"), (exposures[1::8], "wait"):
+        clock.time += SECOND
+        feed.events(following(buyers, "order"))
+        feed.refreshed()
+        assert feed.gate() == verdict
+    feed.events(following(exposures[2::8], "order"))
+    feed.unasked()
+    assert feed.gate() == "wait"
