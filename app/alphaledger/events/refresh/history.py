@@ -53,7 +53,9 @@ class LookHistory:
         # Replicas' clocks differ. At the same time as a plan's last look, this would be taken to correct it.
         latest = (phase.as_of + timedelta(microseconds=1) for phase in record.view.phases if phase.as_of)
         restatement.as_of = time = max([restatement.as_of, *latest])
-        if self.before and self.left == record.row.view:
+        # The look before a load is kept, since its harm and flags stand until the load is complete.
+        begins_load = loading and not record.state.totals.loading
+        if self.before and self.left == record.row.view and not begins_load:
             state, view, number = self.before.state, self.before.view, record.row.batches
         else:
             state, view, number = record.state, record.view, record.row.batches + 1
