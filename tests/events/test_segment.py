@@ -301,7 +301,7 @@ def test_the_official_libraries_feed_an_experiment_on_a_real_server(server, libr
     stranger = analytics.Client("not " + TOKEN, **options)
     stranger.track("u1", name)
     stranger.shutdown()
-    assert [(error.status, error.code) for error in errors] == [(401, "unauthenticated")]
+    assert [(error.status, error.code) for error in errors] == [(401, "unauthorized")]
 
 
 @on_sqlite
@@ -312,3 +312,11 @@ def test_a_total_that_is_text_counts_as_an_order_and_holds_only_the_metric_that_
     view = feed.refreshed()
     assert sums(view) == [50, 50]
     assert {(flag["check"], flag["metric"]) for flag in view["health"]} == {("invalid_values", "revenue")}
+
+
+@on_sqlite
+def test_no_depth_of_nesting_fails_the_requests_that_share_a_commit(feed):
+    for depth in 98, 99, *range(940, 1000):
+        nested = "[" * depth + "]" * depth
+        body = f'{{"userId": "u1", "event": "order", "properties": {{"cart": {nested}}}}}'
+        assert feed.http.post("/v1/track", content=body).status_code == (200 if depth == 98 else 422)

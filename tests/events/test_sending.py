@@ -217,7 +217,7 @@ def test_an_id_seen_before_is_skipped_and_counted(feed):
     assert {row[0] for row in feed.stored()} == {"u1"}
 
 
-def offer(rows, key=None):
+def request_of(rows, key=None):
     body = Body(pl.DataFrame(rows).write_csv().encode(), "text/csv")
     return EventRequest(TOKEN, body, read_events, partial(of_table, None), "/events", key)
 
@@ -227,7 +227,7 @@ def test_processes_know_of_one_anothers_ids(feed):
 
     def process(first):
         intake = Intake(feed.service)
-        return [intake.take([offer(rows)])[0] for rows in sent[first::4]]
+        return [intake.take([request_of(rows)])[0] for rows in sent[first::4]]
 
     with ThreadPoolExecutor(4) as pool:
         outcomes = [each for own in pool.map(process, range(4)) for each in own]
@@ -244,16 +244,16 @@ def test_large_and_small_requests_at_once_each_count_once(feed):
 
 
 def test_requests_that_share_a_commit_fare_as_each_would_alone(feed):
-    offers = [
-        offer([event(id="a")]),
-        offer([event(id="a"), event(id="b")]),
-        offer([event(unit="")]),
-        offer([event()])._replace(secret="wrong"),
-        offer([event()], key="k"),
-        offer([event()], key="k"),
-        offer([event(unit="u2")], key="k"),
+    requests = [
+        request_of([event(id="a")]),
+        request_of([event(id="a"), event(id="b")]),
+        request_of([event(unit="")]),
+        request_of([event()])._replace(secret="wrong"),
+        request_of([event()], key="k"),
+        request_of([event()], key="k"),
+        request_of([event(unit="u2")], key="k"),
     ]
-    outcomes = [getattr(each, "status", each) for each in Intake(feed.service).take(offers)]
+    outcomes = [getattr(each, "status", each) for each in Intake(feed.service).take(requests)]
     assert outcomes == [(1, 0), (1, 1), 422, 401, (1, 0), (0, 1), 422]
     assert len(feed.stored()) == 3
 
@@ -284,7 +284,7 @@ def test_a_key_is_stored_with_its_rows_or_not_at_all(feed, monkeypatch):
 @pytest.mark.storage
 def test_a_key_that_reaches_several_processes_at_once_stores_one_body(feed):
     def send(number):
-        return Intake(feed.service).take([offer([event(unit=f"u{number}")], key="k")])[0]
+        return Intake(feed.service).take([request_of([event(unit=f"u{number}")], key="k")])[0]
 
     with ThreadPoolExecutor(4) as pool:
         outcomes = [getattr(each, "status", 201) for each in pool.map(send, range(4))]
@@ -303,7 +303,7 @@ def test_a_retry_counts_once_after_its_key_has_expired(feed, clock):
 
 def test_a_retry_of_a_request_that_release_0_2_0_stored_counts_once(feed):
     """That release stored the rows without ids, and two hashes of the key in the place of their ids."""
-    first = offer([event(), event()])
+    first = request_of([event(), event()])
     Intake(feed.service).take([first])
     alone = f"\0{digest(TOKEN)} /events k"
     with_body = hashlib.sha256(alone.encode() + b"\n" + first.body.data).hexdigest()
@@ -319,7 +319,7 @@ def test_an_old_file_is_known_again_after_its_ids_have_left_the_memory(feed):
     for rows in days:
         feed.events(rows)
     assert feed.events(days[0]) == {"stored": 0, "skipped": 1000}
-    assert Intake(feed.service).take([offer(days[1])]) == [(0, 1000)]
+    assert Intake(feed.service).take([request_of(days[1])]) == [(0, 1000)]
 
 
 def test_the_ids_in_memory_agree_with_a_set_and_stay_within_bounds():

@@ -16,7 +16,7 @@ from alphaledger.server import verification
 from testkit.api import ok, refused
 from tests.events.feed import DAY, HOUR, REVENUE, START, event, exposure, flags, on_sqlite, sums
 from tests.events.test_segment import anonymous, link, send, track, viewed
-from tests.events.test_sending import offer
+from tests.events.test_sending import request_of
 
 
 def count_chunks(feed):
@@ -95,7 +95,7 @@ def test_small_chunks_are_merged_with_their_rows_and_ids_even_under_a_refresher(
     upkeep.merge_small_chunks(feed.service)
     assert (count_chunks(feed), feed.stored(), feed.stored("exposures"), feed.arrivals()) == (2, *before)
     assert sums(feed.refreshed(), "revenue") == [20, 0]
-    assert Intake(feed.service).take([offer([event(id="3")])]) == [(0, 1)]
+    assert Intake(feed.service).take([request_of([event(id="3")])]) == [(0, 1)]
 
 
 @pytest.mark.parametrize("changed", [{"events_days": 10}])

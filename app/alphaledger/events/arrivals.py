@@ -1,4 +1,4 @@
-"""What has arrived."""
+"""Count the events, exposures and links that the log holds."""
 
 import json
 from collections import defaultdict

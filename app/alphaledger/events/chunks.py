@@ -1,6 +1,6 @@
 """Queries on the log of events, which is kept in chunks of many rows."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +17,7 @@ ROWS_AT_ONCE = 500_000
 
 class ChunkHeader(NamedTuple):
     number: int
-    first: int
+    first: int  # The lowest number of the chunks that were merged into it.
     kind: Kind
     experiment: int | None
     rows: int
@@ -28,10 +28,10 @@ class ChunkHeader(NamedTuple):
 
 class Chunk(NamedTuple):
     head: ChunkHeader
-    names: str
-    ids: bytes
-    units: bytes
-    data: bytes
+    names: str = ""
+    ids: bytes = b""
+    units: bytes = b""
+    data: bytes = b""
 
 
 class LogRow(NamedTuple):
@@ -53,7 +53,7 @@ def log(connection: Connection) -> LogRow:
 
 
 def reserve(connection: Connection, count: int) -> int:
-    """Locks the log, and returns the number after which `count` chunks may be added."""
+    """Lock the log, and return the number after which `count` chunks may be added."""
     with waiting_for("the log of events"):
         if (last := connection.scalar(_RESERVE, {"count": count})) is None:
             connection.execute(upsert(connection, event_log).values(id=1, last=0).on_conflict_do_nothing())
@@ -81,8 +81,8 @@ def heads(connection: Connection, after: int = 0, *wanted: ColumnElement[bool]) 
             return
 
 
-def pages(found: Iterator[ChunkHeader] | Sequence[ChunkHeader]) -> Iterator[list[ChunkHeader]]:
-    """As many as can be read at once."""
+def pages(found: Iterable[ChunkHeader]) -> Iterator[list[ChunkHeader]]:
+    """Group chunks into pages that are small enough to read at once."""
     page, rows = list[ChunkHeader](), 0
     for head in found:
         page.append(head)
@@ -97,22 +97,17 @@ def pages(found: Iterator[ChunkHeader] | Sequence[ChunkHeader]) -> Iterator[list
 def read(
     connection: Connection, page: Sequence[ChunkHeader], *parts: Part, lock: bool = False
 ) -> list[Chunk]:
-    """Those that are still there, as they are now, with the other parts left empty."""
+    """Read the given parts of those chunks that still exist. The other parts are left empty."""
     query = _HEADS.add_columns(*(c[part] for part in parts))
     query = query.where(c.number.in_([head.number for head in page])).order_by(c.number)
     size = len(ChunkHeader._fields)
     with waiting_for("the log of events"):
         rows = connection.execute(query.with_for_update() if lock else query).all()
-    return [
-        Chunk(ChunkHeader(*row[:size]), "", b"", b"", b"")._replace(
-            **dict(zip(parts, row[size:], strict=True))
-        )
-        for row in rows
-    ]
+    return [Chunk(ChunkHeader(*row[:size]), **dict(zip(parts, row[size:], strict=True))) for row in rows]
 
 
 def rewrite(connection: Connection, chunk: Chunk) -> None:
-    """In place, so that one who waits for its lock then gets the new row."""
+    """Update the chunk in place, so that a transaction which waits for its lock gets the new row."""
     _overwrite_freed_pages(connection)
     connection.execute(chunks.update().where(c.number == chunk.head.number).values(_values(chunk)))
 
@@ -134,22 +129,29 @@ def of_kinds(
 
 
 def small(connection: Connection, rows: int, received_before: datetime) -> Iterator[ChunkHeader]:
-    """With every erasure, whatever its time."""
+    """List the chunks under this size that came before this time, and every erasure mark."""
     return heads(connection, 0, c.rows < rows, (c.received_at < received_before) | (c.kind == "erasure"))
 
 
 def names(connection: Connection, experiments: Collection[int]) -> Iterator[tuple[ChunkHeader, str]]:
-    """Of events and links, and of these experiments' exposures."""
+    """List the names in each chunk of events, of links, or of these experiments' exposures."""
     wanted = c.kind.in_(["events", "links"]) | c.experiment.in_(experiments)
     for row in connection.execute(_HEADS.add_columns(c.names).where(wanted).order_by(c.number)):
         yield ChunkHeader(*row[:-1]), row[-1]
 
 
 def before_the_latest(connection: Connection, rows: int) -> int:
-    """The chunks after this number hold about so many rows."""
+    """Return the number after which the chunks of events and links hold about this many rows."""
     later = func.sum(c.rows).over(order_by=c.number.desc()).label("later")
     counted = select(c.number, later).where(c.kind != "exposures").subquery()
     return connection.scalar(select(func.max(counted.c.number)).where(counted.c.later > rows)) or 0
+
+
+def is_merged_across(connection: Connection, number: int) -> bool:
+    """Say whether a later chunk has taken in rows from the chunks up to this number."""
+    return (
+        connection.scalar(select(c.number).where(c.number > number, c.first <= number).limit(1)) is not None
+    )
 
 
 def overlapping(
@@ -159,13 +161,13 @@ def overlapping(
 
 
 def first_exposures(connection: Connection, after: int = 0) -> dict[int, datetime]:
-    """By experiment, in the chunks after this one."""
+    """Return each experiment's earliest exposure in the chunks after this number."""
     query = select(c.experiment, func.min(c.earliest)).where(c.number > after, c.kind == "exposures")
     return dict(connection.execute(query.group_by(c.experiment)).all())
 
 
 def expired(connection: Connection, received_before: datetime, needed_from: datetime) -> list[ChunkHeader]:
-    """Events that nothing needs, and the exposures of experiments that ended as long ago."""
+    """List the old events that nothing needs, and the exposures of experiments that ended as long ago."""
     ended = select(experiments.c.number).where(experiments.c.finalized_at < received_before)
     unneeded = (c.kind == "events") & (c.latest < needed_from)
     return list(heads(connection, 0, c.received_at < received_before, or_(unneeded, c.experiment.in_(ended))))

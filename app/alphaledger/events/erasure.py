@@ -49,7 +49,7 @@ class _Subject:
 
 
 def erase(service: Service, caller: Caller, unit: str) -> Erasure:
-    """In short transactions, so that events keep coming. If it is cut short, the same call completes it."""
+    """Erase in short transactions, so that intake goes on. Repeating an interrupted call completes it."""
     caller.reach_all()
     with service.database.snapshot() as connection:
         subject = _subject(connection, unit.strip(PADDING))
@@ -68,7 +68,7 @@ def erase(service: Service, caller: Caller, unit: str) -> Erasure:
 
 
 def _subject(connection: Connection, unit: str) -> _Subject:
-    """Leave out a device that the user has used but that counts for another user."""
+    """Find the unit's ids, without any device that the user has used but that counts for another user."""
     pages = chunks.pages(chunks.of_kinds(connection, ["links"]))
     found = [unpack(chunks.read(connection, page, "units", "data")) for page in pages]
     if not found:
@@ -82,7 +82,7 @@ def _subject(connection: Connection, unit: str) -> _Subject:
 def _erase_after(
     service: Service, subject: _Subject, kinds: tuple[Kind, ...], after: int, mark: int, erased: Counter[Kind]
 ) -> int | None:
-    """Returns where to go on, if chunks were merged meanwhile and their rows have moved."""
+    """Erase from the chunks after this number. Return where to resume if a merge moved rows meanwhile."""
     with service.database.read() as connection:
         heads = list(chunks.of_kinds(connection, kinds, after, mark))
     for page in chunks.pages(heads):

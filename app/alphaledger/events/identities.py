@@ -1,4 +1,4 @@
-"""Whom an anonymous id stands for. The answer does not depend on the order in which links came.
+"""Resolve anonymous ids to users. The answer does not depend on the order in which links came.
 
 Links are frames with the columns `previous`, `unit` and `time`.
 """

@@ -26,7 +26,7 @@ def hashed(ids: Iterable[str]) -> Hashes:
 
 
 def scoped(hashes: Hashes, scopes: Hashes) -> Hashes:
-    """Each id's hash combined with that of its scope, so that equal ids in different scopes differ."""
+    """Combine each id's hash with that of its scope, so that equal ids in different scopes differ."""
     return (hashes.view(np.uint32) ^ scopes.view(np.uint32)).view(HASH)
 
 
@@ -36,7 +36,7 @@ def unpacked(blobs: Iterable[bytes]) -> Hashes:
 
 @dataclass(frozen=True)
 class Run:
-    """Sorted hashes, from the chunks up to `through`."""
+    """A sorted run of hashes, from the chunks up to `through`."""
 
     high: NDArray[np.uint64]
     low: NDArray[np.uint32]
@@ -64,7 +64,7 @@ class Run:
 
 
 class SeenIds:
-    """Those of the chunks after `forgotten` and up to `through`: at least the latest `capacity`."""
+    """The ids in the chunks after `forgotten` and up to `through`: at least the latest `capacity` ids."""
 
     def __init__(self, capacity: int, after: int = 0) -> None:
         self.forgotten = self.through = after
@@ -82,15 +82,15 @@ class SeenIds:
             self.forgotten = runs.pop(0).through
 
     def are_new(self, hashes: Hashes) -> Mask:
-        """False for those that it holds, and for all but the first of any that repeat."""
+        """Return False for the hashes that it holds, and for all but the first of any that repeat."""
         order = hashes["high"].argsort()
-        sought = Run(hashes["high"][order], hashes["low"][order])
+        run = Run(hashes["high"][order], hashes["low"][order])
         seen = np.zeros(len(hashes), bool)
-        if (again := (sought.high[1:] == sought.high[:-1]) & (sought.low[1:] == sought.low[:-1])).any():
+        if (again := (run.high[1:] == run.high[:-1]) & (run.low[1:] == run.low[:-1])).any():
             starts = np.flatnonzero(np.concatenate([[True], ~again]))
             seen = order != np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(order)))
-        for run in self._runs:
-            seen |= run.holds(sought)
+        for earlier in self._runs:
+            seen |= earlier.holds(run)
         new = np.empty_like(seen)
         new[order] = ~seen
         return new

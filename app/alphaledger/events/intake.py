@@ -28,39 +28,34 @@ from alphaledger.tables.columns import Limits
 from alphaledger.tables.events import EVENTS, EventRows, Shape, Variants, read_entries, with_row_ids
 
 BURST_SECONDS = 10
+APP_BYTES = 5 * 2**20
+"""The most that a token from an app may send at once, unpacked. RudderStack's batches reach 4 MiB."""
+LONGEST_REASON = 500
 
 
-class Rates:
-    """A bucket for each token. A request is taken while its bucket is not empty, and may overdraw it."""
+class RateLimiter:
+    """A token bucket for each API token. A request is admitted unless it is empty, and may overdraw it."""
 
     def __init__(self, per_second: float) -> None:
         self._rate, self._lock = per_second, threading.Lock()
         self._full_at: dict[str, float] = {}
 
-    def admit(self, token: str) -> None:
-        if (wait := self._full_at.get(token, 0) - BURST_SECONDS - time.monotonic()) >= 0:
-            raise TooFrequent(
-                f'a token with the scope "events" may send {self._rate:,g} events a second', ceil(wait) or 1
-            )
+    def seconds_to_wait(self, token: str) -> int:
+        return max(0, ceil(self._full_at.get(token, 0) - BURST_SECONDS - time.monotonic()))
 
     def spend(self, token: str, events: int) -> None:
         with self._lock:
             self._full_at[token] = max(self._full_at.get(token, 0), time.monotonic()) + events / self._rate
 
 
-APP_BYTES = 5 * 2**20
-"""The most that a token from an app may send at once, unpacked. RudderStack's batches reach 4 MiB."""
-LONGEST_REASON = 500
-
-
 def is_app(caller: Caller) -> bool:
-    """Whether anybody may have the token."""
+    """Say whether the token is of the kind that ships in an app, where anybody can read it."""
     return "read" not in HOLDS[caller.scope]
 
 
 @dataclass
 class Sender:
-    """A token, as its requests are read."""
+    """An authenticated token, with the rules for the rows that it may send."""
 
     caller: Caller
     connection: Connection
@@ -95,8 +90,6 @@ class Sender:
             raise records.not_started(id)
         if head.row.status == "finalized":
             raise records.finalized(id, "it takes no more exposures")
-        if head.row.status != "running":
-            raise Conflict(f'"{id}" has not started, so it takes no exposures yet')
         if not design.feeding.joins:
             raise Conflict(f'"{id}" takes no exposures; for that, its design must state "feed": "events"')
         listed = "" if self.is_app else f" ({', '.join(design.variants)})"
@@ -104,7 +97,7 @@ class Sender:
         return Shape(head.number, now() + AHEAD, Variants.of(design), f' of "{id}"{listed}', deleted_through)
 
     def may_be_charged(self, subject: str) -> bool:
-        """Whether some experiment would have counted such rows from this token."""
+        """Say whether some experiment would have counted such rows from this token."""
         if subject.startswith(refused.EVENT):
             return self.caller.ledgers is None and subject in self._counted_events
         try:
@@ -118,120 +111,122 @@ class Sender:
         return refused.counted_events(self.connection)
 
 
-class Dropped(NamedTuple):
-    """A message that was refused, where a protocol wants the rest of its batch to be kept."""
+class RefusedMessage(NamedTuple):
+    """A message that was refused, in a protocol that keeps the rest of its batch."""
 
     reason: str
     rows: list[RefusedRow]
 
 
-class Found(NamedTuple):
+class ReadResult(NamedTuple):
     entries: EventRows
-    dropped: Sequence[Dropped] = ()
+    dropped: Sequence[RefusedMessage] = ()
 
 
 class RowIds(NamedTuple):
-    """Names a table, and the place in it of a request's first row. Events without ids are known by these."""
+    """A table's name and the position in it of a request's first row, which identify events without ids."""
 
     table: str
     first: int = 0
 
 
 class EventRequest(NamedTuple):
-    """One request."""
+    """A request's token and body, with the functions that read its protocol."""
 
     secret: str
     body: Body
-    read: Callable[[Sender, Body], Found]
+    read: Callable[[Sender, Body], ReadResult]
     salvage: Callable[[Body, Limits], pl.DataFrame]  # Reads what it can of a body that was refused.
-    place: str  # Its path.
+    path: str
     key: str | None = None
     row_ids: RowIds | None = None
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedRequest:
     """A request that has passed its checks, and waits to be stored."""
 
-    offer: EventRequest
+    request: EventRequest
     sender: Sender
     addition: Addition
 
     @property
     def memory(self) -> int:
         entries = self.addition.entries
-        return len(self.offer.body.data) if isinstance(entries, list) else int(entries.estimated_size())
+        return len(self.request.body.data) if isinstance(entries, list) else int(entries.estimated_size())
 
 
 @dataclass
-class _Refusals:
-    """What is to be stored about the refusals of some requests."""
+class _RefusalLog:
+    """The reasons and rows to store about the refusals of a group of requests."""
 
     reasons: Counter[str] = field(default_factory=Counter)
     rows: list[pl.DataFrame] = field(default_factory=list)
 
-    def add(self, offer: EventRequest, reason: str) -> str:
-        self.reasons[worded := f"{offer.place}: {reason}"[:LONGEST_REASON]] += 1
-        return worded
+    def add(self, request: EventRequest, reason: str) -> str:
+        self.reasons[located := f"{request.path}: {reason}"[:LONGEST_REASON]] += 1
+        return located
 
     def charge(self, sender: Sender, rows: pl.DataFrame) -> None:
         if subjects := list(filter(sender.may_be_charged, rows["subject"].drop_nulls().unique())):
             self.rows.append(refused.sample(rows.filter(pl.col("subject").is_in(subjects))))
 
 
-def read_events(sender: Sender, body: Body) -> Found:
-    return Found(read_entries(body, sender.events(), sender.limits))
+def read_events(sender: Sender, body: Body) -> ReadResult:
+    return ReadResult(read_entries(body, sender.events(), sender.limits))
 
 
-def read_exposures(id: str, sender: Sender, body: Body) -> Found:
-    return Found(read_entries(body, sender.exposures(id), sender.limits))
+def read_exposures(id: str, sender: Sender, body: Body) -> ReadResult:
+    return ReadResult(read_entries(body, sender.exposures(id), sender.limits))
 
 
 class Intake:
-    """There is one for each process. Any thread may `parse`, but only one at a time may `store`."""
+    """Checks and stores requests. Any thread may `parse`, but only one at a time may `store`."""
 
     def __init__(self, service: Service) -> None:
         self._service, self._log = service, Log(service)
-        self._rates = Rates(service.settings.events_per_second)
-        # Reading what was refused for its rate is work too, and is limited to as much again.
-        self._salvage_rates = Rates(service.settings.events_per_second)
+        self._rates = RateLimiter(service.settings.events_per_second)
+        # Requests over the rate limit are still read to record their rows, so that has a limit of its own.
+        self._salvage_rates = RateLimiter(service.settings.events_per_second)
 
-    def take(self, offers: Sequence[EventRequest]) -> list[AppendResult | Refusal]:
-        """Give each request's outcome, once all that is taken has been committed."""
-        parsed = self.parse(offers)
-        stored = iter(self.store([each for each in parsed if isinstance(each, Parsed)]))
-        return [next(stored) if isinstance(each, Parsed) else each for each in parsed]
+    def take(self, requests: Sequence[EventRequest]) -> list[AppendResult | Refusal]:
+        """Parse and store the requests, and return each one's outcome after the commit."""
+        parsed = self.parse(requests)
+        stored = iter(self.store([each for each in parsed if isinstance(each, ParsedRequest)]))
+        return [next(stored) if isinstance(each, ParsedRequest) else each for each in parsed]
 
-    def parse(self, offers: Sequence[EventRequest]) -> list[Parsed | Refusal]:
+    def parse(self, requests: Sequence[EventRequest]) -> list[ParsedRequest | Refusal]:
         """Check each request by itself, and record what is refused."""
-        senders, outcomes, noted = dict[str, Sender](), list[Parsed | Refusal](), _Refusals()
+        senders, outcomes, refusal_log = dict[str, Sender](), list[ParsedRequest | Refusal](), _RefusalLog()
         with self._service.database.read() as connection:
-            for offer in offers:
-                sender = senders.get(offer.secret)
+            for request in requests:
+                sender = senders.get(request.secret)
                 try:
-                    sender = senders[offer.secret] = sender or self._sender(connection, offer.secret)
-                    outcomes.append(Parsed(offer, sender, self._read(sender, offer, noted)))
+                    sender = senders[request.secret] = sender or self._sender(connection, request.secret)
+                    outcomes.append(ParsedRequest(request, sender, self._read(sender, request, refusal_log)))
                 except Refusal as refusal:
                     outcomes.append(refusal.with_traceback(None))
                     if sender and not isinstance(refusal, Unavailable):
-                        self._note_whole(sender, offer, refusal, noted)
-        # They are stored before the rows, so that no refresh sees the rest of a batch without its losses.
-        self._record(noted)
+                        self._log_whole_request(sender, request, refusal, refusal_log)
+        # Refusals are stored first, so that no refresh sees the rest of a batch without its losses.
+        self._record(refusal_log)
         return outcomes
 
-    def store(self, requests: Sequence[Parsed]) -> list[AppendResult | Refusal]:
+    def store(self, requests: Sequence[ParsedRequest]) -> list[AppendResult | Refusal]:
         """Add the requests' rows to the log in one commit."""
         additions = [each.addition for each in requests if len(each.addition.entries)]
         added = iter(self._log.append(additions) if additions else [])
         outcomes: list[AppendResult | Refusal] = [
             next(added) if len(each.addition.entries) else AppendResult(0, 0) for each in requests
         ]
-        noted = _Refusals()
+        refusal_log = _RefusalLog()
         for each, outcome in zip(requests, outcomes, strict=True):
             if isinstance(outcome, Refusal):
                 with self._service.database.read() as connection:
-                    self._note_whole(replace(each.sender, connection=connection), each.offer, outcome, noted)
-        self._record(noted)
+                    self._log_whole_request(
+                        replace(each.sender, connection=connection), each.request, outcome, refusal_log
+                    )
+        self._record(refusal_log)
         return outcomes
 
     def _sender(self, connection: Connection, secret: str) -> Sender:
@@ -242,58 +237,60 @@ class Intake:
             caller, connection, Limits(settings.max_rows, min(APP_BYTES, size) if is_app(caller) else size)
         )
 
-    def _read(self, sender: Sender, offer: EventRequest, noted: _Refusals) -> Addition:
-        if sender.is_app:
-            self._rates.admit(offer.secret)
-        cost = _cost_of_refusal(offer)
+    def _read(self, sender: Sender, request: EventRequest, refusal_log: _RefusalLog) -> Addition:
+        if sender.is_app and (wait := self._rates.seconds_to_wait(request.secret)):
+            rate = self._service.settings.events_per_second
+            raise TooFrequent(f'a token with the scope "events" may send {rate:,g} events a second', wait)
+        cost = _cost_of_refusal(request)
         try:
-            if len(offer.body.data) > sender.limits.bytes:
+            if len(request.body.data) > sender.limits.bytes:
                 raise TooLarge(f"the body is larger than {sender.limits.bytes:,} bytes; send it in parts")
-            entries, dropped = offer.read(sender, offer.body)
+            entries, dropped = request.read(sender, request.body)
             cost = max(1, len(entries) + len(dropped))
         finally:
             if sender.is_app:
-                self._rates.spend(offer.secret, cost)
-        reasons = [noted.add(offer, each.reason) for each in dropped]
+                self._rates.spend(request.secret, cost)
+        reasons = [refusal_log.add(request, each.reason) for each in dropped]
         if rows := [row for each in dropped for row in each.rows]:
             of_rows = [reason for reason, each in zip(reasons, dropped, strict=True) for _ in each.rows]
-            noted.charge(sender, refused.as_frame(rows).with_columns(reason=pl.Series(of_rows)))
-        if offer.row_ids:
-            entries = with_row_ids(entries, *offer.row_ids)
-        if not offer.key:
+            refusal_log.charge(sender, refused.as_frame(rows).with_columns(reason=pl.Series(of_rows)))
+        if request.row_ids:
+            entries = with_row_ids(entries, *request.row_ids)
+        if not request.key:
             return Addition(entries)
-        if not offer.row_ids and _lacks_event_ids(entries):  # So a retry is known under any token.
-            entries = with_row_ids(entries, offer.body.digest(offer.key, sender.limits.bytes), 0)
+        if not request.row_ids and _lacks_event_ids(entries):  # Ids make a retry known under any token.
+            entries = with_row_ids(entries, request.body.digest(request.key, sender.limits.bytes), 0)
         # The digest is made as release 0.2.0 made it, since the log still holds that release's digests.
-        said = offer.body.digest(f"\0{digest(offer.secret)} {offer.place} {offer.key}", sender.limits.bytes)
-        return Addition(entries, KeyedWrite(offer.secret, f"POST {offer.place}", offer.key, said))
+        fingerprint = request.body.digest(
+            f"\0{digest(request.secret)} {request.path} {request.key}", sender.limits.bytes
+        )
+        return Addition(entries, KeyedWrite(request.secret, f"POST {request.path}", request.key, fingerprint))
 
-    def _note_whole(self, sender: Sender, offer: EventRequest, refusal: Refusal, noted: _Refusals) -> None:
-        reason = noted.add(offer, str(refusal))
-        if isinstance(refusal, TooLarge):
-            return
+    def _log_whole_request(
+        self, sender: Sender, request: EventRequest, refusal: Refusal, refusal_log: _RefusalLog
+    ) -> None:
+        reason = refusal_log.add(request, str(refusal))
         is_over_rate = isinstance(refusal, TooFrequent)
+        if isinstance(refusal, TooLarge) or (
+            is_over_rate and self._salvage_rates.seconds_to_wait(request.secret)
+        ):
+            return
+        rows = request.salvage(request.body, sender.limits)
         if is_over_rate:
-            try:
-                self._salvage_rates.admit(offer.secret)
-            except TooFrequent:
-                return
-        rows = offer.salvage(offer.body, sender.limits)
-        if is_over_rate:
-            self._salvage_rates.spend(offer.secret, max(rows.height, _cost_of_refusal(offer)))
-        noted.charge(sender, rows.with_columns(reason=pl.lit(reason)))
+            self._salvage_rates.spend(request.secret, max(rows.height, _cost_of_refusal(request)))
+        refusal_log.charge(sender, rows.with_columns(reason=pl.lit(reason)))
 
-    def _record(self, noted: _Refusals) -> None:
-        if noted.reasons:
+    def _record(self, refusal_log: _RefusalLog) -> None:
+        if refusal_log.reasons:
             with self._service.database.write() as connection:
-                refusals.add(connection, noted.reasons, now())
-                if noted.rows:
-                    refused.store(connection, pl.concat(noted.rows))
+                refusals.add(connection, refusal_log.reasons, now())
+                if refusal_log.rows:
+                    refused.store(connection, pl.concat(refusal_log.rows))
 
 
-def _cost_of_refusal(offer: EventRequest) -> int:
-    """In events. A body that is refused has cost work too."""
-    return 1 + len(offer.body.data) // 1000
+def _cost_of_refusal(request: EventRequest) -> int:
+    """Return how many events a refused body counts as against the rate limit."""
+    return 1 + len(request.body.data) // 1000
 
 
 def _lacks_event_ids(entries: EventRows) -> bool:

@@ -1,8 +1,8 @@
-"""Rows to a chunk, and back."""
+"""Pack rows into a chunk, and unpack them."""
 
 import json
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from hashlib import sha256
 
 import polars as pl
@@ -16,23 +16,21 @@ DATA = "name", "time", "properties"
 FEW_ROWS = 300
 
 Names = dict[str, tuple[int, int]]
-"""For each name, its rows, and the latest of their times in microseconds since 1970."""
+"""Each name's number of rows, and the latest of their times in microseconds since 1970."""
 
 
 def new_head(number: int, stream: int, received: datetime) -> ChunkHeader:
-    """`pack` fills in the rest."""
-    experiment = None if stream in KINDS else stream
-    return ChunkHeader(
-        number, number, KINDS.get(stream, "exposures"), experiment, 0, received, received, received
-    )
+    """Start a chunk's header. `pack` fills in its size and its span of time."""
+    kind, experiment = KINDS.get(stream, "exposures"), None if stream in KINDS else stream
+    return ChunkHeader(number, number, kind, experiment, 0, received, received, received)
 
 
 def pack(head: ChunkHeader, rows: pl.DataFrame, ids: bytes) -> Chunk:
-    """One that erasure has emptied keeps its ids, so that a copy which comes later is still skipped."""
+    """Pack rows with their ids. Erased rows keep their ids, so that a later duplicate is still skipped."""
     times = rows["time"].to_physical()
     if rows.height:
         head = head._replace(earliest=time_of(times.min()), latest=time_of(times.max()))
-    # A link's name is somebody's id.
+    # A link's name is a person's id, so it is not listed.
     names = {} if head.kind == "links" else _names(rows["name"], times)
     units, data = rows["unit"].to_frame(), pl.DataFrame([rows[name] for name in DATA])
     return Chunk(head._replace(rows=rows.height), json.dumps(names), ids, to_blob(units), to_blob(data))
@@ -43,16 +41,14 @@ def unpack(chunks: Sequence[Chunk]) -> pl.DataFrame:
 
 
 def erasure_mark(number: int, units: Sequence[str], time: datetime) -> Chunk:
-    """It tells a process that has read these units' rows to drop them, without naming anybody."""
+    """Make the chunk that tells a refresher to drop these units' rows. It holds only hashes of their ids."""
     digests = [sha256(unit.encode()).hexdigest() for unit in units]
-    return Chunk(
-        ChunkHeader(number, number, "erasure", None, 0, time, time, time), json.dumps(digests), b"", b"", b""
-    )
+    return Chunk(ChunkHeader(number, number, "erasure", None, 0, time, time, time), json.dumps(digests))
 
 
 def time_of(microseconds: object) -> datetime:
     assert isinstance(microseconds, int)
-    return (EARLIEST + timedelta(microseconds=microseconds)).astimezone(UTC)
+    return EARLIEST + timedelta(microseconds=microseconds)
 
 
 def _names(names: pl.Series, times: pl.Series) -> Names:

@@ -28,7 +28,7 @@ EVENT, EXPOSURES = "event ", "exposures "
 """A subject is one of these, followed by an event's name or an experiment's id."""
 SAMPLE_ROWS = 500
 LIVE_ROWS = 10
-"""A table of so few rows is taken to have been sent as they happened."""
+"""A table with at most this many rows is taken to have been sent as they happened."""
 _HASHES = 2**63
 
 
@@ -53,7 +53,7 @@ def as_frame(rows: list[RefusedRow]) -> pl.DataFrame:
 
 
 def of_table(experiment: str | None, body: Body, limits: Limits) -> pl.DataFrame:
-    """The rows of a refused table of events, or of this experiment's exposures."""
+    """Read what can be read of a refused table of events, or of this experiment's exposures."""
     name = "variant" if experiment else "event"
     try:
         table = _read_leniently(body, name, limits)
@@ -92,7 +92,7 @@ def _is_timely() -> pl.Expr:
 
 
 def sample(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows to store. One whose time is unknown gets the present, and exposures are sampled by unit."""
+    """Choose the rows to store. An unknown time becomes the present, and exposures are sampled by unit."""
     is_exposed_unit = pl.col("subject").str.starts_with(EXPOSURES) & pl.col("unit").is_not_null()
     rows = rows.with_columns(
         pl.col("unit").str.replace_all("\0", "").str.head(LONGEST_UNIT),
@@ -112,7 +112,7 @@ def store(connection: Connection, rows: pl.DataFrame) -> None:
 
 
 def load(connection: Connection, subjects: Collection[str]) -> dict[str, pl.DataFrame]:
-    """By subject, the stored rows, each with the `weight` of rows that it stands for."""
+    """Return each subject's stored rows, each with a `weight`: the number of rows that it stands for."""
     if not (found := refusals.rows(connection, subjects)):
         return {}
     rows = pl.DataFrame(found, infer_schema_length=None).cast({"unit": pl.String, "label": pl.String})
@@ -124,7 +124,7 @@ def load(connection: Connection, subjects: Collection[str]) -> dict[str, pl.Data
 
 
 def counted_events(connection: Connection) -> set[str]:
-    """The subjects of the events that running experiments count."""
+    """Return the subjects of the events that running experiments count."""
     return {EVENT + name for setup in fed_experiments(connection).values() for name in event_names(setup)}
 
 

@@ -1,4 +1,4 @@
-"""What the metrics in use ask of events."""
+"""Find out which events the running experiments need."""
 
 from datetime import timedelta
 
@@ -11,7 +11,7 @@ from alphaledger.schemas.metrics.metric import event_columns
 
 
 def fed_experiments(connection: Connection) -> dict[int, Setup]:
-    """By number, the running experiments that take exposures."""
+    """Return the running experiments that take exposures, by number."""
     return {number: records.parsed_setup(text) for number, text in refresh_store.fed(connection).items()}
 
 
@@ -20,5 +20,5 @@ def event_names(setup: Setup) -> set[str]:
 
 
 def needed_before_exposure(setup: Setup) -> timedelta:
-    """How long before an exposure an event can matter, as it does to a covariate."""
+    """Return how long before an exposure an event can matter, as it does to a covariate."""
     return max(column.reach for column in event_columns(setup.design.metrics).values())

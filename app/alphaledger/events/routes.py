@@ -21,7 +21,7 @@ from alphaledger.events.intake import (
 from alphaledger.events.log import AppendResult
 from alphaledger.events.refresh import waiting
 from alphaledger.experiments.present import reading
-from alphaledger.http.bodies import IncomingBody as BodyIntake
+from alphaledger.http.bodies import IncomingBody
 from alphaledger.http.dependencies import Admin, Context, Id, Reader, Secret, Writer, answer, needs
 from alphaledger.http.problems import GUARDED, WITH_BODY, documented
 from alphaledger.http.queue import WriteQueue
@@ -34,34 +34,10 @@ from alphaledger.schemas.events import ROW_IDS_HEADER, Arrivals, Erasure, EventR
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.tables.events import LONGEST_UNIT
 
-SUBJECT = "the log of events"
-SMALL_BYTES = 64 * 1024
-
-
-async def store(request: Request, offer: EventRequest) -> AppendResult:
-    writes: WriteQueue = request.app.state.writes
-    events: Intake = request.app.state.events
-    body, intake = offer.body, body_intake(request)
-    if len(body.data) <= SMALL_BYTES and not body.gzipped and body.media_type.startswith(PLAIN_TEXT):
-        return await writes.run_together(SUBJECT, events.take, offer, len(body.data))
-    # A few kilobytes may unpack to the limit, so a stranger gets no turn.
-    await run_in_threadpool(authenticate, request.app.state.service, offer.secret, "events")
-    # The body is parsed before it queues, so that other senders do not wait for that.
-    async with intake.turn():
-        [parsed] = await run_in_threadpool(events.parse, [offer])
-    if isinstance(parsed, Refusal):
-        raise parsed
-    intake.set_aside(intake.received + parsed.memory, is_first=not writes.is_busy(SUBJECT))
-    return await writes.run_together(SUBJECT, events.store, parsed, parsed.memory)
-
-
-def body_intake(request: Request) -> BodyIntake:
-    intake: BodyIntake = request.scope["intake"]
-    return intake
-
-
 router = APIRouter(route_class=Route, tags=["events"], responses=GUARDED)
 
+SUBJECT = "the log of events"
+SMALL_BYTES = 64 * 1024
 EVENTS = [{"unit": "u1", "event": "order", "time": "2026-03-02T10:15:00Z", "id": "order-71", "total": 34.5}]
 EXPOSURES = [{"unit": "u1", "variant": "one_page", "time": "2026-03-02T10:00:00Z"}]
 ROW_IDS_FORM = r"^([A-Za-z0-9_-]{1,100}):([0-9]{1,15})$"
@@ -75,6 +51,29 @@ RowIdsHeader = Annotated[
         json_schema_extra={"pattern": ROW_IDS_FORM},
     ),
 ]
+
+
+async def store(request: Request, incoming: EventRequest) -> AppendResult:
+    """Queue the request for the log. Small ones that wait together are parsed and committed together."""
+    writes: WriteQueue = request.app.state.writes
+    events: Intake = request.app.state.events
+    body, intake = incoming.body, body_intake(request)
+    if len(body.data) <= SMALL_BYTES and not body.gzipped and body.media_type.startswith(PLAIN_TEXT):
+        return await writes.run_together(SUBJECT, events.take, incoming, len(body.data))
+    # A few kilobytes may unpack to the limit, so the token is checked before it gets a turn.
+    await run_in_threadpool(authenticate, request.app.state.service, incoming.secret, "events")
+    # The body is parsed before it queues, so that other senders do not wait for that.
+    async with intake.turn():
+        [parsed] = await run_in_threadpool(events.parse, [incoming])
+    if isinstance(parsed, Refusal):
+        raise parsed
+    intake.set_aside(intake.received + parsed.memory, is_first=not writes.is_busy(SUBJECT))
+    return await writes.run_together(SUBJECT, events.store, parsed, parsed.memory)
+
+
+def body_intake(request: Request) -> IncomingBody:
+    intake: IncomingBody = request.scope["intake"]
+    return intake
 
 
 def _table_route(example: list[dict[str, Any]], *refusals: int) -> dict[str, Any]:
@@ -106,7 +105,7 @@ async def _receive(
     may_be_large = intake.declared > APP_BYTES or "transfer-encoding" in request.headers
     if may_be_large and is_app(await run_in_threadpool(authenticate, service, secret, "events")):
         intake.limit = min(intake.limit, APP_BYTES)
-    offer = EventRequest(
+    incoming = EventRequest(
         secret,
         await read_body(request),
         partial(read_exposures, experiment) if experiment else read_events,
@@ -115,7 +114,7 @@ async def _receive(
         bare_key(key),
         row_ids,
     )
-    added = await store(request, offer)
+    added = await store(request, incoming)
     return answer(EventReceipt(stored=added.stored, skipped=added.skipped), 201 if added.stored else 200)
 
 

@@ -1,10 +1,11 @@
-"""Segment's tracking protocol, which RudderStack speaks too: messages to events, exposures and links."""
+"""Turn messages of Segment's protocol, which RudderStack speaks too, into events, exposures and links."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -12,7 +13,7 @@ import polars as pl
 from alphaledger.errors import Invalid, Refusal, Unavailable
 from alphaledger.events import refused
 from alphaledger.events.identities import ANONYMOUS_ID
-from alphaledger.events.intake import APP_BYTES, Dropped, Found, Sender
+from alphaledger.events.intake import APP_BYTES, ReadResult, RefusedMessage, Sender
 from alphaledger.events.refused import RefusedRow
 from alphaledger.tables.body import Body
 from alphaledger.tables.columns import Limits, quoted
@@ -44,18 +45,24 @@ EXPOSURES = {
 }
 # The names of the libraries that run on servers, such as analytics-node and Analytics.NET.
 _SERVER_LIBRARY = re.compile(r"\b(node|python|go|java|ruby|php|net|rust)\b", re.IGNORECASE)
-DEEPEST = 3
-# What trackers send for a user that they don't know. As an id, it would make them all one unit.
-NOBODY = {"null", "undefined", "none", "nan", "anonymous", "00000000-0000-0000-0000-000000000000"}
+FLATTENED_LEVELS, MOST_LEVELS = 3, 100
+# Trackers send these for a user that they don't know. As ids, they would make all such users one unit.
+PLACEHOLDER_IDS = {"null", "undefined", "none", "nan", "anonymous", "00000000-0000-0000-0000-000000000000"}
 _EXPERIMENT_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 
 
 def parsed(body: Body, limit: int = APP_BYTES) -> Any:
-    """The standard parser takes NaN and half an emoji. Trackers send both, and neither may cost a batch."""
+    """Parse with `json`, which accepts NaN and lone surrogates. Trackers send both in good batches."""
     try:
-        return json.loads(b"".join(body.blocks(limit)))
+        document = json.loads(b"".join(body.blocks(limit)))
     except (ValueError, RecursionError) as error:
         raise Invalid(f"the body is not JSON ({error})") from None
+    level = [document] if isinstance(document, dict | list) else []
+    for _ in range(MOST_LEVELS):
+        values = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [value for value in values if isinstance(value, (dict, list))]):
+            return document
+    raise Invalid(f"the body is nested more than {MOST_LEVELS} levels deep")
 
 
 def write_key(document: Any) -> str | None:
@@ -63,8 +70,8 @@ def write_key(document: Any) -> str | None:
     return _text(first.get("writeKey")) if isinstance(first, dict) else None
 
 
-def read(route: str, received: datetime, sender: Sender, body: Body) -> Found:
-    """`route` is the type of the messages that state none."""
+def read(route: str, received: datetime, sender: Sender, body: Body) -> ReadResult:
+    """Read a batch, refusing bad messages one by one. `route` is the type of those that state none."""
     shape, (envelope, messages) = sender.events(), _batch(body, sender.limits)
     entries, dropped = list[EventRow](), []
     for message in messages:
@@ -78,12 +85,12 @@ def read(route: str, received: datetime, sender: Sender, body: Body) -> Found:
         except Unavailable:
             raise
         except Refusal as refusal:
-            dropped.append(Dropped(str(refusal), _refused_rows(message, envelope, route, received)))
-    return Found(entries, dropped)
+            dropped.append(RefusedMessage(str(refusal), _refused_rows(message, envelope, route, received)))
+    return ReadResult(entries, dropped)
 
 
 def salvage(route: str, received: datetime, body: Body, limits: Limits) -> pl.DataFrame:
-    """The events and exposures of a batch that was refused whole."""
+    """Read what can be read of the events and exposures in a batch that was refused whole."""
     try:
         envelope, messages = _batch(body, limits)
     except Refusal:
@@ -94,7 +101,7 @@ def salvage(route: str, received: datetime, body: Body, limits: Limits) -> pl.Da
 
 
 def _batch(body: Body, limits: Limits) -> tuple[Message, list[Any]]:
-    """The envelope and its messages."""
+    """Return the envelope and its messages."""
     document = parsed(body, min(APP_BYTES, limits.bytes))
     envelope = document if isinstance(document, dict) else {}
     messages = envelope.get("batch", [document]) if isinstance(document, dict) else document
@@ -104,7 +111,7 @@ def _batch(body: Body, limits: Limits) -> tuple[Message, list[Any]]:
 
 
 def _refused_rows(message: Any, envelope: Message, route: str, received: datetime) -> list[RefusedRow]:
-    """What a refused message would have become, as far as it can be read."""
+    """Return the rows that a refused message would have become, as far as it can be read."""
     if not isinstance(message, dict):
         return []
     kind = _text(message.get("type")) or route
@@ -115,7 +122,7 @@ def _refused_rows(message: Any, envelope: Message, route: str, received: datetim
             unit = _id(message, field) or unit
     with suppress(Invalid):
         time = _time(message, envelope, received)
-        exact = time in (_moment(message, "timestamp"), _moment(message, "originalTimestamp"))
+        exact = time in (_timestamp(message, "timestamp"), _timestamp(message, "originalTimestamp"))
     if event.lower() not in EXPOSURES:
         return [RefusedRow(refused.EVENT + event, unit, None, time, exact, id)]
     experiments, labels = _pop_exposure(event, _properties(message))
@@ -179,7 +186,7 @@ def _pop_exposure(event: str, properties: dict[str, str]) -> tuple[list[str], li
 
 
 def _exposure(event: str, properties: dict[str, str], sender: Sender) -> tuple[Shape, str | None]:
-    """The experiment, and the variant unless the label says that the user is not in it."""
+    """Return the experiment's rules, and the variant unless the label says that the user is not in it."""
     fields, (experiments, labels) = EXPOSURES[event.lower()], _pop_exposure(event, properties)
     if not (experiments and labels):
         raise Invalid(f'{quoted(event)} needs the properties "{fields[0][0]}" and "{fields[1][0]}"')
@@ -193,7 +200,7 @@ def _exposure(event: str, properties: dict[str, str], sender: Sender) -> tuple[S
             refusals.append(refusal)
             continue
         assert shape.variants
-        # A name that matches nothing may give way to an id, but never to a position.
+        # If the variation's name matches nothing, its id is tried, unless that is only a position.
         for label in labels[0], *(other for other in labels[1:] if not other.isdigit()):
             if (variant := shape.variants.meant_by(label)) or shape.variants.leaves_out(label):
                 return shape, variant
@@ -202,21 +209,21 @@ def _exposure(event: str, properties: dict[str, str], sender: Sender) -> tuple[S
 
 
 def _time(message: Message, envelope: Message, received: datetime) -> datetime:
-    """The message's own time, moved back if it comes from a device whose clock is ahead.
+    """Return the message's own time, moved back if it comes from a device whose clock is ahead.
 
     Only a `sentAt` in the future proves a wrong clock. Libraries stamp it once and resend the same bytes,
     so one in the past may be a retry, and moving that exposure later could put it after its order.
     """
-    stated, original = _moment(message, "timestamp"), _moment(message, "originalTimestamp")
+    stated, original = _timestamp(message, "timestamp"), _timestamp(message, "originalTimestamp")
     # Segment has forwarded it, and has corrected `timestamp` already. Its `sentAt` is long past.
-    if forwarded := _moment(message, "receivedAt"):
+    if forwarded := _timestamp(message, "receivedAt"):
         if stated:
             return stated
         received = forwarded
     if (own := original or stated) is None:
         return received
     # Some libraries renew the batch's `sentAt` for a retry, and keep the message's.
-    sent = _moment(envelope, "sentAt") or _moment(message, "sentAt")
+    sent = _timestamp(envelope, "sentAt") or _timestamp(message, "sentAt")
     if sent is None or sent <= received or _is_from_server(message, envelope):
         return stated or own
     try:
@@ -238,7 +245,7 @@ def _check_time(time: datetime, shape: Shape) -> None:
             raise Invalid(f'a message\'s "timestamp" {problem}')
 
 
-def _moment(message: Message, field: str) -> datetime | None:
+def _timestamp(message: Message, field: str) -> datetime | None:
     if not (written := message.get(field)):
         return None
     try:
@@ -251,14 +258,12 @@ def _moment(message: Message, field: str) -> datetime | None:
 
 
 def _id(message: Message, field: str) -> str | None:
-    if (
-        isinstance(message.get(field), dict | list | bool)
-        or len(id := _text(message.get(field)) or "") > LONGEST_UNIT
-    ):
+    value = message.get(field)
+    if isinstance(value, dict | list | bool) or len(id := _text(value) or "") > LONGEST_UNIT:
         raise Invalid(
             f'a message\'s "{field}" is not a number or a text of up to {LONGEST_UNIT:,} characters'
         )
-    return None if id.lower() in NOBODY else id or None
+    return None if id.lower() in PLACEHOLDER_IDS else id or None
 
 
 def _text(value: Any) -> str | None:
@@ -267,10 +272,10 @@ def _text(value: Any) -> str | None:
 
 
 def _flattened(properties: Message, prefix: str = "", depth: int = 1) -> Iterator[tuple[str, str]]:
-    """{"cart": {"total": 5}} has the property `cart.total`."""
+    """Flatten nested objects, so that {"cart": {"total": 5}} has the property `cart.total`."""
     for key, value in properties.items():
         name = prefix + (_text(key) or "")[:LONGEST_NAME]
-        if isinstance(value, dict) and depth < DEEPEST:
+        if isinstance(value, dict) and depth < FLATTENED_LEVELS:
             yield from _flattened(value, f"{name}.", depth + 1)
         elif text := _text(value):
             yield name, text

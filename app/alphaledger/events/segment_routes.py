@@ -30,7 +30,7 @@ PREFLIGHT = ANY_ORIGIN | {
     "Access-Control-Allow-Headers": "Authorization, *",
     "Access-Control-Max-Age": "86400",
 }
-# As analytics.js and the mobile libraries call them.
+# analytics.js and the mobile libraries use these short paths.
 OTHER_NAMES = {name[0]: name for name in ("batch", *segment.TYPES)} | {"import": "batch"}
 TRACK = {"type": "track", "userId": "u1", "event": "order", "properties": {"total": 34.5}}
 EXAMPLES = {
@@ -55,7 +55,7 @@ def _endpoint(name: str) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             # RudderStack's library retries any refusal that lacks a `code` or a `message`.
             response = refusal(request, error)
             document = json.loads(bytes(response.body))
-            document |= {"message": document["detail"]}
+            document |= {"code": document["title"].lower().replace(" ", "_"), "message": document["detail"]}
             headers = {key: value for key, value in response.headers.items() if key != "content-length"}
             return Response(json.dumps(document), error.status, headers | ANY_ORIGIN)
         return answer('{"success":true}', headers=ANY_ORIGIN)

@@ -15,13 +15,13 @@ from alphaledger.events.required_events import fed_experiments, needed_before_ex
 
 SMALL_ROWS, MERGED_ROWS = 20_000, 100_000
 FEWEST_MERGED, MOST_MERGED = 8, 1000
-# By then a refresher has read them. One that has read only some of them has to start again.
+# Chunks are merged only at this age, since a refresher that has read some of a group has to start again.
 SETTLED = timedelta(minutes=10)
 DELETED_AT_ONCE = 16
 
 
 def merge_small_chunks(service: Service) -> None:
-    """Events that come one at a time leave a chunk for each commit."""
+    """Merge the small chunks that events leave when they come one at a time."""
     with service.database.read() as connection:
         groups = list(_mergeable(chunks.small(connection, SMALL_ROWS, now() - SETTLED)))
     for group in groups:
@@ -29,7 +29,7 @@ def merge_small_chunks(service: Service) -> None:
             return
         with service.database.write() as connection:
             found = chunks.read(connection, group, "ids", "units", "data", lock=True)
-            if [chunk.head for chunk in found] != group:  # Another process is at it.
+            if [chunk.head for chunk in found] != group:  # Another process is merging them.
                 return
             head = group[-1]._replace(first=min(head.first for head in group))
             chunks.rewrite(connection, pack(head, unpack(found), b"".join(chunk.ids for chunk in found)))
@@ -37,7 +37,7 @@ def merge_small_chunks(service: Service) -> None:
 
 
 def _mergeable(heads: Iterator[ChunkHeader]) -> Iterator[list[ChunkHeader]]:
-    """Of one stream and one day, so that retention can delete them together; and never across an erasure."""
+    """Group chunks by stream and day, so that retention deletes them together. No group spans an erasure."""
     groups = defaultdict[object, list[list[ChunkHeader]]](lambda: [[]])
     erasures = 0
     for head in heads:
@@ -52,7 +52,7 @@ def _mergeable(heads: Iterator[ChunkHeader]) -> Iterator[list[ChunkHeader]]:
 
 
 def delete_expired(service: Service) -> None:
-    """Never what a running experiment needs."""
+    """Delete the chunks that are past their retention, unless a running experiment needs them."""
     with service.database.read() as connection:
         any_ended = refresh_store.any_finalized(connection)
     if any_ended:
@@ -69,7 +69,7 @@ def delete_expired(service: Service) -> None:
         some = expired[start : start + DELETED_AT_ONCE]
         with service.database.write() as connection:
             found = [chunk.head for chunk in chunks.read(connection, some, lock=True)]
-            gone = [head for head in found if head in some]  # Or it has been merged with others since.
+            gone = [head for head in found if head in some]  # The others have been merged since.
             chunks.delete(connection, gone)
             if times := [head.latest for head in gone if head.kind == "events"]:
                 chunks.note_deleted(connection, max(times))

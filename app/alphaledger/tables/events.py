@@ -1,4 +1,4 @@
-"""Tables of events and exposures, as the rows that the log keeps."""
+"""Read tables of events and exposures into the rows that the log keeps."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ from alphaledger.tables.read import read_body
 from alphaledger.tables.spellings import TIME, BadCell, _readings, numbers, refuse
 
 EVENTS, LINKS = 0, -1
-"""Streams. That of an experiment's exposures is its number."""
+"""The streams that all experiments share. The stream of an experiment's exposures is its number."""
 MOST_PROPERTIES = 200
 LONGEST_NAME, LONGEST_UNIT = 200, 1000
 EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
@@ -64,29 +64,29 @@ class Variants:
         return cls(design.variants, design.variant_labels or {})
 
     def meant_by(self, label: str) -> str | None:
-        """The variant that the design gives for the label, or else the one with that name in any case."""
+        """Return the design's variant for the label, or else the one with that name in any case."""
         if label in self.labels or label in self.names:
             return self.labels.get(label, label)
         alike = [name for name in self.names if name.casefold() == label.casefold()]
         return alike[0] if len(alike) == 1 else None
 
     def leaves_out(self, label: str) -> bool:
-        """Whether the label says that a user is not in the experiment."""
+        """Say whether the label means that a user is not in the experiment."""
         return label in self.labels and self.labels[label] is None
 
 
 @dataclass(frozen=True)
 class Shape:
-    """What a table of events, or of one experiment's exposures, has to be like."""
+    """The rules that a table of events, or of one experiment's exposures, has to meet."""
 
     stream: int
     latest: datetime
     variants: Variants | None = None
-    advice: str = ""  # For a row in an unknown variant.
+    advice: str = ""  # It is added to the refusal of a row with an unknown variant.
     deleted_through: datetime | None = None  # A unit exposed by then has lost events to retention.
 
     def untimely(self, times: Any) -> Iterator[tuple[Any, str]]:
-        """For a time or a column of them, each test for a fault, and its wording."""
+        """Test a time or a column of times. Yield where each test fails, with the words for that problem."""
         yield times > self.latest, "is in the future; give the time at which it happened"
         yield times < EARLIEST, "is before 1970"
         if until := self.deleted_through:
@@ -103,7 +103,7 @@ class Shape:
 
 
 def fixed_columns(name: str) -> list[Column]:
-    """`name` is "event" or "variant"."""
+    """List the columns that are not properties. `name` is "event" or "variant"."""
     return [
         Column("unit", "text"),
         Column(name, "text"),
@@ -115,12 +115,12 @@ def fixed_columns(name: str) -> list[Column]:
 
 @lru_cache(maxsize=4096)
 def property_key(name: str) -> str:
-    """How a property is stored and sought: as with any header, `Order Total` is `order_total`."""
+    """Return the key that a property is stored under. As with any header, `Order Total` is `order_total`."""
     return loose(name)
 
 
 def number_key(key: str) -> str:
-    """Where a property such as "1,200.50" has its plain number. No property's own key has a capital."""
+    """Return the key for the plain number of a property such as "1,200.50". No other key has a capital."""
     return f"Number {key}"
 
 
@@ -143,7 +143,7 @@ def as_frame(entries: EventRows) -> pl.DataFrame:
 
 
 def as_text(value: str | float | None) -> str | None:
-    """A JSON value as the reader of tables gives it."""
+    """Convert a JSON value to the text that the reader of tables would give."""
     return (spelled(value) or "").strip(PADDING) or None
 
 
@@ -156,34 +156,33 @@ def _is_small_json(body: Body) -> bool:
 
 
 def table_data(body: Body) -> bytes:
-    """The body's bytes, where one JSON object is a table of one row."""
+    """Return the body's bytes, with a single JSON object wrapped as a table of one row."""
     is_one_row = _is_small_json(body) and body.data.lstrip().startswith(b"{")
     return b"[%b]" % body.data if is_one_row else body.data
 
 
 def read_entries(body: Body, shape: Shape, limits: Limits) -> EventRows:
-    """Refuses the whole table for one bad cell."""
+    """Read a table of events or exposures. One bad cell refuses the whole table."""
     data = table_data(body)
     if _is_small_json(body):
-        with suppress(ValueError, KeyError):
-            if 0 < len(rows := _PLAIN_ROWS.decode(data)) <= limits.rows:
-                return [_plain_entry(row, shape) for row in rows]
+        with suppress(ValueError):  # The reader of tables will say what is wrong with the JSON or a date.
+            entries = [_plain_entry(row, shape) for row in _PLAIN_ROWS.decode(data)]
+            if 0 < len(entries) <= limits.rows and all(entries):
+                return list(filter(None, entries))
     reading = Reading(fixed_columns(shape.name), limits, MOST_PROPERTIES)
     table = read_body(data, body.media_type, reading, body.gzipped)
     return _checked(table, shape, reading.point, is_json="json" in body.media_type)
 
 
-def _plain_entry(row: dict[str, Any], shape: Shape) -> EventRow:
-    """Take a row past the reader of tables, which needs a millisecond to start.
+def _plain_entry(row: dict[str, Any], shape: Shape) -> EventRow | None:
+    """Read an ordinary row without the reader of tables, which takes milliseconds to start.
 
-    A row that has anything unusual raises, and the reader then takes it or words its refusal. Requests
-    can't share that millisecond as one table, since one's cells would decide how another's "1,200" is read.
+    Return None for anything unusual, which that reader then accepts or refuses. Requests can't share its cost
+    as one table, since the cells of one would decide how another's "1,200" is read.
     """
-    unit, name, written, id = map(
-        as_text, (row.pop("unit"), row.pop(shape.name), row.pop("time"), row.pop("id", None))
-    )
+    unit, name, written, id = (as_text(row.pop(key, None)) for key in ("unit", shape.name, "time", "id"))
     if not (unit and name and written and _ISO_TIME.fullmatch(written)):
-        raise ValueError
+        return None
     time = datetime.fromisoformat(written)
     time = time if time.tzinfo else time.replace(tzinfo=UTC)
     properties = {property_key(key): text for key, value in row.items() if (text := as_text(value))}
@@ -196,7 +195,7 @@ def _plain_entry(row: dict[str, Any], shape: Shape) -> EventRow:
         or len({*map(property_key, row)} - {"", "unit", shape.name, "time", "id"}) < len(row)
         or any(map(_MARKED.search, properties.values()))
     ):
-        raise ValueError
+        return None
     return EventRow(shape.stream, unit, name, time.astimezone(UTC), packed(properties), id)
 
 
@@ -228,7 +227,7 @@ def _checked(table: pl.DataFrame, shape: Shape, point: bool, is_json: bool) -> p
 
 
 def _variants(labels: pl.Series, variants: Variants, problem: str) -> pl.Series:
-    """The variant of each row, or null where its label says that the user is not in the experiment."""
+    """Return each row's variant, or null where its label says that the user is not in the experiment."""
     meant = {}
     for label in labels.unique(maintain_order=True):
         meant[label] = variants.meant_by(label)
@@ -248,7 +247,7 @@ def _check(cells: pl.Series, shape: Shape) -> None:
 
 
 def _property(cells: pl.Series, point: bool, is_json: bool) -> dict[str, pl.Series]:
-    """By key, a column's text, and beside it the plain form of the numbers that are written with marks.
+    """Return a column's text by key, with the plain form of any numbers written with separators.
 
     Nothing here knows which properties a metric will read as numbers, so text is never refused.
     """

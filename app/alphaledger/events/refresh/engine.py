@@ -1,4 +1,4 @@
-"""The mirror as an engine for the join, with a table for each event that a design reads.
+"""Present the mirror to the join as an engine, with a table for each event that a design reads.
 
 Queries name tables that don't exist. A WITH clause then says which of the mirror's rows those are.
 """
@@ -32,14 +32,16 @@ from alphaledger.warehouse.join.definitions import (
 from alphaledger.warehouse.join.scope import Kind, Scope
 
 EXPOSURES, EVENT = "exposures", "event "
-"""What tables are called in a definition. That is pinned, so they must not change."""
+"""The names of tables in a definition. Definitions are pinned, so these must not change."""
+LATE, UNLINKED = "late_ids", "unlinked_"
+"""The name in queries of the `late_ids` table, and the prefix of tables without those ids' events."""
 
 
 @dataclass(frozen=True)
 class EventSource:
-    """A table of events."""
+    """One event's table, as the join's queries see it."""
 
-    name: str  # In queries.
+    name: str  # Its name in queries.
     extract: Extract
     columns: list[str]  # What queries call the extract's properties.
 
@@ -51,7 +53,7 @@ class EventSource:
 
 
 def definitions(design: DesignFields) -> Definitions:
-    """With a table for each event."""
+    """Write the warehouse definitions for a design, with a table for each event."""
     columns = event_columns(design.metrics)
     steps = [step for column in columns.values() for step in column.sought]
     used = {name for column in columns.values() for name in column.properties}
@@ -77,7 +79,7 @@ def definitions(design: DesignFields) -> Definitions:
 
 
 def sources(placed: Definitions, scope: Scope) -> dict[str, EventSource]:
-    """By their names in the definitions."""
+    """Return the tables of events, by their names in the definitions."""
     found = {}
     for position, scan in enumerate(scope.scans(scope.columns)):
         column = next(iter(scan.values()))
@@ -99,10 +101,6 @@ def _properties(kinds: dict[str, Kind], *fixed: str) -> Properties:
         (name, "text" if kinds[name] == "optional" else kinds[name])
         for name in sorted(kinds.keys() - {*fixed})
     )
-
-
-LATE, UNLINKED = "late_ids", "unlinked_"
-"""What queries call a table of `late_ids`, and the prefix of a table's events that needed no such id."""
 
 
 @cache
@@ -135,7 +133,7 @@ def late_ids(exposures: str) -> str:
 
 @dataclass(frozen=True)
 class Tables:
-    """One experiment's."""
+    """The mirror's tables that one experiment reads."""
 
     mirror: Mirror
     exposures: str
@@ -156,15 +154,14 @@ class MirrorEngine(Engine):
             own = self.tables.exposure_properties
             return ibis.table(fixed | {"variant": "string"} | _types(dict(own), own), EXPOSURES)
         source = self.tables.events[str(relation.table)]
-        return ibis.table(
-            fixed | _types(source.columns, source.extract.properties), self.prefix + source.name
-        )
+        columns = fixed | _types(source.columns, source.extract.properties)
+        return ibis.table(columns, self.prefix + source.name)
 
     def rows(self, query: Table) -> list[Row]:
         return as_rows(self.run(self.sql(query), self.tables.exposures, "true"))
 
     def run(self, query: str, exposures: str, events_where: str, late: str = "") -> DuckDBPyConnection:
-        """`late` is a table of `late_ids`. Their events are no part of a unit's history."""
+        """Run a query. The ids in the table `late` add no events from before a unit's exposure."""
         own = self.tables.exposure_properties
         read = f"({with_properties(exposures, own, ('variant',))})" if own else exposures
         parts = [self._part(EXPOSURES, read, ", variant" + _renamed(dict(own)), "true")]
@@ -183,9 +180,8 @@ class MirrorEngine(Engine):
         return self.cursor.execute(f"WITH {', '.join(parts)} SELECT * FROM ({query})")
 
     def _part(self, name: str, table: str, others: str, where: str) -> str:
-        unit, ids = (
-            ("unit", "") if self.numbered else ("id", "JOIN (SELECT code, id FROM ids) ON unit = code")
-        )
+        unit = "unit" if self.numbered else "id"
+        ids = "" if self.numbered else "JOIN (SELECT code, id FROM ids) ON unit = code"
         rows = f"SELECT {unit} AS unit, time{others} FROM {table} {ids} WHERE {where}"
         return f"{name} AS NOT MATERIALIZED ({rows})"
 
@@ -196,7 +192,7 @@ def as_rows(answer: DuckDBPyConnection) -> list[Row]:
 
 
 def as_columns(answer: DuckDBPyConnection) -> dict[str, Array]:
-    """Of numbers, with 0 for NULL."""
+    """Fetch numeric columns, with 0 for NULL."""
     return {name: np.ma.filled(column, 0).astype(float) for name, column in answer.fetchnumpy().items()}
 
 

@@ -32,7 +32,7 @@ SPACING_SHARE = 0.02
 
 
 class _Before(NamedTuple):
-    """How things stood before a look that is to be replaced."""
+    """The state and view from before a look that is to be replaced."""
 
     state: State
     view: Experiment
@@ -45,8 +45,8 @@ class LookHistory:
     before: _Before | None = None
     kept_at: datetime | None = None
     outcomes: frozenset[object] = field(default_factory=frozenset)
-    left: str = ""
-    """The view that the last look left. If it is another now, something rests on that look."""
+    stored_view: str = ""
+    """The view that the last look stored. If it has changed since, a later change depends on that look."""
 
     def decide(self, snapshot: Snapshot, restatement: Restatement, loading: bool) -> "Refreshed":
         connection, record = snapshot.connection, snapshot.record
@@ -55,17 +55,17 @@ class LookHistory:
         restatement.as_of = time = max([restatement.as_of, *latest])
         # The look before a load is kept, since its harm and flags stand until the load is complete.
         begins_load = loading and not record.state.totals.loading
-        if self.before and self.left == record.row.view and not begins_load:
+        if self.before and self.stored_view == record.row.view and not begins_load:
             state, view, number = self.before.state, self.before.view, record.row.batches
         else:
             state, view, number = record.state, record.view, record.row.batches + 1
         sent = restatement.model_dump_json(exclude_unset=True).encode()
-        post = replace(stats_of_restatement(record.setup, read_restatement(sent)), loading=loading)
-        tally = pack_batch_stats(post)
+        stats = replace(stats_of_restatement(record.setup, read_restatement(sent)), loading=loading)
+        packed = pack_batch_stats(stats)
         batch = _batch(number, sha256(sent).hexdigest(), len(record.setup.phases), restatement)
-        new, looked = replay.step(record.setup, state, view, post, batch, secondaries=True)
+        new, looked = replay.step(record.setup, state, view, stats, batch, secondaries=True)
         assert looked
-        writes: list[Write] = [partial(batch_store.add, added=[StoredBatch(batch, tally)])]
+        writes: list[Write] = [partial(batch_store.add, added=[StoredBatch(batch, packed)])]
         if number == record.row.batches:
             writes.insert(0, partial(store.drop_batch, batch=number))
         new = reuse.screened(connection, record, record.setup, looked[0].state, new)
@@ -98,7 +98,7 @@ def _ended(view: Experiment) -> int:
 
 
 def _outcome(view: Experiment) -> object:
-    """The first look with each of these is kept, so that the history shows what the gate has said."""
+    """Return the verdicts. The first look with each is kept, so the history shows what the gate has said."""
     deciding = [result for result in view.results if result.role != "secondary"]
     return (
         tuple(gate.verdict for gate in view.gates.values()),

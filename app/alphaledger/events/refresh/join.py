@@ -32,7 +32,15 @@ from alphaledger.warehouse.join.restatement import restate_join
 from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.join.units import Join
 
+Answer = TypeVar("Answer")
+
 NO_END = 1_000_000
+DAY_SECONDS = 86400
+# This many days close together, since planning a cohort's queries costs as much as a few more open days.
+COHORT_DAYS = 4
+QUERIES_KEPT = 500
+# No query depends on these fields of a design.
+LABELS = {"id", "description", "owner", "tags", "team"}
 
 
 @dataclass
@@ -45,7 +53,7 @@ class Cohort:
 
 
 def regrouped(cohorts: list[Cohort], changed: set[int], closed_before: int) -> list[Cohort]:
-    """Cohorts for all days. The last has the open windows. Those that no `changed` day is in are kept."""
+    """Cover all days with cohorts, keeping those without a `changed` day. The last has the open windows."""
     closed_before = max(closed_before, 0)
     intact = [each for each in cohorts if not any(each.start <= day < each.end for day in changed)]
     kept = [cohort for cohort in intact if cohort.end <= closed_before]
@@ -61,22 +69,13 @@ def regrouped(cohorts: list[Cohort], changed: set[int], closed_before: int) -> l
     return sorted([*kept, *new], key=lambda cohort: cohort.start)
 
 
-Answer = TypeVar("Answer")
-DAY_SECONDS = 86400
-# Days that close together. Planning a cohort's queries costs as much as a few more days in the open one.
-COHORT_DAYS = 4
-QUERIES_KEPT = 500
-# Of a design: no query depends on them.
-LABELS = {"id", "description", "owner", "tags", "team"}
-
-
 @ibis.udf.scalar.builtin(name="getvariable")  # type: ignore[untyped-decorator]
 def _variable(called: str) -> datetime: ...  # type: ignore[empty-body]
 
 
 @lru_cache(maxsize=256)
 def _compiled(design: str) -> dict[Hashable, str]:
-    """SQL by question, for all experiments with this design. Ibis takes longer than DuckDB over a query."""
+    """Return this design's cache of SQL, since Ibis takes longer to compile a query than DuckDB to run it."""
     return {}
 
 
@@ -105,12 +104,12 @@ class _CohortJoin(Join):
 
     @property
     def until(self) -> datetime:
-        """The mirror holds back what is in the future."""
+        """No upper limit is needed, since the mirror holds back rows from the future."""
         return datetime(9000, 1, 1, tzinfo=UTC)
 
     @cached_property
     def began(self) -> None:
-        """A cohort's WITH clause leaves out the earlier events."""
+        """No lower limit is needed, since a cohort's WITH clause leaves out the earlier events."""
 
     @cached_property
     def by_id(self) -> Join:
@@ -165,11 +164,8 @@ class _CohortJoin(Join):
         if cohort.start not in self.chosen:
             self.chosen.add(cohort.start)
             start, end = _midnight(cohort.start), _midnight(cohort.end)
-            early = (
-                ""
-                if cohort.end == NO_END
-                else f"SEMI JOIN (FROM {own} WHERE {start} <= time AND time < {end}) USING (unit)"
-            )
+            within = f"SEMI JOIN (FROM {own} WHERE {start} <= time AND time < {end}) USING (unit)"
+            early = "" if cohort.end == NO_END else within
             self.engine.cursor.execute(f"""
                 CREATE TEMP TABLE {table} AS FROM (FROM {own} WHERE time >= {start}) {early}
                 ANTI JOIN (FROM {own} WHERE time < {start}) USING (unit)
@@ -191,7 +187,7 @@ def _days(span: timedelta | None) -> int:
 
 
 class Followed:
-    """What is kept of an experiment between its refreshes, for as long as its setup stays the same."""
+    """An experiment's cohorts and queries, which are kept between refreshes until its setup changes."""
 
     def __init__(self, mirror: Mirror, number: int, setup: Setup, time: datetime) -> None:
         self._number, self._setup, self._definitions = number, setup, refresh_engine.definitions(setup.design)
@@ -213,7 +209,7 @@ class Followed:
         return Scope.of(self._definitions, self._setup.design, starts, time, self._setup.eligibility)
 
     def note(self, changes: ChangedDays) -> bool:
-        """Says whether any of them can change its results."""
+        """Mark the cohorts that these changes touch, and say whether they can change the results."""
         names = (source.extract.event for source in self.tables.events.values())
         days = {day for name in names for day in changes.events.get(name, ())}
         self._changed |= (exposed := changes.exposures.get(self._number, set()))
@@ -234,7 +230,7 @@ class Followed:
             )
             try:
                 restatement = restate_join(join).restatement
-            except Invalid:  # It names a unit by its number. Found again, it will name the id.
+            except Invalid:  # It names a unit by its number, so the join is repeated to name the id.
                 restatement = restate_join(join.by_id).restatement
             note_links(join, join.engine, restatement)
             restatement.omitted += self._unseen_repeats(cursor)
@@ -246,12 +242,12 @@ class Followed:
         return restatement
 
     def _unseen_repeats(self, cursor: DuckDBPyConnection) -> Omitted:
-        """The join does not see the repeated exposures that the mirror has left out."""
+        """Count the repeated exposures that the mirror has left out, which the join does not see."""
         [(kept,)] = cursor.execute(f"SELECT count(*) FROM {self.tables.exposures}").fetchall()
         return Omitted(repeated=max(0, self.tables.mirror.received[self._number] - kept))
 
     def _lost_events(self, cursor: DuckDBPyConnection, deleted_through: datetime) -> list[Finding]:
-        """Such exposures are refused, unless they come just as the events are being deleted."""
+        """Flag units whose events retention has deleted. Intake refuses them, but can race with deletion."""
         if (starts := self._setup.eligibility.starts) and starts > deleted_through:
             return []
         [(units, example)] = cursor.execute(

@@ -1,4 +1,4 @@
-"""What links did to an experiment: the bias that late ones may have caused, and ids that link nobody."""
+"""Measure the bias that late sign-ins may have caused in an experiment, and report placeholder ids."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -24,7 +24,7 @@ QUIET = timedelta(minutes=5)
 """Late rows count for this long. Chunks are merged, and lose their times of arrival, only after that."""
 # Late rows are a load if they exceed this share of their kind. A steady trickle's share falls with time.
 LOAD_SHARE = 0.01
-# So many are never a load, unless they are most of their kind.
+# This many rows or fewer are not a load, unless they are most of their kind.
 FEW_ROWS = 10
 LEAST_LATENESS = timedelta(minutes=1)
 

@@ -77,7 +77,7 @@ def _register_units(cursor: DuckDBPyConnection, setup: Setup, tables: Tables, ti
 
 
 def _windows(metric: Metric, event: str) -> list[Window]:
-    """When each of the metric's columns counts the event. A loss in a covariate biases nothing."""
+    """List when each of the metric's columns counts the event. A loss in a covariate biases nothing."""
     return [
         (column.delay or timedelta(0), column.final_after or NO_END)
         for column in metric.event_columns.values()
@@ -86,13 +86,13 @@ def _windows(metric: Metric, event: str) -> list[Window]:
 
 
 def _dates(setup: Setup) -> dict[str, datetime]:
-    """The span in which units enter."""
+    """Return the span in which units enter the experiment."""
     starts, ends = setup.eligibility.starts or EARLIEST, setup.eligibility.ends or setup.starts + NO_END
     return {"starts": starts.replace(tzinfo=None), "ends": ends.replace(tzinfo=None)}
 
 
 def _lost_exposures(cursor: DuckDBPyConnection, setup: Setup, tables: Tables) -> Rows:
-    """An exposure is no longer missing once its unit has any."""
+    """Find the refused exposures of units that have no stored exposure."""
     missing = _MISSING.format(stored=tables.exposures, is_same="same.unit = ids.unit")
     found = cursor.sql(f"FROM ({missing}) WHERE time >= $starts AND time < $ends", params=_dates(setup))
     rows = pl.DataFrame(found.to_arrow_table())
@@ -106,7 +106,7 @@ def _lost_exposures(cursor: DuckDBPyConnection, setup: Setup, tables: Tables) ->
 
 
 def _lost_events(cursor: DuckDBPyConnection, tables: Tables, event: str, window: Window) -> Rows:
-    """An event is no longer missing once its sender has a stored one of that name and time."""
+    """Find the refused events whose sender has no stored event of that name and time."""
     extract = next(each.extract for each in tables.events.values() if each.extract.event == event)
     stored = tables.mirror.extract(extract)
     slack = f"(CASE WHEN exact THEN INTERVAL 0 SECOND ELSE {NEARBY} END)"
@@ -128,7 +128,7 @@ def _lost_events(cursor: DuckDBPyConnection, tables: Tables, event: str, window:
 
 
 def _loss(rows: pl.DataFrame, stored: int) -> Loss:
-    """Each row of the sample that has no unit counts as one."""
+    """Sum up a loss. Each sampled row that names no unit counts as a unit of its own."""
     units = rows["unit"].drop_nulls().n_unique() + rows["unit"].null_count()
     return Loss(float(rows["weight"].sum()), stored, units)
 
@@ -148,7 +148,7 @@ def _findings(rows: pl.DataFrame, stored: dict[str, int], variants: list[str], w
     detail = (
         f"The service refused {about}{whole.lost:,.0f} {what} that this experiment would have counted"
         f" ({whole.share:.1%}; {', '.join(parts)}). {advice}."
-        f" The commonest reason: {rows['reason'].mode().sort()[0]}"
+        f" The most common reason: {rows['reason'].mode().sort()[0]}"
     )
     if uneven:
         return uneven_findings("refused_rows", detail, variants)

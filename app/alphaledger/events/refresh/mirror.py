@@ -44,10 +44,6 @@ _TABLES = """
 _NO_ROWS = pl.DataFrame(schema=SCHEMA).select("unit", "name", "time", "properties", "stream")
 
 
-class Overtaken(Exception):
-    """Some chunks that it has read were merged with others that it has not. It has to be built again."""
-
-
 @dataclass
 class ChangedDays:
     """The days, since 1970, in which something is different."""
@@ -94,6 +90,10 @@ class Mirror:
     def has_links(self) -> bool:
         return not self._links.is_empty()
 
+    def can_follow(self, connection: Connection, last: int) -> bool:
+        """Say no after a restore from backup, or if chunks that it has read were merged with newer ones."""
+        return self.through <= last and not chunks.is_merged_across(connection, self.through)
+
     def follow(
         self, connection: Connection, last: int, experiments: Collection[int], time: datetime
     ) -> ChangedDays:
@@ -117,13 +117,11 @@ class Mirror:
         return changes
 
     def extract(self, wanted: Extract) -> str:
-        """Its table, which has `unit` and `time` too."""
+        """Return the name of the extract's table, which has `unit` and `time` too. Create it if necessary."""
         with self._extracting:
             if wanted not in self._extracts:
-                table, query = (
-                    f"extract_{_digest(wanted)}",
-                    with_properties("arrived", wanted.properties, (), wanted.event),
-                )
+                table = f"extract_{sha256(repr(wanted).encode()).hexdigest()[:24]}"
+                query = with_properties("arrived", wanted.properties, (), wanted.event)
                 self.database.cursor().execute(
                     f"CREATE OR REPLACE TABLE {table} AS WITH arrived AS"
                     " (SELECT events.*, unit FROM events JOIN ids ON sender = code)"
@@ -149,8 +147,6 @@ class Mirror:
 
     def _wanted(self, connection: Connection, last: int) -> Iterator[ChunkHeader]:
         for head in chunks.heads(connection, self.through) if last > self.through else ():
-            if head.first <= self.through:
-                raise Overtaken
             if head.kind == "events" and head.latest < self.since:
                 continue
             if head.experiment is None or head.experiment in self._experiments:
@@ -218,7 +214,7 @@ class Mirror:
                 changes.events[extract.event].update(days[extract.event])
 
     def _add_exposures(self, experiments: set[int], changes: ChangedDays) -> None:
-        """A unit's later exposures to the same variant change nothing, and are left out."""
+        """Add exposures, but not a unit's later ones to the same variant, which change nothing."""
         run = self.database.execute
         run(f"""
             CREATE OR REPLACE TEMP TABLE exposed AS
@@ -311,16 +307,8 @@ class Mirror:
         return tables
 
     def _days(self, table: str, condition: str) -> set[int]:
-        return {
-            day
-            for (day,) in self.database.execute(
-                f"SELECT DISTINCT {DAY} FROM {table} WHERE {condition}"
-            ).fetchall()
-        }
-
-
-def _digest(extract: Extract) -> str:
-    return sha256(repr(extract).encode()).hexdigest()[:24]
+        rows = self.database.execute(f"SELECT DISTINCT {DAY} FROM {table} WHERE {condition}").fetchall()
+        return {day for (day,) in rows}
 
 
 def _rows(connection: Connection, page: list[ChunkHeader]) -> pl.DataFrame:
@@ -334,7 +322,7 @@ def _rows(connection: Connection, page: list[ChunkHeader]) -> pl.DataFrame:
 def with_properties(
     table: str, properties: Properties, kept: tuple[str, ...], event: str | None = None
 ) -> str:
-    """A query for the ids, `time`, the columns `kept`, and the properties as `property_0` and so on.
+    """Write a query for the ids, `time`, the columns `kept`, and the properties as `property_0` and so on.
 
     Numbers are read here once, as the join would read them in every query.
     """

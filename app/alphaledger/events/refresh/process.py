@@ -56,7 +56,7 @@ def serve(settings: Settings) -> None:
 
 
 def _end(folder: Path) -> None:
-    """Each refresh is one transaction, so the process can end at any moment."""
+    """End the process. Each refresh is one transaction, so that is safe at any moment."""
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 

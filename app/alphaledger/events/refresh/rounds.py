@@ -1,4 +1,4 @@
-"""A round: read what is new in the log, refresh the experiments that it concerns, and vouch for the rest."""
+"""A round: read what is new in the log, refresh the experiments that it concerns, and confirm the rest."""
 
 import contextvars
 import logging
@@ -19,7 +19,7 @@ from alphaledger.events.refresh import losses, store
 from alphaledger.events.refresh.history import LookHistory, Refreshed
 from alphaledger.events.refresh.join import Followed
 from alphaledger.events.refresh.loads import LateRows
-from alphaledger.events.refresh.mirror import ChangedDays, Mirror, Overtaken
+from alphaledger.events.refresh.mirror import ChangedDays, Mirror
 from alphaledger.events.refresh.store import FollowedRow, RefreshRow
 from alphaledger.events.required_events import needed_before_exposure
 from alphaledger.experiments import records
@@ -70,28 +70,28 @@ class Refresher:
         self._first_exposures: dict[int, datetime] = {}
         self._late_rows = LateRows()
         self._time = NEVER
-        self._in_doubt = False
-        event.listen(service.database.engine, "invalidate", self._doubt)
+        self._must_rebuild = False
+        event.listen(service.database.engine, "invalidate", self._on_lost_connection)
 
-    def _doubt(self, *_: object) -> None:
-        """A connection was lost, and the database may come back without its latest chunks."""
-        self._in_doubt = True
+    def _on_lost_connection(self, *_: object) -> None:
+        """Build the mirror again, since the database may return without its latest chunks."""
+        self._must_rebuild = True
 
     def round(self) -> None:
         # Taken before the log is read, so all that was acknowledged before this time is in what is read.
         began = now()
         with self._service.database.snapshot() as connection:
-            held, rows = chunks.log(connection), store.followed(connection)
+            log_state, rows = chunks.log(connection), store.followed(connection)
             self._time = max(self._time, now())
-            changes = self._read(connection, held.last, rows)
+            changes = self._read(connection, log_state.last, rows)
             designs = [records.parsed_setup(row.setup).design for row in rows]
-            self._late_rows.follow(connection, held.last, designs, self._time)
+            self._late_rows.follow(connection, log_state.last, designs, self._time)
         self._note(rows, changes)
         due = {number: each for number, each in self._experiments.items() if each.is_due(self._time)}
-        self._vouch_for(self._experiments.keys() - due.keys(), held.last, began)
+        self._confirm_unchanged(self._experiments.keys() - due.keys(), log_state.last, began)
         with ThreadPoolExecutor(AT_ONCE) as pool:
             jobs = [
-                pool.submit(contextvars.copy_context().run, self._refresh, each, held, began)
+                pool.submit(contextvars.copy_context().run, self._refresh, each, log_state, began)
                 for each in sorted(due.values(), key=lambda each: not each.is_asked)
             ]
         for job in jobs:
@@ -99,27 +99,23 @@ class Refresher:
                 job.result()
 
     def _read(self, connection: Connection, last: int, rows: list[FollowedRow]) -> ChangedDays:
-        mirror, self._mirror = self._mirror, None  # One that fails half way is of no use.
-        if self._in_doubt or (mirror and mirror.through > last):
-            mirror, self._in_doubt = None, False
+        mirror, self._mirror = self._mirror, None  # A mirror that fails half way is not used again.
+        if self._must_rebuild or (mirror and not mirror.can_follow(connection, last)):
+            mirror, self._must_rebuild = None, False
         since = self._needed_since(connection, mirror, rows)
         numbers = [row.refresh.experiment for row in rows]
-        if mirror and mirror.since <= since < mirror.since + SURPLUS:
-            with suppress(Overtaken):
-                changes, self._mirror = mirror.follow(connection, last, numbers, self._time), mirror
-                return changes
-        for each in self._experiments.values():
-            each.followed = None
-        mirror = Mirror(
-            since - timedelta(days=1), self._service.settings.refresher_memory_bytes, self._folder
-        )
+        if not (mirror and mirror.since <= since < mirror.since + SURPLUS):
+            for each in self._experiments.values():
+                each.followed = None
+            memory = self._service.settings.refresher_memory_bytes
+            mirror = Mirror(since - timedelta(days=1), memory, self._folder)
         changes, self._mirror = mirror.follow(connection, last, numbers, self._time), mirror
         return changes
 
     def _needed_since(
         self, connection: Connection, mirror: Mirror | None, rows: list[FollowedRow]
     ) -> datetime:
-        """The checks on a table's loads learn its usual rate from the weeks before an experiment."""
+        """Return from when events are needed. The checks on a source learn its rate from the weeks before."""
         firsts = self._first_exposures = self._first_exposures if mirror else {}
         for number, first in chunks.first_exposures(connection, mirror.through if mirror else 0).items():
             firsts[number] = min(first, firsts.get(number, first))
@@ -150,20 +146,20 @@ class Refresher:
                 {source.extract for each in kept for source in each.tables.events.values()}
             )
 
-    def _vouch_for(self, numbers: set[int], through: int, time: datetime) -> None:
+    def _confirm_unchanged(self, numbers: set[int], through: int, time: datetime) -> None:
         stale_soon = time - timedelta(seconds=self._service.settings.refresh_lag_seconds / 10)
         rows = (self._experiments[number].row.refresh for number in numbers)
         if any(row.current_at < stale_soon and not row.problem for row in rows):
             with self._service.database.write() as connection:
                 store.confirm(connection, numbers, through, time)
 
-    def _refresh(self, each: _Experiment, held: LogRow, began: datetime) -> None:
-        done = each.row.refresh._replace(through=held.last, answered=each.row.refresh.asked)
+    def _refresh(self, each: _Experiment, log_state: LogRow, began: datetime) -> None:
+        done = each.row.refresh._replace(through=log_state.last, answered=each.row.refresh.asked)
         try:
             assert self._mirror
             setup = records.parsed_setup(each.row.setup)
             each.followed = each.followed or Followed(self._mirror, done.experiment, setup, self._time)
-            restatement = each.followed.restatement(self._time, held.deleted_through)
+            restatement = each.followed.restatement(self._time, log_state.deleted_through)
             losses.charge(self._service, setup, each.followed.tables, restatement)
             each.is_loading = self._is_loading(done, setup.design)
             view = self._store(each, restatement, done._replace(current_at=began, problem=None))
@@ -172,11 +168,9 @@ class Refresher:
         except Exception as error:
             if not isinstance(error, Invalid):
                 log.exception('"%s" could not be refreshed', each.row.id)
+            problem = str(error) if isinstance(error, Invalid) else UNEXPECTED
             with self._service.database.write() as connection:
-                store.record(
-                    connection,
-                    done._replace(problem=str(error) if isinstance(error, Invalid) else UNEXPECTED),
-                )
+                store.record(connection, done._replace(problem=problem))
             each.refreshed_at = self._time
             return
         if view:
@@ -191,7 +185,7 @@ class Refresher:
             return self._late_rows.are_a_load(connection, self._mirror, row, design, began)
 
     def _store(self, each: _Experiment, restatement: Restatement, done: RefreshRow) -> Experiment | None:
-        """None if it is not stored, as when the experiment has changed meanwhile. It then stays due."""
+        """Commit a refresh. Return None if the experiment has changed meanwhile; it then stays due."""
 
         def decide(snapshot: Snapshot) -> Change:
             stored = store.find(snapshot.connection, done.experiment)
@@ -204,5 +198,5 @@ class Refresher:
         written = write(self._service, OPERATOR, each.row.id, decide, patient=False)
         if not isinstance(written.change, Refreshed):
             return None
-        each.history = replace(written.change.history, left=written.text)
+        each.history = replace(written.change.history, stored_view=written.text)
         return written.view

@@ -44,7 +44,7 @@ def begin(connection: Connection, experiment: int, time: datetime) -> None:
 
 
 def find(connection: Connection, experiment: int) -> RefreshRow | None:
-    """None before its first exposure, and once it is finalized."""
+    """Return None before the experiment's first exposure, and once it is finalized."""
     row = connection.execute(_RUNNING.where(c.experiment == experiment)).first()
     return RefreshRow(*row) if row else None
 
@@ -63,7 +63,7 @@ def any_asked(connection: Connection) -> bool:
 
 
 def ask(connection: Connection, experiment: int) -> int | None:
-    """The refresh that follows will have `answered` this."""
+    """Ask for a refresh, and return the number that `answered` will reach once it is done."""
     query = refreshes.update().where(c.experiment == experiment).values(asked=c.asked + 1)
     asked: int | None = connection.scalar(query.returning(c.asked))
     return asked
@@ -93,7 +93,7 @@ def record(connection: Connection, row: RefreshRow) -> None:
 
 
 def confirm(connection: Connection, numbers: Collection[int], through: int, time: datetime) -> None:
-    """Nothing up to this chunk has changed their results."""
+    """Record that nothing up to this chunk has changed these experiments' results."""
     wanted = c.experiment.in_(numbers), c.through <= through, c.problem.is_(None)
     connection.execute(refreshes.update().where(*wanted).values(through=through, current_at=time))
 
@@ -112,7 +112,7 @@ def forget_finalized(connection: Connection) -> None:
 
 
 def fed(connection: Connection) -> dict[int, str]:
-    """By number, the setup of each running experiment that takes exposures."""
+    """Return the setup of each running experiment that takes exposures, by number."""
     feeds = [e.setup.contains(f'"feed":"{name}"') for name, feed in FEEDS.items() if feed.joins]
     query = select(e.number, e.setup).where(e.status == "running", or_(*feeds)).order_by(e.number)
     return dict(connection.execute(query).all())
@@ -124,7 +124,7 @@ def lease_is_taken(connection: Connection, name: str, holder: str, time: datetim
 
 
 def take_lease(connection: Connection, name: str, holder: str, time: datetime, until: datetime) -> bool:
-    """Or renew it, or with an `until` that has passed give it up. Says whether it was free to take."""
+    """Take or renew a lease, and say whether it was free. An `until` in the past gives it up."""
     values = {"holder": holder, "until": until}
     insert = upsert(connection, leases).values(name=name, **values)
     free = or_(leases.c.holder == holder, leases.c.until <= time)

@@ -51,9 +51,8 @@ class Supervisor:
 
     def _take_lease(self) -> bool:
         with self._service.database.read() as connection:
-            if not store.any_followed(connection) or store.lease_is_taken(
-                connection, LEASE, self._name, now()
-            ):
+            is_taken = store.lease_is_taken(connection, LEASE, self._name, now())
+            if is_taken or not store.any_followed(connection):
                 return False
         with self._service.database.write() as connection:
             return store.take_lease(connection, LEASE, self._name, now(), now() + LEASE_TIME)

@@ -56,7 +56,7 @@ def _ask(service: Service, caller: Caller, id: str, strict: bool, ends_load: boo
         head = records.head(connection, caller, id)
         followed = store.find(connection, head.number)
     if strict and not head.setup.design.feeding.joins:
-        raise Conflict(f'"{id}" has no events feed, so its results are current after every post')
+        raise Conflict(f'"{id}" has no events feed, so its results are current after every batch')
     if not followed:
         return head.number, None
     with service.database.write() as connection:
