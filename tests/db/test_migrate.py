@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 from alembic import command
 from alembic.autogenerate import compare_metadata
@@ -6,7 +8,7 @@ from alembic.migration import MigrationContext
 from alphaledger.db.database import Database
 from alphaledger.db.migrate import configuration, migrate
 from alphaledger.db.schema import metadata
-from alphaledger.errors import Conflict, Invalid
+from alphaledger.errors import Conflict, Invalid, Unavailable
 
 
 @pytest.fixture
@@ -46,3 +48,15 @@ def test_an_unusable_url_is_refused_without_being_shown(url):
     with pytest.raises(Invalid, match="DATABASE_URL") as refusal:
         Database(url)
     assert "secret" not in str(refusal.value)
+
+
+def test_a_migration_may_take_longer_than_a_requests_statement(postgres, monkeypatch):
+    def slow(config, _):
+        assert config.attributes["connection"].exec_driver_sql("SELECT pg_sleep(1.5), 1").one()[1] == 1
+
+    monkeypatch.setattr(command, "upgrade", slow)
+    with closing(Database(postgres.new_database(), timeout=1)) as database:
+        with database.write() as connection:
+            migrate(connection)
+        with pytest.raises(Unavailable), database.read() as connection:
+            connection.exec_driver_sql("SELECT pg_sleep(1.5)")

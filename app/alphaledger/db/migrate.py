@@ -12,6 +12,7 @@ from sqlalchemy import Connection, exc, func, select
 
 from alphaledger import __version__
 from alphaledger.db.database import Database
+from alphaledger.db.safeguards import without_timeout
 from alphaledger.errors import Conflict, Forbidden, NotFound
 
 START_LOCK = 0x616C706861
@@ -29,13 +30,15 @@ def _scripts() -> ScriptDirectory:
 
 
 def migrate(connection: Connection) -> None:
-    """Within a write transaction, which no other starting process enters until it ends."""
+    """Migrate within a write transaction. Other processes that are starting wait until it ends."""
     if connection.dialect.name != "postgresql":
         return _upgrade(connection)
     connection.execute(select(func.pg_advisory_xact_lock(START_LOCK)))
     role, schema = connection.execute(select(func.current_user(), func.current_schema())).one()
     try:
-        _upgrade(connection)
+        # Rewriting a large table may take longer than any request's statement is allowed to.
+        with without_timeout(connection):
+            _upgrade(connection)
     except exc.ProgrammingError as error:
         # A role that may use no schema has no current one.
         if not isinstance(error.orig, errors.InsufficientPrivilege | errors.InvalidSchemaName):
@@ -60,7 +63,7 @@ def _upgrade(connection: Connection) -> None:
 
 
 def require_current(database: Database) -> None:
-    """For commands that read a database, and must neither create nor migrate one."""
+    """Refuse a database that is missing or at another revision, for commands that must not migrate it."""
     name = database.engine.url.database or ""
     if database.embedded and not Path(name).exists():
         raise NotFound(f"there is no database {name}; set DATABASE_URL")

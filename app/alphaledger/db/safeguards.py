@@ -1,13 +1,14 @@
-"""What keeps a fault of the database from lasting longer in the service than in the database."""
+"""Open connections so that the service recovers from a database outage as soon as the database does."""
 
 import sqlite3
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psycopg
-from sqlalchemy import Engine, event, exc
+from sqlalchemy import Connection, Engine, event, exc
 from sqlalchemy.engine import ExceptionContext
 
 from alphaledger.errors import Unavailable
@@ -17,7 +18,7 @@ CANCEL_SECONDS = 0.25
 
 
 def safeguard(engine: Engine, timeout: float) -> None:
-    """`timeout` is how many seconds the database may take over a statement."""
+    """Install the handlers on an engine. `timeout` is how many seconds a statement may take."""
     if engine.dialect.name == "sqlite":
         event.listen(
             engine, "do_connect", lambda _, __, paths, options: _open_file(paths[0], timeout, options)
@@ -48,7 +49,7 @@ def _open_file(path: str, timeout: float, options: dict[str, Any]) -> sqlite3.Co
 
 
 class TimedConnection(psycopg.Connection[Any]):
-    """Gives up on a server that has gone silent. No timeout of TCP or of Postgres covers a frozen one."""
+    """A connection that gives up on a frozen server, which no timeout of TCP or Postgres covers."""
 
     seconds: float | None = None
 
@@ -62,6 +63,17 @@ class TimedConnection(psycopg.Connection[Any]):
                     self.cancel_safe(timeout=CANCEL_SECONDS)
                 self.pgconn.finish()
             raise
+
+
+@contextmanager
+def without_timeout(connection: Connection) -> Iterator[None]:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, TimedConnection)
+    seconds, driver.seconds = driver.seconds, None
+    try:
+        yield
+    finally:
+        driver.seconds = seconds
 
 
 class PostgresConnector:
@@ -90,7 +102,7 @@ class PostgresConnector:
 
 
 def is_stale(connection: psycopg.BaseConnection[Any]) -> bool:
-    """Whether the server has closed this idle connection. It costs no round trip."""
+    """Say whether the server has closed this idle connection. It costs no round trip."""
     try:
         connection.pgconn.consume_input()  # The server's last message,
         connection.pgconn.consume_input()  # and the end of the stream.
