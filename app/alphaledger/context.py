@@ -1,4 +1,4 @@
-"""What every use case works with."""
+"""The settings, database and clock that every use case works with."""
 
 import threading
 from contextvars import ContextVar
@@ -29,11 +29,11 @@ class Service:
         return service
 
     def forget(self, *_: object) -> None:
-        """A connection was lost, and the database may come back without its latest batches."""
+        """Empty the cache after a lost connection: the database may return without its latest batches."""
         self.seen = SeenCache(self.seen.capacity)
 
 
-# Set only by the demo, while it plays its company's past.
+# Only the demo sets this, while it simulates its company's history.
 simulated_time: ContextVar[datetime | None] = ContextVar("simulated_time", default=None)
 
 

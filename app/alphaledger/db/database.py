@@ -19,6 +19,11 @@ from xxhash import xxh3_64_intdigest
 from alphaledger.db.safeguards import safeguard
 from alphaledger.errors import Invalid, Unavailable
 
+SQLITE_FILE = "the database"
+UNLIMITED_SECONDS = 5 * 86_400
+# How long background work waits for a lock. It outlasts an ordinary write.
+BRIEF_WAIT_SECONDS = 0.1
+FILE_LOCK_POLL_SECONDS = 0.005
 _SEVERAL_HOSTS = re.compile(r"postgres(ql)?://([^@/]*@)?[^@/?]*,[^@/?]*([/?]|$)")
 
 
@@ -39,15 +44,12 @@ def address(text: str) -> URL:
 
 
 def _by_libpq(text: str) -> URL:
-    """SQLAlchemy takes a list of hosts only as parameters, and then with a port for each."""
+    """Parse a URL with several hosts. SQLAlchemy takes them only as parameters, each with its port."""
     given = {name: str(value) for name, value in conninfo_to_dict(text).items()}
     if "port" in given and "," not in given["port"]:
         given["port"] = ",".join(given["port"] for _ in given["host"].split(","))
     user, password, name = (given.pop(field, None) for field in ("user", "password", "dbname"))
     return URL.create("postgresql", user, password, database=name, query=given)
-
-
-SQLITE_FILE = "the database"
 
 
 class Locked(Unavailable):
@@ -60,7 +62,7 @@ class Locked(Unavailable):
 
 @contextmanager
 def waiting_for(subject: str) -> Iterator[None]:
-    """Says what the statements inside were waiting for, should they give up on a lock."""
+    """Turn a lock timeout or a deadlock inside the block into `Locked`, which names the subject."""
     try:
         yield
     except exc.OperationalError as error:
@@ -70,12 +72,6 @@ def waiting_for(subject: str) -> Iterator[None]:
         if isinstance(error.orig, sqlite3.Error) and error.orig.sqlite_errorcode & 255 == sqlite3.SQLITE_BUSY:
             raise Locked(SQLITE_FILE) from None
         raise
-
-
-UNLIMITED_SECONDS = 5 * 86_400
-# How long background work waits for a lock. It outlasts an ordinary write.
-BRIEF_WAIT_SECONDS = 0.1
-FILE_LOCK_POLL_SECONDS = 0.005
 
 
 @dataclass
@@ -89,9 +85,9 @@ class _Transaction:
 
 
 class Database:
-    """Statements commit by themselves, so that a read is one round trip; `write` is a transaction.
+    """A pool of connections. Outside `write`, statements autocommit, so a read is one round trip.
 
-    `timeout` is the seconds that a statement may take; 0 is without limit.
+    `timeout` is how many seconds a statement may take, and 0 means no limit.
     """
 
     def __init__(self, url: str, connections: int = 16, timeout: float = 30) -> None:
@@ -115,7 +111,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        """Inside a transaction that has written, this sees its writes."""
+        """Lend a connection. Inside a transaction that has begun to write, it sees those writes."""
         if (current := self._current.get()) and current.connection:
             yield current.connection
             return
@@ -144,6 +140,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
+        """Lend a connection in a write transaction, which commits when the outermost block ends."""
         with self.transaction() as current:
             if current.connection is None:
                 begin = self._on_sqlite() if self.embedded else self._on_postgres(current.lock_seconds)
@@ -153,9 +150,9 @@ class Database:
     def lock(self, subject: str, row: Executable | None = None) -> None:
         """Wait for the lock on a subject, and hold it until the surrounding `transaction` ends.
 
-        Lock experiments first, then a ledger, and write last. Postgres locks the subject's `row`, or
-        takes an advisory lock if it has none. SQLite has one writer for the whole database, so its locks
-        are files beside it: a long decision then holds up only its own subject.
+        Lock experiments first, then a ledger, then the company's rules, and write last. Postgres locks the
+        subject's `row`, or takes an advisory lock if it has none. SQLite has one writer for the whole
+        database, so its locks are files beside it: a long decision then holds up only its own subject.
         """
         current = self._current.get()
         assert current, "a lock lasts as long as a transaction"
@@ -182,7 +179,7 @@ class Database:
                 yield connection
 
     def snapshot(self) -> AbstractContextManager[Connection]:
-        """Reads that all see one moment, without holding up writers. In a transaction they join it."""
+        """Lend a connection whose reads all see one moment, or that of the surrounding write transaction."""
         if (current := self._current.get()) and current.connection:
             return self.read()
         return self._transaction(
@@ -190,7 +187,7 @@ class Database:
         )
 
     def _on_postgres(self, wait: float) -> AbstractContextManager[Connection]:
-        # LOCAL, since behind PgBouncer a session's settings stay with a connection that others get next.
+        # The settings are LOCAL, since PgBouncer would pass a session's settings on to other clients.
         # The second one frees the locks of a replica that has frozen.
         return self._transaction(
             f"BEGIN; SET LOCAL lock_timeout = {max(1, wait * 1000):.0f};"

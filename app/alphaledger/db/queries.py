@@ -11,7 +11,7 @@ from alphaledger.schemas.base import Paging
 
 
 def select_shape(shape: type[NamedTuple], table: Table) -> Select[*tuple[Any, ...]]:
-    """A query whose rows fit `shape(*row)`."""
+    """Select the columns that make a row fit `shape(*row)`."""
     return select(*(table.c[name] for name in shape._fields))
 
 
@@ -28,7 +28,7 @@ PAGE_BYTES = 16 * 2**20
 def page(
     connection: Connection, query: Select[*tuple[Any, ...]], paging: Paging, newest_first: bool = False
 ) -> Rows:
-    """The rows of one page, and the cursor of the next."""
+    """Give the rows of one page, and the cursor of the next."""
     number = query.selected_columns.number
     if paging.cursor:
         query = query.where(number < paging.cursor if newest_first else number > paging.cursor)
@@ -55,7 +55,7 @@ def text_page(
     paging: Paging,
     newest_first: bool = False,
 ) -> Texts:
-    """A page of one column. It ends early at `PAGE_BYTES`, since a wide experiment's view has megabytes."""
+    """Give a page of one text column. It ends early at `PAGE_BYTES`, since one view can have megabytes."""
     number = text.table.c.number
     # Postgres knows this size without reading the text. SQLite has had the function only since 3.43.
     size = func.length(text) if connection.dialect.name == "sqlite" else func.octet_length(text)
@@ -73,7 +73,7 @@ def chunks(
     size: int,
     after: int = 0,
 ) -> Iterator[list[Shaped]]:
-    """Every page, so that a long table is read in bounded memory."""
+    """Yield every page, so that a long table is read in bounded memory."""
     cursor: str | None = str(after)
     while cursor:
         rows, cursor = shaped_page(connection, query, shape, Paging(limit=size, cursor=int(cursor) or None))

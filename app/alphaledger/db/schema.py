@@ -117,7 +117,7 @@ experiments = Table(
     Column("finalized_at", Timestamp),
     Column("rows_deleted_at", Timestamp),  # When its batches' `units` and `data` were deleted.
     required("history", BigInteger, server_default="0"),  # It changes with every replay of its batches.
-    required("badges", Text, server_default=""),  # Those of its headline.
+    required("badges", Text, server_default=""),  # The badges of its headline.
     Column("owner", Text),
     Index(None, "ledger", "finalized_at"),
     Index(None, "badges", "ledger", "number"),
@@ -141,13 +141,13 @@ changes = Table(
     required("entry", Text),
 )
 
-# Enough of a finalized experiment's data to recognize it under another id.
+# Fingerprints by which a finalized experiment's data is recognized under another id.
 traces = Table(
     "traces",
     metadata,
     required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True, autoincrement=False),
     required("totals", LargeBinary),
-    Column("sample", LargeBinary),  # Of its rows, with hashes in place of their ids.
+    Column("sample", LargeBinary),  # Some of its rows, with hashes in place of their ids.
 )
 
 # What the prior and the report read of a finalized experiment.
@@ -158,7 +158,7 @@ outcomes = Table(
     required("summary", Text),
 )
 
-# Imported from before the ledger. They teach its prior, and nothing else.
+# Results that were imported from before the ledger. They only inform its prior.
 past_results = Table(
     "past_results",
     metadata,
@@ -202,7 +202,7 @@ definition_versions = Table(
     Column("created_by", Text),
 )
 
-# Copied from the designs, to find experiments by metric.
+# The metrics are copied from the designs, to find experiments by metric.
 experiment_metrics = Table(
     "experiment_metrics",
     metadata,
@@ -232,14 +232,14 @@ batches = Table(
     Column("upload", Text),
     Column("joined", Integer),  # The batch with which it joined the totals; null while its upload is open.
     required("phase", Integer),
-    required("phases", Integer),  # How many there were when it came.
+    required("phases", Integer),  # How many phases there were when it came.
     Column("as_of", Timestamp),
     Column("until", Timestamp),
     required("rows", BigInteger),
     required("skipped", BigInteger),
     Column("voided", Text),
     required("created_at", Timestamp),
-    required("tally", LargeBinary),
+    required("tally", LargeBinary),  # Its sufficient statistics.
     # Arrow streams: the unit ids, and the other declared columns. They come last, so that SQLite
     # reads the columns above without them.
     Column("units", LargeBinary),
@@ -257,7 +257,7 @@ looks = Table(
     required("summary", Text),
 )
 
-# To writes that had an Idempotency-Key. A batch keeps its key in its own row, for as long as it counts.
+# The answers to writes that had an Idempotency-Key. A batch keeps its key in its own row instead.
 answers = Table(
     "answers",
     metadata,
@@ -313,7 +313,7 @@ chunks = Table(
     required("number", BigInteger, primary_key=True, autoincrement=False),
     required("first", BigInteger),  # The least number of the chunks that were merged into it.
     required("kind", Text),
-    Column("experiment", Integer, ForeignKey("experiments.number")),  # Of exposures.
+    Column("experiment", Integer, ForeignKey("experiments.number")),  # Set for exposures.
     required("rows", Integer),
     required("earliest", Timestamp),
     required("latest", Timestamp),
@@ -359,7 +359,7 @@ refused_rows = Table(
     "refused_rows",
     metadata,
     required("subject", Text, primary_key=True),  # An event's name, or an experiment's exposures.
-    required("day", Integer, primary_key=True, autoincrement=False),  # Of the refusal, since 1970.
+    required("day", Integer, primary_key=True, autoincrement=False),  # In days since 1970.
     required("hash", BigInteger, primary_key=True, autoincrement=False),  # A day keeps its lowest.
     Column("unit", Text),
     Column("label", Text),  # The variant, as an exposure named it.

@@ -11,18 +11,10 @@ from alphaledger.analysis.setup import Layout, Revision, Setup
 from alphaledger.analysis.view import design_fields
 from alphaledger.errors import Conflict, Moved
 from alphaledger.events.refresh import store as refresh_store
-from alphaledger.experiments import change_log, fair_changes, finalize, overrides, records
-from alphaledger.experiments.patching import Fields, give_the_same_results, patched, reads_alike, with_pins
+from alphaledger.experiments import change_log, fair_changes, finalize, overrides, records, register
+from alphaledger.experiments.change_log import Fields
+from alphaledger.experiments.patching import give_the_same_results, patched, reads_alike, with_pins
 from alphaledger.experiments.records import StoredExperiment
-from alphaledger.experiments.register import (
-    account_of,
-    check_size,
-    check_terms,
-    differences,
-    first_phase,
-    opened,
-    tie_to_original,
-)
 from alphaledger.experiments.store import changes
 from alphaledger.experiments.write.change import Change, LogLine, Write
 from alphaledger.experiments.write.rebuild import reanalysed
@@ -39,13 +31,13 @@ CORRECTED = "the design was corrected before its first counted look"
 
 
 def amend(snapshot: Snapshot, given: Fields, etags: Collection[str] = ()) -> Change:
-    """With `etags`, it only changes a design that is still as one of them saw it."""
-    said = {name: given[name] for name in DecisionNotes.model_fields if name in given}
-    fields = {name: value for name, value in given.items() if name not in said}
+    """Decide on a PATCH. With `etags`, the design must still be the one that came with one of them."""
+    note_fields = {name: given[name] for name in DecisionNotes.model_fields if name in given}
+    fields = {name: value for name, value in given.items() if name not in note_fields}
     reason = checked(Justified, {"reason": fields.pop("reason", None)}).reason
     if etags and not records.design_is_unchanged(snapshot.record, etags):
         raise Moved(change_log.last_edit(snapshot.connection, snapshot.record))
-    notes = finalize.annotate(snapshot, checked(DecisionNotes, said)) if said else Change()
+    notes = finalize.annotate(snapshot, checked(DecisionNotes, note_fields)) if note_fields else Change()
     if notes.view:
         record = snapshot.record
         snapshot = replace(snapshot, record=record.changed(record.setup, record.state, notes.view))
@@ -66,8 +58,8 @@ def _edit_draft(snapshot: Snapshot, fields: Fields) -> Change:
     if design == old:
         return Change()
     snapshot.caller.reach(design.ledger)
-    check_size(snapshot.service.settings, design)
-    change = opened(snapshot, design, record.view.created_at)
+    register.check_size(snapshot.service.settings, design)
+    change = register.opened(snapshot, design, record.view.created_at)
     change.view.updated_at = snapshot.time
     return change.preceded_by([LogLine("amend", *change_log.between(old, design))])
 
@@ -81,13 +73,15 @@ def _amend(snapshot: Snapshot, fields: Fields, reason: str | None) -> Change:
     design = with_pins(resolved(connection, design, old if has_data else None), old)
     design = stakes.starting_by(design, old.starts)
     if len(design.metrics) > len(old.metrics) or len(design.variants) > len(old.variants):
-        check_size(settings, design, len(record.setup.phases))
-    if not (changed := set(differences(design, old))):
+        register.check_size(settings, design, len(record.setup.phases))
+    if not (changed := set(register.differences(design, old))):
         return Change()
-    fair_changes.check_level_stands(design, old, changed, "team" in changed and _team_is_a_label(snapshot))
+    fair_changes.check_level_is_unchanged(
+        design, old, changed, "team" in changed and _team_is_a_label(snapshot)
+    )
     override = None
     if finalized:
-        fair_changes.check_decision_stands(design, old, changed)
+        fair_changes.check_after_decision(design, old, changed)
     elif shown != "nothing":
         fair_changes.check_after_results(record, design, changed, shown)
         if names := fair_changes.overriding(design, old, changed, record.view):
@@ -95,22 +89,23 @@ def _amend(snapshot: Snapshot, fields: Fields, reason: str | None) -> Change:
             override = overrides.for_change(snapshot, " and ".join(f'"{n}"' for n in names), reason)
     if "starts" in changed:
         stakes.check_placed_in_time(design, design.starts, record.view.started_at or snapshot.time)
-    writes = tie_to_original(snapshot, design) if "follows" in changed else []
+    writes = register.tie_to_original(snapshot, design) if "follows" in changed else []
     setup = _with_phases(record.setup, design).replace(seen=shown)
-    check_terms(setup)
+    register.check_terms(setup)
     if override:
         setup = overrides.recorded(setup, override)
     if not override and (finalized or not _moves_results(design, old, changed)):
         view = record.view.model_copy(update=design_fields(setup) | {"updated_at": snapshot.time})
         change = Change(view, setup)
-    elif not has_data or (shown == "nothing" and _outgrows_its_data(snapshot, design)):
+    elif not has_data or (shown == "nothing" and _cannot_use_stored_batches(snapshot, design)):
         change = _start_again(snapshot, setup)
     else:
-        change = _with_its_data(snapshot, _revised(record, setup, snapshot.time))
+        change = _keep_data(snapshot, _revised(record, setup, snapshot.time))
     return change.preceded_by([LogLine("amend", *change_log.between(old, design))], writes)
 
 
-def _with_its_data(snapshot: Snapshot, setup: Setup) -> Change:
+def _keep_data(snapshot: Snapshot, setup: Setup) -> Change:
+    """Analyse the stored batches under the new setup. A change of metrics may not ease the gate."""
     if (setup.keys, setup.revised) == (snapshot.setup.keys, snapshot.setup.revised):
         return reanalysed(snapshot, setup)
     _require_no_open_upload(snapshot)
@@ -121,7 +116,7 @@ def _with_its_data(snapshot: Snapshot, setup: Setup) -> Change:
 
 
 def _team_is_a_label(snapshot: Snapshot) -> bool:
-    account = snapshot.record.draw and account_of(snapshot.connection, snapshot.setup.design)
+    account = snapshot.record.draw and register.account_of(snapshot.connection, snapshot.setup.design)
     return not (account and account.ledger.rules.teams)
 
 
@@ -131,15 +126,15 @@ def _moves_results(design: Design, old: Design, changed: set[str]) -> bool:
     return bool(changed - LABELS - fair_changes.LOADS - {"auto_finalize"})
 
 
-def _with_phases(held: Setup, design: Design) -> Setup:
-    """The first phase follows the design's weights and start."""
-    setup, old = held.replace(design=design), held.design
+def _with_phases(stored: Setup, design: Design) -> Setup:
+    """Put the design into the setup, and make the first phase follow its weights and start."""
+    setup, old = stored.replace(design=design), stored.design
     if len(design.variants) != len(old.variants) or (
-        held.has_designs_weights and design.weights != old.weights
+        stored.has_designs_weights and design.weights != old.weights
     ):
-        phases = first_phase(design)
-        if phases and held.phases and not old.starts:
-            phases[0].started_at = held.phases[0].started_at
+        phases = register.first_phase(design)
+        if phases and stored.phases and not old.starts:
+            phases[0].started_at = stored.phases[0].started_at
         setup = setup.replace(phases=phases, first_phase_posted=False)
     if design.starts and design.starts != old.starts and setup.phases:
         first = setup.phases[0].model_copy(update={"started_at": design.starts})
@@ -147,19 +142,19 @@ def _with_phases(held: Setup, design: Design) -> Setup:
     return setup
 
 
-def _is_renewed(name: str, design: Design, old: Design) -> bool:
-    """Whether the stored totals are of no use to this metric."""
+def _needs_new_totals(name: str, design: Design, old: Design) -> bool:
+    """Say whether this metric is new or redefined, so that the stored totals are of no use to it."""
     new, was = (next((m for m in each.metrics if m.name == name), None) for each in (design, old))
     return not (new and was and reads_alike(new, was) and design.ranges(new) == old.ranges(was))
 
 
-def _outgrows_its_data(snapshot: Snapshot, design: Design) -> bool:
-    """Whether the stored batches can't be read under this design, or can't give a primary."""
+def _cannot_use_stored_batches(snapshot: Snapshot, design: Design) -> bool:
+    """Say whether the stored batches can't be read under this design, or can't give a primary's totals."""
     old = snapshot.record.setup.design
     if (design.variants, design.columns, design.feeding) != (old.variants, old.columns, old.feeding):
         return True
     read = {column.name for column in declared_columns(old) if column.kind != "text"}
-    renewed = [m for m in design.metrics if m.role == "primary" and _is_renewed(m.name, design, old)]
+    renewed = [m for m in design.metrics if m.role == "primary" and _needs_new_totals(m.name, design, old)]
     return bool(renewed) and (
         changes.any_without_rows(snapshot.connection, snapshot.record.number)
         or bool(snapshot.record.setup.layouts)
@@ -168,7 +163,7 @@ def _outgrows_its_data(snapshot: Snapshot, design: Design) -> bool:
 
 
 def _start_again(snapshot: Snapshot, setup: Setup) -> Change:
-    """With no data. Any batches are voided, so that their units can be sent again."""
+    """Restart the experiment with no data. Its batches are voided, so their units can be sent again."""
     connection, record = snapshot.connection, snapshot.record
     design, old = setup.design, record.setup.design
     if refresh_store.find(connection, record.number) and not (
@@ -185,7 +180,7 @@ def _start_again(snapshot: Snapshot, setup: Setup) -> Change:
         flag = Flag(check="voided", detail=detail)
         log.append(LogLine("void", {}, {"batches": len(live), "reason": CORRECTED}))
         writes.append(partial(changes.void_all, reason=CORRECTED))
-    if design.columns != old.columns:  # A search for repeats could no longer read them.
+    if design.columns != old.columns:  # The search for repeated units could no longer read the old rows.
         writes.append(changes.delete_rows)
     return reanalysed(snapshot, setup.replace(layouts=[], revised={}), flag, live).preceded_by(log, writes)
 
@@ -196,15 +191,15 @@ def _require_no_open_upload(snapshot: Snapshot) -> None:
 
 
 def _revised(record: StoredExperiment, setup: Setup, time: datetime) -> Setup:
-    """With what replays need to know of the metrics that have changed."""
-    held, design, revised = record.setup, setup.design, {}
-    names = [metric.name for metric in held.design.metrics]
-    keys = dict(zip(names, held.keys, strict=True))
-    guarded = {metric.name for metric in held.design.metrics if metric.role == "guardrail"}
+    """Record in the setup which metrics have changed and when, which later replays need to know."""
+    stored, design, revised = record.setup, setup.design, {}
+    names = [metric.name for metric in stored.design.metrics]
+    keys = dict(zip(names, stored.keys, strict=True))
+    guarded = {metric.name for metric in stored.design.metrics if metric.role == "guardrail"}
     count = sum(metric.role == "guardrail" for metric in design.metrics)
     for metric in design.metrics:
-        name, was = metric.name, held.revised.get(metric.name)
-        key = f"{name} {time.isoformat()}" if _is_renewed(name, design, held.design) else keys[name]
+        name, was = metric.name, stored.revised.get(metric.name)
+        key = f"{name} {time.isoformat()}" if _needs_new_totals(name, design, stored.design) else keys[name]
         guardrails = None
         if metric.role == "guardrail":
             guardrails = count if name not in guarded else was.guardrails if was else None
@@ -213,9 +208,9 @@ def _revised(record: StoredExperiment, setup: Setup, time: datetime) -> Setup:
         elif was:
             revised[name] = was
     setup = setup.replace(revised=revised)
-    if setup.keys == held.keys:
+    if setup.keys == stored.keys:
         return setup
-    columns = [column.name for column in declared_columns(held.design)]
-    layout = Layout(through=record.row.batches, keys=held.keys, columns=columns)
-    since_the_last = not held.layouts or held.layouts[-1].through < layout.through
-    return setup.replace(layouts=[*held.layouts, layout] if since_the_last else held.layouts)
+    columns = [column.name for column in declared_columns(stored.design)]
+    layout = Layout(through=record.row.batches, keys=stored.keys, columns=columns)
+    since_the_last = not stored.layouts or stored.layouts[-1].through < layout.through
+    return setup.replace(layouts=[*stored.layouts, layout] if since_the_last else stored.layouts)

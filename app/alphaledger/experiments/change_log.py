@@ -1,4 +1,4 @@
-"""Who changed what. An entry is written in the transaction of its change, so neither stands alone."""
+"""The log of who changed what. An entry is written in the same transaction as its change."""
 
 from typing import Any
 
@@ -8,19 +8,18 @@ from alphaledger.context import Service, now
 from alphaledger.db.queries import Texts
 from alphaledger.experiments import records
 from alphaledger.experiments.store import changes
+from alphaledger.experiments.write.change import LogLine
 from alphaledger.people.access import Caller
 from alphaledger.schemas.base import Paging
-from alphaledger.schemas.changes import Action, LogEntry
+from alphaledger.schemas.changes import LogEntry
 from alphaledger.schemas.design import Design
 
 Fields = dict[str, Any]
 
 
-def write(
-    connection: Connection, experiment: int, caller: Caller, action: Action, before: Fields, after: Fields
-) -> None:
+def write(connection: Connection, experiment: int, caller: Caller, line: LogLine) -> None:
     number = changes.next_number(connection, experiment)
-    entry = LogEntry(number=number, at=now(), by=caller.name, action=action, before=before, after=after)
+    entry = LogEntry(number=number, at=now(), by=caller.name, **vars(line))
     changes.add(connection, experiment, number, entry.model_dump_json())
 
 
@@ -41,13 +40,13 @@ def last_edit(connection: Connection, record: records.StoredExperiment) -> str:
 
 
 def differing(before: Fields, after: Fields) -> tuple[Fields, Fields]:
-    """Each side, with only the fields that differ."""
+    """Reduce both sides to the fields that differ."""
     names = [name for name in before | after if before.get(name) != after.get(name)]
     return {name: before.get(name) for name in names}, {name: after.get(name) for name in names}
 
 
 def between(old: Design, new: Design) -> tuple[Fields, Fields]:
-    """A metric that was added or removed is null on one side."""
+    """Give the fields in which two designs differ. An added or removed metric is null on one side."""
     before, after = differing(_by_field(old), _by_field(new))
     for name in before:
         if name.startswith("metrics.") and before[name] and after[name]:

@@ -24,7 +24,7 @@ LOADS = {"lateness", "trusted", "variant_labels"}
 OVERRIDING = {"weights", "exclude", *LOADS}
 
 
-def check_level_stands(design: Design, old: Design, changed: set[str], team_is_a_label: bool) -> None:
+def check_level_is_unchanged(design: Design, old: Design, changed: set[str], team_is_a_label: bool) -> None:
     kinds = {
         "whether it has a primary": design.has_primary != old.has_primary,
         "whether it is a holdout": (design.holdout_of is None) != (old.holdout_of is None),
@@ -39,7 +39,7 @@ def check_level_stands(design: Design, old: Design, changed: set[str], team_is_a
         raise Conflict(f'follows can\'t change: it has started as a rerun of "{old.follows}"')
 
 
-def check_decision_stands(design: Design, old: Design, changed: set[str]) -> None:
+def check_after_decision(design: Design, old: Design, changed: set[str]) -> None:
     if give_the_same_results(design.metrics, old.metrics):
         changed = changed - {"metrics"}
     if refused := changed - LABELS:
@@ -60,17 +60,17 @@ def check_after_results(record: StoredExperiment, design: Design, changed: set[s
     if "segments" in changed - free:
         raise Conflict(f"segments can only be added {when}, since removing one could hide harm in it")
     refused = [f"{', '.join(sorted(changed - free))} can't change"] if changed - free else []
-    for what in [*refused, *_unfair_to_metrics(record, design)]:
+    if refused := refused or list(_unfair_to_metrics(record, design)):
         raise Conflict(
-            f"{what} {when}, since that could turn a loss into a win. You can still add a guardrail or a"
-            f" segment, and add, correct or remove a secondary. {_rerun(old.id)}"
+            f"{refused[0]} {when}, since that could turn a loss into a win. You can still add a guardrail or"
+            f" a segment, and add, correct or remove a secondary. {_rerun(old.id)}"
         )
 
 
 def overriding(design: Design, old: Design, changed: set[str], view: Experiment) -> list[str]:
-    """The changed fields that could lift a block. Trusting less, or admitting more exposures, is fair."""
-    held = old.trusted or {}
-    if all(set(entries) <= set(held.get(name, ())) for name, entries in (design.trusted or {}).items()):
+    """List the changed fields that could lift a block. To trust less or admit more exposures is fair."""
+    stored = old.trusted or {}
+    if all(set(entries) <= set(stored.get(name, ())) for name, entries in (design.trusted or {}).items()):
         changed = changed - {"trusted"}
     labels, earlier = (design.variant_labels or {}).items(), (old.variant_labels or {}).items()
     if earlier <= labels and all(variant for _, variant in labels - earlier):
@@ -80,12 +80,13 @@ def overriding(design: Design, old: Design, changed: set[str], view: Experiment)
     # A window that is stated late excuses a metric's missing units, and reopens those that showed harm.
     windows = {metric.name: metric.window for metric in old.metrics if metric.role != "secondary"}
     is_late = any(windows.get(metric.name, metric.window) != metric.window for metric in design.metrics)
-    is_held = any(flag.blocks for flag in view.health) or bool(harms(view))
+    is_blocked = any(flag.blocks for flag in view.health) or bool(harms(view))
     # A format's currency decides which events are set aside.
     flagged = {flag.metric for flag in view.health if flag.check == "invalid_values"} & windows.keys()
     before, after = ({m.name: currency_code(m.format) for m in each.metrics} for each in (old, design))
     is_relabelled = any(before[name] != after.get(name) for name in flagged if name)
-    return sorted(changed & OVERRIDING) + ["window"] * (is_late and is_held) + ["format"] * is_relabelled
+    of_metrics = {"window": is_late and is_blocked, "format": is_relabelled}
+    return sorted(changed & OVERRIDING) + [field for field, overrides in of_metrics.items() if overrides]
 
 
 def _rerun(id: str) -> str:
@@ -93,8 +94,10 @@ def _rerun(id: str) -> str:
 
 
 def _unfair_to_metrics(record: StoredExperiment, design: Design) -> Iterator[str]:
-    held, given = ({metric.name: metric for metric in each.metrics} for each in (record.setup.design, design))
-    for name, was in held.items():
+    stored, given = (
+        {metric.name: metric for metric in each.metrics} for each in (record.setup.design, design)
+    )
+    for name, was in stored.items():
         if was.role == "secondary":
             continue
         if (new := given.get(name)) is None:
@@ -104,12 +107,15 @@ def _unfair_to_metrics(record: StoredExperiment, design: Design) -> Iterator[str
         elif not (reads_alike(new, was) or _is_late_and_empty(record, was)):
             yield f'metrics: the {was.role} "{name}" can\'t change'
     for name, new in given.items():
-        if new.role == "primary" and (name not in held or held[name].role != "primary"):
+        if new.role == "primary" and (name not in stored or stored[name].role != "primary"):
             yield f'metrics: "{name}" can\'t become a primary'
 
 
 def _is_late_and_empty(record: StoredExperiment, metric: Metric) -> bool:
-    """A guardrail that was added under a wrong column would otherwise hold the gate shut for good."""
+    """Say whether this guardrail was added late and has no values, so that it may still be corrected.
+
+    One that names a wrong column would otherwise keep the gate shut for good.
+    """
     at, totals = record.setup.design.metrics.index(metric), record.state.totals
     sums = totals.closed if totals.open is None else totals.closed + totals.open
     values = (sums.moments.n - sums.blank)[..., at].sum()
@@ -118,13 +124,16 @@ def _is_late_and_empty(record: StoredExperiment, metric: Metric) -> bool:
 
 
 def check_no_easier(before: Experiment, after: Experiment) -> None:
-    """A secondary decides nothing, but its data can show that the deciding metrics' is incomplete."""
+    """Refuse a change of metrics that removes a block or a failure, or opens the gate.
+
+    A secondary decides nothing, but its data can show that the deciding metrics' data is incomplete.
+    """
     was, now = (gates(view, view.results, view.health) for view in (before, after))
-    standing = {(flag.check, flag.variant) for flag in after.health if flag.blocks}
-    lost = [worded(f) for f in before.health if f.blocks and (f.check, f.variant) not in standing]
+    remaining = {(flag.check, flag.variant) for flag in after.health if flag.blocks}
+    lost = [worded(f) for f in before.health if f.blocks and (f.check, f.variant) not in remaining]
     for variant, gate in was.items():
         verdict = now[variant].verdict
         if verdict != gate.verdict and (verdict == "pass" or gate.verdict == "fail"):
             lost.append(gate.reasons[0])
-    for reason in lost:
-        raise Conflict(f"this change of metrics would remove what holds the launch back: {reason}")
+    if lost:
+        raise Conflict(f"this change of metrics would remove what holds the launch back: {lost[0]}")

@@ -27,6 +27,8 @@ from alphaledger.reporting.headline import headline
 from alphaledger.schemas.experiment import DecisionNotes, Experiment, Finalization
 from alphaledger.schemas.previews import FinalizationPreview
 
+LOADING = "Past rows came in the last few minutes, and more may follow. Finalizing takes them as complete."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finalized(Change):
@@ -36,35 +38,35 @@ class Finalized(Change):
 
 
 def finalize_if_settled(service: Service, view: Experiment) -> Experiment:
-    """Act on `auto_finalize`. Not in the look's transaction, so that no batch waits for a ledger."""
+    """Act on `auto_finalize`, after the look's own transaction, so that no batch waits for a ledger."""
     if view.auto_finalize and view.status == "running" and settled(view):
-        # An open upload, or a ledger that is busy: the next look or the sweep tries again.
+        # If an upload is open or the ledger is busy, the next look or `finalize_settled` tries again.
         with suppress(Refusal):
             return write(service, OPERATOR, view.id, _if_settled, patient=False).view
     return view
 
 
 def _if_settled(snapshot: Snapshot) -> Change:
-    is_due = settled(snapshot.view) and not snapshot.record.state.totals.loading
-    return finalize(snapshot, Finalization()) if is_due else Change()
+    view, is_loading = snapshot.view, snapshot.record.state.totals.loading
+    is_due = view.auto_finalize and view.status == "running" and settled(view) and not is_loading
+    return decide(snapshot, Finalization()) if is_due else Change()
 
 
 def finalize_settled(service: Service) -> None:
-    """Those that `auto_finalize` could not end at their last look."""
+    """Finalize the experiments that `auto_finalize` could not end at their last look."""
     with service.database.read() as connection:
         ids = rows.due_to_finalize_themselves(connection)
     for id in ids:
         if service.stopping.is_set():
             return
-        with service.database.read() as connection:
-            view = records.load(connection, OPERATOR, id).view
-        finalize_if_settled(service, view)
+        with suppress(Refusal):
+            write(service, OPERATOR, id, _if_settled, patient=False)
 
 
 def finalize(snapshot: Snapshot, request: Finalization, etags: Collection[str] = ()) -> Change:
-    """With `etags`, it decides only on the grounds that one of them came with."""
+    """Decide on a request to finalize. With `etags`, the results must be those that came with one of them."""
     if snapshot.view.status == "finalized":
-        return _again(snapshot, request)
+        return _finalize_again(snapshot, request)
     return decide(snapshot, request, etags)
 
 
@@ -84,14 +86,14 @@ def decide(snapshot: Snapshot, request: Finalization, etags: Collection[str] = (
     writes: list[Write] = [lambda writing, _: reuse.keep(writing, record, samples)]
     if name and draw:
         account = snapshot.account(name)
-        # Under the ledger's lock, so that of two experiments with the same rows the second sees the first.
+        # This runs under the ledger's lock, so the second of two with the same rows sees the first.
         if reuse.is_at_stake(record, conclusion):
             conclusion = reuse.unless_reused(connection, record, request, conclusion, samples)
         if conclusion.view.decision == "invalid":
-            _, entry = account.post("invalidate", id, draw)
+            _, entry = account.enter("invalidate", id, draw)
         else:
             result = {"p_value": conclusion.p_value, "discovery": conclusion.discovery, "uniform": uniform}
-            _, entry = account.post("finalize", id, draw, **result)
+            _, entry = account.enter("finalize", id, draw, **result)
         writes.append(entry)
     view = conclusion.view.model_copy(
         update={
@@ -143,25 +145,26 @@ def settle(
     level: float | None,
     replay: Callable[[Setup], Experiment],
 ) -> Conclusion:
-    """The conclusion at `level`. Where a randomized policy raised it, the batches are analysed again."""
+    """Give the conclusion at `level`. If a randomized policy raised it, the batches are analysed again."""
     if level != setup.terms.level and setup.design.feeding.analysed:
         raised = setup.replace(terms=setup.terms.model_copy(update={"raised_level": level}))
         view = replay(raised)
     return conclude(setup, view, request, level)
 
 
-def _again(snapshot: Snapshot, request: Finalization) -> Change:
-    """The same request changes nothing, and an admin's `invalid` withdraws the decision."""
+def _finalize_again(snapshot: Snapshot, request: Finalization) -> Change:
+    """Answer for a finalized experiment. A retry changes nothing; an admin's `invalid` withdraws it."""
     record = snapshot.record
     view, first = record.view, record.finalization
-    said = annotated(record.setup.design, view, request)
+    noted = annotated(record.setup.design, view, request)
     if not request.invalid:
         for field, value in request:
             if field not in DecisionNotes.model_fields and value not in (None, getattr(first, field)):
                 raise Conflict(f'"{view.id}" was finalized with another {field}, and that stands')
-        for field in _between(view, said)[1]:
+        if differing := list(_between(view, noted)[1]):
             raise Conflict(
-                f'"{view.id}" was finalized with another {field}; correct it (PATCH, or `alphaledger amend`)'
+                f'"{view.id}" was finalized with another {differing[0]};'
+                " correct it (PATCH, or `alphaledger amend`)"
             )
     if not request.invalid or view.decision == "invalid":
         return Change()
@@ -169,26 +172,23 @@ def _again(snapshot: Snapshot, request: Finalization) -> Change:
         raise Forbidden('only the scope "admin" may declare a finalized experiment invalid')
     writes: list[Write] = []
     if record.row.ledger and record.draw:
-        _, entry = snapshot.account(record.row.ledger).post("invalidate", view.id, record.draw)
+        _, entry = snapshot.account(record.row.ledger).enter("invalidate", view.id, record.draw)
         writes.append(entry)
-    view = invalidated(said, request.invalid).model_copy(update={"updated_at": snapshot.time})
+    view = invalidated(noted, request.invalid).model_copy(update={"updated_at": snapshot.time})
     return Change(view, log=[LogLine("invalidate", *_between(record.view, view))], writes=writes)
 
 
-def annotate(snapshot: Snapshot, said: DecisionNotes) -> Change:
+def annotate(snapshot: Snapshot, notes: DecisionNotes) -> Change:
     """Correct the note on a decision, or what shipped."""
     if snapshot.record.row.status != "finalized":
         raise Conflict('"note" and "shipped" belong to a decision; give them when you finalize')
-    view = annotated(snapshot.setup.design, snapshot.view, said)
+    view = annotated(snapshot.setup.design, snapshot.view, notes)
     before, after = _between(snapshot.view, view)
     if not after:
         return Change()
     return Change(
         view.model_copy(update={"updated_at": snapshot.time}), log=[LogLine("amend", before, after)]
     )
-
-
-LOADING = "Past rows came in the last few minutes, and more may follow. Finalizing takes them as complete."
 
 
 def preview_finalization(snapshot: Snapshot, request: Finalization) -> FinalizationPreview:
@@ -233,9 +233,9 @@ def _once_loaded(connection: Connection, record: StoredExperiment) -> StoredExpe
     setup, state = record.setup, record.state
     if not state.totals.loading:
         return record
-    standing = look(setup, replace(state, totals=replace(state.totals, loading=False)))
-    view = reuse.screened(connection, record, setup, standing.state, updated(setup, record.view, standing))
-    return record.changed(setup, standing.state, view)
+    result = look(setup, replace(state, totals=replace(state.totals, loading=False)))
+    view = reuse.screened(connection, record, setup, result.state, updated(setup, record.view, result))
+    return record.changed(setup, result.state, view)
 
 
 def _consequences(view: Experiment, conclusion: Conclusion, drew: bool, randomized: bool) -> Iterator[str]:

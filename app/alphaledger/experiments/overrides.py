@@ -1,4 +1,4 @@
-"""Record an admin's override: a block that is lifted, or a change once estimates were visible."""
+"""Record an admin's override: a lifted block, or a change made after estimates were shown."""
 
 from alphaledger.analysis import overrides
 from alphaledger.analysis.setup import Setup
@@ -23,7 +23,7 @@ def lift(snapshot: Snapshot, request: NewOverride) -> Change:
 
 
 def for_change(snapshot: Snapshot, what: str, reason: str | None) -> Override:
-    """The override that a change of `what` amounts to. Only an admin may make it, and only with a reason."""
+    """Give the override that a change of `what` amounts to. It needs an admin and a reason."""
     rule = (
         f"estimates have been shown, so changing {what} could turn a loss into a win. It is an override,"
         ' which needs an admin\'s token and a "reason", and stays on the record'

@@ -1,22 +1,20 @@
-"""The design that a PATCH asks for."""
-
-from typing import Any
+"""Apply a PATCH to a design, and compare its metrics with the stored ones."""
 
 from alphaledger.errors import Invalid
+from alphaledger.experiments.change_log import Fields
 from alphaledger.schemas.base import checked
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.metrics.metric import Metric, QuantileLimit
 
-Fields = dict[str, Any]
-# Of a metric: its values do not depend on these.
+# These fields say how a metric is judged. Its values don't depend on them.
 JUDGING = {"role", "better", "margin", "min_effect"}
 METRIC_LABELS = {"description", "format"}
-# They may be stated late, but never changed.
+# These fields of a metric may be set after data has come, but never changed.
 STATED_LATE = "missing", "window"
 
 
 def patched(design: Design, changes: Fields, has_data: bool, settled: bool) -> Design:
-    """A field given replaces the stored one, except that `metrics` can be changed one by one.
+    """Replace each field that is given. The `metrics` can also be changed one by one.
 
     Until the plan is `settled`, a minimum duration that was left to its default follows the duration.
     """
@@ -31,7 +29,10 @@ def patched(design: Design, changes: Fields, has_data: bool, settled: bool) -> D
 
 
 def _by_name(design: Design, listed: list[Fields]) -> dict[str, Fields | None]:
-    """A list with what the launch rests on is the whole list, unless it is there to state late fields."""
+    """Turn a list of metrics into changes by name.
+
+    A list with all the deciding metrics replaces the stored list, unless it only sets `STATED_LATE` fields.
+    """
     names = [str(metric.get("name") or metric.get("use")).strip() for metric in listed]
     given: dict[str, Fields | None] = dict(zip(names, listed, strict=True))
     if len(given) < len(listed):
@@ -43,9 +44,9 @@ def _by_name(design: Design, listed: list[Fields]) -> dict[str, Fields | None]:
     return dict.fromkeys(metric.name for metric in design.metrics) | given
 
 
-def _merged(held: list[Fields], given: Fields) -> list[Fields]:
-    """A metric needs only the fields that change, and null removes it."""
-    metrics = {metric["name"]: metric for metric in held}
+def _merged(stored: list[Fields], given: Fields) -> list[Fields]:
+    """Merge changes into the stored metrics. A metric needs only the fields that change; null removes it."""
+    metrics = {metric["name"]: metric for metric in stored}
     for name, change in given.items():
         if isinstance(change, dict) and str(change.get("name") or name).strip() == name:
             metrics[name] = _carried_over(metrics.get(name, {}), change) | change | {"name": name}
@@ -58,7 +59,7 @@ def _merged(held: list[Fields], given: Fields) -> list[Fields]:
             raise Invalid(
                 f'there is no "{name}" to remove; the design has {", ".join(metrics)}', field="metrics"
             )
-    if any(metric["name"] in metrics for metric in held):  # A new one is no primary for standing first.
+    if any(metric["name"] in metrics for metric in stored):  # A new metric is no primary by default.
         metrics = {
             name: metric | {"role": metric.get("role") or "secondary"} for name, metric in metrics.items()
         }
@@ -66,25 +67,27 @@ def _merged(held: list[Fields], given: Fields) -> list[Fields]:
     return [metrics[name] for name in order if name in metrics]
 
 
-def _carried_over(held: Fields, given: Fields) -> Fields:
-    """Of a metric's stored fields, those that the change does not call into question."""
-    if any(field in given and given[field] not in (None, held.get(field)) for field in ("use", "version")):
-        held = {field: held[field] for field in held.keys() & {"name", "use", "role", "margin", "min_effect"}}
-    stale = {"window"} if given.get("events") not in (None, held.get("events")) else set()
-    if given.get("role") == "guardrail" != held.get("role"):
-        stale |= {"margin"} if held.get("use") else {"better", "margin"}  # A guardrail has to state them.
-    return {field: value for field, value in held.items() if field not in stale}
+def _carried_over(stored: Fields, given: Fields) -> Fields:
+    """Keep those of a metric's stored fields that the change does not make obsolete."""
+    if any(field in given and given[field] not in (None, stored.get(field)) for field in ("use", "version")):
+        stored = {
+            field: stored[field] for field in stored.keys() & {"name", "use", "role", "margin", "min_effect"}
+        }
+    stale = {"window"} if given.get("events") not in (None, stored.get("events")) else set()
+    if given.get("role") == "guardrail" != stored.get("role"):
+        stale |= {"margin"} if stored.get("use") else {"better", "margin"}  # A guardrail has to state them.
+    return {field: value for field, value in stored.items() if field not in stale}
 
 
 def reads_alike(new: Metric, old: Metric) -> bool:
-    """Whether totals that were made for the `old` are the `new`'s too."""
+    """Say whether totals that were computed for the old metric are valid for the new one."""
     late = {field: getattr(old, field) or getattr(new, field) for field in STATED_LATE}
     ignored = JUDGING | METRIC_LABELS
     return new.model_dump(exclude=ignored) == old.model_copy(update=late).model_dump(exclude=ignored)
 
 
 def give_the_same_results(metrics: list[Metric], old: list[Metric]) -> bool:
-    """`missing`, stated late, says only how to read later rows."""
+    """Say whether the metrics differ only in labels, or in a new `missing`, which affects only later rows."""
     return len(metrics) == len(old) and all(
         new.model_dump(exclude=METRIC_LABELS)
         == was.model_copy(update={"missing": was.missing or new.missing}).model_dump(exclude=METRIC_LABELS)
@@ -93,10 +96,10 @@ def give_the_same_results(metrics: list[Metric], old: list[Metric]) -> bool:
 
 
 def with_pins(design: Design, old: Design) -> Design:
-    """A cap that was taken from the data stays with its metric, and is taken anew once that is corrected."""
-    held, metrics = {metric.name: metric for metric in old.metrics}, []
+    """Keep each cap or floor that was taken from the data, unless its metric has been redefined."""
+    stored, metrics = {metric.name: metric for metric in old.metrics}, []
     for metric in design.metrics:
-        if (was := held.get(metric.name)) and reads_alike(metric.pinned_as(was), was):
+        if (was := stored.get(metric.name)) and reads_alike(metric.pinned_as(was), was):
             metric = metric.pinned_as(was)
         elif was:
             taken = {

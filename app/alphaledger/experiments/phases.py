@@ -18,7 +18,7 @@ from alphaledger.schemas.experiment import Phase
 
 
 def start(snapshot: Snapshot, request: NewPhase) -> Change:
-    """The phase that it starts is the experiment's last."""
+    """Decide on a new phase, which becomes the experiment's last."""
     setup, settings, starts = _running(snapshot.record).setup, snapshot.service.settings, request.starts
     weights = _weights(setup, request.weights)
     # A phase that starts later leaves time in which the design's own weights are used.
@@ -63,7 +63,10 @@ def _weights(setup: Setup, weights: list[float] | dict[str, float]) -> list[floa
 
 
 def _check_order(phases: list[Phase], number: int, start: datetime | None) -> None:
-    """The first phase's start is only known if the design states it: a team may register late."""
+    """Refuse phases that start out of order.
+
+    The first phase's start counts only if the design states it, since a team may register late.
+    """
     for earlier, later in pairwise(phases if start else phases[1:]):
         if number in (earlier.phase, later.phase) and later.started_at < earlier.started_at:
             raise Invalid(
@@ -74,18 +77,18 @@ def _check_order(phases: list[Phase], number: int, start: datetime | None) -> No
 
 
 def _could_lift_a_block(record: StoredExperiment, phase: Phase) -> bool:
-    """Whether this new or corrected phase would judge units that were already shown by other weights."""
+    """Say whether this new or corrected phase would apply other weights to units already shown."""
     setup, view, totals = record.setup, record.view, record.state.totals
-    held = setup.phases[phase.phase - 1 : phase.phase]
-    starts = min(each.started_at for each in [phase, *held])
-    if any(flag.check == "voided" for flag in view.health) and (held or not view.units):
+    stored = setup.phases[phase.phase - 1 : phase.phase]
+    starts = min(each.started_at for each in [phase, *stored])
+    if any(flag.check == "voided" for flag in view.health) and (stored or not view.units):
         return True  # The voided units can be sent again.
     is_backdated = totals.restated and starts.timestamp() < totals.as_of.max()
     return is_backdated and split_is_in_doubt(setup, totals, view)
 
 
 def _with_phases(snapshot: Snapshot, phases: list[Phase], number: int, reason: str | None) -> Change:
-    """Of these phases, the one with this number is new or changed."""
+    """Decide on this list of phases, in which the one with this number is new or changed."""
     record = snapshot.record
     setup, view = record.setup, record.view
     _check_order(phases, number, setup.design.starts)

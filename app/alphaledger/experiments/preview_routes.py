@@ -28,7 +28,7 @@ FILE = {
 }
 
 
-class NamedDelivery(BatchParams):
+class FilePreviewParams(BatchParams):
     name: str | None = Field(
         None, max_length=1000, description="The file's name, in place of a `Content-Type`"
     )
@@ -66,7 +66,7 @@ def preview_finalization(
     openapi_extra=needs("write") | {"requestBody": FILE},
 )
 async def preview_file(
-    service: Context, caller: Writer, id: Id, request: Request, to: Annotated[NamedDelivery, Query()]
+    service: Context, caller: Writer, id: Id, request: Request, to: Annotated[FilePreviewParams, Query()]
 ) -> FilePreview:
     """A file's columns, and its errors by row. Nothing is stored."""
     intake = request.scope["intake"]

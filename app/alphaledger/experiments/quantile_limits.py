@@ -23,12 +23,15 @@ from alphaledger.stats.arrays import Array
 from alphaledger.tables.reduce.rows import holds
 from alphaledger.tables.reduce.values import uncapped
 
-# By metric, then by "cap" or "floor".
+# The limits by metric, and then by "cap" or "floor".
 Pins = dict[str, dict[str, float]]
 
 
 def pin_if_ready(service: Service, view: Experiment) -> Experiment:
-    """After a look's own transaction. Until then the gate waits, and the next look tries again."""
+    """Pin the limits that have enough data, after the look's own transaction.
+
+    Until they are pinned the gate waits, and each look tries again.
+    """
     if not any(metric.unpinned for metric in view.metrics):
         return view
     with suppress(Unavailable):
@@ -36,14 +39,14 @@ def pin_if_ready(service: Service, view: Experiment) -> Experiment:
     return view
 
 
-def _sent(record: StoredExperiment) -> Pins:
-    """The sender of a restatement has the rows, and so takes the quantiles."""
+def _from_restatement(record: StoredExperiment) -> Pins:
+    """Give the limits that came with a restatement, whose sender has the rows and takes the quantiles."""
     origins = zip(record.setup.design.metrics, record.state.totals.origins or [], strict=False)
     return {metric.name: origin.limits for metric, origin in origins if metric.unpinned and origin.limits}
 
 
 def _from_rows(connection: Connection, record: StoredExperiment) -> Pins:
-    """From all arms together, so not while one arm's rows are still to come."""
+    """Take the limits from the stored rows of all arms together, unless an arm seems to lack rows."""
     counts = record.state.totals.closed.moments.n.sum(axis=(0, 1))
     ready = [
         metric
@@ -55,7 +58,7 @@ def _from_rows(connection: Connection, record: StoredExperiment) -> Pins:
     values: dict[str, list[Array]] = {metric.name: [] for metric in ready}
     joined = batch_store.tallies(connection, record.number, through=record.row.batches)
     for counted in stored_rows.with_rows(connection, record.number, joined):
-        for metric in ready if counted.rows is not None else []:
+        for metric in ready:
             if counted.rows is not None and holds(counted.rows, metric):
                 values[metric.name].append(uncapped(counted.rows, metric))
     return {m.name: _quantiles(m, np.concatenate(values[m.name])) for m in ready if values[m.name]}
@@ -73,7 +76,7 @@ def _quantiles(metric: Metric, values: Array) -> dict[str, float]:
 
 def _pin(snapshot: Snapshot) -> Change:
     record, setup = snapshot.record, snapshot.setup
-    pins = _sent(record) or _from_rows(snapshot.connection, record)
+    pins = _from_restatement(record) or _from_rows(snapshot.connection, record)
     metrics = [metric.pinned(pins.get(metric.name, {})) for metric in setup.design.metrics]
     if metrics == setup.design.metrics or record.row.status != "running":
         return Change()

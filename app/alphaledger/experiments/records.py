@@ -1,6 +1,5 @@
 """A stored experiment: loading it for a caller, and the columns that are derived from its view."""
 
-import hashlib
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -28,46 +27,16 @@ from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import DecisionNotes, Experiment, Finalization, Gate, Result
 from alphaledger.schemas.token import Scope
 
-_DESIGN = set(DesignFields.model_fields)
-
-
-def grounds_digest(view: Experiment) -> str:
-    """Digest the design, the verdicts, the flags that block, and the figures of the deciding metrics.
-
-    Events never stop coming, so on that feed the figures are rounded to what a reader would notice.
-    """
-    grounds = (
-        view.model_dump_json(include=_DESIGN),
-        [gate.verdict for gate in view.gates.values()],
-        [(flag.check, flag.metric, flag.variant) for flag in view.health if flag.blocks],
-        [
-            (result.verdict, result.cleared, _figures(result, rounded=view.feeding.joins))
-            for result in view.results
-            if result.role != "secondary"
-        ],
-    )
-    return sha256(repr(grounds).encode()).hexdigest()[:16]
-
-
-def has_same_grounds(view: Experiment, etags: Collection[str]) -> bool:
-    """Say whether one of these ETags came with a view that had the same grounds."""
-    wanted = grounds_digest(view)
-    return any(etag.endswith(wanted) for etag in etags)
-
-
-def _figures(result: Result, rounded: bool) -> list[str]:
-    figures = [result.control_units, result.units, result.control_mean, result.mean]
-    return [f"{figure or 0:.{2 if rounded else 10}g}" for figure in figures]
-
-
 Row = TypeVar("Row", bound=HeadRow | ExperimentRow | ViewRow | GatesRow)
 _WithSetup = TypeVar("_WithSetup", bound=HeadRow | ExperimentRow)
-_EDITABLE = {*DesignFields.model_fields, *DecisionNotes.model_fields}
+_DESIGN = set(DesignFields.model_fields)
+_EDITABLE = {*_DESIGN, *DecisionNotes.model_fields}
 GATES = TypeAdapter(dict[str, Gate])
 
 
 @lru_cache(maxsize=512)
 def parsed_setup(text: str) -> Setup:
+    """Parse a stored setup. The result is shared between requests, so never change it in place."""
     return Setup.model_validate_json(text)
 
 
@@ -103,7 +72,7 @@ class StoredExperiment(_Loaded[ExperimentRow]):
 
     @property
     def finalization(self) -> Finalization:
-        """The request that finalized it."""
+        """Give the request that finalized it."""
         return Finalization.model_validate_json(self.row.finalization or "")
 
     def changed(self, setup: Setup, state: State, view: Experiment) -> "StoredExperiment":
@@ -134,12 +103,12 @@ def finalized(id: str, what: str) -> Conflict:
 
 
 def is_outdated(row: ExperimentRow | HeadRow) -> bool:
-    """Whether it has yet to be analysed by this release. A decision stands as it was made."""
+    """Say whether this release has yet to analyse it. A finalized experiment is never analysed again."""
     return row.status == "running" and row.analysis_version < ANALYSIS_VERSION
 
 
 def reached(row: Row | None, caller: Caller, id: str) -> Row:
-    """To a token that is tied to other ledgers, an experiment does not exist."""
+    """Return the row, or raise `NotFound`. A token that is tied to other ledgers gets the same answer."""
     if row is None or not caller.reaches(row.ledger):
         raise NotFound(f'there is no experiment "{id}"')
     return row
@@ -166,7 +135,7 @@ def load(connection: Connection, caller: Caller, id: str) -> StoredExperiment:
 def part_by_token(
     service: Service, secret: str, scope: Scope, id: str, part: type[Part], etag: str = ""
 ) -> Part:
-    """For the calls that come most often: the token is checked by the query that reads the experiment."""
+    """Check the token and read part of an experiment in one query, for the polls and gates."""
     with service.database.read() as connection:
         grant, row = token_store.with_experiment(connection, digest(secret), id, part, etag)
     return reached(row, authorized(grant, scope), id)
@@ -176,6 +145,35 @@ def etag(text: str, view: Experiment | None = None) -> str:
     """Join three digests: of the view's JSON, of its design, and of a decision's grounds."""
     view = view or Experiment.model_validate_json(text)
     return _digest(text) + _design_digest(view) + grounds_digest(view)
+
+
+def grounds_digest(view: Experiment) -> str:
+    """Digest the design, the verdicts, the flags that block, and the figures of the deciding metrics.
+
+    Events never stop coming, so on that feed the figures are rounded to what a reader would notice.
+    """
+    grounds = (
+        view.model_dump_json(include=_DESIGN),
+        [gate.verdict for gate in view.gates.values()],
+        [(flag.check, flag.metric, flag.variant) for flag in view.health if flag.blocks],
+        [
+            (result.verdict, result.cleared, _figures(result, rounded=view.feeding.joins))
+            for result in view.results
+            if result.role != "secondary"
+        ],
+    )
+    return _digest(repr(grounds))
+
+
+def has_same_grounds(view: Experiment, etags: Collection[str]) -> bool:
+    """Say whether one of these ETags came with a view that had the same grounds."""
+    wanted = grounds_digest(view)
+    return any(etag.endswith(wanted) for etag in etags)
+
+
+def _figures(result: Result, rounded: bool) -> list[str]:
+    figures = [result.control_units, result.units, result.control_mean, result.mean]
+    return [f"{figure or 0:.{2 if rounded else 10}g}" for figure in figures]
 
 
 def design_is_unchanged(record: StoredExperiment, etags: Collection[str]) -> bool:
@@ -189,11 +187,11 @@ def _design_digest(view: Experiment) -> str:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return sha256(text.encode()).hexdigest()[:16]
 
 
 def view_columns(view: Experiment) -> dict[str, Any]:
-    """The view gets its headline here, so that no change can leave an old one standing."""
+    """Give the columns that store a view. Its headline is set here, so that no change leaves an old one."""
     view.headline = headline(view)
     text = view.model_dump_json()
     return {

@@ -43,7 +43,7 @@ def check_size(settings: Settings, design: Design, phases: int = 1) -> None:
 
 
 def too_many_totals(settings: Settings, design: Design, phases: int) -> str | None:
-    """Every look reads and writes them all."""
+    """Give the message for a design with too many totals, all of which every look reads and writes."""
     metrics, variants = len(design.metrics), len(design.variants)
     if metrics * variants * phases <= settings.max_totals:
         return None
@@ -66,7 +66,7 @@ def first_phase(design: Design) -> list[Phase]:
 
 
 def differences(design: Design, other: Design) -> list[str]:
-    """A cap that the `other` has taken from its data since is no difference."""
+    """List the fields that differ. A cap that `other` has since taken from its data does not count."""
     taken = {metric.name: metric for metric in other.metrics}
     design = design.model_copy(
         update={"metrics": [m.pinned_as(taken.get(m.name, m)) for m in design.metrics]}
@@ -75,7 +75,7 @@ def differences(design: Design, other: Design) -> list[str]:
 
 
 def register(service: Service, caller: Caller, design: Design) -> tuple[Experiment, bool]:
-    """The experiment, and whether it is new."""
+    """Register a design. Return the experiment, and whether it is new."""
     caller.reach(design.ledger)
     database = service.database
     with database.transaction():
@@ -103,22 +103,22 @@ def _registered(snapshot: BaseSnapshot, design: Design) -> Analysed:
 
 
 def _check_is_retry(connection: Connection, caller: Caller, design: Design, record: StoredExperiment) -> None:
-    """The same design is a retry, even if its draft has started since."""
-    held = record.setup.design
+    """Refuse a taken id unless the design is the same. That is a retry, even if a draft has started."""
+    stored = record.setup.design
     if not caller.reaches(record.row.ledger):
         raise Conflict(f'the id "{design.id}" is taken; choose a new one', code="id_taken")
     again = stakes.starting_by(
-        resolved(connection, design, held).model_copy(update={"draft": False}), held.starts
+        resolved(connection, design, stored).model_copy(update={"draft": False}), stored.starts
     )
-    if changed := [name for name in differences(again, held) if name != "draft"]:
+    if changed := [name for name in differences(again, stored) if name != "draft"]:
         raise Conflict(
             f'"{design.id}" is registered with another design ({", ".join(changed)} differ);'
             " correct it (PATCH, or `alphaledger amend`), or choose a new id",
             code="id_taken",
         )
-    if held.draft and not design.draft:
+    if stored.draft and not design.draft:
         raise not_started(design.id)
-    if design.draft and not (held.draft or record.setup.started_at):
+    if design.draft and not (stored.draft or record.setup.started_at):
         raise Conflict(
             f'"{design.id}" is registered and has started; a draft needs a new id', code="id_taken"
         )
@@ -131,7 +131,7 @@ def opened(
     connection, draw = snapshot.connection, None
     writes, account, learned = tie_to_original(snapshot, design), account_of(connection, design), None
     if not design.draft:
-        # What the ledger's history teaches takes time to fit, so that comes before the ledger's lock.
+        # Fitting the prior to the ledger's history takes time, so it comes before the ledger's lock.
         if past := learning.latest(connection, design):
             learned = learning.informed(offered(account, design), past).terms
         account = snapshot.account(design.ledger) if design.ledger else None
@@ -140,7 +140,7 @@ def opened(
     setup = setup.replace(company=population_store.rules(connection), started_at=started_at)
     if account and design.has_primary and not design.draft:
         requested = {name: getattr(design, name) for name in REQUESTED}
-        draw, entry = account.post("register", design.id, None, **requested)
+        draw, entry = account.enter("register", design.id, None, **requested)
         writes.append(entry)
     return Analysed(
         view=opening_view(setup, created_at),
@@ -152,7 +152,10 @@ def opened(
 
 
 def tie_to_original(snapshot: BaseSnapshot, design: Design) -> list[Write]:
-    """Check and lock the experiment that a design follows. Unless that is a draft, the original shows it."""
+    """Check and lock the experiment that a design follows, and give the write that links it to its rerun.
+
+    A draft is not linked until it starts.
+    """
     if not design.follows:
         return []
     try:
@@ -186,7 +189,7 @@ def account_of(connection: Connection, design: Design) -> Account | None:
 
 
 def offered(account: Account | None, design: Design, learned: Terms | None = None) -> Setup:
-    """The design under the terms that its ledger offers now."""
+    """Give the setup of a design under the terms that its ledger offers now."""
     time = now()
     stakes.check_placed_in_time(design, design.starts, time)
     design = stakes.starting_by(design, time)
@@ -208,15 +211,15 @@ def offered(account: Account | None, design: Design, learned: Terms | None = Non
 
 
 def start(snapshot: Snapshot) -> Change:
-    """Take the library's latest versions and draw its level. One that has started is left as it is."""
+    """Start a draft with the library's latest definitions, and draw its level. A retry changes nothing."""
     if snapshot.record.row.status != "draft":
         return Change()
-    held = snapshot.setup.design
-    draft = library_service.with_latest_versions(snapshot.connection, held)
+    stored = snapshot.setup.design
+    draft = library_service.with_latest_versions(snapshot.connection, stored)
     design = draft.model_copy(update={"draft": False})
     change = opened(snapshot, design, snapshot.view.created_at, started_at=snapshot.time)
     change.view.updated_at = snapshot.time
-    log = [LogLine("amend", *change_log.between(held, draft))] if draft != held else []
+    log = [LogLine("amend", *change_log.between(stored, draft))] if draft != stored else []
     log.append(LogLine("start", {"status": "draft"}, {"status": "running", "alpha": change.view.alpha}))
     return change.preceded_by(log)
 

@@ -1,4 +1,8 @@
-"""Reruns, and the check that the same data gets only one try on a ledger."""
+"""Check that the same data is tested only once on a ledger, and that a rerun has new data.
+
+A "try" is an experiment that has had data. Data is recognized by fingerprints: one of the totals, and a
+sample of the rows that is chosen by the hashes of their unit ids.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -43,9 +47,16 @@ from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Experiment, Finalization, Flag
 from alphaledger.tables.reduce.rows import from_blob
 
+# Older experiments are recognized by their totals alone, since a sample has up to 43 kB.
+LATEST_SAMPLES = 300
+# The most units of other experiments whose rows are read while a lock is held.
+SAMPLED_UNDER_A_LOCK = 2_000_000
+# A gate that keeps passing is checked again when one look brings this share of new units.
+GROWTH = 0.2
+
 
 def earlier_runs(connection: Connection, design: Design) -> list[str]:
-    """The id that it follows, the id that this one follows, and so on."""
+    """List the experiment that a design follows, the one that this follows in turn, and so on."""
     ids = list[str]()
     while design.follows and design.follows not in ids and store_rows.head(connection, design.follows):
         ids.append(design.follows)
@@ -53,16 +64,9 @@ def earlier_runs(connection: Connection, design: Design) -> list[str]:
     return ids
 
 
-# Older experiments are recognized by their totals alone, since a sample has up to 43 kB.
-LATEST_SAMPLES = 300
-SAMPLED_UNDER_A_LOCK = 2_000_000  # Units.
-# A gate that keeps passing is checked again when one look brings this share of new units.
-GROWTH = 0.2
-
-
 @dataclass(frozen=True)
 class Samples:
-    """Taking one reads every row, so a finalize does it before it locks the ledger."""
+    """Samples of the rows. Taking one reads every row, so a finalize does it before locking the ledger."""
 
     own: RowSample | None
     of_earlier_runs: dict[str, RowSample | None]
@@ -75,12 +79,14 @@ class Samples:
         arriving: Sequence[Blobs] = (),
         voided: Collection[int] = (),
     ) -> "Samples":
-        earlier = {run.view.id: _kept_or_taken(connection, run) for run in _earlier_runs(connection, record)}
+        earlier = {
+            run.view.id: _stored_or_new_sample(connection, run) for run in _earlier_runs(connection, record)
+        }
         return cls(_sample(connection, record, arriving, voided), earlier)
 
 
 def is_at_stake(record: StoredExperiment, conclusion: Conclusion) -> bool:
-    """Whether it would give its ledger a discovery from data that the service holds."""
+    """Say whether finalizing would give the ledger a discovery from data that the service holds."""
     return bool(conclusion.discovery and record.draw and record.setup.design.feeding.analysed)
 
 
@@ -91,6 +97,7 @@ def unless_reused(
     found: Conclusion,
     samples: Samples,
 ) -> Conclusion:
+    """Return the conclusion, or an invalid one if the data has been tested before."""
     flag = reuse_flag(record.view)
     if reason := flag.detail if flag else _reason(connection, record, samples):
         # Its results stay at the level that they were judged at, which a randomized policy may have raised.
@@ -108,9 +115,9 @@ def screened(
     arriving: Sequence[Blobs] = (),
     voided: Collection[int] = (),
 ) -> Experiment:
-    """The `view` that is about to be stored, with its gate held if its data has had its try.
+    """Return the `view` that is about to be stored, with its gate blocked if its data was tested before.
 
-    The flag stays as more data comes. Only an override of it, or a void, has the question asked again.
+    The flag stays as more data comes. The check runs again only after an override of it, or a void.
     The same change is about to store the rows that are `arriving`, and to void the batches in `voided`.
     """
     was = record.view
@@ -130,21 +137,21 @@ def screened(
 def _reason(
     connection: Connection, record: StoredExperiment, samples: Samples, voided: Collection[int] = ()
 ) -> str | None:
-    """Why its data can't give a discovery, if that is so."""
+    """Say why the experiment's data can't give a discovery, or return None if it can."""
     own, ledger = _totals(connection, record, voided), record.row.ledger
     excused = any(override.check == "reused_data" for override in record.setup.overrides)
     for run in [] if excused else _earlier_runs(connection, record):
         theirs = samples.of_earlier_runs.get(run.view.id)
-        if own.recurs_in(_totals(connection, run), rerun=True) or _alike(samples.own, theirs):
+        if own.recurs_in(_totals(connection, run), rerun=True) or _samples_match(samples.own, theirs):
             return f'its data is that of "{run.view.id}", which it follows; a rerun needs new data'
     tries = [each for each in _earlier_tries(connection, record) if each.is_discovery or not excused]
-    if not (twin := next(_twins(connection, record, own, samples.own, tries), None)):
+    if not (match := next(_with_same_data(connection, record, own, samples.own, tries), None)):
         return None
-    if twin.is_discovery:
-        return f'its data is that of "{twin.id}", and the same rows give a ledger only one discovery'
-    if twin.ledger == ledger:
+    if match.is_discovery:
+        return f'its data is that of "{match.id}", and the same rows give a ledger only one discovery'
+    if match.ledger == ledger:
         return (
-            f'its data is that of "{twin.id}", and the same data gets one try on a ledger.'
+            f'its data is that of "{match.id}", and the same data gets one try on a ledger.'
             " Run it again on new data"
         )
     return (
@@ -154,9 +161,9 @@ def _reason(
 
 
 def _earlier_tries(connection: Connection, record: StoredExperiment) -> list[TryRow]:
-    """The ledger's discoveries, and its experiments that had data before this one had.
+    """List the ledger's discoveries, and its experiments that had data before this one did.
 
-    A stake is also no good on data that had been analysed anywhere else when it was placed.
+    For a staked experiment, also list all others that had data before its level was drawn.
     """
     ledger, drawn_at = record.row.ledger, record.view.started_at
     assert ledger
@@ -170,19 +177,19 @@ def _earlier_tries(connection: Connection, record: StoredExperiment) -> list[Try
     ]
 
 
-def _twins(
+def _with_same_data(
     connection: Connection,
     record: StoredExperiment,
     totals: TotalsFingerprint,
     sample: RowSample | None,
     tries: list[TryRow],
 ) -> Iterator[TryRow]:
-    """The tries that had this data. The cheap comparisons come first.
+    """Yield the tries that had this data. The cheap comparisons come first.
 
-    One that is running, or that an earlier release finalized, has no trace. Reading its rows takes time, so
-    those nearest in size are read, up to a limit.
+    A try that is running, or that an earlier release finalized, has no stored fingerprint. Reading its rows
+    takes time, so only those nearest in size are read, up to a limit.
     """
-    untraced = []
+    unsampled = []
     for at, each in enumerate(tries):
         is_recent = at < LATEST_SAMPLES or each.is_discovery
         if each.totals:
@@ -190,24 +197,26 @@ def _twins(
         elif is_recent:
             other = records.load(connection, OPERATOR, each.id)
             theirs = _totals(connection, other)
-            untraced.append((abs(other.view.units - record.view.units), other.view.units, each))
+            unsampled.append((abs(other.view.units - record.view.units), other.view.units, each))
         else:
             continue
         kept = (
             fingerprints.sample_of(connection, each.number) if sample and each.totals and is_recent else None
         )
-        if totals.recurs_in(theirs, rerun=False) or (kept and _alike(sample, RowSample.unpacked(kept))):
+        if totals.recurs_in(theirs, rerun=False) or (
+            kept and _samples_match(sample, RowSample.unpacked(kept))
+        ):
             yield each
     left = max(SAMPLED_UNDER_A_LOCK, 2 * record.view.units)
-    for _, units, each in sorted(untraced) if sample else []:
+    for _, units, each in sorted(unsampled) if sample else []:
         if units <= left:
             left -= units
-            if _alike(sample, _sample(connection, records.load(connection, OPERATOR, each.id))):
+            if _samples_match(sample, _sample(connection, records.load(connection, OPERATOR, each.id))):
                 yield each
 
 
 def keep(connection: Connection, record: StoredExperiment, samples: Samples) -> None:
-    """Store the trace of a finalized experiment's data, which survives row retention."""
+    """Store a finalized experiment's data fingerprint, which survives row retention."""
     if record.view.units:
         own = samples.own
         totals = msgpack.encode(_totals(connection, record))
@@ -217,22 +226,22 @@ def keep(connection: Connection, record: StoredExperiment, samples: Samples) -> 
 def check_first_post(
     connection: Connection,
     record: StoredExperiment,
-    post: BatchStats,
+    stats: BatchStats,
     units: bytes | None = None,
     data: bytes | None = None,
 ) -> None:
-    """Tell a rerun at once that it is being fed its original's data, while that can still be mended."""
+    """Refuse a rerun's first batch if it is the original's data, while the sender can still fix that."""
     setup = record.setup
     if not setup.design.follows or record.view.units:
         return
-    nobody = Sums.empty(len(setup.phases), len(setup.design.variants), len(setup.design.metrics))
-    sums = nobody.replacing(post.closed)
+    empty = Sums.empty(len(setup.phases), len(setup.design.variants), len(setup.design.metrics))
+    sums = empty.replacing(stats.closed)
     own, exposed = (
-        TotalsFingerprint.of(setup.design, sums, post.origins),
-        (sums + nobody.replacing(post.open)).units,
+        TotalsFingerprint.of(setup.design, sums, stats.origins),
+        (sums + empty.replacing(stats.open)).units,
     )
     sample = None
-    if units and data and not post.is_empty:
+    if units and data and not stats.is_empty:
         rows = unpacked([Blobs(0, units, data)])
         sample = _sample_of(rows.select(_sampled_columns(setup)), setup.design.variants, False)
     for run in _earlier_runs(connection, record):
@@ -243,14 +252,18 @@ def check_first_post(
                 f'these are the exposures of "{run.view.id}", which this experiment follows. A rerun needs'
                 ' new ones: select them in the source\'s assignments, with "experiment" or "where"'
             )
-        quick = _kept_or_taken(connection, run, run.view.units <= SAMPLED_UNDER_A_LOCK) if sample else None
-        if own.recurs_in(theirs, rerun=True) or _alike(sample, quick):
+        their_sample = (
+            _stored_or_new_sample(connection, run, run.view.units <= SAMPLED_UNDER_A_LOCK) if sample else None
+        )
+        if own.recurs_in(theirs, rerun=True) or _samples_match(sample, their_sample):
             raise Conflict(
                 f'this is the data of "{run.view.id}", which this experiment follows; a rerun needs new data'
             )
 
 
-def _kept_or_taken(connection: Connection, record: StoredExperiment, take: bool = True) -> RowSample | None:
+def _stored_or_new_sample(
+    connection: Connection, record: StoredExperiment, take: bool = True
+) -> RowSample | None:
     if kept := fingerprints.sample_of(connection, record.number):
         return RowSample.unpacked(kept)
     return _sample(connection, record) if take else None
@@ -263,7 +276,7 @@ def _earlier_runs(connection: Connection, record: StoredExperiment) -> list[Stor
 def _totals(
     connection: Connection, record: StoredExperiment, voided: Collection[int] = ()
 ) -> TotalsFingerprint:
-    """Of all its data, and of its first batch: a second try may pass before it has been sent the rest."""
+    """Fingerprint the totals and the first batch, since a copy may pass before it has all the data."""
     setup, totals = record.setup, record.state.totals
     if not setup.design.feeding.analysed:
         return TotalsFingerprint([], {})
@@ -271,14 +284,14 @@ def _totals(
     first = next(batch_store.tallies(connection, record.number, 0, 1), None)
     if first is None or first.batch.number in voided:
         return whole
-    post = rearranged(stored_stats.as_stored(setup, first), setup.keys)
-    sums = Sums.empty(*totals.extended(len(setup.phases)).closed.units.shape).replacing(post.closed)
+    stats = rearranged(stored_stats.as_stored(setup, first), setup.keys)
+    sums = Sums.empty(*totals.extended(len(setup.phases)).closed.units.shape).replacing(stats.closed)
     return TotalsFingerprint(
         whole.pairs + TotalsFingerprint.of(setup.design, sums, None).pairs, whole.assignments
     )
 
 
-def _alike(first: RowSample | None, second: RowSample | None) -> bool:
+def _samples_match(first: RowSample | None, second: RowSample | None) -> bool:
     return bool(first and second and first.recurs_in(second))
 
 
@@ -300,7 +313,7 @@ def _sample(
 
 
 def _sample_of(table: pl.DataFrame, variants: list[str], of_exposures: bool) -> RowSample:
-    """Its columns are the unit, the variant and the values. XXH3 is the same in all its versions."""
+    """Sample a table of units, variants and values. XXH3 gives the same hashes in all its versions."""
     ids = table.to_series(0).cast(pl.Binary).to_list()
     hashes = np.fromiter(map(xxh3_64_intdigest, ids), np.uint64, len(ids))
     distinct = pl.Series(hashes).unique().bottom_k(SAMPLED_UNITS).to_numpy()
@@ -324,15 +337,15 @@ def _rows(
     wanted = _sampled_columns(record.setup)
     stored = batch_store.tallies(connection, record.number)
     live = [each.batch.number for each in stored if each.batch.number not in voided]
-    for held in filter(None, chain([arriving], batch_store.blob_chunks(connection, record.number, live))):
-        rows = unpacked(held)
+    for blobs in filter(None, chain([arriving], batch_store.blob_chunks(connection, record.number, live))):
+        rows = unpacked(blobs)
         if set(wanted) <= set(rows.columns):
             yield rows.select(wanted)
 
 
 def _exposures(connection: Connection, experiment: int) -> Iterator[pl.DataFrame]:
     for page in chunks.pages(chunks.heads(connection, 0, chunks.c.experiment == experiment)):
-        if held := chunks.read(connection, page, "units", "data"):
+        if blobs := chunks.read(connection, page, "units", "data"):
             yield pl.concat(
-                from_blob(each.units).hstack(from_blob(each.data)["name", "time"]) for each in held
+                from_blob(each.units).hstack(from_blob(each.data)["name", "time"]) for each in blobs
             )

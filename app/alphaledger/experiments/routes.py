@@ -23,20 +23,23 @@ from alphaledger.http.problems import GUARDED, WITH_BODY, documented
 from alphaledger.http.route import Route
 from alphaledger.http.writes import IfMatch, etags
 from alphaledger.schemas.base import Name, Page, Paging, Serial
-from alphaledger.schemas.breakdowns import Allocation, Quantiles
+from alphaledger.schemas.breakdowns import (
+    Allocation,
+    ComparisonFilter,
+    Comparisons,
+    Quantiles,
+    SegmentFilter,
+    Segments,
+)
 from alphaledger.schemas.changes import LogEntry
 from alphaledger.schemas.design import Design, NewPhase, PhaseCorrection
-from alphaledger.schemas.experiment import (
-    Experiment,
-    Finalization,
-    Look,
-    Phase,
-)
+from alphaledger.schemas.experiment import Experiment, Finalization, Look, Phase
 from alphaledger.schemas.filters import ExperimentFilter, HistoryFilter
 from alphaledger.schemas.overrides import NewOverride
 from alphaledger.schemas.plan import Plan, PlanRequest
 
 router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED | documented(404))
+override_router = APIRouter()
 
 
 class HistoryPaging(HistoryFilter):
@@ -53,8 +56,8 @@ def get_experiment(
     service: Context, secret: Secret, id: Id, if_none_match: Annotated[str, Header()] = ""
 ) -> Response:
     """The design, results and verdicts. Poll it as often as you like."""
-    held = if_none_match.removeprefix("W/").strip('"')
-    view, etag = reading.view(service, secret, id, held if held.isalnum() else "")
+    known = if_none_match.removeprefix("W/").strip('"')
+    view, etag = reading.view(service, secret, id, known if known.isalnum() else "")
     headers = {"ETag": f'"{etag}"', "Cache-Control": "private, no-cache"}
     if etag in if_none_match or if_none_match == "*":
         return Response(status_code=304, headers=headers)
@@ -166,16 +169,29 @@ def get_quantiles(service: Context, caller: Reader, id: Id, metric: Name | None 
     return reading.quantiles(service, caller, id, metric)
 
 
+@router.get("/experiments/{id}/segments", responses=documented(409), openapi_extra=needs("read"))
+def get_segments(
+    service: Context, caller: Reader, id: Id, wanted: Annotated[SegmentFilter, Query()]
+) -> Segments:
+    """Each metric by each segment column and by `week`, corrected as one family. They never open the gate."""
+    return reading.by_segment(service, caller, id, wanted)
+
+
+@router.get("/experiments/{id}/comparisons", responses=documented(409), openapi_extra=needs("read"))
+def get_comparisons(
+    service: Context, caller: Reader, id: Id, wanted: Annotated[ComparisonFilter, Query()]
+) -> Comparisons:
+    """Each treatment against each other one, corrected as one family. They never open the gate."""
+    return reading.between_treatments(service, caller, id, wanted)
+
+
 @router.post("/plan", responses=WITH_BODY, openapi_extra=needs("read"))
 def plan_experiment(service: Context, caller: Reader, request: PlanRequest) -> Plan:
     """The level that a design would draw and the units that it needs. Draws nothing."""
     return register.plan(service, caller, request)
 
 
-override_router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED | documented(404))
-
-
-@override_router.post("/experiments/{id}/overrides", responses=WITH_BODY, openapi_extra=needs("admin"))
+@router.post("/experiments/{id}/overrides", responses=WITH_BODY, openapi_extra=needs("admin"))
 def override_block(service: Context, caller: Admin, id: Id, request: NewOverride) -> Experiment:
     """Lift the block of a health check. Who did it, and why, stays in the gate's reasons and the report."""
     return write(service, caller, id, overrides.lift, request).view

@@ -30,7 +30,7 @@ def policy_rules(stated: str) -> policies.Rules:
 def apply(
     ledger: policies.Ledger, kind: EntryKind, draw: policies.Draw | None, entry: Mapping[str, Any]
 ) -> policies.Draw:
-    """What an entry does to a ledger, when it is written and when it is replayed."""
+    """Apply an entry to a ledger, both when it is written and when `verify` replays it."""
     if draw is None:
         return ledger.register(*(entry[name] for name in REQUESTED))
     if kind == "finalize":
@@ -54,14 +54,14 @@ class Account:
         return cls(row.name, row.rules, ledger, row.entries, row.created_at)
 
     def quote(self, design: Design) -> float:
-        """The level that this design would draw now."""
+        """Give the level that this design would draw now."""
         try:
             return self.ledger.level(*(getattr(design, name) for name in REQUESTED))
         except ValueError as error:
             field = "stake" if design.stake > self.ledger.rules.max_stake else None
             raise Invalid(f'ledger "{self.name}": {error}', field=field) from None
 
-    def post(
+    def enter(
         self, kind: EntryKind, experiment: str, draw: policies.Draw | None, **entry: Any
     ) -> tuple[policies.Draw, Write]:
         """Apply an entry to this copy of a locked ledger. Return its draw, and the write that stores it."""

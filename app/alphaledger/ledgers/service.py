@@ -31,7 +31,7 @@ def _stored(rules: LedgerRules) -> dict[str, Any]:
 
 
 def ensure(connection: Connection, request: NewLedger) -> bool:
-    """Add the ledger unless one has its name, and say whether it is new."""
+    """Add the ledger unless its name is taken, and say whether it is new."""
     if store.find(connection, request.name):
         return False
     store.add(connection, name=request.name, entries=0, created_at=now(), **_stored(request))
@@ -39,7 +39,7 @@ def ensure(connection: Connection, request: NewLedger) -> bool:
 
 
 def create(service: Service, caller: Caller, request: NewLedger) -> tuple[Ledger, bool]:
-    """The ledger, and whether it is new."""
+    """Create a ledger. Return it, and whether it is new."""
     caller.reach(request.name)
     rules = policy_rules(_stored(request)["rules"])
     with service.database.writing(store.subject(request.name)) as connection:

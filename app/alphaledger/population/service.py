@@ -34,7 +34,10 @@ def eligibility(service: Service, caller: Caller, id: str) -> Eligibility:
 def replace(
     service: Service, caller: Caller, part: Part, rules: Exclusions | ClosedDays, reason: str | None = None
 ) -> None:
-    """Each experiment changes in its own transaction. The same call again finishes one that broke off."""
+    """Replace part of the company's rules, and apply them to every running experiment.
+
+    Each experiment changes in its own transaction. If some fail, the same call again completes the change.
+    """
     caller.reach_all()
     with service.database.writing(store.LOCK) as connection:
         store.put(connection, part, rules.model_dump_json(exclude_none=True))
@@ -53,18 +56,19 @@ def replace(
 
 
 def _follow(snapshot: Snapshot, part: Part, override: Override) -> Change:
+    """Decide how one experiment follows the company's current rules."""
     connection, record = snapshot.connection, snapshot.record
-    held = record.setup.company
-    old, new = getattr(held, part), getattr(store.rules(connection), part)
+    stored = record.setup.company
+    old, new = getattr(stored, part), getattr(store.rules(connection), part)
     if old == new or record.row.status != "running" or not record.setup.design.feeding.analysed:
         return Change()
     line = LogLine(part, *_difference(old.model_dump(mode="json"), new.model_dump(mode="json")))
-    setup = record.setup.replace(company=held.model_copy(update={part: new}), seen=snapshot.seen)
+    setup = record.setup.replace(company=stored.model_copy(update={part: new}), seen=snapshot.seen)
     if part == "exclusions":
         # Earlier looks stay in the history, unless the plan's last look could be among them.
         has_ended = record.view.progress and record.view.progress.fraction >= 1
         setup = setup.replace(eligibility_since=0 if has_ended else record.row.batches)
-    # Closed days can only help an experiment that a silence blocks.
+    # Closed days can only help an experiment that is blocked for an absence of events.
     if setup.seen != "nothing" and (part == "exclusions" or blocks_of(record.view, "stale_source")):
         setup = overrides.recorded(setup, override)
     return reanalysed(snapshot, setup).preceded_by([line])
@@ -73,7 +77,7 @@ def _follow(snapshot: Snapshot, part: Part, override: Override) -> Change:
 def _difference(
     old: change_log.Fields, new: change_log.Fields
 ) -> tuple[change_log.Fields, change_log.Fields]:
-    """Of a list, the log keeps only the entries that were removed and those that were added."""
+    """Give what changed. For a list, the log keeps only the entries that were removed or added."""
     before, after = change_log.differing(old, new)
     for name in [name for name, value in before.items() if isinstance(value, list)]:
         both = set(old[name]) & set(new[name])

@@ -8,7 +8,7 @@ from alphaledger.db.queries import upsert
 from alphaledger.db.schema import company_rules, experiments
 from alphaledger.schemas.population import CompanyRules
 
-# An experiment holds it while it starts, so a change of the rules either comes first or finds it running.
+# An experiment holds this while it starts, so a change of the rules comes first or finds it running.
 LOCK = "the list of exclusions and closed days"
 
 

@@ -1,8 +1,8 @@
 """The one way from an experiment's stored view to what readers and subscribers are shown.
 
 A stored view is what the analysis found. While it may be out of date, the experiment is on hold: nothing
-passes, and only proven harm stands. Holds are worked out when the view is read, so readers notice a refresher
-that is slow and one that is gone alike. Without a hold, the stored JSON can be served as it is.
+passes, and only proven harm fails. Holds are worked out when the view is read, so readers notice a refresher
+that is slow or gone. Without a hold, the stored JSON can be served as it is.
 """
 
 from collections.abc import Collection
@@ -55,7 +55,7 @@ def present(view: Experiment, hold: Hold | None) -> Experiment:
 
 
 def hold_of(settings: Settings, row: FreshnessRow) -> Hold | None:
-    """A draft has nothing to withhold, and a decision stands as it was made."""
+    """Give the hold that applies now, if any. Drafts and finalized experiments never have one."""
     if not row.is_running:
         return None
     if row.current_at and (row.problem or is_overdue(settings, row.current_at)):
@@ -86,7 +86,7 @@ def current_hold(connection: Connection, settings: Settings, id: str) -> Hold | 
 def current_holds(
     connection: Connection, settings: Settings, ledgers: Collection[str] | None = None
 ) -> dict[str, Hold]:
-    """By id, give the hold of every experiment that has one, on these ledgers or on all."""
+    """Give every current hold by experiment id, on these ledgers or on all."""
     rows = holds.in_doubt(connection, ANALYSIS_VERSION, _oldest_allowed(settings), ledgers)
     return {id: hold for id, row in rows.items() if (hold := hold_of(settings, row))}
 

@@ -1,16 +1,20 @@
 """Read experiments through the presenter. Unless one is on hold, its polls and gates compute nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from pydantic_core import from_json, to_json
 
+from alphaledger.analysis import pairs, segments
 from alphaledger.analysis.outlook import allocation as outlook_allocation
+from alphaledger.analysis.totals.groups import WEEK
 from alphaledger.analysis.view import EXTERNAL, brief, due
 from alphaledger.context import Service
 from alphaledger.db.queries import Texts
 from alphaledger.errors import Conflict, Invalid
 from alphaledger.experiments import records
 from alphaledger.experiments.present import presenter
+from alphaledger.experiments.records import StoredExperiment
 from alphaledger.experiments.store import badges, looks
 from alphaledger.ingest import store as batch_store
 from alphaledger.ingest.store import BatchRow
@@ -19,13 +23,23 @@ from alphaledger.people.access import Caller
 from alphaledger.people.store import GatesRow, ViewRow
 from alphaledger.reporting.headline import badge_names, counted
 from alphaledger.schemas.base import Page, Paging
-from alphaledger.schemas.breakdowns import Allocation, Quantiles
+from alphaledger.schemas.breakdowns import (
+    Allocation,
+    ComparisonFilter,
+    Comparisons,
+    Quantiles,
+    SegmentFilter,
+    Segments,
+)
 from alphaledger.schemas.data import Batch
 from alphaledger.schemas.experiment import Experiment, Gate
 from alphaledger.schemas.filters import ExperimentFilter, HistoryFilter
 from alphaledger.schemas.headline import BadgeCounts
+from alphaledger.tables.columns import quoted
 
+Item = TypeVar("Item")
 HISTORY_POINTS = 500
+LATEST_WINS = 10
 
 
 def view(service: Service, secret: str, id: str, known_etag: str) -> tuple[str, str]:
@@ -83,7 +97,7 @@ def _matches(shown: Experiment, wanted: ExperimentFilter) -> bool:
 
 
 def _id_of(text: str) -> str:
-    """A view's JSON starts with its id, which needs no escaping."""
+    """Read the id from the start of a view's JSON, without parsing the rest. Ids need no escaping."""
     start = len('{"id":"')
     return text[start : text.index('"', start)]
 
@@ -122,7 +136,7 @@ def _status(batch: BatchRow) -> str:
 
 
 def allocation(service: Service, caller: Caller, id: str) -> Allocation:
-    """To name a treatment as the best is as good as a pass, so none is named during a hold."""
+    """Propose weights. During a hold no treatment is named the best, since that amounts to a pass."""
     with service.database.snapshot() as connection:
         record = records.load(connection, caller, id)
         hold = presenter.current_hold(connection, service.settings, id)
@@ -145,9 +159,6 @@ def ping(service: Service) -> None:
         connection.exec_driver_sql("SELECT 1")
 
 
-LATEST_WINS = 10
-
-
 def badge_counts(service: Service, caller: Caller, ledger: str | None) -> BadgeCounts:
     only = caller.ledgers
     if ledger is not None:
@@ -165,3 +176,46 @@ def latest_wins(service: Service, caller: Caller, ledger: str) -> Sequence[str]:
     with service.database.read() as connection:
         load_ledger(connection, ledger)
         return badges.latest_wins(connection, ledger, LATEST_WINS)
+
+
+def by_segment(service: Service, caller: Caller, id: str, wanted: SegmentFilter) -> Segments:
+    """Give the results by segment. The multiplicity correction covers all of them, whatever the filter."""
+    record = _analysed(service, caller, id, wanted)
+    found = segments.segments(record.setup, record.state.totals.extended(len(record.setup.phases)))
+    return Segments(**{name: _kept(items, wanted) for name, items in found})
+
+
+def between_treatments(service: Service, caller: Caller, id: str, wanted: ComparisonFilter) -> Comparisons:
+    record = _analysed(service, caller, id, wanted)
+    totals = record.state.totals.extended(len(record.setup.phases))
+    return Comparisons(items=pairs.between_treatments(record.setup, totals, wanted))
+
+
+def _analysed(
+    service: Service, caller: Caller, id: str, wanted: SegmentFilter | ComparisonFilter
+) -> StoredExperiment:
+    with service.database.read() as connection:
+        record = records.load(connection, caller, id)
+    design = record.setup.design
+    if not design.feeding.analysed:
+        raise Conflict("an external experiment has no data here")
+    treatments, metrics = design.variants[1:], [metric.name for metric in design.metrics]
+    choices = {
+        "by": [*design.segments, WEEK],
+        "metric": metrics,
+        "variant": treatments,
+        "against": treatments,
+    }
+    for field, names in wanted:
+        if unknown := [name for name in names if name not in choices[field]]:
+            raise Invalid(
+                f"{quoted(unknown[0])} is not one of {', '.join(map(quoted, choices[field]))}", field=field
+            )
+    return record
+
+
+def _kept(items: Sequence[Item], wanted: Iterable[tuple[str, list[str]]]) -> list[Item]:
+    filters = [(field, names) for field, names in wanted if names]
+    return [
+        item for item in items if all(getattr(item, field, names[0]) in names for field, names in filters)
+    ]

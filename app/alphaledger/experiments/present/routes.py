@@ -1,23 +1,24 @@
-"""Routes that only read experiments: the gate, badges, segments and comparisons."""
+"""Routes that only read experiments: the gate, the counts of badges and the latest wins."""
 
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 
-from alphaledger.experiments.present import reading, segments
+from alphaledger.experiments.present import reading
 from alphaledger.http.dependencies import Context, Id, Reader, Secret, answer, needs, stored_page
 from alphaledger.http.problems import GUARDED, documented
 from alphaledger.http.route import Route
 from alphaledger.schemas.base import Identifier, Name, Page, Request
-from alphaledger.schemas.breakdowns import ComparisonFilter, Comparisons, SegmentFilter, Segments
 from alphaledger.schemas.experiment import Experiment, Gate
 from alphaledger.schemas.headline import BadgeCounts
 
 router = APIRouter(route_class=Route, tags=["gate"], responses=GUARDED | documented(404, 409))
+overview_router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED)
+segment_router = APIRouter()
 FRESH = {"Cache-Control": "no-store"}
 
 
-# Models, so that a misspelt parameter is refused: ?expct=fail would make a rollback hook fire on a pass.
+# These models refuse a misspelt parameter. Otherwise ?expct=fail would fire a rollback hook on a pass.
 class GateQuery(Request):
     variant: Name | None = None
 
@@ -44,9 +45,6 @@ def check_gate(service: Context, secret: Secret, id: Id, asked: Annotated[Expect
     return answer(gate, 200 if asked.expect in (gate.verdict, "any") else 412, FRESH)
 
 
-overview_router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED)
-
-
 @overview_router.get("/badges", openapi_extra=needs("read"))
 def count_badges(service: Context, caller: Reader, ledger: Identifier | None = None) -> BadgeCounts:
     """What each badge means, and how many experiments have it. `GET /experiments?badge=` lists them."""
@@ -62,22 +60,3 @@ def count_badges(service: Context, caller: Reader, ledger: Identifier | None = N
 def list_latest_wins(service: Context, caller: Reader, name: Id) -> Response:
     """The last ten, by the time of the win, in brief. A safe rollout is no win."""
     return stored_page((reading.latest_wins(service, caller, name), None))
-
-
-segment_router = APIRouter(tags=["experiments"], responses=GUARDED | documented(404, 409), route_class=Route)
-
-
-@segment_router.get("/experiments/{id}/segments", openapi_extra=needs("read"))
-def get_segments(
-    service: Context, caller: Reader, id: Id, wanted: Annotated[SegmentFilter, Query()]
-) -> Segments:
-    """Each metric by each segment column and by `week`, corrected as one family. They never open the gate."""
-    return segments.by_segment(service, caller, id, wanted)
-
-
-@segment_router.get("/experiments/{id}/comparisons", openapi_extra=needs("read"))
-def get_comparisons(
-    service: Context, caller: Reader, id: Id, wanted: Annotated[ComparisonFilter, Query()]
-) -> Comparisons:
-    """Each treatment against each other one, corrected as one family. They never open the gate."""
-    return segments.between_treatments(service, caller, id, wanted)

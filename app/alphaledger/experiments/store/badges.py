@@ -14,21 +14,25 @@ c = experiments.c
 
 
 def packed(names: Iterable[str]) -> str:
-    """Each has a space on both sides, so that none is found inside another."""
+    """Join badge names with a space on both sides of each, so that a search matches only whole names."""
     return f" {' '.join(names)} "
 
 
 def has_any(names: Collection[str]) -> ColumnElement[bool]:
     # The subquery reads the index alone. The rows themselves are wide.
-    held = experiments.alias("held").c
-    wanted = or_(*(held.badges.contains(packed([name]), autoescape=True) for name in names))
-    return c.number.in_(select(held.number).where(wanted))
+    inner = experiments.alias("badged").c
+    wanted = or_(*(inner.badges.contains(packed([name]), autoescape=True) for name in names))
+    return c.number.in_(select(inner.number).where(wanted))
 
 
 def listing(
     connection: Connection, wanted: ExperimentFilter, only: Collection[str] | None, held: Mapping[str, bool]
 ) -> Texts:
-    """By id, `held` says whether each experiment on hold matches the filters `badge` and `due`."""
+    """Give a page of the experiments that match a filter, on the ledgers in `only` or on all.
+
+    The stored badges of an experiment on hold are not those that readers see. So `held` says, by id,
+    whether each such experiment matches the filters `badge` and `due`.
+    """
     conditions: list[ColumnElement[bool]] = [
         c[name].in_(values)
         for name in ("status", "decision", "ledger", "team", "owner")

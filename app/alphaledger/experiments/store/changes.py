@@ -1,19 +1,18 @@
 """Queries on the log of changes, and those that only a change of design needs."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from sqlalchemy import Connection, func, select
 
-from alphaledger.db.queries import Texts, chunks, text_page
-from alphaledger.db.schema import batches, changes, experiment_metrics, experiments, looks, tags
+from alphaledger.db.queries import Texts, text_page
+from alphaledger.db.schema import batches, changes, experiment_metrics, experiments, tags
 from alphaledger.schemas.base import Paging
 
 c, b = changes.c, batches.c
-LOOKS_AT_ONCE = 50
 
 
 def next_number(connection: Connection, experiment: int) -> int:
-    """The experiment must be locked."""
+    """Give the number of the next log entry. The caller holds the experiment's lock."""
     return (connection.scalar(select(func.max(c.number)).where(c.experiment == experiment)) or 0) + 1
 
 
@@ -25,10 +24,9 @@ def listing(connection: Connection, experiment: int, paging: Paging) -> Texts:
     return text_page(connection, c.entry, [c.experiment == experiment], paging)
 
 
-def newest_first(connection: Connection, experiment: int) -> Iterator[str]:
-    return iter(
-        connection.scalars(select(c.entry).where(c.experiment == experiment).order_by(c.number.desc())).all()
-    )
+def newest_first(connection: Connection, experiment: int) -> Sequence[str]:
+    query = select(c.entry).where(c.experiment == experiment).order_by(c.number.desc())
+    return connection.scalars(query).all()
 
 
 def delete_draft(connection: Connection, experiment: int) -> None:
@@ -37,14 +35,8 @@ def delete_draft(connection: Connection, experiment: int) -> None:
     connection.execute(experiments.delete().where(experiments.c.number == experiment))
 
 
-def look_summaries(connection: Connection, experiment: int) -> Iterator[str]:
-    query = select(looks.c.number, looks.c.summary).where(looks.c.experiment == experiment)
-    for chunk in chunks(connection, query, lambda _, summary: str(summary), LOOKS_AT_ONCE):
-        yield from chunk
-
-
 def kept_rows(connection: Connection, experiment: int) -> int:
-    """About how many rows its batches hold. Those of a group are held by its last."""
+    """Estimate how many rows a replay would have to reduce again."""
     own = b.experiment == experiment
     if connection.scalar(select(b.number).where(own, b.data.is_not(None)).limit(1)) is None:
         return 0

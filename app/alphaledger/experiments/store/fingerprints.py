@@ -1,4 +1,4 @@
-"""Queries on what is kept to recognize an experiment's data."""
+"""Queries on the fingerprints by which an experiment's data is recognized under another id."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -19,8 +19,8 @@ class TryRow(NamedTuple):
     id: str
     ledger: str | None
     first_data_at: datetime
-    totals: bytes | None  # Its trace, once it is finalized.
-    is_discovery: bool  # One that has not been withdrawn.
+    totals: bytes | None  # The fingerprint of its totals, once it is finalized.
+    is_discovery: bool  # False again if the discovery was withdrawn.
 
 
 def add(connection: Connection, experiment: int, totals: bytes, sample: bytes | None) -> None:
@@ -34,7 +34,10 @@ def sample_of(connection: Connection, experiment: int) -> bytes | None:
 
 
 def tries(connection: Connection, ledger: str, everywhere: bool) -> Iterator[TryRow]:
-    """Latest first. With `everywhere`, rehearsals and the experiments of other ledgers come too."""
+    """List the ledger's experiments that have had data, newest first.
+
+    With `everywhere`, rehearsals and the experiments of other ledgers are listed too.
+    """
     discoveries = select(entries.c.experiment).where(entries.c.ledger == ledger, entries.c.discovery)
     is_discovery = e.id.in_(discoveries) & (e.decision != "invalid")
     # Batch 1 is gone if it was part of an upload that was discarded.

@@ -26,7 +26,7 @@ _NAMED = e.id == bindparam("id")
 _ONE = select(e.number, a.hold, *FRESHNESS).select_from(_REFRESHED.outerjoin(announced_holds)).where(_NAMED)
 _VIEW = select(e.view, *FRESHNESS).select_from(_REFRESHED).where(_NAMED)
 _LOCK = select(e.view).where(_NAMED).with_for_update(key_share=True, skip_locked=True)
-# Neither half reads the rows of experiments, which are wide.
+# Neither query reads the rows of `experiments`, which are wide.
 _DOUBTFUL = union(
     select(e.number).where(e.status == "running", e.analysis_version < bindparam("version")),
     select(r.experiment).where(or_(r.current_at < bindparam("time"), r.problem.is_not(None))),
@@ -46,7 +46,7 @@ def find(connection: Connection, id: str) -> HoldRow:
 
 
 def view(connection: Connection, id: str) -> tuple[str, FreshnessRow]:
-    """Read both in one statement, so that they belong together."""
+    """Read the view and its freshness in one statement, so that they belong together."""
     text, *freshness = connection.execute(_VIEW, {"id": id}).one()
     return text, FreshnessRow._make(freshness)
 
@@ -60,14 +60,14 @@ def locked_view(connection: Connection, id: str) -> str | None:
 def in_doubt(
     connection: Connection, analysis_version: int, current_before: datetime, ledgers: Collection[str] | None
 ) -> dict[str, FreshnessRow]:
-    """By id, list those with an earlier analysis, or whose last refresh failed or is older than this."""
+    """Find the experiments that may be on hold: their analysis is old, or their refresh failed or is late."""
     query = _IN_DOUBT if ledgers is None else _IN_DOUBT.where(e.ledger.in_(ledgers))
     rows = connection.execute(query, {"version": analysis_version, "time": current_before})
     return {id: FreshnessRow._make(freshness) for id, *freshness in rows}
 
 
 def announced(connection: Connection) -> dict[str, str]:
-    """By id, give the hold that subscribers last heard of."""
+    """Give the hold that subscribers last heard of, by experiment id."""
     return dict(connection.execute(select(e.id, a.hold).join_from(announced_holds, experiments)).all())
 
 

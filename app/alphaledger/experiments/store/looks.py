@@ -1,16 +1,17 @@
 """Queries on an experiment's history of looks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from alphaledger.db.queries import Texts, text_page
+from alphaledger.db.queries import Texts, chunks, text_page
 from alphaledger.db.schema import looks
 from alphaledger.schemas.base import Paging
 
 c = looks.c
 _INSERT = looks.insert()
+LOOKS_AT_ONCE = 50
 
 
 class LookRow(NamedTuple):
@@ -27,8 +28,14 @@ def delete_after(connection: Connection, experiment: int, kept: int) -> None:
     connection.execute(looks.delete().where(c.experiment == experiment, c.number > kept))
 
 
+def summaries(connection: Connection, experiment: int) -> Iterator[str]:
+    query = select(c.number, c.summary).where(c.experiment == experiment)
+    for chunk in chunks(connection, query, lambda _, summary: str(summary), LOOKS_AT_ONCE):
+        yield from chunk
+
+
 def evenly_spaced(connection: Connection, experiment: int, most: int, paging: Paging) -> Texts:
-    """Evenly spaced looks, the first and the last among them."""
+    """Give at most `most` evenly spaced looks, including the first and the last."""
     scope = [c.experiment == experiment]
     last = connection.scalar(select(func.max(c.number)).where(*scope)) or 0
     if last > most:

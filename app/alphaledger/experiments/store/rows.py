@@ -12,7 +12,7 @@ from alphaledger.schemas.experiment import Status
 
 
 class HeadRow(NamedTuple):
-    """What is small, and enough to read a batch."""
+    """The small columns of an experiment's row, which are enough to parse a batch."""
 
     number: int
     ledger: str | None

@@ -13,7 +13,7 @@ from alphaledger.schemas.changes import Action
 from alphaledger.schemas.experiment import Experiment
 
 Write = Callable[[Connection, int], object]
-"""Stores rows of one subject's own, such as a batch, for the experiment with this number."""
+"""A function that stores further rows in the commit, such as a batch. It gets the experiment's number."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class LogLine:
 
 @dataclass(frozen=True)
 class Change:
-    """What is None or empty stays as it is, so `Change()` changes nothing.
+    """A field that is None or empty leaves the stored value alone, so `Change()` changes nothing.
 
     A use case that has more to tell its caller adds fields in a subclass.
     """
@@ -38,8 +38,8 @@ class Change:
     looks: Sequence[LookRow] = ()
     looks_kept: int | None = None
     """How many of the stored looks stay before the new ones. By default they all do."""
-    tallies: Mapping[int, bytes] = field(default_factory=dict)
-    """By batch, the statistics of rows that were reduced again."""
+    batch_stats: Mapping[int, bytes] = field(default_factory=dict)
+    """The new statistics of the batches whose rows were reduced again, by batch number."""
     log: Sequence[LogLine] = ()
     writes: Sequence[Write] = ()
 

@@ -84,7 +84,7 @@ def preview(
 def _snapshot(
     service: Service, connection: Connection, caller: Caller, id: str
 ) -> tuple[Snapshot, Change | None]:
-    """An experiment that an earlier release analysed is analysed again first. That change comes with it."""
+    """Take a snapshot. If an earlier release analysed the experiment, return its new analysis too."""
     record = records.load(connection, caller, id)
     if record.row.analysis_version > ANALYSIS_VERSION:
         raise Unavailable("a newer release has analysed this experiment; try again")
@@ -100,7 +100,7 @@ def commit(
 ) -> Written[Decided]:
     """Store a change with its log entries and webhook messages, in the connection's transaction.
 
-    There is no `record` of an experiment that the change registers.
+    `record` is the experiment before the change, or None if the change registers it.
     """
     columns: dict[str, Any] = dict(change.columns)
     if change.setup:
@@ -116,12 +116,12 @@ def commit(
         _index(connection, number, record.setup.design if record else None, change.setup.design)
     for store in change.writes:
         store(connection, number)
-    batch_store.set_tallies(connection, number, dict(change.tallies))
+    batch_store.set_tallies(connection, number, dict(change.batch_stats))
     if change.looks_kept is not None:
         looks.delete_after(connection, number, change.looks_kept)
     looks.add(connection, number, change.looks)
     for line in [*change.log, *_new_overrides(record, change)]:
-        change_log.write(connection, number, snapshot.caller, line.action, line.before, line.after)
+        change_log.write(connection, number, snapshot.caller, line)
     if change.view and change.view.finalized_at and change.view.ledger:
         programme_store.set_outcome(connection, number, encode(outcome(change.view)))
     settings = snapshot.service.settings
@@ -146,7 +146,7 @@ def _index(connection: Connection, number: int, old: Design | None, design: Desi
 
 
 def _new_overrides(record: StoredExperiment | None, change: Change) -> list[LogLine]:
-    """No override can join the setup without an entry in the log."""
+    """Make a log entry for each override that the change adds, so that none goes unrecorded."""
     added = change.setup.overrides[len(record.setup.overrides) :] if record and change.setup else []
     fields = {"action", "check", "reason"}
     return [LogLine("override", {}, each.model_dump(include=fields, exclude_none=True)) for each in added]

@@ -14,7 +14,7 @@ from alphaledger.experiments.records import is_outdated
 from alphaledger.experiments.store import changes
 from alphaledger.experiments.store.looks import LookRow
 from alphaledger.experiments.write.change import Analysed
-from alphaledger.experiments.write.replay import Replay, in_chunks, tallies_are_outdated, without_rows
+from alphaledger.experiments.write.replay import Replay, in_chunks, needs_new_reduction, without_rows
 from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.ingest import store as batch_store
 from alphaledger.ingest.stored_rows import with_rows
@@ -25,7 +25,7 @@ from alphaledger.schemas.experiment import Flag
 SHORT = 40
 # The same holds for this many rows that must be reduced again.
 SHORT_ROWS = 50_000
-# A look costs twice as much with this many results.
+# A look with this many results takes twice as long as a look with few.
 RESULTS_A_LOOK = 200
 REPORT_SECONDS = 5
 
@@ -48,9 +48,9 @@ def reanalysed(
 
 
 def replayed(snapshot: Snapshot, setup: Setup, voided: Collection[int] = ()) -> Analysed:
-    """Do the same without asking whether the data has been tried before."""
-    record, connection, tallies = snapshot.record, snapshot.connection, dict[int, bytes]()
-    from_rows = tallies_are_outdated(setup, record.setup, record.row.analysis_version)
+    """Replay the batches as `reanalysed` does, but without the check for reused data."""
+    record, connection, batch_stats = snapshot.record, snapshot.connection, dict[int, bytes]()
+    from_rows = needs_new_reduction(setup, record.setup, record.row.analysis_version)
     # The parts of an open upload come too, since their rows must be reduced by the same rules.
     live = batch_store.tallies(connection, record.number)
     stored = (each for each in live if each.batch.number not in voided)
@@ -63,10 +63,11 @@ def replayed(snapshot: Snapshot, setup: Setup, voided: Collection[int] = ()) -> 
         added = _WORKERS.run(partial(replay.add, counted)) if is_long else replay.add(counted)
         replay = added.replay
         looks += added.looks
-        tallies |= added.tallies
+        batch_stats |= added.batch_stats
         if is_long and time.monotonic() >= reported + REPORT_SECONDS:
             reported = time.monotonic()
-            _report(snapshot, chunk[-1].batch.number)
+            done, total = chunk[-1].batch.number, record.row.batches
+            log.info('analysed %d of %d batches of "%s" again', done, total, snapshot.view.id)
     return Analysed(
         view=replay.view,
         setup=setup,
@@ -74,7 +75,7 @@ def replayed(snapshot: Snapshot, setup: Setup, voided: Collection[int] = ()) -> 
         columns={"history": record.row.history + 1},
         looks=looks,
         looks_kept=0,
-        tallies=tallies,
+        batch_stats=batch_stats,
     )
 
 
@@ -86,7 +87,3 @@ def _is_long(snapshot: Snapshot, from_rows: bool) -> bool:
     if record.row.batches * (1 + len(record.view.results) / RESULTS_A_LOOK) > SHORT:
         return True
     return from_rows and changes.kept_rows(snapshot.connection, record.number) > SHORT_ROWS
-
-
-def _report(snapshot: Snapshot, done: int) -> None:
-    log.info('analysed %d of %d batches of "%s" again', done, snapshot.record.row.batches, snapshot.view.id)

@@ -27,33 +27,33 @@ from alphaledger.schemas.experiment import Experiment, Look
 from alphaledger.schemas.population import Omitted
 
 CHUNK, CHUNK_BYTES = 60, 4 * 2**20
-# Of a design: no result depends on them.
+# No result depends on these fields of a design.
 LABELS = {"description", "hypothesis", "follows", "owner", "team", "tags", "holdout_of"}
 
 
 def step(
-    setup: Setup, state: State, view: Experiment, post: BatchStats, batch: BatchRow, secondaries: bool
+    setup: Setup, state: State, view: Experiment, stats: BatchStats, batch: BatchRow, secondaries: bool
 ) -> tuple[Experiment, tuple[LookResult, LookRow] | None]:
-    """Join a batch, or a whole upload, to the totals. One that brings no unit is no look."""
+    """Add a batch, or a whole upload, to the totals and take a look, unless it brings nothing new."""
     phases = list(view.phases)
-    for at in range(len(setup.phases)) if post.origins else [batch.phase - 1]:
+    for at in range(len(setup.phases)) if stats.origins else [batch.phase - 1]:
         as_of = max(filter(None, [batch.as_of, phases[at].as_of]), default=None)
         phases[at] = phases[at].model_copy(
             update={"as_of": as_of, "watermark": batch.until or phases[at].watermark}
         )
     view = view.model_copy(update={"phases": phases, "updated_at": batch.created_at})
-    # With a date to reach, a post without units still moves the time on.
-    replaces = setup.design.feeding.restates or (post.origins and state.memory)
+    # If the plan has a date to reach, even a batch without units is a look, since it moves the time on.
+    replaces = setup.design.feeding.restates or (stats.origins and state.memory)
     if (
-        post.is_empty
-        and post.omitted == Omitted(repeated=post.omitted.repeated)
-        and not (replaces or setup.ends or setup.min_duration_ends or post.open)
+        stats.is_empty
+        and stats.omitted == Omitted(repeated=stats.omitted.repeated)
+        and not (replaces or setup.ends or setup.min_duration_ends or stats.open)
     ):
         return view, None
-    standing = advance(
-        setup, state, post, BatchStamp(batch.number, batch.created_at, batch.as_of, batch.until)
+    result = advance(
+        setup, state, stats, BatchStamp(batch.number, batch.created_at, batch.as_of, batch.until)
     )
-    view = updated(setup, view, standing, secondaries)
+    view = updated(setup, view, result, secondaries)
     view.looks += 1
     look = Look(
         look=view.looks,
@@ -64,24 +64,25 @@ def step(
         p_value=view.p_value,
         results=[result for result in view.results if result.role != "secondary"],
     )
-    return view, (standing, LookRow(look.look, look.model_dump_json()))
+    return view, (result, LookRow(look.look, look.model_dump_json()))
 
 
 class ReplayedChunk(NamedTuple):
     replay: "Replay"
     looks: list[LookRow]
-    tallies: dict[int, bytes]  # By batch, where rows were reduced again.
+    batch_stats: dict[int, bytes]  # As in `Change`.
 
 
 @dataclass
 class Replay:
-    """What the batches so far give. It reads no database, so another process can go on with it."""
+    """The results of the batches so far. It reads no database, so a worker process can continue it."""
 
     setup: Setup
-    stored: Setup  # Under which the batches were stored.
+    stored: Setup  # The setup under which the batches were stored.
     state: State
     view: Experiment
-    parts: dict[int, BatchStats] = field(default_factory=dict)  # By the batch that they join the totals with.
+    parts: dict[int, BatchStats] = field(default_factory=dict)
+    """The sums of the batches that wait for their look, by the number of that look's last batch."""
 
     @classmethod
     def start(cls, setup: Setup, record: StoredExperiment) -> Self:
@@ -91,30 +92,32 @@ class Replay:
 
     def add(self, chunk: list[Counted]) -> ReplayedChunk:
         """Replay the next chunk that `in_chunks` gave. Rows that come with it are reduced again."""
-        added, then, last = ReplayedChunk(self, [], {}), self.setup, None
+        added, setup_then, last = ReplayedChunk(self, [], {}), self.setup, None
         for counted, following in zip_longest(chunk, chunk[1:]):
-            batch, post = counted.tallied.batch, stored_stats.as_stored(self.stored, counted.tallied)
+            batch, stats = counted.tallied.batch, stored_stats.as_stored(self.stored, counted.tallied)
             if batch.kind == "summaries" and self.setup.design.exclude:
                 raise Conflict(
                     f"batch {batch.number} holds no rows, and {NOT_FOR_SUMMARIES}", field="exclude"
                 )
             if counted.rows is not None:
-                post = stored_stats.reduced_again(self.setup, post, counted.rows, counted.tallied)
+                stats = stored_stats.reduced_again(self.setup, stats, counted.rows, counted.tallied)
                 # The parts of an open upload are later added up as they are, so they need the design's order.
-                kept = post if batch.joined else rearranged(post, self.setup.keys)
-                added.tallies[batch.number] = pack_batch_stats(kept)
+                kept = stats if batch.joined else rearranged(stats, self.setup.keys)
+                added.batch_stats[batch.number] = pack_batch_stats(kept)
             if batch.joined is None:
                 continue
-            post = rearranged(post, self.setup.keys)
-            self.parts[batch.joined] = self.parts[batch.joined] + post if batch.joined in self.parts else post
+            stats = rearranged(stats, self.setup.keys)
+            self.parts[batch.joined] = (
+                self.parts[batch.joined] + stats if batch.joined in self.parts else stats
+            )
             if _has_more(batch, following.tallied.batch if following else None):
                 continue
-            if batch.phases != len(then.phases):
-                then = self.setup.replace(phases=self.setup.phases[: batch.phases])
-            post = self.parts.pop(batch.joined)
-            self.view, looked = step(then, self.state, self.view, post, batch, secondaries=False)
+            if batch.phases != len(setup_then.phases):
+                setup_then = self.setup.replace(phases=self.setup.phases[: batch.phases])
+            stats = self.parts.pop(batch.joined)
+            self.view, looked = step(setup_then, self.state, self.view, stats, batch, secondaries=False)
             if looked:
-                self.state, last = looked[0].state, (then, looked[0])
+                self.state, last = looked[0].state, (setup_then, looked[0])
                 added.looks.append(looked[1])
         if last:
             self.view = updated(last[0], self.view, last[1])
@@ -122,14 +125,17 @@ class Replay:
 
 
 def _has_more(batch: BatchRow, following: BatchRow | None) -> bool:
-    """Whether its look waits for another batch. A group's last may have been voided, but not an upload's."""
+    """Say whether this batch's look waits for a later batch.
+
+    The last batch of a group may have been voided alone, whereas an upload is only ever voided whole.
+    """
     if batch.upload:
         return batch.number != batch.joined
     return following is not None and following.joined == batch.joined
 
 
-def tallies_are_outdated(setup: Setup, before: Setup, analysis_version: int) -> bool:
-    """Whether the rows were reduced before a limit was pinned or a metric added, or by other rules."""
+def needs_new_reduction(setup: Setup, before: Setup, analysis_version: int) -> bool:
+    """Say whether the stored rows must be reduced again, as after a new cap, metric or exclusion."""
     if stored_stats.rows_may_add(setup, before) or stored_stats.excludes_others(setup, before):
         return True
     limits = {metric.name: metric.limits for metric in before.design.metrics}
@@ -138,11 +144,11 @@ def tallies_are_outdated(setup: Setup, before: Setup, analysis_version: int) -> 
     return analysis_version < REDUCTION_VERSION
 
 
-def in_chunks(stored: Iterable[StoredBatch], most_rows: float = math.inf) -> Iterator[list[StoredBatch]]:
+def in_chunks(stored: Iterable[StoredBatch], max_rows: float = math.inf) -> Iterator[list[StoredBatch]]:
     """Give the batches a few at a time, without separating those that share a look."""
     chunk, size, rows = list[StoredBatch](), 0, 0
     for each in stored:
-        full = len(chunk) >= CHUNK or size > CHUNK_BYTES or rows > most_rows
+        full = len(chunk) >= CHUNK or size > CHUNK_BYTES or rows > max_rows
         if full and (each.batch.upload or each.batch.joined != chunk[-1].batch.joined):
             yield chunk
             chunk, size, rows = [], 0, 0

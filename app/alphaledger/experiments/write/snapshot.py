@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from alphaledger.analysis.setup import Seen, Setup
 from alphaledger.context import Service, now
 from alphaledger.experiments.records import StoredExperiment
-from alphaledger.experiments.store import changes
+from alphaledger.experiments.store import looks
 from alphaledger.ingest import store as batch_store
 from alphaledger.ledgers import store as ledger_store
 from alphaledger.ledgers.account import Account
@@ -28,9 +28,12 @@ ORDER: tuple[Seen, ...] = get_args(Seen)
 
 
 def seen(connection: Connection, record: StoredExperiment) -> Seen:
-    """Store it in the setup before a replay that may take looks out of the history."""
+    """Say how much of the results anyone can have seen, in the view or in an earlier look.
+
+    Store the answer in the setup before a replay that may take looks out of the history.
+    """
     most = record.setup.seen
-    summaries = changes.look_summaries(connection, record.number)
+    summaries = looks.summaries(connection, record.number)
     for results in chain([record.view.results], (Look.model_validate_json(s).results for s in summaries)):
         if (most := max(most, _shown(results), key=ORDER.index)) == "counted":
             break
@@ -43,12 +46,9 @@ def _shown(results: Iterable[Result]) -> Seen:
         if result.interval or result.verdict != "undecided":
             return "counted"
         control, units, differs = result.control_units, result.units, result.mean != result.control_mean
-        if young := result.open:
-            control, units, differs = (
-                control + young.control_units,
-                units + young.units,
-                differs or bool(young.estimate),
-            )
+        if provisional := result.open:
+            control, units = control + provisional.control_units, units + provisional.units
+            differs = differs or bool(provisional.estimate)
         if differs and min(control, units) >= MIN_UNITS:
             found = "estimates"
     return found
@@ -56,11 +56,11 @@ def _shown(results: Iterable[Result]) -> Seen:
 
 @dataclass(kw_only=True)
 class BaseSnapshot:
-    """What can be read before the experiment exists."""
+    """The part of a snapshot that a registration has too, before its experiment exists."""
 
     service: Service
     connection: Connection
-    """For the queries of a single subject, which only read."""
+    """A `decide` function may read through it, and never writes."""
     caller: Caller
     is_preview: bool = False
     """A preview takes no locks."""
@@ -87,6 +87,10 @@ class Snapshot(BaseSnapshot):
 
     @cached_property
     def seen(self) -> Seen:
+        """Say how much of the results anyone can have seen, in the view or in an earlier look.
+
+        Store the answer in the setup before a replay that may take looks out of the history.
+        """
         return seen(self.connection, self.record)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Analyse running experiments again after an upgrade, beside the service."""
+"""Analyse running experiments again after an upgrade, in the background."""
 
 import logging
 import random
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def analyse_outdated(service: Service) -> bool:
-    """Go through them once, and say whether some were busy.
+    """Analyse each outdated experiment again, and say whether any was locked and needs another try.
 
     Any number of processes may do this at once. Each takes its own order, so they share the work.
     """
