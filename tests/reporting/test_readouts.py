@@ -140,3 +140,12 @@ def test_the_programmes_readout_shows_the_reports_figures(api):
         "1 experiment proved a treatment worse",
     ):
         assert words in whole
+
+
+def test_the_stated_confidence_holds_for_a_guardrail_that_was_there_before_a_late_one(api):
+    data = summaries((9000, 0, 1), (9000, 0, 1)) + summaries((9000, 0, 1), (9000, 0, 1), metric="errors")
+    api.analyse(data, metrics=[{"name": "value"}, GUARDRAIL])
+    view = Experiment.model_validate(api.get())
+    first = view.results[-1]
+    view.results.append(first.model_copy(update={"alpha": first.alpha / 2}))
+    assert ", 95% for guardrails" in readout(view)

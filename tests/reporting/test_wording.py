@@ -32,3 +32,12 @@ def test_a_change_and_its_lift_read_the_same_everywhere(api, metric, arms, chang
 def test_a_lift_has_two_significant_digits_or_more(database_url):
     shares = [0, 0.0000123, -0.005, 0.02, 0.0996, 0.162, -1, 12.345]
     assert " ".join(map(lift, shares)) == "0% +0.0012% -0.50% +2.0% +10.0% +16.2% -100% +1,234%"
+
+
+def test_a_fading_effect_is_given_in_the_metrics_format(api):
+    api.register(duration="14d", starts="2026-03-01", metrics=[{"name": "value", "format": "EUR"}])
+    for day, effect in ("2026-03-08", 3), ("2026-03-15", 1):
+        view = api.send(summaries((7000, 20, 100), (7000, 20 + effect, 100)), as_of=day)
+    (detail,) = (flag["detail"] for flag in view["health"] if flag["check"] == "fading")
+    assert "was +€3.00 for the first week's units, and +€1.00 for those since" in detail
+    assert any("larger in the first week" in caution for caution in api.get()["headline"]["cautions"])

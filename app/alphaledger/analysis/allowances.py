@@ -1,9 +1,9 @@
-"""What a win or a margin has to survive besides chance: bias from links, and dilution by mixed units.
+"""Stricter nulls for wins and margins, against bias from identity links and dilution by mixed units.
 
-A link made after the exposure adds events to its unit: the unit's gain. A treatment that links more units
-also has more that are linked and gained nothing, the silent ones. If those whom it links gain no more than
-other linked units, each extra silent unit comes with the gain per silent unit that both arms show. For a
-conversion, that is the odds of converting among linked units.
+An identity link (such as a sign-in) made after the exposure adds events to its unit, which are the unit's
+"gain". A treatment that links more units also has more "silent" ones, which are linked and gained nothing. If
+the units that it links gain no more than other linked units, each extra silent unit comes with the gain per
+silent unit that both arms show. For a conversion, that is the odds of converting among linked units.
 """
 
 from dataclasses import dataclass, replace
@@ -20,6 +20,9 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.running import Totals
 from alphaledger.schemas.restatement import LinkBias
 from alphaledger.stats.arrays import Array, divide
+from alphaledger.stats.comparison import phase_weights
+
+SMALLEST_LEVEL = 1e-12
 
 
 @dataclass(frozen=True)
@@ -34,31 +37,23 @@ class LinkSums:
 
 @dataclass(frozen=True)
 class Revealed:
-    excess: Array
-    """The treatment's share of silent units, less the control's."""
+    """The part of an effect that arises only because one arm links more units."""
+
+    excess: Array  # The treatment's share of silent units, less the control's.
     excess_error: Array
-    effect: Array
-    """The part of the effect that this excess explains."""
-    gain_error: Array
-    """The standard error of the difference in gains."""
-    noise: Array
-    """What taking that part away adds to it."""
+    effect: Array  # The part of the effect that this excess explains.
+    gain_error: Array  # The standard error of the difference in gains.
+    noise: Array  # How much subtracting `effect` adds to that standard error.
 
     def bias(self, slack: float) -> LinkBias:
         """Return the bias of one comparison, which may be off by `slack` either way."""
         return LinkBias(float(self.effect - slack), float(self.effect + slack), float(self.noise))
 
 
-def _weights(units: Array) -> Array:
-    """Weigh the phases as the effect's estimate does."""
-    information = divide(units[0] * units[1], units.sum(axis=0))
-    return divide(information, information.sum(axis=0))
-
-
 def difference(counts: Array, units: Array) -> Array:
     """Return the treatment's share of its units less the control's, from arrays shaped (arm, phase, ...)."""
     shares = divide(counts, units)
-    return np.asarray((_weights(units) * (shares[1] - shares[0])).sum(axis=0))
+    return np.asarray((phase_weights(units) * (shares[1] - shares[0])).sum(axis=0))
 
 
 def revealed(sums: LinkSums) -> Revealed:
@@ -67,7 +62,7 @@ def revealed(sums: LinkSums) -> Revealed:
     The added noise is that of the gains alone. Other events add the same variance with and without the
     correction, so they can only make the difference between the standard errors smaller.
     """
-    n, weight = sums.units, _weights(sums.units)
+    n, weight = sums.units, phase_weights(sums.units)
 
     def error(total: Array, squares: Array) -> Array:
         variance = np.maximum(divide(squares, n) - divide(total, n) ** 2, 0)
@@ -93,15 +88,12 @@ def most_revealed(sums: LinkSums, unclaimed: float) -> float:
     return float(ids * gain / sums.units.sum(axis=1).min())
 
 
-SMALLEST_LEVEL = 1e-12
-
-
 @dataclass(frozen=True)
 class Allowances:
-    """Arrays run over the comparisons. The test for harm gets no allowance, which could hide some."""
+    """The allowances of each comparison. The test for harm gets none, since that could hide harm."""
 
     planned: Grid
-    undiluted: float
+    undiluted: float  # The share of an effect that survives units who saw both variants.
     bias: Array  # The most that links may have moved the effect to the better side.
     noise: Array
     control: Array  # The size of the control's mean, wherever there is a bias or noise.

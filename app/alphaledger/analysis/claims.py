@@ -1,4 +1,4 @@
-"""What the looks so far have established, and how a new look joins it."""
+"""The claims that the looks so far have established, and how a new look is combined with them."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -15,7 +15,7 @@ UNBOUNDED = ENDS * np.inf
 
 @dataclass(frozen=True)
 class Claims:
-    """Comparisons run along the last axis."""
+    """Running p-values and intervals. Comparisons run along the last axis."""
 
     p: Array  # (test, comparison)
     intervals: Array  # (absolute or relative, low or high, comparison)
@@ -26,7 +26,7 @@ class Claims:
         return cls(np.ones((3, size)), UNBOUNDED + np.zeros((2, 2, size)), UNBOUNDED + np.zeros(size))
 
     def where(self, chosen: Mask, other: "Claims") -> "Claims":
-        """These where `chosen`, and the other's elsewhere."""
+        """Take these claims where `chosen` is set, and the other's elsewhere."""
         return Claims(
             np.where(chosen, self.p, other.p),
             np.where(chosen, self.intervals, other.intervals),
@@ -37,7 +37,7 @@ class Claims:
 def join(
     grid: Grid, before: Claims, now: Claims, joins: Mask, estimates: Array, control: Array
 ) -> tuple[Claims, Mask]:
-    """The running intersection and minimum at each end that `joins`; and where the estimate has left them.
+    """Intersect intervals and take the least p-value at each end that `joins`, and mark any drift.
 
     A claim is withdrawn if the estimate leaves the steady interval at the claim's end, or falls back to
     the claim's null. Neither depends on the level, so a claim that stands at one level stands at any higher.
@@ -72,5 +72,5 @@ def _tighter(first: Array, second: Array) -> Array:
 
 
 def _at_ends(above: Mask, tests: Mask) -> Mask:
-    """From (test, comparison) to (low or high, comparison): whether any of the tests rests on that end."""
+    """Mark the interval ends that any of the `tests` rests on, shaped (low or high, comparison)."""
     return np.stack([(tests & above).any(axis=0), (tests & ~above).any(axis=0)])

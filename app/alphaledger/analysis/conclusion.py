@@ -28,7 +28,7 @@ class Conclusion:
 
     @property
     def p_value(self) -> float:
-        """An external interval may be reported without one."""
+        """The p-value for the ledger. An external interval may be reported without one."""
         return 1.0 if self.view.p_value is None else self.view.p_value
 
 
@@ -53,7 +53,7 @@ def check(setup: Setup, request: Finalization) -> None:
 
 
 def _shipped(design: Design, named: str | None) -> str | None:
-    """To ship the control is to ship nothing."""
+    """Check the name of the shipped variant. Shipping the control counts as shipping nothing."""
     treatments = design.variants[1:] or [EXTERNAL]
     if named is None or named in treatments:
         return named
@@ -63,14 +63,14 @@ def _shipped(design: Design, named: str | None) -> str | None:
     raise Invalid(f'"{named}" is not a treatment; give {choices}, or null if nothing ships', field="shipped")
 
 
-def annotated(design: Design, view: Experiment, said: DecisionNotes) -> Experiment:
-    """With what was stated. A null is a statement too."""
-    fields = {"note": said.note, "shipped": _shipped(design, said.shipped)}
-    return view.model_copy(update={name: fields[name] for name in fields.keys() & said.model_fields_set})
+def annotated(design: Design, view: Experiment, notes: DecisionNotes) -> Experiment:
+    """Apply the note and the shipped variant that the request sets. An explicit null clears one."""
+    fields = {"note": notes.note, "shipped": _shipped(design, notes.shipped)}
+    return view.model_copy(update={name: fields[name] for name in fields.keys() & notes.model_fields_set})
 
 
 def conclude(setup: Setup, view: Experiment, request: Finalization, level: float | None) -> Conclusion:
-    """`level` is what the result is judged at; a view with data has been analysed at it."""
+    """Decide the experiment at `level`. A view with data must have been analysed at that level."""
     judged = _judged(setup, view, request, level)
     view = judged.view.model_copy(update={"shipped": judged.view.best_passing})
     return Conclusion(annotated(setup.design, view, request), judged.discovery)
@@ -97,7 +97,7 @@ def _judged(setup: Setup, view: Experiment, request: Finalization, level: float 
 
 
 def _has_sign(result: Result) -> bool:
-    """Harm in open windows stops a launch, but says nothing certain of the final values."""
+    """Say whether a primary's sign is proven. Harm in open windows doesn't prove the final values'."""
     provisional = (
         result.open and result.open.worse and not (result.interval and _excludes_zero(result.interval))
     )
@@ -121,7 +121,7 @@ def reuse_flag(view: Experiment) -> Flag | None:
 
 
 def held_for_reuse(view: Experiment, flag: Flag | None) -> Experiment:
-    """The view with the flag that its data has had its try. No look can know that, so it is added after."""
+    """Withhold a pass because another experiment has tested the same data, which no look can know."""
     if flag is None or flag in view.health:
         return view
     held = Gate(verdict="wait", launch=False, reasons=[worded(flag), *override_reasons(view.health)])
@@ -145,6 +145,7 @@ def _external_p_value(request: Finalization) -> float | None:
 
 
 def _external(setup: Setup, request: Finalization, level: float) -> tuple[dict[str, Any], bool]:
+    """Judge a result from elsewhere. Return the view's changed fields, and whether it is significant."""
     p = _external_p_value(request)
     found = p is not None and p <= level
     # A one-sided p-value speaks for "better" alone. A two-sided one must be told its sign.

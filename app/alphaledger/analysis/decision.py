@@ -21,7 +21,7 @@ INVALIDATING: tuple[Check, ...] = (
 
 
 def deciding(results: list[Result]) -> dict[str, list[Result]]:
-    """The primaries and guardrails of each treatment."""
+    """Group the results of primaries and guardrails by treatment."""
     judged = defaultdict(list)
     for result in results:
         if result.role != "secondary":
@@ -43,7 +43,7 @@ def gates(
 
 
 def override_reasons(health: list[Flag]) -> list[str]:
-    """Every gate ends its reasons with these, whatever its verdict."""
+    """List the overrides. Every gate ends its reasons with these, whatever its verdict."""
     return [worded(flag) for flag in health if flag.check == "override"]
 
 
@@ -56,7 +56,7 @@ def worded(flag: Flag) -> str:
 
 
 def invalidity(design: DesignFields, health: list[Flag]) -> str | None:
-    """Why no treatment's comparison can be trusted, if that is so."""
+    """Give the reason why no treatment's comparison can be trusted, if there is one."""
     spoiled = [flag for flag in health if flag.check in INVALIDATING]
     found = [blocking(spoiled, variant) for variant in design.variants[1:]]
     return worded(found[0][0]) if found and all(found) else None
@@ -71,12 +71,12 @@ def decide(by_variant: dict[str, Gate]) -> Decision:
 def _gate(metrics: dict[str, Metric], results: list[Result], blocked: list[str], finalized: bool) -> Gate:
     if harmed := [_harm(result, metrics[result.metric]) for result in results if result.verdict == "worse"]:
         return Gate(verdict="fail", launch=False, reasons=harmed + blocked)
-    lacking = blocked or list(dict.fromkeys(_lacking(metrics, results)))
-    if not lacking:
-        return Gate(verdict="pass", launch=True, reasons=list(_met(metrics, results)))
+    unmet = blocked or list(dict.fromkeys(_unmet_conditions(metrics, results)))
+    if not unmet:
+        return Gate(verdict="pass", launch=True, reasons=list(_met_conditions(metrics, results)))
     if finalized or _out_of_looks(results):
-        return Gate(verdict="inconclusive", launch=False, reasons=[*lacking, "no more looks will come"])
-    return Gate(verdict="wait", launch=False, reasons=lacking)
+        return Gate(verdict="inconclusive", launch=False, reasons=[*unmet, "no more looks will come"])
+    return Gate(verdict="wait", launch=False, reasons=unmet)
 
 
 def _out_of_looks(results: list[Result]) -> bool:
@@ -87,11 +87,12 @@ def _out_of_looks(results: list[Result]) -> bool:
 
 
 def uncounted(result: Result) -> bool:
+    """Say whether no look has counted for this result. Its `reason` then says why."""
     return result.interval is None and result.reason is not None
 
 
-def _lacking(metrics: dict[str, Metric], results: list[Result]) -> Iterator[str]:
-    """Every primary has to be current, since one that is not could still turn out worse."""
+def _unmet_conditions(metrics: dict[str, Metric], results: list[Result]) -> Iterator[str]:
+    """List what a pass still needs. Every primary has to be current, or it could yet turn out worse."""
     won = any(result.role == "primary" and result.verdict == "better" for result in results)
     for result in results:
         name, metric = _name(result), metrics[result.metric]
@@ -100,23 +101,20 @@ def _lacking(metrics: dict[str, Metric], results: list[Result]) -> Iterator[str]
         elif result.awaits:
             yield f"{name} awaits {result.awaits}"
         elif result.role == "primary" and not won:
-            minimum = (
-                f" by more than its minimum of {_amount(metric, metric.min_effect)}"
-                if metric.min_effect
-                else ""
-            )
-            yield f"{name} is not shown to be better{minimum}{size(result, metric, metric.min_effect)}"
+            least = metric.min_effect
+            minimum = f" by more than its minimum of {_amount(metric, least)}" if least else ""
+            yield f"{name} is not shown to be better{minimum}{describe_effect(result, metric, least)}"
         elif result.cleared is False and metric.margin:
-            margin = _amount(metric, metric.margin)
-            yield f"{name} has not cleared its margin of {margin}{size(result, metric, metric.margin)}"
+            margin, effect = _amount(metric, metric.margin), describe_effect(result, metric, metric.margin)
+            yield f"{name} has not cleared its margin of {margin}{effect}"
 
 
-def _met(metrics: dict[str, Metric], results: list[Result]) -> Iterator[str]:
+def _met_conditions(metrics: dict[str, Metric], results: list[Result]) -> Iterator[str]:
     for result in results:
         if result.cleared:
             yield f"{_name(result)} has cleared its margin"
         elif result.verdict == "better":
-            yield f"{_name(result)} is better{size(result, metrics[result.metric])}"
+            yield f"{_name(result)} is better{describe_effect(result, metrics[result.metric])}"
         elif result.role == "guardrail":
             yield f"{_name(result)} has no margin: harm is not proven, but harm isn't ruled out"
 
@@ -125,7 +123,7 @@ def _harm(result: Result, metric: Metric) -> str:
     if result.open and result.open.worse:
         so_far = metric.format_change(result.open.estimate or 0)
         return f"{_name(result)} is worse: {so_far} so far, with windows still open"
-    return f"{_name(result)} is worse{size(result, metric)}"
+    return f"{_name(result)} is worse{describe_effect(result, metric)}"
 
 
 def _name(result: Result) -> str:
@@ -136,8 +134,8 @@ def _amount(metric: Metric, amount: Amount) -> str:
     return f"{100 * amount.size:.3g}%" if amount.relative else metric.format_change(amount.size).lstrip("+")
 
 
-def size(result: Result, metric: Metric, beside: Amount | None = None) -> str:
-    """The effect and its interval, on the scale of the amount that it stands `beside`."""
+def describe_effect(result: Result, metric: Metric, beside: Amount | None = None) -> str:
+    """Show the effect and its interval, as a lift if the threshold `beside` it is relative."""
     if result.estimate is None or result.interval is None:
         return ""
     if beside and beside.relative and result.relative:

@@ -37,7 +37,7 @@ class Grid:
 
     @classmethod
     def of(cls, design: Design, win_level: float, harm_level: float, ledger_alpha: float) -> "Grid":
-        """`win_level` and `harm_level` are each shared among all primary comparisons."""
+        """Lay out the comparisons. All primary ones share `win_level`, and likewise `harm_level`."""
         treatments = len(design.variants) - 1
         index = np.arange(len(design.metrics) * treatments)
         metric, treatment = np.divmod(index, treatments)
@@ -75,7 +75,7 @@ class Grid:
         return np.asarray(self.arms[1])
 
     def by_end(self, win: Values, harm: Values) -> Values:
-        """Shaped (low or high, comparison). Where higher is better, a win rests on an interval's low end."""
+        """Order two arrays as (low end, high end). Where higher is better, a win rests on the low end."""
         return cast(Values, np.where(self.side[:2] > 0, win, harm))
 
     def __getitem__(self, chosen: Mask) -> "Grid":

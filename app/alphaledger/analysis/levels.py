@@ -1,4 +1,4 @@
-"""One sentence on a level: why it is what it is, and what it costs in days."""
+"""The sentence that explains an experiment's level: why it has that value, and what it costs in days."""
 
 from statistics import NormalDist
 
@@ -19,7 +19,7 @@ ERRORS = {"fdr": "false wins", "fsr": "wrong signs", "fcr": "intervals that miss
 
 
 class Funding(BaseModel):
-    """How a ledger stood when a level was drawn."""
+    """The state of the ledger when a level was drawn."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -36,7 +36,7 @@ def explained(
     design: DesignFields | None = None,
     days: float | None = None,
 ) -> str:
-    """`days` is how long the test runs at this level; by default the design's `duration`."""
+    """Explain a level. `days` is how long the test runs at it, by default the design's `duration`."""
     why = (
         f"the ledger holds {ERRORS[controls]} to {100 * alpha:.3g}% by sharing one allowance among its tests"
     )
@@ -50,23 +50,23 @@ def explained(
 
 
 def relative_cost(level: float) -> float:
-    """((z_α + z_β)/(z_0.025 + z_β))²: the units for 80% power at a one-sided level, over the usual."""
+    """Return ((z_α + z_β)/(z_0.025 + z_β))², the units for 80% power at this level over the usual."""
     quantile = NormalDist().inv_cdf
     power = quantile(USUAL_POWER)
     return ((power - quantile(level)) / (power - quantile(USUAL_LEVEL))) ** 2
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _past(funding: Funding, finding: str) -> str:
     if not funding.tests:
         return ", and keeps most of it for those still to come"
-    earlier = f"drawn on by {counted(funding.tests, 'earlier test')}"
+    earlier = f"drawn on by {plural(funding.tests, 'earlier test')}"
     if not funding.discoveries:
         return f" ({earlier}, with no {finding} yet to top it up)"
-    return f" ({earlier}, topped up by {counted(funding.discoveries, finding)})"
+    return f" ({earlier}, topped up by {plural(funding.discoveries, finding)})"
 
 
 def _requests(design: DesignFields, by_team: bool) -> str:

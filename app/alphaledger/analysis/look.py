@@ -23,17 +23,21 @@ from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.boundaries.boundary import WATCH_SHARE, Student
 from alphaledger.stats.multiple import family_level
 
-# Each phase's snapshot is a post of its own, so the end waits for the last phase's, but no longer than this.
+# Raise this when the same batches would give another view: running experiments are then analysed again.
+ANALYSIS_VERSION = 3
+# The last analysis version that changed how rows are reduced to statistics.
+REDUCTION_VERSION = 2
+# Each phase's snapshot arrives separately. The last look waits this long for that of the last phase.
 LAST_PHASE_GRACE = 2 * DAY
 
 
 @dataclass(frozen=True)
 class Stage:
-    """By metric."""
+    """How far each metric has come through the plan."""
 
-    share: Array  # Of the plan; 0 without one.
+    share: Array  # The share of the plan that is complete, or 0 without a plan.
     early: Mask  # No win counts yet: the minimum duration is not over, or past rows are still arriving.
-    reached: Mask  # The plan ends, and has ended.
+    reached: Mask  # The plan has a fixed end, which has been reached.
 
     @classmethod
     def of(cls, setup: Setup, totals: Totals) -> "Stage":
@@ -42,14 +46,13 @@ class Stage:
         if setup.min_duration_ends:
             # A win needs units from the whole minimum duration, or it could be a novelty effect.
             primary = [metric.role == "primary" for metric in design.metrics]
-            early = (
-                np.where(primary, totals.covers, totals.posted.max()) < setup.min_duration_ends.timestamp()
-            )
+            reaches = np.where(primary, totals.covers, totals.last_batch_at.max())
+            early = reaches < setup.min_duration_ends.timestamp()
             early &= [metric.role != "secondary" for metric in design.metrics]
         early |= totals.loading
         if setup.ends:
             share = _share_of_duration(setup, totals.covers)
-            last_phase = np.maximum(totals.as_of[-1], totals.posted - LAST_PHASE_GRACE)
+            last_phase = np.maximum(totals.as_of[-1], totals.last_batch_at - LAST_PHASE_GRACE)
             reached = (share >= 1) & (last_phase >= setup.ends.timestamp())
         else:
             share = totals.units / (setup.target or np.inf)
@@ -64,44 +67,41 @@ def _share_of_duration(setup: Setup, times: Array) -> Array:
 
 def progress(setup: Setup, totals: Totals, units: int) -> Progress | None:
     if setup.ends:
-        fraction = min(1.0, float(_share_of_duration(setup, totals.posted).max()))
+        fraction = min(1.0, float(_share_of_duration(setup, totals.last_batch_at).max()))
         return Progress(units=units, target=None, ends=setup.ends, fraction=fraction)
     return Progress(units=units, target=setup.target, fraction=units / setup.target) if setup.target else None
 
 
 @dataclass(frozen=True)
 class OpenWatch:
-    """Values so far are not the final ones, so only the latest look is judged, and it gives no interval."""
+    """A test for harm that includes units whose windows are still open.
+
+    Their values are not final, so only the latest look is judged, and it gives no interval.
+    """
 
     observed: InformationSoFar
     estimate: Array
-    p: Array  # Of harm, allowing for the watch's share of the level.
+    p: Array  # The p-value of harm, allowing for the watch's share of the level.
 
     @classmethod
     def start(cls, grid: Grid) -> Self:
         return cls(InformationSoFar.nothing(grid), np.full(len(grid.index), np.nan), np.ones(len(grid.index)))
 
-    def after(self, panel: LookInput, has_open: Mask) -> "OpenWatch":
-        """`panel` holds every comparison, and the sums of open and closed windows together."""
-        grid, now = panel.grid, comparisons(panel.sums, panel.grid)
-        looks = has_open & panel.watched & ~grid.secondary
-        few = self.observed.few(panel.setup, now)
+    def after(self, inputs: LookInput, has_open: Mask) -> "OpenWatch":
+        """Take a look. `inputs` has every comparison, and the sums of open and closed windows together."""
+        grid, now = inputs.grid, comparisons(inputs.sums, inputs.grid)
+        looks = has_open & inputs.watched & ~grid.secondary
+        few = self.observed.few(inputs.setup, now)
         ready = now.ready_with(few)
-        observed = self.observed.after(panel, now, looks & ready)
+        observed = self.observed.after(inputs, now, looks & ready)
         z = np.where(ready, grid.side[WORSE] * now.z(), 0.0)
         p = Student(watch(observed.information, few), now.freedom(few)).p_value(z)
         estimate = np.where(now.defined & (now.information > 0), now.estimate, np.nan)
-        if quantiles := panel.setup.panels.get("quantile"):
-            _, evidence = QuantileMethod().weigh(replace(panel, grid=quantiles), looks, looks)
+        if quantiles := inputs.setup.grids_by_method.get("quantile"):
+            _, evidence = QuantileMethod().weigh(replace(inputs, grid=quantiles), looks, looks)
             p[quantiles.index] = np.where(evidence.ready, evidence.p[WORSE], 1)
             estimate[quantiles.index] = evidence.estimate
         return OpenWatch(observed, estimate, np.where(looks, np.minimum(p / WATCH_SHARE, 1), 1))
-
-
-# Raise it when the same batches would give another view: running experiments are then analysed again.
-ANALYSIS_VERSION = 3
-# The analysis with which rows were last reduced to statistics differently.
-REDUCTION_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Memory:
     claims: Claims
     before_last: Claims  # Without the last look's, so that a corrected last look can take its place.
     ended_at: Array  # The time of the last look; 0 before it.
-    trusted: Mask  # At the look before.
+    trusted: Mask  # Whether the health checks allowed a pass at the previous look.
     ended: Mask
     drifted: Mask
     open_watch: OpenWatch | None = None
@@ -120,7 +120,7 @@ class Memory:
     @classmethod
     def start(cls, setup: Setup) -> Self:
         size = len(setup.grid.index)
-        methods = {name: METHODS[name].start(setup, grid) for name, grid in setup.panels.items()}
+        methods = {name: METHODS[name].start(setup, grid) for name, grid in setup.grids_by_method.items()}
         none = Claims.none(size)
         return cls(methods, none, none, np.zeros(size), *np.zeros((3, size), dtype=bool))
 
@@ -143,27 +143,27 @@ class LookResult:
     state: State
     health: Health
     stage: Stage
-    evidence: Evidence  # Of this look alone.
+    evidence: Evidence  # From this look alone.
     estimates: Array  # (absolute or relative, comparison)
     levels: Array  # (test, comparison)
     p: Array  # (test, comparison)
     intervals: Array  # (absolute or relative, low or high, comparison)
-    counted: Mask  # Some look stands behind its interval.
+    counted: Mask  # At least one look has counted towards its interval.
     ended: Mask
     drifted: Mask
     open_watch: OpenWatch | None
 
 
-def advance(setup: Setup, state: State, post: BatchStats, stamp: BatchStamp) -> LookResult:
-    """The look that follows a post."""
-    totals, memory = state.totals.after(setup, post, stamp), state.memory
-    if memory and totals.eligibility != state.totals.eligibility and post.omitted.ineligible:
+def advance(setup: Setup, state: State, batch: BatchStats, stamp: BatchStamp) -> LookResult:
+    """Add a batch to the totals, and take the look that follows it."""
+    totals, memory = state.totals.after(setup, batch, stamp), state.memory
+    if memory and totals.eligibility != state.totals.eligibility and batch.omitted.ineligible:
         # The earlier looks counted units that don't belong, so their claims are not carried over.
         memory = replace(memory, trusted=np.zeros_like(memory.trusted))
-    return look(setup, State(totals, memory), post)
+    return look(setup, State(totals, memory), batch)
 
 
-def look(setup: Setup, state: State, post: BatchStats | None = None) -> LookResult:
+def look(setup: Setup, state: State, batch: BatchStats | None = None) -> LookResult:
     totals, memory = state.totals, state.memory or Memory.start(setup)
     allowances = Allowances.of(setup, totals)
     grid = allowances.grid
@@ -172,11 +172,11 @@ def look(setup: Setup, state: State, post: BatchStats | None = None) -> LookResu
     memory = replace(
         memory, claims=memory.before_last.where(corrects, memory.claims), ended=memory.ended & ~corrects
     )
-    panel = LookInput(
+    inputs = LookInput(
         setup=setup,
         grid=grid,
         sums=totals.weighed,
-        time=totals.posted[grid.metric],
+        time=totals.last_batch_at[grid.metric],
         share=stage.share[grid.metric],
         reached=stage.reached[grid.metric] & ~grid.secondary,
         ended=memory.ended,
@@ -184,9 +184,9 @@ def look(setup: Setup, state: State, post: BatchStats | None = None) -> LookResu
         trusted=health.trusted,
         early=stage.early[grid.metric],
         moving=setup.design.values_change,
-        post=post,
+        batch=batch,
     )
-    methods, evidence, counts, last = _weigh(panel, memory.methods)
+    methods, evidence, counts, last = _weigh(inputs, memory.methods)
     evidence = allowances.widened(evidence)
     with np.errstate(all="ignore"):
         estimates = np.stack([evidence.estimate, evidence.estimate / np.abs(evidence.means[0])])
@@ -205,14 +205,14 @@ def look(setup: Setup, state: State, post: BatchStats | None = None) -> LookResu
         shown, counted = claims.where(health.trusted, harm), np.where(health.trusted, counted, harmed)
         claims = claims.where(health.trusted, memory.claims)
 
-    watch, p = _open_watch(panel, totals, memory), shown.p
+    watch, p = _open_watch(inputs, totals, memory), shown.p
     if watch:
         p = np.stack([p[BETTER], np.minimum(p[WORSE], watch.p), *p[WORSE + 1 :]])
     memory = Memory(
         methods=methods,
         claims=claims,
         before_last=memory.claims.where(last, memory.before_last),
-        ended_at=np.where(last & ~corrects, panel.time, memory.ended_at),
+        ended_at=np.where(last & ~corrects, inputs.time, memory.ended_at),
         trusted=health.trusted,
         ended=memory.ended | last,
         drifted=memory.drifted | drifted,
@@ -244,12 +244,12 @@ def _corrects_last_look(setup: Setup, totals: Totals, memory: Memory) -> Mask:
     return np.asarray(memory.ended & is_dated & (totals.through[setup.grid.metric] <= memory.ended_at))
 
 
-def _weigh(panel: LookInput, before: dict[str, Method]) -> tuple[dict[str, Method], Evidence, Mask, Mask]:
-    """Each method on its own comparisons; and where this look may give a win, and where it is the last."""
+def _weigh(inputs: LookInput, before: dict[str, Method]) -> tuple[dict[str, Method], Evidence, Mask, Mask]:
+    """Run each method on its comparisons. Also mark where a win may count, and where this look is last."""
     methods, parts = {}, []
-    counts, last = np.empty((2, len(panel.grid.index)), dtype=bool)
-    for name, grid in panel.setup.panels.items():
-        own = panel.only(replace(grid, null=panel.grid.null[:, grid.index]))
+    counts, last = np.empty((2, len(inputs.grid.index)), dtype=bool)
+    for name, grid in inputs.setup.grids_by_method.items():
+        own = inputs.only(replace(grid, null=inputs.grid.null[:, grid.index]))
         last[grid.index] = ends = before[name].last_look(own)
         counts[grid.index] = looks = own.trusted & ~own.early & (ends | ~own.ended)
         methods[name], evidence = before[name].weigh(own, looks, ends)
@@ -258,7 +258,7 @@ def _weigh(panel: LookInput, before: dict[str, Method]) -> tuple[dict[str, Metho
 
 
 def _claims(setup: Setup, totals: Totals, evidence: Evidence, wins: Mask, harm: Mask) -> tuple[Array, Claims]:
-    """The levels, and what this look alone shows at them on the sides that count."""
+    """Return the levels, and what this look alone shows at them in the tests that count."""
     grid = setup.grid
     p, levels = np.where([wins, harm, wins], evidence.p, 1.0), grid.levels.copy()
     if grid.secondary.any():
@@ -279,7 +279,7 @@ def _claims(setup: Setup, totals: Totals, evidence: Evidence, wins: Mask, harm: 
 
 
 def _harm_alone(grid: Grid, before: Claims, now: Claims) -> tuple[Claims, Mask]:
-    """Nothing stands on data that can't be trusted, except harm that is proven; and where it is."""
+    """Keep only proven harm, the one claim that survives untrusted data, and mark where there is some."""
     stood, stands = ((claims.p[WORSE] <= grid.levels[WORSE]) & ~grid.secondary for claims in (before, now))
     harm = before.where(stood, now).where(stood | stands, Claims.none(len(stood)))
     p = np.ones_like(harm.p)
@@ -287,9 +287,9 @@ def _harm_alone(grid: Grid, before: Claims, now: Claims) -> tuple[Claims, Mask]:
     return replace(harm, p=p), stood | stands
 
 
-def _open_watch(panel: LookInput, totals: Totals, memory: Memory) -> OpenWatch | None:
+def _open_watch(inputs: LookInput, totals: Totals, memory: Memory) -> OpenWatch | None:
     if totals.open is None:
         return None
-    has_open = totals.open.units.sum(axis=(0, 1))[panel.grid.metric] > 0
-    watch = memory.open_watch or OpenWatch.start(panel.grid)
-    return watch.after(replace(panel, sums=totals.weighed_so_far, moving=True), has_open)
+    has_open = totals.open.units.sum(axis=(0, 1))[inputs.grid.metric] > 0
+    watch = memory.open_watch or OpenWatch.start(inputs.grid)
+    return watch.after(replace(inputs, sums=totals.weighed_so_far, moving=True), has_open)

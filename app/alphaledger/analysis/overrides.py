@@ -32,10 +32,10 @@ def blocks_of(view: Experiment, check: str) -> list[Flag]:
 def lifting(
     setup: Setup, totals: Totals, view: Experiment, request: NewOverride, by: str, at: datetime
 ) -> Override:
-    """The override that lifts the flags of this check that block now, and no others."""
+    """Build the override that lifts the flags of this check that block now, and no others."""
     check, flags = request.check, blocks_of(view, request.check)
     if check == SOURCE:
-        return _freeing_the_source(setup, totals, view, request, by, at)
+        return _source_override(setup, totals, view, request, by, at)
     if check not in LIFTABLE:
         cause = (
             "can't be overridden, since no decision makes up for data that is missing or wrong"
@@ -57,7 +57,7 @@ def lifting(
     )
 
 
-def _freeing_the_source(
+def _source_override(
     setup: Setup, totals: Totals, view: Experiment, request: NewOverride, by: str, at: datetime
 ) -> Override:
     if setup.design.feeding.joins or not any(map(_is_blocked, totals.origins or [])):
@@ -68,15 +68,15 @@ def _freeing_the_source(
 
 
 def _is_blocked(origin: Origin) -> bool:
-    return any(fault.blocks for fault in origin.faults)
+    return any(finding.blocks for finding in origin.faults)
 
 
-def changes_checks_under_a_block(held: list[Origin], sent: list[Origin]) -> bool:
-    """Whether a sync brings another `trusted` or `lateness` for a metric that its last run had blocked."""
+def changes_checks_under_a_block(stored: list[Origin], sent: list[Origin]) -> bool:
+    """Say whether a sync changes `trusted` or `lateness` for a metric that its last run blocked."""
     return any(
         _is_blocked(old)
         and old.definition.get(SOURCE_CHECKS) not in (None, new.definition.get(SOURCE_CHECKS))
-        for old, new in zip(held, sent, strict=True)
+        for old, new in zip(stored, sent, strict=True)
     )
 
 
@@ -90,7 +90,7 @@ def check_source_may_change(setup: Setup, time: datetime) -> None:
 
 
 def _observed_split(setup: Setup, totals: Totals) -> list[list[float]]:
-    """A phase keeps its weights if an arm that should have units has none, or the other way round."""
+    """Return each phase's units per arm. It keeps its weights if other arms are empty than should be."""
     counts = totals.assigned_so_far.units.max(axis=2).tolist()
     return [
         units if list(map(bool, units)) == list(map(bool, phase.weights)) else phase.weights
@@ -100,14 +100,14 @@ def _observed_split(setup: Setup, totals: Totals) -> list[list[float]]:
 
 def check_lifted(before: Experiment, after: Experiment, check: str) -> None:
     """Refuse an override that would leave its block in place, or would lose harm that was proven."""
-    for flag in blocks_of(after, check):
-        raise Conflict(f"an override can't lift this block: {flag.detail}")
-    for metric, variant in sorted(harms(before) - harms(after)):
-        raise _hides_harm(metric, variant)
+    if flags := blocks_of(after, check):
+        raise Conflict(f"an override can't lift this block: {flags[0].detail}")
+    if hidden := harms(before) - harms(after):
+        raise _hides_harm(*min(hidden))
 
 
 def check_no_harm(view: Experiment, dropped: Collection[str] = ()) -> None:
-    """A change may take effect only with the next data, so it is refused wherever it could hide harm.
+    """Refuse a change while harm is proven, since it could hide that harm once the next data arrives.
 
     A phase may still record, late, that the harmful variants were `dropped`.
     """
@@ -128,6 +128,6 @@ def _hides_harm(metric: str, variant: str) -> Conflict:
 
 
 def split_is_in_doubt(setup: Setup, totals: Totals, view: Experiment) -> bool:
-    """Whether the split holds a pass back, by a mismatch or by the wait that comes before one."""
+    """Say whether the split holds a pass back, by a mismatch or by the wait that comes before one."""
     totals = totals.extended(len(setup.phases))
     return bool(blocks_of(view, "sample_ratio_mismatch")) or any(doubtful_split(setup, totals))

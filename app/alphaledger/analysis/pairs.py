@@ -28,7 +28,7 @@ Indices = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Pairs:
-    """Comparisons run along the last axis."""
+    """The results of one family. Comparisons run along the last axis."""
 
     metric: Indices
     arms: Indices  # (arm, comparison): the one compared against comes first.
@@ -37,31 +37,24 @@ class Pairs:
     estimate: Array
     error: Array
     information: Array  # 0 where it is not judged, or has no standard error.
-    sound: Mask
+    sound: Mask  # The split follows the weights.
     p: Array  # Two-sided.
-    level: float  # Of the family.
+    level: float  # The level of each test after the family's correction.
     intervals: Array  # (absolute or relative, low or high, comparison)
     worse: Mask
 
-    @property
-    def normal(self) -> tuple[Array, Array, Array]:
-        return self.estimate, self.error, self.information
-
     def only(self, kept: Mask) -> "Pairs":
-        """Some of the family, still at its level."""
+        """Select some comparisons, which keep the whole family's level."""
         return replace(
-            self, **{name: held[..., kept] for name, held in vars(self).items() if name != "level"}
+            self, **{name: values[..., kept] for name, values in vars(self).items() if name != "level"}
         )
 
     def results(self, setup: Setup) -> list[Result]:
         design, found = setup.design, []
         with np.errstate(all="ignore"):
             lifts = (self.estimate / np.abs(self.means[0])).tolist()
-        units, means, intervals = (
-            self.units.T.tolist(),
-            self.means.T.tolist(),
-            self.intervals.transpose(2, 0, 1).tolist(),
-        )
+        units, means = self.units.T.tolist(), self.means.T.tolist()
+        intervals = self.intervals.transpose(2, 0, 1).tolist()
         for at, (metric, variant) in enumerate(zip(self.metric.tolist(), self.arms[1].tolist(), strict=True)):
             (interval, lift_interval), decided = map(interval_of, intervals[at]), self.p[at] <= self.level
             reason = (
@@ -69,6 +62,7 @@ class Pairs:
                 if self.sound[at]
                 else "its split does not follow the weights"
             )
+            relative = {"estimate": lifts[at], "interval": lift_interval}
             found.append(
                 {
                     "metric": design.metrics[metric].name,
@@ -82,9 +76,7 @@ class Pairs:
                     "estimate": known(self.estimate[at]),
                     "standard_error": known(self.error[at]),
                     "interval": interval,
-                    "relative": None
-                    if known(lifts[at]) is None
-                    else {"estimate": lifts[at], "interval": lift_interval},
+                    "relative": None if known(lifts[at]) is None else relative,
                     "p_value": self.p[at],
                     "verdict": "worse" if self.worse[at] else "better" if decided else "undecided",
                     "cleared": None,
@@ -95,7 +87,7 @@ class Pairs:
 
 
 def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound: Mask, alpha: float) -> Pairs:
-    """`column` is each comparison's place among the sums' metrics, which may repeat the design's."""
+    """Test a family. `column` is each comparison's index among the sums' metrics, which may repeat."""
     design = setup.design
     metric = column % len(design.metrics)
     binary = setup.grid.binary[metric * (len(design.variants) - 1)]
@@ -111,13 +103,9 @@ def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound:
 
     quantiles = {}
     for at in np.flatnonzero([design.metrics[index].type == "quantile" for index in metric]).tolist():
-        histograms = [sums.histograms_of(column[at], arm) for arm in arms[:, at]]
-        quantiles[at] = each = QuantileComparison.of(
-            histograms[0],
-            histograms[1],
-            setup.weights[:, arms[:, at]],
-            design.metrics[metric[at]].quantile or 0,
-        )
+        control, treatment = (sums.histograms_of(column[at], arm) for arm in arms[:, at])
+        weights, quantile = setup.weights[:, arms[:, at]], design.metrics[metric[at]].quantile or 0
+        quantiles[at] = each = QuantileComparison.of(control, treatment, weights, quantile)
         ready[at] = sound[at] and min(each.control.n, each.treatment.n) >= MIN_UNITS
         means[:, at], estimate[at], information[at] = each.quantiles, each.estimate, 0
         p[at] = min(2 * each.p_value(0, 1), 2 * each.p_value(0, -1), 1) if ready[at] else 1
@@ -148,7 +136,7 @@ def weigh_pairs(setup: Setup, sums: Sums, column: Indices, arms: Indices, sound:
 
 
 def between_treatments(setup: Setup, totals: Totals, wanted: ComparisonFilter) -> list[PairResult]:
-    """Every treatment against every other, both ways round. Each metric is a family, with its share of α."""
+    """Compare all treatments in pairs, both ways round. Each metric is a family with its share of α."""
     design, sums = setup.design, totals.weighed
     pairs = list(combinations(range(1, len(design.variants)), 2))
     metrics = np.flatnonzero(_among([each.name for each in design.metrics], wanted.metric))
@@ -173,7 +161,7 @@ def between_treatments(setup: Setup, totals: Totals, wanted: ComparisonFilter) -
 
 
 def _follows_weights(setup: Setup, units: Array, pair: tuple[int, int], tests: int) -> Mask:
-    """By metric. A phase in which neither arm has weight has no units to count."""
+    """Check the pair's split for each metric. A phase where neither arm has weight has no units."""
     weights = setup.weights[:, pair]
     weights = np.where(weights.any(axis=1, keepdims=True), weights, 1)
     evidence = mismatch_log_e_values(units[:, pair].transpose(2, 0, 1), weights)

@@ -1,4 +1,4 @@
-"""A standing in the contract's words."""
+"""Convert a look's arrays to the API's results and flags."""
 
 import math
 from datetime import UTC, datetime
@@ -18,28 +18,28 @@ from alphaledger.schemas.experiment import Flag, Interval, Result
 from alphaledger.stats.arrays import Array
 from alphaledger.stats.comparison import FEW_UNITS, MIN_UNITS
 
-NAMED = 5
-# One call for all is faster than a constructor for each.
+MOST_NAMED = 5
+# Validating a whole list at once is faster than a constructor for each result.
 RESULTS = TypeAdapter(list[Result])
 
 
-def results(setup: Setup, standing: LookResult, secondaries: bool = True) -> list[Result]:
-    """Arrays are turned into lists first, since reading one number from an array is slow."""
-    grid, design, totals = setup.grid, setup.design, standing.state.totals
+def results(setup: Setup, latest: LookResult, secondaries: bool = True) -> list[Result]:
+    """Build a result for each comparison. Arrays become lists first, since indexing an array is slow."""
+    grid, design, totals = setup.grid, setup.design, latest.state.totals
     counts = totals.closed.moments.n.sum(axis=0)
     units = counts[grid.arms, grid.metric].T.tolist()
     skipped = np.maximum(totals.closed.units.sum(axis=0) - counts, 0)[grid.arms, grid.metric].T.tolist()
-    means, errors = standing.evidence.means.T.tolist(), standing.evidence.error.tolist()
-    estimates, intervals = standing.estimates.T.tolist(), standing.intervals.transpose(2, 0, 1).tolist()
-    p, levels = standing.p.T.tolist(), standing.levels.T.tolist()
-    counted, ended = standing.counted.tolist(), standing.ended.tolist()
-    saved = standing.evidence.saved.tolist()
+    means, errors = latest.evidence.means.T.tolist(), latest.evidence.error.tolist()
+    estimates, intervals = latest.estimates.T.tolist(), latest.intervals.transpose(2, 0, 1).tolist()
+    p, levels = latest.p.T.tolist(), latest.levels.T.tolist()
+    counted, ended = latest.counted.tolist(), latest.ended.tolist()
+    saved = latest.evidence.saved.tolist()
     clusters = None
     if design.columns.cluster:
         clusters = cluster_counts(totals.closed)[grid.arms, grid.metric].T.tolist()
     times = (totals.covers * totals.arrivals.dated).tolist()
     covers = [datetime.fromtimestamp(time, UTC) if time else None for time in times]
-    so_far = comparisons(totals.weighed_so_far, grid).means if totals.open else standing.evidence.means
+    so_far = comparisons(totals.weighed_so_far, grid).means if totals.open else latest.evidence.means
     found = []
     for at, index, variant in zip(
         *(each.tolist() for each in (grid.index, grid.metric, grid.treatment)), strict=True
@@ -52,9 +52,8 @@ def results(setup: Setup, standing: LookResult, secondaries: bool = True) -> lis
         one_sided = metric.role == "primary" and setup.terms.sides == 1
         sides = 2 if metric.role == "secondary" else 1
         lift, interval = estimates[at][RELATIVE], interval_of(intervals[at][ABSOLUTE])
-        reason = (
-            None if counted[at] else _why_no_interval(setup, standing, at, (clusters or units)[at], means[at])
-        )
+        sizes = (clusters or units)[at]
+        reason = None if counted[at] else _why_no_interval(setup, latest, at, sizes, means[at])
         if interval and means[at][0] == 0:
             reason = "there is no lift in percent, since the control's mean is 0"
         relative = {"estimate": lift, "interval": interval_of(intervals[at][RELATIVE])}
@@ -80,31 +79,31 @@ def results(setup: Setup, standing: LookResult, secondaries: bool = True) -> lis
                 "clusters": clusters and clusters[at],
                 "skipped": skipped[at],
                 "covers": covers[index],
-                "open": _open(setup, standing, at, so_far),
-                "awaits": _awaits(setup, standing, index),
+                "open": _open(setup, latest, at, so_far),
+                "awaits": _awaits(setup, latest, index),
                 "final": ended[at],
             }
         )
     return RESULTS.validate_python(found)
 
 
-def ledger_p_value(setup: Setup, standing: LookResult) -> float | None:
-    """The number of primary tests times their smallest p-value."""
-    p = standing.p[[BETTER, WORSE][: setup.terms.sides]][:, setup.grid.primary]
+def ledger_p_value(setup: Setup, latest: LookResult) -> float | None:
+    """Return the smallest p-value of the primary tests, with Bonferroni's correction."""
+    p = latest.p[[BETTER, WORSE][: setup.terms.sides]][:, setup.grid.primary]
     return min(1.0, float(p.size * p.min())) if p.size else None
 
 
-def flags(setup: Setup, standing: LookResult) -> list[Flag]:
+def flags(setup: Setup, latest: LookResult) -> list[Flag]:
     design, grid = setup.design, setup.grid
-    if not len(drifted := np.flatnonzero(standing.drifted)):
-        return standing.health.flags
+    if not len(drifted := np.flatnonzero(latest.drifted)):
+        return latest.health.flags
     names = [
         f'"{design.metrics[grid.metric[at]].name}" in "{design.variants[grid.treatment[at]]}"'
-        for at in drifted[:NAMED]
+        for at in drifted[:MOST_NAMED]
     ]
-    more = f" and {len(drifted) - NAMED} more" if len(drifted) > NAMED else ""
+    more = f" and {len(drifted) - MOST_NAMED} more" if len(drifted) > MOST_NAMED else ""
     detail = f"The effect on {', '.join(names)}{more} left its earlier interval, which then started again"
-    return [*standing.health.flags, Flag(check="drift", detail=detail)]
+    return [*latest.health.flags, Flag(check="drift", detail=detail)]
 
 
 def known(value: float) -> float | None:
@@ -116,8 +115,8 @@ def interval_of(ends: list[float]) -> Interval | None:
     return None if low is None and high is None else (low, high)
 
 
-def _open(setup: Setup, standing: LookResult, at: int, means: Array) -> dict[str, Any] | None:
-    grid, sums, watch = setup.grid, standing.state.totals.open, standing.open_watch
+def _open(setup: Setup, latest: LookResult, at: int, means: Array) -> dict[str, Any] | None:
+    grid, sums, watch = setup.grid, latest.state.totals.open, latest.open_watch
     if not (sums and watch):
         return None
     control, treatment = sums.units[:, grid.arms[:, at], grid.metric[at]].sum(axis=0).tolist()
@@ -131,35 +130,32 @@ def _open(setup: Setup, standing: LookResult, at: int, means: Array) -> dict[str
         "control_mean": control_mean,
         "mean": mean,
         "estimate": known(float(watch.estimate[at])),
-        "worse": bool(watch.p[at] <= standing.levels[WORSE, at]),
+        "worse": bool(watch.p[at] <= latest.levels[WORSE, at]),
     }
 
 
-def _awaits(setup: Setup, standing: LookResult, metric: int) -> str | None:
-    if standing.state.totals.loading:
+def _awaits(setup: Setup, latest: LookResult, metric: int) -> str | None:
+    if latest.state.totals.loading:
         return "the rest of the past rows that are being loaded; a refresh says that they are all in"
-    if standing.stage.early[metric] and setup.design.min_duration:
+    if latest.stage.early[metric] and setup.design.min_duration:
         minimum, end = written(setup.design.min_duration), f"{setup.min_duration_ends:%Y-%m-%d %H:%M}"
         return f"data up to {end} UTC, when the minimum duration of {minimum} ends"
-    return standing.health.awaited.get(metric)
+    return latest.health.awaited.get(metric)
 
 
 def _why_no_interval(
-    setup: Setup, standing: LookResult, at: int, units: list[float], means: list[float]
+    setup: Setup, latest: LookResult, at: int, units: list[float], means: list[float]
 ) -> str:
-    index, totals = setup.grid.metric[at], standing.state.totals
+    index, totals = setup.grid.metric[at], latest.state.totals
     metric = setup.design.metrics[index]
-    if not standing.health.sound[at] and any(
-        f.check == "sample_ratio_mismatch" for f in standing.health.flags
-    ):
+    if not latest.health.sound[at] and any(f.check == "sample_ratio_mismatch" for f in latest.health.flags):
         return "looks do not count during a sample ratio mismatch"
-    if not standing.health.trusted[at]:
+    if not latest.health.trusted[at]:
         return "looks do not count until its health flag clears"
-    if min(units) < MIN_UNITS and totals.open and (young := totals.open.units[..., index].sum()):
-        advice = '; send the closed ones apart, with "open": false' * (
-            setup.design.feeding.restates and not totals.restated
-        )
-        return f"the windows of {young:,.0f} units are still open{advice}"
+    if min(units) < MIN_UNITS and totals.open and (open_units := totals.open.units[..., index].sum()):
+        is_snapshot = setup.design.feeding.restates and not totals.restated
+        advice = '; send the closed ones apart, with "open": false' if is_snapshot else ""
+        return f"the windows of {open_units:,.0f} units are still open{advice}"
     if not any(units):
         return "no data yet"
     if min(units) < MIN_UNITS:

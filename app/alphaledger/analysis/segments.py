@@ -1,4 +1,4 @@
-"""Results by segment and by week. They inform, and never open the gate."""
+"""Results by segment and by week. They are for information, and never open the gate."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -16,7 +16,6 @@ from alphaledger.analysis.totals.sums import Details, Sums
 from alphaledger.schemas.breakdowns import Difference, SegmentColumn, SegmentResult, Segments
 from alphaledger.schemas.experiment import Flag, Gate, Result
 from alphaledger.stats.arrays import Array, Mask, divide
-from alphaledger.stats.comparison import Comparison
 from alphaledger.stats.heterogeneity import difference_p_value
 from alphaledger.stats.mismatch import THRESHOLD, mismatch_log_e_values
 from alphaledger.stats.moments import Moments
@@ -26,12 +25,12 @@ MOST_SHOWN, LEAST_SHARE = 20, 0.005
 # A segment that happens to have few events must not pass for a precise one, so its variance per unit is
 # taken as at least this share of that in all its column's segments.
 LEAST_SPREAD = 0.5
-NAMED = 3
+MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Breakdown:
-    """Every segment's comparisons, key by key and then as in the grid."""
+    """Every segment's comparisons, ordered by key and then as in the grid."""
 
     keys: list[Key]
     units: Array  # (key, phase, variant, metric)
@@ -53,9 +52,8 @@ def breakdown(setup: Setup, totals: Totals) -> Breakdown | None:
     groups = [held.folded(rare).over(keys) if held else nobody for held in phases]
     units = np.stack([each.units for each in groups], axis=1)
     tests = len(keys) * len(np.unique(units.reshape(-1, units.shape[-1]), axis=1).T)
-    mismatched = mismatch_log_e_values(units.transpose(0, 3, 1, 2), setup.weights) >= np.log(
-        THRESHOLD * tests
-    )
+    evidence = mismatch_log_e_values(units.transpose(0, 3, 1, 2), setup.weights)
+    mismatched = evidence >= np.log(THRESHOLD * tests)
     grid, metrics = setup.grid, len(setup.design.metrics)
     key, at = np.divmod(np.arange(len(keys) * len(grid.index)), len(grid.index))
     pairs = weigh_pairs(
@@ -63,24 +61,24 @@ def breakdown(setup: Setup, totals: Totals) -> Breakdown | None:
         _side_by_side(groups),
         column=key * metrics + grid.metric[at],
         arms=grid.arms[:, at],
-        sound=~mismatched[key, grid.metric[at]] & _sound(setup, totals)[at],
+        sound=~mismatched[key, grid.metric[at]] & _split_is_sound(setup, totals)[at],
         alpha=setup.terms.ledger_alpha,
     )
     return Breakdown(keys, units, pairs, mismatched)
 
 
-def _sound(setup: Setup, totals: Totals) -> Mask:
+def _split_is_sound(setup: Setup, totals: Totals) -> Mask:
     counts = totals.closed.units.transpose(2, 0, 1)
     return np.asarray(mismatch_log_e_values(counts, setup.weights)[setup.grid.metric] < np.log(THRESHOLD))
 
 
 def _natural(value: str) -> tuple[int, str]:
-    """So that week 10 follows week 9."""
+    """Sort numbers by value, so that week 10 follows week 9."""
     return len(value) if value.isdecimal() else 0, value
 
 
 def _side_by_side(phases: list[Groups]) -> Sums:
-    """As sums in which each key's metrics follow the last key's."""
+    """Flatten the segments into sums, in which each key's metrics follow those of the previous key."""
 
     def flat(arrays: list[Array]) -> Array:
         stacked = np.stack(arrays).swapaxes(1, 2)
@@ -127,9 +125,10 @@ def segments(setup: Setup, totals: Totals) -> Segments:
 
 
 def _differences(grid: Grid, found: Breakdown) -> dict[str, Array]:
-    """By column, each comparison's p-value against a common effect."""
+    """For each column, test whether each comparison's effect is the same in all its segments."""
     shape, p = (len(found.keys), len(grid.index)), {}
-    estimate, error, information = (each.reshape(shape) for each in found.pairs.normal)
+    estimate, error = found.pairs.estimate.reshape(shape), found.pairs.error.reshape(shape)
+    information = found.pairs.information.reshape(shape)
     for column in dict.fromkeys(key[0] for key in found.keys):
         own = [at for at, key in enumerate(found.keys) if key[0] == column]
         p[column] = _difference(estimate[own], error[own], information[own])
@@ -137,12 +136,11 @@ def _differences(grid: Grid, found: Breakdown) -> dict[str, Array]:
 
 
 def _difference(estimate: Array, error: Array, information: Array) -> Array:
-    """Segments run along the first axis; one that can't be judged has no information."""
+    """Test for a common effect. Segments run along the first axis; unjudged ones have no information."""
     spread = np.where(information > 0, error, 0) ** 2 * information
     overall = divide((spread * information).sum(axis=0), information.sum(axis=0))
-    return difference_p_value(
-        estimate, divide(information, np.maximum(spread, LEAST_SPREAD * overall)), overall
-    )
+    precision = divide(information, np.maximum(spread, LEAST_SPREAD * overall))
+    return difference_p_value(estimate, precision, overall)
 
 
 def _columns(setup: Setup, totals: Totals, found: Breakdown | None) -> list[SegmentColumn]:
@@ -158,12 +156,10 @@ def _columns(setup: Setup, totals: Totals, found: Breakdown | None) -> list[Segm
 
 
 def with_harm_in_segments(setup: Setup, totals: Totals, gates: dict[str, Gate]) -> dict[str, Gate]:
-    """A gate that passes also names the segments in which a primary or guardrail is proven worse."""
+    """Add to each passing gate the segments in which a primary or guardrail is proven worse."""
     grid, design = setup.grid, setup.design
-    found = (
-        breakdown(setup, totals) if design.segments and any(gate.launch for gate in gates.values()) else None
-    )
-    if not found:
+    passes = any(gate.launch for gate in gates.values())
+    if not (design.segments and passes and (found := breakdown(setup, totals))):
         return gates
     named = defaultdict(list)
     for place in np.flatnonzero(found.pairs.worse).tolist():
@@ -174,35 +170,34 @@ def with_harm_in_segments(setup: Setup, totals: Totals, gates: dict[str, Gate]) 
             named[design.variants[grid.treatment[at]]].append(
                 f'but {metric.role} "{metric.name}" is worse {where}'
             )
-    return {
-        variant: gate.model_copy(update={"reasons": gate.reasons + named[variant][:NAMED]})
-        if gate.launch
-        else gate
+    return gates | {
+        variant: gate.model_copy(update={"reasons": gate.reasons + named[variant][:MOST_NAMED]})
         for variant, gate in gates.items()
+        if gate.launch
     }
 
 
 def fading(setup: Setup, totals: Totals, results: list[Result]) -> list[Flag]:
-    """For a primary that is better: whether its first week's units gained more than all later ones."""
+    """Flag a winning primary whose first week's units gained more than the later ones: a novelty effect."""
     winners = {(r.metric, r.variant) for r in results if r.role == "primary" and r.verdict == "better"}
     weeks = _first_week_and_later(totals) if winners and WEEK not in setup.design.segments else None
     if not weeks:
         return []
     grid, design, flags = setup.grid, setup.design, []
-    both: list[Comparison] = [comparisons(sums, grid) for sums in weeks]
+    both = [comparisons(sums, grid) for sums in weeks]
     estimate, error = np.array([c.estimate for c in both]), np.sqrt([c.variance for c in both])
     p = _difference(estimate, error, np.array([c.information * c.ready for c in both]))
-    fades = (p <= setup.terms.ledger_alpha / grid.primary.sum()) & (
-        grid.side[BETTER] * (estimate[0] - estimate[1]) > 0
-    )
+    falls = grid.side[BETTER] * (estimate[0] - estimate[1]) > 0
+    fades = falls & (p <= setup.terms.ledger_alpha / grid.primary.sum())
     for at in np.flatnonzero(fades).tolist():
-        metric, variant = design.metrics[grid.metric[at]].name, design.variants[grid.treatment[at]]
-        if (metric, variant) in winners:
+        metric, variant = design.metrics[grid.metric[at]], design.variants[grid.treatment[at]]
+        if (metric.name, variant) in winners:
+            first, later = map(metric.format_change, estimate[:, at].tolist())
             detail = (
-                f'The effect on "{metric}" was {estimate[0, at]:+.3g} for the first week\'s units, and'
-                f" {estimate[1, at]:+.3g} for those since. Expect the later figure after a launch"
+                f'The effect on "{metric.name}" was {first} for the first week\'s units, and'
+                f" {later} for those since. Expect the later figure after a launch"
             )
-            flags.append(Flag(check="fading", detail=detail, metric=metric, variant=variant))
+            flags.append(Flag(check="fading", detail=detail, metric=metric.name, variant=variant))
     return flags
 
 

@@ -1,10 +1,10 @@
-"""The stored form of posts and states: a format number (1 byte), then their fields by name in MessagePack.
+"""The stored form of batch statistics and states: a format byte, then their fields by name in MessagePack.
 
 An array is the list [NumPy type, shape, bytes]. A new field needs a default, and no new format.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -21,7 +21,7 @@ FORMAT = b"\x02"
 
 @dataclass(frozen=True)
 class _StoredState:
-    """Totals open in every release. Memory is only read by the analysis that wrote it."""
+    """Every release can read the totals. The memory is read only by the analysis version that wrote it."""
 
     totals: Totals
     analysis: int
@@ -62,13 +62,12 @@ def _decoded(kind: Any, data: Any) -> Any:
     return _DECODERS[kind].decode(data)
 
 
-def pack_batch_stats(post: BatchStats) -> bytes:
-    return FORMAT + _ENCODER.encode(post)
+def pack_batch_stats(batch: BatchStats) -> bytes:
+    return FORMAT + _ENCODER.encode(batch)
 
 
 def unpack_batch_stats(data: bytes) -> BatchStats:
-    post: BatchStats = _decoded(BatchStats, memoryview(data)[1:])
-    return post
+    return cast(BatchStats, _decoded(BatchStats, memoryview(data)[1:]))
 
 
 def pack_state(state: State) -> bytes:

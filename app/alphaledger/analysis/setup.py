@@ -1,7 +1,8 @@
 """Everything about an experiment that its data does not change.
 
-A post holds its metrics by position. A key says which metric a position stands for: its name, or, once the
-way to read it has changed, a new key, so that totals under the old reading are never added to the new.
+A batch holds its metrics by position, and a key says which metric a position stands for. The key is the
+metric's name until its definition changes. It then gets a new key, so that totals under the old definition
+are never added to the new.
 """
 
 from dataclasses import replace
@@ -23,22 +24,22 @@ from alphaledger.schemas.population import CompanyRules, Eligibility, filtered_c
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION
 
-# What its results have ever shown: nothing to go by, estimates from looks that did not count, or more.
+# The most that the results have ever shown: nothing, estimates from uncounted looks, or a counted look.
 Seen = Literal["nothing", "estimates", "counted"]
 
 
 class Layout(BaseModel):
-    """How batches were stored until a change."""
+    """The metrics and columns with which batches were stored until a change of design."""
 
     model_config = ConfigDict(frozen=True)
 
-    through: int  # The last such batch.
+    through: int  # The number of the last batch with this layout.
     keys: list[str]
-    columns: list[str]  # That their rows hold.
+    columns: list[str]  # The columns of their stored rows.
 
 
 class Revision(BaseModel):
-    """Of a metric that was added, corrected or made a guardrail when there was data."""
+    """Records that a metric was added, corrected or made a guardrail after data had arrived."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -73,17 +74,17 @@ class Setup(BaseModel):
     terms: Terms
     phases: list[Phase]
     first_phase_posted: bool = False
-    started_at: datetime | None = None  # If it was a draft.
+    started_at: datetime | None = None  # When it was started, if it began as a draft.
     followed_by: list[str] = []
     overrides: list[Override] = []
     layouts: list[Layout] = []
     revised: dict[str, Revision] = {}  # By metric.
     seen: Seen = "nothing"  # As of the last change that could take looks out of its history.
     company: CompanyRules = CompanyRules()
-    eligibility_since: int = 0  # Restatements before this batch stand under the exclusions of their time.
+    eligibility_since: int = 0  # Restatements before this batch were made under earlier exclusions.
 
     def replace(self, **changes: Any) -> "Setup":
-        """A changed copy, without the cached properties that `model_copy` would carry over."""
+        """Return a changed copy, without the cached properties that `model_copy` would carry over."""
         fields = {name: getattr(self, name) for name in Setup.model_fields}
         return Setup(**fields | changes)
 
@@ -110,7 +111,7 @@ class Setup(BaseModel):
 
     @cached_property
     def eligibility(self) -> Eligibility:
-        """The company's filter does not apply if it reads the variant or one of this design's outcomes."""
+        """Who may count. The company's filter is dropped if it reads the variant or one of the outcomes."""
         design, exclusions = self.design, self.company.exclusions
         if design.caused_among(filtered_columns(exclusions.where)):
             exclusions = exclusions.model_copy(update={"where": {}})
@@ -128,7 +129,7 @@ class Setup(BaseModel):
 
     @property
     def known_start(self) -> float | None:
-        """A design with no dates may have been registered long after its first units."""
+        """The start, if the design has dates. One without may have been registered after its first units."""
         return self.starts.timestamp() if self.design.starts or self.design.duration else None
 
     @property
@@ -139,12 +140,12 @@ class Setup(BaseModel):
 
     @cached_property
     def windows(self) -> Array:
-        """By metric, in seconds; 0 where none is stated."""
+        """Each metric's window in seconds, or 0 where none is stated."""
         return np.array([m.window.total_seconds() if m.window else 0.0 for m in self.design.metrics])
 
     @cached_property
     def keys(self) -> list[str]:
-        """By metric: what stored posts know it by."""
+        """The key by which stored batches know each metric."""
         return [self.revised[m.name].key if m.name in self.revised else m.name for m in self.design.metrics]
 
     def keys_of_batch(self, number: int) -> list[str]:
@@ -152,13 +153,13 @@ class Setup(BaseModel):
 
     @cached_property
     def late_guardrails(self) -> Mask:
-        """By metric. They have no share of the plan, so they are judged by a bound that never runs out."""
+        """Marks the guardrails added later. Having no share of the plan, they get an open-ended boundary."""
         late = {name for name, revision in self.revised.items() if revision.guardrails}
         return np.array([metric.name in late for metric in self.design.metrics], dtype=bool)
 
     @property
     def prior_information(self) -> float:
-        """I₀ of a mixture with no plan."""
+        """The information I₀ of the mixing distribution, for a design with no plan."""
         return self.terms.fitted_information or DEFAULT_PRIOR_INFORMATION
 
     def level_reason(self, days: float | None = None) -> str:
@@ -189,7 +190,7 @@ class Setup(BaseModel):
         return self._with_guardrails_as_they_began(grid) if self.late_guardrails.any() else grid
 
     def _with_guardrails_as_they_began(self, grid: Grid) -> Grid:
-        """Guardrails share a level. Sharing it anew with a late one could undo harm that was proven."""
+        """Keep each guardrail's first level, since sharing it with a late one could undo proven harm."""
         metrics, levels = self.design.metrics, grid.levels.copy()
         guardrails = [at for at, metric in enumerate(metrics) if metric.role == "guardrail"]
         first = len(guardrails) - int(self.late_guardrails.sum())
@@ -200,7 +201,7 @@ class Setup(BaseModel):
         return replace(grid, levels=levels)
 
     @cached_property
-    def panels(self) -> dict[str, Grid]:
+    def grids_by_method(self) -> dict[str, Grid]:
         """The comparisons, by the method that judges them."""
         grid, metrics = self.grid, self.design.metrics
         methods = np.full(len(grid.index), self.method, dtype=object)

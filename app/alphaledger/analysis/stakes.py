@@ -12,12 +12,12 @@ GRACE_OF_A_DATE = timedelta(days=1)
 
 
 def is_staked(design: Design) -> bool:
-    """Whether it asks its ledger for other terms than every experiment gets."""
+    """Say whether the design asks its ledger for other terms than every experiment gets."""
     return design.ledger is not None and design.has_primary and (design.stake, design.importance) != (1, 1)
 
 
 def starting_by(design: Design, start: datetime | None) -> Design:
-    """A staked design that states no start gets this one, so that earlier exposures do not count."""
+    """Give a staked design this start if it states none, so that earlier exposures do not count."""
     if design.starts or design.draft or not (is_staked(design) and design.feeding.analysed):
         return design
     return design.model_copy(update={"starts": start})
@@ -35,6 +35,6 @@ def check_placed_in_time(design: Design, data_from: datetime | None, drawn_at: d
 
 
 def check_post(design: Design, runs_up_to: datetime | None) -> None:
-    """A staked design's start was checked against its registration, so its data is held to that start."""
+    """Refuse a batch from before a staked design's start, which was checked against its registration."""
     if design.starts:
         check_placed_in_time(design, runs_up_to, design.starts)

@@ -15,15 +15,20 @@ from alphaledger.schemas.experiment import Experiment, Flag, Gate, Outlook, Prog
 from alphaledger.schemas.kinds import DEFAULT_FEED
 from alphaledger.schemas.population import Omitted, Population
 
+# The name under which an external experiment, which has no variants, has its gate.
+EXTERNAL = ""
+# An e-value beyond a double's range is shown as this.
+LARGEST_E = 1e300
+
 
 def population(setup: Setup, totals: Totals) -> Population:
-    """What was received is the sum of the other counts, so the steps always add up."""
+    """Count the steps from exposures received to units analysed. `received` is the sum of the others."""
     metrics = setup.design.metrics
     roles = [metric.role for metric in metrics]
     leading = roles.index("primary" if "primary" in roles else "guardrail")
     omitted = sum(totals.omitted.values(), Omitted())
     left_out = sum(count for _, count in totals.mixed.values())
-    # Metrics may be posted apart, so each phase has the units of the metric that has seen the most.
+    # Metrics may be sent separately, so each phase has the units of the metric that has seen the most.
     counted = int(totals.exposed.sum(axis=1).max(axis=1).sum())
     closed, analysed = int(totals.units[leading]), int(totals.closed.moments.n[..., leading].sum())
     return Population(
@@ -39,13 +44,8 @@ def population(setup: Setup, totals: Totals) -> Population:
     )
 
 
-EXTERNAL = ""
-# An e-value beyond a double's range is shown as this.
-LARGEST_E = 1e300
-
-
 def design_fields(setup: Setup) -> dict[str, Any]:
-    """The design as a view shows it, with what was left to a default filled in."""
+    """Return the design's fields as a view shows them, with the defaults filled in."""
     design = setup.design
     unplanned = setup.method == "mixture" and not setup.target
     dated = (design.duration or design.min_duration) and not design.draft
@@ -62,7 +62,7 @@ def design_fields(setup: Setup) -> dict[str, Any]:
 
 
 def opening_view(setup: Setup, created_at: datetime) -> Experiment:
-    """The view before any data."""
+    """Build the view of an experiment that has no data yet."""
     design = setup.design
     reason = "it is a draft, and has not started" if design.draft else "an external result comes at finalize"
     waiting = Gate(verdict="wait", launch=False, reasons=[reason])
@@ -89,24 +89,24 @@ def opening_view(setup: Setup, created_at: datetime) -> Experiment:
     return updated(setup, view, look(setup, State.start(setup)))
 
 
-def updated(setup: Setup, view: Experiment, standing: LookResult, secondaries: bool = True) -> Experiment:
-    """The view after a look. No verdict depends on the `secondaries`, which are most of a wide one."""
-    totals = standing.state.totals
+def updated(setup: Setup, view: Experiment, latest: LookResult, secondaries: bool = True) -> Experiment:
+    """Build the view after a look. `secondaries` can be left out for speed: no verdict needs them."""
+    totals = latest.state.totals
     counts = totals.exposed
-    # Metrics may be posted apart, so each phase shows the one that has seen the most.
+    # Metrics may be sent separately, so each phase shows the one that has seen the most.
     fullest = counts.sum(axis=1).argmax(axis=1)
     assigned = counts[range(len(counts)), :, fullest].astype(int).tolist()
     units = sum(map(sum, assigned))
-    found = results(setup, standing, secondaries)
+    found = results(setup, latest, secondaries)
     _mark_late_metrics(setup, totals, found)
-    health = flags(setup, standing) + fading(setup, totals, found)
+    health = flags(setup, latest) + fading(setup, totals, found)
     health += [Flag(check="override", detail=override.statement) for override in setup.overrides]
     health += [flag for flag in view.health if flag.check == "voided"]
     add_expectations(setup.design, setup.terms.priors, found, health)
     by_variant, so_far = gates(setup.design, found, health), progress(setup, totals, units)
-    outlook = outlooks(setup, standing, found, by_variant)
+    outlook = outlooks(setup, latest, found, by_variant)
     by_variant = with_harm_in_segments(setup, totals, by_variant)
-    p_value = ledger_p_value(setup, standing)
+    p_value = ledger_p_value(setup, latest)
     phases = [phase.model_copy(update={"units": n}) for phase, n in zip(view.phases, assigned, strict=False)]
     return view.model_copy(
         update={
@@ -117,7 +117,9 @@ def updated(setup: Setup, view: Experiment, standing: LookResult, secondaries: b
             "health": health,
             "results": found,
             "gates": {
-                name: _told(gate, outlook[name], so_far) for name, gate in by_variant.items() if setup.gated
+                name: _with_progress(gate, outlook[name], so_far)
+                for name, gate in by_variant.items()
+                if setup.gated
             },
             "outlook": outlook,
             "population": population(setup, totals),
@@ -128,16 +130,16 @@ def updated(setup: Setup, view: Experiment, standing: LookResult, secondaries: b
 
 
 def _mark_late_metrics(setup: Setup, totals: Totals, found: list[Result]) -> None:
-    places = {metric.name: at for at, metric in enumerate(setup.design.metrics)} if setup.revised else {}
-    for result in found if places else []:
+    places = {metric.name: at for at, metric in enumerate(setup.design.metrics)}
+    for result in found:
         if revision := setup.revised.get(result.metric):
             at = places[result.metric]
             result.added_at, result.missed = revision.at, int(totals.missed[at])
             result.since = datetime.fromtimestamp(totals.missed_until[at], UTC) if result.missed else None
 
 
-def _told(gate: Gate, outlook: Outlook, so_far: Progress | None) -> Gate:
-    """A gate that waits also says how far the experiment has come, and whether waiting is worth it."""
+def _with_progress(gate: Gate, outlook: Outlook, so_far: Progress | None) -> Gate:
+    """Add to a waiting gate how far the experiment has come, and whether waiting is worth it."""
     if gate.verdict != "wait":
         return gate
     more = []
@@ -153,7 +155,7 @@ def _told(gate: Gate, outlook: Outlook, so_far: Progress | None) -> Gate:
 
 
 def brief(view: Experiment) -> Experiment:
-    """What a list needs. A whole view has a result for every metric in every treatment."""
+    """Cut a view down to what a list needs. A whole one has a result for every metric and treatment."""
     return view.model_copy(
         update={
             "metrics": [metric for metric in view.metrics if metric.role == "primary"],
@@ -165,13 +167,12 @@ def brief(view: Experiment) -> Experiment:
 
 
 def settled(view: Experiment) -> bool:
-    """Whether no treatment's advice is to continue."""
+    """Say whether every treatment's advice is to ship or to stop."""
     return bool(view.outlook) and all(each.advice != "continue" for each in (view.outlook or {}).values())
 
 
 def due(view: Experiment) -> bool:
-    """Whether it should be finalized: there is a treatment to ship, or none to go on with, or it is past a
-    plan that does not end by itself."""
+    """Say whether it is time to finalize: a treatment can ship, none should go on, or its plan is met."""
     ships = any(each.advice == "ship" for each in (view.outlook or {}).values())
     past_plan = bool(view.progress and view.progress.fraction >= 1 and not view.horizon.ends)
     return view.status == "running" and (ships or settled(view) or past_plan)

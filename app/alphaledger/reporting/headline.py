@@ -23,7 +23,7 @@ class Term(NamedTuple):
 
 TERMS: dict[BadgeName, Term] = {
     "harm": Term("Doing harm", "bad", "A treatment that still gets traffic is proven to do harm.", True),
-    "data_problem": Term("Data problem", "warn", "It can't pass until its data is mended.", True),
+    "data_problem": Term("Data problem", "warn", "It can't pass until its data is fixed.", True),
     "ship": Term("Ready to ship", "good", "A treatment passes the gate.", True),
     "stop": Term("Time to stop", "flat", "It has ended, or is very unlikely to win.", True),
     "past_plan": Term(
@@ -43,26 +43,11 @@ TERMS: dict[BadgeName, Term] = {
     "estimate": Term("Estimate", "info", "Its ledger protects estimates, and decides no launch."),
 }
 BADGES = {name: Badge(name=name, label=term.label, tone=term.tone) for name, term in TERMS.items()}
-
-
-def counted(experiments: Mapping[tuple[str, ...], int]) -> BadgeCounts:
-    """From the number of experiments that have each combination of badges."""
-
-    def having(*names: str) -> int:
-        return sum(count for held, count in experiments.items() if set(held) & set(names))
-
-    return BadgeCounts(
-        items=[BadgeCount(name=name, count=having(name), **term._asdict()) for name, term in TERMS.items()],
-        total=sum(experiments.values()),
-        need_attention=having(*(name for name, term in TERMS.items() if term.needs_attention)),
-    )
-
-
 MINUS = "−"
 MOST_HIGHLIGHTS = 4
 MOST_CAUTIONS = 3
 NEXT_STEPS: dict[BadgeName, str] = {
-    "data_problem": "Mend the data. If that can't be done, finalize it as invalid and start again.",
+    "data_problem": "Fix the data. If that can't be done, finalize it as invalid and start again.",
     "ship": "Launch it, and finalize the experiment to record the win.",
     "stop": "Switch it off, and finalize the experiment.",
     "past_plan": "It has reached its plan. Let it run on, or finalize it.",
@@ -70,11 +55,25 @@ NEXT_STEPS: dict[BadgeName, str] = {
     "no_data": "Send its first data.",
     "awaiting_result": "Finalize it with the result of your own analysis.",
 }
-UNBLOCKING = {
+WARNINGS = {
     "drift": "The effect has changed over time.",
+    "fading": "The effect was larger in the first week than since. Expect the later figure after a launch.",
     "voided": "A batch of data was taken back.",
     "override": "An admin has overridden a safeguard. The health checks say who, and why.",
 }
+
+
+def counted(experiments: Mapping[tuple[str, ...], int]) -> BadgeCounts:
+    """Count each badge, from the number of experiments that have each combination of badges."""
+
+    def having(*names: str) -> int:
+        return sum(count for badges, count in experiments.items() if set(badges) & set(names))
+
+    return BadgeCounts(
+        items=[BadgeCount(name=name, count=having(name), **term._asdict()) for name, term in TERMS.items()],
+        total=sum(experiments.values()),
+        need_attention=having(*(name for name, term in TERMS.items() if term.needs_attention)),
+    )
 
 
 @dataclass(frozen=True)
@@ -110,14 +109,16 @@ def headline(view: Experiment) -> Headline:
     title, tone = _title(view, treatments, badges)
     metrics = {metric.name: metric for metric in view.metrics}
     order = _order(view, treatments)
-    telling = [] if view.decision == "invalid" else _telling(view, order)
+    highlighted = [] if view.decision == "invalid" else _highlighted(view, order)
     return Headline(
         title=title,
         tone=tone,
         badges=[BADGES[name] for name in badges],
         variants=order if view.variants else [],
-        highlights=[_highlight(view, result, metrics[result.metric]) for result in telling[:MOST_HIGHLIGHTS]],
-        more_highlights=sum(result.verdict != "undecided" for result in telling[MOST_HIGHLIGHTS:]),
+        highlights=[
+            _highlight(view, result, metrics[result.metric]) for result in highlighted[:MOST_HIGHLIGHTS]
+        ],
+        more_highlights=sum(result.verdict != "undecided" for result in highlighted[MOST_HIGHLIGHTS:]),
         cautions=[] if view.decision == "invalid" else list(_cautions(view, treatments, metrics)),
         remarks=list(_remarks(view, treatments)),
         next_step=_next_step(view, treatments, badges),
@@ -148,7 +149,7 @@ def _running_badges(view: Experiment, treatments: Treatments) -> Iterator[BadgeN
     if view.status != "running":
         yield "draft"
         return
-    # A flag about a treatment that was dropped leaves nothing to mend.
+    # A flag about a treatment that was dropped leaves nothing to fix.
     dropped = set(treatments.all) - set(treatments.live)
     blocked = any(flag.blocks and flag.variant not in dropped for flag in view.health)
     if treatments.harming:
@@ -199,10 +200,9 @@ def _title(view: Experiment, treatments: Treatments, badges: list[BadgeName]) ->
         return f"No case for shipping {subject}" if ended else "Time to stop: a win is unlikely", "flat"
     if "awaiting_result" in badges:
         return "Don't ship yet: waiting for the result", "wait"
-    return (
-        f"Don't ship yet: {'waiting for the first data' if 'no_data' in badges else 'keep it running'}",
-        "wait",
-    )
+    if "no_data" in badges:
+        return "Don't ship yet: waiting for the first data", "wait"
+    return "Don't ship yet: keep it running", "wait"
 
 
 def _next_step(view: Experiment, treatments: Treatments, badges: list[BadgeName]) -> str | None:
@@ -213,7 +213,7 @@ def _next_step(view: Experiment, treatments: Treatments, badges: list[BadgeName]
             f"launch {_named(treatments.passing[:1])} and finalize" if treatments.passing else "drop it here"
         )
         return f"Switch off {_named(treatments.harming)} in your product, then {then}."
-    if "ship" in badges and badges[0] == "ship" and _is_rollout(view):
+    if badges[0] == "ship" and _is_rollout(view):
         return "Roll it out, and finalize the experiment."
     if badges[0] == "ship" and any(
         r.verdict == "worse" and r.variant in treatments.passing for r in view.results
@@ -236,8 +236,8 @@ def _order(view: Experiment, treatments: Treatments) -> list[str]:
     return sorted(treatments.all, key=rank)
 
 
-def _telling(view: Experiment, order: list[str]) -> list[Result]:
-    """Harm, then wins, then what holds a win back. With none of these, the primaries as they stand."""
+def _highlighted(view: Experiment, order: list[str]) -> list[Result]:
+    """Pick harm, then wins, then what holds a win back. With no win, add the undecided primaries."""
     place = {name: at for at, name in enumerate(order)}
     deciding = sorted((r for r in view.results if r.role != "secondary"), key=lambda r: place[r.variant])
     harm = [r for r in deciding if r.verdict == "worse"]
@@ -269,7 +269,7 @@ def _highlight(view: Experiment, result: Result, metric: Metric) -> Highlight:
 
 
 def _change(result: Result, metric: Metric) -> tuple[str, str]:
-    """The estimate and its interval: as a lift where that is known, and otherwise in the metric's units."""
+    """Show the estimate and its interval, as a lift if that is known, or else in the metric's units."""
     if result.open and result.open.worse:
         change, ends = metric.format_change(result.open.estimate), "so far"
     elif result.relative and result.relative.interval:
@@ -291,11 +291,11 @@ def _cautions(view: Experiment, treatments: Treatments, metrics: dict[str, Metri
     if len(worse) > MOST_CAUTIONS:
         yield f"{len(worse) - MOST_CAUTIONS} more of the secondary results are worse."
     for check in dict.fromkeys(flag.check for flag in view.health if not flag.blocks):
-        yield UNBLOCKING.get(check, f"The data has a warning: {check.replace('_', ' ')}.")
+        yield WARNINGS.get(check, f"The data has a warning: {check.replace('_', ' ')}.")
 
 
 def _remarks(view: Experiment, treatments: Treatments) -> Iterator[str]:
-    if view.status != "finalized" and view.status != "running":
+    if view.status not in ("running", "finalized"):
         return
     if not view.feeding.analysed:
         yield "It is analysed elsewhere."
@@ -312,9 +312,10 @@ def _remarks(view: Experiment, treatments: Treatments) -> Iterator[str]:
 
 
 def _named(names: Sequence[str]) -> str:
-    """“a”, “b”, “c” and 4 more."""
+    """List names, such as “a”, “b”, “c” and 4 more."""
     if not names or names[0] == EXTERNAL:
         return "this change"
-    shown = [f"“{name}”" for name in names[: 4 if len(names) == 4 else 3]]
-    shown += [f"{len(names) - 3} more"] * (len(names) > 4)
+    shown = [f"“{name}”" for name in names]
+    if len(shown) > 4:
+        shown[3:] = [f"{len(names) - 3} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

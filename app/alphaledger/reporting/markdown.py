@@ -10,28 +10,29 @@ _OPENING = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+](?: |$)|--))")
 
 
 def text(words: str) -> str:
-    """The words on one line, so that a renderer shows them as they are."""
+    """Escape the words and put them on one line, so that a renderer shows them as they are."""
     line = " ".join("".join(c if c.isprintable() else " " for c in words).split())
     return _OPENING.sub(r"\1\\", _MARKUP.sub(r"\\\g<0>", line))
 
 
 def sentence(words: str) -> str:
-    return text(words[:1].upper() + words[1:] + "." * (not words.rstrip().endswith((".", "!", "?"))))
+    stop = "" if words.rstrip().endswith((".", "!", "?")) else "."
+    return text(words[:1].upper() + words[1:] + stop)
 
 
 def bullets(lines: Iterable[str]) -> str:
-    """Of lines that are Markdown already."""
+    """Make a list of lines that are Markdown already."""
     return "\n".join(f"- {line}" for line in lines)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Of plain text. Without rows it is empty."""
+    """Make a table of plain text, or an empty string if there are no rows."""
     lines = [f"| {' | '.join(map(text, row))} |" for row in (header, *rows)]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) if lines[1:] else ""
 
 
 def section(title: str, *blocks: str | None) -> str:
-    """It is left out if it has nothing to say."""
+    """Put blocks under a heading, or return an empty string if they are all empty."""
     return document(f"## {title}", *blocks).rstrip("\n") if any(blocks) else ""
 
 

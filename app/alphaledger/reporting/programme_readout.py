@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from alphaledger.analysis.levels import counted
+from alphaledger.analysis.levels import plural
 from alphaledger.reporting.markdown import bullets, document, section, sentence, table, text
 from alphaledger.schemas.formats import UNKNOWN, formatted, lift, ranged
 from alphaledger.schemas.programme import ExpectedTotal, Figures, Gain, HoldoutMetric, Report, TeamFigures
@@ -33,32 +33,34 @@ def programme_readout(report: Report) -> str:
 def _period(report: Report) -> str:
     start = f" from {report.start:%Y-%m-%d}" if report.start else ""
     end = f" up to {report.to:%Y-%m-%d}" if report.to else " so far"
-    return sentence(f"Finalized{start}{end}" + f", by {', '.join(report.team)}" * bool(report.team))
+    teams = f", by {', '.join(report.team)}" if report.team else ""
+    return sentence(f"Finalized{start}{end}{teams}")
 
 
 def _summary(figures: Figures) -> Iterator[str]:
     tests, traffic, days = figures.tests, figures.traffic, figures.days_to_decision
-    rollouts = f" {counted(tests.rollouts, 'safe rollout')} ran as well." * bool(tests.rollouts)
+    rollouts = f" {plural(tests.rollouts, 'safe rollout')} ran as well." if tests.rollouts else ""
     yield (
-        f"**{counted(tests.run, 'test')} ran, and {tests.won:,} won.** {tests.lost:,} lost,"
+        f"**{plural(tests.run, 'test')} ran, and {tests.won:,} won.** {tests.lost:,} lost,"
         f" {tests.inconclusive:,} ended inconclusive and {tests.invalid:,} invalid.{rollouts}"
     )
     if (expected := figures.false_wins.expected) is not None:
-        at_most, count = figures.false_wins.at_most or 0, f"{max(expected, 0.01):,.{2 * (expected < 10)}f}"
+        at_most, count = (
+            figures.false_wins.at_most or 0,
+            f"{max(expected, 0.01):,.{2 if expected < 10 else 0}f}",
+        )
         bound = f"with 95% confidence at most {at_most:,} of the {tests.won:,} wins are false"
         yield (
             f"**False wins:** luck alone would give these tests up to {count} wins on average;"
             f" {bound if at_most < tests.won else 'there are too few wins yet for a firm limit'}."
         )
     if tests.shipped:
-        unproven = f", {tests.shipped_without_a_win:,} of them without a win" * bool(
-            tests.shipped_without_a_win
-        )
-        yield f"**Shipped:** {tests.shipped:,}{unproven}."
+        unproven = f", {tests.shipped_without_a_win:,} of them without a win"
+        yield f"**Shipped:** {tests.shipped:,}{unproven if tests.shipped_without_a_win else ''}."
     if traffic.share_saved is not None:
         yield (
             f"**Traffic saved:** {traffic.saved:,} units, {traffic.share_saved:.0%} of what was planned."
-            f" Of {counted(traffic.experiments, 'experiment')} with a plan,"
+            f" Of {plural(traffic.experiments, 'experiment')} with a plan,"
             f" {traffic.stopped_early:,} stopped early."
         )
     if days.median is not None:
@@ -74,11 +76,11 @@ def _worth(report: Report) -> Iterator[str]:
         header = "Metric", "Launches", "Observed", EXPECTED, "Expected, in its own units"
         yield table(header, map(_gain, report.gains[:ROWS]))
         yield _more(len(report.gains), "metric")
-        imported = f", {report.imported:,} of them imported" * bool(report.imported)
-        source = f"{counted(report.learned_from, 'experiment')}{imported}"
+        imported = f", {report.imported:,} of them imported" if report.imported else ""
+        source = f"{plural(report.learned_from, 'experiment')}{imported}"
         yield (
             "Winners are partly picked for their luck, so plan with the expected figures. They come from"
-            f" {source}{', and lean on a cautious default' * (report.learned_from < MIN_EXPERIMENTS)}."
+            f" {source}{', and lean on a cautious default' if report.learned_from < MIN_EXPERIMENTS else ''}."
             " Lifts are compounded over the launches that had the metric as a primary."
         )
     yield bullets(
@@ -92,13 +94,13 @@ def _worth(report: Report) -> Iterator[str]:
         if gain.left_out
     )
     if external := report.tests.shipped_external:
-        yield f"No total has the {counted(external, 'external experiment')} that shipped: they give no sizes."
+        yield f"No total has the {plural(external, 'external experiment')} that shipped: they give no sizes."
 
 
 def _gain(gain: Gain) -> list[str]:
     total, shown = gain.expected, partial(formatted, format=gain.format, difference=True)
     return [
-        gain.metric + " (lower is better)" * (gain.better == "lower"),
+        f"{gain.metric} (lower is better)" if gain.better == "lower" else gain.metric,
         f"{gain.launches:,}",
         lift(gain.observed.relative) if gain.observed else UNKNOWN,
         _expected(total),
@@ -110,7 +112,7 @@ def _holdouts(report: Report) -> Iterator[str]:
     yield table(
         ("Holdout", "Metric", "Launches", "Observed", EXPECTED, "Measured", "Together"),
         (
-            [holdout.experiment + " (running)" * (holdout.status == "running"), *_beside(metric)]
+            [holdout.experiment + (" (running)" if holdout.status == "running" else ""), *_cells(metric)]
             for holdout in report.holdouts
             for metric in holdout.metrics
         ),
@@ -122,7 +124,7 @@ def _holdouts(report: Report) -> Iterator[str]:
     )
 
 
-def _beside(metric: HoldoutMetric) -> list[str]:
+def _cells(metric: HoldoutMetric) -> list[str]:
     agreement = "they agree" if metric.agrees else "they differ by more than noise"
     return [
         metric.metric,
@@ -137,7 +139,7 @@ def _beside(metric: HoldoutMetric) -> list[str]:
 def _harm(report: Report) -> Iterator[str]:
     harm = report.harm
     if harm.experiments:
-        yield f"{counted(harm.experiments, 'experiment')} proved a treatment worse, and it did not ship."
+        yield f"{plural(harm.experiments, 'experiment')} proved a treatment worse, and it did not ship."
     yield table(
         ("Metric", "Role", "Treatments", "Median observed lift"),
         (
@@ -193,4 +195,4 @@ def _launches(report: Report) -> str:
 
 
 def _more(count: int, noun: str) -> str:
-    return f"The report has {counted(count - ROWS, f'more {noun}')}." if count > ROWS else ""
+    return f"The report has {plural(count - ROWS, f'more {noun}')}." if count > ROWS else ""

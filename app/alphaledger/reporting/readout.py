@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from alphaledger.analysis.decision import gates, worded
-from alphaledger.analysis.levels import counted
+from alphaledger.analysis.levels import plural
 from alphaledger.reporting.markdown import bullets, document, section, sentence, table, text
 from alphaledger.schemas.breakdowns import SegmentResult, Segments
 from alphaledger.schemas.experiment import Experiment, Result
@@ -17,14 +17,14 @@ SEGMENT_ROWS = 40
 
 
 def readout(view: Experiment, segments: Segments | None = None, of_a_file: bool = False) -> str:
-    """A file is looked at once, and its dates are unknown."""
+    """Write the readout. One `of_a_file` comes from a single look, and has no dates."""
     late = (result.coverage for result in view.results)
     return document(
         f"# {text(view.id)}",
         view.description and text(view.description),
         view.hypothesis and f"**Hypothesis:** {text(view.hypothesis)}",
         _about(view, of_a_file),
-        section("Decision", *_decision(view, of_a_file), *_sequel(view)),
+        section("Decision", *_decision(view, of_a_file), *_shipped_and_note(view)),
         section("Primary results", _sizes(view, "primary"), *_after_launch(view)),
         section("Guardrails", _sizes(view, "guardrail")),
         section("Other metrics", _sizes(view, "secondary")),
@@ -38,11 +38,9 @@ def readout(view: Experiment, segments: Segments | None = None, of_a_file: bool 
 
 def _about(view: Experiment, of_a_file: bool) -> str:
     started = view.starts or view.started_at or view.created_at
-    ended = f"to {view.finalized_at:%Y-%m-%d}" if view.finalized_at else f"as of {view.updated_at:%Y-%m-%d}"
+    end = f" to {view.finalized_at:%Y-%m-%d}" if view.finalized_at else f", as of {view.updated_at:%Y-%m-%d}"
     facts = {
-        "Dates": None
-        if of_a_file or view.status == "draft"
-        else f"{started:%Y-%m-%d}{'' if view.finalized_at else ','} {ended}",
+        "Dates": None if of_a_file or view.status == "draft" else f"{started:%Y-%m-%d}{end}",
         "Units": view.units and f"{view.units:,}",
         "Owner": view.owner,
         "Team": view.team,
@@ -58,9 +56,8 @@ def _decision(view: Experiment, of_a_file: bool) -> Iterator[str]:
     if view.status == "draft":
         yield "**A draft: it has not started.**"
         return
-    status = (
-        f"{'Result' if of_a_file else 'Finalized'}: {view.decision}" if view.decision else "Still running"
-    )
+    label = "Result" if of_a_file else "Finalized"
+    status = f"{label}: {view.decision}" if view.decision else "Still running"
     headline = None if of_a_file else view.headline
     yield f"**{status}.**" + (f" {sentence(headline.title)}" if headline else "")
     for variant, gate in view.gates.items():
@@ -76,7 +73,7 @@ def _decision(view: Experiment, of_a_file: bool) -> Iterator[str]:
         yield bullets(map(sentence, gate.reasons))
 
 
-def _sequel(view: Experiment) -> Iterator[str]:
+def _shipped_and_note(view: Experiment) -> Iterator[str]:
     if view.shipped is not None:
         yield f"**Shipped:** {text(view.shipped) or 'yes'}"
     elif view.decision and view.gates:
@@ -99,7 +96,7 @@ def _row(view: Experiment, metric: Metric, result: Result) -> list[str]:
     found = "invalid" if view.invalid else result.verdict + margin
     estimate = result.estimate
     return [
-        metric.name + " (lower is better)" * (metric.better == "lower"),
+        f"{metric.name} (lower is better)" if metric.better == "lower" else metric.name,
         result.variant,
         *result.shown_means(metric),
         UNKNOWN if estimate is None else ranged(estimate, result.interval, metric.format_change),
@@ -115,9 +112,9 @@ def _after_launch(view: Experiment) -> Iterator[str]:
     yield "What to expect after launch:"
     yield bullets(text(_expected(metric, result)) for metric, result in primaries)
     if learned := [result.expected.learned_from for _, result in primaries if result.expected]:
-        source = f"{counted(learned[0], 'earlier experiment')} on its ledger"
+        source = f"{plural(learned[0], 'earlier experiment')} on its ledger"
         if learned[0] < MIN_EXPERIMENTS:
-            source = "a cautious default" + f" and {source}" * bool(learned[0])
+            source = f"a cautious default and {source}" if learned[0] else "a cautious default"
         yield f"Observed lifts include luck. These take it out, judging by {source}. They decide nothing."
 
 
@@ -136,7 +133,7 @@ def _expected(metric: Metric, result: Result) -> str:
 
 
 def _segments(view: Experiment, segments: Segments) -> Iterator[str]:
-    """Primaries in the design's own columns, and anything else only where the effect differs."""
+    """Show the primaries by the design's segment columns, and anything else only if its effect differs."""
     metrics = {metric.name: metric for metric in view.metrics}
     differing = [(each.by, each.metric, each.variant) for each in segments.differences if each.differs]
 
@@ -162,7 +159,7 @@ def _segments(view: Experiment, segments: Segments) -> Iterator[str]:
             for item in shown[:SEGMENT_ROWS]
         ),
     )
-    more = f" This shows {SEGMENT_ROWS} of {len(shown):,} rows." * (len(shown) > SEGMENT_ROWS)
+    more = f" This shows {SEGMENT_ROWS} of {len(shown):,} rows." if len(shown) > SEGMENT_ROWS else ""
     yield f"Segments inform the next experiment, and never open the gate.{more}"
 
 
@@ -172,7 +169,9 @@ def _population(view: Experiment) -> str | None:
 
 def _health(view: Experiment) -> str | None:
     if view.health:
-        return bullets("**Blocks a pass.** " * flag.blocks + sentence(worded(flag)) for flag in view.health)
+        return bullets(
+            ("**Blocks a pass.** " if flag.blocks else "") + sentence(worded(flag)) for flag in view.health
+        )
     return "No check found a problem." if view.units else None
 
 
@@ -182,12 +181,15 @@ def _confidence(view: Experiment, of_a_file: bool) -> Iterator[str]:
     if view.final_alpha:
         yield f"At finalize, the ledger's policy raised it to {view.final_alpha:.2g}."
     names = {"primary": "primaries", "guardrail": "guardrails", "secondary": "other metrics"}
-    # A secondary's level is already that of both ends.
-    misses = {r.role: r.alpha * (1 if r.role == "secondary" else 2) for r in view.results if r.interval}
-    if parts := [f"{_sure(1 - misses[role])} for {name}" for role, name in names.items() if role in misses]:
+    # Late guardrails have stricter levels, so each role shows its largest. A secondary's covers both ends.
+    by_level = sorted(view.results, key=lambda result: result.alpha)
+    misses = {r.role: r.alpha * (1 if r.role == "secondary" else 2) for r in by_level if r.interval}
+    if parts := [
+        f"{_percentage(1 - misses[role])} for {name}" for role, name in names.items() if role in misses
+    ]:
         looks = "" if of_a_file else ", however often anyone looked"
         yield f"The tables' ranges have a confidence of {', '.join(parts)}{looks}."
 
 
-def _sure(confidence: float) -> str:
+def _percentage(confidence: float) -> str:
     return "over 99.99%" if confidence > 0.9999 else f"{100 * confidence:.4g}%"

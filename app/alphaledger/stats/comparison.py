@@ -10,6 +10,15 @@ from alphaledger.stats.arrays import Array, Mask, divide, floats
 from alphaledger.stats.delta import adjust
 from alphaledger.stats.moments import Moments
 
+MIN_UNITS = 30
+# Student's t allows as few as FEW_UNITS, if the arms' sizes are within a ratio of BALANCED, so skew cancels.
+FEW_UNITS, BALANCED = 8, 1.6
+# Two constant arms closer than this, relatively, differ by the rounding of a long sum.
+SAME_CONSTANT = 1e-10
+# Larger values raise the variance at least twice as fast as more events of the same size would.
+STEEPEST_GROWTH = 2.5
+ENDS = np.array([[-1.0], [1.0]])
+
 
 def score_variance(n_c: Array, p_c: Array, n_t: Array, p_t: Array, null: Array) -> Array:
     """Var(p̂_t - p̂_c) at the most likely rates that differ by `null` (Miettinen and Nurminen, 1985).
@@ -61,16 +70,6 @@ def score_interval(
             break
         now = variance(estimate + side * distance)
     return floats(np.clip(estimate + side * distance, -1, 1))
-
-
-MIN_UNITS = 30
-# Student's t allows as few as FEW_UNITS, if the arms' sizes are within a ratio of BALANCED, so skew cancels.
-FEW_UNITS, BALANCED = 8, 1.6
-# Two constant arms closer than this, relatively, differ by the rounding of a long sum.
-SAME_CONSTANT = 1e-10
-# Larger values raise the variance at least twice as fast as more events of the same size would.
-STEEPEST_GROWTH = 2.5
-ENDS = np.array([[-1.0], [1.0]])
 
 
 @dataclass(frozen=True)

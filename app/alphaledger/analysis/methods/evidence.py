@@ -35,7 +35,7 @@ class LookInput:
     trusted: Mask  # The health checks allow a pass.
     early: Mask  # The minimum duration has not passed.
     moving: bool  # Units' values may change from look to look.
-    post: BatchStats | None = None
+    batch: BatchStats | None = None
 
     def only(self, grid: Grid) -> "LookInput":
         if len(grid.index) == len(self.grid.index):
@@ -97,12 +97,12 @@ class Method(ABC):
     def start(cls, setup: Setup, grid: Grid) -> Self: ...
 
     @abstractmethod
-    def weigh(self, panel: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
+    def weigh(self, inputs: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
         """Return the new state and the evidence. `counts` marks where this look may pass a test."""
 
-    def last_look(self, panel: LookInput) -> Mask:
+    def last_look(self, inputs: LookInput) -> Mask:
         """Mark the comparisons for which this is the plan's final look."""
-        return np.asarray(panel.reached & panel.trusted & ~panel.ended)
+        return np.asarray(inputs.reached & inputs.trusted & ~inputs.ended)
 
 
 def evidence_of(

@@ -30,20 +30,20 @@ class ExactMethod(Method):
         nobody = Moments.empty((len(metrics), len(setup.design.variants)))
         return cls(exact_sums(nobody, nobody, setup.weights[0], bounds), {}, {})
 
-    def _after(self, panel: LookInput) -> Self:
+    def _after(self, inputs: LookInput) -> Self:
         """Add the batch's units to the sums, with predictions from earlier batches.
 
         The estimator weighs each unit by its chance of assignment, so a batch of one arm would bias it.
         A batch whose arms are out of proportion therefore waits for the rest of its phase.
         """
-        stats, (metrics, bounds) = panel.post, _metrics(panel.setup, panel.grid)
-        nobody = Moments.empty((len(metrics), len(panel.setup.design.variants)))
+        stats, (metrics, bounds) = inputs.batch, _metrics(inputs.setup, inputs.grid)
+        nobody = Moments.empty((len(metrics), len(inputs.setup.design.variants)))
         sums, added, waiting = self.sums, dict(self.added), dict(self.waiting)
         if stats and stats.origins:
             # Late events change earlier units, so a restatement is one batch, with nothing to predict from.
             sums, added, waiting = np.zeros_like(sums), {}, {}
         for phase, phase_stats in sorted(stats.closed.items()) if stats else []:
-            weights = panel.setup.weights[phase]
+            weights = inputs.setup.weights[phase]
             batch = waiting.get(phase, nobody) + _by_metric(phase_stats.moments, metrics)
             waits = np.array([mismatched(n, weights) for n in batch.n])
             waiting[phase] = Moments.empty(batch.n.shape)
@@ -52,16 +52,16 @@ class ExactMethod(Method):
             added[phase] = added.get(phase, nobody) + batch
         return type(self)(sums, added, waiting)
 
-    def weigh(self, panel: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
+    def weigh(self, inputs: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
         """Require a claim to hold both for the batch-by-batch sums and for the plain difference in means.
 
         The proof covers the first, and needs batches that were chosen without regard to arms. Rows sorted
         by arm can break that in batches too small, or too nearly balanced, for any check to notice.
         The second is blind to the order of arrival.
         """
-        setup, grid, method = panel.setup, panel.grid, self._after(panel)
+        setup, grid, method = inputs.setup, inputs.grid, self._after(inputs)
         metrics, bounds = _metrics(setup, grid)
-        phases = [_by_metric(panel.sums.moments[phase], metrics) for phase in range(len(panel.sums.units))]
+        phases = [_by_metric(inputs.sums.moments[phase], metrics) for phase in range(len(inputs.sums.units))]
         whole = sum(
             exact_sums(m, m, weights, bounds) for m, weights in zip(phases, setup.weights, strict=False)
         )
@@ -76,13 +76,13 @@ class ExactMethod(Method):
             ends = [both.interval(level.reshape(shape), relative) for relative in (False, True)]
             return np.reshape([[low.min(axis=0), high.max(axis=0)] for low, high in ends], (2, 2, -1))
 
-        units = panel.sums.moments.n.sum(axis=0)[grid.arms, grid.metric]
+        units = inputs.sums.moments.n.sum(axis=0)[grid.arms, grid.metric]
         ready = (both.units[0].ravel() > 0) & (units > 0).all(axis=0)
         means = np.reshape([mean[1] for mean in both.means], (2, -1))
         estimate = np.where(ready, both.estimate[1].ravel(), np.nan)
         evidence = evidence_of(grid, means, estimate, ready, p, intervals, moving=True)
         # No claim rests on the usual standard error. The expected lift does.
-        usual = comparisons(panel.sums, grid)
+        usual = comparisons(inputs.sums, grid)
         return method, replace(evidence, error=np.where(ready & usual.ready, np.sqrt(usual.variance), np.nan))
 
 

@@ -41,16 +41,16 @@ class LastLookMethod(NormalMethod):
         return cls(InformationSoFar.nothing(grid), never, never, none)
 
     def boundaries(
-        self, panel: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
+        self, inputs: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]:
         test = SingleLook(last & counts)
-        prior = np.where(self.prior > 0, self.prior, _prior(panel.setup, panel.grid, seen, panel.share))
+        prior = np.where(self.prior > 0, self.prior, _prior(inputs.setup, inputs.grid, seen, inputs.share))
         mixture = Mixture(seen.information / prior)
-        before = ~last & ~panel.ended
+        before = ~last & ~inputs.ended
         method = replace(
             self,
             peeked=self.peeked | (counts & before),
-            watched=self.watched | (now.ready & panel.watched & before),
+            watched=self.watched | (now.ready & inputs.watched & before),
             prior=np.where(counts, prior, self.prior),
         )
         win = Divided(test, mixture, test.takes & ~self.peeked)

@@ -31,10 +31,10 @@ class MixtureMethod(NormalMethod):
         return cls(InformationSoFar.nothing(grid))
 
     def boundaries(
-        self, panel: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
+        self, inputs: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]:
-        setup = panel.setup
-        mixture: Boundary = Mixture(seen.information / prior_information(setup, panel.grid))
+        setup = inputs.setup
+        mixture: Boundary = Mixture(seen.information / prior_information(setup, inputs.grid))
         if not (setup.target or setup.design.columns.cluster) and (few := seen.few(setup, now)).any():
             # It may stay small or go on to millions, and no one prior suits both.
             mixture = Divided(mixture, watch(seen.information, few), ~few)

@@ -50,7 +50,7 @@ class InformationSoFar:
         first = np.where(self.first_units > 0, self.first_units, now.units.min(axis=0))
         return np.asarray((first >= FEW_UNITS) & (first < MIN_UNITS))
 
-    def after(self, panel: LookInput, now: Comparison, looks: Mask) -> "InformationSoFar":
+    def after(self, inputs: LookInput, now: Comparison, looks: Mask) -> "InformationSoFar":
         """Add a look. Restated totals can gain variance without units, which also counts as information.
 
         The mean of a cluster gets more precise as it gains rows, so there a fall in variance counts too.
@@ -58,9 +58,9 @@ class InformationSoFar:
         spread = np.where(looks, now.variance * now.information, 0.0)
         first = np.where(self.first_spread > 0, self.first_spread, spread)
         information = now.information * looks
-        if panel.moving:
+        if inputs.moving:
             change = np.where(first > 0, divide(spread, first), 1)
-            change = np.maximum(change, divide(1, change)) if panel.setup.design.columns.cluster else change
+            change = np.maximum(change, divide(1, change)) if inputs.setup.design.columns.cluster else change
             information = np.maximum(self.information, information * change)
         weight = np.sqrt(now.information) * looks
         return InformationSoFar(
@@ -97,7 +97,7 @@ class NormalMethod(Method):
 
     @abstractmethod
     def boundaries(
-        self, panel: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
+        self, inputs: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]: ...
 
     @classmethod
@@ -110,12 +110,12 @@ class NormalMethod(Method):
     def criticals(cls, setup: Setup, level: float, shares: Array, information: Array, counts: Mask) -> Array:
         """Return, for the planner, one comparison's critical z at each of these shares of the plan."""
 
-    def weigh(self, panel: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
-        grid, now = panel.grid, comparisons(panel.sums, panel.grid)
-        few = self.observed.few(panel.setup, now)
+    def weigh(self, inputs: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
+        grid, now = inputs.grid, comparisons(inputs.sums, inputs.grid)
+        few = self.observed.few(inputs.setup, now)
         ready = now.ready_with(few)
-        seen = self.observed.after(panel, now, ready & panel.watched)
-        method, found = self.boundaries(panel, now, seen, counts & ready, last)
+        seen = self.observed.after(inputs, now, ready & inputs.watched)
+        method, found = self.boundaries(inputs, now, seen, counts & ready, last)
         win, harm = found.win, found.win
         if found.harm is not None and not grid.secondary.all():
             # A secondary is tested for a difference either way, so both its sides have the same boundary.
@@ -151,7 +151,7 @@ class NormalMethod(Method):
 
         def forecast(growth: Array) -> Array:
             levels = np.where(grid.primary, grid.levels[BETTER], grid.levels[CLEARED])
-            final = self.final_critical(panel.setup, grid, levels, np.maximum(seen.information, 1) * growth)
+            final = self.final_critical(inputs.setup, grid, levels, np.maximum(seen.information, 1) * growth)
             return np.array([np.where(grid.primary, z[BETTER], z[CLEARED]), final])
 
         evidence = Evidence(
@@ -164,6 +164,6 @@ class NormalMethod(Method):
             intervals=intervals,
             steady=steady,
             forecast=forecast,
-            moving=np.full(len(ready), panel.moving),
+            moving=np.full(len(ready), inputs.moving),
         )
         return replace(method, observed=seen), evidence

@@ -30,13 +30,13 @@ class PlannedMethod(NormalMethod):
         return cls(InformationSoFar.nothing(grid), np.zeros(len(grid.index)))
 
     def boundaries(
-        self, panel: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
+        self, inputs: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]:
-        t, known = _share(panel.setup, panel.grid, now.information), self.settled_spread
+        t, known = _share(inputs.setup, inputs.grid, now.information), self.settled_spread
         # A late sale makes looks far less alike than their sizes suggest, just where the boundary is lowest.
         # So once the variance per unit is known, a clear rise in it moves t on as well.
         spread = now.variance * now.information
-        settles = (known == 0) & now.ready & panel.trusted & (t >= SETTLED)
+        settles = (known == 0) & now.ready & inputs.trusted & (t >= SETTLED)
         boundary = Planned(t * np.maximum(divide(spread, known) / CLEAR_RISE, 1))
         return replace(self, settled_spread=np.where(settles, spread, known)), Boundaries(boundary, boundary)
 

@@ -19,8 +19,8 @@ class QuantileMethod(Method):
     def start(cls, setup: Setup, grid: Grid) -> Self:
         return cls()
 
-    def weigh(self, panel: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
-        setup, grid, sums = panel.setup, panel.grid, panel.sums
+    def weigh(self, inputs: LookInput, counts: Mask, last: Mask) -> tuple[Self, Evidence]:
+        setup, grid, sums = inputs.setup, inputs.grid, inputs.sums
         comparisons = [
             QuantileComparison.of(
                 sums.histograms_of(metric, 0),
@@ -44,5 +44,5 @@ class QuantileMethod(Method):
             ready=np.array([min(c.control.n, c.treatment.n) >= MIN_UNITS for c in comparisons]),
             p=np.transpose(p),
             at=intervals,
-            moving=panel.moving,
+            moving=inputs.moving,
         )

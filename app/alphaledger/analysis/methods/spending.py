@@ -28,12 +28,12 @@ class SpendingMethod(NormalMethod):
         return cls(InformationSoFar.nothing(grid), boundary, np.zeros(len(grid.index), bool))
 
     def boundaries(
-        self, panel: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
+        self, inputs: LookInput, now: Comparison, seen: InformationSoFar, counts: Mask, last: Mask
     ) -> tuple[Self, Boundaries]:
-        share = panel.share
-        if panel.setup.target:
+        share = inputs.share
+        if inputs.setup.target:
             # A ramp brings less information than its units suggest, and an evener split than planned more.
-            share = np.minimum(share, now.information / (panel.setup.target * panel.grid.information_share))
+            share = np.minimum(share, now.information / (inputs.setup.target * inputs.grid.information_share))
         # Keep some of the level for the last look, which may wait for the minimum duration or a phase.
         share = np.minimum(share, 1 - LOOK_STEP)
         variance = now.information**2 * now.variance

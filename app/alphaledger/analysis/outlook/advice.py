@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from alphaledger.analysis.decision import blocking, deciding, size, uncounted, worded
+from alphaledger.analysis.decision import blocking, deciding, describe_effect, uncounted, worded
 from alphaledger.analysis.grid import BETTER
 from alphaledger.analysis.look import LookResult
 from alphaledger.analysis.outlook.forecast import Forecast, Remainder, gives_up
 from alphaledger.analysis.outlook.learned_odds import learned_odds, loses_hope
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.enrolment import DAY
+from alphaledger.schemas import formats
 from alphaledger.schemas.experiment import Advice, Gate, Outlook, Result
 from alphaledger.stats.boundaries.mixture import PLAN_SHARE, Mixture
 from alphaledger.stats.boundaries.power import crossing_chance
@@ -27,10 +28,10 @@ DATED_COST = 1.08
 
 
 class Odds(NamedTuple):
-    """For one primary or margin."""
+    """The forecast for one primary's win or one guardrail's margin."""
 
     chance: float
-    share: float  # Of the final information.
+    share: float  # The share of the final information that is in.
     at_start: float | None = None  # The chance before any data, where the ledger's prior gives both.
 
 
@@ -38,27 +39,27 @@ Forecasts = dict[tuple[str, str], Odds]  # By metric and treatment.
 
 
 def outlooks(
-    setup: Setup, standing: LookResult, results: list[Result], gates: dict[str, Gate]
+    setup: Setup, latest: LookResult, results: list[Result], gates: dict[str, Gate]
 ) -> dict[str, Outlook]:
-    """A treatment that has no hope by its plan, but may run on, is judged by the later end."""
-    arrivals, judged = standing.state.totals.arrivals, deciding(results)
+    """Advise on each treatment. One that is hopeless by its plan, but may run on, gets the later end."""
+    arrivals, judged = latest.state.totals.arrivals, deciding(results)
     now = arrivals.now if arrivals.times else setup.starts.timestamp()
     waits, hint = any(gate.verdict == "wait" for gate in gates.values()), _plan_hint(setup)
     found: dict[str, Outlook] = {}
     for remainder in Remainder.each(setup, arrivals):
         unsettled = [name for name in judged if name not in found or found[name].advice == "stop"]
-        forecasts = _forecasts(setup, standing, results, remainder) if waits and unsettled else {}
+        forecasts = _forecasts(setup, latest, results, remainder) if waits and unsettled else {}
         seconds = remainder.seconds
         if seconds is not None and setup.design.horizon.ends:
-            seconds += _wait_for_windows(setup, standing, seconds)
+            seconds += _wait_for_windows(setup, latest, seconds)
         going_on, over = _left(remainder.units, seconds, now), _left(0, 0, now)
         for variant in unsettled:
             gate = gates[variant]
-            advice, reason, chance = _advise(setup, standing, judged[variant], gate, forecasts, remainder)
+            advice, reason, chance = _advise(setup, latest, judged[variant], gate, forecasts, remainder)
             units, days, end = going_on if advice == "continue" else over
             found[variant] = Outlook(
                 advice=advice,
-                reason=reason + hint * (gate.verdict == "wait" and chance is not None),
+                reason=reason + hint if gate.verdict == "wait" and chance is not None else reason,
                 chance_to_win=chance,
                 units_left=units,
                 days_left=days,
@@ -78,13 +79,13 @@ def _left(
 
 def _advise(
     setup: Setup,
-    standing: LookResult,
+    latest: LookResult,
     results: list[Result],
     gate: Gate,
     forecasts: Forecasts,
     remainder: Remainder,
 ) -> tuple[Advice, str, float | None]:
-    """The advice, its reason, and the chance to pass."""
+    """Return the advice, its reason, and the chance to pass."""
     variant = results[0].variant
     if gate.verdict == "pass" and setup.gated:
         return "ship", "it passes the gate", 1
@@ -92,19 +93,19 @@ def _advise(
         return "stop", "it has its result, and no gate", 1
     if gate.verdict != "wait":
         return "stop", gate.reasons[0] if gate.verdict == "fail" else "it has ended without a pass", 0
-    if blocked := blocking(standing.health.flags, variant):
-        return "continue", f"mend the data first: {worded(blocked[0])}", None
+    if blocked := blocking(latest.health.flags, variant):
+        return "continue", f"fix the data first: {worded(blocked[0])}", None
     settled = all(result.units and not (result.awaits or result.open) for result in results)
     if settled and not setup.weights[-1, setup.design.variants.index(variant)]:
         return "stop", "it has no traffic in the latest phase", 0
-    may_stop = setup.design.futility is not None and not standing.stage.early.any()
+    may_stop = setup.design.futility is not None and not latest.stage.early.any()
     return _by_chance(setup, results, forecasts, remainder, may_stop)
 
 
 def _by_chance(
     setup: Setup, results: list[Result], forecasts: Forecasts, remainder: Remainder, may_stop: bool
 ) -> tuple[Advice, str, float | None]:
-    """One primary has to win and every margin to clear. They are taken as independent."""
+    """Advise by the chance that one primary wins and every margin clears, taken as independent."""
     primaries = [result for result in results if result.role == "primary"]
     unwon = [] if any(result.verdict == "better" for result in primaries) else primaries
     guardrails = [result for result in results if result.role == "guardrail" and not result.cleared]
@@ -119,17 +120,15 @@ def _by_chance(
         return "continue", "there is too little data to forecast from", None
     to_win = _any(each.chance for each in wins.values()) if wins else 1.0
     to_clear = math.prod(each.chance for each in margins.values())
-    chance, learned = (
-        to_win * to_clear,
-        [each.at_start for each in wins.values() if each.at_start is not None],
-    )
-    odds = f"its chance to pass {remainder.end} is {_percent(chance)}"
-    odds += " going by the ledger's history" * bool(learned)
+    chance = to_win * to_clear
+    learned = [each.at_start for each in wins.values() if each.at_start is not None]
+    odds = f"its chance to pass {remainder.end} is {formats.chance(chance)}"
+    odds += " going by the ledger's history" if learned else ""
     odds += f", counting the margin of {_named(margins)}" if margins else ""
     odds += f", if {_named(unknown)} holds, which has too little data yet" if unknown else ""
     if may_stop and unwon and all(_too_small(setup, result) for result in unwon):
         metric = next(metric for metric in setup.design.metrics if metric.name == unwon[0].metric)
-        effect = size(unwon[0], metric, metric.min_effect)
+        effect = describe_effect(unwon[0], metric, metric.min_effect)
         return "stop", f"the minimum effect on {_named(wins)} is ruled out{effect}", chance
     share = min((each.share for each in (wins or margins).values()), default=1)
     hopeless = gives_up(to_clear if learned else chance, share, setup.design.futility)
@@ -146,8 +145,8 @@ def _named(metrics: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in islice(metrics, 3))
 
 
-def _forecasts(setup: Setup, standing: LookResult, results: list[Result], remainder: Remainder) -> Forecasts:
-    grid, design, forecast = setup.grid, setup.design, Forecast.of(setup, standing, remainder)
+def _forecasts(setup: Setup, latest: LookResult, results: list[Result], remainder: Remainder) -> Forecasts:
+    grid, design, forecast = setup.grid, setup.design, Forecast.of(setup, latest, remainder)
     known = ~np.isnan(forecast.z)
     columns = (
         each[known].tolist() for each in (grid.metric, grid.treatment, forecast.chance, forecast.share)
@@ -156,14 +155,14 @@ def _forecasts(setup: Setup, standing: LookResult, results: list[Result], remain
         (design.metrics[metric].name, design.variants[variant]): Odds(chance, share)
         for metric, variant, chance, share in zip(*columns, strict=True)
     }
-    for key, chance, at_start in learned_odds(setup, forecast, results, standing.health.flags):
+    for key, chance, at_start in learned_odds(setup, forecast, results, latest.health.flags):
         found[key] = Odds(chance, found[key].share, at_start)
     return found
 
 
-def _wait_for_windows(setup: Setup, standing: LookResult, seconds: float) -> float:
-    """How much later than the last unit the slowest deciding metric has its last look."""
-    totals, judged = standing.state.totals, setup.grid.metric[~setup.grid.secondary]
+def _wait_for_windows(setup: Setup, latest: LookResult, seconds: float) -> float:
+    """Estimate how long after the last unit the slowest deciding metric has its last look."""
+    totals, judged = latest.state.totals, setup.grid.metric[~setup.grid.secondary]
     if not totals.arrivals.times:
         return float(setup.windows[judged].max())
     covers = totals.covers[judged]
@@ -173,26 +172,20 @@ def _wait_for_windows(setup: Setup, standing: LookResult, seconds: float) -> flo
 
 
 def _too_small(setup: Setup, result: Result) -> bool:
-    """Whether a primary's interval rules out its minimum effect."""
+    """Say whether a primary's interval rules out its minimum effect."""
     metric = next(metric for metric in setup.design.metrics if metric.name == result.metric)
     if not metric.min_effect or not metric.min_effect.size:
         return False
-    interval = (
-        (result.relative and result.relative.interval) if metric.min_effect.relative else result.interval
-    )
-    best = interval and interval[metric.better == "higher"]
+    scale = result.relative if metric.min_effect.relative else result
+    best = scale and scale.interval and scale.interval[metric.better == "higher"]
     return isinstance(best, float) and metric.sign * best < metric.min_effect.size
 
 
-def _percent(chance: float) -> str:
-    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.{chance < 0.05:d}%}"
-
-
 def _plan_hint(setup: Setup) -> str:
-    """A duration changes no boundary of a quantile, of a stated method or of a ledger of e-values."""
+    """Suggest a duration where it saves units: not for quantiles, stated methods or e-values."""
     if setup.target or setup.ends or setup.design.method or setup.terms.e_values:
         return ""
-    grid = setup.panels.get("mixture")
+    grid = setup.grids_by_method.get("mixture")
     if grid is None or not (levels := grid.levels[BETTER, grid.primary | grid.has_margin]).size:
         return ""
     saving = _saving(round(math.log10(levels[0]), 1))
@@ -201,7 +194,7 @@ def _plan_hint(setup: Setup) -> str:
 
 @lru_cache
 def _saving(log_level: float) -> float:
-    """At 80% power with daily looks, where the mixture is at its best."""
+    """Return the share of units that a duration saves over the best mixture, at 80% power, looking daily."""
     level, shares = 10**log_level, np.arange(1, 15) / 14
     criticals = Mixture(shares / PLAN_SHARE).critical(level)
     drift = crossing(

@@ -17,7 +17,7 @@ PERCENTILES = np.arange(1, 100) / 100
 
 
 def allocation(setup: Setup, state: State, view: Experiment) -> Allocation:
-    """By the first primary. A treatment that fails its gate is dropped, whatever its primary says."""
+    """Propose weights by the first primary. A treatment that fails its gate is always dropped."""
     design, level = setup.design, setup.terms.ledger_alpha
     index = next((at for at, metric in enumerate(design.metrics) if metric.role == "primary"), None)
     if index is None:

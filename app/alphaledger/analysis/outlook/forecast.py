@@ -16,7 +16,7 @@ from alphaledger.stats.boundaries.power import chance_at_the_end
 # Before a quarter of the final information, z says too little to give up on. Arms are never exactly
 # even, so a quarter of the units brings a shade less.
 EARLIEST_STOP = 0.249
-# Of the information; keeps the forecast defined when no more units are expected.
+# This cap on the share of information keeps the forecast defined when no more units are expected.
 NEARLY_ALL = 0.999
 FURTHEST = 3650 * DAY
 # A design with no plan is taken to run this long, or to this size while its rate is unknown. Twice today's
@@ -27,13 +27,13 @@ SURGE = 2
 
 
 def open_end(units: ArrayLike, elapsed: ArrayLike, rate: float | None) -> Array:
-    """The size at which a design with no plan is taken to end, after `elapsed` seconds."""
+    """Return the size at which a design with no plan is taken to end, after `elapsed` seconds."""
     usual = USUAL_UNITS if rate is None else floats(units) + rate * (USUAL_RUN - floats(elapsed))
     return np.maximum(2 * floats(units), usual)
 
 
 def gives_up(chance: ArrayLike, share: ArrayLike, futility: float | None) -> Mask:
-    """The rule for giving up, at this share of the final information."""
+    """Apply the futility rule at this share of the final information."""
     return np.asarray(np.less(chance, futility or 0) & np.greater_equal(share, EARLIEST_STOP))
 
 
@@ -43,11 +43,11 @@ class Remainder:
 
     units: float | None
     seconds: float | None
-    end: str  # In words.
+    end: str  # The end in words, such as "by 2026-03-16".
 
     @classmethod
     def each(cls, setup: Setup, arrivals: Enrolment) -> list["Remainder"]:
-        """The design's end; and where it may run on past a plan that is near, the end that it would get."""
+        """List the design's end, and then a later one if it may run on past a plan that is nearly met."""
         total, rate = (arrivals.total, _rate(arrivals)) if arrivals.times else (0, None)
 
         def by_size(units: float, why: str = "") -> Remainder:
@@ -81,31 +81,31 @@ def _rate(arrivals: Enrolment) -> float | None:
 
 @dataclass(frozen=True)
 class Forecast:
-    """By comparison, for a primary's win or a guardrail's margin."""
+    """Each comparison's forecast of a primary's win or a guardrail's margin."""
 
     z: Array  # NaN where there is nothing to forecast, or nothing to forecast from.
     critical: Array  # What z has to reach at the end.
-    share: Array  # Of the final information.
+    share: Array  # The share of the final information that is in.
 
     @classmethod
-    def of(cls, setup: Setup, standing: LookResult, remainder: Remainder) -> Self:
+    def of(cls, setup: Setup, latest: LookResult, remainder: Remainder) -> Self:
         grid = setup.grid
-        wanted = (grid.primary | grid.has_margin) & standing.evidence.ready
+        wanted = (grid.primary | grid.has_margin) & latest.evidence.ready
         if remainder.units is None or not wanted.any():
             return cls(*np.full((3, len(wanted)), np.nan))
-        share = _share_of_information(setup, standing, remainder.units, remainder.seconds)
-        z, critical = standing.evidence.forecast(1 / share)
+        share = _share_of_information(setup, latest, remainder.units, remainder.seconds)
+        z, critical = latest.evidence.forecast(1 / share)
         known = wanted & np.isfinite(z) & np.isfinite(critical)
-        return cls(np.where(known, z, np.nan), np.where(standing.ended, np.inf, critical), share)
+        return cls(np.where(known, z, np.nan), np.where(latest.ended, np.inf, critical), share)
 
     @cached_property
     def chance(self) -> Array:
         return chance_at_the_end(self.z, self.critical, self.share)
 
 
-def _share_of_information(setup: Setup, standing: LookResult, units: float, seconds: float | None) -> Array:
-    """Units that a metric has yet to get count as coming."""
-    grid, totals = setup.grid, standing.state.totals
+def _share_of_information(setup: Setup, latest: LookResult, units: float, seconds: float | None) -> Array:
+    """Estimate the share of the final information. Units that a metric has yet to get count as coming."""
+    grid, totals = setup.grid, latest.state.totals
     control, treatment = totals.closed.units[:, grid.arms, grid.metric].swapaxes(0, 1)
     information = divide(control * treatment, control + treatment).sum(axis=0)
     final = totals.arrivals.total + units
@@ -117,5 +117,5 @@ def _share_of_information(setup: Setup, standing: LookResult, units: float, seco
     coming = np.maximum(final - totals.units[grid.metric], 0) * per_unit
     share = np.minimum(divide(information, information + coming), NEARLY_ALL)
     if setup.ends and setup.design.feeding.restates:  # Values keep growing even when no new units come.
-        share = np.minimum(share, standing.stage.share[grid.metric])
+        share = np.minimum(share, latest.stage.share[grid.metric])
     return np.maximum(share, 1e-9)

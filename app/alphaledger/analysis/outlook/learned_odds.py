@@ -46,7 +46,7 @@ class LearnedOdds(NamedTuple):
 
 
 def loses_hope(chance: ArrayLike, at_start: ArrayLike, share: ArrayLike, futility: float | None) -> Mask:
-    """The rule for giving up, where the chance comes from the ledger's prior.
+    """Apply the futility rule where the chance comes from the ledger's prior.
 
     Where few tests win, every test starts near `futility`, and would be given up on for no reason of its own.
     So the threshold falls with the chance at the start: at the default, to a fifth of it. The chance is
@@ -57,14 +57,14 @@ def loses_hope(chance: ArrayLike, at_start: ArrayLike, share: ArrayLike, futilit
 
 
 def advises(setup: Setup) -> bool:
-    """Whether the ledger's prior takes the place of the flat one. It knows nothing of holdouts."""
+    """Say whether the ledger's prior takes the place of the flat one. It doesn't apply to holdouts."""
     return setup.terms.priors.informed and setup.design.holdout_of is None
 
 
 def learned_odds(
     setup: Setup, forecast: Forecast, results: list[Result], health: list[Flag]
 ) -> Iterator[tuple[tuple[str, str], float, float]]:
-    """For each primary with a lift: its metric and treatment, its chance, and its chance at the start."""
+    """Yield each primary's metric and treatment, its chance now, and its chance at the start."""
     design = setup.design
     for index, metric in enumerate(design.metrics if advises(setup) else ()):
         if metric.role != "primary":

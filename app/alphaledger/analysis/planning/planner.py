@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import numpy as np
 
+from alphaledger.analysis.levels import plural
 from alphaledger.analysis.planning.assumptions import Assumption, MeanAssumption, assume
 from alphaledger.analysis.planning.runs import Runs, in_words, usual_effects
 from alphaledger.analysis.setup import Setup
@@ -18,8 +19,15 @@ from alphaledger.schemas.formats import chance
 from alphaledger.schemas.kinds import ALWAYS_VALID, HORIZONS
 from alphaledger.schemas.plan import EffectSize, Length, Option, Plan, PlanRequest, PowerPoint
 
+CURVE = 0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0, 1.25, 1.5, 2.0
+# With this many times the units needed, a test without an effect still ends sooner than one that runs
+# a tight plan to its end, and an effect a quarter smaller than hoped is still found.
+GENEROSITY = 2
+LEAST_SAVING = 0.05
+DAY = timedelta(days=1)
 
-def advice(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Iterator[str]:
+
+def _sentences(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Iterator[str]:
     name, asked = f'"{tests[0].metric.name}"', f"{request.power:.0%}"
     longest = _length(Length(units=plan.units, days=plan.days))
     if request.has_primary:
@@ -33,11 +41,8 @@ def advice(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Iterato
         yield f"{margins} is cleared within {longest}, with a chance of {chance(plan.power)}."
     if plan.saving:
         yield f'With a "duration", the same chance takes {plan.saving:.0%} fewer units.'
-    if (
-        (stated := plan.stated)
-        and stated.duration
-        and stated.units not in (plan.units, plan.recommended.units)
-    ):
+    stated = plan.stated
+    if stated and stated.duration and stated.units not in (plan.units, plan.recommended.units):
         yield (
             f"The design's {written(stated.duration)} gives a chance of {chance(stated.power)}"
             f"{_finds(request, stated, asked)}."
@@ -93,16 +98,7 @@ def _length(length: Length) -> str:
     units = f"{length.units:,} units"
     if length.days is None:
         return units
-    days = max(round(length.days), 1)
-    return f"{days:,} day{'s' * (days > 1)} ({units})"
-
-
-CURVE = 0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0, 1.25, 1.5, 2.0
-# With this many times the units needed, a test without an effect still ends sooner than one that runs
-# a tight plan to its end, and an effect a quarter smaller than hoped is still found.
-GENEROSITY = 2
-LEAST_SAVING = 0.05
-DAY = timedelta(days=1)
+    return f"{plural(max(round(length.days), 1), 'day')} ({units})"
 
 
 def plan(setup: Setup, request: PlanRequest) -> Plan:
@@ -150,7 +146,7 @@ def _plan(setup: Setup, request: PlanRequest) -> Plan:
         fixed_horizon_units=math.ceil(runs.one_look_units(request.power)),
         curve=[PowerPoint(units=n, power=runs.power(n)) for n in (math.ceil(units * k) for k in CURVE)],
     )
-    answer, *rest = advice(request, found, runs.tests)
+    answer, *rest = _sentences(request, found, runs.tests)
     words = [answer, *in_words(found.usual_effects), found.alpha_reason, *rest]
     return found.model_copy(update={"advice": words})
 

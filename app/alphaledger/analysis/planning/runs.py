@@ -8,7 +8,7 @@ from datetime import timedelta
 import numpy as np
 from scipy.special import ndtri
 
-from alphaledger.analysis.levels import counted
+from alphaledger.analysis.levels import plural
 from alphaledger.analysis.outlook.forecast import NEARLY_ALL, gives_up, open_end
 from alphaledger.analysis.outlook.learned_odds import LearnedOdds, advises, loses_hope
 from alphaledger.analysis.planning.assumptions import Assumption, Looks
@@ -26,6 +26,11 @@ from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION, Mixt
 from alphaledger.stats.boundaries.power import chance_at_the_end, crossing_chance
 from alphaledger.stats.roots import crossing
 
+USUAL_LOOKS = 14
+# Looking more often than this changes the power by less than half a point.
+MOST_DAILY_LOOKS = 42
+# Simulated runs behind an expected length, which is then good to about 1%.
+PATHS = 4000
 # Giving up is looked for at these values of z.
 _Z = np.linspace(-6, 6, 241)
 
@@ -60,7 +65,7 @@ def in_words(usual: UsualEffects) -> list[str]:
     if usual.chance_of_effect is None or usual.chance_to_win is None or usual.usual_win is None:
         return []
     return [
-        f"Going by {counted(usual.learned_from, 'past experiment')} on this ledger,"
+        f"Going by {plural(usual.learned_from, 'past experiment')} on this ledger,"
         f" {chance(usual.chance_of_effect)} of changes improve things that much. A test of this size wins"
         f" {chance(usual.chance_to_win)} of the time, and its wins are truly worth about"
         f" {100 * usual.usual_win:.2g}%."
@@ -79,13 +84,6 @@ def hopeless_runs(
         odds = LearnedOdds.of(prior, _Z * error + test.null / size, error, _Z, critical, part)
         least.append(_Z[loses_hope(*odds, part, setup.design.futility)].max(initial=-np.inf))
     return np.asarray(z <= least)
-
-
-USUAL_LOOKS = 14
-# Looking more often than this changes the power by less than half a point.
-MOST_DAILY_LOOKS = 42
-# Simulated runs behind an expected length, which is then good to about 1%.
-PATHS = 4000
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ HOLDOUT = "a holdout measures many launches together; the ledger's report has wh
 
 
 def unusable(result: Result, health: list[Flag]) -> str | None:
-    """Why there is no unbiased estimate with a standard error, if that is so."""
+    """Give the reason why there is no unbiased estimate with a standard error, if there is none."""
     if spoiled := [flag for flag in blocking(health, result.variant) if flag.check in INVALIDATING]:
         return f"the comparison can't be trusted ({spoiled[0].check.replace('_', ' ')})"
     if uncounted(result):
@@ -30,7 +30,7 @@ def unusable(result: Result, health: list[Flag]) -> str | None:
 
 
 def log_lift(metric: Metric, result: Result, health: list[Flag]) -> LogLift | str:
-    """Or why there is none."""
+    """Return the result's log lift, or the reason why it has none."""
     if reason := unusable(result, health):
         return reason
     control, difference, error = result.control_mean or 0, result.estimate or 0, result.standard_error or 0
@@ -41,7 +41,7 @@ def log_lift(metric: Metric, result: Result, health: list[Flag]) -> LogLift | st
 
 
 def lift_of(control: float, difference: float, error: float, sign: float) -> LogLift | str:
-    """Or why there is none."""
+    """Return the log lift of these figures, or the reason why they have none."""
     if not control:
         return "there is no lift in percent, since the control's mean is 0"
     if not -1 + 1e-9 < difference / control < 1e9:
@@ -64,7 +64,7 @@ def why_not_shrunk(expected: float, observed: float, learned_from: int) -> str |
 
 
 def add_expectations(design: DesignFields, priors: Priors, results: list[Result], health: list[Flag]) -> None:
-    """Gives each primary its expected lift and its chance to beat control, or the reason why not."""
+    """Give each primary its expected lift and its chance to beat control, or the reason why not."""
     primaries = {metric.name: metric for metric in design.metrics if metric.role == "primary"}
     lifts = defaultdict(list)
     for result in results:
@@ -91,6 +91,6 @@ def add_expectations(design: DesignFields, priors: Priors, results: list[Result]
 
 
 def without_expectations(results: list[Result]) -> list[Result]:
-    """For an experiment that is found invalid."""
+    """Remove the expected lifts from the results of an invalid experiment."""
     nothing = {"expected": None, "chance_to_beat_control": None, "expected_reason": INVALID}
     return [each.model_copy(update=nothing) if each.role == "primary" else each for each in results]

@@ -36,7 +36,7 @@ class Launches:
     def __init__(self, outcomes: Iterable[Outcome], history: PastEffects) -> None:
         self._history = history
         self._shipped: dict[str, list[_Shipped]] = {}
-        self._first_runs: dict[str, str] = {}  # Of reruns.
+        self._first_runs: dict[str, str] = {}  # Maps a rerun's id to that of the first run.
         lifts: dict[str | None, list[LogLift]] = defaultdict(list)
         for each in outcomes:
             if each.follows:
@@ -71,21 +71,25 @@ class Launches:
         return sorted(found, key=lambda gain: (-gain.launches, gain.metric))
 
     def holdout(self, view: Experiment) -> Holdout:
-        """The held-back units are its control, and those who got every launch its treatment."""
+        """Compare a holdout with its launches. Its control is the held-back units; its treatment got all."""
         ids, metrics = list(dict.fromkeys(view.holdout_of or [])), {m.name: m for m in view.metrics}
         shipped = self._by_metric(ids)
         return Holdout(
             experiment=view.id,
             status=view.status,
             metrics=[
-                self._beside(view, metric, result, shipped.get((metric.name, metric.better == "lower"), []))
+                self._compare_with_holdout(
+                    view, metric, result, shipped.get((metric.name, metric.better == "lower"), [])
+                )
                 for result in view.results
                 if (metric := metrics[result.metric]).role == "primary"
             ],
             not_shipped=[id for id in ids if id not in self],
         )
 
-    def _beside(self, view: Experiment, metric: Metric, result: Result, own: list[_Shipped]) -> HoldoutMetric:
+    def _compare_with_holdout(
+        self, view: Experiment, metric: Metric, result: Result, own: list[_Shipped]
+    ) -> HoldoutMetric:
         measured = INVALID if view.decision == "invalid" else log_lift(metric, result, view.health)
         total, agrees, reason = self._sum(own), None, None
         if isinstance(measured, str):
@@ -113,7 +117,7 @@ class Launches:
         return self._effects[self._prior_name(metric)]
 
     def _by_metric(self, ids: Iterable[str]) -> dict[tuple[str, bool], list[_Shipped]]:
-        """A change that was run again, and shipped both times, counts once: by the run that is named last."""
+        """Group launches by metric. A change that shipped in two runs counts once, by the last one named."""
         found = defaultdict(list)
         for id in {self._first_runs.get(id, id): id for id in ids if id in self}.values():
             for each in self._shipped[id]:
@@ -135,7 +139,7 @@ class Launches:
         )
 
     def _sum(self, own: Sequence[_Shipped]) -> _Sum | None:
-        """Log lifts add up, which compounds the lifts."""
+        """Add up the log lifts, which compounds the lifts."""
         rows, lifts = [each.row for each in own if each.primary.lift], [each.primary.lift for each in own]
         if not (known := [lift for lift in lifts if lift]):
             return None
@@ -143,10 +147,7 @@ class Launches:
         total, absolute = effects.total(rows), effects.total(rows, [lift.scale for lift in known])
         low, high = sorted(map(relative, total.interval))
         estimate = sum(lift.estimate for lift in known)
-        observed = Observed(
-            relative=relative(estimate),
-            absolute=sum(lift.estimate * lift.scale for lift in known),
-        )
+        observed = Observed(relative=relative(estimate), absolute=sum(x.estimate * x.scale for x in known))
         expected = ExpectedTotal(
             relative=relative(total.expected),
             interval=(low, high),

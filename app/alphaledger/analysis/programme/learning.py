@@ -46,7 +46,7 @@ class PastEffects:
 
     @cached_property
     def common_metrics(self) -> set[str]:
-        """Those with a prior of their own."""
+        """The metrics that have a prior of their own."""
         ranked = sorted(self._times_tested.items(), key=lambda item: (-item[1], item[0]))
         return {metric for metric, times in ranked[:OWN_PRIORS] if times >= OWN_HISTORY}
 
@@ -62,7 +62,7 @@ class PastEffects:
         return Priors.of(self.size, self.fit.prior, own)
 
     def mixture_information(self, level: float) -> float | None:
-        """I₀ for a new experiment, or None while too few have been finalized here."""
+        """Fit the mixture's I₀ for a new experiment, or return None while there is too little history."""
         scored = [[(p.score, p.lift) for p in each if p.score] for each in self._experiments]
         scored = [each for each in scored if each]
         if len(scored) < MIN_EXPERIMENTS:

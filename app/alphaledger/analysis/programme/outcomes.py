@@ -15,7 +15,7 @@ from alphaledger.stats.lift import LogLift
 
 
 class Score(Struct, frozen=True, array_like=True):
-    """A comparison as the mixture sees it."""
+    """A comparison's z and information, to which the mixing distribution is fitted."""
 
     z: float
     information: float
@@ -47,12 +47,12 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     ended: float  # In seconds since 1970.
     days: float
     units: int
-    level: float | None = None  # That it was judged at; a safe rollout has none.
+    level: float | None = None  # The level that it was judged at. A safe rollout has none.
     team: str | None = None
     follows: str | None = None
     holdout: bool = False
     shipped: str | None = None  # "" for an external experiment.
-    units_spared: int | None = None  # Of its plan, if it had one.
+    units_spared: int | None = None  # The units of its plan that it didn't need, if it had a plan.
     primaries: tuple[Primary, ...] = ()
     harms: tuple[ProvenHarm, ...] = ()
     overrides: tuple[str, ...] = ()  # Who made each, and why.
@@ -112,7 +112,7 @@ def _primary(view: Experiment, metric: Metric, result: Result) -> Primary:
 
 
 def _spared(view: Experiment) -> int | None:
-    """With a `duration`, units are taken to keep coming at their average rate."""
+    """Count the planned units not needed. With a `duration`, units are taken to come at their mean rate."""
     progress = view.progress
     if progress is None or view.decision == "invalid" or not view.units:
         return None

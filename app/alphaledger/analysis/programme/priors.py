@@ -10,11 +10,11 @@ from alphaledger.stats.prior import CAUTIOUS, Prior
 
 
 class Priors(BaseModel):
-    """Each is the weights of `stats.prior`'s components. The defaults are a new ledger's."""
+    """Each prior is stored as the weights of `stats.prior`'s components. The defaults are a new ledger's."""
 
     model_config = ConfigDict(frozen=True)
 
-    learned_from: int = 0  # Experiments.
+    learned_from: int = 0  # The number of experiments.
     ledger: tuple[float, ...] | None = None
     metrics: dict[str, tuple[float, ...]] = {}  # For those with a history of their own.
 
@@ -37,5 +37,5 @@ class Priors(BaseModel):
 
 
 def _rounded(prior: Prior) -> tuple[float, ...]:
-    """Every post reads the setup that holds them, so they are kept short."""
+    """Round the weights to keep the setup short, since every batch reads it."""
     return tuple(float(f"{weight:.4g}") for weight in prior.weights.tolist())

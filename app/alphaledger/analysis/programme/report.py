@@ -35,10 +35,9 @@ def within(period: Period, outcomes: Sequence[Outcome]) -> list[Outcome]:
 
 
 def runs_in(period: Period, view: Experiment) -> bool:
-    """Of an experiment that has not ended."""
-    return not (period.to and (view.started_at or view.created_at) > period.to) and (
-        not period.team or view.team in period.team
-    )
+    """Say whether an experiment that has not ended belongs to the period and its teams."""
+    began_later = period.to and (view.started_at or view.created_at) > period.to
+    return not began_later and (not period.team or view.team in period.team)
 
 
 def figures(outcomes: Sequence[Outcome], launches: Launches) -> Figures:
@@ -108,7 +107,7 @@ def _tests(tests: Sequence[Outcome], rollouts: int) -> Tests:
 
 
 def _false_wins(tests: Sequence[Outcome], reason: str) -> FalseWins:
-    """A test of a change that does not help wins with a chance of at most its level."""
+    """Bound the false wins. A change that does not help wins with a chance of at most its level."""
     wins, levels = sum(each.decision == "win" for each in tests), sum(each.level or 0 for each in tests)
     if (share := fdp_bound(levels, wins)) is None:
         return FalseWins(expected=None, at_most=None, reason=reason)

@@ -1,4 +1,4 @@
-"""What one request adds to an experiment, and when."""
+"""The sufficient statistics that one batch adds to an experiment, and the batch's number and time."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,8 @@ from alphaledger.analysis.totals.sums import PhaseStats
 from alphaledger.schemas.population import Omitted
 from alphaledger.schemas.restatement import LinkBias, SourceCheck
 
-TELLING_UNITS = 100
+# An arm needs this many units before its variance can identify a batch.
+MIN_FINGERPRINT_UNITS = 100
 
 
 @dataclass(frozen=True)
@@ -33,47 +34,47 @@ class Origin:
     faults: list[Fault] = field(default_factory=list)
     limits: dict[str, float] = field(default_factory=dict)  # The "cap" and "floor" that its sender took.
     awaited: bool = False  # The restatement is older than the metric, and says nothing of it.
-    through: float | None = None  # See `Provenance`.
+    through: float | None = None  # As in `schemas.restatement.Provenance`.
     link_bias: dict[str, LinkBias] = field(default_factory=dict)  # By treatment.
 
 
 @dataclass(frozen=True)
 class BatchStats:
-    """A batch, a snapshot or a restatement. Tallies go by the index of their phase."""
+    """The statistics of a batch, a snapshot or a restatement, keyed by the index of their phase."""
 
     closed: dict[int, PhaseStats]
     open: dict[int, PhaseStats] = field(default_factory=dict)  # Units whose windows are still open.
     vouched: list[int] = field(default_factory=list)  # Metrics whose sender told open windows from closed.
-    mixed: int = 0  # Units seen in two variants,
-    left_out: int = 0  # and those of them that are in no tally.
+    mixed: int = 0  # Units seen in two variants.
+    left_out: int = 0  # Those of the mixed units that the statistics leave out.
     origins: list[Origin] | None = None  # By metric. Only a restatement has them; it replaces all totals.
-    fingerprints: list[int] = field(default_factory=list)  # Of tallies that chance could not repeat.
-    keys: list[str] = field(default_factory=list)  # Of its metrics, if not the design's when it came.
-    unknown: list[int] = field(default_factory=list)  # Metrics that were added or corrected since.
+    fingerprints: list[int] = field(default_factory=list)  # Hashes that identify a repeated batch.
+    keys: list[str] = field(default_factory=list)  # Its metrics' keys, if the design's were different.
+    unknown: list[int] = field(default_factory=list)  # Metrics added or corrected after it arrived.
     loading: bool = False  # It holds part of a load of past rows that is still arriving.
     omitted: Omitted = field(default_factory=Omitted)
     eligibility: str | None = None  # A digest of the rules by which a restatement's units were chosen.
 
     @classmethod
-    def of(cls, tally: PhaseStats, phase: int = 0) -> Self:
-        return cls({phase: tally})
+    def of(cls, stats: PhaseStats, phase: int = 0) -> Self:
+        return cls({phase: stats})
 
     @property
     def is_empty(self) -> bool:
-        return not any((tally.units > 0).any() for tally in (*self.closed.values(), *self.open.values()))
+        return not any((stats.units > 0).any() for stats in (*self.closed.values(), *self.open.values()))
 
     @property
     def segmented_by(self) -> list[str]:
-        groups = filter(None, (tally.details.segments for tally in self.closed.values()))
-        return list(dict.fromkeys(column for held in groups for column, _ in held.keys))
+        groups = filter(None, (stats.details.segments for stats in self.closed.values()))
+        return list(dict.fromkeys(column for segments in groups for column, _ in segments.keys))
 
     def fingerprinted(self) -> "BatchStats":
-        """For a post without unit ids. Counts can repeat by chance, but not a variance's last digits."""
-        prints = (_fingerprint(tally) for tally in self.closed.values())
-        return replace(self, fingerprints=[mark for mark in prints if mark is not None])
+        """Add fingerprints to a batch without unit ids. A variance's last digits don't repeat by chance."""
+        marks = (_fingerprint(stats) for stats in self.closed.values())
+        return replace(self, fingerprints=[mark for mark in marks if mark is not None])
 
     def __add__(self, other: "BatchStats") -> "BatchStats":
-        """Parts of one upload, or batches that share a look."""
+        """Combine the parts of one upload, or batches that share a look."""
         return BatchStats(
             closed=_merged(self.closed, other.closed),
             open=_merged(self.open, other.open),
@@ -86,22 +87,25 @@ class BatchStats:
         )
 
 
-def _fingerprint(tally: PhaseStats) -> int | None:
-    """Of the first metric that tells alone, so that adding another changes nothing; or else of them all."""
-    n, mean, squares = tally.moments.n, tally.moments.mean[..., 0], tally.moments.comoment[..., 0, 0]
-    telling = (n >= TELLING_UNITS) & (np.abs(squares - n * mean * (1 - mean)) > 1e-3 * squares)
-    if not telling.any():
+def _fingerprint(stats: PhaseStats) -> int | None:
+    """Hash the first metric that is distinctive alone, so a new metric changes nothing, or else all."""
+    n, mean, squares = stats.moments.n, stats.moments.mean[..., 0], stats.moments.comoment[..., 0, 0]
+    distinctive = (n >= MIN_FINGERPRINT_UNITS) & (np.abs(squares - n * mean * (1 - mean)) > 1e-3 * squares)
+    if not distinctive.any():
         return None
-    for part in *(slice(at, at + 1) for at in np.flatnonzero(telling.sum(axis=0) > 1)[:1]), slice(0, None):
-        variances = (squares / np.maximum(n - 1, 1))[:, part][telling[:, part]][:4].tolist()
+    for part in (
+        *(slice(at, at + 1) for at in np.flatnonzero(distinctive.sum(axis=0) > 1)[:1]),
+        slice(0, None),
+    ):
+        variances = (squares / np.maximum(n - 1, 1))[:, part][distinctive[:, part]][:4].tolist()
         if len(variances) > 1 and not all(map(is_round, variances)):
-            held = b"".join(each[:, part].tobytes() for each in (n, mean, squares))
-            return int.from_bytes(hashlib.blake2b(b"%d" % part.start + held, digest_size=7).digest())
+            data = b"".join(each[:, part].tobytes() for each in (n, mean, squares))
+            return int.from_bytes(hashlib.blake2b(b"%d" % part.start + data, digest_size=7).digest())
     return None
 
 
 def is_round(value: float) -> bool:
-    """Whether it has so few digits that somebody may have typed it."""
+    """Say whether a value has so few digits that somebody may have typed it."""
     return f"{value:.6e}" == f"{float(f'{value:.4e}'):.6e}"
 
 
@@ -111,7 +115,7 @@ def _merged(first: dict[int, PhaseStats], second: dict[int, PhaseStats]) -> dict
 
 @dataclass(frozen=True)
 class BatchStamp:
-    """A post's place in its experiment."""
+    """A batch's place in its experiment."""
 
     batch: int
     received: datetime

@@ -6,18 +6,18 @@ import numpy as np
 
 HOUR, DAY, WEEK = 3600.0, 86400.0, 7 * 86400.0
 MOST_POINTS = 128
-# Posts closer together than this share of the run so far make one point.
+# Batches closer together than this share of the run so far make one point.
 RESOLUTION = 0.002
 
 
 @dataclass(frozen=True)
 class Enrolment:
-    """One point for each post, thinned. The first, of no units, is when the experiment began."""
+    """The enrolment curve: a point for each batch, thinned. The first point is the start, with no units."""
 
     times: list[float] = field(default_factory=list)
     units: list[float] = field(default_factory=list)
-    dated: bool = False  # The latest time is the sender's, and not just when its post came.
-    # How things stood before the last post that moved them, and the largest moves until then.
+    dated: bool = False  # The latest time is the sender's, and not just when its batch came.
+    # The time and the units before the last batch that changed them, and the largest steps until then.
     time_before: float = 0.0
     units_before: float = 0.0
     usual_gap: float = 0.0
@@ -31,14 +31,14 @@ class Enrolment:
     def total(self) -> float:
         return self.units[-1]
 
-    def noting(self, time: float, units: float, dated: bool, starts: float | None) -> "Enrolment":
-        """Unless it `starts` earlier, an experiment is taken to have begun a day before its first post."""
+    def with_point(self, time: float, units: float, dated: bool, starts: float | None) -> "Enrolment":
+        """Add a point. Unless it `starts` earlier, the curve begins a day before the first batch."""
         if not self.times:
             began = starts if starts is not None and starts < time else time - DAY
             return Enrolment([began, time], [0.0, units], dated, began)
-        # When a post came says nothing once its sender has dated others, and the other way round.
+        # The sender's dates and the times of arrival don't mix, and the dates take precedence.
         if dated and not self.dated:
-            return Enrolment().noting(time, units, dated, starts)
+            return Enrolment().with_point(time, units, dated, starts)
         time = max(time, self.now) if dated == self.dated else self.now
         if (time, units) == (self.now, self.total):
             return self
@@ -60,7 +60,7 @@ class Enrolment:
         return float(np.interp(units, np.maximum.accumulate(self.units), self.times))
 
     def rate(self) -> float | None:
-        """Units a second over the last week, so that weekends count. Posts that came at once tell none."""
+        """Return the units per second over the last week, or None if the batches all came at once."""
         since = max(self.now - WEEK, self.times[0 if self.dated else 1])
         if self.now - since < (1 if self.dated else HOUR):
             return None

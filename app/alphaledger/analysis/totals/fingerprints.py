@@ -36,7 +36,7 @@ class Arm(Struct, frozen=True, array_like=True, order=True):
     variance: float
 
     def is_like(self, other: "Arm") -> bool:
-        """Sums in another order differ in their last digits."""
+        """Compare with a tolerance, since sums taken in another order differ in their last digits."""
         near = abs(self.mean - other.mean) <= 1e-9 * (abs(self.mean) + math.sqrt(self.variance))
         return self.n == other.n and near and math.isclose(self.variance, other.variance, rel_tol=1e-6)
 
@@ -52,7 +52,7 @@ class Arm(Struct, frozen=True, array_like=True, order=True):
 
     @property
     def chance(self) -> float:
-        """That as many other units give the same. Two sums of whole numbers agree with 1/√(4π·n·variance)."""
+        """The chance that other units match these. Two sums of integers agree with 1/√(4π·n·variance)."""
         total = self.n * self.mean
         if not self.variance:
             return 1
@@ -73,11 +73,10 @@ class Pair(Struct, frozen=True, array_like=True):
 
     @property
     def chance_of_sizes(self) -> float:
-        """Sizes that are equal or round were chosen, and tell nothing."""
+        """The chance that other arms have these sizes. Equal or round sizes were chosen, so it is 1."""
         small, large = self.sizes
-        return (
-            1 if small == large or small % 10 == large % 10 == 0 else 2 / math.sqrt(math.pi * (small + large))
-        )
+        were_chosen = small == large or small % 10 == large % 10 == 0
+        return 1 if were_chosen else 2 / math.sqrt(math.pi * (small + large))
 
     def recurs_in(self, other: "Pair", rerun: bool) -> bool:
         if not (self.primary or other.primary) or not all(map(Arm.is_like, self.arms, other.arms)):
@@ -94,7 +93,7 @@ class TotalsFingerprint(Struct, frozen=True):
 
     @classmethod
     def of(cls, design: Design, sums: Sums, origins: list[Origin] | None) -> Self:
-        """A later sync of the same exposures has other totals, but the same first weeks."""
+        """Include the first weeks too, which stay the same in a later sync of the same exposures."""
         order = deciding_first(design)
         parts = [(sums.moments.pooled(), order)]
         for weeks in filter(None, (details.segments for details in sums.details[:1])):
@@ -134,7 +133,7 @@ def _pairs(design: Design, moments: Moments, metrics: list[int]) -> Iterator[Pai
 
 @dataclass(frozen=True)
 class RowSample:
-    """The units whose ids have the least hashes, so that any two samples hold the same ones if they can."""
+    """A bottom-k sample: the units whose ids have the least hashes, so that samples overlap if data does."""
 
     hashes: NDArray[np.uint64]
     arms: NDArray[np.uint16]
@@ -142,7 +141,7 @@ class RowSample:
     of_exposures: bool
 
     def least(self, *others: "RowSample") -> "RowSample":
-        """Of all their units together. One that comes twice counts with its least first value."""
+        """Merge samples. A unit that appears twice is kept with its least first value."""
         hashes, arms, values = (
             np.concatenate([getattr(each, name) for each in (self, *others)], axis=-1)
             for name in ("hashes", "arms", "values")
@@ -152,7 +151,7 @@ class RowSample:
         return RowSample(hashes[kept], arms[kept], values[:, kept], self.of_exposures)
 
     def recurs_in(self, other: "RowSample") -> bool:
-        """Whether the units in both are many, in the same arms, and with the same values."""
+        """Say whether the samples share many units, in the same arms and with the same values."""
         _, ours, theirs = np.intersect1d(self.hashes, other.hashes, assume_unique=True, return_indices=True)
         reach = min(
             each.hashes[-1] if len(each.hashes) == SAMPLED_UNITS else np.inf for each in (self, other)
@@ -177,16 +176,12 @@ class RowSample:
     def unpacked(cls, data: bytes) -> Self:
         packed_hashes, arms, values, of_exposures = msgpack.decode(data)
         hashes = np.frombuffer(packed_hashes, np.uint64)
-        return cls(
-            hashes,
-            np.frombuffer(arms, np.uint16),
-            np.frombuffer(values).reshape(-1, len(hashes)),
-            of_exposures,
-        )
+        columns = np.frombuffer(values).reshape(-1, len(hashes))
+        return cls(hashes, np.frombuffer(arms, np.uint16), columns, of_exposures)
 
 
 def _renamed(arms: NDArray[np.uint16], like: NDArray[np.uint16]) -> NDArray[np.uint16]:
-    """Each arm under the number that most of its units have in `like`."""
+    """Renumber each arm to the number that most of its units have in `like`."""
     renamed = arms.copy()
     for arm in np.unique(arms):
         renamed[arms == arm] = np.bincount(like[arms == arm]).argmax()
@@ -194,15 +189,15 @@ def _renamed(arms: NDArray[np.uint16], like: NDArray[np.uint16]) -> NDArray[np.u
 
 
 def _agreement(first: NDArray[np.number], second: NDArray[np.number]) -> float:
-    """About the chance that unrelated columns agree as well; 1 unless they nearly always do.
+    """Estimate the chance that unrelated columns agree this well. It is 1 unless they nearly always do.
 
     Units that have the commonest value in both, such as no purchase, tell nothing.
     """
     first, second = (np.nan_to_num(each, nan=np.inf) for each in (first, second))
     values, counts = np.unique(first, return_counts=True)
     usual = values[counts.argmax()]
-    telling = (first != usual) | (second != usual)
-    agree = telling & (first == second)
-    if not telling.any() or agree.sum() < AGREEING * telling.sum():
+    informative = (first != usual) | (second != usual)
+    agree = informative & (first == second)
+    if not informative.any() or agree.sum() < AGREEING * informative.sum():
         return 1
     return float(np.prod(counts[np.searchsorted(values, first[agree])] / len(first)))

@@ -1,4 +1,4 @@
-"""Units by a key: by segment, by week of exposure, or by the cluster that was randomized."""
+"""Statistics grouped by a key: a segment, a week of exposure, or a randomized cluster."""
 
 from dataclasses import dataclass, field
 from functools import reduce
@@ -20,7 +20,7 @@ TOO_MANY_CLUSTERS = (
     " and make each metric a ratio of the cluster's totals"
 )
 MOST_VALUES, FEWEST_VALUES = 64, 8
-# Of all segments together, over variants and metrics. Each takes 176 bytes of the stored state.
+# The limit on segments × variants × metrics. Each cell takes 176 bytes of the stored state.
 MOST_CELLS = 40_000
 
 
@@ -47,27 +47,20 @@ class Groups:
 
     @classmethod
     def together(cls, parts: list["Groups"]) -> "Groups":
-        """Of parts that have no key in common."""
+        """Concatenate parts that have no key in common."""
         starts = np.cumsum([0, *(len(part.keys) for part in parts)]).tolist()
         moments = (
             np.concatenate([getattr(p.moments, name) for p in parts]) for name in ("n", "mean", "comoment")
         )
-        return cls(
-            [key for part in parts for key in part.keys],
-            np.concatenate([part.units for part in parts]),
-            Moments(*moments),
-            {
-                start + at: held
-                for start, p in zip(starts, parts, strict=False)
-                for at, held in p.histograms.items()
-            },
-        )
+        keys = [key for part in parts for key in part.keys]
+        histograms = {starts[i] + at: h for i, part in enumerate(parts) for at, h in part.histograms.items()}
+        return cls(keys, np.concatenate([part.units for part in parts]), Moments(*moments), histograms)
 
     def places(self, column: str) -> NDArray[np.intp]:
         return np.array([at for at, key in enumerate(self.keys) if key[0] == column], dtype=np.intp)
 
     def over(self, keys: list[Key]) -> "Groups":
-        """With exactly these keys; one that it lacks has no units."""
+        """Select exactly these keys, in this order. A key that is missing gets no units."""
         held = {key: at for at, key in enumerate(self.keys)}
         pairs = [(at, held[key]) for at, key in enumerate(keys) if key in held]
         new, old = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
@@ -86,7 +79,7 @@ class Groups:
         return Groups(keys, first.units + second.units, first.moments + second.moments, histograms)
 
     def only(self, metrics: Mask) -> "Groups | None":
-        """Without the units of the other metrics, and without keys that then have none."""
+        """Drop the other metrics' units, and the keys that are then empty."""
         if not metrics.any():
             return None
         moments = Moments.empty(self.units.shape)
@@ -100,7 +93,7 @@ class Groups:
         )
 
     def folded(self, rare: set[Key]) -> "Groups":
-        """With these values in their column's `OTHER`."""
+        """Merge the `rare` values into their column's `OTHER`."""
         result = self.over([key for key in self.keys if key not in rare])
         for column in sorted({key[0] for key in rare & set(self.keys)}):
             places = [at for at, key in enumerate(self.keys) if key in rare and key[0] == column]
@@ -110,7 +103,7 @@ class Groups:
         return result
 
     def rarest(self, columns: list[str], most: int, least_share: float = 0) -> set[Key]:
-        """The values beyond each of these columns' `most` largest, or below a share of its units."""
+        """Find the values beyond each column's `most` largest, or below a share of its units."""
         sizes, rare = self.units.sum(axis=1).max(axis=1, initial=0), set[Key]()
         for column in columns:
             places = self.places(column)
@@ -123,7 +116,7 @@ class Groups:
 
 
 def values_kept(columns: int, variants: int, metrics: int) -> int:
-    """For each segment column, so that a column of cities costs no more than one of countries."""
+    """Limit the values per segment column, so that cities cost no more to store than countries."""
     return min(max(MOST_CELLS // (max(columns, 1) * variants * metrics), FEWEST_VALUES), MOST_VALUES)
 
 

@@ -6,14 +6,14 @@ from alphaledger.schemas.metrics.metric import Metric
 
 
 def is_ready(metric: Metric, values: float) -> bool:
-    """Whether it has limits to take, and this many final values are enough to take them from."""
+    """Say whether the metric has a limit left to fix, and this many final values are enough to fix it."""
     return bool(metric.unpinned) and all(values >= limit.units_needed for limit in metric.unpinned.values())
 
 
 def taken(
     metric: Metric, lowest: float, highest: float, quantile: Callable[[float, float | None], float]
 ) -> dict[str, float]:
-    """By "cap" and "floor". `quantile(q, without)` is of all arms' values other than `without`.
+    """Compute the "cap" and "floor". `quantile(q, without)` pools all arms' values other than `without`.
 
     Where nearly all values are the same, as with rare purchases, a limit there would leave no others. It is
     then taken among the values beyond that one.

@@ -15,23 +15,24 @@ from alphaledger.stats.regression import predicted
 
 
 def randomized(sums: Sums) -> Sums:
-    if any(held.clusters for held in sums.details):
+    """Turn clusters into single units, and several covariates into one prediction."""
+    if any(details.clusters for details in sums.details):
         nobody = Sums.empty(*sums.units.shape)
         return nobody.replacing(
-            {at: _clusters(held.clusters) for at, held in enumerate(sums.details) if held.clusters}
+            {at: _clusters(details.clusters) for at, details in enumerate(sums.details) if details.clusters}
         )
-    listed = sorted({metric for held in sums.details for metric in held.regressors})
+    listed = sorted({metric for details in sums.details for metric in details.regressors})
     if not listed:
         return sums
     moments = sums.extended(len(sums.units)).moments
     for metric in listed:
-        phases = [at for at, held in enumerate(sums.details) if metric in held.regressors]
+        phases = [at for at, details in enumerate(sums.details) if metric in details.regressors]
         moments[phases, :, metric] = predicted([sums.details[at].regressors[metric] for at in phases])
     return replace(sums, moments=moments)
 
 
 def _clusters(clusters: Groups) -> PhaseStats:
-    """A cluster's totals are one unit's values, so a plain mean becomes a ratio to its rows."""
+    """Treat each cluster's totals as one unit's values, so that a mean becomes a ratio to its rows."""
     rows = clusters.moments
     totals, counted = rows.n[..., None] * rows.mean, rows.n > 0
     moments = Moments.empty(rows.n.shape[1:])
@@ -41,25 +42,25 @@ def _clusters(clusters: Groups) -> PhaseStats:
 
 
 def newly_assigned(sums: Sums) -> Sums:
-    """`randomized` sums without the clusters that keep the arm of an earlier phase.
+    """Drop from `randomized` sums the clusters that keep the arm of an earlier phase.
 
     If a cluster has changed its arm, all of that phase's clusters are taken to have been assigned afresh.
     """
-    if sum(bool(held.clusters) for held in sums.details) < 2:
+    if sum(bool(details.clusters) for details in sums.details) < 2:
         return sums
     arms: dict[Key, set[int]] = {}
-    tallies = {}
-    for at, held in enumerate(sums.details):
-        if clusters := held.clusters:
+    by_phase = {}
+    for at, details in enumerate(sums.details):
+        if clusters := details.clusters:
             own = {
                 key: set(np.flatnonzero(units.sum(axis=1)).tolist())
                 for key, units in zip(clusters.keys, clusters.units, strict=True)
             }
             returning = {key for key in own if key in arms}
             if returning and all(own[key] & arms[key] for key in returning):
-                tallies[at] = _clusters(clusters.over([key for key in own if key not in returning]))
+                by_phase[at] = _clusters(clusters.over([key for key in own if key not in returning]))
             arms |= own
-    return sums.replacing(tallies)
+    return sums.replacing(by_phase)
 
 
 def compared(
@@ -68,39 +69,41 @@ def compared(
     """Compare `randomized` sums, for variants shaped (arm, comparison) and each comparison's metric."""
     phases = np.arange(len(sums.units))[:, None]
     moments = sums.moments[phases, arms[:, None], metric]
-    if sum(bool(held.clusters) for held in sums.details) < 2:
+    if sum(bool(details.clusters) for details in sums.details) < 2:
         return compare(moments, binary)
     rows, totals = (each[:, phases, arms[:, None], metric] for each in _by_cluster(sums))
     return compare_clusters(moments, rows, totals, binary)
 
 
 def covariates_of_clusters(sums: Sums) -> Sums:
-    """`randomized` sums in which each metric's covariate takes the place of its value."""
+    """Return `randomized` sums in which each metric's covariate takes the place of its value."""
     moved = {}
-    for at, held in enumerate(sums.details):
-        if held.clusters:
-            moved[at] = _clusters(replace(held.clusters, moments=held.clusters.moments.of_covariate()))
+    for at, details in enumerate(sums.details):
+        if details.clusters:
+            moved[at] = _clusters(replace(details.clusters, moments=details.clusters.moments.of_covariate()))
     return Sums.empty(*sums.units.shape).replacing(moved)
 
 
 def cluster_counts(sums: Sums) -> Array:
-    """The clusters that have a value, by variant and metric. One with rows in several phases counts once."""
+    """Count the clusters with a value, by variant and metric. One in several phases counts once."""
     return np.asarray(_by_cluster(sums)[0].any(axis=1).sum(axis=0))
 
 
 def row_counts(sums: Sums) -> Array:
-    """The rows behind `randomized` sums that have a value, by variant and metric."""
-    clustered = [held.clusters.moments.n for held in sums.details if held.clusters]
+    """Count the rows with a value behind `randomized` sums, by variant and metric."""
+    clustered = [details.clusters.moments.n for details in sums.details if details.clusters]
     return np.asarray(np.concatenate(clustered or [sums.moments.n]).sum(axis=0))
 
 
 def _by_cluster(sums: Sums) -> tuple[Array, Array]:
-    """The count of rows, and the totals of their slots, shaped (cluster, phase, variant, metric)."""
-    phases = {at: held.clusters for at, held in enumerate(sums.details) if held.clusters}
+    """Return the row counts and the totals of each slot, shaped (cluster, phase, variant, metric)."""
+    phases = {at: details.clusters for at, details in enumerate(sums.details) if details.clusters}
     places: dict[Key, int] = {}
-    own = {at: [places.setdefault(key, len(places)) for key in held.keys] for at, held in phases.items()}
+    own = {
+        at: [places.setdefault(key, len(places)) for key in details.keys] for at, details in phases.items()
+    }
     rows = np.zeros((len(places), *sums.units.shape))
     means = np.zeros((*rows.shape, SLOTS))
-    for at, held in phases.items():
-        rows[own[at], at], means[own[at], at] = held.moments.n, held.moments.mean
+    for at, details in phases.items():
+        rows[own[at], at], means[own[at], at] = details.moments.n, details.moments.mean
     return rows, rows[..., None] * means

@@ -1,4 +1,4 @@
-"""A stored post, with its metrics where today's design has them."""
+"""Reorder a stored batch's metrics to match the current design."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -15,32 +15,32 @@ Value = TypeVar("Value")
 Places = dict[int, int]  # The old position of each metric that has one, by its new.
 
 
-def rearranged(post: BatchStats, keys: list[str]) -> BatchStats:
-    """With exactly these metrics. Those that it lacks are `unknown` to it."""
-    if post.keys == keys:
-        return post
-    held = {key: at for at, key in enumerate(post.keys)}
+def rearranged(batch: BatchStats, keys: list[str]) -> BatchStats:
+    """Return the batch with exactly these metrics. Those that it lacks are marked `unknown`."""
+    if batch.keys == keys:
+        return batch
+    held = {key: at for at, key in enumerate(batch.keys)}
     places, size = {at: held[key] for at, key in enumerate(keys) if key in held}, len(keys)
-    origins = _moved(dict(enumerate(post.origins or [])), places)
+    origins = _moved(dict(enumerate(batch.origins or [])), places)
     return replace(
-        post,
-        closed={phase: _tally(tally, places, size) for phase, tally in post.closed.items()},
-        open={phase: _tally(tally, places, size) for phase, tally in post.open.items()},
-        vouched=[at for at, was in places.items() if was in post.vouched],
-        origins=post.origins and [origins.get(at, Origin({}, 0, awaited=True)) for at in range(size)],
+        batch,
+        closed={phase: _phase_stats(stats, places, size) for phase, stats in batch.closed.items()},
+        open={phase: _phase_stats(stats, places, size) for phase, stats in batch.open.items()},
+        vouched=[at for at, was in places.items() if was in batch.vouched],
+        origins=batch.origins and [origins.get(at, Origin({}, 0, awaited=True)) for at in range(size)],
         keys=keys,
         unknown=[at for at in range(size) if at not in places],
     )
 
 
-def overlaid(post: BatchStats, fresh: BatchStats) -> BatchStats:
-    """With the `fresh` tallies of the same rows, and its own for the metrics that those lack."""
-    post = replace(post, omitted=replace(post.omitted, excluded=fresh.omitted.excluded))
-    if not (others := [key for key in post.keys if key not in fresh.keys]):
-        return replace(post, closed=fresh.closed, keys=fresh.keys)
+def overlaid(batch: BatchStats, fresh: BatchStats) -> BatchStats:
+    """Take the `fresh` statistics of the same rows, and keep the batch's own for any other metrics."""
+    batch = replace(batch, omitted=replace(batch.omitted, excluded=fresh.omitted.excluded))
+    if not (others := [key for key in batch.keys if key not in fresh.keys]):
+        return replace(batch, closed=fresh.closed, keys=fresh.keys)
     keys = fresh.keys + others
-    both = rearranged(fresh, keys) + rearranged(rearranged(post, others), keys)
-    return replace(post, closed=both.closed, keys=keys)
+    both = rearranged(fresh, keys) + rearranged(rearranged(batch, others), keys)
+    return replace(batch, closed=both.closed, keys=keys)
 
 
 def _moved(by_metric: dict[int, Value], places: Places) -> dict[int, Value]:
@@ -68,15 +68,15 @@ def _groups(groups: Groups | None, places: Places, size: int) -> Groups | None:
     return Groups(groups.keys, units, moments, histograms).only(np.ones(size, bool))
 
 
-def _tally(tally: PhaseStats, places: Places, size: int) -> PhaseStats:
-    held = tally.details
+def _phase_stats(stats: PhaseStats, places: Places, size: int) -> PhaseStats:
+    held = stats.details
     details = Details(
         _moved(held.histograms, places),
         _moved(held.regressors, places),
         _groups(held.segments, places, size),
         _groups(held.clusters, places, size),
     )
-    blank = _array(np.broadcast_to(tally.blank, tally.units.shape), places, size)
+    blank = _array(np.broadcast_to(stats.blank, stats.units.shape), places, size)
     return PhaseStats(
-        _array(tally.units, places, size, ABSENT), _moments(tally.moments, places, size), details, blank
+        _array(stats.units, places, size, ABSENT), _moments(stats.moments, places, size), details, blank
     )

@@ -7,16 +7,19 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from alphaledger.analysis.totals.enrolment import DAY, HOUR
 from alphaledger.analysis.totals.sums import Sums
 from alphaledger.schemas.population import WEEKDAYS, ClosedDays
 from alphaledger.stats.arrays import Array, Mask, divide
 
-HOUR = 3600
-LONGEST_SPAN = 400 * 24 * HOUR
+LONGEST_SPAN = 400 * DAY
+# Thresholds for a run's surprise, which is -ln of its chance at the metric's own rate. The second is so far
+# beyond chance that a rate which falls to a fifth at weekends does not reach it.
+DOUBTFUL, IMPLAUSIBLE = 10.0, 50.0
 
 
 def closed_hours(closed: ClosedDays, start: int, end: int) -> Mask:
-    """For each hour from `start` until before `end`, both counted from 1970, whether its middle is closed."""
+    """Mark the closed hours from `start` until before `end`, which are in hours since 1970."""
     if not (closed.days or closed.weekdays):
         return np.zeros(end - start, dtype=bool)
     zone, listed = ZoneInfo(closed.time_zone), set(closed.days)
@@ -25,29 +28,24 @@ def closed_hours(closed: ClosedDays, start: int, end: int) -> Mask:
 
 
 def open_share(closed: ClosedDays, start: float, end: float) -> float:
-    """The share of a span that is not closed. Its limits are in seconds since 1970."""
+    """Return the share of a span that is not closed. Its ends are in seconds since 1970."""
     first = int(max(start, end - LONGEST_SPAN, 0) // HOUR)
     # A batch that is dated 23:59:59 ends the day, so the next one does not begin in that day.
     first += (first + 1) * HOUR - start <= 1
     return 1 - float(closed_hours(closed, first, max(first + 1, int(-(-end // HOUR)))).mean())
 
 
-# Of a run: -ln of its chance at the metric's own rate. The second is so far beyond chance that a rate
-# which falls to a fifth at weekends does not reach it.
-DOUBTFUL, IMPLAUSIBLE = 10.0, 50.0
-
-
 @dataclass(frozen=True)
 class Silence:
     """Arrays are shaped (variant, metric)."""
 
-    units: Array  # With a value.
-    total: Array  # Of the values.
+    units: Array  # The units that have a value.
+    total: Array  # The sum of the values.
     squares: Array  # Their sum of squares, which only an event raises.
     quiet: Array  # Units since the last event.
-    surprise: Array  # At that run.
+    surprise: Array  # -ln of the chance of so long a run.
     lost: Array  # Units of earlier implausible runs, whose zeros are still in the totals.
-    mean_before: Array  # Those runs.
+    mean_before: Array  # The size of the mean before those runs.
 
     @classmethod
     def none(cls, variants: int, metrics: int) -> Self:
@@ -55,7 +53,7 @@ class Silence:
 
     @property
     def events(self) -> Array:
-        """For 0s and 1s their number; for amounts, that of equal ones which would vary as much."""
+        """The number of events. For amounts it is the number of equal ones that would vary as much."""
         return divide(self.total**2, self.squares)
 
     def after(self, sums: Sums, restated: bool, open_shares: Array | float = 1.0) -> "Silence":

@@ -16,7 +16,7 @@ ABSENT = -1.0
 
 @dataclass(frozen=True)
 class Details:
-    """What only some designs need to know of some units of one phase."""
+    """The statistics of one phase that only some designs need."""
 
     histograms: Histograms = field(default_factory=dict)
     regressors: dict[int, Regressors] = field(default_factory=dict)  # By metric, if it lists its covariates.
@@ -43,7 +43,7 @@ class Details:
 
 @dataclass(frozen=True)
 class PhaseStats:
-    """Some units of one phase. Arrays are shaped (variant, metric)."""
+    """The statistics of some units of one phase. Arrays are shaped (variant, metric)."""
 
     units: Array  # Assigned, with or without a value; `ABSENT` for a metric that is left out.
     moments: Moments
@@ -70,7 +70,7 @@ class PhaseStats:
         )
 
     def only(self, metrics: Mask) -> "PhaseStats":
-        """The other metrics are left out."""
+        """Keep these metrics, and mark the others as absent."""
         moments = Moments.empty(self.units.shape)
         moments[:, metrics] = self.moments[:, metrics]
         units = np.where(metrics, self.units, ABSENT)
@@ -79,7 +79,7 @@ class PhaseStats:
 
 @dataclass(frozen=True)
 class Sums:
-    """The units of all phases. Arrays are shaped (phase, variant, metric)."""
+    """The statistics of all phases. Arrays are shaped (phase, variant, metric)."""
 
     units: Array
     blank: Array
@@ -95,24 +95,24 @@ class Sums:
         return PhaseStats(self.units[index], self.moments[index], self.details[index], self.blank[index])
 
     def histograms_of(self, metric: int, variant: int) -> list[Histogram]:
-        """One for each phase."""
+        """Return one histogram for each phase."""
         found = (phase.histograms.get(metric) for phase in self.details)
         return [histograms[variant] if histograms else Histogram() for histograms in found]
 
     def extended(self, phases: int) -> "Sums":
-        """A copy, with no units in any new phases."""
+        """Return a copy with this many phases. New ones have no units."""
         result, held = Sums.empty(phases, *self.units.shape[1:]), slice(len(self.units))
         result.units[held], result.blank[held], result.moments[held] = self.units, self.blank, self.moments
         result.details[held] = self.details
         return result
 
-    def replacing(self, tallies: dict[int, PhaseStats]) -> "Sums":
-        """With these phases replaced whole."""
+    def replacing(self, by_phase: dict[int, PhaseStats]) -> "Sums":
+        """Return a copy in which these phases are replaced whole."""
         moments = Moments(*(part.copy() for part in vars(self.moments).values()))
         result = Sums(self.units.copy(), self.blank.copy(), moments, list(self.details))
-        for index, tally in tallies.items():
-            result.units[index], result.blank[index] = np.maximum(tally.units, 0), tally.blank
-            result.moments[index], result.details[index] = tally.moments, tally.details
+        for index, stats in by_phase.items():
+            result.units[index], result.blank[index] = np.maximum(stats.units, 0), stats.blank
+            result.moments[index], result.details[index] = stats.moments, stats.details
         return result
 
     def __add__(self, other: "Sums") -> "Sums":

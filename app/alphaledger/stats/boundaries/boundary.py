@@ -9,6 +9,10 @@ from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from alphaledger.stats.arrays import Array, Mask, floats
 
+# The share of the level for early monitoring. Against having the whole level, the final test then needs
+# 4 to 7% more units, and the monitoring boundary at most 50% more.
+WATCH_SHARE = 0.2
+
 
 class Boundary(Protocol):
     """A boundary at one look, for any number of comparisons along the last axis."""
@@ -18,11 +22,6 @@ class Boundary(Protocol):
 
     def p_value(self, z: ArrayLike) -> Array:
         """Return the smallest level at which this z rejects."""
-
-
-# The share of the level for early monitoring. Against having the whole level, the final test then needs
-# 4 to 7% more units, and the monitoring boundary at most 50% more.
-WATCH_SHARE = 0.2
 
 
 @dataclass(frozen=True)
