@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from alphaledger.errors import Code
 from alphaledger.schemas.experiment import Decision
 from alphaledger.schemas.headline import Headline
 from alphaledger.schemas.token import Scope
@@ -42,3 +43,4 @@ class FilePreview(BaseModel):
     columns: list[PreviewColumn]
     variants: dict[str, int] = Field(description="Rows by variant, for the commonest")
     errors: list[str] = Field(description="The first few reasons why it would be refused, by row")
+    code: Code | None = Field(None, description="The `code` of that refusal; null if there are no errors")
