@@ -154,11 +154,6 @@ def quantiles(service: Service, caller: Caller, id: str, metric: str | None) -> 
     return outlook_allocation.quantiles(record.setup, record.state, metric)
 
 
-def ping(service: Service) -> None:
-    with service.database.read() as connection:
-        connection.exec_driver_sql("SELECT 1")
-
-
 def badge_counts(service: Service, caller: Caller, ledger: str | None) -> BadgeCounts:
     only = caller.ledgers
     if ledger is not None:
