@@ -92,11 +92,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     for router in (
         batch_routes.router,
         experiment_routes.router,
-        experiment_routes.override_router,
         preview_routes.router,
         present_routes.router,
         present_routes.overview_router,
-        present_routes.segment_router,
         event_routes.router,
         segment_routes.router,
         ledger_routes.router,
