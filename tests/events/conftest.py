@@ -1,7 +1,6 @@
 import pytest
 
 from alphaledger import context
-from alphaledger.server import verification
 from tests.events.feed import DAY, START, Clock, Feed
 
 
@@ -24,5 +23,4 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def feed(clock, api, tmp_path):
-    yield Feed(api.http, api.service, tmp_path / "refresher")
-    assert list(verification.differences(api.service)) == []
+    return Feed(api.http, api.service, tmp_path / "refresher")

@@ -139,7 +139,7 @@ def test_a_damaged_chunk_is_found(feed, damage):
     feed.events([event()])
     with feed.service.database.write() as connection:
         connection.execute(chunks.update().values(damage))
-    assert [found[:17] for found in verification.differences(feed.service)] == ["chunk 1 of events"]
+    assert [found[:17] for found in verification.verify(feed.service).differences] == ["chunk 1 of events"]
     with feed.service.database.write() as connection:
         connection.execute(chunks.delete())
 

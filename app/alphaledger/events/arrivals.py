@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from alphaledger.context import Service
-from alphaledger.events import chunks, refusals
+from alphaledger.events import chunks, refusal_store
 from alphaledger.events.packing import time_of
 from alphaledger.events.required_events import event_names, fed_experiments
 from alphaledger.people.access import Caller
@@ -30,7 +30,7 @@ def arrivals(service: Service, caller: Caller) -> Arrivals:
     caller.reach_all()
     counts, links = defaultdict[int | None, defaultdict[str, _Count]](lambda: defaultdict(_Count)), 0
     with service.database.snapshot() as connection:
-        setups, refused = fed_experiments(connection), refusals.latest(connection)
+        setups, refused = fed_experiments(connection), refusal_store.latest(connection)
         for head, names in chunks.names(connection, setups.keys()):
             links += head.rows if head.kind == "links" else 0
             for name, (rows, latest) in json.loads(names).items():

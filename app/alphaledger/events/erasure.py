@@ -8,7 +8,7 @@ import polars as pl
 from sqlalchemy import Connection
 
 from alphaledger.context import Service, now
-from alphaledger.events import chunks, refusals
+from alphaledger.events import chunks, refusal_store
 from alphaledger.events.chunks import ChunkHeader, Kind
 from alphaledger.events.identities import (
     anonymous_ids,
@@ -56,8 +56,8 @@ def erase(service: Service, caller: Caller, unit: str) -> Erasure:
     with service.database.write() as connection:
         mark = chunks.reserve(connection, 1) + 1
         chunks.add(connection, [erasure_mark(mark, subject.ids, now())])
-        refusals.delete_quoting(connection, [quoted(each) for each in subject.ids])
-        refusals.delete_rows_of(connection, subject.ids)
+        refusal_store.delete_quoting(connection, [quoted(each) for each in subject.ids])
+        refusal_store.delete_rows_of(connection, subject.ids)
     erased = Counter[Kind]()
     # Links go last: a second try needs them to find the same ids.
     for kinds in ("events", "exposures"), ("links",):

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 
 from alphaledger.context import Service, now
 from alphaledger.errors import Conflict, Forbidden, NotFound, Refusal, TooFrequent, TooLarge, Unavailable
-from alphaledger.events import chunks, refusals, refused
+from alphaledger.events import chunks, refusal_store, refused
 from alphaledger.events.log import Addition, AppendResult, Log
 from alphaledger.events.refused import RefusedRow
 from alphaledger.experiments import records
@@ -283,7 +283,7 @@ class Intake:
     def _record(self, refusal_log: _RefusalLog) -> None:
         if refusal_log.reasons:
             with self._service.database.write() as connection:
-                refusals.add(connection, refusal_log.reasons, now())
+                refusal_store.add(connection, refusal_log.reasons, now())
                 if refusal_log.rows:
                     refused.store(connection, pl.concat(refusal_log.rows))
 

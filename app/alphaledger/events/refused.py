@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 
 from alphaledger.context import Service, now
 from alphaledger.errors import Invalid, Refusal
-from alphaledger.events import refusals
+from alphaledger.events import refusal_store
 from alphaledger.events.required_events import event_names, fed_experiments
 from alphaledger.ingest.admission import AHEAD
 from alphaledger.tables.body import Body
@@ -108,12 +108,12 @@ def sample(rows: pl.DataFrame) -> pl.DataFrame:
 def store(connection: Connection, rows: pl.DataFrame) -> None:
     day = _day(now())
     for (subject,), own in sorted(rows.partition_by("subject", as_dict=True).items()):
-        refusals.add_rows(connection, subject, day, own.sort("hash").to_dicts(), SAMPLE_ROWS)
+        refusal_store.add_rows(connection, subject, day, own.sort("hash").to_dicts(), SAMPLE_ROWS)
 
 
 def load(connection: Connection, subjects: Collection[str]) -> dict[str, pl.DataFrame]:
     """Return each subject's stored rows, each with a `weight`: the number of rows that it stands for."""
-    if not (found := refusals.rows(connection, subjects)):
+    if not (found := refusal_store.rows(connection, subjects)):
         return {}
     rows = pl.DataFrame(found, infer_schema_length=None).cast({"unit": pl.String, "label": pl.String})
     # Erasure may have taken a few rows from a full sample.
@@ -131,14 +131,14 @@ def counted_events(connection: Connection) -> set[str]:
 def delete_unneeded(service: Service) -> None:
     """Delete the rows that no draft or running experiment can be charged with any more."""
     with service.database.read() as connection:
-        if not (held := refusals.subjects(connection)):
+        if not (held := refusal_store.subjects(connection)):
             return
-        first_days = {EXPOSURES + id: 0 for id in refusals.unfinalized_experiments(connection)}
+        first_days = {EXPOSURES + id: 0 for id in refusal_store.unfinalized_experiments(connection)}
         for setup in sorted(fed_experiments(connection).values(), key=lambda each: each.starts, reverse=True):
             first_days |= {EVENT + name: _day(setup.starts) for name in event_names(setup)}
     with service.database.write() as connection:
         for subject in sorted(held):
-            refusals.delete_rows_before(connection, subject, first_days.get(subject, _day(now()) + 1))
+            refusal_store.delete_rows_before(connection, subject, first_days.get(subject, _day(now()) + 1))
 
 
 def _day(time: datetime) -> int:

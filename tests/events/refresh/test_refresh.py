@@ -134,8 +134,10 @@ def comparable(restatement):
 
 @on_sqlite
 def test_day_after_day_the_totals_are_those_that_a_warehouse_gives_from_scratch(feed, clock, monkeypatch):
-    computed, real = [], join.Followed.restatement
-    monkeypatch.setattr(join.Followed, "restatement", lambda *a: computed.append(real(*a)) or computed[-1])
+    computed, real = [], join.IncrementalJoin.restatement
+    monkeypatch.setattr(
+        join.IncrementalJoin, "restatement", lambda *a: computed.append(real(*a)) or computed[-1]
+    )
     clock.time, starts = START, {2: START + 3.3 * DAY}
     stated = {"metrics": VARIED, "starts": START.isoformat(), "segments": ["country"]}
     feed.register(**stated)
@@ -220,7 +222,7 @@ def test_the_gate_waits_and_every_view_says_so_while_refreshing_is_behind(feed, 
     feed.fill()
     etag = feed.refreshed() and feed.http.get("/experiments/test").headers["ETag"]
     clock.time += timedelta(seconds=50)
-    feed.refreshed()  # Nothing is new, so it only vouches for the results.
+    feed.refreshed()  # Nothing is new, so it only confirms the results.
     clock.time += timedelta(seconds=50)
     assert feed.gate() == "pass"
     assert feed.http.get("/experiments/test", headers={"If-None-Match": etag}).status_code == 304
@@ -372,15 +374,15 @@ def test_a_long_history_is_analysed_again_and_the_next_refresh_catches_up(feed, 
 def test_a_refresher_that_has_fallen_behind_another_overwrites_nothing(feed, monkeypatch):
     feed.register()
     feed.fill()
-    other, real = Feed(feed.http, feed.service, feed.folder), join.Followed.restatement
+    other, real = Feed(feed.http, feed.service, feed.folder), join.IncrementalJoin.restatement
 
     def overtaken(*arguments):
-        monkeypatch.setattr(join.Followed, "restatement", real)
+        monkeypatch.setattr(join.IncrementalJoin, "restatement", real)
         feed.expose([exposure("late")])
         assert other.refreshed()["units"] == 2001
         return real(*arguments)
 
-    monkeypatch.setattr(join.Followed, "restatement", overtaken)
+    monkeypatch.setattr(join.IncrementalJoin, "restatement", overtaken)
     assert feed.refreshed()["units"] == 2001
 
 

@@ -82,7 +82,7 @@ def _compiled(design: str) -> dict[Hashable, str]:
 @dataclass(frozen=True)
 class _CohortJoin(Join):
     engine: MirrorEngine
-    followed: "Followed"
+    cache: "IncrementalJoin"
     asked: set[Hashable] = field(default_factory=set)
     chosen: set[int] = field(default_factory=set)  # Cohorts whose exposures are in a temporary table.
 
@@ -132,7 +132,7 @@ class _CohortJoin(Join):
         )
 
     def _sql(self, question: Hashable, query: Callable[[], Table]) -> str:
-        queries = self.followed.queries
+        queries = self.cache.queries
         if (sql := queries.get(question)) is None:
             if len(queries) >= QUERIES_KEPT:
                 queries.clear()
@@ -150,7 +150,7 @@ class _CohortJoin(Join):
         for position, time in enumerate(cutoffs, 1):
             self._set(position, time)
         days = [time.timestamp() / DAY_SECONDS for time in cutoffs]
-        for cohort in self.followed.cohorts:
+        for cohort in self.cache.cohorts:
             # A cutoff that moves outside a cohort changes nothing in it.
             self.asked.add(key := (question, *(min(max(day, cohort.start), cohort.end) for day in days)))
             if key not in cohort.totals:
@@ -172,7 +172,7 @@ class _CohortJoin(Join):
             """)
             if late:
                 self.engine.cursor.execute(f"CREATE TEMP TABLE {late} AS {late_ids(table)}")
-        since, until = cohort.start - self.followed.days_before, cohort.end + self.followed.days_after
+        since, until = cohort.start - self.cache.days_before, cohort.end + self.cache.days_after
         return self.engine.run(
             query, table, f"time >= {_midnight(since)} AND time < {_midnight(until)}", late
         )
@@ -186,7 +186,7 @@ def _days(span: timedelta | None) -> int:
     return ceil(span.total_seconds() / DAY_SECONDS) if span else 0
 
 
-class Followed:
+class IncrementalJoin:
     """An experiment's cohorts and queries, which are kept between refreshes until its setup changes."""
 
     def __init__(self, mirror: Mirror, number: int, setup: Setup, time: datetime) -> None:

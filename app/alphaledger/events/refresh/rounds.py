@@ -17,7 +17,7 @@ from alphaledger.events import chunks
 from alphaledger.events.chunks import LogRow
 from alphaledger.events.refresh import losses, store
 from alphaledger.events.refresh.history import LookHistory, Refreshed
-from alphaledger.events.refresh.join import Followed
+from alphaledger.events.refresh.join import IncrementalJoin
 from alphaledger.events.refresh.loads import LateRows
 from alphaledger.events.refresh.mirror import ChangedDays, Mirror
 from alphaledger.events.refresh.store import FollowedRow, RefreshRow
@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class _Experiment:
     row: FollowedRow
-    followed: Followed | None = None
+    join: IncrementalJoin | None = None
     history: LookHistory = field(default_factory=LookHistory)
     refreshed_at: datetime | None = None  # None while it has changes that are not in its results.
     is_loading: bool = False  # At its latest refresh, past rows were still arriving.
@@ -106,7 +106,7 @@ class Refresher:
         numbers = [row.refresh.experiment for row in rows]
         if not (mirror and mirror.since <= since < mirror.since + SURPLUS):
             for each in self._experiments.values():
-                each.followed = None
+                each.join = None
             memory = self._service.settings.refresher_memory_bytes
             mirror = Mirror(since - timedelta(days=1), memory, self._folder)
         changes, self._mirror = mirror.follow(connection, last, numbers, self._time), mirror
@@ -131,16 +131,16 @@ class Refresher:
         for row in rows:
             each = known.get(row.refresh.experiment) or _Experiment(row)
             if row.setup != each.row.setup:
-                each.followed = None
+                each.join = None
             # A new history means that its batches were analysed again, and the last may have been voided.
-            if not each.followed or each.followed.note(changes) or row.history != each.row.history:
+            if not each.join or each.join.note(changes) or row.history != each.row.history:
                 each.refreshed_at = None
             if each.is_loading and row.refresh.loaded != each.row.refresh.loaded:
                 each.refreshed_at = None
             each.row = row
             self._experiments[row.refresh.experiment] = each
         assert self._mirror
-        kept = [each.followed for each in self._experiments.values() if each.followed]
+        kept = [each.join for each in self._experiments.values() if each.join]
         if len(kept) == len(rows):
             self._mirror.drop_extracts(
                 {source.extract for each in kept for source in each.tables.events.values()}
@@ -158,9 +158,9 @@ class Refresher:
         try:
             assert self._mirror
             setup = records.parsed_setup(each.row.setup)
-            each.followed = each.followed or Followed(self._mirror, done.experiment, setup, self._time)
-            restatement = each.followed.restatement(self._time, log_state.deleted_through)
-            losses.charge(self._service, setup, each.followed.tables, restatement)
+            each.join = each.join or IncrementalJoin(self._mirror, done.experiment, setup, self._time)
+            restatement = each.join.restatement(self._time, log_state.deleted_through)
+            losses.charge(self._service, setup, each.join.tables, restatement)
             each.is_loading = self._is_loading(done, setup.design)
             view = self._store(each, restatement, done._replace(current_at=began, problem=None))
         except Unavailable:
