@@ -1,4 +1,4 @@
-"""Rows reduced by segment or by cluster, and a list of covariates as columns of numbers."""
+"""Reduce rows by segment or by cluster, and encode a list of covariates as columns of numbers."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,14 +23,11 @@ Codes = NDArray[np.intp]
 
 
 def coded(cells: pl.Series, most: int | None) -> tuple[list[str], Codes]:
-    """A column's values and each row's place among them. Beyond the `most` common, they are `OTHER`."""
+    """Give a column's distinct values and each row's index. All but the `most` common become `OTHER`."""
     if isinstance(cells.dtype, pl.Enum):
-        values, codes = (
-            cells.dtype.categories.to_list(),
-            cells.to_physical().fill_null(len(cells.dtype.categories)),
-        )
-        counts = np.bincount(codes.to_numpy(), minlength=len(values) + 1)
-        values, places = [*values, EMPTY], codes.to_numpy()
+        values = [*cells.dtype.categories.to_list(), EMPTY]
+        places = cells.to_physical().fill_null(len(values) - 1).to_numpy()
+        counts = np.bincount(places, minlength=len(values))
     else:
         encoded = (
             as_text(cells).fill_null(EMPTY).to_arrow(compat_level=pl.CompatLevel.oldest()).dictionary_encode()
@@ -41,10 +38,8 @@ def coded(cells: pl.Series, most: int | None) -> tuple[list[str], Codes]:
     if most is not None and len(kept) > most:
         kept = np.sort(np.argsort(-counts, kind="stable")[:most])
     names = [str(values[at])[:LONGEST_SEGMENT] for at in kept.tolist()]
-    distinct = {
-        name: at
-        for at, name in enumerate(sorted({*names, *([OTHER] if counts[kept].sum() < len(cells) else [])}))
-    }
+    others = [OTHER] if counts[kept].sum() < len(cells) else []
+    distinct = {name: at for at, name in enumerate(sorted({*names, *others}))}
     renumbered = np.full(len(counts), distinct.get(OTHER, 0), dtype=np.intp)
     renumbered[kept] = [distinct[name] for name in names]
     return list(distinct), renumbered[places]
@@ -52,7 +47,7 @@ def coded(cells: pl.Series, most: int | None) -> tuple[list[str], Codes]:
 
 @dataclass(frozen=True)
 class Grouping:
-    """The rows by one column and by variant, and their sums as metrics are added."""
+    """Rows grouped by one column and by variant. Their statistics are added one metric at a time."""
 
     cell: Codes
     groups: Groups
@@ -66,7 +61,7 @@ class Grouping:
         return cls(cell, groups)
 
     def add(self, metric: int, slots: Slots, kept: Mask | None, quantile: bool) -> None:
-        """`slots` hold one metric's rows, of which those not `kept` are skipped."""
+        """Add one metric's statistics, from the rows in `slots` that are `kept`."""
         cell, (keys, variants) = self.cell, self.groups.units.shape[:2]
         if kept is not None:
             cell, slots = cell[kept], [None if values is None else values[kept] for values in slots]
@@ -80,7 +75,7 @@ class Grouping:
 
 
 def covariate_columns(frame: pl.DataFrame, names: list[str]) -> dict[str, Array]:
-    """A cell that is a number counts as one. Any other, an empty one too, has an indicator of its own.
+    """Encode covariates: a number stays a number, and any other value, even empty, gets an indicator.
 
     That is decided cell by cell, so every batch is read alike whatever else it holds.
     """

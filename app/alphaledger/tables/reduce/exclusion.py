@@ -1,4 +1,4 @@
-"""An experiment's exclusions, applied to posted rows.
+"""Apply an experiment's exclusions to the rows of a batch.
 
 The filters mean what they mean in SQL (`alphaledger.warehouse.cells`), and a test holds the two equal.
 """
@@ -50,7 +50,7 @@ def without_excluded(frame: pl.DataFrame, rules: Eligibility, unit: str | None) 
 
 
 def matching(texts: pl.DataFrame, where: Where) -> pl.Series:
-    """Which rows of text cells pass the filter. A cell that it can't read does not."""
+    """Mark the rows of text cells that match the filter. A cell that it can't read does not match."""
     return texts.select(_passes(where).fill_null(False)).to_series().alias("matches")
 
 
@@ -65,7 +65,7 @@ def _passes(where: Where) -> pl.Expr:
 
 
 def _text(name: str) -> pl.Expr:
-    """A column by its exact name: `pl.col` would read some names as patterns."""
+    """Select a column by its exact name, since `pl.col` would read some names as patterns."""
     return pl.col(f"^{pl.escape_regex(name)}$").str.strip_chars(" ").fill_null("")
 
 
@@ -84,7 +84,7 @@ def _tests(cell: pl.Expr, test: PropertyTest) -> Iterator[pl.Expr]:
 
 
 def _is_among(cell: pl.Expr, values: list[str]) -> pl.Expr:
-    """Null where the values are booleans and the cell is neither one nor empty."""
+    """Test for membership. The result is null if the values are booleans and the cell is other text."""
     words = {value.lower() for value in values}
     if words - {""} and words - {""} <= _DIGITS.keys():
         digit = cell.str.to_lowercase().str.replace(r"\.0+$", "").replace(TRUTHS)

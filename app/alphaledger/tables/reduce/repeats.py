@@ -18,14 +18,14 @@ IN_TWO_VARIANTS = "in two variants"
 
 
 def in_common(tables: list[pl.DataFrame]) -> pl.DataFrame:
-    """One table, of the columns that all have. They differ across a change of design."""
+    """Concatenate tables on the columns that they share, which differ across a change of design."""
     shared = set.intersection(*(set(zip(table.columns, table.dtypes, strict=True)) for table in tables))
     names = [name for name, kind in tables[0].schema.items() if (name, kind) in shared]
     return pl.concat(table if table.columns == names else table.select(names) for table in tables)
 
 
 def without_repeats(frame: pl.DataFrame, earlier: pl.DataFrame, columns: Columns, skip: bool) -> pl.DataFrame:
-    """The rows that are new, given the `earlier` rows of the same units. Only exact copies may be skipped."""
+    """Drop exact copies of `earlier` rows or of one another if `skip` allows, and refuse other repeats."""
     unit = columns.unit or ""
     every = in_common([earlier, frame])
     repeated = every.filter(every[unit].is_duplicated())
@@ -40,28 +40,28 @@ def without_repeats(frame: pl.DataFrame, earlier: pl.DataFrame, columns: Columns
             else "a unit stays in the variant that it was first sent in, so take its later rows out,"
             " or void the earlier batch if that one is wrong"
         )
-        raise Conflict(f"{_twice(moved)} {IN_TWO_VARIANTS}; {advice}", code="unit_in_two_variants")
+        raise Conflict(f"{_repeated(moved)} {IN_TWO_VARIANTS}; {advice}", code="unit_in_two_variants")
     if distinct[unit].is_duplicated().any():
         raise Conflict(
-            f"{_twice(distinct[unit])} back with other values. Send one row a unit, when its values are"
+            f"{_repeated(distinct[unit])} back with other values. Send one row a unit, when its values are"
             ' final (closed cohorts). To restate units later, the design needs "feed": "snapshots"',
             code="unit_values_differ",
         )
     if not skip:
         raise Conflict(
-            f"{_twice(repeated[unit])} repeated; to skip exact copies, add `?on_repeat=skip`",
+            f"{_repeated(repeated[unit])} repeated; to skip exact copies, add `?on_repeat=skip`",
             code="unit_repeated",
         )
     return frame.filter(every[unit].is_first_distinct().tail(frame.height))
 
 
 def named(units: pl.Series) -> str:
-    """The start of a sentence about these units."""
+    """Start a sentence about these units."""
     names = ", ".join(map(quoted, units.head(EXAMPLES)))
     return f"unit {names} is" if len(units) == 1 else f"{len(units):,} units, such as {names}, are"
 
 
-def _twice(units: pl.Series) -> str:
+def _repeated(units: pl.Series) -> str:
     return named(units.filter(units.is_duplicated()).unique(maintain_order=True))
 
 
@@ -103,13 +103,13 @@ class Run:
         while (hit := (self.hashes.take(at, mode="clip") == hashes) & (at < len(self.hashes))).any():
             at, hashes = at[hit], hashes[hit]
             found.update(np.unique(self.batches[at]).tolist())
-            at = at + 1  # A voided batch leaves its hashes behind, so one may stand several times.
+            at = at + 1  # A voided batch leaves its hashes behind, so one may appear several times.
         return found
 
 
 @dataclass(frozen=True)
 class Seen:
-    """The units of all batches up to `through`, in runs whose sizes fall geometrically."""
+    """The hashed units of all batches up to `through`, in sorted runs whose sizes fall geometrically."""
 
     runs: tuple[Run, ...] = ()
     through: int = 0
@@ -128,7 +128,7 @@ class Seen:
 
 
 class SeenCache:
-    """One process's `Seen` of recent experiments, within a cap in bytes. The database has the truth."""
+    """A process's cache of each experiment's `Seen`. Past `capacity` bytes, the oldest are evicted."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity

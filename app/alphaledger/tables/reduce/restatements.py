@@ -1,4 +1,4 @@
-"""A restatement: whether it fits the design, and its post."""
+"""Read a restatement, check it against the design, and reduce it to statistics."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from alphaledger.tables.reduce.summaries import stats_of_summaries
 from alphaledger.tables.reduce.summary_rows import SummaryRows, json_summaries
 
 MAX_VALUES = 50_000
-"""Beside its rows, as counted by the commas between them."""
+"""The most values that a restatement may hold outside its rows, as counted by commas."""
 # Cuts the body into the text of each field, and parses none of them.
 _FIELDS: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
     msgspec.defstruct(
@@ -33,7 +33,7 @@ _FIELDS: msgspec.json.Decoder[Any] = msgspec.json.Decoder(
 @dataclass(frozen=True)
 class ReadRestatement:
     head: Restatement
-    """All of it but the rows."""
+    """Every field but the rows."""
     rows: SummaryRows[PhaseSummary]
 
     @property
@@ -69,9 +69,10 @@ def _by_phase(setup: Setup, rows: SummaryRows[PhaseSummary]) -> Iterator[tuple[i
 def stats_of_restatement(setup: Setup, read: ReadRestatement) -> BatchStats:
     design, restatement = setup.design, read.head
     names = [metric.name for metric in design.metrics]
-    if odd := restatement.metrics.keys() ^ set(names):
+    if unexpected := restatement.metrics.keys() ^ set(names):
         raise Invalid(
-            f"give one for each metric of the design, and no other; see {quoted(min(odd))}", field="metrics"
+            f"give one for each metric of the design, and no other; see {quoted(min(unexpected))}",
+            field="metrics",
         )
     if restatement.left_out > restatement.mixed:
         raise Invalid('"left_out" is a part of "mixed", and can\'t be above it')
@@ -80,8 +81,8 @@ def stats_of_restatement(setup: Setup, read: ReadRestatement) -> BatchStats:
         source = restatement.metrics[name]
         faults = [Fault(each.check, each.detail, each.variant, each.blocks) for each in source.findings]
         named = {fault.variant for fault in faults if fault.variant} | source.link_bias.keys()
-        if odd := named - set(design.variants):
-            raise Invalid(f"{quoted(min(odd))} is not a variant", field=f"metrics.{name}")
+        if unexpected := named - set(design.variants):
+            raise Invalid(f"{quoted(min(unexpected))} is not a variant", field=f"metrics.{name}")
         origins.append(
             Origin(
                 source.definition,
@@ -92,9 +93,9 @@ def stats_of_restatement(setup: Setup, read: ReadRestatement) -> BatchStats:
                 link_bias=source.link_bias,
             )
         )
-    post = stats_of_summaries(setup, _by_phase(setup, read.rows))
+    stats = stats_of_summaries(setup, _by_phase(setup, read.rows))
     return replace(
-        post,
+        stats,
         origins=origins,
         mixed=restatement.mixed,
         left_out=restatement.left_out,

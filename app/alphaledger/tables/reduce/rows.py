@@ -1,4 +1,4 @@
-"""Rows of units: which columns a design reads, whether they fit it, and their tally."""
+"""Check rows of units against a design, reduce them to statistics, and pack them for storage."""
 
 import io
 from collections import defaultdict
@@ -29,17 +29,17 @@ MISSING_ADVICE = 'fix it, or leave the cell empty and set the metric\'s missing 
 UNIT_ADVICE = 'if rows have no ids, declare "columns": {"unit": null} and "feed": "batches"'
 # Metrics are reduced together, up to about what a processor's cache holds.
 CELLS_AT_ONCE = 1 << 17
-# Fewer rows are compressed sooner than another thread wakes.
+# Below this many rows, threads and enums cost more than they save.
 MANY_ROWS = 10_000
 # So few rows gain no room from compression, which would double the time to write them.
 FEW_ROWS = 16
-_NOBODY = np.empty(0, np.intp)
+_NO_ROWS = np.empty(0, np.intp)
 
 
 def declared_columns(design: DesignFields, optional: Sequence[str] = ()) -> list[Column]:
-    """The columns to read, with the `optional` ones of the company's exclusions.
+    """List the columns to read. The `optional` ones are those of the company's exclusions.
 
-    One that several metrics share has to suit them all.
+    A column that several metrics share has to suit them all.
     """
     unit, variant = design.columns.unit, design.columns.variant
     columns = {unit: Column(unit, "text", advice=UNIT_ADVICE)} if unit else {}
@@ -47,9 +47,9 @@ def declared_columns(design: DesignFields, optional: Sequence[str] = ()) -> list
     for metric in design.metrics:
         for slot, name in ((slot, name) for slot, name in enumerate(metric.slots) if name):
             column = columns.get(name) or Column(name, "number", empty="null", advice=MISSING_ADVICE)
-            if metric.type == "proportion" and name == metric.column:
-                column = replace(column, kind="binary")
-            columns[name] = column if metric.missing or slot >= COVARIATE else replace(column, empty="error")
+            is_binary = metric.type == "proportion" and name == metric.column
+            empty = column.empty if metric.missing or slot >= COVARIATE else "error"
+            columns[name] = Column(name, "binary" if is_binary else column.kind, False, empty, column.advice)
     for name in *design.segments, *(name for metric in design.metrics for name in metric.regressors):
         columns.setdefault(name, Column(name, "text", empty="null"))
     if cluster := design.columns.cluster:
@@ -62,7 +62,7 @@ def declared_columns(design: DesignFields, optional: Sequence[str] = ()) -> list
 
 
 def unknown_variant(setup: Setup, phase: int, variant: str) -> str:
-    """Why data for this variant is refused."""
+    """Explain why data for this variant is refused."""
     if variant in setup.design.variants:
         return f"{quoted(variant)} has no weight in phase {phase + 1}"
     if near := nearest(variant, setup.design.variants):
@@ -73,7 +73,7 @@ def unknown_variant(setup: Setup, phase: int, variant: str) -> str:
 
 
 def with_arms(setup: Setup, frame: pl.DataFrame, phase: int) -> pl.DataFrame:
-    """The rows with their variants and small segments as enums, which are quick to group by and to store."""
+    """Check the variants, and cast them and small segments to enums, which are quick to group and store."""
     labels = frame[setup.design.columns.variant]
     # A variant with no weight in this phase is as wrong as an unknown one.
     live = [name for name, weight in zip(setup.design.variants, setup.weights[phase], strict=True) if weight]
@@ -83,20 +83,15 @@ def with_arms(setup: Setup, frame: pl.DataFrame, phase: int) -> pl.DataFrame:
         raise Invalid(unknown_variant(setup, phase, labels[row]), field=labels.name, row=row + 1)
     frame = frame.clone().replace_column(frame.get_column_index(labels.name), arms)
     for name in setup.design.segments if frame.height > MANY_ROWS else []:
-        if (
-            name in frame.columns
-            and frame[name].dtype == pl.String
-            and frame[name].head(1000).n_unique() < 100
-        ):
-            cells = frame[name]
-            frame.replace_column(
-                frame.get_column_index(name), cells.cast(pl.Enum(cells.unique().drop_nulls().sort()))
-            )
+        cells = frame.get_column(name, default=None)
+        if cells is not None and cells.dtype == pl.String and cells.head(1000).n_unique() < 100:
+            values = pl.Enum(cells.unique().drop_nulls().sort())
+            frame.replace_column(frame.get_column_index(name), cells.cast(values))
     return frame.rechunk()
 
 
 def _as_enum(labels: pl.Series, names: list[str]) -> pl.Series:
-    """Null where a label is none of the names."""
+    """Cast the labels to an enum of these names. Any other label becomes null."""
     if len(labels) > MANY_ROWS and len(names) <= 4:
         # Comparing each label with a few names takes a third of the time of looking it up.
         matches = [labels == name for name in names]
@@ -114,7 +109,7 @@ def _enum(*names: str) -> pl.Enum:
 
 
 def holds(frame: pl.DataFrame, metric: Metric) -> bool:
-    """Whether these rows have all that the metric reads."""
+    """Say whether these rows have every column that the metric reads."""
     numbers = (frame.get_column(name, default=None) for name in metric.slots if name)
     return all(cells is not None and cells.dtype not in (pl.String, pl.Enum) for cells in numbers) and all(
         name in frame.columns for name in metric.regressors
@@ -122,7 +117,7 @@ def holds(frame: pl.DataFrame, metric: Metric) -> bool:
 
 
 def check_stored(frame: pl.DataFrame, metrics: list[Metric]) -> None:
-    """What reading them for these metrics would have refused, of rows that were read for others."""
+    """Refuse stored rows that these new metrics would have refused when they arrived."""
     for metric in filter(lambda metric: holds(frame, metric), metrics):
         for name in filter(None, metric.slots[:COVARIATE]):
             if frame[name].has_nulls() and not metric.missing:
@@ -139,25 +134,21 @@ def check_stored(frame: pl.DataFrame, metrics: list[Metric]) -> None:
 
 def reduce_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> PhaseStats:
     """Check the rows that `with_arms` gave against the design, and reduce them."""
-    design, live = setup.design, setup.weights[phase].nonzero()[0]
+    design, cluster, live = setup.design, setup.design.columns.cluster, setup.weights[phase].nonzero()[0]
     arm = frame[design.columns.variant].to_arrow().indices.to_numpy()
     members = {at: (arm == code).nonzero()[0] for code, at in enumerate(live)}
     shape = len(design.variants), len(design.metrics)
-    tally = PhaseStats(np.zeros(shape), Moments.empty(shape), blank=np.zeros(shape))
-    tally.units[live] = [[len(rows)] for rows in members.values()]
+    stats = PhaseStats(np.zeros(shape), Moments.empty(shape), blank=np.zeros(shape))
+    stats.units[live] = [[len(rows)] for rows in members.values()]
     held = list(range(shape[1]))
     if setup.layouts:  # Rows that were stored before a metric was added may lack its columns.
         held = [at for at in held if holds(frame, design.metrics[at])]
-        tally.units[:, np.isin(range(shape[1]), held, invert=True)] = ABSENT
+        stats.units[:, np.isin(range(shape[1]), held, invert=True)] = ABSENT
     # Rows that were stored before a segment was declared lack its column.
-    by = (
-        [design.columns.cluster]
-        if design.columns.cluster
-        else [n for n in design.segments if n in frame.columns]
-    )
-    most = None if design.columns.cluster else room(setup)
-    if design.columns.cluster and frame[design.columns.cluster].n_unique() > MOST_CLUSTERS:
+    by = [cluster] if cluster else [name for name in design.segments if name in frame.columns]
+    if cluster and frame[cluster].n_unique() > MOST_CLUSTERS:
         raise Invalid(TOO_MANY_CLUSTERS)
+    most = None if cluster else room(setup)
     groupings = [Grouping.of(frame[name], live[arm], shape, most) for name in by]
     for group in _alike(design, held, frame.height):
         metrics = [design.metrics[index] for index in group]
@@ -168,28 +159,22 @@ def reduce_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> PhaseStats:
         for variant, rows in own_rows.items():
             value, *others = (None if values is None else values.take(rows, axis=1) for values in slots)
             assert value is not None
-            tally.moments[variant, group] = Moments.of(value, *others)
+            stats.moments[variant, group] = Moments.of(value, *others)
         for at, (index, metric) in enumerate(zip(group, metrics, strict=True)):
             if metric.missing == "zero" and (cells := frame.get_column(metric.column or "")).has_nulls():
-                tally.blank[live, index] = np.bincount(arm, cells.is_null().to_numpy(), len(live))
+                stats.blank[live, index] = np.bincount(arm, cells.is_null().to_numpy(), len(live))
             if groupings or metric.regressors or metric.type == "quantile":
                 own = [None if values is None else values[at] for values in slots]
-                _add_details(
-                    tally.details,
-                    frame,
-                    index,
-                    metric,
-                    own,
-                    [own_rows.get(v, _NOBODY) for v in range(shape[0])],
-                )
+                arms = [own_rows.get(variant, _NO_ROWS) for variant in range(shape[0])]
+                _add_details(stats.details, frame, index, metric, own, arms)
                 for grouping in groupings:
                     grouping.add(index, own, kept, metric.type == "quantile")
     if not groupings:
-        return tally
+        return stats
     groups = Groups.together([grouping.groups for grouping in groupings])
-    if design.columns.cluster:
-        return replace(tally, details=replace(tally.details, clusters=groups))
-    return replace(tally, details=replace(tally.details, segments=groups))
+    if cluster:
+        return replace(stats, details=replace(stats.details, clusters=groups))
+    return replace(stats, details=replace(stats.details, segments=groups))
 
 
 def _add_details(
@@ -208,7 +193,7 @@ def _add_details(
 
 
 def _alike(design: DesignFields, among: list[int], rows: int) -> Iterator[list[int]]:
-    """Groups of metrics that fill the same slots from every row. One that skips rows stands alone."""
+    """Group the metrics that can be reduced together. One that skips rows has a group of its own."""
     kinds, most = defaultdict[object, list[int]](list), max(1, CELLS_AT_ONCE // max(1, rows))
     for index in among:
         metric = design.metrics[index]

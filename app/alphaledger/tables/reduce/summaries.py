@@ -31,12 +31,12 @@ Slice = tuple[Key, ...]  # A value of each of some columns. No columns is every 
 
 @dataclass
 class Slices:
-    """The rows that name the same columns hold each unit once."""
+    """One phase's summaries, by segment or cluster. Slices by the same columns partition the units."""
 
     setup: Setup
-    tallies: dict[Slice, PhaseStats] = field(default_factory=dict)
+    by_slice: dict[Slice, PhaseStats] = field(default_factory=dict)
 
-    def tally_for(self, summary: Summary) -> PhaseStats:
+    def stats_for(self, summary: Summary) -> PhaseStats:
         design = self.setup.design
         named = tuple(sorted((summary.segment or {}).items()))
         for column, _ in named:
@@ -50,65 +50,53 @@ class Slices:
             named = ((cluster, summary.cluster),) if summary.cluster else ()
         else:
             require(not summary.cluster, 'the design has no "cluster" among its "columns"')
-        if named not in self.tallies:
-            most = max(
-                MOST_CLUSTERS if cluster else 0,
-                10 * MOST_CELLS // (len(design.variants) * len(design.metrics)),
-            )
-            require(
-                len(self.tallies) <= most,
-                f'there are more than {most:,} slices; fold rare values into "other"',
-            )
-            self.tallies[named] = PhaseStats.absent(len(design.variants), len(design.metrics))
-        return self.tallies[named]
+        if named not in self.by_slice:
+            cells = len(design.variants) * len(design.metrics)
+            most = max(MOST_CLUSTERS if cluster else 0, 10 * MOST_CELLS // cells)
+            too_many = f'there are more than {most:,} slices; fold rare values into "other"'
+            require(len(self.by_slice) <= most, too_many)
+            self.by_slice[named] = PhaseStats.absent(len(design.variants), len(design.metrics))
+        return self.by_slice[named]
 
     def whole(self) -> PhaseStats:
-        """A metric's total is its row without a segment or, if it has none, the sum of its slices."""
+        """Give the phase's totals. A metric's is its row without a segment, or else the sum of its slices."""
         design = self.setup.design
         kinds = defaultdict[tuple[str, ...], dict[Slice, PhaseStats]](dict)
-        for named, tally in sorted(self.tallies.items(), key=lambda item: len(item[0])):
-            tally.units[(tally.units < 0) & (tally.units >= 0).any(axis=0)] = 0
-            kinds[tuple(column for column, _ in named)][named] = tally
+        for named, stats in sorted(self.by_slice.items(), key=lambda item: len(item[0])):
+            stats.units[(stats.units < 0) & (stats.units >= 0).any(axis=0)] = 0
+            kinds[tuple(column for column, _ in named)][named] = stats
         if list(kinds) == [()]:
             return kinds[()][()]
         total = PhaseStats.absent(len(design.variants), len(design.metrics))
-        by_key, covered = (
-            dict[Key, PhaseStats](),
-            defaultdict[str, Mask](lambda: np.zeros(len(design.metrics), dtype=bool)),
-        )
+        by_key = dict[Key, PhaseStats]()
+        covered = defaultdict[str, Mask](lambda: np.zeros(len(design.metrics), dtype=bool))
         for columns, slices in kinds.items():
             if columns or not design.columns.cluster:
                 part = reduce(add, slices.values())
                 total += part.only(part.present & ~total.present)
                 self._check_within(total, part, columns)
             for at, column in enumerate(columns):
-                for named, tally in slices.items():
-                    new = tally.only(~covered[column])
+                for named, stats in slices.items():
+                    new = stats.only(~covered[column])
                     by_key[named[at]] = by_key[named[at]] + new if named[at] in by_key else new
                 covered[column] |= part.present
         if not by_key:
             return total
         groups = Groups.empty(list(by_key), *total.units.shape)
-        for at, tally in enumerate(by_key.values()):
-            groups.units[at], groups.moments[at] = np.maximum(tally.units, 0), tally.moments
-            groups.histograms.update({at: tally.histograms} if tally.histograms else {})
-        details = total.details
-        return replace(
-            total,
-            details=replace(details, clusters=groups)
-            if design.columns.cluster
-            else replace(details, segments=groups),
-        )
+        for at, stats in enumerate(by_key.values()):
+            groups.units[at], groups.moments[at] = np.maximum(stats.units, 0), stats.moments
+            groups.histograms.update({at: stats.histograms} if stats.histograms else {})
+        if design.columns.cluster:
+            return replace(total, details=replace(total.details, clusters=groups))
+        return replace(total, details=replace(total.details, segments=groups))
 
     def _check_within(self, total: PhaseStats, part: PhaseStats, columns: tuple[str, ...]) -> None:
         design = self.setup.design
         for variant, metric in np.argwhere(part.units > total.units)[:1].tolist():
             raise Invalid(
-                f"metric {quoted(design.metrics[metric].name)} in variant"
-                f" {quoted(design.variants[variant])}: its rows"
-                f" by {', '.join(map(quoted, columns))} hold {part.units[variant, metric]:,.0f}"
-                " units, which is more"
-                f" than its total of {total.units[variant, metric]:,.0f}"
+                f"metric {quoted(design.metrics[metric].name)} in variant {quoted(design.variants[variant])}:"
+                f" its rows by {', '.join(map(quoted, columns))} hold {part.units[variant, metric]:,.0f}"
+                f" units, which is more than its total of {total.units[variant, metric]:,.0f}"
             )
 
 
@@ -128,7 +116,7 @@ SLACK = 1e-6
 
 
 def read_summaries(body: bytes, media_type: str, limits: Limits) -> SummaryRows[Summary]:
-    """A JSON array, or a flat table in any other format that rows may have."""
+    """Read a JSON array, or a flat table in any other format that rows may have."""
     if media_type.partition(";")[0].strip().lower() == "application/json":
         return json_summaries(Summary, body)
     table = read_table(body, media_type, FLAT_COLUMNS, limits=limits)
@@ -136,7 +124,7 @@ def read_summaries(body: bytes, media_type: str, limits: Limits) -> SummaryRows[
 
 
 def stats_of_summaries(setup: Setup, summaries: Iterable[tuple[int, Summary]]) -> BatchStats:
-    """Each comes with the index of its phase."""
+    """Check and add up summaries, each of which comes with the index of its phase."""
     design = setup.design
     variants = {name: at for at, name in enumerate(design.variants)}
     metrics = {metric.name: at for at, metric in enumerate(design.metrics)}
@@ -154,56 +142,56 @@ def stats_of_summaries(setup: Setup, summaries: Iterable[tuple[int, Summary]]) -
                 field="metric",
                 row=row,
             )
-        vouched |= set() if summary.open is None else {index}
+        if summary.open is not None:
+            vouched.add(index)
+        slices = (open if summary.open else closed)[phase]
         try:
-            _enter(
-                setup, (open if summary.open else closed)[phase].tally_for(summary), variant, index, summary
-            )
+            _enter(setup, slices.stats_for(summary), variant, index, summary)
         except ValueError as error:
             where = f"metric {quoted(summary.metric)} in variant {quoted(summary.variant)}"
             raise Invalid(f"{where}: {error}", row=row) from None
-    tallies = ({phase: slices.whole() for phase, slices in each.items()} for each in (closed, open))
-    return BatchStats(next(tallies), next(tallies), sorted(vouched))
+    totals = ({phase: slices.whole() for phase, slices in each.items()} for each in (closed, open))
+    return BatchStats(next(totals), next(totals), sorted(vouched))
 
 
-def _enter(setup: Setup, tally: PhaseStats, variant: int, index: int, summary: Summary) -> None:
+def _enter(setup: Setup, stats: PhaseStats, variant: int, index: int, summary: Summary) -> None:
     metric, variants = setup.design.metrics[index], len(setup.design.variants)
-    require(tally.units[variant, index] < 0, "it appears twice; send one row for each")
-    tally.units[variant, index] = summary.n if summary.units is None else summary.units
-    require(tally.units[variant, index] >= summary.n, '"units" is below "n"')
+    require(stats.units[variant, index] < 0, "it appears twice; send one row for each")
+    stats.units[variant, index] = summary.n if summary.units is None else summary.units
+    require(stats.units[variant, index] >= summary.n, '"units" is below "n"')
     if not summary.n:
         require(not summary.successes and not summary.histogram, '"n" is 0, but it has values')
     elif metric.type == "quantile":
-        tally.histograms.setdefault(index, [Histogram()] * variants)[variant] = _histogram(metric, summary)
-        tally.moments.n[variant, index] = summary.n
+        stats.histograms.setdefault(index, [Histogram()] * variants)[variant] = _histogram(metric, summary)
+        stats.moments.n[variant, index] = summary.n
     elif metric.regressors and not (
-        summary.segment and summary.covariates is None and _is_plain(metric, summary)
+        summary.segment and summary.covariates is None and _omits_covariates(metric, summary)
     ):
-        own, held = _regressors(metric, summary, variant, variants), tally.details.regressors
+        own, held = _regressors(metric, summary, variant, variants), stats.details.regressors
         held[index] = held[index] + own if index in held else own
-        tally.moments.n[variant, index], tally.moments.mean[variant, index, :2] = (
-            summary.n,
-            own.mean[variant, :2],
-        )
-        tally.moments.comoment[variant, index, :2, :2] = own.comoment[variant, :2, :2]
+        stats.moments.n[variant, index] = summary.n
+        stats.moments.mean[variant, index, :2] = own.mean[variant, :2]
+        stats.moments.comoment[variant, index, :2, :2] = own.comoment[variant, :2, :2]
     else:
-        tally.moments[variant, index] = _moments(metric, summary, setup.design.ranges(metric)[2])
+        stats.moments[variant, index] = _moments(metric, summary, setup.design.ranges(metric)[2])
 
 
-def _is_plain(metric: Metric, summary: Summary) -> bool:
-    """Whether it leaves the listed covariates out, as a segment's row may: it is not adjusted for them."""
+def _omits_covariates(metric: Metric, summary: Summary) -> bool:
+    """Say whether a summary omits the listed covariates, as a segment's may, since it is not adjusted."""
     return len(summary.means or []) <= 1 + bool(metric.denominator)
 
 
 def _regressors(metric: Metric, summary: Summary, variant: int, variants: int) -> Regressors:
     names = metric.regressors if summary.covariates is None else summary.covariates
-    strays = [
+    unknown = [
         name for name in names if name.partition("=")[0] not in metric.regressors or names.count(name) > 1
     ]
     require(
-        not strays, f'"covariates" has {quoted(strays and strays[0])} twice, or the metric does not list it'
+        not unknown,
+        f'"covariates" has {quoted(unknown and unknown[0])} twice, or the metric does not list it',
     )
-    places = [0, *[1] * bool(metric.denominator), *range(OUTCOMES, OUTCOMES + len(names))]
+    outcomes = [0, 1] if metric.denominator else [0]
+    places = [*outcomes, *range(OUTCOMES, OUTCOMES + len(names))]
     means, covariance = _means_and_covariance(summary, [*filter(None, metric.slots), *names])
     size = OUTCOMES + len(names)
     own = Regressors(names, np.zeros(variants), np.zeros((variants, size)), np.zeros((variants, size, size)))

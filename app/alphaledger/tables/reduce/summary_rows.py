@@ -1,7 +1,7 @@
 """Rows of summaries, validated one at a time as they are used.
 
 A validated row takes twenty times the memory of its text, and each error far more. So no more than one row is
-held, its sizes are checked before its values, and the first fault ends the reading.
+held, its sizes are checked before its values, and the first error ends the reading.
 """
 
 import io
@@ -19,7 +19,7 @@ from alphaledger.tables.formats.json_rows import array_pieces
 
 Row = TypeVar("Row", bound=Summary)
 LONGEST_LIST = MOST_COVARIATE_COLUMNS + 2
-"""Of means, or a side of a covariance."""
+"""The most means that a summary may have, and the longest side of its covariance."""
 _BUCKETS = TypeAdapter(list[Bucket])
 _BUCKETS_AT_ONCE = 200
 
@@ -56,11 +56,13 @@ def _validated(model: type[Row], fields: dict[str, Any], row: int) -> Row:
             raise Invalid("it holds more than a metric has values", field=name, row=row)
     done = 0
     try:
-        fields = _few(fields)
+        fields = _truncated(fields)
         if isinstance(given := fields.get("histogram"), list):
             buckets: list[Bucket] = []
             for done in range(0, len(given), _BUCKETS_AT_ONCE):
-                buckets += _BUCKETS.validate_python(list(map(_few, given[done : done + _BUCKETS_AT_ONCE])))
+                buckets += _BUCKETS.validate_python(
+                    list(map(_truncated, given[done : done + _BUCKETS_AT_ONCE]))
+                )
             fields = fields | {"histogram": buckets}
         return model.model_validate(fields)
     except ValidationError as failure:
@@ -79,8 +81,8 @@ def _too_long(value: object) -> bool:
     )
 
 
-def _few(fields: Any) -> Any:
-    """An object with this many keys is refused whichever are kept, and each unknown one would be an error."""
+def _truncated(fields: Any) -> Any:
+    """Drop most unknown keys of a huge object. It is still refused, without an error for each key."""
     if isinstance(fields, dict) and len(fields) > LONGEST_LIST:
         known = Summary.model_fields.keys() | Bucket.model_fields.keys()
         return {

@@ -1,4 +1,7 @@
-"""A metric's columns as numbers, after its `missing`, `cap` and `floor`."""
+"""Read a metric's columns as numbers, and apply its `missing`, `cap` and `floor`.
+
+A metric has four slots: its value, its denominator, its covariate and the covariate's denominator.
+"""
 
 import numpy as np
 import polars as pl
@@ -15,7 +18,7 @@ Slots = list[Array | None]
 
 
 def slots_of(design: Design, frame: pl.DataFrame, metrics: list[Metric]) -> Slots:
-    """Each slot of metrics that fill the same ones, shaped (metric, row). What stays empty is NaN."""
+    """Give each slot as an array of (metric, row), with NaN if empty. The metrics fill the same slots."""
     value, denominator, covariate, weight = (
         _values(design, frame, metrics, slot) if name else None for slot, name in enumerate(metrics[0].slots)
     )
@@ -25,10 +28,9 @@ def slots_of(design: Design, frame: pl.DataFrame, metrics: list[Metric]) -> Slot
         whole = np.array([frame.get_column(metric.column or "").to_numpy() for metric in metrics])
         shrinks = (np.abs(whole) > np.abs(value)) & (np.sign(whole) == np.sign(value))
         denominator = denominator * np.divide(value, whole, out=np.ones_like(value), where=shrinks)
-    if (
-        covariate is not None
-        and (empty := np.isnan(covariate if weight is None else covariate + weight)).any()
-    ):
+    if covariate is None:
+        return [value, denominator, None, weight]
+    if (empty := np.isnan(covariate if weight is None else covariate + weight)).any():
         # As a ratio over the units that have one, the covariate adjusts those and leaves the others alone.
         covariate, weight = np.where(empty, 0, covariate), np.where(empty, 0, 1 if weight is None else weight)
     return [value, denominator, covariate, weight]
