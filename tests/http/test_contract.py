@@ -56,7 +56,7 @@ def needed_scope(method, path):
     """The rule as the manual states it, not as the routes do."""
     if path in ("/healthz", "/readyz"):
         return None
-    if path.startswith(("/tokens", "/webhooks", "/units")) or path.endswith("/void"):
+    if path.startswith(("/tokens", "/webhooks", "/units")) or path.endswith(("/void", "/overrides")):
         return "admin"
     if path.endswith("/gate"):
         return "gate"
@@ -64,7 +64,7 @@ def needed_scope(method, path):
         return "read"
     if path.startswith("/v1/") or path.endswith(("/events", "/exposures")):
         return "events"
-    return "admin" if path.startswith("/ledgers") else "write"
+    return "admin" if path.startswith(("/ledgers", "/exclusions", "/closed-days")) else "write"
 
 
 class Site:
@@ -230,8 +230,9 @@ def test_no_route_is_open_beyond_its_scope(site, method, path):
         assert status({}) == status({"Authorization": "Bearer unknown"}) == 401
         for lower in SCOPES.keys() - SCOPES[scope]:
             assert status(site.tokens[lower]) == 403
-        # Lists leave out what a token can't reach, and the library is everyone's.
-        open_to_all = method == "GET" and path in ("/experiments", "/ledgers", "/badges", "/me")
+        # Lists leave out what a token can't reach, and the library and company rules are everyone's.
+        shared = "/experiments", "/ledgers", "/badges", "/me", "/exclusions", "/closed-days"
+        open_to_all = method == "GET" and path in shared
         if not open_to_all and "/library" not in path:
             assert status(site.stranger) == (404 if path.startswith("/experiments/") else 403)
     assert status(site.tokens.get(scope)) not in (401, 403)

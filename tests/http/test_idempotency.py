@@ -85,7 +85,7 @@ def test_a_write_whose_answer_is_not_kept_is_not_stored(api, monkeypatch):
     for method, path, body, _ in writes(api):
         before = everything(api)
         with monkeypatch.context() as patch:
-            patch.setattr(idempotency.answers, "add", lost)
+            patch.setattr(idempotency, "add", lost)
             refused(api.http.request(method, path, json=body, headers=KEY), 503, "lost")
         assert everything(api) == before, path
         ok(api.http.request(method, path, json=body, headers=KEY))

@@ -15,7 +15,7 @@ from alphaledger.context import Service
 from alphaledger.errors import Invalid, TooLarge, Unavailable
 from alphaledger.http.dependencies import bearer
 from alphaledger.jobs.processes import requester
-from alphaledger.people.access import authenticate
+from alphaledger.people.access import Caller, authenticate
 
 # A body up to this size may be read before its token is checked.
 SMALL = 256 * 1024
@@ -23,12 +23,12 @@ BUSY = "the service is busy with other batches; try again shortly"
 
 
 class BodyLimit:
-    """Its refusals are raised where a route reads its body, so a route that ignores its body has none."""
+    """Middleware that gives each request an `IncomingBody`. The limits apply when a route reads it."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self.app, self.service, self.settings = app, service, service.settings
-        self.held = 0
-        self.set_aside = 0
+        self.held = 0  # Bytes of large bodies that are arriving or being parsed.
+        self.set_aside = 0  # Bytes of parsed bodies that wait in the write queue.
         self.turns = asyncio.Semaphore(self.settings.concurrent_bodies)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -48,19 +48,19 @@ class BodyLimit:
 
 @dataclass(slots=True)
 class IncomingBody:
-    """One body on its way in. A route that takes more than a document raises `limit` before it reads."""
+    """One body on its way in. A route that takes large bodies increases `limit` before it reads."""
 
     shared: BodyLimit
     scope: Scope
     source: Receive
     declared: int
     limit: int
-    advice: str = ""  # For a body past the limit.
+    advice: str = ""  # Ends the error for a body past the limit.
     unchecked: int = SMALL  # So much may be read before the token is checked.
     received: int = 0
     _held: int = field(default=0, init=False)
     _set_aside: int = field(default=0, init=False)
-    _token_checked: bool = field(default=False, init=False)
+    _caller: Caller | None = field(default=None, init=False)
     _deadline: float | None = field(default=None, init=False)
 
     async def receive(self) -> Message:
@@ -78,7 +78,7 @@ class IncomingBody:
         size = len(message.get("body", b""))
         self.received += size
         await self._admit(self.received)
-        # Bytes buy time at the least rate, but a quick start can't be saved up for a slow end.
+        # Each byte extends the deadline at the minimum rate, but never past one timeout from now.
         self._deadline = min(
             self._deadline + size / settings.least_body_rate, clock() + settings.body_timeout_seconds
         )
@@ -92,24 +92,24 @@ class IncomingBody:
         if size > self.limit:
             raise TooLarge(f"the body is larger than the limit of {self.limit:,} bytes{self.advice}")
         if size > self.unchecked:
-            await self._check_token()
+            await self.caller()
         if size > SMALL:
             others = self.shared.held - self._held
             if others and others + size > self.shared.settings.max_buffered_bytes:
                 self.release()
                 raise Unavailable(BUSY)
 
-    async def _check_token(self) -> None:
-        """For the scope that its route states, since a stranger must not get to fill the memory."""
-        if not self._token_checked:
+    async def caller(self) -> Caller:
+        """Check the token once, for the route's scope, so that no stranger can fill the memory."""
+        if self._caller is None:
             secret = await bearer(HTTPConnection(self.scope))
             scope = (self.scope["route"].openapi_extra or {}).get("x-scope", "read")
-            await run_in_threadpool(authenticate, self.shared.service, secret, scope)
-            self._token_checked = True
+            self._caller = await run_in_threadpool(authenticate, self.shared.service, secret, scope)
+        return self._caller
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """To unpack a body that has all arrived."""
+        """Wait for one of the few turns to parse a body."""
         try:
             async with asyncio.timeout(self.shared.settings.body_timeout_seconds):
                 await self.shared.turns.acquire()
@@ -121,9 +121,9 @@ class IncomingBody:
             self.shared.turns.release()
 
     def set_aside(self, size: int, is_first: bool) -> None:
-        """Move it to the room for bodies that may have to wait for a lock, or refuse it if that is full.
+        """Count the body against the budget for those in the write queue, or refuse it if that is spent.
 
-        The first in its experiment's queue may overfill that room, so that a locked one refuses no others.
+        The first in its experiment's queue may exceed it, so that a locked experiment shuts out no other.
         """
         self.release()
         others, limit = self.shared.set_aside, self.shared.settings.max_buffered_bytes
@@ -139,7 +139,7 @@ class IncomingBody:
 
 class DocumentRequest(Request):
     async def json(self) -> Any:
-        """Three bytes can be a value at fault, and describing each fault takes a thousand times as many."""
+        """Refuse a document with too many values: three bytes of input can cost kilobytes of error."""
         document, limit = await super().json(), self.app.state.service.settings.max_document_values
         values = [document]
         for value in values:

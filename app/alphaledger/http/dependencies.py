@@ -1,4 +1,4 @@
-"""What routes ask for: the service, the caller, and a page."""
+"""The dependencies that routes share, and their JSON responses."""
 
 import base64
 import binascii
@@ -59,7 +59,7 @@ Pages = Annotated[Paging, Query()]
 
 
 def needs(scope: Scope) -> dict[str, Any]:
-    """States a route's scope in the OpenAPI document."""
+    """State a route's scope in the OpenAPI document."""
     return {"x-scope": scope}
 
 
@@ -69,5 +69,6 @@ def answer(body: BaseModel | str, status: int = 200, headers: dict[str, str] | N
 
 
 def stored_page(page: Texts) -> Response:
+    """Answer with a page whose items are already JSON text."""
     items, cursor = page
     return answer(f'{{"items":[{",".join(items)}],"next":{json.dumps(cursor)}}}')

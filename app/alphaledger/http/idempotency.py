@@ -19,6 +19,8 @@ from alphaledger.errors import Invalid
 
 c = answers.c
 CHUNK = 200
+KEPT = timedelta(hours=24)
+NONCE_BYTES = 12
 
 
 def find(connection: Connection, ids: list[str]) -> dict[str, bytes]:
@@ -32,16 +34,12 @@ def add(connection: Connection, sealed: dict[str, bytes], time: datetime) -> Non
 
 
 def older(connection: Connection, time: datetime) -> list[str]:
-    """The ids of a few."""
+    """Give the ids of some answers that were stored before this time."""
     return list(connection.scalars(select(c.id).where(c.created_at < time).limit(CHUNK)))
 
 
 def remove(connection: Connection, ids: list[str]) -> None:
     connection.execute(answers.delete().where(c.id.in_(ids)))
-
-
-KEPT = timedelta(hours=24)
-NONCE_BYTES = 12
 
 
 @dataclass(frozen=True)
@@ -53,23 +51,21 @@ class Answer:
 
 @dataclass(frozen=True)
 class KeyedWrite:
-    """A key belongs to one token and one target, such as `POST /tokens`."""
+    """A write with an `Idempotency-Key`, which is scoped to one token and target (`POST /tokens`)."""
 
     secret: str
     target: str
     key: str
-    digest: str  # Of all else that the request says.
+    digest: str  # A hash of the request's query and body.
 
     @cached_property
     def id(self) -> str:
         return self._derived("id").hex()
 
     def seal(self, answer: Answer) -> bytes:
-        """An answer may hold a new token, so it takes the caller's token, which is not stored, to read it."""
-        head, nonce = (
-            json.dumps([self.digest, answer.status, answer.headers]),
-            secrets.token_bytes(NONCE_BYTES),
-        )
+        """Encrypt an answer under the caller's token, which is not stored, as it may hold a new token."""
+        head = json.dumps([self.digest, answer.status, answer.headers])
+        nonce = secrets.token_bytes(NONCE_BYTES)
         packed = zlib.compress(head.encode() + b"\n" + answer.body, 1)
         return nonce + AESGCM(self._derived("seal")).encrypt(nonce, packed, None)
 
@@ -93,13 +89,15 @@ class KeyedWrite:
 def once(service: Service, write: KeyedWrite, carry_out: Callable[[], Answer]) -> tuple[Answer, bool]:
     """Give the answer, and say whether it is new.
 
-    The answer is stored in the write's own transaction, so neither stands alone. A refusal is not stored.
+    The answer is stored in the write's own transaction, so both or neither are. A refusal is not stored.
     """
     with service.database.transaction():
         # Keys share a bounded number of locks, since each is a file on SQLite.
         service.database.lock(f"the Idempotency-Key {write.id[:4]}")
-        if first := _kept(service, write):
-            return first, False
+        with service.database.read() as connection:
+            sealed = find(connection, [write.id]).get(write.id)
+        if sealed:
+            return write.unseal(sealed), False
         answer = carry_out()
         with service.database.write() as connection:
             add(connection, {write.id: write.seal(answer)}, now())
@@ -126,9 +124,3 @@ def claim(connection: Connection, writes: Sequence[KeyedWrite]) -> list[bool | I
     if added:
         add(connection, added, now())
     return outcomes
-
-
-def _kept(service: Service, write: KeyedWrite) -> Answer | None:
-    with service.database.read() as connection:
-        sealed = find(connection, [write.id]).get(write.id)
-    return write.unseal(sealed) if sealed else None

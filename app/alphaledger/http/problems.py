@@ -1,4 +1,4 @@
-"""Every error as an RFC 9457 problem document."""
+"""Render every error as an RFC 9457 problem document."""
 
 import json
 import logging
@@ -47,8 +47,10 @@ def problem_document(error: Refusal) -> dict[str, Any]:
 
 
 def _response(error: Refusal, headers: Mapping[str, str] | None) -> Response:
+    # The gate script reads the document with grep, and expects no space after a colon.
+    text = json.dumps(problem_document(error), ensure_ascii=False, separators=(",", ":"))
     # A name quoted from a request may hold half a surrogate pair, which has no UTF-8.
-    body = json.dumps(problem_document(error), ensure_ascii=False).encode(errors="replace")
+    body = text.encode(errors="replace")
     return Response(body, error.status, headers or HEADERS.get(error.status), MEDIA_TYPE)
 
 

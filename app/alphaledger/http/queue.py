@@ -21,7 +21,7 @@ from alphaledger.db.database import Locked
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Handler = Callable[[list[Item]], Sequence[Result | Exception]]
-"""Carries out several requests at once, and gives the outcome of each."""
+"""A handler carries out several requests at once, and gives the outcome of each."""
 
 LARGEST_GROUP, GROUP_BYTES = 256, 2**20
 GATHERING_STEPS, STEP_SECONDS = 8, 0.001
@@ -35,7 +35,7 @@ class _Waiter:
     is_edit: bool
     outcome: asyncio.Future[Any]
     context: Context = field(default_factory=copy_context)
-    """That of its request, which says whose work it is."""
+    """The context variables of its request, which identify the caller to the worker processes."""
 
 
 class WriteQueue:
@@ -73,6 +73,8 @@ class WriteQueue:
             return result
         finally:
             timer.cancel()
+            if waiter.outcome.cancelled() and waiter in queue:
+                queue.remove(waiter)
 
     async def _drain(self, subject: str, queue: deque[_Waiter]) -> None:
         try:
@@ -120,6 +122,7 @@ async def _handle(group: list[_Waiter]) -> None:
 
 
 def _give_up(subject: str, queue: deque[_Waiter], waiter: _Waiter) -> None:
+    """Refuse a write that has waited too long, unless it has started."""
     if waiter in queue and not waiter.outcome.done():
         queue.remove(waiter)
         waiter.outcome.set_exception(Locked(subject))

@@ -19,10 +19,10 @@ from alphaledger.tables.columns import quoted
 
 
 class Route(APIRoute):
-    """It refuses a query that it would misread, and a document too large to check.
+    """A route that refuses unknown or repeated query parameters, and documents with too many values.
 
     A plain function that changes something and needs the scope `write` or `admin` is run `as_write`.
-    One that is `async` reads its body itself, and so keeps its own keys and does its own waiting.
+    One that is `async` reads its body itself, and so handles its own idempotency and queueing.
     """
 
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
@@ -49,7 +49,7 @@ class Route(APIRoute):
         return checked
 
     def _query_parameters(self) -> dict[str, bool]:
-        """Each with whether it may be repeated."""
+        """Map each query parameter to whether it may be repeated."""
         schemas = {
             field.alias: TypeAdapter[Any](field.field_info.annotation or Any).json_schema()
             for field in get_flat_params(self.dependant)

@@ -1,4 +1,4 @@
-"""What every route that changes something does: wait for its locks, and honour `Idempotency-Key`."""
+"""Queue the requests that change something, and honour their `Idempotency-Key`."""
 
 import hashlib
 import inspect
@@ -33,12 +33,12 @@ Writes = Annotated[WriteQueue, Depends(_queue)]
 
 
 def bare_key(header: str | None) -> str | None:
-    """The key is a structured-field string, whose quotes are not part of it."""
+    """Strip the quotes that the header has as an RFC 8941 string."""
     return (header or "").strip().strip('"') or None
 
 
 def etags(if_match: str) -> list[str]:
-    """A proxy that compresses answers marks their tags as weak."""
+    """Read an `If-Match` header. Weak tags count, since a proxy that compresses weakens them."""
     tags = [tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")]
     return [] if if_match.strip() in ("", "*") else tags
 
@@ -93,8 +93,8 @@ async def _keyed(request: Request, key: str) -> KeyedWrite:
     # A retry may write the same document with its fields in another order.
     with suppress(ValueError, RecursionError):
         body = json.dumps(json.loads(body), sort_keys=True).encode()
-    said = json.dumps(sorted(request.query_params.multi_items())).encode() + body
+    content = json.dumps(sorted(request.query_params.multi_items())).encode() + body
     route = request.scope["route"].path_format.format_map(request.path_params)
     return KeyedWrite(
-        await bearer(request), f"{request.method} {route}", key, hashlib.sha256(said).hexdigest()
+        await bearer(request), f"{request.method} {route}", key, hashlib.sha256(content).hexdigest()
     )
