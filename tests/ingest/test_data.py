@@ -278,3 +278,11 @@ def test_a_watermark_moves_only_from_where_it_stands(api):
     assert view["phases"][0]["watermark"] == "2026-03-02T00:00:00Z"
     view = ok(api.http.post("/experiments/test/batches/2/void", json={"reason": "late events"}))
     assert view["phases"][0]["watermark"] == "2026-03-01T00:00:00Z"
+
+
+def test_a_cluster_cannot_enter_two_variants_through_the_parts_of_an_upload(api):
+    api.register(columns={"cluster": "store"})
+    header = "unit,variant,value,store\n"
+    ok(api.response(header + "a,control,1,x\n", upload="day", more=True), 201)
+    refused(api.response(header + "b,treatment,1,x\n", upload="day"), 409, 'cluster "x" is in two variants')
+    assert ok(api.response(header + "b,treatment,1,y\n", upload="day"), 201)["experiment"]["units"] == 2

@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from alphaledger.errors import Unavailable
+from alphaledger.errors import Conflict, Unavailable
 from alphaledger.experiments.store import rows as store_rows
 from alphaledger.experiments.write import commit, rebuild
 from alphaledger.ingest import service as batch_service
+from alphaledger.ingest import store as batch_store
 from alphaledger.people.access import OPERATOR
 from alphaledger.schemas.data import BatchParams
 from alphaledger.server.retention import sweep
@@ -229,3 +230,32 @@ def test_a_parsed_batch_is_checked_against_what_is_stored_when_its_turn_comes(ap
     assert (freed().batch.rows, taken().code) == (10, "unit_repeated")
     api.finalize()
     assert (copy().new, late().status) == (False, 409)
+
+
+def test_an_error_that_one_batch_causes_in_the_look_does_not_fail_the_others(api, together, monkeypatch):
+    def add(connection, experiment, added, with_rows):
+        if any(each.batch.key == "breaks" for each in added):
+            raise Conflict("this one breaks the commit")
+        original(connection, experiment, added, with_rows)
+
+    api.register()
+    original = batch_store.add
+    monkeypatch.setattr(batch_store, "add", add)
+    calls = [partial(api.response, sample(n), key=key) for n, key in enumerate(["a", "breaks", "c"])]
+    assert [response.status_code for response in together(*calls)] == [201, 409, 201]
+    assert api.get()["units"] == 20
+
+
+def test_a_stored_batch_is_acknowledged_even_if_the_steps_after_its_look_fail(api, monkeypatch):
+    api.register()
+    monkeypatch.setattr(batch_service, "finalize_if_settled", lambda *_: 1 / 0)
+    assert ok(api.response(sample(0)), 201)["experiment"]["units"] == 10
+
+
+def test_a_batch_that_did_not_fit_the_cache_of_units_is_still_searched(api):
+    api.register()
+    api.service.seen.capacity = 200  # A unit takes 12 bytes, so only the first and the last fit.
+    for frame in sample(0), sample(1), sample(2)[:2]:
+        api.send(frame)
+    for number in range(3):
+        refused(api.response(sample(number)[:1]), 409, "repeated")

@@ -1,4 +1,4 @@
-"""Whether a post fits its experiment's feed and plan, and follows what is stored."""
+"""Refuse a batch that does not fit its experiment's feed and plan, or what is already stored."""
 
 from datetime import UTC, datetime, timedelta
 from itertools import compress
@@ -21,11 +21,11 @@ from alphaledger.schemas.experiment import Phase
 from alphaledger.schemas.overrides import SOURCE_CHECKS
 from alphaledger.tables.columns import quoted
 
-# Allows for the end of today, and for a local time sent without its offset.
+# A time may be this far in the future, to allow for the end of today or a missing UTC offset.
 AHEAD = timedelta(days=1)
 
 
-def check_params(setup: Setup, delivery: BatchParams, has_ids: bool) -> None:
+def check_params(setup: Setup, params: BatchParams, has_ids: bool) -> None:
     design, feed = setup.design, setup.design.feeding
     if design.draft:
         raise not_started(design.id)
@@ -39,18 +39,18 @@ def check_params(setup: Setup, delivery: BatchParams, has_ids: bool) -> None:
     if design.feed is None and not has_ids:
         raise Invalid(
             "without unit ids, totals that restate earlier ones would be added up and make false wins, so the"
-            ' design must state its feed: "feed": "batches" if each post has new units only, or'
+            ' design must state its feed: "feed": "batches" if each batch has new units only, or'
             ' "feed": "snapshots" if each restates everything so far. PATCH or `alphaledger amend` sets it'
         )
-    if feed.restates and (delivery.as_of is None or delivery.until):
+    if feed.restates and (params.as_of is None or params.until):
         raise Invalid("a snapshot needs `as_of`, the time that it runs up to, and takes no watermark")
-    check_times(setup, delivery)
+    _check_times(setup, params)
 
 
-def check_as_of_is_wanted(setup: Setup, delivery: BatchParams) -> None:
-    """Where nothing in the design goes by time, a time most likely marks a snapshot sent as a batch."""
+def check_as_of_is_wanted(setup: Setup, params: BatchParams) -> None:
+    """Refuse `as_of` if the design has no use for it: the batch is most likely a snapshot."""
     design = setup.design
-    if delivery.as_of and not (
+    if params.as_of and not (
         design.feeding.restates or design.duration or design.min_duration or setup.windows.any()
     ):
         raise Invalid(
@@ -60,8 +60,8 @@ def check_as_of_is_wanted(setup: Setup, delivery: BatchParams) -> None:
 
 
 def check_limits_are_known(setup: Setup, summaries: BatchStats) -> None:
-    for tally in summaries.closed.values():
-        for metric in compress(setup.design.metrics, tally.present):
+    for phase_stats in summaries.closed.values():
+        for metric in compress(setup.design.metrics, phase_stats.present):
             if metric.unpinned:
                 raise Invalid(
                     f'metric "{metric.name}": a quantile can\'t be taken from summaries;'
@@ -69,17 +69,17 @@ def check_limits_are_known(setup: Setup, summaries: BatchStats) -> None:
                 )
 
 
-def check_times(setup: Setup, delivery: BatchParams) -> None:
+def _check_times(setup: Setup, params: BatchParams) -> None:
     design = setup.design
-    for name, time in ("as_of", delivery.as_of), ("until", delivery.until):
+    for name, time in ("as_of", params.as_of), ("until", params.until):
         if time and time > now() + AHEAD:
             raise Invalid(
                 f"{time.isoformat()} is in the future; give the time that the data runs up to", field=name
             )
-    time = delivery.as_of or delivery.until
+    time = params.as_of or params.until
     if design.duration and not time:
         raise Invalid(
-            'this design has a "duration", so every post needs `as_of`: the time that its data runs up to'
+            'this design has a "duration", so every batch needs `as_of`: the time that its data runs up to'
         )
     if (design.duration or design.min_duration) and time and time < setup.starts:
         raise Invalid(
@@ -90,12 +90,12 @@ def check_times(setup: Setup, delivery: BatchParams) -> None:
 
 
 def check_sequence(
-    setup: Setup, totals: Totals, phases: list[Phase], post: BatchStats, as_of: datetime | None
+    setup: Setup, totals: Totals, phases: list[Phase], stats: BatchStats, as_of: datetime | None
 ) -> None:
     restates = setup.design.feeding.restates
-    if totals.restated and not post.origins and not restates:
+    if totals.restated and not stats.origins and not restates:
         raise Conflict("sync restates this experiment's totals, and its next run would erase this batch")
-    if post.origins and not totals.restated and not restates:
+    if stats.origins and not totals.restated and not restates:
         for phase in phases:
             if sum(phase.units) and not phase.watermark:
                 raise Conflict(
@@ -103,22 +103,22 @@ def check_sequence(
                     " void their batches first"
                 )
     if setup.design.columns.cluster:
-        _check_clusters(setup, totals, post)
-    if post.origins and totals.origins:
-        _check_definitions(setup, totals.origins, post.origins)
-    if as_of and (restates or (post.origins and totals.restated)):
-        latest = totals.as_of.max() if post.origins else _latest_of_its_metrics(totals, post)
+        _check_clusters(setup, totals, stats)
+    if stats.origins and totals.origins:
+        _check_definitions(setup, totals.origins, stats.origins)
+    if as_of and (restates or (stats.origins and totals.restated)):
+        latest = totals.as_of.max() if stats.origins else _latest_of_its_metrics(totals, stats)
         if as_of.timestamp() < latest:
             time = datetime.fromtimestamp(latest, UTC).isoformat()
             raise Conflict(f"this snapshot is older than the latest, which is as of {time}")
 
 
-def _check_clusters(setup: Setup, totals: Totals, post: BatchStats) -> None:
-    """A cluster is randomized whole. It may get another variant in another phase."""
-    replaces = setup.design.feeding.restates or post.origins
-    for phase, tally in post.closed.items():
+def _check_clusters(setup: Setup, totals: Totals, stats: BatchStats) -> None:
+    """Refuse a cluster that is in two variants within one phase."""
+    replaces = setup.design.feeding.restates or stats.origins
+    for phase, phase_stats in stats.closed.items():
         held = None if replaces or phase >= len(totals.as_of) else totals.closed.details[phase].clusters
-        if not (clusters := added(held, tally.details.clusters)):
+        if not (clusters := added(held, phase_stats.details.clusters)):
             continue
         if len(clusters.keys) > MOST_CLUSTERS:
             raise Invalid(TOO_MANY_CLUSTERS)
@@ -129,14 +129,14 @@ def _check_clusters(setup: Setup, totals: Totals, post: BatchStats) -> None:
             )
 
 
-def _latest_of_its_metrics(totals: Totals, post: BatchStats) -> float:
-    tallies = (*post.closed.items(), *post.open.items())
-    times = (totals.as_of[at : at + 1, tally.present].max(initial=0) for at, tally in tallies)
+def _latest_of_its_metrics(totals: Totals, stats: BatchStats) -> float:
+    phases = (*stats.closed.items(), *stats.open.items())
+    times = (totals.as_of[at : at + 1, phase_stats.present].max(initial=0) for at, phase_stats in phases)
     return float(max(times))
 
 
 def _check_definitions(setup: Setup, pinned: list[Origin], sent: list[Origin]) -> None:
-    """Choosing a definition after seeing results would be a second try at the same level."""
+    """Refuse a changed metric definition, which would be a second try at the same level."""
     for metric, first, new in zip(setup.design.metrics, pinned, sent, strict=True):
         remedy = "register a new experiment"
         if metric.role == "secondary":
@@ -151,28 +151,33 @@ def _check_definitions(setup: Setup, pinned: list[Origin], sent: list[Origin]) -
 
 
 def check_fairness(
-    connection: Connection, record: StoredExperiment, post: BatchStats, time: datetime | None
+    connection: Connection, record: StoredExperiment, stats: BatchStats, time: datetime | None
 ) -> None:
-    """Refuse data from before a stake, and a sync that would lift its own block."""
+    """Refuse data from before a stake was placed, and a sync that relaxes a check that blocks it."""
     stakes.check_post(record.setup.design, time)
-    held, sent = record.state.totals.origins, post.origins
+    held, sent = record.state.totals.origins, stats.origins
     is_relaxed = held and sent and overrides.changes_checks_under_a_block(held, sent)
     if is_relaxed and seen(connection, record) != "nothing":
         overrides.check_source_may_change(record.setup, now())
 
 
-def check_place(connection: Connection, record: StoredExperiment, to: BatchParams, index: int) -> None:
+def check_place(connection: Connection, record: StoredExperiment, params: BatchParams, index: int) -> None:
     """Refuse a batch for the phase with this index that does not follow its watermark, or its upload."""
     phase = record.view.phases[index]
-    if to.until and to.after != phase.watermark:
-        stands = f"at {phase.watermark.isoformat()}" if phase.watermark else "unset"
-        raise Conflict(f"the watermark of phase {phase.phase} is {stands}; another run has moved it")
-    if not to.upload:
+    if params.until and params.after != phase.watermark:
+        position = f"at {phase.watermark.isoformat()}" if phase.watermark else "unset"
+        raise Conflict(f"the watermark of phase {phase.phase} is {position}; another run has moved it")
+    if not params.upload:
         return
-    if part := store.live_by(connection, record.number, "upload", to.upload):
+    if part := store.live_by(connection, record.number, "upload", params.upload):
         if part.joined:
-            raise Conflict(f'the upload "{to.upload}" is complete; a new upload needs a new id')
-        if (part.phase, part.as_of) != (phase.phase, to.as_of):
-            raise Conflict(f'all parts of the upload "{to.upload}" need the same phase and as_of')
-    if to.part and to.part != (held := store.open_parts(connection, record.number, to.upload)) + 1:
-        raise Conflict(f'this is part {to.part} of the upload "{to.upload}", which holds {held} so far')
+            raise Conflict(f'the upload "{params.upload}" is complete; a new upload needs a new id')
+        if (part.phase, part.as_of) != (phase.phase, params.as_of):
+            raise Conflict(f'all parts of the upload "{params.upload}" need the same phase and as_of')
+    if (
+        params.part
+        and params.part != (held := store.open_parts(connection, record.number, params.upload)) + 1
+    ):
+        raise Conflict(
+            f'this is part {params.part} of the upload "{params.upload}", which holds {held} so far'
+        )

@@ -1,4 +1,4 @@
-"""What sending a file to an experiment would do. Nothing is stored."""
+"""Report what sending a file to an experiment would do, and store nothing."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -41,12 +41,13 @@ class PreviewedTable:
     variant: str
     texts: pl.DataFrame = field(default_factory=pl.DataFrame)
     point: bool = True
+    """Whether the format says that 1.234 has decimals."""
 
     def has(self, name: str) -> bool:
         return name in self.texts and not self.texts[name].is_null().all()
 
 
-def preview(service: Service, caller: Caller, id: str, body: Body, delivery: BatchParams) -> FilePreview:
+def preview(service: Service, caller: Caller, id: str, body: Body, params: BatchParams) -> FilePreview:
     with service.database.read() as connection:
         head = records.head(connection, caller, id)
     if head.row.status == "draft":
@@ -55,16 +56,17 @@ def preview(service: Service, caller: Caller, id: str, body: Body, delivery: Bat
         raise records.finalized(id, "it takes no more data")
     setup, settings = head.setup, service.settings
     limits = Limits(settings.max_rows, settings.max_decompressed_bytes)
-    table, errors = _read(setup.design, body, limits), []
+    table, errors, code = _read(setup.design, body, limits), [], None
     digest = body.digest("", limits.bytes)
-    # The code that stores a file decides whether it is in order, as if its digest were sent as its key.
+    # The code that stores a file decides whether it is valid, as if its digest were sent as its key.
     try:
         if table.kind == "exposures":
             read_entries(body, Shape(head.number, now() + AHEAD, Variants.of(setup.design)), limits)
         else:
-            batch_service.preview(service, caller, id, Submission(table.kind, body, delivery, digest))
+            batch_service.preview(service, caller, id, Submission(table.kind, body, params, digest))
     except (Invalid, Conflict) as refusal:
-        errors = _with_refusal(refusal, _errors(setup, table, delivery))
+        code = refusal.code
+        errors = _with_refusal(refusal, _errors(setup, table, params))
     return FilePreview(
         kind=table.kind,
         media_type=body.media_type,
@@ -73,6 +75,7 @@ def preview(service: Service, caller: Caller, id: str, body: Body, delivery: Bat
         columns=list(_columns(table, _uses(setup.design, table.kind))),
         variants=_variants(table),
         errors=errors,
+        code=code,
     )
 
 
@@ -92,23 +95,21 @@ def _read(design: Design, body: Body, limits: Limits) -> PreviewedTable:
     return rows
 
 
-def _errors(setup: Setup, table: PreviewedTable, delivery: BatchParams) -> list[ErrorDetail]:
+def _errors(setup: Setup, table: PreviewedTable, params: BatchParams) -> list[ErrorDetail]:
     by_column = [
         cell_errors(table.texts[each.name], each, table.point)
         for each in table.columns
         if table.has(each.name)
     ]
     if table.has(table.variant) and table.kind != "summaries":
-        by_column.append(_unknown_variants(setup, table, delivery))
+        by_column.append(_unknown_variants(setup, table, params))
     return list(islice(merge(*by_column, key=lambda error: error.row or 0), MOST_ERRORS))
 
 
-def _unknown_variants(setup: Setup, table: PreviewedTable, delivery: BatchParams) -> Iterator[ErrorDetail]:
-    """Each name at its first row."""
-    labels, phase = (
-        table.texts[table.variant],
-        min(delivery.phase or len(setup.phases), len(setup.phases)) - 1,
-    )
+def _unknown_variants(setup: Setup, table: PreviewedTable, params: BatchParams) -> Iterator[ErrorDetail]:
+    """Report each unknown variant once, at its first row."""
+    labels = table.texts[table.variant]
+    phase = min(params.phase or len(setup.phases), len(setup.phases)) - 1
     weights = zip(setup.design.variants, setup.weights[phase], strict=True)
     allowed = [name for name, weight in weights if weight or table.kind == "exposures"]
     for at in (~labels.is_in(allowed) & labels.is_first_distinct()).arg_true().head(MOST_ERRORS):
@@ -116,7 +117,7 @@ def _unknown_variants(setup: Setup, table: PreviewedTable, delivery: BatchParams
 
 
 def _with_refusal(refusal: Refusal, errors: Sequence[ErrorDetail]) -> list[str]:
-    """The refusal that a batch would get takes the place of its own cell's error, or else comes first."""
+    """List the errors, with the refusal in place of the error for the same cell, or else first."""
     place = refusal.row, refusal.field
     listed = [str(refusal if (error.row, error.field) == place else error) for error in errors]
     return listed if str(refusal) in listed else [str(refusal), *listed]

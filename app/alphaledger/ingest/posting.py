@@ -28,22 +28,23 @@ PLAIN_TEXT = "text/", "application/json", "application/x-ndjson"
 
 
 async def receive(
-    request: Request, secret: str, id: str, kind: Kind, delivery: BatchParams, key: str | None
+    request: Request, secret: str, id: str, kind: Kind, params: BatchParams, key: str | None
 ) -> Response:
+    """Store the batch in the request's body, and answer with its receipt."""
     service: Service = request.app.state.service
     writes: WriteQueue = request.app.state.writes
     intake: IncomingBody = request.scope["intake"]
     intake.limit = service.settings.max_body_bytes
     intake.advice = "; send it in parts, with ?upload=ID&more=true"
     body = await read_body(request)
-    submission = Submission(kind, body, delivery, bare_key(key))
+    submission = Submission(kind, body, params, bare_key(key))
     # A few kilobytes of gzip, Parquet or Arrow may unpack to the limit, so only plain text counts as small.
     if len(body.data) <= SMALL and not body.gzipped and body.media_type.startswith(PLAIN_TEXT):
         stored = await writes.run_together(
             rows.subject(id), _SmallBatches(service, id), (secret, submission), len(body.data)
         )
     else:
-        stored = await _store_large(service, writes, intake, secret, id, submission)
+        stored = await _store_large(service, writes, intake, id, submission)
     batch = stored.batch
     receipt = (
         f'{{"batch":{batch.number},"rows":{batch.rows},"skipped":{batch.skipped},"experiment":{stored.view}}}'
@@ -85,6 +86,7 @@ class _SmallBatches:
         ]
 
     def _caller(self, secret: str) -> Caller | Refusal:
+        """Check that the token may write to this experiment."""
         try:
             caller = authenticate(self.service, secret, "write")
             if caller.ledgers is not None:
@@ -96,10 +98,10 @@ class _SmallBatches:
 
 
 async def _store_large(
-    service: Service, writes: WriteQueue, intake: IncomingBody, secret: str, id: str, submission: Submission
+    service: Service, writes: WriteQueue, intake: IncomingBody, id: str, submission: Submission
 ) -> Stored:
     """Parse the body before it queues, so that the experiment's other writers do not wait for that."""
-    caller = await run_in_threadpool(authenticate, service, secret, "write")
+    caller = await intake.caller()
     async with intake.turn():
         (outcome,) = await run_in_threadpool(batch_service.parse, service, caller, id, [submission])
     if isinstance(outcome, Prepared):

@@ -1,6 +1,7 @@
 """Find a batch's units among those that were stored before."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -13,11 +14,33 @@ from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.ingest import store
 from alphaledger.ingest.preparation import Prepared
 from alphaledger.ingest.stored_rows import unpacked
-from alphaledger.tables.reduce.repeats import Run, Seen, SeenCache, hash_units, in_common
+from alphaledger.tables.reduce.repeats import Hashes, Run, Seen, SeenCache, hash_units, in_common
 from alphaledger.tables.reduce.rows import from_blob
 
 Scope = tuple[int, str | None]
 """An experiment's number, and an upload if only that upload's parts are searched."""
+
+
+@dataclass(frozen=True)
+class NewUnits:
+    """The hashed unit ids of the batches in one commit, by batch number."""
+
+    experiment: int
+    hashes: Mapping[int, Hashes]
+
+    @classmethod
+    def of(cls, experiment: int, batches: Mapping[int, Prepared]) -> "NewUnits | None":
+        hashes = {number: each.hashes for number, each in batches.items() if each.hashes is not None}
+        restates = any(each.setup.design.feeding.restates for each in batches.values())
+        return cls(experiment, hashes) if hashes and not restates else None
+
+
+def remember(cache: SeenCache, new: NewUnits) -> None:
+    """Cache the units that were just committed, so that the next batch need not read them back."""
+    scope, run = (new.experiment, None), Run.merged([Run.of(each, at) for at, each in new.hashes.items()])
+    seen = cache.get(scope)
+    if seen.through == min(new.hashes) - 1 and seen.size + run.size <= cache.capacity:
+        cache.put(scope, seen.adding(run))
 
 
 def warm_cache(service: Service, connection: Connection, head: ExperimentHead) -> None:
@@ -33,7 +56,7 @@ def earlier_rows(snapshot: Snapshot, group: Sequence[Prepared]) -> pl.DataFrame 
     if not hashes:
         return None
     # Every snapshot has the same units again, so there only the parts of one upload must not overlap.
-    restates, upload = snapshot.setup.design.feeding.restates, group[0].submission.delivery.upload
+    restates, upload = snapshot.setup.design.feeding.restates, group[0].submission.params.upload
     if restates and not upload:
         return None
     service, connection, record = snapshot.service, snapshot.connection, snapshot.record
@@ -46,7 +69,7 @@ def earlier_rows(snapshot: Snapshot, group: Sequence[Prepared]) -> pl.DataFrame 
     if not suspects:
         return None
     # A hash only says where to look. The ids themselves decide.
-    units = pl.concat(from_blob(each.kept.units) for each in group if each.kept and each.kept.units)
+    units = pl.concat(from_blob(each.blobs.units) for each in group if each.blobs and each.blobs.units)
     tables = map(unpacked, store.blob_chunks(connection, record.number, suspects))
     found = [rows.join(units, units.columns, "semi", maintain_order="left") for rows in tables]
     return in_common(found) if found else None

@@ -1,9 +1,9 @@
-"""Routes for data: send it, list it, take it back."""
+"""Routes that send, list and void batches."""
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query, Request, Response
-from pydantic import BaseModel
+from fastapi import APIRouter, Depends, Path, Request, Response
+from pydantic import BaseModel, ValidationError
 
 from alphaledger.experiments.present import reading
 from alphaledger.experiments.write.commit import write
@@ -13,14 +13,13 @@ from alphaledger.http.route import Route
 from alphaledger.http.writes import Key
 from alphaledger.ingest import voids
 from alphaledger.ingest.posting import receive
-from alphaledger.schemas.base import Page, Serial
+from alphaledger.schemas.base import Page, Serial, explain
 from alphaledger.schemas.data import Batch, BatchParams, Receipt, Summary, Voiding
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.restatement import Restatement
 from alphaledger.tables.read import MEDIA_TYPES
 
 router = APIRouter(route_class=Route, tags=["data"], responses=GUARDED | documented(404))
-To = Annotated[BatchParams, Query()]
 
 ROWS = [
     {"unit": "u1", "variant": "control", "purchased": 0, "latency": 212},
@@ -32,7 +31,23 @@ SUMMARIES = [
 ]
 
 
+async def _params(request: Request) -> BatchParams:
+    """Validate the query in one call. FastAPI's `Query()` inspects each field's type for every request."""
+    try:
+        return BatchParams.model_validate(dict(request.query_params))
+    except ValidationError as error:
+        raise explain(error.errors()) from None
+
+
+Params = Annotated[BatchParams, Depends(_params)]
+QUERY = [
+    {"name": name, "in": "query", "required": False, "schema": schema, "description": schema["description"]}
+    for name, schema in BatchParams.model_json_schema()["properties"].items()
+]
+
+
 def table_content(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> dict[str, Any]:
+    """Describe, for OpenAPI, a body that may be a table in any of the accepted formats."""
     content: dict[str, Any] = {
         name: {"schema": {"type": "string", "format": "binary"}} for name in MEDIA_TYPES
     }
@@ -40,18 +55,19 @@ def table_content(row_schema: dict[str, Any], example: list[dict[str, Any]]) -> 
     return content
 
 
-def _batch_route(content: dict[str, Any]) -> dict[str, Any]:
+def _batch_route(content: dict[str, Any], query: list[dict[str, Any]]) -> dict[str, Any]:
     """Give the options of a route that takes a batch. Its body is streamed, so FastAPI can't describe it."""
+    body = {"required": True, "content": content}
     return {
         "status_code": 201,
         "response_model": Receipt,
         "responses": WITH_BODY | {200: {"model": Receipt, "description": "A retry; nothing changed"}},
-        "openapi_extra": needs("write") | {"requestBody": {"required": True, "content": content}},
+        "openapi_extra": needs("write") | {"requestBody": body, "parameters": query},
     }
 
 
 def _inlined(model: type[BaseModel]) -> dict[str, Any]:
-    """Without references, as FastAPI does not collect the models of a body that is read by hand."""
+    """Give a model's schema without references, since FastAPI knows nothing of a streamed body."""
     schema = model.model_json_schema()
     definitions = schema.pop("$defs")
 
@@ -65,20 +81,27 @@ def _inlined(model: type[BaseModel]) -> dict[str, Any]:
     return dict(filled(schema))
 
 
-@router.post("/experiments/{id}/observations", **_batch_route(table_content({"type": "object"}, ROWS)))
-async def post_observations(request: Request, secret: Secret, id: Id, to: To, key: Key = None) -> Response:
+@router.post("/experiments/{id}/observations", **_batch_route(table_content({"type": "object"}, ROWS), QUERY))
+async def post_observations(
+    request: Request, secret: Secret, id: Id, params: Params, key: Key = None
+) -> Response:
     """One row a unit, in the format that `Content-Type` names, gzipped if `Content-Encoding` says so."""
-    return await receive(request, secret, id, "observations", to, key)
-
-
-@router.post("/experiments/{id}/summaries", **_batch_route(table_content(_inlined(Summary), SUMMARIES)))
-async def post_summaries(request: Request, secret: Secret, id: Id, to: To, key: Key = None) -> Response:
-    """One row for each variant and metric. The design must state its `feed`."""
-    return await receive(request, secret, id, "summaries", to, key)
+    return await receive(request, secret, id, "observations", params, key)
 
 
 @router.post(
-    "/experiments/{id}/restatements", **_batch_route({"application/json": {"schema": _inlined(Restatement)}})
+    "/experiments/{id}/summaries", **_batch_route(table_content(_inlined(Summary), SUMMARIES), QUERY)
+)
+async def post_summaries(
+    request: Request, secret: Secret, id: Id, params: Params, key: Key = None
+) -> Response:
+    """One row for each variant and metric. The design must state its `feed`."""
+    return await receive(request, secret, id, "summaries", params, key)
+
+
+@router.post(
+    "/experiments/{id}/restatements",
+    **_batch_route({"application/json": {"schema": _inlined(Restatement)}}, []),
 )
 async def post_restatement(request: Request, secret: Secret, id: Id, key: Key = None) -> Response:
     """All totals, computed afresh from exposures and events. It is what `alphaledger sync` sends."""

@@ -5,16 +5,19 @@ lock, and commits what it returns. Batches that are stored in one call share a l
 has its own outcome, its own statistics and its own rows.
 """
 
+import logging
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import reduce
+from operator import add
 
 from sqlalchemy import Connection
 
 from alphaledger.analysis.serialization import pack_batch_stats, unpack_batch_stats
 from alphaledger.analysis.totals.batch import BatchStats
 from alphaledger.context import Service
-from alphaledger.errors import Conflict, Invalid, Refusal
+from alphaledger.errors import Conflict, Invalid, Refusal, Unavailable
 from alphaledger.experiments import records, reuse
 from alphaledger.experiments.finalize import finalize_if_settled
 from alphaledger.experiments.present import presenter
@@ -26,11 +29,12 @@ from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.ingest import repeats
 from alphaledger.ingest import store as batch_store
 from alphaledger.ingest.admission import check_fairness, check_place, check_sequence
-from alphaledger.ingest.preparation import Prepared, Submission, prepare, without
+from alphaledger.ingest.preparation import Prepared, Submission, prepare, without_repeated_units
 from alphaledger.ingest.store import BatchRow, StoredBatch
 from alphaledger.people.access import Caller
 
 __all__ = ["Outcome", "Stored", "Submission", "decide", "ingest", "parse", "preview", "store"]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,11 @@ Outcome = Stored | Exception
 
 @dataclass(frozen=True)
 class Ingestion(Change):
+    """The change that stores the batches of one look."""
+
     outcomes: Mapping[int, Outcome] = field(default_factory=dict)
     """By the key under which `decide` was given each batch. A batch that is missing needs another look."""
+    new_units: repeats.NewUnits | None = None
 
 
 def ingest(service: Service, caller: Caller, id: str, submission: Submission) -> Stored:
@@ -73,7 +80,7 @@ def preview(service: Service, caller: Caller, id: str, submission: Submission) -
 def parse(
     service: Service, caller: Caller, id: str, submissions: Sequence[Submission]
 ) -> list[Prepared | Outcome]:
-    """Do the slow work that needs no lock. A retry or a faulty body already has its outcome here."""
+    """Do the slow work that needs no lock. A retry or an invalid body already has its outcome here."""
     with service.database.read() as connection:
         head = records.head(connection, caller, id)
         retries = _retries(service, connection, id, head.number, submissions)
@@ -90,7 +97,10 @@ def store(service: Service, caller: Caller, id: str, parsed: Sequence[Prepared |
         try:
             outcomes |= _commit_one_look(service, caller, id, waiting)
         except Exception as error:  # The batches of earlier looks are stored, and must still be told so.
-            outcomes |= dict.fromkeys(waiting, error)
+            if len(waiting) == 1 or isinstance(error, Unavailable):
+                outcomes |= dict.fromkeys(waiting, error)
+            else:  # One of them may be the cause, so each is tried alone.
+                outcomes |= {at: store(service, caller, id, [each])[0] for at, each in waiting.items()}
         waiting = {at: each for at, each in waiting.items() if at not in outcomes}
     return [outcomes[at] for at in range(len(parsed))]
 
@@ -100,9 +110,14 @@ def _commit_one_look(
 ) -> dict[int, Outcome]:
     written = commit.write(service, caller, id, decide, waiting)
     text = written.text
-    if written.change.view:
-        view = finalize_if_settled(service, pin_if_ready(service, written.view))
-        text = text if view is written.view else view.model_dump_json()
+    try:
+        if written.change.new_units:
+            repeats.remember(service.seen, written.change.new_units)
+        if written.change.view:
+            view = finalize_if_settled(service, pin_if_ready(service, written.view))
+            text = text if view is written.view else view.model_dump_json()
+    except Exception:  # The batches are stored, so no sender may get an error. The next look tries again.
+        log.exception('the steps that follow a look at "%s" failed', id)
     return {
         at: replace(outcome, view=text) if isinstance(outcome, Stored) else outcome
         for at, outcome in written.change.outcomes.items()
@@ -124,8 +139,9 @@ def decide(snapshot: Snapshot, waiting: Mapping[int, Prepared]) -> Ingestion:
     accepted, total = dict[int, Prepared](), None
     for at, batch in group.items():
         try:
-            new = batch if sent_before is None else without(batch, sent_before)
-            with_new = total + new.post if total else new.post
+            new = batch if sent_before is None else without_repeated_units(batch, sent_before)
+            check_place(snapshot.connection, record, new.submission.params, new.phase)
+            with_new = total + new.stats if total else _with_earlier_parts(snapshot, new)
             _check(snapshot, new, with_new)
         except Refusal as refusal:
             outcomes[at] = refusal
@@ -196,39 +212,45 @@ def _one_look(waiting: Mapping[int, Prepared]) -> dict[int, Prepared]:
     return group
 
 
+def _with_earlier_parts(snapshot: Snapshot, batch: Prepared) -> BatchStats:
+    """Return the batch's statistics or, if it completes an upload, those of the whole upload."""
+    params = batch.submission.params
+    if not params.upload or params.more:
+        return batch.stats
+    parts = batch_store.stats_of_open_parts(snapshot.connection, snapshot.record.number, params.upload)
+    return reduce(add, [*map(unpack_batch_stats, parts), batch.stats])
+
+
 def _check(snapshot: Snapshot, batch: Prepared, total: BatchStats) -> None:
-    """Refuse a batch that does not fit what is stored. `total` is the sum of it and its look's others."""
-    connection, record, to = snapshot.connection, snapshot.record, batch.submission.delivery
+    """Refuse a batch that does not fit what is stored. `total` adds it to the others in its look."""
+    connection, record, params = snapshot.connection, snapshot.record, batch.submission.params
     # Without a key, a watermark or unit ids, only its bytes tell a batch from its own retry.
-    is_known_by_its_bytes = batch.hashes is None and not (batch.submission.key or to.until or total.origins)
-    if is_known_by_its_bytes and (
-        twin := batch_store.live_by(connection, record.number, "digest", batch.digest)
-    ):
+    has_identity = batch.hashes is not None or batch.submission.key or params.until or total.origins
+    if not has_identity and (twin := batch_store.live_by(connection, record.number, "digest", batch.digest)):
         raise Conflict(
             f"this body is identical to batch {twin.number}, and would count twice;"
             " if it really is new data, send it with an `Idempotency-Key` of its own",
             code="duplicate_batch",
         )
     check_sequence(record.setup, record.state.totals, record.view.phases, total, batch.as_of)
-    check_fairness(connection, record, batch.post, batch.as_of or to.until)
-    check_place(connection, record, to, batch.phase)
-    _, units, data = batch.kept or (0, None, None)
-    reuse.check_first_post(connection, record, batch.post, units, data)
+    check_fairness(connection, record, batch.stats, batch.as_of or params.until)
+    _, units, data = batch.blobs or (0, None, None)
+    reuse.check_first_post(connection, record, batch.stats, units, data)
 
 
 def _row(batch: Prepared, number: int, last: int, time: datetime) -> BatchRow:
-    to = batch.submission.delivery
+    params = batch.submission.params
     return BatchRow(
         number=number,
         kind=batch.submission.kind,
         key=batch.submission.key,
         digest=batch.digest,
-        upload=to.upload,
-        joined=None if to.more else last,
+        upload=params.upload,
+        joined=None if params.more else last,
         phase=batch.phase + 1,
         phases=len(batch.setup.phases),
         as_of=batch.as_of,
-        until=to.until,
+        until=params.until,
         rows=batch.rows,
         skipped=batch.skipped,
         voided=None,
@@ -241,26 +263,24 @@ def _added(
 ) -> Ingestion:
     """Give the change that stores these batches and, unless their upload stays open, takes their look."""
     connection, record, setup, last = snapshot.connection, snapshot.record, snapshot.setup, rows[-1]
-    tallied = [StoredBatch(row, pack_batch_stats(numbered[row.number].post)) for row in rows]
-    kept = [batch.kept._replace(number=number) for number, batch in numbered.items() if batch.kept]
-    writes: list[Write] = [lambda writer, number: batch_store.add(writer, number, tallied, kept)]
+    stored = [StoredBatch(row, pack_batch_stats(numbered[row.number].stats)) for row in rows]
+    blobs = [batch.blobs._replace(number=number) for number, batch in numbered.items() if batch.blobs]
+    writes: list[Write] = [lambda writer, number: batch_store.add(writer, number, stored, blobs)]
     if last.joined is None:
         return Ingestion(columns={"batches": last.number}, writes=writes)
     if upload := last.upload:
-        parts = batch_store.open_tallies(connection, record.number, upload)
-        first, *rest = *(unpack_batch_stats(part) for part in parts), total
-        total = sum(rest, first)
         writes.append(lambda writer, number: batch_store.close_upload(writer, number, upload, last.number))
     superseded: Sequence[int] = ()
-    if setup.design.feeding.restates and kept:
+    if setup.design.feeding.restates and blobs:
         superseded = batch_store.complete_with_rows(connection, record.number, last.phase)
         writes.append(lambda writer, number: batch_store.delete_rows(writer, number, superseded))
     view, looked = replay.step(setup, record.state, record.view, total, last, secondaries=True)
     state = looked[0].state if looked else record.state
     return Ingestion(
-        view=reuse.screened(connection, record, setup, state, view, kept, superseded),
+        view=reuse.screened(connection, record, setup, state, view, blobs, superseded),
         state=state,
         looks=[looked[1]] if looked else [],
+        new_units=repeats.NewUnits.of(record.number, numbered),
         columns={"batches": last.number},
         writes=writes,
     )

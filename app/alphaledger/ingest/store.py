@@ -1,7 +1,8 @@
 """Queries on batches.
 
-Every batch has its own tally and its own rows. Batches that share a look, such as the parts of an upload,
-have the number of the last of them as `joined`.
+Every batch has its own statistics (the column `tally`) and its own rows. Batches that share a look, such as
+the parts of an upload, have the number of the last of them as `joined`. It is null while an upload is open.
+A batch is live unless it has been voided.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -41,10 +42,11 @@ class BatchRow(NamedTuple):
 class StoredBatch(NamedTuple):
     batch: BatchRow
     tally: bytes
+    """Its packed `BatchStats`."""
 
 
 class Blobs(NamedTuple):
-    """A batch's unit ids and its other columns."""
+    """A batch's unit ids and its other columns, each as an Arrow stream."""
 
     number: int
     units: bytes | None
@@ -68,10 +70,10 @@ _INSERT = batches.insert()
 
 
 def add(
-    connection: Connection, experiment: int, added: Sequence[StoredBatch], kept: Sequence[Blobs] = ()
+    connection: Connection, experiment: int, added: Sequence[StoredBatch], with_rows: Sequence[Blobs] = ()
 ) -> None:
-    """Store these batches, and the rows that are `kept` of any of them."""
-    rows = {blobs.number: blobs._asdict() for blobs in kept}
+    """Store these batches, and the rows of those that have any."""
+    rows = {blobs.number: blobs._asdict() for blobs in with_rows}
     common = {"experiment": experiment, "units": None, "data": None}
     values = [
         common | batch._asdict() | {"tally": tally} | rows.get(batch.number, {}) for batch, tally in added
@@ -91,7 +93,7 @@ def live_with_keys(connection: Connection, experiment: int, keys: Sequence[str])
     return [BatchRow(*row) for row in connection.execute(_WITH_KEYS, {"owner": experiment, "keys": keys})]
 
 
-def _few(numbers: Collection[int]) -> Iterator[list[int]]:
+def _in_slices(numbers: Collection[int]) -> Iterator[list[int]]:
     ordered = sorted(numbers)
     return (ordered[at : at + NUMBERS_AT_ONCE] for at in range(0, len(ordered), NUMBERS_AT_ONCE))
 
@@ -119,8 +121,7 @@ def open_parts(connection: Connection, experiment: int, upload: str) -> int:
     return connection.scalar(select(func.count()).where(_open(experiment, upload))) or 0
 
 
-def open_tallies(connection: Connection, experiment: int, upload: str) -> Sequence[bytes]:
-    """Give the tallies of an open upload's parts, in order."""
+def stats_of_open_parts(connection: Connection, experiment: int, upload: str) -> Sequence[bytes]:
     return connection.scalars(select(c.tally).where(_open(experiment, upload)).order_by(c.number)).all()
 
 
@@ -128,8 +129,8 @@ def close_upload(connection: Connection, experiment: int, upload: str, last: int
     connection.execute(batches.update().where(_open(experiment, upload)).values(joined=last))
 
 
-def discard_upload(connection: Connection, experiment: int, upload: str) -> bool:
-    return connection.execute(batches.delete().where(_open(experiment, upload))).rowcount > 0
+def discard_upload(connection: Connection, experiment: int, upload: str) -> None:
+    connection.execute(batches.delete().where(_open(experiment, upload)))
 
 
 def void(connection: Connection, experiment: int, batch: BatchRow, reason: str) -> None:
@@ -151,9 +152,9 @@ def complete_with_rows(connection: Connection, experiment: int, phase: int) -> S
 
 
 def delete_rows(connection: Connection, experiment: int, numbers: Collection[int]) -> None:
-    """Delete the rows of these batches. Their tallies stay."""
+    """Delete the rows of these batches. Their statistics stay."""
     change = batches.update().where(c.experiment == experiment).values(units=None, data=None)
-    for some in _few(numbers):
+    for some in _in_slices(numbers):
         connection.execute(change.where(c.number.in_(some)))
 
 
@@ -196,7 +197,7 @@ def blobs(connection: Connection, experiment: int, number: int) -> Blobs | None:
 def blob_chunks(connection: Connection, experiment: int, wanted: Collection[int]) -> Iterator[list[Blobs]]:
     """Give the rows of these batches, about a million at a time, unless they are voided or deleted."""
     held = c.experiment == experiment, c.voided.is_(None), c.data.is_not(None)
-    for some in _few(wanted):
+    for some in _in_slices(wanted):
         sizes = connection.execute(_SIZES.where(*held, c.number.in_(some)).order_by(c.number))
         for numbers in _by_size([_Size(*row) for row in sizes]):
             query = _BLOBS.where(*held, c.number.in_(numbers)).order_by(c.number)

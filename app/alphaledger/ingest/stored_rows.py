@@ -16,9 +16,9 @@ from alphaledger.tables.reduce.rows import from_blob
 def unpacked(held: Sequence[Blobs]) -> pl.DataFrame:
     """Give the rows of these batches as they were read, in the columns that all of them have."""
     tables = (from_blob(blobs.data) for blobs in held)
-    # Each phase has an enum of its own, so only neighbours of one kind can be joined before the cast.
-    kinds = groupby(tables, lambda table: (table.columns, table.dtypes))
-    frame = in_common([pl.concat(alike).cast({pl.selectors.enum(): pl.String}) for _, alike in kinds])
+    # Each phase has an enum of its own, so only neighbours of one schema can be joined before the cast.
+    by_schema = groupby(tables, lambda table: (table.columns, table.dtypes))
+    frame = in_common([pl.concat(alike).cast({pl.selectors.enum(): pl.String}) for _, alike in by_schema])
     units = [from_blob(blobs.units) for blobs in held if blobs.units]
     return pl.concat(units).hstack(frame) if units else frame
 

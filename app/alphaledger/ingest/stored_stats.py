@@ -1,4 +1,4 @@
-"""The posts of stored batches, which may be older than the design's metrics."""
+"""The statistics of stored batches, which may have been computed under an earlier design."""
 
 from dataclasses import replace
 from itertools import compress
@@ -15,37 +15,37 @@ from alphaledger.ingest.store import StoredBatch
 from alphaledger.tables.reduce.rows import check_stored, declared_columns
 
 
-def as_stored(setup: Setup, tallied: StoredBatch) -> BatchStats:
-    """With the keys of its metrics. The `setup` is the one that is stored."""
-    post = unpack_batch_stats(tallied.tally)
-    return post if post.keys else replace(post, keys=setup.keys_of_batch(tallied.batch.number))
+def as_stored(setup: Setup, stored: StoredBatch) -> BatchStats:
+    """Unpack a batch's statistics, with the keys of its metrics. `setup` is the stored setup."""
+    stats = unpack_batch_stats(stored.tally)
+    return stats if stats.keys else replace(stats, keys=setup.keys_of_batch(stored.batch.number))
 
 
 def of_rows(setup: Setup, rows: pl.DataFrame, phase: int) -> BatchStats:
-    """With the metrics whose columns these rows hold."""
-    post = replace(stats_of_rows(setup, rows, phase), keys=setup.keys)
-    held = list(compress(setup.keys, post.closed[phase].present))
-    return replace(rearranged(post, held), unknown=[])
+    """Reduce stored rows, for the metrics whose columns they have."""
+    stats = replace(stats_of_rows(setup, rows, phase), keys=setup.keys)
+    held = list(compress(setup.keys, stats.closed[phase].present))
+    return replace(rearranged(stats, held), unknown=[])
 
 
-def reduced_again(setup: Setup, post: BatchStats, rows: pl.DataFrame, tallied: StoredBatch) -> BatchStats:
-    """It keeps what it had of other metrics, since it is stored before the change that may yet fail."""
+def reduced_again(setup: Setup, stats: BatchStats, rows: pl.DataFrame, stored: StoredBatch) -> BatchStats:
+    """Reduce a batch's rows under a new setup. Metrics that they can't give keep their statistics."""
     metrics = zip(setup.keys, setup.design.metrics, strict=True)
     try:
-        check_stored(rows, [metric for key, metric in metrics if key not in post.keys])
-        return overlaid(post, of_rows(setup, rows, tallied.batch.phase - 1))
+        check_stored(rows, [metric for key, metric in metrics if key not in stats.keys])
+        return overlaid(stats, of_rows(setup, rows, stored.batch.phase - 1))
     except Invalid as error:
-        raise Conflict(f"the rows of batch {tallied.batch.number} do not fit this change: {error}") from None
+        raise Conflict(f"the rows of batch {stored.batch.number} do not fit this change: {error}") from None
 
 
 def excludes_others(setup: Setup, stored: Setup) -> bool:
-    """Whether the stored rows were reduced under other exclusions."""
+    """Say whether the stored rows were reduced under other exclusions."""
     new, old = setup.eligibility, stored.eligibility
     return (new.exclude, new.exclusions) != (old.exclude, old.exclusions)
 
 
 def rows_may_add(setup: Setup, stored: Setup) -> bool:
-    """Whether it has a new metric or segment on columns that have been read before."""
+    """Say whether the setup adds a metric or a segment that the stored columns can give."""
     design, old = setup.design, stored.design
     metrics = (m for key, m in zip(setup.keys, design.metrics, strict=True) if key not in stored.keys)
     needs = [{*filter(None, metric.slots), *metric.regressors} for metric in metrics]

@@ -1,4 +1,4 @@
-"""Take data back: void a batch, or discard an open upload."""
+"""Remove data from an experiment: void a batch, or discard an open upload."""
 
 from functools import partial
 
@@ -13,12 +13,12 @@ from alphaledger.schemas.overrides import Override
 
 
 def void_batch(snapshot: Snapshot, number: int, reason: str) -> Change:
-    """The parts of an upload are voided together. Batches that only happened to share a look are not."""
+    """Void a batch, with the other parts of its upload but not the others that shared its look."""
     connection, record = snapshot.connection, snapshot.record
     batch = store.find(connection, record.number, number)
     if batch is None:
         raise NotFound(f'"{snapshot.view.id}" has no batch {number}')
-    record.require_running("its batches stand")
+    record.require_running("its batches can't be voided")
     if batch.voided:
         return Change()
     if batch.joined is None:
