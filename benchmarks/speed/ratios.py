@@ -47,7 +47,7 @@ def posting(http: Http, id: str, size: int, form: str = "csv", ids: bool = False
 
 
 def new(rig: Rig, id: str, size: int, form: str = "csv", ids: bool = False, **fields: int) -> Task:
-    """Posts to an experiment of its own."""
+    """Register an experiment, and return the task that sends it batches."""
     rig.ours.post("/experiments", design(id, ids, **fields))
     return posting(rig.ours, id, size, form, ids)
 

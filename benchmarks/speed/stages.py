@@ -22,18 +22,24 @@ from benchmarks.speed.rig import Rig, shown
 from benchmarks.speed.workload import design, encoded, rows
 
 WHOLE = "all of it, without HTTP"
-# Functions below `alphaledger.service`, by the names that their callers use.
+# Functions below `alphaledger`, by the names that their callers use.
 STAGES = {
-    "parse and check the CSV": "preparation.read_table",
-    "reduce to moments": "preparation.with_arms preparation.tally_rows",
-    "compress the rows": "preparation.to_blob",
-    "SHA-256 of the body": "preparation.Submission.digest",
-    "hash the ids and look them up": ("preparation.hash_units repeats.warm_cache repeats.earlier_rows"),
-    "the look": "replay.advance",
-    "render the view": "replay.updated records.view_columns",
-    "five SELECTs": "records.head records.load ingest.batches.live_with_keys commit.experiments.lock",
-    "two INSERTs and an UPDATE": "ingest.batches.add commit.looks.add commit.experiments.update",
-    WHOLE: "ingest.ingest",
+    "parse and check the CSV": "ingest.preparation.read_table",
+    "reduce to moments": "ingest.preparation.with_arms ingest.preparation.reduce_rows",
+    "compress the rows": "ingest.preparation.to_blob",
+    "SHA-256 of the body": "ingest.preparation.Submission.digest",
+    "hash ids, look them up, remember them": (
+        "ingest.preparation.hash_units ingest.repeats.warm_cache ingest.repeats.earlier_rows"
+        " ingest.repeats.remember"
+    ),
+    "the look": "experiments.write.replay.advance",
+    "render the view": "experiments.write.replay.updated experiments.records.view_columns",
+    "the lock and four SELECTs": (
+        "experiments.store.rows.lock experiments.records.head experiments.records.load"
+        " ingest.store.live_with_keys"
+    ),
+    "two INSERTs and an UPDATE": "ingest.store.add experiments.store.looks.add experiments.store.rows.update",
+    WHOLE: "ingest.service.ingest",
 }
 CASES = {
     "100 rows": (100, False, 500),
@@ -63,7 +69,7 @@ def stages(rig: Rig) -> Iterator[str]:
     table: dict[str, list[str]] = defaultdict(list)
     with ExitStack() as stack:
         for stage, names in STAGES.items():
-            for name in (f"alphaledger.service.{name}" for name in names.split()):
+            for name in (f"alphaledger.{name}" for name in names.split()):
                 stack.enter_context(patch(name, clocked(stage, resolve_name(name))))
         for case, (size, ids, count) in enumerate(CASES.values()):
             register.register(service, OPERATOR, Design(**design(f"{case}", ids)))
