@@ -100,11 +100,17 @@ def updated(setup: Setup, view: Experiment, latest: LookResult, secondaries: boo
     found = results(setup, latest, secondaries)
     _mark_late_metrics(setup, totals, found)
     health = flags(setup, latest) + fading(setup, totals, found)
+    if totals.loading:
+        # The rest of a load may undo harm, flags and advice to stop, so those from before the load stand.
+        found = _with_earlier_harm(found, view.results)
+        health = [flag for flag in view.health if flag.check not in ("override", "voided")]
     health += [Flag(check="override", detail=override.statement) for override in setup.overrides]
     health += [flag for flag in view.health if flag.check == "voided"]
     add_expectations(setup.design, setup.terms.priors, found, health)
     by_variant, so_far = gates(setup.design, found, health), progress(setup, totals, units)
     outlook = outlooks(setup, latest, found, by_variant)
+    if totals.loading:
+        outlook = {name: _during_load(each, (view.outlook or {}).get(name)) for name, each in outlook.items()}
     by_variant = with_harm_in_segments(setup, totals, by_variant)
     p_value = ledger_p_value(setup, latest)
     phases = [phase.model_copy(update={"units": n}) for phase, n in zip(view.phases, assigned, strict=False)]
@@ -127,6 +133,24 @@ def updated(setup: Setup, view: Experiment, latest: LookResult, secondaries: boo
             "phases": phases + view.phases[len(phases) :],
         }
     )
+
+
+def _with_earlier_harm(found: list[Result], earlier: list[Result]) -> list[Result]:
+    """Keep the results that showed harm earlier, and let no other show any."""
+    harmed = {(each.metric, each.variant): each.model_copy() for each in earlier if each.verdict == "worse"}
+    for result in found:
+        result.verdict = "undecided" if result.verdict == "worse" else result.verdict
+        if result.open:
+            result.open.worse = False
+    return [harmed.get((each.metric, each.variant), each) for each in found]
+
+
+def _during_load(outlook: Outlook, earlier: Outlook | None) -> Outlook:
+    """Keep earlier advice to stop, and otherwise advise to continue."""
+    if earlier and earlier.advice == "stop":
+        return earlier
+    reason = "past rows are still being loaded"
+    return outlook.model_copy(update={"advice": "continue", "reason": reason, "chance_to_win": None})
 
 
 def _mark_late_metrics(setup: Setup, totals: Totals, found: list[Result]) -> None:
