@@ -268,7 +268,8 @@ def test_no_aggregate_hides_a_value_that_is_no_number(restate, aggregate):
         found = restate(PAIR, events | {"total": totals}, x=column)
         [finding] = shop.findings(found)
         assert f'1 unit: "total" holds "{text}" where it should be a number' in finding.detail.lower()
-        assert {row.n for row in found.restatement.rows} == {0}
+        assert finding.blocks
+        assert [row.means for row in found.restatement.rows] == [[1], [1 if aggregate == "any" else 2]]
 
 
 def crowd(units, at):

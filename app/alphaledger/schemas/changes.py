@@ -1,4 +1,4 @@
-"""The log of who changed what."""
+"""The record of changes to an experiment: who changed what, and the overrides of admins."""
 
 from datetime import datetime
 from typing import Any, Literal
