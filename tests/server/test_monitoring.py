@@ -108,7 +108,7 @@ def test_logs_hold_no_token_unit_id_or_webhook_url_even_in_tracebacks(server):
     until(lambda: lines(server, request_id=id, status=500))
     (error,) = lines(server, request_id=id, level="error")
     assert error["exceptions"][-1]["type"] == "sqlite3.IntegrityError"
-    assert any("ingest.py" in frame for frame in error["exceptions"][0]["frames"])
+    assert any("ingest/" in frame for frame in error["exceptions"][0]["frames"])
     assert not [
         secret for secret in (TOKEN, token, unit, "secret-path", hook["secret"]) if secret in server.log
     ]
