@@ -39,7 +39,6 @@ from alphaledger.schemas.overrides import NewOverride
 from alphaledger.schemas.plan import Plan, PlanRequest
 
 router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED | documented(404))
-override_router = APIRouter()
 
 
 class HistoryPaging(HistoryFilter):

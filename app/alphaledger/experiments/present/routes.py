@@ -14,7 +14,6 @@ from alphaledger.schemas.headline import BadgeCounts
 
 router = APIRouter(route_class=Route, tags=["gate"], responses=GUARDED | documented(404, 409))
 overview_router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED)
-segment_router = APIRouter()
 FRESH = {"Cache-Control": "no-store"}
 
 

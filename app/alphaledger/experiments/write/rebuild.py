@@ -66,8 +66,7 @@ def replayed(snapshot: Snapshot, setup: Setup, voided: Collection[int] = ()) -> 
         batch_stats |= added.batch_stats
         if is_long and time.monotonic() >= reported + REPORT_SECONDS:
             reported = time.monotonic()
-            done, total = chunk[-1].batch.number, record.row.batches
-            log.info('analysed %d of %d batches of "%s" again', done, total, snapshot.view.id)
+            _report(snapshot, chunk[-1].batch.number)
     return Analysed(
         view=replay.view,
         setup=setup,
@@ -87,3 +86,7 @@ def _is_long(snapshot: Snapshot, from_rows: bool) -> bool:
     if record.row.batches * (1 + len(record.view.results) / RESULTS_A_LOOK) > SHORT:
         return True
     return from_rows and changes.kept_rows(snapshot.connection, record.number) > SHORT_ROWS
+
+
+def _report(snapshot: Snapshot, done: int) -> None:
+    log.info('analysed %d of %d batches of "%s" again', done, snapshot.record.row.batches, snapshot.view.id)
