@@ -179,7 +179,7 @@ def beside(server: Server, cases: dict[str, Callable[[Server], Trouble]]) -> Ite
         http, took = Http(server), []
         send = posting(http, "healthy", 10, ids=True)
         send(next(numbers))()  # A process's first batch is a cold start.
-        while lasts():
+        while lasts() or not took:
             calls = partial(http.get, "/experiments/healthy/gate"), send(next(numbers))
             took.append([timed(call) for call in calls if not time.sleep(0.002)])
         return np.quantile(took, 0.99, axis=0)

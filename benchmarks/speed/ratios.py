@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -144,7 +145,10 @@ def growth(rig: Rig, looks: int) -> Iterator[Ratio]:
         yield Ratio(f"GET at {name}", took[id], "at 10,000 rows", took["young"], at_most=1.2)
 
 
-def gate(rig: Rig) -> Iterator[Ratio]:
+def gate(rig: Rig) -> Iterator[Ratio | str]:
+    if not find_spec("gbstats"):
+        yield "| the gate at a million rows | | not run: gbstats is not installed | | | |"
+        return
     new(rig, "gated", MILLION)(0)()
     copying(rig, "million", MILLION)(0)()
     rig.sql.execute("VACUUM ANALYZE million")
