@@ -109,7 +109,8 @@ def test_a_prefix_is_only_ever_a_path_on_this_host(server, winner, given, prefix
 @pytest.mark.parametrize("slash", ["", "/"])
 def test_the_client_the_commands_and_the_gate_script_work_below_a_prefix(nginx, server, winner, slash):
     url, id = f"{nginx}/alphaledger{slash}", f"below-{len(slash)}"
-    data = rows(value=[range(50_000), range(5000, 55_000)]).write_csv()
+    first = 100_000 * len(slash)  # The same data gets only one try on a ledger.
+    data = rows(first, value=[range(first, first + 50_000), range(first + 5000, first + 55_000)]).write_csv()
     assert len(data) > 2**20, "nginx's own limit"
     with Client(url, server.token) as client:
         client.register(design(id, ledger=winner))

@@ -70,10 +70,10 @@ def verify(service: Service) -> Verification:
             report.differences += _labelled(
                 f'experiment "{id}"', _check_experiment(connection, id, histories.pop(id, None), report)
             )
+        report.differences += _check_event_log(connection)
     report.differences += [
         f'experiment "{id}": a ledger registered it, but it is missing' for id in histories
     ]
-    report.differences += differences(service)
     return report
 
 
@@ -205,14 +205,13 @@ def _is_close(stored: PhaseStats, replayed: PhaseStats) -> bool:
     )
 
 
-def differences(service: Service) -> Iterator[str]:
+def _check_event_log(connection: Connection) -> Iterator[str]:
     """Check that each chunk of the event log can be read, and agrees with its stored counts."""
-    with service.database.snapshot() as connection:
-        last = chunks.log(connection).last
-        for page in chunks.pages(chunks.of_kinds(connection, ["events", "exposures", "links"])):
-            for chunk in chunks.read(connection, page, "names", "ids", "units", "data"):
-                if damage := _chunk_damage(chunk, last):
-                    yield f"chunk {chunk.head.number} of {chunk.head.kind}: {damage}"
+    last = chunks.log(connection).last
+    for page in chunks.pages(chunks.of_kinds(connection, ["events", "exposures", "links"])):
+        for chunk in chunks.read(connection, page, "names", "ids", "units", "data"):
+            if damage := _chunk_damage(chunk, last):
+                yield f"chunk {chunk.head.number} of {chunk.head.kind}: {damage}"
 
 
 def _chunk_damage(chunk: Chunk, last: int) -> str | None:
