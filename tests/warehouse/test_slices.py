@@ -163,7 +163,7 @@ def test_each_week_holds_the_closed_units_that_were_first_exposed_in_it(client, 
     sync(fitted(local, experiment), client, as_of=START + 26 * DAY)
     weeks = {}
     for row in world()[1]:
-        if row["first"] < START + 18 * DAY:
+        if row["first"] < START + 18 * DAY and (offset is None or row["first"] >= start):
             week = max((row["first"] - start) // (7 * DAY), 0) + 1
             weeks.setdefault(str(week), {"a": [], "b": []})[row["variant"]].append(row["spend"])
     assert {value: found[:3] for (_, value, _), found in segments(client, experiment, "week").items()} == {
