@@ -38,7 +38,7 @@ CHECKS = [
 ]
 METRICS = [{"name": "value"}, {"name": "median", "column": "value", "type": "quantile", "quantile": 0.5}]
 DEFINITION = {"event": "order", "value": "total", "aggregate": "sum", "window": "7d"}
-FROM_EVENTS, DRAFT = 6, 7
+FROM_EVENTS, DRAFT, BLOCKED = 6, 7, 8
 # Every webhook's URL is replaced by the test's own receiver. Should that ever miss one, this server
 # fails the request before it looks the name up.
 CONFINED = """
@@ -96,6 +96,8 @@ class Site:
             api.register(id, feed="events", metrics=[{"name": "value", "events": DEFINITION}])
         elif kind == DRAFT:
             api.register(id, draft=True)
+        elif kind == BLOCKED:
+            api.analyse(summaries((1000, 0, 1), (2000, 1, 1)), id, **NO_IDS)
         else:
             api.win(id)
             api.finalize(id)
@@ -139,6 +141,7 @@ class Site:
             "events": [{"unit": "u1", "event": "order", "time": "2026-01-02", "total": 3}],
             "exposures": [{"unit": "u1", "variant": "control", "time": datetime.now(UTC).isoformat()}],
             "imports": [{"id": next(self._names), "estimate": 1, "standard_error": 2, "control_mean": 90}],
+            "overrides": {"check": "sample_ratio_mismatch", "reason": "The flag really splits one to two"},
             "void": {"reason": "a test"},
             "ledgers": {"name": next(self._names)},
             "tokens": {"name": "new", "scope": "read"},
@@ -146,7 +149,7 @@ class Site:
         }
         if path == "/library/{name}" and method == "PUT":
             return DEFINITION
-        return bodies.get(path.rpartition("/")[2], {}) if method in ("POST", "PATCH") else None
+        return bodies.get(path.rpartition("/")[2], {}) if method in ("POST", "PATCH", "PUT") else None
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
@@ -213,6 +216,7 @@ def test_generated_requests_get_documented_answers(site, method, path):
     kind = 0 if with_rows else 3 if path.endswith(("restatements", "{phase}")) else 1
     kind = FROM_EVENTS if path.endswith(("exposures", "refresh")) else kind
     kind = DRAFT if (method, path) == ("DELETE", "/experiments/{id}") or path.endswith("/start") else kind
+    kind = BLOCKED if path.endswith("/overrides") else kind
     check(operation.Case(path_parameters=site.parameters(path, kind), **usual))
     assert statuses[2]
 
