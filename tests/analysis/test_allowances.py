@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from alphaledger.analysis.allowances import LinkSums, revealed
+from alphaledger.analysis.allowances import LinkSums, estimate_link_effect
 from alphaledger.analysis.grid import BETTER, CLEARED
 from alphaledger.analysis.look import State, advance
 from alphaledger.analysis.setup import Terms
@@ -34,7 +34,7 @@ def share_that_ever_passes(linked, rates, units=20_000, allowed=True, mixed=0.0,
     for look in range(1, LOOKS + 1):
         counts += [draw.multinomial(units // LOOKS, each, RUNS) for each in chances]
         n, seen, time = counts.sum(axis=2), counts[..., 0], START + timedelta(days=look)
-        found = revealed(LinkSums(*(each[:, None] for each in (n, counts[..., 1], seen, seen))))
+        found = estimate_link_effect(LinkSums(*(each[:, None] for each in (n, counts[..., 1], seen, seen))))
         biases = map(LinkBias, found.effect, found.effect, found.noise)
         origins = [
             Origin({}, time.timestamp(), link_bias={"treatment": each} if allowed else {}) for each in biases
@@ -88,7 +88,7 @@ def test_dilution_clears_no_margin_that_the_harm_has_reached():
 
 def test_the_corrected_effect_compares_the_rates_among_linked_units():
     n, silent, seen = np.array([[[1000.0], [1000.0]], [[240.0], [440.0]], [[60.0], [110.0]]])
-    found = revealed(LinkSums(n, silent, seen, seen))
+    found = estimate_link_effect(LinkSums(n, silent, seen, seen))
     assert (found.excess, found.effect) == pytest.approx((0.2, 0.05))
     arms = [np.repeat([1, -0.25, 0], [y, q, 1000 - y - q]) for y, q in [(60, 240), (110, 440)]]
     errors = [np.sqrt(sum(np.var(np.maximum(arm, least)) for arm in arms) / 1000) for least in (-1, 0)]

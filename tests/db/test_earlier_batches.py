@@ -57,7 +57,7 @@ def assert_whole(old, id):
     size, numbers = 5001 if id == "scaled" else 30, [n for n in NUMBERS if (id, n) != ("voided", 3)]
     with old.service.database.read() as connection:
         experiment = store_rows.head(connection, id).number
-        stored = list(with_rows(connection, experiment, batch_store.tallies(connection, experiment)))
+        stored = list(with_rows(connection, experiment, batch_store.live_batches(connection, experiment)))
     for number, batch in zip(numbers, stored, strict=True):
         if id == "rows-deleted":
             assert batch.rows is None

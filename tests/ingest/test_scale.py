@@ -8,7 +8,7 @@ from sqlalchemy import event, select
 from alphaledger.db import queries
 from alphaledger.ingest import store as batch_store
 from alphaledger.tables.reduce import rows as reduction
-from alphaledger.tables.reduce.repeats import Seen
+from alphaledger.tables.reduce.repeats import SeenUnits
 from testkit.api import ok, refused, rows, summaries
 
 
@@ -62,7 +62,7 @@ def test_a_process_that_saw_no_batch_finds_a_repeat_in_any_of_them(api, monkeypa
     api.register()
     for first in range(0, 70, 10):
         api.send(rows(first, value=[[1] * 5, [2] * 5]))
-    monkeypatch.setattr(api.service.seen, "get", lambda _: Seen())
+    monkeypatch.setattr(api.service.seen, "get", lambda _: SeenUnits())
     for first in range(0, 70, 10):
         refused(api.response(rows(first, value=[[1]])), 409, f'"u{first}"')
     assert api.send(rows(70, value=[[1], [2]]))["units"] == 72

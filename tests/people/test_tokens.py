@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from alphaledger.db.schema import tokens
 from alphaledger.errors import Conflict
-from alphaledger.people import store
+from alphaledger.people import store as token_store
 from alphaledger.people.access import OPERATOR
 from alphaledger.people.service import revoke
 from testkit.api import design, ok, refused
@@ -104,7 +104,7 @@ def test_a_token_tied_to_a_ledger_reaches_nothing_else(api):
 def test_two_admins_revoked_at_once_leave_one(api, monkeypatch):
     api.token("admin")
     ids = [each["id"] for each in ok(api.http.get("/tokens"))["items"]]
-    both_have_looked, any_admin = threading.Barrier(2, timeout=0.5), store.any_admin
+    both_have_looked, any_admin = threading.Barrier(2, timeout=0.5), token_store.any_admin
 
     def look_together(connection):
         found = any_admin(connection)
@@ -112,7 +112,7 @@ def test_two_admins_revoked_at_once_leave_one(api, monkeypatch):
             both_have_looked.wait()
         return found
 
-    monkeypatch.setattr(store, "any_admin", look_together)
+    monkeypatch.setattr(token_store, "any_admin", look_together)
     with ThreadPoolExecutor() as threads:
         calls = [threads.submit(revoke, api.service, OPERATOR, id) for id in ids]
     assert {type(call.exception()) for call in calls} == {type(None), Conflict}

@@ -13,7 +13,8 @@ import pytest
 from standardwebhooks import Webhook
 
 from alphaledger.experiments.write import commit
-from alphaledger.webhooks import delivery, dispatcher, routes
+from alphaledger.webhooks import delivery, dispatcher
+from alphaledger.webhooks import routes as webhook_routes
 from alphaledger.webhooks.delivery import is_public
 from testkit.api import Api, ok, refused, summaries
 from testkit.load import until
@@ -235,7 +236,7 @@ def slow_names(monkeypatch):
         return original(host, *arguments, **options)
 
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
-    monkeypatch.setattr(routes, "LOOK_UP_SECONDS", 0.001)
+    monkeypatch.setattr(webhook_routes, "LOOK_UP_SECONDS", 0.001)
     yield resolver
     resolver.answering.set()
 

@@ -36,7 +36,7 @@ class LinkSums:
 
 
 @dataclass(frozen=True)
-class Revealed:
+class LinkEffect:
     """The part of an effect that arises only because one arm links more units."""
 
     excess: Array  # The treatment's share of silent units, less the control's.
@@ -56,7 +56,7 @@ def difference(counts: Array, units: Array) -> Array:
     return np.asarray((phase_weights(units) * (shares[1] - shares[0])).sum(axis=0))
 
 
-def revealed(sums: LinkSums) -> Revealed:
+def estimate_link_effect(sums: LinkSums) -> LinkEffect:
     """Estimate the part of an effect that more links explain.
 
     The added noise is that of the gains alone. Other events add the same variance with and without the
@@ -72,10 +72,10 @@ def revealed(sums: LinkSums) -> Revealed:
     odds = divide(sums.gain.sum(axis=(0, 1)), sums.silent.sum(axis=(0, 1)))
     corrected = error(sums.gain - odds * sums.silent, sums.gain_squares + odds**2 * sums.silent)
     noise = np.maximum(corrected - gain_error, 0)
-    return Revealed(excess, error(sums.silent, sums.silent), excess * odds, gain_error, noise)
+    return LinkEffect(excess, error(sums.silent, sums.silent), excess * odds, gain_error, noise)
 
 
-def most_revealed(sums: LinkSums, unclaimed: float) -> float:
+def max_link_bias(sums: LinkSums, unclaimed: float) -> float:
     """Bound the bias of one comparison by the number of ids with events that a link could have moved.
 
     What links reveal in one arm is still in the log for the other arm, under ids that are no unit's. Where

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from alphaledger.analysis.decision import blocking, decide, gates, invalidity, override_reasons, worded
+from alphaledger.analysis.decision import blocking, decide, describe_flag, gates, invalidity, override_reasons
 from alphaledger.analysis.programme.expected_lift import without_expectations
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import EXTERNAL
@@ -124,8 +124,8 @@ def held_for_reuse(view: Experiment, flag: Flag | None) -> Experiment:
     """Withhold a pass because another experiment has tested the same data, which no look can know."""
     if flag is None or flag in view.health:
         return view
-    held = Gate(verdict="wait", launch=False, reasons=[worded(flag), *override_reasons(view.health)])
-    advice = {"advice": "continue", "reason": worded(flag), "chance_to_win": None}
+    held = Gate(verdict="wait", launch=False, reasons=[describe_flag(flag), *override_reasons(view.health)])
+    advice = {"advice": "continue", "reason": describe_flag(flag), "chance_to_win": None}
     open = {name for name, gate in view.gates.items() if gate.verdict in ("pass", "wait")}
     outlook = view.outlook and {
         name: each.model_copy(update=advice) if name in open else each for name, each in view.outlook.items()

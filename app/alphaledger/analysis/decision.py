@@ -34,7 +34,7 @@ def gates(
 ) -> dict[str, Gate]:
     metrics = {metric.name: metric for metric in design.metrics}
     by_variant = {
-        variant: _gate(metrics, own, [worded(flag) for flag in blocking(health, variant)], finalized)
+        variant: _gate(metrics, own, [describe_flag(flag) for flag in blocking(health, variant)], finalized)
         for variant, own in deciding(results).items()
     }
     for gate in by_variant.values():
@@ -44,14 +44,14 @@ def gates(
 
 def override_reasons(health: list[Flag]) -> list[str]:
     """List the overrides. Every gate ends its reasons with these, whatever its verdict."""
-    return [worded(flag) for flag in health if flag.check == "override"]
+    return [describe_flag(flag) for flag in health if flag.check == "override"]
 
 
 def blocking(health: list[Flag], variant: str) -> list[Flag]:
     return [flag for flag in health if flag.blocks and flag.variant in (None, variant)]
 
 
-def worded(flag: Flag) -> str:
+def describe_flag(flag: Flag) -> str:
     return f"{flag.check.replace('_', ' ')}: {flag.detail}"
 
 
@@ -59,7 +59,7 @@ def invalidity(design: DesignFields, health: list[Flag]) -> str | None:
     """Give the reason why no treatment's comparison can be trusted, if there is one."""
     spoiled = [flag for flag in health if flag.check in INVALIDATING]
     found = [blocking(spoiled, variant) for variant in design.variants[1:]]
-    return worded(found[0][0]) if found and all(found) else None
+    return describe_flag(found[0][0]) if found and all(found) else None
 
 
 def decide(by_variant: dict[str, Gate]) -> Decision:

@@ -28,7 +28,7 @@ class Funding(BaseModel):
     by_team: bool = False
 
 
-def explained(
+def explain_level(
     level: float,
     alpha: float,
     controls: str,

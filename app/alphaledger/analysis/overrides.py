@@ -10,8 +10,8 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.batch import Origin
 from alphaledger.analysis.totals.running import Totals
 from alphaledger.errors import Conflict, Invalid
+from alphaledger.schemas.changes import SOURCE, SOURCE_CHECKS, NewOverride, Override
 from alphaledger.schemas.experiment import Check, Experiment, Flag
-from alphaledger.schemas.overrides import SOURCE, SOURCE_CHECKS, NewOverride, Override
 
 # With these the arms may still be comparable. The other checks find data that is missing or counted twice.
 LIFTABLE: tuple[Check, ...] = (
@@ -29,7 +29,7 @@ def blocks_of(view: Experiment, check: str) -> list[Flag]:
     return [flag for flag in view.health if flag.blocks and flag.check == check]
 
 
-def lifting(
+def build_override(
     setup: Setup, totals: Totals, view: Experiment, request: NewOverride, by: str, at: datetime
 ) -> Override:
     """Build the override that lifts the flags of this check that block now, and no others."""

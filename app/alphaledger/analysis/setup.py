@@ -14,12 +14,12 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from alphaledger.analysis.grid import BETTER, WORSE, Grid
-from alphaledger.analysis.levels import REHEARSAL, ROLLOUT, USUAL_LEVEL, Funding, explained
+from alphaledger.analysis.levels import REHEARSAL, ROLLOUT, USUAL_LEVEL, Funding, explain_level
 from alphaledger.analysis.programme.priors import Priors
+from alphaledger.schemas.changes import Override
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
 from alphaledger.schemas.kinds import Method
-from alphaledger.schemas.overrides import Override
 from alphaledger.schemas.population import CompanyRules, Eligibility, filtered_columns
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION
@@ -168,7 +168,9 @@ class Setup(BaseModel):
             return "A draft draws nothing. Its level is set when it starts."
         if terms.level is None or self.design.ledger is None:
             return ROLLOUT if terms.level is None else REHEARSAL
-        return explained(terms.level, terms.ledger_alpha, terms.controls, terms.funding, self.design, days)
+        return explain_level(
+            terms.level, terms.ledger_alpha, terms.controls, terms.funding, self.design, days
+        )
 
     @property
     def gated(self) -> bool:

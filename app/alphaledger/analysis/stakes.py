@@ -16,7 +16,7 @@ def is_staked(design: Design) -> bool:
     return design.ledger is not None and design.has_primary and (design.stake, design.importance) != (1, 1)
 
 
-def starting_by(design: Design, start: datetime | None) -> Design:
+def with_default_start(design: Design, start: datetime | None) -> Design:
     """Give a staked design this start if it states none, so that earlier exposures do not count."""
     if design.starts or design.draft or not (is_staked(design) and design.feeding.analysed):
         return design
@@ -34,7 +34,7 @@ def check_placed_in_time(design: Design, data_from: datetime | None, drawn_at: d
         )
 
 
-def check_post(design: Design, runs_up_to: datetime | None) -> None:
+def check_batch_time(design: Design, runs_up_to: datetime | None) -> None:
     """Refuse a batch from before a staked design's start, which was checked against its registration."""
     if design.starts:
         check_placed_in_time(design, runs_up_to, design.starts)

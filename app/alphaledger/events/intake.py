@@ -19,13 +19,13 @@ from alphaledger.events.log import Addition, AppendResult, Log
 from alphaledger.events.refused import RefusedRow
 from alphaledger.experiments import records
 from alphaledger.http.idempotency import KeyedWrite
-from alphaledger.ingest.admission import AHEAD
+from alphaledger.ingest.admission import FUTURE_ALLOWANCE
 from alphaledger.people import store as token_store
 from alphaledger.people.access import Caller, authorized, digest
 from alphaledger.schemas.token import HOLDS
 from alphaledger.tables.body import Body
 from alphaledger.tables.columns import Limits
-from alphaledger.tables.events import EVENTS, EventRows, Shape, Variants, read_entries, with_row_ids
+from alphaledger.tables.events import EVENTS, EventRows, RowRules, Variants, read_event_rows, with_row_ids
 
 BURST_SECONDS = 10
 APP_BYTES = 5 * 2**20
@@ -60,20 +60,20 @@ class Sender:
     caller: Caller
     connection: Connection
     limits: Limits
-    _exposures: dict[str, Shape | Refusal] = field(default_factory=dict)
+    _exposures: dict[str, RowRules | Refusal] = field(default_factory=dict)
 
     @property
     def is_app(self) -> bool:
         return is_app(self.caller)
 
-    def events(self) -> Shape:
+    def events(self) -> RowRules:
         if self.caller.ledgers is not None:
             raise Forbidden(
                 "every experiment shares the events, so a token that is tied to ledgers can't send any"
             )
-        return Shape(EVENTS, now() + AHEAD)
+        return RowRules(EVENTS, now() + FUTURE_ALLOWANCE)
 
-    def exposures(self, id: str) -> Shape:
+    def exposures(self, id: str) -> RowRules:
         if id not in self._exposures:
             try:
                 self._exposures[id] = self._shape(id)
@@ -83,7 +83,7 @@ class Sender:
             raise found.with_traceback(None)
         return found
 
-    def _shape(self, id: str) -> Shape:
+    def _shape(self, id: str) -> RowRules:
         head = records.head(self.connection, self.caller, id)
         design = head.setup.design
         if head.row.status == "draft":
@@ -94,7 +94,9 @@ class Sender:
             raise Conflict(f'"{id}" takes no exposures; for that, its design must state "feed": "events"')
         listed = "" if self.is_app else f" ({', '.join(design.variants)})"
         deleted_through = chunks.log(self.connection).deleted_through
-        return Shape(head.number, now() + AHEAD, Variants.of(design), f' of "{id}"{listed}', deleted_through)
+        return RowRules(
+            head.number, now() + FUTURE_ALLOWANCE, Variants.of(design), f' of "{id}"{listed}', deleted_through
+        )
 
     def may_be_charged(self, subject: str) -> bool:
         """Say whether some experiment would have counted such rows from this token."""
@@ -173,11 +175,11 @@ class _RefusalLog:
 
 
 def read_events(sender: Sender, body: Body) -> ReadResult:
-    return ReadResult(read_entries(body, sender.events(), sender.limits))
+    return ReadResult(read_event_rows(body, sender.events(), sender.limits))
 
 
 def read_exposures(id: str, sender: Sender, body: Body) -> ReadResult:
-    return ReadResult(read_entries(body, sender.exposures(id), sender.limits))
+    return ReadResult(read_event_rows(body, sender.exposures(id), sender.limits))
 
 
 class Intake:

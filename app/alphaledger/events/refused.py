@@ -16,7 +16,7 @@ from alphaledger.context import Service, now
 from alphaledger.errors import Invalid, Refusal
 from alphaledger.events import refusal_store
 from alphaledger.events.required_events import event_names, fed_experiments
-from alphaledger.ingest.admission import AHEAD
+from alphaledger.ingest.admission import FUTURE_ALLOWANCE
 from alphaledger.tables.body import Body
 from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import Column, Limits
@@ -88,7 +88,7 @@ def _read_leniently(body: Body, name: str, limits: Limits) -> pl.DataFrame:
 
 
 def _is_timely() -> pl.Expr:
-    return pl.col("time").is_between(EARLIEST, now() + AHEAD).fill_null(False)
+    return pl.col("time").is_between(EARLIEST, now() + FUTURE_ALLOWANCE).fill_null(False)
 
 
 def sample(rows: pl.DataFrame) -> pl.DataFrame:

@@ -16,7 +16,9 @@ def fed_experiments(connection: Connection) -> dict[int, Setup]:
 
 
 def event_names(setup: Setup) -> set[str]:
-    return {step.event for column in event_columns(setup.design.metrics).values() for step in column.sought}
+    return {
+        step.event for column in event_columns(setup.design.metrics).values() for step in column.event_steps
+    }
 
 
 def needed_before_exposure(setup: Setup) -> timedelta:

@@ -27,7 +27,7 @@ from alphaledger.http.problems import GUARDED, WITH_BODY, documented
 from alphaledger.http.queue import WriteQueue
 from alphaledger.http.route import Route
 from alphaledger.http.writes import Key, bare_key
-from alphaledger.ingest.posting import PLAIN_TEXT, read_body
+from alphaledger.ingest.receiving import PLAIN_TEXT, read_body
 from alphaledger.ingest.routes import table_content
 from alphaledger.people.access import authenticate
 from alphaledger.schemas.events import ROW_IDS_HEADER, Arrivals, Erasure, EventReceipt

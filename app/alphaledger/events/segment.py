@@ -24,7 +24,7 @@ from alphaledger.tables.events import (
     LONGEST_UNIT,
     MOST_PROPERTIES,
     EventRow,
-    Shape,
+    RowRules,
     as_text,
     packed,
     property_key,
@@ -185,7 +185,7 @@ def _pop_exposure(event: str, properties: dict[str, str]) -> tuple[list[str], li
     return experiments, labels
 
 
-def _exposure(event: str, properties: dict[str, str], sender: Sender) -> tuple[Shape, str | None]:
+def _exposure(event: str, properties: dict[str, str], sender: Sender) -> tuple[RowRules, str | None]:
     """Return the experiment's rules, and the variant unless the label says that the user is not in it."""
     fields, (experiments, labels) = EXPOSURES[event.lower()], _pop_exposure(event, properties)
     if not (experiments and labels):
@@ -239,7 +239,7 @@ def _is_from_server(message: Message, envelope: Message) -> bool:
     return message.get("channel") == "server" or bool(_SERVER_LIBRARY.search(str(name)))
 
 
-def _check_time(time: datetime, shape: Shape) -> None:
+def _check_time(time: datetime, shape: RowRules) -> None:
     for found, problem in shape.untimely(time):
         if found:
             raise Invalid(f'a message\'s "timestamp" {problem}')

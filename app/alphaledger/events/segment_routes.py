@@ -15,7 +15,7 @@ from alphaledger.events import routes, segment
 from alphaledger.events.intake import APP_BYTES, EventRequest
 from alphaledger.http.dependencies import answer, bearer, needs
 from alphaledger.http.problems import GUARDED, documented, refusal
-from alphaledger.ingest.posting import read_body
+from alphaledger.ingest.receiving import read_body
 from alphaledger.tables.body import Body
 
 # Trackers add parameters of their own to a URL, so these routes don't refuse unknown ones.

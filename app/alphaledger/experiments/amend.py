@@ -22,9 +22,9 @@ from alphaledger.experiments.write.replay import LABELS
 from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.library.service import resolved
 from alphaledger.schemas.base import checked
+from alphaledger.schemas.changes import Justified
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import DecisionNotes, Flag
-from alphaledger.schemas.overrides import Justified
 from alphaledger.tables.reduce.rows import declared_columns
 
 CORRECTED = "the design was corrected before its first counted look"
@@ -71,7 +71,7 @@ def _amend(snapshot: Snapshot, fields: Fields, reason: str | None) -> Change:
     shown = "counted" if finalized else snapshot.seen
     design = patched(old, fields, has_data=has_data, settled=shown != "nothing")
     design = with_pins(resolved(connection, design, old if has_data else None), old)
-    design = stakes.starting_by(design, old.starts)
+    design = stakes.with_default_start(design, old.starts)
     if len(design.metrics) > len(old.metrics) or len(design.variants) > len(old.variants):
         register.check_size(settings, design, len(record.setup.phases))
     if not (changed := set(register.differences(design, old))):

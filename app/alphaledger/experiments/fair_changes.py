@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from alphaledger.analysis.decision import gates, worded
+from alphaledger.analysis.decision import describe_flag, gates
 from alphaledger.analysis.overrides import harms
 from alphaledger.analysis.setup import Seen
 from alphaledger.errors import Conflict
@@ -130,7 +130,7 @@ def check_no_easier(before: Experiment, after: Experiment) -> None:
     """
     was, now = (gates(view, view.results, view.health) for view in (before, after))
     remaining = {(flag.check, flag.variant) for flag in after.health if flag.blocks}
-    lost = [worded(f) for f in before.health if f.blocks and (f.check, f.variant) not in remaining]
+    lost = [describe_flag(f) for f in before.health if f.blocks and (f.check, f.variant) not in remaining]
     for variant, gate in was.items():
         verdict = now[variant].verdict
         if verdict != gate.verdict and (verdict == "pass" or gate.verdict == "fail"):

@@ -6,7 +6,7 @@ from alphaledger.errors import Conflict, Forbidden
 from alphaledger.experiments.write.change import Change
 from alphaledger.experiments.write.rebuild import reanalysed
 from alphaledger.experiments.write.snapshot import Snapshot
-from alphaledger.schemas.overrides import SOURCE, NewOverride, Override
+from alphaledger.schemas.changes import SOURCE, NewOverride, Override
 
 
 def lift(snapshot: Snapshot, request: NewOverride) -> Change:
@@ -16,7 +16,7 @@ def lift(snapshot: Snapshot, request: NewOverride) -> Change:
     is_repeat = (by, request.check, request.reason) in earlier
     if is_repeat and request.check != SOURCE and not overrides.blocks_of(view, request.check):
         return Change()
-    override = overrides.lifting(setup, snapshot.record.state.totals, view, request, by, snapshot.time)
+    override = overrides.build_override(setup, snapshot.record.state.totals, view, request, by, snapshot.time)
     change = reanalysed(snapshot, recorded(setup.replace(seen=snapshot.seen), override))
     overrides.check_lifted(view, change.view, request.check)
     return change

@@ -15,7 +15,7 @@ from alphaledger.http.dependencies import Context, Id, Reader, Writer, needs
 from alphaledger.http.problems import GUARDED, WITH_BODY, documented
 from alphaledger.http.route import Route
 from alphaledger.ingest import file_preview
-from alphaledger.ingest.posting import read_body
+from alphaledger.ingest.receiving import read_body
 from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.schemas.previews import Access, FilePreview, FinalizationPreview

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 from sqlalchemy import Connection
 
-from alphaledger.analysis.totals.limits import is_ready, taken
+from alphaledger.analysis.totals.limits import is_ready, quantile_limits_of
 from alphaledger.context import Service
 from alphaledger.errors import Unavailable
 from alphaledger.experiments import change_log
@@ -20,7 +20,7 @@ from alphaledger.people.access import OPERATOR
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.stats.arrays import Array
-from alphaledger.tables.reduce.rows import holds
+from alphaledger.tables.reduce.rows import has_columns_for
 from alphaledger.tables.reduce.values import uncapped
 
 # The limits by metric, and then by "cap" or "floor".
@@ -56,17 +56,17 @@ def _from_rows(connection: Connection, record: StoredExperiment) -> Pins:
     if not ready or any(flag.check == "sample_ratio_mismatch" for flag in record.view.health):
         return {}
     values: dict[str, list[Array]] = {metric.name: [] for metric in ready}
-    joined = batch_store.tallies(connection, record.number, through=record.row.batches)
+    joined = batch_store.live_batches(connection, record.number, through=record.row.batches)
     for counted in stored_rows.with_rows(connection, record.number, joined):
         for metric in ready:
-            if counted.rows is not None and holds(counted.rows, metric):
+            if counted.rows is not None and has_columns_for(counted.rows, metric):
                 values[metric.name].append(uncapped(counted.rows, metric))
     return {m.name: _quantiles(m, np.concatenate(values[m.name])) for m in ready if values[m.name]}
 
 
 def _quantiles(metric: Metric, values: Array) -> dict[str, float]:
     values = values[~np.isnan(values)]
-    return taken(
+    return quantile_limits_of(
         metric,
         values.min(),
         values.max(),

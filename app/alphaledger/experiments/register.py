@@ -107,7 +107,7 @@ def _check_is_retry(connection: Connection, caller: Caller, design: Design, reco
     stored = record.setup.design
     if not caller.reaches(record.row.ledger):
         raise Conflict(f'the id "{design.id}" is taken; choose a new one', code="id_taken")
-    again = stakes.starting_by(
+    again = stakes.with_default_start(
         resolved(connection, design, stored).model_copy(update={"draft": False}), stored.starts
     )
     if changed := [name for name in differences(again, stored) if name != "draft"]:
@@ -133,7 +133,7 @@ def opened(
     if not design.draft:
         # Fitting the prior to the ledger's history takes time, so it comes before the ledger's lock.
         if past := learning.latest(connection, design):
-            learned = learning.informed(offered(account, design), past).terms
+            learned = learning.with_fitted_priors(offered(account, design), past).terms
         account = snapshot.account(design.ledger) if design.ledger else None
         snapshot.service.database.lock(population_store.LOCK)
     setup = offered(account, design, learned)
@@ -181,7 +181,7 @@ def plan(service: Service, caller: Caller, request: PlanRequest) -> Plan:
         request = resolved(connection, request)
         setup = offered(account_of(connection, request), request)
         past = learning.latest(connection, request)
-    return planner.plan(learning.informed(setup, past), request)
+    return planner.plan(learning.with_fitted_priors(setup, past), request)
 
 
 def account_of(connection: Connection, design: Design) -> Account | None:
@@ -192,7 +192,7 @@ def offered(account: Account | None, design: Design, learned: Terms | None = Non
     """Give the setup of a design under the terms that its ledger offers now."""
     time = now()
     stakes.check_placed_in_time(design, design.starts, time)
-    design = stakes.starting_by(design, time)
+    design = stakes.with_default_start(design, time)
     terms = Terms() if design.has_primary else Terms(level=None)
     if account:
         rules = account.ledger.rules
@@ -207,7 +207,7 @@ def offered(account: Account | None, design: Design, learned: Terms | None = Non
         )
     setup = Setup(design=design, terms=terms, phases=first_phase(design))
     check_terms(setup)
-    return learning.with_lessons(setup, learned)
+    return learning.with_priors_from(setup, learned)
 
 
 def start(snapshot: Snapshot) -> Change:

@@ -223,7 +223,7 @@ def keep(connection: Connection, record: StoredExperiment, samples: Samples) -> 
         fingerprints.add(connection, record.number, totals, own.packed() if own else None)
 
 
-def check_first_post(
+def check_first_batch(
     connection: Connection,
     record: StoredExperiment,
     stats: BatchStats,
@@ -281,7 +281,7 @@ def _totals(
     if not setup.design.feeding.analysed:
         return TotalsFingerprint([], {})
     whole = TotalsFingerprint.of(setup.design, totals.closed, totals.origins)
-    first = next(batch_store.tallies(connection, record.number, 0, 1), None)
+    first = next(batch_store.live_batches(connection, record.number, 0, 1), None)
     if first is None or first.batch.number in voided:
         return whole
     stats = rearranged(stored_stats.as_stored(setup, first), setup.keys)
@@ -335,7 +335,7 @@ def _rows(
     connection: Connection, record: StoredExperiment, arriving: Sequence[Blobs], voided: Collection[int]
 ) -> Iterator[pl.DataFrame]:
     wanted = _sampled_columns(record.setup)
-    stored = batch_store.tallies(connection, record.number)
+    stored = batch_store.live_batches(connection, record.number)
     live = [each.batch.number for each in stored if each.batch.number not in voided]
     for blobs in filter(None, chain([arriving], batch_store.blob_chunks(connection, record.number, live))):
         rows = unpacked(blobs)

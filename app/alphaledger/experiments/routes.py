@@ -31,11 +31,10 @@ from alphaledger.schemas.breakdowns import (
     SegmentFilter,
     Segments,
 )
-from alphaledger.schemas.changes import LogEntry
+from alphaledger.schemas.changes import LogEntry, NewOverride
 from alphaledger.schemas.design import Design, NewPhase, PhaseCorrection
 from alphaledger.schemas.experiment import Experiment, Finalization, Look, Phase
 from alphaledger.schemas.filters import ExperimentFilter, HistoryFilter
-from alphaledger.schemas.overrides import NewOverride
 from alphaledger.schemas.plan import Plan, PlanRequest
 
 router = APIRouter(route_class=Route, tags=["experiments"], responses=GUARDED | documented(404))

@@ -16,13 +16,13 @@ from alphaledger.errors import Conflict, Invalid
 from alphaledger.experiments.records import StoredExperiment, not_started
 from alphaledger.experiments.write.snapshot import seen
 from alphaledger.ingest import store
+from alphaledger.schemas.changes import SOURCE_CHECKS
 from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.experiment import Phase
-from alphaledger.schemas.overrides import SOURCE_CHECKS
 from alphaledger.tables.columns import quoted
 
 # A time may be this far in the future, to allow for the end of today or a missing UTC offset.
-AHEAD = timedelta(days=1)
+FUTURE_ALLOWANCE = timedelta(days=1)
 
 
 def check_params(setup: Setup, params: BatchParams, has_ids: bool) -> None:
@@ -72,7 +72,7 @@ def check_limits_are_known(setup: Setup, summaries: BatchStats) -> None:
 def _check_times(setup: Setup, params: BatchParams) -> None:
     design = setup.design
     for name, time in ("as_of", params.as_of), ("until", params.until):
-        if time and time > now() + AHEAD:
+        if time and time > now() + FUTURE_ALLOWANCE:
             raise Invalid(
                 f"{time.isoformat()} is in the future; give the time that the data runs up to", field=name
             )
@@ -154,7 +154,7 @@ def check_fairness(
     connection: Connection, record: StoredExperiment, stats: BatchStats, time: datetime | None
 ) -> None:
     """Refuse data from before a stake was placed, and a sync that relaxes a check that blocks it."""
-    stakes.check_post(record.setup.design, time)
+    stakes.check_batch_time(record.setup.design, time)
     held, sent = record.state.totals.origins, stats.origins
     is_relaxed = held and sent and overrides.changes_checks_under_a_block(held, sent)
     if is_relaxed and seen(connection, record) != "nothing":

@@ -1,9 +1,9 @@
-"""Report what sending a file to an experiment would do, and store nothing."""
+"""What sending a file to an experiment would do: its columns, and its bad cells by row. Nothing is stored."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from heapq import merge
 from itertools import islice
 
@@ -14,19 +14,45 @@ from alphaledger.context import Service, now
 from alphaledger.errors import Conflict, ErrorDetail, Invalid, Refusal
 from alphaledger.experiments import records
 from alphaledger.ingest import service as batch_service
-from alphaledger.ingest.admission import AHEAD
+from alphaledger.ingest.admission import FUTURE_ALLOWANCE
 from alphaledger.ingest.preparation import Submission
 from alphaledger.people.access import Caller
 from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.previews import FileKind, FilePreview, PreviewColumn
 from alphaledger.tables.body import Body
+from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import Column, Limits, loose
-from alphaledger.tables.events import Shape, Variants, fixed_columns, read_entries
-from alphaledger.tables.files.preview import MOST_ERRORS, cell_errors, read_texts
+from alphaledger.tables.events import RowRules, Variants, fixed_columns, read_event_rows
+from alphaledger.tables.read import read_body
 from alphaledger.tables.reduce.rows import declared_columns, unknown_variant
 from alphaledger.tables.reduce.summaries import FLAT_COLUMNS
 from alphaledger.tables.spellings import without_na
+
+MOST_OTHERS = 200
+MOST_ERRORS = 20
+# A block is checked again from each bad cell on, so it has to be small.
+BLOCK_ROWS = 20_000
+
+
+def read_texts(body: Body, columns: Sequence[Column], limits: Limits) -> tuple[pl.DataFrame, bool]:
+    """Return the table as text, and whether 1.234 has a decimal point. A missing column is all null."""
+    texts = [replace(column, kind="text", optional=True, empty="null") for column in columns]
+    reading = Reading(texts, limits, MOST_OTHERS)
+    return read_body(body.data, body.media_type, reading, body.gzipped), reading.point
+
+
+def cell_errors(texts: pl.Series, column: Column, point: bool) -> Iterator[ErrorDetail]:
+    """Yield errors of bad cells in row order, resuming the check after each one."""
+    column = replace(column, advice="")
+    reading = Reading([column], Limits(len(texts)))
+    while reading.rows < len(texts):
+        try:
+            reading.check({column: texts.slice(reading.rows, BLOCK_ROWS)}, padded=False, point=point)
+        except Invalid as refusal:
+            yield refusal.errors[0]
+            reading.rows = refusal.row or len(texts)
+
 
 EXAMPLES, LONGEST_EXAMPLE = 4, 60
 MOST_VARIANTS, LONGEST_VARIANT = 50, 200
@@ -61,7 +87,9 @@ def preview(service: Service, caller: Caller, id: str, body: Body, params: Batch
     # The code that stores a file decides whether it is valid, as if its digest were sent as its key.
     try:
         if table.kind == "exposures":
-            read_entries(body, Shape(head.number, now() + AHEAD, Variants.of(setup.design)), limits)
+            read_event_rows(
+                body, RowRules(head.number, now() + FUTURE_ALLOWANCE, Variants.of(setup.design)), limits
+            )
         else:
             batch_service.preview(service, caller, id, Submission(table.kind, body, params, digest))
     except (Invalid, Conflict) as refusal:

@@ -14,7 +14,7 @@ from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.ingest import store
 from alphaledger.ingest.preparation import Prepared
 from alphaledger.ingest.stored_rows import unpacked
-from alphaledger.tables.reduce.repeats import Hashes, Run, Seen, SeenCache, hash_units, in_common
+from alphaledger.tables.reduce.repeats import Hashes, Run, SeenCache, SeenUnits, hash_units, in_common
 from alphaledger.tables.reduce.rows import from_blob
 
 Scope = tuple[int, str | None]
@@ -75,7 +75,7 @@ def earlier_rows(snapshot: Snapshot, group: Sequence[Prepared]) -> pl.DataFrame 
     return in_common(found) if found else None
 
 
-def _cached(cache: SeenCache, connection: Connection, scope: Scope, last: int) -> Seen:
+def _cached(cache: SeenCache, connection: Connection, scope: Scope, last: int) -> SeenUnits:
     """Add the units of the batches up to `last` to the cache, as far as they fit."""
     seen = cache.get(scope)
     for run in _stored_runs(connection, scope, seen.through, last):
@@ -83,7 +83,7 @@ def _cached(cache: SeenCache, connection: Connection, scope: Scope, last: int) -
             break
         seen = seen.adding(run)
     else:
-        seen = Seen(seen.runs, max(seen.through, last))
+        seen = SeenUnits(seen.runs, max(seen.through, last))
     cache.put(scope, seen)
     return seen
 

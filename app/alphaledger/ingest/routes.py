@@ -12,7 +12,7 @@ from alphaledger.http.problems import GUARDED, WITH_BODY, documented
 from alphaledger.http.route import Route
 from alphaledger.http.writes import Key
 from alphaledger.ingest import voids
-from alphaledger.ingest.posting import receive
+from alphaledger.ingest.receiving import receive
 from alphaledger.schemas.base import Page, Serial, explain
 from alphaledger.schemas.data import Batch, BatchParams, Receipt, Summary, Voiding
 from alphaledger.schemas.experiment import Experiment

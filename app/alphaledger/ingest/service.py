@@ -235,7 +235,7 @@ def _check(snapshot: Snapshot, batch: Prepared, total: BatchStats) -> None:
     check_sequence(record.setup, record.state.totals, record.view.phases, total, batch.as_of)
     check_fairness(connection, record, batch.stats, batch.as_of or params.until)
     _, units, data = batch.blobs or (0, None, None)
-    reuse.check_first_post(connection, record, batch.stats, units, data)
+    reuse.check_first_batch(connection, record, batch.stats, units, data)
 
 
 def _row(batch: Prepared, number: int, last: int, time: datetime) -> BatchRow:

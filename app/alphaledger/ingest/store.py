@@ -139,7 +139,7 @@ def void(connection: Connection, experiment: int, batch: BatchRow, reason: str) 
     connection.execute(batches.update().where(c.experiment == experiment, which).values(voided=reason))
 
 
-def set_tallies(connection: Connection, experiment: int, tallies: dict[int, bytes]) -> None:
+def set_stats(connection: Connection, experiment: int, tallies: dict[int, bytes]) -> None:
     change = batches.update().where(c.experiment == experiment, c.number == bindparam("batch"))
     if tallies:
         connection.execute(change, [{"batch": number, "tally": tally} for number, tally in tallies.items()])
@@ -162,7 +162,7 @@ def listing(connection: Connection, experiment: int, paging: Paging) -> tuple[li
     return shaped_page(connection, _ROWS.where(c.experiment == experiment), BatchRow, paging)
 
 
-def tallies(
+def live_batches(
     connection: Connection, experiment: int, after: int = 0, through: int | None = None
 ) -> Iterator[StoredBatch]:
     """Give the batches that are not voided, in the order of their arrival.

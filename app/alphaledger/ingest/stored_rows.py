@@ -24,7 +24,7 @@ def unpacked(held: Sequence[Blobs]) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class Counted:
+class BatchWithRows:
     """A stored batch with its rows."""
 
     tallied: StoredBatch
@@ -32,7 +32,9 @@ class Counted:
     """None for summaries, and once the rows are deleted."""
 
 
-def with_rows(connection: Connection, experiment: int, stored: Iterable[StoredBatch]) -> Iterator[Counted]:
+def with_rows(
+    connection: Connection, experiment: int, stored: Iterable[StoredBatch]
+) -> Iterator[BatchWithRows]:
     for each in stored:
         held = store.blobs(connection, experiment, each.batch.number)
-        yield Counted(each, unpacked([held]) if held else None)
+        yield BatchWithRows(each, unpacked([held]) if held else None)

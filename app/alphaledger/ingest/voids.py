@@ -8,8 +8,8 @@ from alphaledger.experiments.write.change import Change, LogLine
 from alphaledger.experiments.write.rebuild import reanalysed
 from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.ingest import store
+from alphaledger.schemas.changes import Override
 from alphaledger.schemas.experiment import Flag
-from alphaledger.schemas.overrides import Override
 
 
 def void_batch(snapshot: Snapshot, number: int, reason: str) -> Change:
@@ -26,7 +26,7 @@ def void_batch(snapshot: Snapshot, number: int, reason: str) -> Change:
     what, voided = f"Batch {number}", {number}
     if batch.upload:
         what += f', with the rest of upload "{batch.upload}",'
-        parts = store.tallies(connection, record.number, batch.joined - 1, batch.joined)
+        parts = store.live_batches(connection, record.number, batch.joined - 1, batch.joined)
         voided = {part.batch.number for part in parts}
     detail = f"{what} was voided: {reason}. The guarantee holds only if that choice ignored the outcomes"
     setup = record.setup.replace(seen=snapshot.seen)

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from alphaledger import policies
-from alphaledger.analysis.levels import BY_TEAM, EXHAUSTED, Funding, explained
+from alphaledger.analysis.levels import BY_TEAM, EXHAUSTED, Funding, explain_level
 from alphaledger.context import now
 from alphaledger.errors import Invalid
 from alphaledger.experiments.write.change import Write
@@ -106,7 +106,7 @@ class Account:
     def next_level_reason(self) -> str:
         rules = self.ledger.rules
         if level := self.ledger.next_level:
-            return explained(level, rules.alpha, rules.controls, self.funding)
+            return explain_level(level, rules.alpha, rules.controls, self.funding)
         return BY_TEAM if rules.teams else EXHAUSTED
 
     def _next(self, team: str) -> float | None:

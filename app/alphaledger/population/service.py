@@ -13,7 +13,7 @@ from alphaledger.experiments.write.rebuild import reanalysed
 from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.people.access import Caller
 from alphaledger.population import store
-from alphaledger.schemas.overrides import Override
+from alphaledger.schemas.changes import Override
 from alphaledger.schemas.population import ClosedDays, CompanyRules, Eligibility, Exclusions
 
 Part = Literal["exclusions", "closed_days"]

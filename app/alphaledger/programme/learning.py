@@ -52,7 +52,7 @@ def _history(past: Past) -> PastEffects:
     return history_of(map(decode, past[0]), past[1], LATEST)
 
 
-def informed(setup: Setup, past: Past | None) -> Setup:
+def with_fitted_priors(setup: Setup, past: Past | None) -> Setup:
     """Return the setup with priors fitted to past results, and a mixture that is matched to them."""
     if past is None:
         return setup
@@ -65,7 +65,7 @@ def informed(setup: Setup, past: Past | None) -> Setup:
     )
 
 
-def with_lessons(setup: Setup, learned: Terms | None) -> Setup:
+def with_priors_from(setup: Setup, learned: Terms | None) -> Setup:
     """Return the setup with priors that were fitted before the ledger's lock, perhaps at another level."""
     if learned is None:
         return setup

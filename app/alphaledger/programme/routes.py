@@ -9,7 +9,7 @@ from alphaledger.errors import Invalid
 from alphaledger.http.dependencies import Admin, Context, Id, Reader, answer, needs
 from alphaledger.http.problems import GUARDED, WITH_BODY, documented
 from alphaledger.http.route import Route
-from alphaledger.ingest.posting import read_body
+from alphaledger.ingest.receiving import read_body
 from alphaledger.programme import learning, reports
 from alphaledger.reporting.programme_readout import programme_readout
 from alphaledger.schemas.programme import Imported, ImportOptions, Period, Report

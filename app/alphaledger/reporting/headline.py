@@ -63,7 +63,7 @@ WARNINGS = {
 }
 
 
-def counted(experiments: Mapping[tuple[str, ...], int]) -> BadgeCounts:
+def badge_totals(experiments: Mapping[tuple[str, ...], int]) -> BadgeCounts:
     """Count each badge, from the number of experiments that have each combination of badges."""
 
     def having(*names: str) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from alphaledger.analysis.decision import gates, worded
+from alphaledger.analysis.decision import describe_flag, gates
 from alphaledger.analysis.levels import plural
 from alphaledger.reporting.markdown import bullets, document, section, sentence, table, text
 from alphaledger.schemas.breakdowns import SegmentResult, Segments
@@ -170,7 +170,8 @@ def _population(view: Experiment) -> str | None:
 def _health(view: Experiment) -> str | None:
     if view.health:
         return bullets(
-            ("**Blocks a pass.** " if flag.blocks else "") + sentence(worded(flag)) for flag in view.health
+            ("**Blocks a pass.** " if flag.blocks else "") + sentence(describe_flag(flag))
+            for flag in view.health
         )
     return "No check found a problem." if view.units else None
 

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE
 from alphaledger.schemas.base import FieldError, Identifier, Name, Prose, Request, Size, Time
+from alphaledger.schemas.changes import Justified
 from alphaledger.schemas.duration import Duration, written
 from alphaledger.schemas.kinds import (
     ALWAYS_VALID,
@@ -22,7 +23,6 @@ from alphaledger.schemas.kinds import (
 )
 from alphaledger.schemas.metrics.counting import Trusted, Where, is_day
 from alphaledger.schemas.metrics.metric import Metric, event_columns
-from alphaledger.schemas.overrides import Justified
 from alphaledger.schemas.population import filtered_columns
 
 Weight = Annotated[float, Field(ge=0, le=1e15)]

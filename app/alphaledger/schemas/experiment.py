@@ -6,10 +6,10 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from alphaledger.schemas.base import Prose, Request
+from alphaledger.schemas.changes import Override
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.headline import Headline
 from alphaledger.schemas.metrics.metric import Metric, Role
-from alphaledger.schemas.overrides import Override
 from alphaledger.schemas.population import Population
 
 Status = Literal["draft", "running", "finalized"]

@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, computed_field
 
 from alphaledger.schemas.base import Count, Name, Request
+from alphaledger.schemas.changes import Justified
 from alphaledger.schemas.metrics.counting import Where, is_day, property_tests
-from alphaledger.schemas.overrides import Justified
 
 MOST_EXCLUDED_UNITS, MOST_CLOSED_DAYS = 2000, 2000
 Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]

@@ -137,7 +137,7 @@ def _check_experiment(
     stored, setup = record.view, record.setup
     # Rows can only be checked against statistics that were made by today's rules.
     has_todays_statistics = record.row.analysis_version >= REDUCTION_VERSION
-    for counted in with_rows(connection, record.number, batch_store.tallies(connection, record.number)):
+    for counted in with_rows(connection, record.number, batch_store.live_batches(connection, record.number)):
         report.batches += 1
         if counted.rows is not None:
             batch, phase = counted.tallied.batch, counted.tallied.batch.phase - 1

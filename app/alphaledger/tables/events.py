@@ -76,7 +76,7 @@ class Variants:
 
 
 @dataclass(frozen=True)
-class Shape:
+class RowRules:
     """The rules that a table of events, or of one experiment's exposures, has to meet."""
 
     stream: int
@@ -161,7 +161,7 @@ def table_data(body: Body) -> bytes:
     return b"[%b]" % body.data if is_one_row else body.data
 
 
-def read_entries(body: Body, shape: Shape, limits: Limits) -> EventRows:
+def read_event_rows(body: Body, shape: RowRules, limits: Limits) -> EventRows:
     """Read a table of events or exposures. One bad cell refuses the whole table."""
     data = table_data(body)
     if _is_small_json(body):
@@ -174,7 +174,7 @@ def read_entries(body: Body, shape: Shape, limits: Limits) -> EventRows:
     return _checked(table, shape, reading.point, is_json="json" in body.media_type)
 
 
-def _plain_entry(row: dict[str, Any], shape: Shape) -> EventRow | None:
+def _plain_entry(row: dict[str, Any], shape: RowRules) -> EventRow | None:
     """Read an ordinary row without the reader of tables, which takes milliseconds to start.
 
     Return None for anything unusual, which that reader then accepts or refuses. Requests can't share its cost
@@ -199,7 +199,7 @@ def _plain_entry(row: dict[str, Any], shape: Shape) -> EventRow | None:
     return EventRow(shape.stream, unit, name, time.astimezone(UTC), packed(properties), id)
 
 
-def _checked(table: pl.DataFrame, shape: Shape, point: bool, is_json: bool) -> pl.DataFrame:
+def _checked(table: pl.DataFrame, shape: RowRules, point: bool, is_json: bool) -> pl.DataFrame:
     names, cells = table[shape.name], dict[str, pl.Series]()
     for column in table.columns:
         try:
@@ -236,7 +236,7 @@ def _variants(labels: pl.Series, variants: Variants, problem: str) -> pl.Series:
     return labels.replace_strict(meant, return_dtype=pl.String)
 
 
-def _check(cells: pl.Series, shape: Shape) -> None:
+def _check(cells: pl.Series, shape: RowRules) -> None:
     if cells.name == "time":
         for found, problem in shape.untimely(cells):
             if found.any():  # It is not quoted, since Python can't hold every time that a table can.

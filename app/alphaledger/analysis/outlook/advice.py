@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from alphaledger.analysis.decision import blocking, deciding, describe_effect, uncounted, worded
+from alphaledger.analysis.decision import blocking, deciding, describe_effect, describe_flag, uncounted
 from alphaledger.analysis.grid import BETTER
 from alphaledger.analysis.look import LookResult
 from alphaledger.analysis.outlook.forecast import Forecast, Remainder, gives_up
@@ -94,7 +94,7 @@ def _advise(
     if gate.verdict != "wait":
         return "stop", gate.reasons[0] if gate.verdict == "fail" else "it has ended without a pass", 0
     if blocked := blocking(latest.health.flags, variant):
-        return "continue", f"fix the data first: {worded(blocked[0])}", None
+        return "continue", f"fix the data first: {describe_flag(blocked[0])}", None
     settled = all(result.units and not (result.awaits or result.open) for result in results)
     if settled and not setup.weights[-1, setup.design.variants.index(variant)]:
         return "stop", "it has no traffic in the latest phase", 0

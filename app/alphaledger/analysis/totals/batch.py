@@ -16,7 +16,7 @@ MIN_FINGERPRINT_UNITS = 100
 
 
 @dataclass(frozen=True)
-class Fault:
+class SourceFinding:
     """What the sender of a restatement found wrong with a metric's events."""
 
     check: SourceCheck
@@ -31,7 +31,7 @@ class Origin:
 
     definition: dict[str, str]
     covers: float  # Units exposed before this time, in seconds since 1970, have closed windows.
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[SourceFinding] = field(default_factory=list)
     limits: dict[str, float] = field(default_factory=dict)  # The "cap" and "floor" that its sender took.
     awaited: bool = False  # The restatement is older than the metric, and says nothing of it.
     through: float | None = None  # As in `schemas.restatement.Provenance`.

@@ -10,7 +10,7 @@ def is_ready(metric: Metric, values: float) -> bool:
     return bool(metric.unpinned) and all(values >= limit.units_needed for limit in metric.unpinned.values())
 
 
-def taken(
+def quantile_limits_of(
     metric: Metric, lowest: float, highest: float, quantile: Callable[[float, float | None], float]
 ) -> dict[str, float]:
     """Compute the "cap" and "floor". `quantile(q, without)` pools all arms' values other than `without`.

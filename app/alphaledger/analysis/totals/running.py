@@ -28,7 +28,7 @@ MATURE = 0.95
 FINGERPRINTS_KEPT = 64
 
 
-def room(setup: Setup) -> int:
+def max_segment_values(setup: Setup) -> int:
     """Return how many distinct values each segment column keeps."""
     design = setup.design
     return values_kept(len(design.segments), len(design.variants), len(design.metrics))
@@ -41,7 +41,7 @@ def _with_week(setup: Setup, batch: BatchStats, since_start: float) -> BatchStat
     if len(setup.grid.index) > MOST_RESULTS_BY_WEEK:
         return batch
     number = max(math.ceil(since_start / enrolment.WEEK), 1)
-    key, closed = (WEEK, str(number) if number <= room(setup) else OTHER), {}
+    key, closed = (WEEK, str(number) if number <= max_segment_values(setup) else OTHER), {}
     for phase, stats in batch.closed.items():
         histograms = {0: stats.details.histograms} if stats.details.histograms else {}
         week = Groups([key], np.maximum(stats.units, 0)[None], stats.moments[None], histograms)
@@ -52,7 +52,7 @@ def _with_week(setup: Setup, batch: BatchStats, since_start: float) -> BatchStat
 
 
 def _with_rare_segments_folded(setup: Setup, sums: Sums) -> Sums:
-    columns, details, most = setup.design.segments, list(sums.details), room(setup)
+    columns, details, most = setup.design.segments, list(sums.details), max_segment_values(setup)
     for at, groups in enumerate(phase.segments for phase in sums.details):
         if groups and len(groups.keys) > most and (rare := groups.rarest(columns, most)):
             details[at] = replace(details[at], segments=groups.folded(rare))

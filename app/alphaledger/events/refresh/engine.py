@@ -55,7 +55,7 @@ class EventSource:
 def definitions(design: DesignFields) -> Definitions:
     """Write the warehouse definitions for a design, with a table for each event."""
     columns = event_columns(design.metrics)
-    steps = [step for column in columns.values() for step in column.sought]
+    steps = [step for column in columns.values() for step in column.event_steps]
     used = {name for column in columns.values() for name in column.properties}
     # SQL takes names that differ only in case for the same, and an event's own `time` is not its time.
     renamed, taken = {}, {"unit", "time"}

@@ -9,7 +9,13 @@ import ibis
 import numpy as np
 from ibis import Table
 
-from alphaledger.analysis.allowances import LinkSums, Revealed, difference, most_revealed, revealed
+from alphaledger.analysis.allowances import (
+    LinkEffect,
+    LinkSums,
+    difference,
+    estimate_link_effect,
+    max_link_bias,
+)
 from alphaledger.events.refresh.engine import LATE, UNLINKED, MirrorEngine
 from alphaledger.schemas.formats import formatted, lift
 from alphaledger.schemas.metrics.metric import Metric
@@ -135,7 +141,7 @@ def _note_bias(
         gain = scale * (pair["dy"] - mean * pair["dx"])
         squares = scale**2 * (pair["dy_dy"] - 2 * mean * pair["dy_dx"] + mean**2 * pair["dx_dx"])
         links = LinkSums(pair["units"], pair["silent"], gain, squares)
-        found, most = revealed(links), most_revealed(links, strays + sums["merged"].sum())
+        found, most = estimate_link_effect(links), max_link_bias(links, strays + sums["merged"].sum())
         # A device that joins another's unit leaves its arm, with a value of up to twice the mean.
         lost = difference(pair["merged"], pair["units"] + pair["merged"])
         slack = float(abs(lost * pair["own"].sum() / x))
@@ -148,7 +154,7 @@ def _note_bias(
             provenance.link_bias = provenance.link_bias | {variant: bias}
 
 
-def _uneven(metric: Metric, variant: str, found: Revealed, mean: float) -> Iterator[Finding]:
+def _uneven(metric: Metric, variant: str, found: LinkEffect, mean: float) -> Iterator[Finding]:
     if abs(found.excess) > EVIDENT * found.excess_error and abs(found.effect) > MATERIAL * mean > 0:
         flatters = metric.sign * found.effect > 0
         unguarded = metric.role == "guardrail" and not metric.margin

@@ -78,7 +78,7 @@ class LateRows:
         """Judge its exposures, the links, and each event that its gate rests on, since the day it `began`."""
         since = began.replace(hour=0, minute=0, second=0, microsecond=0)
         columns = event_columns(metric for metric in design.metrics if metric.role != "secondary")
-        events = [step.event for column in columns.values() for step in column.sought]
+        events = [step.event for column in columns.values() for step in column.event_steps]
         late = self._counts.filter(
             pl.col("number") > (row.loaded or 0),
             pl.col("lateness") == _lateness(design),

@@ -81,7 +81,7 @@ def _windows(metric: Metric, event: str) -> list[Window]:
     return [
         (column.delay or timedelta(0), column.final_after or NO_END)
         for column in metric.event_columns.values()
-        if not column.before and any(step.event == event for step in column.sought)
+        if not column.before and any(step.event == event for step in column.event_steps)
     ]
 
 

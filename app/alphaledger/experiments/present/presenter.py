@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from alphaledger.analysis.decision import override_reasons, worded
+from alphaledger.analysis.decision import describe_flag, override_reasons
 from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.context import now
 from alphaledger.errors import Conflict
@@ -66,7 +66,7 @@ def hold_of(settings: Settings, row: FreshnessRow) -> Hold | None:
         )
         detail = f"The results lack what has come since {row.current_at:%Y-%m-%d %H:%M:%S} UTC. {cause}"
         flag = Flag(check="stale_source", detail=detail, blocks=True)
-        return Hold(reason=worded(flag), flag=flag)
+        return Hold(reason=describe_flag(flag), flag=flag)
     return OUTDATED if row.analysis_version < ANALYSIS_VERSION else None
 
 

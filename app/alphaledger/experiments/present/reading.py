@@ -21,7 +21,7 @@ from alphaledger.ingest.store import BatchRow
 from alphaledger.ledgers.service import load_ledger
 from alphaledger.people.access import Caller
 from alphaledger.people.store import GatesRow, ViewRow
-from alphaledger.reporting.headline import badge_names, counted
+from alphaledger.reporting.headline import badge_names, badge_totals
 from alphaledger.schemas.base import Page, Paging
 from alphaledger.schemas.breakdowns import (
     Allocation,
@@ -163,7 +163,7 @@ def badge_counts(service: Service, caller: Caller, ledger: str | None) -> BadgeC
         if held := presenter.current_holds(connection, service.settings, only):
             counts -= badges.counts(connection, only, held)
             counts.update(tuple(badge_names(presenter.read(connection, service.settings, id))) for id in held)
-    return counted(counts)
+    return badge_totals(counts)
 
 
 def latest_wins(service: Service, caller: Caller, ledger: str) -> Sequence[str]:

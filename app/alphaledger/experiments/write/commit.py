@@ -116,7 +116,7 @@ def commit(
         _index(connection, number, record.setup.design if record else None, change.setup.design)
     for store in change.writes:
         store(connection, number)
-    batch_store.set_tallies(connection, number, dict(change.batch_stats))
+    batch_store.set_stats(connection, number, dict(change.batch_stats))
     if change.looks_kept is not None:
         looks.delete_after(connection, number, change.looks_kept)
     looks.add(connection, number, change.looks)

@@ -52,7 +52,7 @@ def replayed(snapshot: Snapshot, setup: Setup, voided: Collection[int] = ()) -> 
     record, connection, batch_stats = snapshot.record, snapshot.connection, dict[int, bytes]()
     from_rows = needs_new_reduction(setup, record.setup, record.row.analysis_version)
     # The parts of an open upload come too, since their rows must be reduced by the same rules.
-    live = batch_store.tallies(connection, record.number)
+    live = batch_store.live_batches(connection, record.number)
     stored = (each for each in live if each.batch.number not in voided)
     replay, looks, reported = Replay.start(setup, record), list[LookRow](), 0.0
     is_long = _is_long(snapshot, from_rows)

@@ -22,7 +22,7 @@ from alphaledger.ingest import store as batch_store
 from alphaledger.ingest import stored_stats
 from alphaledger.ingest.preparation import NOT_FOR_SUMMARIES
 from alphaledger.ingest.store import BatchRow, StoredBatch
-from alphaledger.ingest.stored_rows import Counted
+from alphaledger.ingest.stored_rows import BatchWithRows
 from alphaledger.schemas.experiment import Experiment, Look
 from alphaledger.schemas.population import Omitted
 
@@ -90,7 +90,7 @@ class Replay:
         view.health += [flag for flag in record.view.health if flag.check == "voided"]
         return cls(setup, record.setup, State.start(setup.replace(phases=setup.phases[:1])), view)
 
-    def add(self, chunk: list[Counted]) -> ReplayedChunk:
+    def add(self, chunk: list[BatchWithRows]) -> ReplayedChunk:
         """Replay the next chunk that `in_chunks` gave. Rows that come with it are reduced again."""
         added, setup_then, last = ReplayedChunk(self, [], {}), self.setup, None
         for counted, following in zip_longest(chunk, chunk[1:]):
@@ -158,14 +158,14 @@ def in_chunks(stored: Iterable[StoredBatch], max_rows: float = math.inf) -> Iter
         yield chunk
 
 
-def without_rows(chunk: list[StoredBatch]) -> list[Counted]:
-    return [Counted(each, None) for each in chunk]
+def without_rows(chunk: list[StoredBatch]) -> list[BatchWithRows]:
+    return [BatchWithRows(each, None) for each in chunk]
 
 
 def whole(connection: Connection, record: StoredExperiment, setup: Setup) -> Replay:
     """Replay all of the experiment's batches, in this thread."""
     replay = Replay.start(setup, record)
-    for chunk in in_chunks(batch_store.tallies(connection, record.number, 0, record.row.batches)):
+    for chunk in in_chunks(batch_store.live_batches(connection, record.number, 0, record.row.batches)):
         replay.add(without_rows(chunk))
     replay.view = held_for_reuse(replay.view, reuse_flag(record.view))
     return replay

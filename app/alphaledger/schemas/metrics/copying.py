@@ -66,7 +66,7 @@ class Version:
         if named := self.parts.get("denominator"):
             denominator = named.definition.column or named.name
         fields |= {"use": self.name, "version": self.number, "column": column, "denominator": denominator}
-        if not definition.sought:
+        if not definition.event_steps:
             return fields | {"events": None, "window": definition.window}
         if definition.cuped is not None:
             earlier = [

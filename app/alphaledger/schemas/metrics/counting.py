@@ -176,7 +176,7 @@ class CountingFields(Request):
     at_least: Size | None = Field(None, description="The value is 1 if the count reaches this, and else 0")
 
     @property
-    def sought(self) -> list[Step]:
+    def event_steps(self) -> list[Step]:
         """The events that count: the single event, or a funnel's steps."""
         return self.steps or ([Step(event=self.event, where=self.where)] if self.event else [])
 
@@ -234,7 +234,7 @@ class Counting(CountingFields):
 
     @model_validator(mode="after")
     def _validate(self) -> Self:
-        if not self.sought:
+        if not self.event_steps:
             raise ValueError('give the "event" that counts, or a funnel\'s "steps"')
         self._complete()
         return self
@@ -293,5 +293,5 @@ class EventColumn(Counting):
     @property
     def properties(self) -> set[str]:
         """The properties that it reads."""
-        tested = {name for step in self.sought for name, _ in property_tests(step.where.items())}
+        tested = {name for step in self.event_steps for name, _ in property_tests(step.where.items())}
         return tested | set(filter(None, [self.value, self.once_per]))

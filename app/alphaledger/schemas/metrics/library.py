@@ -45,7 +45,7 @@ class Definition(CountingFields, MetricFields):
 
     @model_validator(mode="after")
     def _validate(self) -> Self:
-        if self.sought:
+        if self.event_steps:
             self._complete()
             if self.aggregate in EMPTY_WITHOUT_EVENTS:
                 self.missing = self.missing or "skip"
@@ -62,13 +62,13 @@ class Definition(CountingFields, MetricFields):
     @property
     def built_on(self) -> dict[str, str]:
         """The other definitions that it names, by the field that names each."""
-        fields = {"denominator": self.denominator, "minus": self.minus} if self.sought else {}
+        fields = {"denominator": self.denominator, "minus": self.minus} if self.event_steps else {}
         return {field: name for field, name in fields.items() if isinstance(name, str)}
 
     @property
     def can_be_a_part(self) -> bool:
         """Whether another definition can divide by it or subtract it."""
-        return bool(self.sought) and self.type in ("mean", "proportion") and not self.minus
+        return bool(self.event_steps) and self.type in ("mean", "proportion") and not self.minus
 
     def stated(self) -> dict[str, Any]:
         """Return the fields that have a value, in their JSON form."""

@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 from alphaledger.errors import Invalid
 from alphaledger.tables.cells import FAILURES, Reading, text_size
 from alphaledger.tables.columns import NO_LIMITS, Column, quoted, require
-from alphaledger.tables.formats import parquet_pages, sandbox
-from alphaledger.tables.formats.arrow_sizes import message_sizes
+from alphaledger.tables.formats import declared_sizes, sandbox
+from alphaledger.tables.formats.declared_sizes import message_sizes
 
 _CELLS_PER_FRAME = 1 << 21
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -38,7 +38,7 @@ def read_parquet(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
     body = source.read()
     with _refusing_damage("Parquet"):
         largest_footer = max(reading.limits.bytes, 64 << 20) // _FOOTER_GROWTH
-        if largest_footer < parquet_pages.footer_size(body) < len(body):
+        if largest_footer < declared_sizes.footer_size(body) < len(body):
             return sandbox.read(_read_parquet, source, reading)
         file = pq.ParquetFile(pa.BufferReader(body))
         sizes = _measured(body, file, reading)
@@ -53,7 +53,7 @@ def _measured(body: bytes, file: Any, reading: Reading) -> dict[int, int] | None
     leaves = [file.schema.column(at) for at in range(file.metadata.num_columns)]
     read = [at for at, leaf in enumerate(leaves) if leaf.path in names]
     sizes, total, predictable = defaultdict[int, int](int), 0, len(read) == len(names)
-    for page in parquet_pages.pages(body, read):
+    for page in declared_sizes.pages(body, read):
         sizes[page.group] += page.size
         total += page.size
         reading.admit(size=total, rows=page.values)

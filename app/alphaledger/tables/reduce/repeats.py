@@ -108,19 +108,19 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Seen:
+class SeenUnits:
     """The hashed units of all batches up to `through`, in sorted runs whose sizes fall geometrically."""
 
     runs: tuple[Run, ...] = ()
     through: int = 0
 
-    def adding(self, run: Run) -> "Seen":
+    def adding(self, run: Run) -> "SeenUnits":
         if not len(run.hashes):
             return self
         runs, merging = list(self.runs), [run]
         while runs and len(runs[-1].hashes) <= 2 * sum(len(part.hashes) for part in merging):
             merging.insert(0, runs.pop())
-        return Seen((*runs, Run.merged(merging)), int(run.batches.max()))
+        return SeenUnits((*runs, Run.merged(merging)), int(run.batches.max()))
 
     @property
     def size(self) -> int:
@@ -128,20 +128,20 @@ class Seen:
 
 
 class SeenCache:
-    """A process's cache of each experiment's `Seen`. Past `capacity` bytes, the oldest are evicted."""
+    """A process's cache of each experiment's `SeenUnits`. Past `capacity` bytes, the oldest are evicted."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._held: OrderedDict[Hashable, Seen] = OrderedDict()
+        self._held: OrderedDict[Hashable, SeenUnits] = OrderedDict()
         self._size = 0
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable) -> Seen:
-        return self._held.get(key) or Seen()
+    def get(self, key: Hashable) -> SeenUnits:
+        return self._held.get(key) or SeenUnits()
 
-    def put(self, key: Hashable, seen: Seen) -> None:
+    def put(self, key: Hashable, seen: SeenUnits) -> None:
         with self._lock:
-            self._size += seen.size - self._held.pop(key, Seen()).size
+            self._size += seen.size - self._held.pop(key, SeenUnits()).size
             self._held[key] = seen
             while self._size > self.capacity:
                 self._size -= self._held.popitem(last=False)[1].size

@@ -9,7 +9,7 @@ import msgspec
 from pydantic import ValidationError
 
 from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.totals.batch import BatchStats, Fault, Origin
+from alphaledger.analysis.totals.batch import BatchStats, Origin, SourceFinding
 from alphaledger.errors import Invalid, TooLarge
 from alphaledger.schemas.base import explain
 from alphaledger.schemas.restatement import PhaseSummary, Restatement
@@ -79,7 +79,9 @@ def stats_of_restatement(setup: Setup, read: ReadRestatement) -> BatchStats:
     origins = []
     for name in names:
         source = restatement.metrics[name]
-        faults = [Fault(each.check, each.detail, each.variant, each.blocks) for each in source.findings]
+        faults = [
+            SourceFinding(each.check, each.detail, each.variant, each.blocks) for each in source.findings
+        ]
         named = {fault.variant for fault in faults if fault.variant} | source.link_bias.keys()
         if unexpected := named - set(design.variants):
             raise Invalid(f"{quoted(min(unexpected))} is not a variant", field=f"metrics.{name}")

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.groups import MOST_CLUSTERS, TOO_MANY_CLUSTERS, Groups
-from alphaledger.analysis.totals.running import room
+from alphaledger.analysis.totals.running import max_segment_values
 from alphaledger.analysis.totals.sums import ABSENT, Details, PhaseStats
 from alphaledger.errors import Invalid
 from alphaledger.schemas.design import DesignFields
@@ -108,7 +108,7 @@ def _enum(*names: str) -> pl.Enum:
     return pl.Enum(names)
 
 
-def holds(frame: pl.DataFrame, metric: Metric) -> bool:
+def has_columns_for(frame: pl.DataFrame, metric: Metric) -> bool:
     """Say whether these rows have every column that the metric reads."""
     numbers = (frame.get_column(name, default=None) for name in metric.slots if name)
     return all(cells is not None and cells.dtype not in (pl.String, pl.Enum) for cells in numbers) and all(
@@ -118,7 +118,7 @@ def holds(frame: pl.DataFrame, metric: Metric) -> bool:
 
 def check_stored(frame: pl.DataFrame, metrics: list[Metric]) -> None:
     """Refuse stored rows that these new metrics would have refused when they arrived."""
-    for metric in filter(lambda metric: holds(frame, metric), metrics):
+    for metric in filter(lambda metric: has_columns_for(frame, metric), metrics):
         for name in filter(None, metric.slots[:COVARIATE]):
             if frame[name].has_nulls() and not metric.missing:
                 raise Invalid(
@@ -142,13 +142,13 @@ def reduce_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> PhaseStats:
     stats.units[live] = [[len(rows)] for rows in members.values()]
     held = list(range(shape[1]))
     if setup.layouts:  # Rows that were stored before a metric was added may lack its columns.
-        held = [at for at in held if holds(frame, design.metrics[at])]
+        held = [at for at in held if has_columns_for(frame, design.metrics[at])]
         stats.units[:, np.isin(range(shape[1]), held, invert=True)] = ABSENT
     # Rows that were stored before a segment was declared lack its column.
     by = [cluster] if cluster else [name for name in design.segments if name in frame.columns]
     if cluster and frame[cluster].n_unique() > MOST_CLUSTERS:
         raise Invalid(TOO_MANY_CLUSTERS)
-    most = None if cluster else room(setup)
+    most = None if cluster else max_segment_values(setup)
     groupings = [Grouping.of(frame[name], live[arm], shape, most) for name in by]
     for group in _alike(design, held, frame.height):
         metrics = [design.metrics[index] for index in group]

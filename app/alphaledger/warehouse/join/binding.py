@@ -73,7 +73,7 @@ def missing_event_table(definitions: Definitions, design: DesignFields) -> str |
         if not (stated.has_events or stated.value):
             if name not in defined:
                 return f'"{name}" is not defined by events, and is not under "metrics"'
-            for step in defined[name].sought:
+            for step in defined[name].event_steps:
                 if not _event_table(definitions, step):
                     return _no_table(name, step)
     return None
@@ -81,7 +81,7 @@ def missing_event_table(definitions: Definitions, design: DesignFields) -> str |
 
 def step_names(name: str, column: EventColumn) -> list[str]:
     """Name a funnel's earlier steps. They are columns too, so that each one's table gets every check."""
-    return [f"{name}_step_{number}" for number in range(1, len(column.sought))]
+    return [f"{name}_step_{number}" for number in range(1, len(column.event_steps))]
 
 
 def _event_table(definitions: Definitions, step: Step) -> EventTable | None:
@@ -96,7 +96,7 @@ def _from_events(
     definitions: Definitions, name: str, defined: EventColumn
 ) -> Iterator[tuple[str, BoundColumn]]:
     """Bind a column that the design defines. The source may only add its table and what is trusted."""
-    stated, steps = definitions.metrics.get(name, ColumnDefinition()), defined.sought
+    stated, steps = definitions.metrics.get(name, ColumnDefinition()), defined.event_steps
     _refuse_contradiction(name, stated, defined)
     names = [*step_names(name, defined), name]
     for position, step in enumerate(steps):

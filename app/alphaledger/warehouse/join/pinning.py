@@ -11,9 +11,9 @@ import sqlglot
 from pydantic_core import to_jsonable_python
 from sqlglot import TokenType
 
+from alphaledger.schemas.changes import SOURCE_CHECKS
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.metrics.metric import Metric
-from alphaledger.schemas.overrides import SOURCE_CHECKS
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.join.definitions import Relation
 from alphaledger.warehouse.join.scope import Scope

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import ibis.expr.operations as ops
 
-from alphaledger.analysis.totals.limits import is_ready, taken
+from alphaledger.analysis.totals.limits import is_ready, quantile_limits_of
 from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.schemas.restatement import Finding, PhaseSummary, Provenance, Restatement
 from alphaledger.warehouse.checks.activity import HISTORY, ActivityCheck
@@ -156,7 +156,7 @@ def _quantile_limits(join: Join, metric: Metric) -> dict[str, float]:
         )
         return float(join.engine.rows(found.name("value").as_table())[0]["value"])
 
-    return taken(metric, ends["lowest"], ends["highest"], quantile)
+    return quantile_limits_of(metric, ends["lowest"], ends["highest"], quantile)
 
 
 def _last_entry(join: Join) -> datetime | None:
