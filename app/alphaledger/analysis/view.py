@@ -19,6 +19,8 @@ from alphaledger.schemas.population import Omitted, Population
 EXTERNAL = ""
 # An e-value beyond a double's range is shown as this.
 LARGEST_E = 1e300
+# These flags don't come from a look's checks, and are added to each view afresh.
+ADDED_AFTER_A_LOOK = ("override", "voided", "reused_data")
 
 
 def population(setup: Setup, totals: Totals) -> Population:
@@ -103,7 +105,7 @@ def updated(setup: Setup, view: Experiment, latest: LookResult, secondaries: boo
     if totals.loading:
         # The rest of a load may undo harm, flags and advice to stop, so those from before the load stand.
         found = _with_earlier_harm(found, view.results)
-        health = [flag for flag in view.health if flag.check not in ("override", "voided")]
+        health = [flag for flag in view.health if flag.check not in ADDED_AFTER_A_LOOK]
     health += [Flag(check="override", detail=override.statement) for override in setup.overrides]
     health += [flag for flag in view.health if flag.check == "voided"]
     add_expectations(setup.design, setup.terms.priors, found, health)
@@ -136,8 +138,12 @@ def updated(setup: Setup, view: Experiment, latest: LookResult, secondaries: boo
 
 
 def _with_earlier_harm(found: list[Result], earlier: list[Result]) -> list[Result]:
-    """Keep the results that showed harm earlier, and let no other show any."""
-    harmed = {(each.metric, each.variant): each.model_copy() for each in earlier if each.verdict == "worse"}
+    """Keep the results that showed harm earlier, and let no other show any.
+
+    A secondary's is not kept, since a replay leaves the secondaries out of earlier views.
+    """
+    kept = (each for each in earlier if each.verdict == "worse" and each.role != "secondary")
+    harmed = {(each.metric, each.variant): each.model_copy() for each in kept}
     for result in found:
         result.verdict = "undecided" if result.verdict == "worse" else result.verdict
         if result.open:
@@ -196,7 +202,7 @@ def settled(view: Experiment) -> bool:
 
 
 def due(view: Experiment) -> bool:
-    """Say whether it is time to finalize: a treatment can ship, none should go on, or its plan is met."""
+    """Say whether to finalize: a treatment can ship, none should go on, or an open-ended plan is met."""
     ships = any(each.advice == "ship" for each in (view.outlook or {}).values())
     past_plan = bool(view.progress and view.progress.fraction >= 1 and not view.horizon.ends)
     return view.status == "running" and (ships or settled(view) or past_plan)

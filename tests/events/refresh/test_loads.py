@@ -250,3 +250,25 @@ def test_a_load_does_not_bring_back_harm_that_had_cleared(feed, clock):
     feed.events(following(exposures[2::8], "order"))
     feed.unasked()
     assert feed.gate() == "wait"
+
+
+@on_sqlite
+def test_a_load_replays_with_a_harmed_secondary_and_reused_data(feed, clock):
+    refunded = {"name": "refunded", "type": "proportion", "better": "lower", "events": REFUNDED["events"]}
+    exposures, events = shop()
+    feed.events(events)
+    feed.events(following(exposures[::20]) + harm(exposures))
+    for id in "first", "test":
+        feed.register(id, metrics=[SOON, refunded])
+        feed.expose(exposures, id)
+        view = feed.refreshed(id)
+        if id == "first":
+            assert ok(feed.waited("/experiments/first/finalize"))["decision"] == "win"
+    assert [flag["check"] for flag in view["health"]] == ["reused_data"]
+    assert view["results"][1]["verdict"] == "worse"
+    clock.time += SECOND
+    feed.events(following(exposures[::16], "order"))
+    view = feed.unasked()
+    assert "being loaded" in view["results"][0]["awaits"]
+    assert ([flag["check"] for flag in view["health"]], feed.gate()) == (["reused_data"], "wait")
+    assert verify(feed.service).differences == []

@@ -31,7 +31,7 @@ _READ_ERRORS = (TypeError, pa.ArrowException, OSError, EOFError, ValueError, Ove
 def read_parquet(source: IO[bytes], reading: Reading) -> Iterator[pl.DataFrame]:
     """Read with PyArrow, since a damaged file can make Polars end the process.
 
-    So can asking PyArrow for a column chunk's metadata, which is why `parquet_pages` reads that.
+    So can asking PyArrow for a column chunk's metadata, which is why `declared_sizes` reads that.
     """
     if reading.limits == NO_LIMITS:
         return _read_parquet(source, reading)
