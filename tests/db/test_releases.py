@@ -52,6 +52,8 @@ def assert_whole_and_working(database_url, file):
         for path in filter(lambda path: path.endswith("/messages"), expected):
             # A gate that the new analysis has changed is announced, after the messages that were stored.
             stored = {message["id"] for message in expected[path]}
+            new = {message["type"] for message in found[path] if message["id"] not in stored}
+            assert new <= {"gate.changed", "outlook.changed", "health.flagged"}
             found[path] = [message for message in found[path] if message["id"] in stored]
         assert_within(expected, found)
         assert verify(api.service).differences == []

@@ -315,7 +315,7 @@ def test_a_total_that_is_text_counts_as_an_order_and_holds_only_the_metric_that_
 
 
 @on_sqlite
-def test_no_depth_of_nesting_fails_the_requests_that_share_a_commit(feed):
+def test_a_body_that_is_nested_too_deeply_is_refused_at_every_depth(feed):
     for depth in 98, 99, *range(940, 1000):
         nested = "[" * depth + "]" * depth
         body = f'{{"userId": "u1", "event": "order", "properties": {{"cart": {nested}}}}}'

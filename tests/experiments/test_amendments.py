@@ -247,7 +247,8 @@ def test_under_a_mismatch_the_weights_can_be_corrected_but_not_the_primary(api):
     api.register()
     api.send(summaries((9000, 0, 1), (1000, 1, 1)))
     refused(patch(api, metrics=[{"name": "value", "better": "lower"}]), 409, "estimates have been shown")
-    assert ok(patch(api, weights=[9, 1], reason="A typo"))["gates"]["treatment"]["launch"]
+    corrected = ok(patch(api, weights=[9, 1], reason="A typo"))
+    assert ([flag["check"] for flag in corrected["health"]], api.gate()) == (["override"], "pass")
 
 
 def test_metrics_do_not_change_during_an_upload(api):

@@ -211,4 +211,4 @@ def test_every_kind_of_definition_gives_what_its_rows_give(client, place):
     report = sync(source | {"experiment": synced}, client, connection=backend)
     shop.assert_same(report.experiment, client.ingest(posted, expected_rows()).experiment)
     assert report.eventless == []
-    assert all(result.control_mean not in (0, 1) for result in report.experiment.results)
+    assert all(result.control_mean not in (None, 0, 1) for result in report.experiment.results)

@@ -246,6 +246,17 @@ def with_dollars(events):
     ]
 
 
+def test_totals_that_are_not_finite_are_invalid_values(analyse):
+    exposures, events = shop(rates=(0.25, 0.25))
+    orders = [row | {"total": str(row["total"])} for row in events]
+    for row, total in zip(orders, ["NaN", "inf", "-Infinity", "1e200"], strict=False):
+        row["total"] = total
+    view = analyse([BOUGHT, REVENUE], exposures, orders)
+    assert "some events of 4 units" in held(view)["revenue"]
+    assert sums(view) == by_arm(events)
+    assert sums(view, "revenue") == by_arm(events[4:], lambda x: x["total"])
+
+
 def test_a_total_that_is_no_number_holds_only_the_metrics_that_read_it(analyse):
     exposures, events = shop(rates=(0.25, 0.25))
     large = {"name": "large", "events": ORDERS | {"where": {"total": {"gt": 50}}}}
