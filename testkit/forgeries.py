@@ -147,8 +147,8 @@ _MEASURE = """
 import json, resource, sys, threading, time
 from alphaledger.errors import Refusal
 from alphaledger.tables.read import Column, Limits, read_table
-from alphaledger.tables.restatements import read_restatement
-from alphaledger.tables.summaries import read_summaries
+from alphaledger.tables.reduce.restatements import read_restatement
+from alphaledger.tables.reduce.summaries import read_summaries
 
 def peak():
     with open("/proc/self/status") as status:

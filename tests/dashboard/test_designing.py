@@ -121,7 +121,8 @@ def test_wrong_input_is_explained_under_its_field(new_tab, server, name, ledger)
     ok(server.http.put("/library/basket", json={"type": "mean"}))
     tab = new_tab(viewport={"width": 390, "height": 800}).sign_in(server.token)
     page = tab.open(f"planner?ledger={ledger()}")
-    tab.fill({"Metric": ["A column in my data"]})
+    # Other tests add to the library, whose first metric sets the feed that the form starts with.
+    tab.fill({"Metric": ["A column in my data"], "How the data comes": ["batches"]})
     for label, wrong, message, right in (
         ("Rate today (%)", "150", "It has to be below 100.", "60"),
         ("Improvement to look for (%)", "90", "must still lie inside", "5"),

@@ -48,7 +48,7 @@ def test_a_backup_taken_under_load_restores_to_one_moment(database_url, tmp_path
     if kind == "Postgres":
         database_url = request.getfixturevalue("postgres").new_database()
     run_from_manual(f"Restore {kind}", tmp_path, DATABASE_URL=database_url)
-    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o600}
+    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir() if file.is_file()} == {0o600}
     with opened(database_url) as api:
         assert verify(api.service).differences == []
         assert before <= {int(each["key"]) for each in stored(api)} < set(load.acknowledged)

@@ -301,7 +301,7 @@ def test_the_official_libraries_feed_an_experiment_on_a_real_server(server, libr
     stranger = analytics.Client("not " + TOKEN, **options)
     stranger.track("u1", name)
     stranger.shutdown()
-    assert [(error.status, error.code) for error in errors] == [(401, "unauthorized")]
+    assert [(error.status, error.code) for error in errors] == [(401, "unauthenticated")]
 
 
 @on_sqlite

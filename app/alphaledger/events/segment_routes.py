@@ -55,7 +55,7 @@ def _endpoint(name: str) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             # RudderStack's library retries any refusal that lacks a `code` or a `message`.
             response = refusal(request, error)
             document = json.loads(bytes(response.body))
-            document |= {"code": document["title"].lower().replace(" ", "_"), "message": document["detail"]}
+            document["message"] = document["detail"]
             headers = {key: value for key, value in response.headers.items() if key != "content-length"}
             return Response(json.dumps(document), error.status, headers | ANY_ORIGIN)
         return answer('{"success":true}', headers=ANY_ORIGIN)
