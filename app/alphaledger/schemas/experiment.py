@@ -16,11 +16,7 @@ Status = Literal["draft", "running", "finalized"]
 Decision = Literal["win", "loss", "inconclusive", "invalid"]
 Verdict = Literal["better", "worse", "undecided"]
 Advice = Literal["continue", "ship", "stop"]
-Check = Literal[
-    "sample_ratio_mismatch",
-    "missing_values",
-    "multiple_exposure",
-    "coverage",
+SourceCheck = Literal[
     "stale_source",
     "unmatched_ids",
     "repeated_events",
@@ -28,6 +24,13 @@ Check = Literal[
     "refused_rows",
     "uneven_links",
     "placeholder_id",
+]
+Check = Literal[
+    "sample_ratio_mismatch",
+    "missing_values",
+    "multiple_exposure",
+    "coverage",
+    SourceCheck,
     "repeated_batch",
     "covariate_imbalance",
     "fading",

@@ -7,17 +7,8 @@ from pydantic import ConfigDict, Field
 
 from alphaledger.schemas.base import Count, Name, Number, Prose, Request, Serial, Time
 from alphaledger.schemas.data import Summary
+from alphaledger.schemas.experiment import SourceCheck
 from alphaledger.schemas.population import Omitted
-
-SourceCheck = Literal[
-    "stale_source",
-    "unmatched_ids",
-    "repeated_events",
-    "invalid_values",
-    "refused_rows",
-    "uneven_links",
-    "placeholder_id",
-]
 
 
 class PhaseSummary(Summary):

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import sqrt
 
-from alphaledger.schemas.restatement import Finding, SourceCheck
+from alphaledger.schemas.experiment import SourceCheck
+from alphaledger.schemas.restatement import Finding
 
 LOSS_CHECKS: tuple[SourceCheck, ...] = "refused_rows", "invalid_values"
 LOST_SHARE = 0.05

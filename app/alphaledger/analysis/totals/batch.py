@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 
 from alphaledger.analysis.totals.sums import PhaseStats
+from alphaledger.schemas.experiment import SourceCheck
 from alphaledger.schemas.population import Omitted
-from alphaledger.schemas.restatement import LinkBias, SourceCheck
+from alphaledger.schemas.restatement import LinkBias
 
 # An arm needs this many units before its variance can identify a batch.
 MIN_FINGERPRINT_UNITS = 100
