@@ -18,6 +18,7 @@ from alphaledger.experiments.present import routes as present_routes
 from alphaledger.experiments.write import upgrade
 from alphaledger.http import problems
 from alphaledger.http.bodies import BodyLimit
+from alphaledger.http.cors import CrossOrigin
 from alphaledger.http.queue import WriteQueue
 from alphaledger.ingest import routes as batch_routes
 from alphaledger.jobs.periodic import Job, running
@@ -88,6 +89,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.add_middleware(pages.PrefixedLocation)
     app.add_middleware(pages.BrowserRedirects)
     app.add_middleware(request_log.RequestLog, durations=app.state.durations)
+    app.add_middleware(CrossOrigin)
     problems.install(app)
     for router in (
         batch_routes.router,
