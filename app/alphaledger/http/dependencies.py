@@ -58,9 +58,19 @@ Id = Annotated[Identifier, Path()]
 Pages = Annotated[Paging, Query()]
 
 
-def needs(scope: Scope) -> dict[str, Any]:
-    """State a route's scope in the OpenAPI document."""
-    return {"x-scope": scope}
+def needs(scope: Scope, *, owners_only: bool = True, stores: bool | None = None) -> dict[str, Any]:
+    """Declare who may call a route, for `Route` and for the OpenAPI document.
+
+    On a ledger with `review`, only its owners may change an experiment, unless `owners_only` is false.
+    A route other than a GET is taken to store something if it needs `write` or `admin`, unless `stores`
+    says otherwise.
+    """
+    declared: dict[str, Any] = {"x-scope": scope}
+    if not owners_only:
+        declared["x-owners-only"] = False
+    if stores is not None:
+        declared["x-stores"] = stores
+    return declared
 
 
 def answer(body: BaseModel | str, status: int = 200, headers: dict[str, str] | None = None) -> Response:

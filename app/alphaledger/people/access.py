@@ -13,9 +13,13 @@ from alphaledger.schemas.token import HOLDS, Scope
 
 @dataclass(frozen=True)
 class Caller:
-    name: str  # The name of the caller's token.
+    name: str
+    """The person's name or, if the token belongs to the company, the token's."""
     scope: Scope
     ledgers: frozenset[str] | None = None
+    token: str | None = None
+    """The id of the token or session. The service itself has none."""
+    is_person: bool = False
 
     def reaches(self, ledger: str | None) -> bool:
         """Say whether the caller may use this ledger. A token tied to ledgers reaches no rehearsal."""
