@@ -131,6 +131,10 @@ class Join:
         """False if it is known that no id resembles a unit's."""
         return True
 
+    def scans(self, names: Sequence[str]) -> Sequence[Scan]:
+        """Group the named columns of events by the pass that `per_unit` makes over them."""
+        return self.scope.scans(names)
+
     def field(self, name: str) -> str:
         """Return the SQL name of a design's column, which can't collide with any other name."""
         return f"value_{list(self.scope.columns).index(name)}"
@@ -161,8 +165,8 @@ class Join:
             labels=[name for name in labels if name not in computed],
         )
         kept = {name: assigned[name] for name in assigned.columns}
-        for position, scan in enumerate(self.scope.scans(names)):
-            totals = self._per_unit(counted(assigned), scan).rename({f"unit_{position}": "unit"})
+        for position, scan in enumerate(self.scans(names)):
+            totals = self.per_unit(counted(assigned), scan).rename({f"unit_{position}": "unit"})
             joined = joined.left_join(totals, assigned.unit == totals[f"unit_{position}"])
             for name, column in scan.items():
                 field = self.field(name)
@@ -318,7 +322,7 @@ class Join:
         end = self.scope.counts_until(name)
         return inside & (pairs.time < cells.instant(end, pairs.time)) if end else inside
 
-    def _per_unit(self, units: Table, scan: Scan) -> Table:
+    def per_unit(self, units: Table, scan: Scan) -> Table:
         """Aggregate the events of each unit that has any."""
         pairs, totals = self.pairs(units.select("unit", "first"), scan), {}
         for name, column in scan.items():
