@@ -1,11 +1,11 @@
-"""The log of who changed what, and an admin's overrides of blocks."""
+"""The audit trail, an experiment's log, and an admin's overrides of blocks."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from alphaledger.schemas.base import Name, Prose, Request
+from alphaledger.schemas.base import Name, Paging, Prose, Request, Time
 
 # The key of `lateness` and `trusted` in a sync's definition. Changes are tracked, but it is not pinned.
 SOURCE_CHECKS = "checks.settings"
@@ -39,7 +39,7 @@ class Justified(Request):
 
 
 class Override(BaseModel):
-    by: str = Field(description="The name of the admin's token")
+    by: str = Field(description="The admin, or the name of their token")
     at: datetime
     reason: str
     action: str = Field(description='What was done, such as "changed the weights"')
@@ -67,15 +67,47 @@ Action = Literal[
     "invalidate",
     "exclusions",
     "closed_days",
+    "plan",
+    "approve",
+    "discard",
+    # An experiment's log leaves out its batches, which have a list of their own.
+    "batch",
+    # These apply to other subjects too.
+    "create",
+    "delete",
+    "import",
+    "erase",
+    "sign_in",
+    "sign_out",
+    # A write that described itself no further.
+    "request",
 ]
 
 
 class LogEntry(BaseModel):
     number: int
     at: datetime
-    by: str = Field(description='The name of the token, or "alphaledger" for the service itself')
+    by: str = Field(description='A person, a company token\'s name, or "alphaledger" for the service itself')
     action: Action
     before: dict[str, Any] = Field(
         description='The old values by field; a metric\'s are under "metrics.NAME"'
     )
     after: dict[str, Any]
+
+
+class AuditEntry(LogEntry):
+    subject: str = Field(description='What was changed, such as "experiments/checkout" or "exclusions"')
+    person: bool = Field(description="Whether `by` is a person")
+    token: str | None = Field(description="The id of the token or session that was used, if known")
+
+
+class AuditFilter(Request):
+    by: Name | None = Field(None, description="A person, or a company token's name")
+    subject: Name | None = Field(None, description='One, such as "ledgers/growth", or a kind: "ledgers"')
+    action: Action | None = None
+    since: Time | None = Field(None, description="At or after this time")
+    until: Time | None = Field(None, description="Before this time")
+
+
+class AuditPaging(AuditFilter, Paging):
+    newest_first: bool = False
