@@ -30,6 +30,7 @@ Code = Literal[
     "cannot_plan",
     "id_taken",
     "finalized",
+    "needs_approval",
     "key_reused",
     "duplicate_batch",
     "unit_in_two_variants",

@@ -1,11 +1,12 @@
 """The server's settings, from the environment."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 MIB = 2**20
+Address = Annotated[str, Field(pattern=r"^https?://[^\s/?#]+(/[^\s?#]*)?$")]
 
 
 class Settings(BaseSettings):
@@ -22,6 +23,14 @@ class Settings(BaseSettings):
     raw_rows_days: float | None = Field(None, ge=0, le=36_500)
     log_level: Annotated[Literal["info", "warning", "error"], BeforeValidator(str.lower)] = "info"
     shutdown_seconds: int = Field(60, ge=1)
+
+    public_url: Address | None = None
+    oidc_issuer: Address | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+    oidc_scopes: str = "openid email profile"
+    oidc_groups_claim: str = "groups"
+    session_hours: float = Field(12, gt=0, le=24 * 90)
 
     max_body_bytes: int = Field(128 * MIB, ge=1)
     max_decompressed_bytes: int = Field(1024 * MIB, ge=1)
@@ -46,3 +55,11 @@ class Settings(BaseSettings):
     refresh_events: bool = True
     refresh_lag_seconds: float = Field(60, gt=0, le=86_400)
     refresher_memory_bytes: int = Field(2048 * MIB, ge=64 * MIB)
+
+    @model_validator(mode="after")
+    def _sign_on_is_complete(self) -> Self:
+        needed = "oidc_issuer", "oidc_client_id", "oidc_client_secret", "public_url"
+        missing = [f"ALPHALEDGER_{name.upper()}" for name in needed if not getattr(self, name)]
+        if missing and (self.oidc_issuer or self.oidc_client_id or self.oidc_client_secret):
+            raise ValueError(f"single sign-on also needs {' and '.join(missing)}")
+        return self

@@ -18,6 +18,8 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    UniqueConstraint,
+    false,
     text,
 )
 
@@ -58,6 +60,39 @@ tokens = Table(
     required("scope", Text),
     Column("ledgers", Text),  # A JSON list; null for all.
     required("created_at", Timestamp),
+    Column("owner", Text),  # A person's name; null for the company.
+    required("is_session", Boolean, server_default=false()),
+    Column("expires", Timestamp),
+    Column("last_used_at", Timestamp),
+)
+
+people = Table(
+    "people",
+    metadata,
+    required("number", Integer, primary_key=True),
+    required("name", Text, unique=True),
+    # Who they are to the identity provider. Both are null until they first sign in.
+    Column("issuer", Text),
+    Column("subject", Text),
+    Column("full_name", Text),
+    required("groups", Text),  # A JSON list, as of their last sign-in.
+    Column("granted", Text),  # Rights that an admin gave them, in place of their groups'.
+    required("removed", Boolean),
+    # The rights that follow from the three columns above.
+    Column("scope", Text),
+    Column("ledgers", Text),
+    required("teams", Text),
+    Column("signed_in_at", Timestamp),
+    UniqueConstraint("issuer", "subject"),
+)
+
+# The rights that the identity provider's groups give their members.
+groups = Table(
+    "groups",
+    metadata,
+    required("number", Integer, primary_key=True),
+    required("name", Text, unique=True),
+    required("granted", Text),
 )
 
 ledgers = Table(
@@ -69,6 +104,7 @@ ledgers = Table(
     required("state", LargeBinary),  # What replaying the entries gives.
     required("entries", Integer),
     required("created_at", Timestamp),
+    required("review", Boolean, server_default=false()),
 )
 
 # Triggers refuse to change or delete an entry.
@@ -132,13 +168,23 @@ announced_holds = Table(
     required("hold", Text),
 )
 
-# Who changed what.
-changes = Table(
-    "changes",
+# Who changed what. Triggers refuse to change or delete an entry.
+audit = Table(
+    "audit",
     metadata,
-    required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True),
     required("number", Integer, primary_key=True),
-    required("entry", Text),
+    required("at", Timestamp),
+    required("by", Text),
+    required("person", Boolean),
+    Column("token", Text),
+    required("subject", Text),
+    required("action", Text),
+    Column("batch", Integer),  # The number of the batch, if the action is to send one.
+    required("before", Text),
+    required("after", Text),
+    Index(None, "subject", "number"),
+    Index(None, "by", "number"),
+    Index(None, "subject", "batch", "number"),
 )
 
 # Fingerprints by which a finalized experiment's data is recognized under another id.

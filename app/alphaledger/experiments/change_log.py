@@ -1,48 +1,52 @@
-"""The log of who changed what. An entry is written in the same transaction as its change."""
+"""An experiment's log, which is a view of the audit trail."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from alphaledger.context import Service, now
+from alphaledger.audit import store, trail
+from alphaledger.audit.trail import Fields as Fields
+from alphaledger.audit.trail import LogLine
+from alphaledger.audit.trail import differing as differing
+from alphaledger.context import Service
 from alphaledger.db.queries import Texts
 from alphaledger.experiments import records
-from alphaledger.experiments.store import changes
-from alphaledger.experiments.write.change import LogLine
 from alphaledger.people.access import Caller
 from alphaledger.schemas.base import Paging
 from alphaledger.schemas.changes import LogEntry
 from alphaledger.schemas.design import Design
 
-Fields = dict[str, Any]
+DESIGNING = "register", "amend", "start"
 
 
-def write(connection: Connection, experiment: int, caller: Caller, line: LogLine) -> None:
-    number = changes.next_number(connection, experiment)
-    entry = LogEntry(number=number, at=now(), by=caller.name, **vars(line))
-    changes.add(connection, experiment, number, entry.model_dump_json())
+def subject(id: str) -> str:
+    return f"experiments/{id}"
+
+
+def write(connection: Connection, caller: Caller, design: Design, lines: Sequence[LogLine]) -> None:
+    trail.record_all(connection, caller, subject(design.id), lines, design.columns.unit)
 
 
 def listing(service: Service, caller: Caller, id: str, paging: Paging) -> Texts:
     with service.database.read() as connection:
-        return changes.listing(connection, records.head(connection, caller, id).number, paging)
+        records.head(connection, caller, id)
+        entries, cursor = store.log_page(connection, subject(id), paging)
+    return [entry.model_dump_json() for entry in entries], cursor
+
+
+def edits(connection: Connection, id: str) -> list[LogEntry]:
+    """List the entries that made the design what it is, oldest first."""
+    return [entry for entry in store.whole_log(connection, subject(id)) if entry.action in DESIGNING]
 
 
 def last_edit(connection: Connection, record: records.StoredExperiment) -> str:
     """Tell somebody whose copy of the design is out of date who changed it last."""
-    entries = map(LogEntry.model_validate_json, changes.newest_first(connection, record.number))
-    edit = next((each for each in entries if each.action in ("amend", "start", "register")), None)
+    edit = next(reversed(edits(connection, record.view.id)), None)
     what = "has changed since you read it"
     if edit:
         fields = f" ({', '.join(edit.after)})" if edit.action == "amend" else ""
         what += f': "{edit.by}" changed it at {edit.at:%Y-%m-%d %H:%M} UTC{fields}'
     return f'"{record.view.id}" {what}. Read it again, and then make your change'
-
-
-def differing(before: Fields, after: Fields) -> tuple[Fields, Fields]:
-    """Reduce both sides to the fields that differ."""
-    names = [name for name in before | after if before.get(name) != after.get(name)]
-    return {name: before.get(name) for name in names}, {name: after.get(name) for name in names}
 
 
 def between(old: Design, new: Design) -> tuple[Fields, Fields]:

@@ -11,6 +11,7 @@ from alphaledger.analysis.look import State
 from alphaledger.analysis.planning import planner
 from alphaledger.analysis.setup import Setup, Terms
 from alphaledger.analysis.view import opening_view
+from alphaledger.audit import trail
 from alphaledger.context import Service, now
 from alphaledger.errors import Conflict, Invalid, NotFound
 from alphaledger.experiments import change_log, records
@@ -83,6 +84,7 @@ def register(service: Service, caller: Caller, design: Design) -> tuple[Experime
         with database.read() as connection:
             if row := rows.find(connection, design.id):
                 _check_is_retry(connection, caller, design, StoredExperiment(row))
+                trail.nothing_changed()
                 return presenter.read(connection, service.settings, design.id), False
             snapshot = BaseSnapshot(service=service, connection=connection, caller=caller)
             change = _registered(snapshot, design)
@@ -230,4 +232,5 @@ def delete(snapshot: Snapshot) -> Change:
             f'"{snapshot.view.id}" has started, and only a draft can be deleted;'
             " to end it, finalize it as invalid"
         )
-    return Change(writes=[changes.delete_draft])
+    stated = snapshot.setup.design.model_dump(mode="json", exclude_defaults=True)
+    return Change(log=[LogLine("delete", stated, {})], writes=[changes.delete_draft])

@@ -11,6 +11,7 @@ from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.headline import Headline
 from alphaledger.schemas.metrics.metric import Metric, Role
 from alphaledger.schemas.population import Population
+from alphaledger.schemas.review import Review
 
 Status = Literal["draft", "running", "finalized"]
 Decision = Literal["win", "loss", "inconclusive", "invalid"]
@@ -190,6 +191,7 @@ class Experiment(DesignFields):
     headline: Headline = Field(default_factory=Headline.blank)
     health: list[Flag]
     overrides: list[Override] = Field([], description="Oldest first. None is ever removed")
+    review: Review | None = Field(None, description="Null unless its ledger asked for one")
     results: list[Result]
     gates: dict[str, Gate] = Field(
         description='By treatment ("" if external); empty for a rehearsal and on an `fcr` ledger'

@@ -1,36 +1,14 @@
-"""Queries on the log of changes, and those that only a change of design needs."""
-
-from collections.abc import Sequence
+"""The queries that only a change of design needs."""
 
 from sqlalchemy import Connection, func, select
 
-from alphaledger.db.queries import Texts, text_page
-from alphaledger.db.schema import batches, changes, experiment_metrics, experiments, tags
-from alphaledger.schemas.base import Paging
+from alphaledger.db.schema import batches, experiment_metrics, experiments, tags
 
-c, b = changes.c, batches.c
-
-
-def next_number(connection: Connection, experiment: int) -> int:
-    """Give the number of the next log entry. The caller holds the experiment's lock."""
-    return (connection.scalar(select(func.max(c.number)).where(c.experiment == experiment)) or 0) + 1
-
-
-def add(connection: Connection, experiment: int, number: int, entry: str) -> None:
-    connection.execute(changes.insert(), {"experiment": experiment, "number": number, "entry": entry})
-
-
-def listing(connection: Connection, experiment: int, paging: Paging) -> Texts:
-    return text_page(connection, c.entry, [c.experiment == experiment], paging)
-
-
-def newest_first(connection: Connection, experiment: int) -> Sequence[str]:
-    query = select(c.entry).where(c.experiment == experiment).order_by(c.number.desc())
-    return connection.scalars(query).all()
+b = batches.c
 
 
 def delete_draft(connection: Connection, experiment: int) -> None:
-    for table in changes, experiment_metrics, tags:
+    for table in experiment_metrics, tags:
         connection.execute(table.delete().where(table.c.experiment == experiment))
     connection.execute(experiments.delete().where(experiments.c.number == experiment))
 

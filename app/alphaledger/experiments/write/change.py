@@ -8,19 +8,12 @@ from sqlalchemy import Connection
 
 from alphaledger.analysis.look import State
 from alphaledger.analysis.setup import Setup
+from alphaledger.audit.trail import LogLine as LogLine
 from alphaledger.experiments.store.looks import LookRow
-from alphaledger.schemas.changes import Action
 from alphaledger.schemas.experiment import Experiment
 
 Write = Callable[[Connection, int], object]
 """A function that stores further rows in the commit, such as a batch. It gets the experiment's number."""
-
-
-@dataclass(frozen=True)
-class LogLine:
-    action: Action
-    before: dict[str, Any]
-    after: dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.analysis.programme.outcomes import encode, outcome
 from alphaledger.analysis.serialization import pack_state
+from alphaledger.audit import trail
 from alphaledger.context import Service
 from alphaledger.errors import Unavailable
 from alphaledger.experiments import change_log, records
@@ -59,6 +60,8 @@ def write(
         with database.read() as connection:
             snapshot, upgrade = _snapshot(service, connection, caller, id)
             change = decide(snapshot, *request)
+        if change == Change():
+            trail.nothing_changed()
         is_empty = change == Change() and not upgrade
         with database.read() if is_empty else database.write() as connection:
             record = snapshot.record
@@ -120,8 +123,10 @@ def commit(
     if change.looks_kept is not None:
         looks.delete_after(connection, number, change.looks_kept)
     looks.add(connection, number, change.looks)
-    for line in [*change.log, *_new_overrides(record, change)]:
-        change_log.write(connection, number, snapshot.caller, line)
+    if lines := [*change.log, *_new_overrides(record, change)]:
+        setup = change.setup or (record and record.setup)
+        assert setup
+        change_log.write(connection, snapshot.caller, setup.design, lines)
     if change.view and change.view.finalized_at and change.view.ledger:
         programme_store.set_outcome(connection, number, encode(outcome(change.view)))
     settings = snapshot.service.settings

@@ -1,0 +1,1 @@
+"""The audit trail: who changed what, and when. It can only be added to."""
