@@ -1,7 +1,6 @@
 """Serve the dashboard and the API's description, also below a proxy's path prefix."""
 
 import hashlib
-import re
 from functools import cache
 from html import escape
 from importlib.resources import files
@@ -15,8 +14,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from alphaledger.errors import NotFound
+from alphaledger.http.prefix import PREFIX_HEADER, forwarded_prefix
 
-PREFIX_HEADER = "X-Forwarded-Prefix"
 STATIC = files("alphaledger.dashboard") / "static"
 SWAGGER = files("fastapi_offline") / "static"
 SWAGGER_FILES = "swagger-ui-bundle.js", "swagger-ui.css"
@@ -35,21 +34,6 @@ NAVIGATION = b"application/xhtml+xml"
 REDIRECTED_STATUSES = 401, 404, 405
 
 router = APIRouter(include_in_schema=False)
-
-
-def forwarded_prefix(scope: Scope) -> str:
-    """Return the proxy's path prefix, such as "/tools/ab", or an empty string.
-
-    Each proxy of a chain may add its own part, after a comma or in a new line. Anyone can send the header,
-    so it is rebuilt from its segments, and the result can't name another host.
-    """
-    return "".join(
-        f"/{quote(segment, safe='%:@')}"
-        for name, value in scope["headers"]
-        if name == PREFIX_HEADER.lower().encode()
-        for segment in re.findall(rb"[^/,\s]+", value)
-        if segment.strip(b".")
-    )
 
 
 class PrefixedLocation:
