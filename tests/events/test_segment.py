@@ -103,16 +103,113 @@ def test_a_refusal_has_the_fields_that_stop_rudderstack_from_retrying(feed, body
 
 
 @on_sqlite
-def test_a_page_on_any_site_may_send(feed):
-    asked = feed.http.options("/v1/track", headers={"Origin": "https://shop.example"})
-    assert "Authorization" in asked.headers["Access-Control-Allow-Headers"]
-    for response in (
-        asked,
-        feed.http.post("/v1/track", json=track()),
-        feed.http.post("/v1/track", content="{"),
+def test_the_settings_name_this_service_and_never_plain_http_beyond_loopback(feed):
+    del feed.http.headers["Authorization"]
+    proxied = {"X-Forwarded-Host": "tools.example, inner", "X-Forwarded-Prefix": "/ab"}
+    for headers, protocol, host in (
+        ({"Host": "localhost:8000"}, "http", "localhost:8000/v1"),
+        ({"Host": "localhost.example"}, "https", "localhost.example/v1"),
+        ({"Host": "127.0.0.1:8000"} | proxied, "https", "tools.example/ab/v1"),
     ):
-        assert response.headers["Access-Control-Allow-Origin"] == "*"
-    assert "Access-Control-Allow-Origin" not in feed.http.get("/events").headers
+        settings = ok(feed.http.get("/v1/projects/revoked/settings", headers=headers))
+        assert settings["integrations"] == {
+            "Segment.io": {"apiKey": "revoked", "apiHost": host, "protocol": protocol}
+        }
+        assert settings["metrics"] == {"sampleRate": 0}
+    for path in "/sourceConfig?p=android", "/sourceConfig/?p=npm":
+        assert ok(feed.http.get(path))["source"]["enabled"]
+
+
+@on_sqlite
+def test_a_batch_past_a_limit_is_refused_whole(feed):
+    key = feed.token("events")
+    for body, limit in (
+        (b"[" + b"[]," * 1_000_000 + b"[]]", "1,000,000 objects"),
+        (b"[" + b"1," * 100_000 + b"1]", "100,000 messages"),
+        (b"[" + b" " * 2**24 + b"]", "16,777,216 bytes"),
+    ):
+        packed = {"Content-Encoding": "gzip"} | key
+        refused(feed.http.post("/v1/batch", content=gzip.compress(body, 1), headers=packed), 413, limit)
+
+
+@on_sqlite
+def test_a_token_that_is_tied_to_a_ledger_sends_its_exposures_and_nothing_shared(feed):
+    feed.register()
+    tied, seen = feed.token("events", ledgers=["default"]), viewed("u1", "control") | {"anonymousId": "a1"}
+    ok(feed.http.post("/v1/batch", json=[track(), seen, link("u1", "a1")], headers=tied), 200)
+    refused(feed.http.post("/v1/batch", json=[track(), link("u1", "a1")], headers=tied), 403, "tied")
+    assert [row[:2] for row in feed.stored("exposures")] == [("u1", "control")]
+    assert feed.stored() == feed.stored("links") == []
+
+
+@on_sqlite
+def test_a_forwarded_deletion_is_carried_out_only_with_a_token_that_may_erase(feed):
+    deletion = {"type": "delete", "channel": "server", "userId": "dana"}
+    send(feed, track(user="dana"), track(user="eli"))
+    for token in feed.token("events"), feed.token("write"), feed.token("admin", ledgers=["default"]):
+        refused(feed.http.post("/v1/batch", json=deletion, headers=token), 403)
+    ok(feed.http.post("/v1/batch", json=[deletion, track(user="fay")], headers=feed.token("events")), 200)
+    assert sorted(row[0] for row in feed.stored()) == ["dana", "eli", "fay"]
+    assert any("deletion was not carried out" in reason for reason in feed.reasons())
+    assert "dana" not in str(feed.reasons())
+    send(feed, track("refund", "dana"), deletion)
+    assert sorted(row[0] for row in feed.stored()) == ["eli", "fay"]
+
+
+@on_sqlite
+def test_an_exposures_context_can_be_a_segment_or_an_exclusion(feed):
+    crawlers = {"context.userAgent": {"contains": "bot"}}
+    feed.register(segments=["context.device.type"], exclude=crawlers)
+    private = {"ip": "192.0.2.1", "traits": {"email": "a@example.com"}}
+    messages = [
+        viewed(f"u{n}", ("control", "treatment")[n % 2])
+        | {"context": private | {"userAgent": "Googlebot" if n < 10 else "Safari"}}
+        for n in range(400)
+    ]
+    send(
+        feed,
+        *messages,
+        track() | {"context": {"locale": "fr"}},
+        context={"device": {"type": "ios", "id": "d"}},
+    )
+    assert feed.refreshed()["units"] == 390
+    assert {key for row in feed.stored("exposures") for key in json.loads(row[3])} == {
+        "context.useragent",
+        "context.device.type",
+    }
+    assert '"ios"' in feed.http.get("/experiments/test/segments").text
+    assert feed.stored()[0][3] is None
+
+
+@on_sqlite
+def test_only_a_flag_tools_randomized_evaluations_are_exposures(feed):
+    feed.register(variant_labels={"true": "treatment", "0": "treatment", "1": "control"})
+    statsig, split = "statsig::experiment_exposure", {"key": "test", "reasonKind": "FALLTHROUGH"}
+    cases = [
+        ("$exposure", {"flag_key": "test", "variant": "control"}, "control"),
+        ("$exposure", {"flag_key": "test"}, "event"),
+        ("$exposure", {"flag_key": "another flag", "variant": "on"}, "event"),
+        ("$exposure", {"flag_key": "test", "variant": "on"}, "refused"),
+        (statsig, {"metadata": {"config": "test", "experimentGroupName": "Treatment"}}, "treatment"),
+        (statsig, {"metadata": {"config": "test", "ruleID": "layerAssignment"}}, "event"),
+        ("feature", split | {"value": True, "variation": 0}, "treatment"),
+        ("feature", split | {"value": {"steps": 3}, "variation": 1}, "control"),
+        ("feature", split | {"value": "a", "variation": 2, "variationName": "Control"}, "control"),
+        ("feature", split | {"value": 1, "variation": 0}, "refused"),
+        ("feature", split | {"value": True, "reasonKind": "RULE_MATCH", "inExperiment": True}, "treatment"),
+        ("feature", split | {"value": True, "inExperiment": False}, "event"),
+        *(
+            ("feature", split | {"value": True, "reasonKind": reason}, "event")
+            for reason in ("OFF", "TARGET_MATCH", "RULE_MATCH", "PREREQUISITE_FAILED", "ERROR")
+        ),
+        ("feature", {"key": "test", "value": True}, "refused"),
+        ("feature", {"key": "another-flag", "value": True}, "event"),
+        ("Feature", {"used": "search"}, "event"),
+    ]
+    send(feed, *(track(name, str(at)) | {"properties": said} for at, (name, said, _) in enumerate(cases)))
+    became = {row[0]: "event" for row in feed.stored()} | {row[0]: row[1] for row in feed.stored("exposures")}
+    assert [became.get(str(at), "refused") for at in range(len(cases))] == [case[2] for case in cases]
+    assert len(feed.reasons()) == 3
 
 
 @pytest.mark.parametrize(

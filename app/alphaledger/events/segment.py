@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import chain
@@ -10,11 +10,13 @@ from typing import Any
 
 import polars as pl
 
-from alphaledger.errors import Invalid, Refusal, Unavailable
+from alphaledger.errors import Forbidden, Invalid, Refusal, TooLarge, Unavailable
 from alphaledger.events import refused
 from alphaledger.events.identities import ANONYMOUS_ID
-from alphaledger.events.intake import APP_BYTES, ReadResult, RefusedMessage, Sender
+from alphaledger.events.intake import ReadResult, RefusedMessage, Sender
 from alphaledger.events.refused import RefusedRow
+from alphaledger.events.segment_exposures import exposure_in, is_ordinary_event, resolve
+from alphaledger.schemas.token import HOLDS
 from alphaledger.tables.body import Body
 from alphaledger.tables.columns import Limits, quoted
 from alphaledger.tables.events import (
@@ -33,28 +35,41 @@ from alphaledger.tables.events import (
 Message = Mapping[str, Any]
 
 TYPES = "track", "identify", "alias", "page", "screen", "group"
-# By event, the properties that may name the experiment, and those that may name the variant.
-_VIEWED = (
-    ("experiment_id", "experimentId", "experiment_name", "experimentName"),
-    ("variation_name", "variationName", "variation_id", "variationId"),
+DELETION = "delete"
+BATCH_BYTES = 16 * 2**20
+"""The most that a batch may hold, unpacked. Segment's webhooks send up to 4,000 messages at once."""
+# These bound the memory that a batch takes once it is parsed.
+MOST_MESSAGES, MOST_BRACKETS = 100_000, 1_000_000
+CONTEXT_FIELDS = (
+    "userAgent",
+    "locale",
+    "timezone",
+    "app.version",
+    "os.name",
+    "device.type",
+    "device.manufacturer",
+    "location.country",
+    "campaign.source",
+    "campaign.medium",
+    "campaign.name",
+    "page.path",
 )
-EXPOSURES = {
-    "experiment viewed": _VIEWED,
-    "viewed experiment": _VIEWED,
-    "$feature_flag_called": (("$feature_flag",), ("$feature_flag_response",)),
-}
+"""An exposure keeps these for segments and exclusions. None of them names a person or a device."""
 # The names of the libraries that run on servers, such as analytics-node and Analytics.NET.
 _SERVER_LIBRARY = re.compile(r"\b(node|python|go|java|ruby|php|net|rust)\b", re.IGNORECASE)
+LONGEST_CONTEXT = 500
 FLATTENED_LEVELS, MOST_LEVELS = 3, 100
 # Trackers send these for a user that they don't know. As ids, they would make all such users one unit.
 PLACEHOLDER_IDS = {"null", "undefined", "none", "nan", "anonymous", "00000000-0000-0000-0000-000000000000"}
-_EXPERIMENT_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 
 
-def parsed(body: Body, limit: int = APP_BYTES) -> Any:
+def parsed(body: Body, limit: int) -> Any:
     """Parse with `json`, which accepts NaN and lone surrogates. Trackers send both in good batches."""
+    data = b"".join(body.blocks(limit))
+    if data.count(b"{") + data.count(b"[") > MOST_BRACKETS:
+        raise TooLarge(f"the body holds more than {MOST_BRACKETS:,} objects and arrays; send smaller batches")
     try:
-        document = json.loads(b"".join(body.blocks(limit)))
+        document = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"the body is not JSON ({error})") from None
     level = [document] if isinstance(document, dict | list) else []
@@ -70,29 +85,41 @@ def write_key(document: Any) -> str | None:
     return _text(first.get("writeKey")) if isinstance(first, dict) else None
 
 
-def read(route: str, received: datetime, sender: Sender, body: Body) -> ReadResult:
-    """Read a batch, refusing bad messages one by one. `route` is the type of those that state none."""
-    shape, (envelope, messages) = sender.events(), _batch(body, sender.limits)
-    entries, dropped = list[EventRow](), []
+def read(
+    route: str, received: datetime, sender: Sender, body: Body, erase: Callable[[str], None] | None = None
+) -> ReadResult:
+    """Read a batch, refusing bad messages one by one. `route` is the type of those that state none.
+
+    `erase` is given the user of each deletion that the sender may ask for.
+    """
+    envelope, messages = _batch(body)
+    entries, dropped, forbidden = list[EventRow](), [], list[Forbidden]()
     for message in messages:
         try:
             if not isinstance(message, dict):
                 raise Invalid("a message is not a JSON object")
-            time = _time(message, envelope, received)
-            _check_time(time, shape)
-            # A link is kept even if the event that it came with is refused.
-            entries.extend(_entries(message, _text(message.get("type")) or route, time, sender))
+            kind = _text(message.get("type")) or route
+            if kind == DELETION and erase:
+                erase(_user_to_erase(message, sender))
+            else:
+                # A link is kept even if the event that it came with is refused.
+                entries.extend(_entries(message, envelope, kind, _time(message, envelope, received), sender))
         except Unavailable:
             raise
         except Refusal as refusal:
+            if isinstance(refusal, Forbidden):
+                forbidden.append(refusal.with_traceback(None))
             dropped.append(RefusedMessage(str(refusal), _refused_rows(message, envelope, route, received)))
+    # Libraries discard a batch on 403, so that is the answer only if the token may send none of it.
+    if forbidden and len(forbidden) == len(messages):
+        raise forbidden[0]
     return ReadResult(entries, dropped)
 
 
 def salvage(route: str, received: datetime, body: Body, limits: Limits) -> pl.DataFrame:
     """Read what can be read of the events and exposures in a batch that was refused whole."""
     try:
-        envelope, messages = _batch(body, limits)
+        envelope, messages = _batch(body)
     except Refusal:
         return refused.as_frame([])
     return refused.as_frame(
@@ -100,14 +127,25 @@ def salvage(route: str, received: datetime, body: Body, limits: Limits) -> pl.Da
     )
 
 
-def _batch(body: Body, limits: Limits) -> tuple[Message, list[Any]]:
+def _batch(body: Body) -> tuple[Message, list[Any]]:
     """Return the envelope and its messages."""
-    document = parsed(body, min(APP_BYTES, limits.bytes))
+    document = parsed(body, BATCH_BYTES)
     envelope = document if isinstance(document, dict) else {}
     messages = envelope.get("batch", [document]) if isinstance(document, dict) else document
     if not isinstance(messages, list):
         raise Invalid('send one message, an array of them, or {"batch": [...]}')
+    if len(messages) > MOST_MESSAGES:
+        raise TooLarge(f"the batch holds more than {MOST_MESSAGES:,} messages; send smaller batches")
     return envelope, messages
+
+
+def _user_to_erase(message: Message, sender: Sender) -> str:
+    if "admin" not in HOLDS[sender.caller.scope]:
+        raise Forbidden('a deletion was not carried out: erasing a user needs a token with the scope "admin"')
+    sender.caller.reach_all()
+    if not (user := _id(message, "userId")):
+        raise Invalid('a deletion needs a "userId"')
+    return user
 
 
 def _refused_rows(message: Any, envelope: Message, route: str, received: datetime) -> list[RefusedRow]:
@@ -123,31 +161,34 @@ def _refused_rows(message: Any, envelope: Message, route: str, received: datetim
     with suppress(Invalid):
         time = _time(message, envelope, received)
         exact = time in (_timestamp(message, "timestamp"), _timestamp(message, "originalTimestamp"))
-    if event.lower() not in EXPOSURES:
+    exposure = exposure_in(event, _properties(message))
+    with suppress(Invalid):  # If it is unclear whether the user was randomized, an exposure may be lost.
+        exposure = exposure if exposure and exposure.is_randomized() else None
+    if not exposure:
         return [RefusedRow(refused.EVENT + event, unit, None, time, exact, id)]
-    experiments, labels = _pop_exposure(event, _properties(message))
-    return [
-        RefusedRow(refused.EXPOSURES + experiment, unit, next(iter(labels), None), time, exact, id)
-        for experiment in filter(_EXPERIMENT_ID.fullmatch, experiments)
-    ]
+    label = next(iter(exposure.labels), exposure.position)
+    return [RefusedRow(refused.EXPOSURES + each, unit, label, time, exact, id) for each in exposure.ids]
 
 
-def _entries(message: Message, kind: str, time: datetime, sender: Sender) -> Iterator[EventRow]:
+def _entries(
+    message: Message, envelope: Message, kind: str, time: datetime, sender: Sender
+) -> Iterator[EventRow]:
     if kind not in TYPES:
         raise Invalid(f'a message\'s "type" is {quoted(kind)}, and not one of {", ".join(TYPES)}')
     user, anonymous, id = _id(message, "userId"), _id(message, "anonymousId"), _text(message.get("messageId"))
     if kind == "alias":
         if not (user and (previous := _id(message, "previousId"))):
             raise Invalid('an alias needs "userId" and "previousId"')
-        yield EventRow(LINKS, user, previous, time, None, id)
+        yield _checked(sender.events(), EventRow(LINKS, user, previous, time, None, id))
         return
     if not (unit := user or anonymous):
         raise Invalid(f'a message of type "{kind}" has neither "userId" nor "anonymousId"')
-    if user and anonymous and user != anonymous:
+    device = anonymous if anonymous != unit else None
+    # Every experiment shares the links, so the exposure of a token that is tied to ledgers makes none.
+    if device and (kind == "identify" or sender.caller.ledgers is None):
         # Most messages have both ids, and the pair is kept once.
-        yield EventRow(
-            LINKS, user, anonymous, time, None, id if kind == "identify" else f"\0{user}\0{anonymous}"
-        )
+        link_id = id if kind == "identify" else f"\0{unit}\0{device}"
+        yield _checked(sender.events(), EventRow(LINKS, unit, device, time, None, link_id))
     if kind in ("identify", "group"):
         return
     properties = _properties(message)
@@ -158,15 +199,16 @@ def _entries(message: Message, kind: str, time: datetime, sender: Sender) -> Ite
         raise Invalid(f'a track needs an "event" of 1 to {LONGEST_NAME} characters')
     if len(properties) > 5 * MOST_PROPERTIES:
         raise Invalid(f"{quoted(event)} has more than {5 * MOST_PROPERTIES:,} properties")
-    if user and anonymous and user != anonymous:
-        properties[ANONYMOUS_ID] = anonymous
-    if event.lower() not in EXPOSURES:
-        yield EventRow(EVENTS, unit, event, time, packed(properties), id)
+    if device:
+        properties[ANONYMOUS_ID] = device
+    exposure = exposure_in(event, properties)
+    if not exposure or is_ordinary_event(exposure, sender):
+        yield _checked(sender.events(), EventRow(EVENTS, unit, event, time, packed(properties), id))
         return
-    shape, variant = _exposure(event, properties, sender)
+    rules, variant = resolve(exposure, sender)
     if variant:
-        _check_time(time, shape)
-        yield EventRow(shape.stream, unit, variant, time, packed(properties), id)
+        properties = _context(envelope) | _context(message) | exposure.properties
+        yield _checked(rules, EventRow(rules.stream, unit, variant, time, packed(properties), id))
 
 
 def _properties(message: Message) -> dict[str, str]:
@@ -176,36 +218,16 @@ def _properties(message: Message) -> dict[str, str]:
     return {property_key(name): text for name, text in named}
 
 
-def _pop_exposure(event: str, properties: dict[str, str]) -> tuple[list[str], list[str]]:
-    """Take out of the properties those that may name the experiment, and those that may name the variant."""
-    experiments, labels = (
-        [properties.pop(key) for key in map(property_key, names) if key in properties]
-        for names in EXPOSURES[event.lower()]
-    )
-    return experiments, labels
-
-
-def _exposure(event: str, properties: dict[str, str], sender: Sender) -> tuple[RowRules, str | None]:
-    """Return the experiment's rules, and the variant unless the label says that the user is not in it."""
-    fields, (experiments, labels) = EXPOSURES[event.lower()], _pop_exposure(event, properties)
-    if not (experiments and labels):
-        raise Invalid(f'{quoted(event)} needs the properties "{fields[0][0]}" and "{fields[1][0]}"')
-    refusals: list[Refusal] = []
-    for id in filter(_EXPERIMENT_ID.fullmatch, experiments):
-        try:
-            shape = sender.exposures(id)
-        except Unavailable:
-            raise
-        except Refusal as refusal:
-            refusals.append(refusal)
-            continue
-        assert shape.variants
-        # If the variation's name matches nothing, its id is tried, unless that is only a position.
-        for label in labels[0], *(other for other in labels[1:] if not other.isdigit()):
-            if (variant := shape.variants.meant_by(label)) or shape.variants.leaves_out(label):
-                return shape, variant
-        raise Invalid(f"{quoted(labels[0])} {shape.unknown_variant}")
-    raise refusals[0] if refusals else Invalid(f"there is no experiment {quoted(experiments[0])}")
+def _context(message: Message) -> dict[str, str]:
+    """Return the kept fields of a `context`, as properties such as `context.locale`."""
+    properties = {}
+    for path in CONTEXT_FIELDS:
+        value = message.get("context")
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        if text := _text(value):
+            properties[property_key(f"context.{path}")] = text[:LONGEST_CONTEXT]
+    return properties
 
 
 def _time(message: Message, envelope: Message, received: datetime) -> datetime:
@@ -239,10 +261,11 @@ def _is_from_server(message: Message, envelope: Message) -> bool:
     return message.get("channel") == "server" or bool(_SERVER_LIBRARY.search(str(name)))
 
 
-def _check_time(time: datetime, shape: RowRules) -> None:
-    for found, problem in shape.untimely(time):
+def _checked(rules: RowRules, row: EventRow) -> EventRow:
+    for found, problem in rules.untimely(row.time):
         if found:
             raise Invalid(f'a message\'s "timestamp" {problem}')
+    return row
 
 
 def _timestamp(message: Message, field: str) -> datetime | None:

@@ -1,37 +1,35 @@
 """Routes for Segment's tracking protocol."""
 
-import json
+import re
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from alphaledger.context import now
-from alphaledger.errors import Refusal, Unauthenticated
-from alphaledger.events import routes, segment
-from alphaledger.events.intake import APP_BYTES, EventRequest
+from alphaledger.errors import Unauthenticated, Unavailable
+from alphaledger.events import erasure, routes, segment
+from alphaledger.events.intake import EventRequest
 from alphaledger.http.dependencies import answer, bearer, needs
-from alphaledger.http.problems import GUARDED, documented, refusal
+from alphaledger.http.prefix import forwarded_prefix
+from alphaledger.http.problems import GUARDED, SEGMENT_TAG, documented
 from alphaledger.ingest.receiving import read_body
+from alphaledger.people.access import authenticate
 from alphaledger.tables.body import Body
 
 # Trackers add parameters of their own to a URL, so these routes don't refuse unknown ones.
-router = APIRouter(prefix="/v1", tags=["segment"], responses=GUARDED | documented(413, 415, 429))
+router = APIRouter(tags=[SEGMENT_TAG], responses=GUARDED | documented(413, 415, 429))
 
 KEY_IN_BODY_BYTES = 2**19
 """Segment's limit on a batch. So much is read for a `writeKey`, before any token has been checked."""
-# The token is in the request, never in a cookie, so any page may send it.
-ANY_ORIGIN = {"Access-Control-Allow-Origin": "*", "Access-Control-Expose-Headers": "Retry-After"}
-PREFLIGHT = ANY_ORIGIN | {
-    "Access-Control-Allow-Methods": "POST",
-    "Access-Control-Allow-Headers": "Authorization, *",
-    "Access-Control-Max-Age": "86400",
-}
+_LOOPBACK = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 # analytics.js and the mobile libraries use these short paths.
-OTHER_NAMES = {name[0]: name for name in ("batch", *segment.TYPES)} | {"import": "batch"}
+OTHER_PATHS = {f"/v1/{name[0]}": name for name in ("batch", *segment.TYPES)}
+OTHER_PATHS |= {"/v1/import": "batch", "/beacon/v1/batch": "batch"}
 TRACK = {"type": "track", "userId": "u1", "event": "order", "properties": {"total": 34.5}}
 EXAMPLES = {
     "batch": {"batch": [TRACK]},
@@ -49,46 +47,71 @@ class Taken(BaseModel):
 
 def _endpoint(name: str) -> Callable[[Request], Coroutine[Any, Any, Response]]:
     async def endpoint(request: Request) -> Response:
-        try:
-            await _receive(request, name)
-        except Refusal as error:
-            # RudderStack's library retries any refusal that lacks a `code` or a `message`.
-            response = refusal(request, error)
-            document = json.loads(bytes(response.body))
-            document["message"] = document["detail"]
-            headers = {key: value for key, value in response.headers.items() if key != "content-length"}
-            return Response(json.dumps(document), error.status, headers | ANY_ORIGIN)
-        return answer('{"success":true}', headers=ANY_ORIGIN)
+        await _receive(request, name)
+        return answer('{"success":true}')
 
     return endpoint
 
 
 async def _receive(request: Request, name: str) -> None:
-    received, intake = now(), routes.body_intake(request)
+    service, received, intake = request.app.state.service, now(), routes.body_intake(request)
     secret = await bearer(request) if "authorization" in request.headers else None
     if secret:
-        intake.limit = min(APP_BYTES, request.app.state.service.settings.max_body_bytes)
+        intake.limit = min(segment.BATCH_BYTES, service.settings.max_body_bytes)
+        intake.advice = "; send smaller batches"
     else:
         intake.limit = intake.unchecked = KEY_IN_BODY_BYTES
         intake.advice = ", unless the token is in a header"
     sent = await read_body(request)
     # Browsers label it text/plain, which spares them a preflight.
     body = Body(sent.data, "application/json", sent.gzipped)
+    # A browser's beacon can't have headers, so RudderStack puts its key in the query.
+    secret = secret or request.query_params.get("writeKey")
     secret = secret or segment.write_key(await run_in_threadpool(segment.parsed, body, KEY_IN_BODY_BYTES))
     if not secret:
         raise Unauthenticated('send a token, as the user name of Basic auth or as "writeKey" in the body')
-    read, salvage = partial(segment.read, name, received), partial(segment.salvage, name, received)
+    to_erase: set[str] = set()
+    read = partial(segment.read, name, received, erase=to_erase.add)
+    salvage = partial(segment.salvage, name, received)
     await routes.store(request, EventRequest(secret, body, read, salvage, f"/v1/{name}"))
+    for user in to_erase:
+        caller = await run_in_threadpool(authenticate, service, secret, "admin")
+        await run_in_threadpool(erasure.erase, service, caller, user)
 
 
-async def _preflight() -> Response:
-    return Response(status_code=204, headers=PREFLIGHT)
+@router.get("/v1/projects/{key}/settings", include_in_schema=False)
+async def segment_settings(request: Request, key: str) -> Response:
+    """Tell Segment's libraries for browsers and apps to send everything here, and nothing to Segment.
+
+    The key is not checked, since after any error the libraries for apps would send it to Segment's host.
+    """
+    protocol, address = _own_address(request)
+    destination = {"apiKey": key, "apiHost": f"{address}/v1", "protocol": protocol}
+    # Without a sample rate of 0, the libraries report their own errors to Segment.
+    settings = {"integrations": {"Segment.io": destination}, "metrics": {"sampleRate": 0}}
+    return JSONResponse(settings, headers={"Cache-Control": "private, max-age=300"})
+
+
+@router.get("/sourceConfig", include_in_schema=False)
+@router.get("/sourceConfig/", include_in_schema=False)
+async def rudderstack_settings() -> Response:
+    """Tell RudderStack's libraries that their source is enabled. They are given its address themselves."""
+    source = {"id": "alphaledger", "name": "alphaledger", "enabled": True, "config": {}, "destinations": []}
+    return JSONResponse({"source": source})
+
+
+def _own_address(request: Request) -> tuple[str, str]:
+    """Return the protocol and the address that the caller used. Only loopback may go without HTTPS."""
+    named = request.headers.get("x-forwarded-host") or request.headers.get("host", "")
+    host = named.partition(",")[0].strip()
+    protocol = request.scope["scheme"] if _LOOPBACK.fullmatch(host) else "https"
+    return protocol, host + forwarded_prefix(request.scope)
 
 
 for _name in "batch", *segment.TYPES:
     _content = {"schema": {"type": "object"}, "example": EXAMPLES.get(_name, {"userId": "u1"})}
     router.add_api_route(
-        f"/{_name}",
+        f"/v1/{_name}",
         _endpoint(_name),
         methods=["POST"],
         name=f"segment_{_name}",
@@ -100,13 +123,7 @@ for _name in "batch", *segment.TYPES:
             "security": [{bearer.scheme_name: []}],
         },
     )
-for _path, _name in OTHER_NAMES.items():
+for _path, _name in OTHER_PATHS.items():
     router.add_api_route(
-        f"/{_path}",
-        _endpoint(_name),
-        methods=["POST"],
-        include_in_schema=False,
-        openapi_extra=needs("events"),
+        _path, _endpoint(_name), methods=["POST"], include_in_schema=False, openapi_extra=needs("events")
     )
-for _path in "batch", *segment.TYPES, *OTHER_NAMES:
-    router.add_api_route(f"/{_path}", _preflight, methods=["OPTIONS"], include_in_schema=False)

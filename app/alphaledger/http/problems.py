@@ -15,6 +15,7 @@ from alphaledger.schemas.base import Problem, explain
 
 MEDIA_TYPE = "application/problem+json"
 SCHEMA_REFERENCE = "#/components/schemas/{model}"
+SEGMENT_TAG = "segment"
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 EXAMPLES = {
     400: "There was an error parsing the body",
@@ -46,9 +47,12 @@ def problem_document(error: Refusal) -> dict[str, Any]:
     return document.model_dump(exclude_none=True)
 
 
-def _response(error: Refusal, headers: Mapping[str, str] | None) -> Response:
+def _response(error: Refusal, headers: Mapping[str, str] | None, with_message: bool = False) -> Response:
+    document = problem_document(error)
+    if with_message:
+        document["message"] = document["detail"]
     # The gate script reads the document with grep, and expects no space after a colon.
-    text = json.dumps(problem_document(error), ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
     # A name quoted from a request may hold half a surrogate pair, which has no UTF-8.
     body = text.encode(errors="replace")
     return Response(body, error.status, headers or HEADERS.get(error.status), MEDIA_TYPE)
@@ -87,7 +91,9 @@ def refusal(request: Request, error: Refusal) -> Response:
             "the database is not available: %s", cause, extra={"request_id": request.scope["request_id"]}
         )
     headers = {"Retry-After": str(error.seconds)} if isinstance(error, TooFrequent) else None
-    return _response(error, headers)
+    # RudderStack's Python library retries any refusal that lacks a `code` or a `message`.
+    speaks_segment = "route" in request.scope and SEGMENT_TAG in request.scope["route"].tags
+    return _response(error, headers, with_message=speaks_segment)
 
 
 def install(app: FastAPI) -> None:
