@@ -29,6 +29,7 @@ class Relation(Request):
     where: Where = Field({})
     unit: str | None = None
     time: str | None = None
+    partition: str | None = Field(None, description="A column with the day or hour when an event was loaded")
 
     @property
     def conditions(self) -> list[tuple[str, Condition]]:
@@ -63,6 +64,8 @@ class Assignments(Relation):
     def _has_origin(self) -> Self:
         if not (self.table or self.query):
             raise ValueError('give "table" or "query"')
+        if self.partition:
+            raise ValueError('"partition" is for events, since every assignment is read, however old')
         if self.compared:
             raise ValueError(f'where.{self.compared[0]}: give the values to keep, or compare in a "query"')
         if self.experiment in self.where:

@@ -130,6 +130,8 @@ class Scope:
             for name in (column.currency[0] for column in readers if column.currency):
                 kinds.setdefault(name, "optional" if name == CURRENCY else "text")
             labels: list[str | None] = [name for column in readers for name in column.texts]
+            for column in readers:
+                kinds.setdefault(column.partition, "text")
         else:
             binary = {metric.column for metric in self.design.metrics if metric.type == "proportion"}
             for name, column in self.columns.items():
