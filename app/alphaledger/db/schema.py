@@ -323,6 +323,10 @@ webhooks = Table(
     required("disabled", Boolean),
     Column("paused_until", Timestamp),  # No replica sends it anything before then.
     required("created_at", Timestamp),
+    Column("old_secret", Text),  # After a rotation, messages are signed with this one too.
+    Column("old_secret_until", Timestamp),
+    Column("failing_since", Timestamp),  # The first failed attempt since the last delivery.
+    Column("error", Text),  # That of the latest attempt.
 )
 
 outbox = Table(
