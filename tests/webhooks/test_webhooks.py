@@ -10,7 +10,7 @@ from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
-from standardwebhooks import Webhook
+from standardwebhooks import Webhook, WebhookVerificationError
 
 from alphaledger.experiments.write import commit
 from alphaledger.webhooks import delivery, dispatcher
@@ -113,6 +113,87 @@ def test_410_disables_the_endpoint(api, receiver):
     assert (len(settled(api, webhook)), ok(api.http.get("/webhooks"))["items"][0]["disabled"]) == (1, True)
     ok(api.http.delete(f"/webhooks/{webhook['id']}"), 204)
     refused(api.http.get(f"/webhooks/{webhook['id']}/messages"), 404)
+
+
+def state(api):
+    return ok(api.http.get("/webhooks"))["items"][0]
+
+
+def try_it(api, webhook):
+    ok(api.http.post(f"/webhooks/{webhook['id']}/test"), 202)
+    return settled(api, webhook)[-1]
+
+
+def later(monkeypatch, **delay):
+    monkeypatch.setattr(dispatcher, "now", lambda: datetime.now(UTC) + timedelta(**delay))
+
+
+@pytest.mark.storage
+def test_after_a_rotation_both_secrets_verify_for_a_day_and_then_only_the_new(api, receiver, monkeypatch):
+    webhook = subscribe(api, receiver)
+    old, new = webhook["secret"], ok(api.http.post(f"/webhooks/{webhook['id']}/secret"))["secret"]
+    try_it(api, webhook)
+    later(monkeypatch, hours=25)
+    try_it(api, webhook)
+    during, after = ((heard.body, heard.headers) for heard in receiver.heard)
+    for secret, message in (old, during), (new, during), (new, after):
+        assert Webhook(secret).verify(*message)["type"] == "webhook.test"
+    with pytest.raises(WebhookVerificationError):
+        Webhook(old).verify(*after)
+    assert "whsec_" not in api.http.get("/webhooks").text
+
+
+@pytest.mark.storage
+def test_an_endpoint_that_has_failed_for_days_is_disabled_until_an_admin_enables_it(
+    api, receiver, monkeypatch
+):
+    webhook, receiver.answers = subscribe(api, receiver, name="alerts"), [Answer(500)] * 7
+    announce(api, 1, "first")
+    settled(api, webhook)
+    failing = state(api)
+    assert (failing["disabled"], failing["error"]) == (False, "the endpoint answered 500")
+    later(monkeypatch, days=4)
+    assert (try_it(api, webhook)["attempts"], state(api)["disabled"]) == (1, False)
+    announce(api, 1, "second")
+    settled(api, webhook)
+    assert (state(api)["disabled"], state(api)["failing_since"]) == (True, failing["failing_since"])
+    announce(api, 1, "missed")
+    enabled = ok(api.http.patch(f"/webhooks/{webhook['id']}", json={"disabled": False}))
+    assert (enabled["name"], enabled["disabled"], enabled["error"]) == ("alerts", False, None)
+    announce(api, 1, "third")
+    assert [each["experiment"] for each in settled(api, webhook)] == ["first0", "", "second0", "third0"]
+    assert listed(api, webhook)[-1]["status"] == "delivered"
+
+
+def test_one_delivery_ends_a_run_of_failures(api, receiver, monkeypatch):
+    webhook, receiver.answers = subscribe(api, receiver), [Answer(500)]
+    try_it(api, webhook)
+    later(monkeypatch, days=4)
+    receiver.answers = [Answer(500)]
+    announce(api, 1)
+    assert settled(api, webhook)[-1]["status"] == "delivered"
+    assert [state(api)[field] for field in ("disabled", "failing_since", "error")] == [False, None, None]
+
+
+def test_the_next_attempt_is_shown_and_disabling_gives_it_up(api, receiver, monkeypatch):
+    monkeypatch.setattr(dispatcher, "RETRY_SECONDS", (3600,))
+    webhook = subscribe(api, receiver, url=f"{receiver.url}/500")
+    api.win()
+    waits(api, webhook)
+    api.finalize()  # Its message is due now, but waits for the one before it.
+    assert state(api)["next_attempt"] == listed(api, webhook)[0]["due"]
+    changed = ok(api.http.patch(f"/webhooks/{webhook['id']}", json={"disabled": True, "name": "old"}))
+    assert (changed["name"], changed["next_attempt"]) == ("old", None)
+    assert {each["status"] for each in listed(api, webhook)} == {"failed"}
+
+
+def test_an_unforeseen_exception_uses_up_the_attempts(api, receiver, monkeypatch):
+    monkeypatch.setattr(delivery, "_tls", lambda: 1 / 0)
+    webhook = subscribe(api, receiver)
+    announce(api, 1)
+    (message,) = settled(api, webhook)
+    assert (message["status"], message["attempts"]) == ("failed", 3)
+    assert "ZeroDivisionError" in message["error"]
 
 
 def test_slack_gets_names_as_text_for_the_chosen_events_and_ledgers(api, receiver):

@@ -5,10 +5,11 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, HttpUrl
 
-from alphaledger.schemas.base import Identifier, Request
+from alphaledger.schemas.base import Identifier, Name, Request
 from alphaledger.schemas.experiment import Decision, Flag, Gate, Outlook
 
 EventType = Literal["gate.changed", "health.flagged", "outlook.changed", "experiment.finalized"]
+TEST: Literal["webhook.test"] = "webhook.test"
 Format = Literal["json", "slack"]
 
 
@@ -18,6 +19,7 @@ class NewWebhook(Request):
     )
 
     url: HttpUrl
+    name: Name | None = Field(None, description="For people, such as the channel that it posts to")
     format: Format = "json"
     events: list[EventType] = Field(
         list(get_args(EventType)), min_length=1, max_length=len(get_args(EventType))
@@ -25,13 +27,24 @@ class NewWebhook(Request):
     ledgers: list[Identifier] | None = Field(None, min_length=1, max_length=1000, description="Default: all")
 
 
+class WebhookChange(Request):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"disabled": False}]})
+
+    name: Name | None = None
+    disabled: bool | None = Field(None, description="A disabled webhook misses the events of that time")
+
+
 class Webhook(BaseModel):
     id: str
+    name: str | None
     host: str = Field(description="The rest of the URL is not shown, as it may be a secret")
     format: Format
     events: list[EventType]
     ledgers: list[str] | None
-    disabled: bool = Field(description="True once the endpoint has answered 410")
+    disabled: bool = Field(description="By an admin, by an answer of 410, or after days of failures")
+    failing_since: datetime | None = Field(description="The first failed attempt since the last delivery")
+    error: str | None = Field(description="Why the latest attempt failed")
+    next_attempt: datetime | None = Field(description="When its next message is due")
     created_at: datetime
 
 
@@ -58,8 +71,8 @@ class Event(BaseModel):
 
 class Message(BaseModel):
     id: str = Field(description="The `webhook-id` header")
-    type: EventType
-    experiment: str
+    type: EventType | Literal["webhook.test"]
+    experiment: str = Field(description="Empty for a test message")
     status: Literal["pending", "delivered", "failed"]
     attempts: int
     error: str | None

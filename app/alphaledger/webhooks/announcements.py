@@ -7,21 +7,24 @@ experiment's row, so each change is announced exactly once.
 
 import html
 import json
-import secrets
+import logging
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import Connection
 
 from alphaledger.context import Service, now
 from alphaledger.experiments.present.presenter import Hold, current_holds, hold_of, present
 from alphaledger.experiments.store import holds
 from alphaledger.schemas.experiment import Experiment, Flag
-from alphaledger.schemas.webhook import Event, EventData, EventType, NewWebhook
+from alphaledger.schemas.webhook import TEST, Event, EventData, EventType, NewWebhook
 from alphaledger.settings import Settings
 from alphaledger.webhooks import store
 
 SLACK_LIMIT = 3000
+
+log = logging.getLogger(__name__)
 
 
 def announce_change(
@@ -33,6 +36,8 @@ def announce_change(
     hold = hold_of(settings, row.freshness)
     if hold != announced:
         holds.set_announced(connection, row.number, hold.model_dump_json() if hold else None)
+        if hold and hold.flag:  # The flag's own words may quote a unit.
+            log.warning('"%s" has stale results: its refresh is late or has failed', after.id)
     shown = present(after, hold)
     _enqueue(connection, present(before, announced), shown)
     return shown
@@ -51,22 +56,24 @@ def announce_holds(service: Service) -> None:
                     announce_change(connection, service.settings, view, view)
 
 
+def announce_test(connection: Connection, id: str, webhook: NewWebhook) -> dict[str, Any]:
+    """Queue a test message for one webhook, and return its row."""
+    time = now()
+    if webhook.format == "slack":
+        body = json.dumps({"text": "This is a test message from alphaledger."})
+    else:
+        body = to_json({"type": TEST, "timestamp": time, "data": {}}).decode()
+    store.enqueue(connection, [message := store.new_message(id, TEST, "", body, time)])
+    return message
+
+
 def _enqueue(connection: Connection, before: Experiment, after: Experiment) -> None:
     events = list(_events(before, after))
     for row in store.enabled(connection) if events else ():
         webhook = NewWebhook.model_validate_json(row["request"])
         if webhook.ledgers is None or after.ledger in webhook.ledgers:
             messages = [
-                {
-                    "id": f"msg_{secrets.token_hex(16)}",
-                    "webhook": row["id"],
-                    "type": event.type,
-                    "experiment": after.id,
-                    "body": _slack_body(event) if webhook.format == "slack" else event.model_dump_json(),
-                    "attempts": 0,
-                    "due": event.timestamp,
-                    "created_at": event.timestamp,
-                }
+                store.new_message(row["id"], event.type, after.id, _body(event, webhook), event.timestamp)
                 for event in events
                 if event.type in webhook.events and not _is_redundant(event, events, webhook)
             ]
@@ -105,6 +112,10 @@ def _is_redundant(event: Event, events: list[Event], webhook: NewWebhook) -> boo
 def _flag_key(flag: Flag) -> tuple[object, ...]:
     """Identify a flag across looks. Its detail changes with every batch, so it only counts for a void."""
     return flag.check, flag.metric, flag.variant, flag.blocks, flag.check == "voided" and flag.detail
+
+
+def _body(event: Event, webhook: NewWebhook) -> str:
+    return _slack_body(event) if webhook.format == "slack" else event.model_dump_json()
 
 
 def _slack_body(event: Event) -> str:

@@ -1,6 +1,7 @@
 """Deliver one message, as Standard Webhooks describes it, to an address that is allowed."""
 
 import asyncio
+import logging
 import socket
 import threading
 from concurrent.futures import Future
@@ -25,6 +26,8 @@ OVERLOADED = HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.GA
 # Reading the certificates takes far longer than a delivery.
 _tls = cache(httpx.create_ssl_context)
 _pending_look_ups: dict[str, Future[list[str]]] = {}
+
+log = logging.getLogger(__name__)
 
 
 def is_public(text: str) -> bool:
@@ -91,6 +94,9 @@ async def attempt(message: OutboxMessage, allow_private: bool) -> DeliveryResult
     except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as failure:
         # Only the type is stored, since the message may hold the URL, which may be a secret.
         return DeliveryResult(f"the endpoint could not be reached ({type(failure).__name__})")
+    except Exception as failure:  # It counts as a failed attempt, so that the retries come to an end.
+        log.exception("a webhook could not be sent")
+        return DeliveryResult(f"the service failed to send it ({type(failure).__name__}); see its log")
     if response.is_success:
         return DeliveryResult()
     return DeliveryResult(
@@ -119,12 +125,13 @@ async def _post(message: OutboxMessage, allow_private: bool) -> httpx.Response:
     addresses = await asyncio.wrap_future(look_up(host))
     require_allowed(host, addresses, allow_private)
     time = now()
+    signatures = (Webhook(secret).sign(message.id, time, message.body) for secret in message.endpoint.secrets)
     headers = {
         "Host": url.netloc.decode(),
         "Content-Type": "application/json",
         "webhook-id": message.id,
         "webhook-timestamp": str(int(time.timestamp())),
-        "webhook-signature": Webhook(message.endpoint.secret).sign(message.id, time, message.body),
+        "webhook-signature": " ".join(signatures),
     }
     # Retries rotate through the addresses, so that an unreachable one doesn't block the message.
     pinned = url.copy_with(host=addresses[(message.attempt - 1) % len(addresses)])

@@ -7,8 +7,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+from sqlalchemy import Connection
+
+from alphaledger.audit import trail
 from alphaledger.context import Service, now
 from alphaledger.errors import Unavailable
+from alphaledger.people.access import OPERATOR
 from alphaledger.webhooks import store
 from alphaledger.webhooks.delivery import DeliveryResult, attempt
 from alphaledger.webhooks.store import OutboxMessage
@@ -19,6 +23,8 @@ PER_WEBHOOK, CROWDED, AT_ONCE = 8, 64, 256
 # A claimed message comes due again after this, in case its dispatcher died.
 LEASE = timedelta(seconds=60)
 RETRY_SECONDS = 2, 10, 60, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 10 * 3600
+# A webhook that has failed for this long without one delivery is disabled when it next gives up a message.
+DEAD_AFTER = timedelta(days=3)
 # Each wait is up to this share longer, so that messages that failed together don't return together.
 JITTER = 0.25
 # Slack takes about one message a second.
@@ -57,7 +63,7 @@ class Dispatcher:
         except Unavailable:
             log.warning("a webhook's response was not recorded, as the database is not available")
         except Exception:
-            log.exception("a webhook could not be sent")
+            log.exception("a webhook's response was not recorded")
 
 
 def _claim(service: Service, in_flight: Counter[str]) -> list[OutboxMessage]:
@@ -86,7 +92,7 @@ def _settle(service: Service, message: OutboxMessage, outcome: DeliveryResult) -
     # What an overloaded endpoint asks for applies to all of its messages.
     pause = min(outcome.retry_after or (RETRY_SECONDS[0] if outcome.overloaded else 0), max(RETRY_SECONDS))
     retry = None
-    if outcome.error and message.attempt <= len(RETRY_SECONDS):
+    if outcome.error and message.attempt <= len(RETRY_SECONDS) and not message.is_test:
         wait = max(RETRY_SECONDS[message.attempt - 1], pause) * random.uniform(1, 1 + JITTER)
         retry = now() + timedelta(seconds=wait)
     # The webhook's row is locked before its messages', as in a claim or a removal, so they can't deadlock.
@@ -96,7 +102,20 @@ def _settle(service: Service, message: OutboxMessage, outcome: DeliveryResult) -
             pause = max(pause, SLACK_GAP_SECONDS)
         if pause:
             store.pause(connection, message.endpoint.id, now() + timedelta(seconds=pause))
-        if outcome.gone:
-            store.disable(connection, message.endpoint.id, outcome.error)
+        _note_health(connection, message, outcome, is_given_up=retry is None and not message.is_test)
         store.settle(connection, message, retry, outcome.error)
         store.prune(connection, now() - MESSAGES_KEPT)
+
+
+def _note_health(
+    connection: Connection, message: OutboxMessage, outcome: DeliveryResult, is_given_up: bool
+) -> None:
+    """Record how the endpoint answered, and disable it if it is gone or has been failing for days."""
+    id = message.endpoint.id
+    if not outcome.error:
+        return store.note_delivery(connection, id)
+    since = store.note_failure(connection, id, outcome.error, now())
+    if since and (outcome.gone or (is_given_up and since < now() - DEAD_AFTER)):
+        store.disable(connection, id, outcome.error)
+        log.warning("the webhook %s is disabled, since its endpoint is gone or keeps failing", id)
+        trail.record(connection, OPERATOR, f"webhooks/{id}", "amend", {"disabled": False}, {"disabled": True})
