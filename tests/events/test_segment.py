@@ -116,6 +116,9 @@ def test_the_settings_name_this_service_and_never_plain_http_beyond_loopback(fee
             "Segment.io": {"apiKey": "revoked", "apiHost": host, "protocol": protocol}
         }
         assert settings["metrics"] == {"sampleRate": 0}
+    feed.service.settings.public_url = "http://ab.internal/tools"
+    stated = ok(feed.http.get("/v1/projects/key/settings"))["integrations"]["Segment.io"]
+    assert (stated["protocol"], stated["apiHost"]) == ("http", "ab.internal/tools/v1")
     for path in "/sourceConfig?p=android", "/sourceConfig/?p=npm":
         assert ok(feed.http.get(path))["source"]["enabled"]
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from alphaledger.context import now
-from alphaledger.errors import Unauthenticated, Unavailable
+from alphaledger.errors import Unauthenticated
 from alphaledger.events import erasure, routes, segment
 from alphaledger.events.intake import EventRequest
 from alphaledger.http.dependencies import answer, bearer, needs
@@ -85,7 +85,7 @@ async def segment_settings(request: Request, key: str) -> Response:
 
     The key is not checked, since after any error the libraries for apps would send it to Segment's host.
     """
-    protocol, address = _own_address(request)
+    protocol, _, address = _own_url(request).partition("://")
     destination = {"apiKey": key, "apiHost": f"{address}/v1", "protocol": protocol}
     # Without a sample rate of 0, the libraries report their own errors to Segment.
     settings = {"integrations": {"Segment.io": destination}, "metrics": {"sampleRate": 0}}
@@ -100,12 +100,14 @@ async def rudderstack_settings() -> Response:
     return JSONResponse({"source": source})
 
 
-def _own_address(request: Request) -> tuple[str, str]:
-    """Return the protocol and the address that the caller used. Only loopback may go without HTTPS."""
+def _own_url(request: Request) -> str:
+    """Return the public URL, or else the one that the caller used. Only loopback goes without HTTPS."""
+    if stated := request.app.state.service.settings.public_url:
+        return str(stated).rstrip("/")
     named = request.headers.get("x-forwarded-host") or request.headers.get("host", "")
     host = named.partition(",")[0].strip()
     protocol = request.scope["scheme"] if _LOOPBACK.fullmatch(host) else "https"
-    return protocol, host + forwarded_prefix(request.scope)
+    return f"{protocol}://{host}{forwarded_prefix(request.scope)}"
 
 
 for _name in "batch", *segment.TYPES:
