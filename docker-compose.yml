@@ -4,6 +4,10 @@ services:
     restart: unless-stopped
     ports:
       - "127.0.0.1:8000:8000"
+    # Every ALPHALEDGER_ setting in this file reaches the service.
+    env_file:
+      - path: .env
+        required: false
     environment:
       DATABASE_URL: postgresql://alphaledger@postgres/alphaledger
       # Kept out of the URL, where some characters would need escaping.
@@ -18,6 +22,8 @@ services:
   postgres:
     image: postgres:16
     restart: unless-stopped
+    # Parallel queries and vacuums need more than Docker's 64 MB.
+    shm_size: 1gb
     environment:
       POSTGRES_USER: alphaledger
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD, for example in .env}

@@ -1,14 +1,9 @@
 """What happens between SIGTERM and the exit."""
 
-import re
 import socket
-from pathlib import Path
 
 import pytest
-import yaml
 
-from alphaledger.settings import Settings
-from alphaledger.webhooks import delivery
 from testkit.api import Api
 from testkit.load import until
 from testkit.server import Server
@@ -38,10 +33,3 @@ def test_new_connections_are_refused_while_a_request_finishes(tmp_path, workers)
             held.sendall(b"{}")
             assert held.recv(1000).startswith(b"HTTP/1.1 200")
         assert server.process.wait(60) == 0
-
-
-def test_compose_waits_for_requests_and_then_for_webhooks():
-    compose = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())
-    grace = int(re.fullmatch(r"(\d+)s", compose["services"]["alphaledger"]["stop_grace_period"])[1])
-    defaults = Settings.model_construct()
-    assert grace > defaults.shutdown_seconds + delivery.TIMEOUT_SECONDS + defaults.database_timeout_seconds

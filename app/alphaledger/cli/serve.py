@@ -50,14 +50,24 @@ def local_service(existing: bool = False) -> "Service":
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0]
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        # "::" means every address, those of IPv4 too.
+        listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+    except (OSError, ValueError) as error:
+        cause = (getattr(error, "strerror", None) or str(error)).partition(" (while")[0]
         raise Conflict(f"can't listen on {host} port {port}: {cause}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _require_temporary_folder() -> None:
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:
+        raise Conflict(
+            "there is no writable temporary folder, which the service needs for large files, refreshes"
+            " and metrics; mount one at /tmp, or name one in TMPDIR"
+        ) from None
 
 
 def worker() -> "FastAPI":
@@ -88,22 +98,29 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, help="Processes; about one for each core.")] = 1,
 ) -> None:
     """Migrate the database that DATABASE_URL names (default: ./alphaledger.db), and run the service."""
+    _require_temporary_folder()
     # The port comes first: a start that can't serve must not migrate, or replace the admin token.
     with _listen(host, port) as listener:
         _serve(listener, workers)
 
 
 def _serve(listener: socket.socket, workers: int) -> None:
-    import logging
+    import logging.config
 
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
     from alphaledger import logs
+    from alphaledger.server.starting import answering_probes
     from alphaledger.server.startup import start
 
     service = local_service()
-    if token := start(service):
+    logging.config.dictConfig(logs.configuration("warning"))
+    # A container's first process ignores any signal that it has no handler for. The migration is rolled back.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with answering_probes(listener):
+        token = start(service)
+    if token:
         print(f"Admin token (shown this once): {token}", flush=True)
     service.database.close()
     config = uvicorn.Config(
