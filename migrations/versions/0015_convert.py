@@ -1,11 +1,10 @@
 """Convert what 0.1.0 and 0.2.0 stored, so that the application reads one form of everything.
 
 Experiments are converted one at a time, and their batches a page at a time. The stored formats are spelled
-out here, so they stay as they are. Only the wording and the outcome of a view come from the application's
-pure functions.
+out here, so they stay as they are. An experiment that lacks a headline or an outcome is left without
+badges, so that the server derives all three when it starts.
 """
 
-import hashlib
 import itertools
 import json
 import math
@@ -17,11 +16,6 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 from alembic import op
-
-from alphaledger.analysis.programme.outcomes import encode, outcome
-from alphaledger.analysis.view import brief
-from alphaledger.reporting.headline import headline
-from alphaledger.schemas.experiment import Experiment
 
 revision = "0015"
 down_revision = "0014"
@@ -51,9 +45,9 @@ def _convert_experiment(number: int) -> None:
     setup, view = json.loads(row.setup), json.loads(row.view)
     columns: dict[str, Any] = {}
     if not view.get("headline"):
-        columns = _completed_view(view)
-        view = json.loads(columns["view"])
-    columns["badges"] = f" {' '.join(badge['name'] for badge in view['headline']['badges'])} "
+        columns["view"] = _completed_view(view)
+    elif not _lacks_outcome(number, view):
+        columns["badges"] = f" {' '.join(badge['name'] for badge in view['headline']['badges'])} "
     if setup.get("seen") is None:
         # 0.1.0 voided batches without noting what they had shown, so the most is assumed.
         has_voids = any(flag["check"] == "voided" for flag in view["health"])
@@ -64,30 +58,35 @@ def _convert_experiment(number: int) -> None:
         if view["feed"] == "snapshots":
             totals["units"] = _units_by_metric(number, totals["units"].shape)
         columns["state"] = _state(totals)
-    changes = ", ".join(f"{name} = :{name}" for name in columns)
-    _run(f"UPDATE experiments SET {changes} WHERE number = :number", number=number, **columns)
+    if changes := ", ".join(f"{name} = :{name}" for name in columns):
+        _run(f"UPDATE experiments SET {changes} WHERE number = :number", number=number, **columns)
     _convert_batches(number)
-    if view["finalized_at"] and view["ledger"]:
-        _add_outcome(number, view)
 
 
-def _completed_view(stored: dict[str, Any]) -> dict[str, str]:
-    """Give the columns of a view from 0.1.0, which had no drafts, no record of launches and no headline."""
-    view = Experiment.model_validate({name: value for name, value in stored.items() if name != "headline"})
-    view.started_at = view.created_at
-    if view.decision and "shipped" not in stored:
-        view.shipped = view.best_passing
-    view.headline = headline(view)
-    text = view.model_dump_json()
-    etag = hashlib.sha256(text.encode()).hexdigest()[:32]
-    return {"view": text, "brief": brief(view).model_dump_json(), "etag": etag}
+def _completed_view(stored: dict[str, Any]) -> str:
+    """Complete a view from 0.1.0, which had no drafts, no record of launches and no headline."""
+    view = {name: value for name, value in stored.items() if name != "headline"}
+    view["started_at"] = view["created_at"]
+    if view["decision"]:
+        view.setdefault("shipped", _best_passing(view))
+    return msgspec.json.encode(view).decode()
 
 
-def _add_outcome(number: int, view: dict[str, Any]) -> None:
-    if not _run("SELECT 1 FROM outcomes WHERE experiment = :number", number=number).first():
-        summary = encode(outcome(Experiment.model_validate(view)))
-        statement = "INSERT INTO outcomes (experiment, summary) VALUES (:number, :summary)"
-        _run(statement, number=number, summary=summary)
+def _best_passing(view: dict[str, Any]) -> str | None:
+    """Choose, among the treatments whose gate passes, the one that gains most on the first primary."""
+    first = next((metric for metric in view["metrics"] if metric["role"] == "primary"), None)
+    gains = {
+        result["variant"]: (result["estimate"] or 0) * (1 if first["better"] == "higher" else -1)
+        for result in view["results"]
+        if first and result["metric"] == first["name"]
+    }
+    passing = [variant for variant, gate in view["gates"].items() if gate["launch"]]
+    return max(passing, key=lambda variant: gains.get(variant, 0), default=None)
+
+
+def _lacks_outcome(number: int, view: dict[str, Any]) -> bool:
+    stored = _run("SELECT 1 FROM outcomes WHERE experiment = :number", number=number).first()
+    return bool(view["finalized_at"] and view["ledger"] and not stored)
 
 
 def _format_1_pages(experiment: int) -> Iterator[list[sa.Row[Any]]]:

@@ -2,18 +2,14 @@
 
 Release 0.2.0 stored the rows and statistics of batches that came together with the last of them. It also
 stored a long column of floats as integers, with a scale in the column's metadata.
+A batch that has rows is left with empty statistics, so that the server derives them when it starts.
 """
 
+import msgspec
 import polars as pl
 import pyarrow as pa
 import sqlalchemy as sa
 from alembic import op
-
-from alphaledger.analysis.serialization import pack_batch_stats
-from alphaledger.analysis.setup import Setup
-from alphaledger.analysis.totals.batch import BatchStats
-from alphaledger.ingest.stored_stats import of_rows
-from alphaledger.tables.reduce.rows import to_blob
 
 revision = "0016"
 down_revision = "0015"
@@ -21,10 +17,11 @@ down_revision = "0015"
 # In a group's rows, this column says how many batches before the last one each row came.
 MARK = " batch"
 SCALED_ABOVE = 10_000  # Rows.
+NO_STATISTICS = b"\x02" + msgspec.msgpack.encode({"closed": {}})
 
 batches = sa.table(
     "batches",
-    *map(sa.column, ["experiment", "number", "joined", "upload", "phase", "rows", "tally", "units", "data"]),
+    *map(sa.column, ["experiment", "number", "joined", "upload", "rows", "tally", "units", "data"]),
 )
 c = batches.c
 
@@ -35,18 +32,18 @@ def upgrade() -> None:
     groups = set(connection.execute(sa.select(c.experiment, c.joined).where(grouped).distinct()))
     large = set(connection.execute(sa.select(c.experiment, c.number).where(c.rows > SCALED_ABOVE)))
     for experiment, number in sorted(groups | large):
-        query = sa.select(c.phase, c.units, c.data).where(c.experiment == experiment, c.number == number)
-        phase, units, data = connection.execute(query).one()
+        query = sa.select(c.units, c.data).where(c.experiment == experiment, c.number == number)
+        units, data = connection.execute(query).one()
         if data is None:
             continue
         frame = _unscaled(bytes(data))
         if MARK in frame.columns:
-            _split(experiment, number, phase - 1, units and pl.read_ipc_stream(bytes(units)), frame)
+            _split(experiment, number, units and pl.read_ipc_stream(bytes(units)), frame)
         else:
-            _update(experiment, number, data=to_blob(frame))
+            _update(experiment, number, data=_blob(frame))
     # Where retention has deleted a group's rows, its last batch keeps the statistics of them all.
-    shared = sa.func.length(c.tally) == 0
-    connection.execute(batches.update().where(shared).values(tally=pack_batch_stats(BatchStats({}))))
+    shared = (sa.func.length(c.tally) == 0) & c.data.is_(None)
+    connection.execute(batches.update().where(shared).values(tally=NO_STATISTICS))
 
 
 def _unscaled(blob: bytes) -> pl.DataFrame:
@@ -59,24 +56,22 @@ def _unscaled(blob: bytes) -> pl.DataFrame:
     return frame
 
 
-def _split(experiment: int, last: int, phase: int, units: pl.DataFrame | None, frame: pl.DataFrame) -> None:
-    connection = op.get_bind()
-    text = connection.scalar(
-        sa.text("SELECT setup FROM experiments WHERE number = :own"), {"own": experiment}
-    )
-    setup, ids = Setup.model_validate_json(text), [] if units is None else units.columns
+def _split(experiment: int, last: int, units: pl.DataFrame | None, frame: pl.DataFrame) -> None:
+    connection, ids = op.get_bind(), [] if units is None else units.columns
     # A void has already given the batches of its group statistics of their own.
     is_shared = not connection.scalar(
         sa.select(c.tally).where(c.experiment == experiment, c.number == last - 1)
     )
     whole = frame if units is None else units.hstack(frame)
     for (before,), rows in whole.partition_by(MARK, as_dict=True, include_key=False).items():
-        values = {"units": to_blob(rows.select(ids)) if ids else None, "data": to_blob(rows.drop(ids))}
+        values = {"units": _blob(rows.select(ids)) if ids else None, "data": _blob(rows.drop(ids))}
         if is_shared:
-            values["tally"] = pack_batch_stats(
-                of_rows(setup, rows.cast({pl.selectors.enum(): pl.String}), phase)
-            )
+            values["tally"] = b""
         _update(experiment, last - before, **values)
+
+
+def _blob(frame: pl.DataFrame) -> bytes:
+    return frame.write_ipc_stream(None, compression="zstd", compat_level=pl.CompatLevel.oldest()).getvalue()
 
 
 def _update(experiment: int, number: int, **values: bytes | None) -> None:

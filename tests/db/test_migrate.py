@@ -1,4 +1,6 @@
+import re
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic import command
@@ -60,3 +62,10 @@ def test_a_migration_may_take_longer_than_a_requests_statement(postgres, monkeyp
             migrate(connection)
         with pytest.raises(Unavailable), database.read() as connection:
             connection.exec_driver_sql("SELECT pg_sleep(1.5)")
+
+
+def test_no_migration_imports_the_application():
+    """Later changes to the application must not change what a migration does."""
+    files = list(Path(__file__).parents[2].glob("migrations/versions/*.py"))
+    assert files
+    assert [file.name for file in files if re.search(r"(from|import) alphaledger", file.read_text())] == []

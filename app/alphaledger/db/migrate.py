@@ -1,5 +1,6 @@
 """Bring a database up to this release's tables."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from alphaledger.db.safeguards import without_timeout
 from alphaledger.errors import Conflict, Forbidden, NotFound
 
 START_LOCK = 0x616C706861
+Step = Callable[[Connection], None]
 
 
 def configuration(connection: Connection | None = None) -> Config:
@@ -29,16 +31,19 @@ def _scripts() -> ScriptDirectory:
     return ScriptDirectory.from_config(configuration())
 
 
-def migrate(connection: Connection) -> None:
-    """Migrate within a write transaction. Other processes that are starting wait until it ends."""
+def migrate(connection: Connection, then: Step | None = None) -> None:
+    """Migrate within a write transaction. Other processes that are starting wait until it ends.
+
+    `then` runs after the migrations, if there were any.
+    """
     if connection.dialect.name != "postgresql":
-        return _upgrade(connection)
+        return _upgrade(connection, then)
     connection.execute(select(func.pg_advisory_xact_lock(START_LOCK)))
     role, schema = connection.execute(select(func.current_user(), func.current_schema())).one()
     try:
         # Rewriting a large table may take longer than any request's statement is allowed to.
         with without_timeout(connection):
-            _upgrade(connection)
+            _upgrade(connection, then)
     except exc.ProgrammingError as error:
         # A role that may use no schema has no current one.
         if not isinstance(error.orig, errors.InsufficientPrivilege | errors.InvalidSchemaName):
@@ -51,7 +56,7 @@ def migrate(connection: Connection) -> None:
         ) from None
 
 
-def _upgrade(connection: Connection) -> None:
+def _upgrade(connection: Connection, then: Step | None) -> None:
     current = MigrationContext.configure(connection).get_current_revision()
     known = {script.revision for script in _scripts().walk_revisions()}
     if current and current not in known:
@@ -60,6 +65,8 @@ def _upgrade(connection: Connection) -> None:
         )
     if current != _scripts().get_current_head():
         command.upgrade(configuration(connection), "head")
+        if then:
+            then(connection)
 
 
 def require_current(database: Database) -> None:
