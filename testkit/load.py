@@ -1,8 +1,6 @@
 """Senders that keep posting through a fault, and the checks on what they leave."""
 
 import itertools
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +16,7 @@ from alphaledger.db.database import Database
 from alphaledger.db.schema import batches, experiments
 from alphaledger.server.verification import verify
 from alphaledger.settings import Settings
+from testkit import forked
 from testkit.api import Api, ok, rows
 
 PER_ARM = 1000
@@ -33,13 +32,7 @@ def until(condition, seconds=60):
 
 def command(server, *arguments, **environment):
     """`alphaledger ...` with this server's environment."""
-    return subprocess.run(
-        [sys.executable, "-m", "alphaledger", *arguments],
-        env=server.environment | environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+    return forked.run(arguments, server.environment | environment)
 
 
 def assert_verified(server):

@@ -9,20 +9,24 @@ from pathlib import Path
 
 import httpx
 
+from testkit.forked import Forked
 from testkit.postgres import free_port
 
 TOKEN = "admin-token-for-tests"
+COMMAND = sys.executable, "-m", "alphaledger"
 
 
 class Server:
     """`with Server(database_url) as server`. Keywords are settings, such as `max_rows=10`."""
 
-    def __init__(
-        self, database_url, *arguments, command=(sys.executable, "-m", "alphaledger"), cwd=None, **settings
-    ):
+    forks = False
+    """The tests set this, to start the usual command quickly. Benchmarks measure a fresh process."""
+
+    def __init__(self, database_url, *arguments, command=COMMAND, cwd=None, **settings):
         self.database_url, self.port, self.token, self.cwd = database_url, free_port(), TOKEN, cwd
         self.url = f"http://127.0.0.1:{self.port}"
         self.command = [*command, "serve", "--port", str(self.port), *arguments]
+        self._is_forked = self.forks and command is COMMAND
         named = {f"ALPHALEDGER_{k.upper()}": str(v) for k, v in ({"admin_token": TOKEN} | settings).items()}
         # Also right for a client or command line that is to call this server.
         self.environment = os.environ | named
@@ -43,9 +47,13 @@ class Server:
         self._log.close()
 
     def launch(self):
-        self.process = subprocess.Popen(
-            self.command, env=self.environment, cwd=self.cwd, stdout=self._log, stderr=self._log
-        )
+        if self._is_forked:
+            log = self._log.name
+            self.process = Forked(self.command[len(COMMAND) :], self.environment, log, log, self.cwd)
+        else:
+            self.process = subprocess.Popen(
+                self.command, env=self.environment, cwd=self.cwd, stdout=self._log, stderr=self._log
+            )
         return self
 
     def wait(self):

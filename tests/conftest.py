@@ -26,6 +26,8 @@ STORAGE_FOLDERS = {"db", "server"}
 # A test is slow if it has one of these as a parameter or a fixture.
 LARGE_ENGINES = {"spark", "spark_url", "clickhouse"}
 
+Server.forks = True
+
 
 def pytest_collection_finish():
     # Tests start many processes, and in an editable install each of them might compile the package anew.

@@ -13,7 +13,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.optimize import isotonic_regression
 from scipy.special import ndtr, ndtri, softmax
 
 from alphaledger.stats.arrays import Array, divide, floats
@@ -107,6 +106,8 @@ class Prior:
         Such a prior can only move an estimate toward 0 (Andrews, Arnold and Krutchkoff, 1972). The density
         falls at least as fast as 1/√size, which outweighs the ripple between neighbouring components.
         """
+        from scipy.optimize import isotonic_regression  # It would add a sixth to every process's start.
+
         losses, nothing, gains = np.split(self.weights, [len(_SIZES), len(_SIZES) + 1])
         slowest = np.sqrt(_SIZES)
         side = (losses[::-1] + gains) / 2

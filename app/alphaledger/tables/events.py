@@ -43,7 +43,7 @@ SCHEMA = pl.Schema(
 )
 EventRows = list[EventRow] | pl.DataFrame
 
-_ARROW_SCHEMA = pl.DataFrame(schema=SCHEMA).to_arrow().schema
+_ARROW_SCHEMA = SCHEMA.to_arrow(compat_level=pl.CompatLevel.oldest())
 # Digits with a decimal comma, a thousands mark or a typeset minus, which the join would not read.
 _MARKED = re.compile(
     r"^(−[0-9.]|[+−-]?([0-9.]*[, '’\xa0\u202f]|[0-9]+[.][0-9]+[.])[0-9])[0-9., '’\xa0\u202f]*$"
