@@ -12,7 +12,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from alphaledger.context import Service
-from alphaledger.errors import Invalid, TooLarge, Unavailable
+from alphaledger.errors import Invalid, Refusal, TooLarge, Unavailable
 from alphaledger.http.dependencies import bearer
 from alphaledger.jobs.processes import requester
 from alphaledger.people.access import Caller, authenticate
@@ -57,6 +57,7 @@ class IncomingBody:
     limit: int
     advice: str = ""  # Ends the error for a body past the limit.
     unchecked: int = SMALL  # So much may be read before the token is checked.
+    too_slow: type[Refusal] = Invalid  # It is raised for a body that stops arriving.
     received: int = 0
     _held: int = field(default=0, init=False)
     _set_aside: int = field(default=0, init=False)
@@ -72,7 +73,7 @@ class IncomingBody:
             async with asyncio.timeout_at(self._deadline):
                 message = await self.source()
         except TimeoutError:
-            raise Invalid(
+            raise self.too_slow(
                 f"the body stopped arriving, or came slower than {settings.least_body_rate:,} bytes a second"
             ) from None
         size = len(message.get("body", b""))
