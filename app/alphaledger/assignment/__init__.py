@@ -1,0 +1,1 @@
+"""Assigning units to variants, through the payload that GrowthBook's SDKs read."""

@@ -1,0 +1,127 @@
+"""Which variant a unit gets. It is the SDKs' own arithmetic, and needs no service or database.
+
+One hash of a unit's id picks its variant, and an independent one decides whether it is in the test. So a
+change of traffic moves no unit between variants, and leaves their ratio exactly as it was.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alphaledger.schemas.assignment import BUCKETS, Serving, Span
+from alphaledger.schemas.design import DesignFields
+
+Integers = NDArray[np.int64]
+
+OUTSIDE = -1
+"""The arm of a unit that is not in the test."""
+_FNV_OFFSET, _FNV_PRIME = 0x811C9DC5, 0x01000193
+
+
+def _fnv1a(text: str) -> int:
+    """Hash as the SDKs do: 32-bit FNV-1a, over UTF-16 code units."""
+    state = _FNV_OFFSET
+    for code in memoryview(text.encode("utf-16", "surrogatepass")).cast("H")[1:]:  # Skip the byte order mark.
+        state = (state ^ code) * _FNV_PRIME & 0xFFFFFFFF
+    return state
+
+
+def bucket(seed: str, unit: str) -> int:
+    """Return a unit's bucket under version 2 of GrowthBook's hash."""
+    return _fnv1a(str(_fnv1a(seed + unit))) % BUCKETS
+
+
+def buckets_in(spans: Iterable[Span]) -> list[int]:
+    return [each for span in spans for each in range(*span)]
+
+
+def as_spans(buckets: Iterable[int]) -> list[Span]:
+    """Join consecutive buckets into spans, and keep their order."""
+    runs = (list(run) for _, run in groupby(enumerate(buckets), lambda pair: pair[1] - pair[0]))
+    return [(run[0][1], run[-1][1] + 1) for run in runs]
+
+
+def size_of(traffic: float) -> int:
+    return round(traffic * BUCKETS)
+
+
+def part_of(spans: Sequence[Span], start: int, end: int) -> list[Span]:
+    """Return the buckets from the position `start` up to `end`, counting through the spans in order."""
+    offsets = accumulate((high - low for low, high in spans), initial=0)
+    cut = (
+        (max(low, low + start - offset), min(high, low + end - offset))
+        for (low, high), offset in zip(spans, offsets, strict=False)
+    )
+    return [(low, high) for low, high in cut if low < high]
+
+
+def _divided(spans: Sequence[Span], weights: Sequence[float]) -> list[list[Span]]:
+    size, total = sum(high - low for low, high in spans), sum(weights)
+    ends = [round(size * so_far / total) for so_far in accumulate(weights, initial=0)]
+    return [part_of(spans, start, end) for start, end in pairwise(ends)]
+
+
+@dataclass(frozen=True)
+class Split:
+    """An experiment's division of the buckets, as it began and after each treatment that was stopped."""
+
+    serving: Serving
+    versions: list[list[list[Span]]]  # By version, then by arm.
+    traffic: list[Span]
+
+    @classmethod
+    def of(cls, design: DesignFields, serving: Serving) -> Self:
+        """Adaptive allocation shares out a stopped arm's buckets, and otherwise its units leave the test.
+
+        They are shared in the ratio of the design's weights. Every payload that was ever served then has the
+        remaining arms in that ratio, so apps that hold an old one can't bias their comparison.
+        """
+        assert design.assignment
+        weights = design.planned_weights
+        versions = [_divided([(0, BUCKETS)], weights)]
+        for stop in serving.stops:
+            arms, stopped = list(versions[-1]), design.variants.index(stop.variant)
+            freed, arms[stopped], weights[stopped] = arms[stopped], [], 0
+            if design.assignment.adaptive and any(weights[1:]):
+                arms = [own + more for own, more in zip(arms, _divided(freed, weights), strict=True)]
+            versions.append(arms)
+        return cls(serving, versions, part_of(serving.reserved, 0, size_of(design.assignment.traffic)))
+
+    @property
+    def arms(self) -> list[list[Span]]:
+        return self.versions[-1]
+
+    def is_in_traffic(self, unit: str) -> bool:
+        return _holds(self.traffic, self.serving.traffic_seed, unit)
+
+    def arms_of(self, unit: str) -> list[int]:
+        """Return the unit's arm in each version, whether or not it is in the traffic."""
+        own = bucket(self.serving.seed, unit)
+        return [
+            next((at for at, spans in enumerate(arms) if _covers(spans, own)), OUTSIDE)
+            for arms in self.versions
+        ]
+
+    def arms_ever_served(self, unit: str) -> list[int]:
+        """List the arms that any payload has given this unit, since an app may hold one for hours or days."""
+        if not _holds(self.serving.reserved, self.serving.traffic_seed, unit):
+            return []
+        return [arm for arm in dict.fromkeys(self.arms_of(unit)) if arm != OUTSIDE]
+
+
+def _covers(spans: Iterable[Span], own: int) -> bool:
+    return any(low <= own < high for low, high in spans)
+
+
+def _holds(spans: list[Span], seed: str, unit: str) -> bool:
+    return spans == [(0, BUCKETS)] or _covers(spans, bucket(seed, unit))
+
+
+def first_arms(design: DesignFields, serving: Serving, units: Iterable[str]) -> Integers:
+    """Return the arm that each unit was first dealt, or `OUTSIDE`, whether or not it was ever exposed."""
+    split = Split.of(design, serving)
+    return np.array([next(iter(split.arms_ever_served(unit)), OUTSIDE) for unit in units], dtype=np.int64)
