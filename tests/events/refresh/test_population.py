@@ -148,7 +148,7 @@ def test_the_companys_exclusions_reach_running_and_new_experiments_but_no_decisi
     assert counts(feed.get(id="new"))["excluded"] == 6
     assert feed.get(id="ended") == decided
     [entry] = [each for each in feed.get("/log")["items"] if each["action"] == "exclusions"]
-    assert entry["after"] == {"where": {"is_bot": ["true"]}, "units": ["u1", "u2"]}
+    assert entry["after"] == {"where": {"is_bot": ["true"]}, "units": 2}
     assert verify(feed.service).differences == []
 
 
