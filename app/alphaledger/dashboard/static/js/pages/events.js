@@ -43,9 +43,12 @@ const refusal = (each) =>
     h("small", `${plural(each.count, "time")}, last ${ago(each.last_received)}`),
   );
 
-function howTo(screen) {
+function howTo(screen, sampleTime) {
   const address = new URL(".", location).href.slice(0, -1);
-  const request = `curl ${address}/events -H "Authorization: Bearer TOKEN" \\\n  --json '{"unit": "u1", "event": "order", "time": "${new Date().toISOString().slice(0, 10)}", "total": 34.5}'`;
+  const order = { unit: "u1", event: "order", time: sampleTime, id: "order-71", total: 34.5 };
+  const seen = { unit: "u1", variant: "VARIANT", time: sampleTime };
+  const request = (path, body) =>
+    code(`curl ${address}/${path} -H "Authorization: Bearer TOKEN" \\\n  --json '${JSON.stringify(body)}'`);
   return card(
     {
       title: "How to send events",
@@ -57,14 +60,16 @@ function howTo(screen) {
       h(
         "div.stack",
         h("h3", "With Segment or RudderStack"),
-        h("p.muted", "Use this as the host, and the token as the write key."),
+        h("p.muted", "Use this as the host, and the token as the write key. In a browser, also set it as cdnURL (Segment) or configUrl (RudderStack)."),
         code(address),
       ),
       h(
         "div.stack",
         h("h3", "From your own code"),
-        h("p.muted", "One event, or a table of them."),
-        code(request),
+        h("p.muted", "Say when a user sees a variant. This is an exposure."),
+        request("experiments/EXPERIMENT/exposures", seen),
+        h("p.muted", "Then send what users do. An id keeps a retry from counting twice."),
+        request("events", order),
       ),
     ),
   );
@@ -72,6 +77,7 @@ function howTo(screen) {
 
 export function eventsPage(screen) {
   let arrivals;
+  const opened = `${new Date().toISOString().slice(0, 19)}Z`;
 
   function view() {
     const { events, exposures, refusals } = arrivals;
@@ -88,12 +94,13 @@ export function eventsPage(screen) {
           ? table("plain", ["Event", "Count", "Last received", "Counted by"], events.map(event))
           : h("p.muted", "None has come yet. The first appears here within seconds."),
       ),
-      exposures.length > 0 &&
-        card(
-          { title: "Exposures", about: "Each time that a user saw a variant." },
-          table("plain", ["Experiment", "Variant", "Count", "Last received"], exposures.map(exposure)),
-        ),
-      howTo(screen),
+      card(
+        { title: "Exposures", about: "Each time that a user saw a variant." },
+        exposures.length
+          ? table("plain", ["Experiment", "Variant", "Count", "Last received"], exposures.map(exposure))
+          : h("p.muted", "No running experiment takes its data from events, so none takes exposures."),
+      ),
+      howTo(screen, opened),
     ];
   }
 
