@@ -128,7 +128,7 @@ def test_a_batch_past_a_limit_is_refused_whole(feed):
     key = feed.token("events")
     for body, limit in (
         (b"[" + b"[]," * 1_000_000 + b"[]]", "1,000,000 objects"),
-        (b"[" + b"1," * 100_000 + b"1]", "100,000 messages"),
+        (b"[" + b"1," * 25_000 + b"1]", "25,000 messages"),
         (b"[" + b" " * 2**24 + b"]", "16,777,216 bytes"),
     ):
         packed = {"Content-Encoding": "gzip"} | key

@@ -39,7 +39,7 @@ DELETION = "delete"
 BATCH_BYTES = 16 * 2**20
 """The most that a batch may hold, unpacked. Segment's webhooks send up to 4,000 messages at once."""
 # These bound the memory that a batch takes once it is parsed.
-MOST_MESSAGES, MOST_BRACKETS = 100_000, 1_000_000
+MOST_MESSAGES, MOST_BRACKETS = 25_000, 1_000_000
 CONTEXT_FIELDS = (
     "userAgent",
     "locale",
@@ -57,7 +57,7 @@ CONTEXT_FIELDS = (
 """An exposure keeps these for segments and exclusions. None of them names a person or a device."""
 # The names of the libraries that run on servers, such as analytics-node and Analytics.NET.
 _SERVER_LIBRARY = re.compile(r"\b(node|python|go|java|ruby|php|net|rust)\b", re.IGNORECASE)
-LONGEST_CONTEXT = 500
+LONGEST_CONTEXT = 300
 FLATTENED_LEVELS, MOST_LEVELS = 3, 100
 # Trackers send these for a user that they don't know. As ids, they would make all such users one unit.
 PLACEHOLDER_IDS = {"null", "undefined", "none", "nan", "anonymous", "00000000-0000-0000-0000-000000000000"}
