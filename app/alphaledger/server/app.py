@@ -8,7 +8,7 @@ from fastapi import FastAPI
 
 from alphaledger import __version__
 from alphaledger.context import Service
-from alphaledger.events import refused, segment_routes, upkeep
+from alphaledger.events import refused, segment_routes, unknown_tokens, upkeep
 from alphaledger.events import routes as event_routes
 from alphaledger.events.intake import Intake
 from alphaledger.events.refresh import supervision
@@ -91,6 +91,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.add_middleware(request_log.RequestLog, durations=app.state.durations)
     app.add_middleware(CrossOrigin)
     problems.install(app)
+    unknown_tokens.install(app)
     for router in (
         batch_routes.router,
         experiment_routes.router,
