@@ -7,19 +7,29 @@ change of traffic moves no unit between variants, and leaves their ratio exactly
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from alphaledger.schemas.assignment import BUCKETS, Serving, Span
-from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.assignment import BUCKETS, Assignment, Serving, Span
 
 Integers = NDArray[np.int64]
 
 OUTSIDE = -1
 """The arm of a unit that is not in the test."""
 _FNV_OFFSET, _FNV_PRIME = 0x811C9DC5, 0x01000193
+
+
+class Assigned(Protocol):
+    """The part of a design that its split depends on."""
+
+    @property
+    def variants(self) -> list[str]: ...
+    @property
+    def planned_weights(self) -> list[float]: ...
+    @property
+    def assignment(self) -> Assignment | None: ...
 
 
 def _fnv1a(text: str) -> int:
@@ -74,14 +84,14 @@ class Split:
     traffic: list[Span]
 
     @classmethod
-    def of(cls, design: DesignFields, serving: Serving) -> Self:
+    def of(cls, design: Assigned, serving: Serving) -> Self:
         """Adaptive allocation shares out a stopped arm's buckets, and otherwise its units leave the test.
 
         They are shared in the ratio of the design's weights. Every payload that was ever served then has the
         remaining arms in that ratio, so apps that hold an old one can't bias their comparison.
         """
         assert design.assignment
-        weights = design.planned_weights
+        weights = list(design.planned_weights)
         versions = [_divided([(0, BUCKETS)], weights)]
         for stop in serving.stops:
             arms, stopped = list(versions[-1]), design.variants.index(stop.variant)
@@ -121,7 +131,7 @@ def _holds(spans: list[Span], seed: str, unit: str) -> bool:
     return spans == [(0, BUCKETS)] or _covers(spans, bucket(seed, unit))
 
 
-def first_arms(design: DesignFields, serving: Serving, units: Iterable[str]) -> Integers:
+def first_arms(design: Assigned, serving: Serving, units: Iterable[str]) -> Integers:
     """Return the arm that each unit was first dealt, or `OUTSIDE`, whether or not it was ever exposed."""
     split = Split.of(design, serving)
     return np.array([next(iter(split.arms_ever_served(unit)), OUTSIDE) for unit in units], dtype=np.int64)

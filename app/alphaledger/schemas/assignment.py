@@ -15,6 +15,8 @@ BUCKETS = 10_000
 # Rounding to whole buckets would visibly change a smaller share.
 SMALLEST_SHARE = 0.01
 MOST_CHARACTERS = 50_000
+SERVICE_URL = "ALPHALEDGER_URL"
+"""Stands in the lines to paste for the service's address, which behind a proxy only its caller knows."""
 PUBLIC = "Anybody can read this in the SDK payload, so keep email addresses and secrets out of it"
 
 Span = tuple[int, int]
