@@ -32,10 +32,14 @@ class Assigned(Protocol):
     def assignment(self) -> Assignment | None: ...
 
 
+def _code_units(text: str) -> NDArray[np.uint16]:
+    return np.frombuffer(text.encode("utf-16-le", "surrogatepass"), "<u2")
+
+
 def _fnv1a(text: str) -> int:
     """Hash as the SDKs do: 32-bit FNV-1a, over UTF-16 code units."""
     state = _FNV_OFFSET
-    for code in memoryview(text.encode("utf-16", "surrogatepass")).cast("H")[1:]:  # Skip the byte order mark.
+    for code in _code_units(text).tolist():
         state = (state ^ code) * _FNV_PRIME & 0xFFFFFFFF
     return state
 
@@ -43,6 +47,22 @@ def _fnv1a(text: str) -> int:
 def bucket(seed: str, unit: str) -> int:
     """Return a unit's bucket under version 2 of GrowthBook's hash."""
     return _fnv1a(str(_fnv1a(seed + unit))) % BUCKETS
+
+
+def _fnv1a_of_each(prefix: str, texts: Sequence[str]) -> NDArray[np.uint32]:
+    lengths = np.array([len(text) if text.isascii() else len(_code_units(text)) for text in texts], np.int64)
+    codes, starts = _code_units("".join(texts)), np.cumsum(lengths) - lengths
+    states, going = np.full(len(texts), _fnv1a(prefix), np.uint32), np.arange(len(texts))
+    for position in range(lengths.max(initial=0)):
+        going = going[lengths[going] > position]
+        states[going] = (states[going] ^ codes[starts[going] + position]) * np.uint32(_FNV_PRIME)
+    return states
+
+
+def buckets(seed: str, units: Sequence[str]) -> Integers:
+    """Return each unit's `bucket`. For many units this is several times as fast, and for a few slower."""
+    once = _fnv1a_of_each(seed, units)
+    return _fnv1a_of_each("", list(map(str, once.tolist()))).astype(np.int64) % BUCKETS
 
 
 def buckets_in(spans: Iterable[Span]) -> list[int]:
@@ -122,6 +142,15 @@ class Split:
             return []
         return [arm for arm in dict.fromkeys(self.arms_of(unit)) if arm != OUTSIDE]
 
+    def first_arms(self, units: Sequence[str]) -> Integers:
+        """Return the arm that each of many units was first dealt, or `OUTSIDE`, exposed or not."""
+        arm_of, is_reserved = np.full(BUCKETS, OUTSIDE), np.zeros(BUCKETS, dtype=bool)
+        for arm, spans in enumerate(self.versions[0]):
+            arm_of[buckets_in(spans)] = arm
+        is_reserved[buckets_in(self.serving.reserved)] = True
+        is_inside = is_reserved.all() or is_reserved[buckets(self.serving.traffic_seed, units)]
+        return np.where(is_inside, arm_of[buckets(self.serving.seed, units)], OUTSIDE)
+
 
 def _covers(spans: Iterable[Span], own: int) -> bool:
     return any(low <= own < high for low, high in spans)
@@ -129,9 +158,3 @@ def _covers(spans: Iterable[Span], own: int) -> bool:
 
 def _holds(spans: list[Span], seed: str, unit: str) -> bool:
     return spans == [(0, BUCKETS)] or _covers(spans, bucket(seed, unit))
-
-
-def first_arms(design: Assigned, serving: Serving, units: Iterable[str]) -> Integers:
-    """Return the arm that each unit was first dealt, or `OUTSIDE`, whether or not it was ever exposed."""
-    split = Split.of(design, serving)
-    return np.array([next(iter(split.arms_ever_served(unit)), OUTSIDE) for unit in units], dtype=np.int64)

@@ -14,6 +14,8 @@ BUCKETS = 10_000
 """The SDKs hash each unit into one of this many buckets."""
 # Rounding to whole buckets would visibly change a smaller share.
 SMALLEST_SHARE = 0.01
+PERSON_ATTRIBUTES = "id", "user_id", "device_id", "anonymous_id"
+"""The attributes from which the tracking plugins take the user of an event."""
 MOST_CHARACTERS = 50_000
 SERVICE_URL = "ALPHALEDGER_URL"
 """Stands in the lines to paste for the service's address, which behind a proxy only its caller knows."""
@@ -109,6 +111,10 @@ class Serving(BaseModel):
     paused: bool = False
     ramp: list[RampStep]
     stops: list[Stop] = []
+
+    @property
+    def stopped(self) -> dict[str, StopCause]:
+        return {stop.variant: stop.cause for stop in self.stops}
 
 
 class UnitAssignment(BaseModel):

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, computed_field
+from pydantic.json_schema import SkipJsonSchema
 
 from alphaledger.schemas.base import Count, Name, Request
 from alphaledger.schemas.changes import Justified
@@ -86,6 +87,9 @@ class Eligibility(CompanyRules):
     starts: datetime | None = Field(None, description="Units first exposed earlier don't count")
     ends: datetime | None = Field(None, description="Units first exposed at or after this time don't count")
     exclude: Where = Field({})
+    dropped: SkipJsonSchema[dict[int, datetime]] = Field({}, exclude=True)
+    """By arm, when the service stopped serving it. Only apps with an old payload expose units to it later,
+    and their users are not like the others, so those units count as first exposed after the end."""
 
     @property
     def excludes(self) -> bool:
