@@ -57,7 +57,8 @@ def writes(api):
 def test_every_write_takes_a_key(api):
     for path, operations in ok(api.http.get("/openapi.json"))["paths"].items():
         for method, operation in operations.items():
-            if method != "get" and operation["x-scope"] in ("write", "admin") and path not in REPEATABLE:
+            changes = method != "get" and operation.get("x-scope") in ("write", "admin")
+            if operation.get("x-stores", changes) and path not in REPEATABLE:
                 assert "Idempotency-Key" in [each["name"] for each in operation["parameters"]], (method, path)
 
 

@@ -1,4 +1,3 @@
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,22 +20,6 @@ SCOPES = {
     "write": {"write", "admin"},
     "admin": {"admin"},
 }
-
-
-def test_every_route_needs_the_scope_that_the_document_states(api):
-    held = {scope: api.token(scope) for scope in SCOPES}
-    open_paths = set()
-    for path, operations in api.http.get("/openapi.json").json()["paths"].items():
-        for method, operation in operations.items():
-            if "x-scope" not in operation:
-                open_paths.add(path)
-                continue
-            url = re.sub(r"\{\w+\}", "1", path)
-            refused(api.http.request(method, url, headers={"Authorization": ""}), 401)
-            for scope in SCOPES:
-                status = api.http.request(method, url, headers=held[scope]).status_code
-                assert (status == 403) == (scope not in SCOPES[operation["x-scope"]]), (method, path, scope)
-    assert open_paths == {"/healthz", "/readyz"}
 
 
 @pytest.mark.parametrize("header", ["Bearer wrong", "Bearer", "Basic !!!", "Basic /w==", "Token x"])

@@ -21,6 +21,7 @@ from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
 from alphaledger.schemas.kinds import Method
 from alphaledger.schemas.population import CompanyRules, Eligibility, filtered_columns
+from alphaledger.schemas.review import Review
 from alphaledger.stats.arrays import Array, Mask
 from alphaledger.stats.boundaries.mixture import DEFAULT_PRIOR_INFORMATION
 
@@ -77,6 +78,7 @@ class Setup(BaseModel):
     started_at: datetime | None = None  # When it was started, if it began as a draft.
     followed_by: list[str] = []
     overrides: list[Override] = []
+    review: Review | None = None
     layouts: list[Layout] = []
     revised: dict[str, Revision] = {}  # By metric.
     seen: Seen = "nothing"  # As of the last change that could take looks out of its history.

@@ -54,6 +54,7 @@ def design_fields(setup: Setup) -> dict[str, Any]:
     return dict(design) | {
         "followed_by": setup.followed_by,
         "overrides": setup.overrides,
+        "review": setup.review,
         "feed": design.feed or DEFAULT_FEED,
         "starts": setup.starts if dated else design.starts,
         "method": setup.method,

@@ -163,8 +163,11 @@ def batches(id: ExperimentId, url: Url = None, as_json: Json = False) -> None:
     """List the batches of data that an experiment has received."""
     with Client(url) as client:
         found = list(client.batches(id))
-    rows = [(each.batch, each.created_at, each.kind, each.phase, each.rows, each.status) for each in found]
-    header = "batch", "received (UTC)", "kind", "phase", "rows", "status"
+    rows = [
+        (each.batch, each.created_at, each.kind, each.phase, each.rows, each.status, each.by)
+        for each in found
+    ]
+    header = "batch", "received (UTC)", "kind", "phase", "rows", "status", "by"
     emit(found, as_json, lambda: table(rows, header) if rows else "It has no batches.")
 
 

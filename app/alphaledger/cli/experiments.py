@@ -102,6 +102,7 @@ def list_experiments(
     ledger: Annotated[str | None, typer.Option(help="Only on this ledger.")] = None,
     team: Annotated[str | None, typer.Option(help="Only of this team.")] = None,
     owner: Annotated[str | None, typer.Option(help="Only of this owner.")] = None,
+    mine: Annotated[bool, typer.Option("--mine", help="Only those that you own.")] = False,
     draft: Annotated[bool | None, typer.Option(help="Only drafts, or none.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only with this tag.")] = None,
     metric: Annotated[Texts, typer.Option(help="Only with this metric or definition.")] = None,
@@ -113,7 +114,7 @@ def list_experiments(
     filters = _given(q=search, status=status, decision=decision, ledger=ledger, team=team, owner=owner)
     filters |= _given(draft=draft, tag=tag, metric=metric, brief=not as_json, limit=min(limit or 1000, 1000))
     with Client(url) as client:
-        found = islice(client.experiments(**filters), limit)
+        found = islice(client.experiments(**filters, mine=mine), limit)
         if as_json:
             emit(list(found), as_json)
         else:

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -13,7 +12,7 @@ import typer
 
 from alphaledger.cli.output import Json, Url
 from alphaledger.client import Client, Experiment
-from alphaledger.client.text import printable
+from alphaledger.client.text import for_a_spreadsheet
 from alphaledger.schemas.experiment import Result
 
 _EXPERIMENT = (
@@ -62,14 +61,7 @@ def export(
         else:
             writer = csv.writer(out, lineterminator="\n")
             writer.writerow(header)
-            writer.writerows([_escape_formula(row.get(name)) for name in header] for row in rows)
-
-
-def _escape_formula(value: object) -> object:
-    """Put an apostrophe before what a spreadsheet would run as a formula, even after a semicolon."""
-    return (
-        re.sub(r'(^|;)(?=[ "]*[-=+@＝＋－＠])', r"\1'", printable(value)) if isinstance(value, str) else value
-    )
+            writer.writerows([for_a_spreadsheet(row.get(name)) for name in header] for row in rows)
 
 
 def _latest(item: Experiment) -> Iterator[dict[str, Any]]:

@@ -19,6 +19,9 @@ def ledger(
     policy: Annotated[str | None, typer.Option(help="With --create: the policy. Default: lord.")] = None,
     weighted: Annotated[bool, typer.Option("--weighted", help="With --create: allow importance.")] = False,
     rules: Annotated[Path | None, typer.Option(help="With --create: any rules, in YAML or JSON.")] = None,
+    review: Annotated[
+        bool | None, typer.Option(help="Have a second person approve drafts, or not (admin).")
+    ] = None,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
@@ -27,7 +30,11 @@ def ledger(
         raise typer.BadParameter("--alpha, --policy, --weighted and --rules go with --create")
     if create and (name is None or entries):
         raise typer.BadParameter("--create takes a name, and no --entries")
+    if review is not None and (name is None or entries):
+        raise typer.BadParameter("--review takes a name, and no --entries")
     with Client(url) as client:
+        if name and review is not None and not create:
+            client.update_ledger(name, review=review)
         if entries:
             found = list(client.entries(name or "default"))
             emit(found, as_json, lambda: _entries(found))
@@ -36,7 +43,9 @@ def ledger(
             emit(ledgers, as_json, lambda: _ledgers(ledgers))
         else:
             one = (
-                client.create_ledger(name, rules, alpha=alpha, policy=policy, weighted=weighted or None)
+                client.create_ledger(
+                    name, rules, alpha=alpha, policy=policy, weighted=weighted or None, review=review
+                )
                 if create
                 else client.ledger(name)
             )
@@ -57,6 +66,7 @@ def _ledger(one: Ledger) -> str:
     by_team = [(f"next level, {team}", level) for team, level in (one.next_alpha_by_team or {}).items()]
     rows = [
         ("policy", one.policy),
+        ("review", one.review),
         ("registered", one.registered),
         ("discoveries", one.discoveries),
         ("spent", one.spent),

@@ -1,5 +1,6 @@
 """Values and tables as text for a terminal. Control characters in users' text are escaped."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
@@ -12,6 +13,13 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def for_a_spreadsheet(value: object) -> object:
+    """Put an apostrophe before what a spreadsheet would run as a formula, even after a semicolon."""
+    return (
+        re.sub(r'(^|;)(?=[ "]*[-=+@＝＋－＠])', r"\1'", printable(value)) if isinstance(value, str) else value
+    )
 
 
 def shown(value: object) -> str:

@@ -16,6 +16,7 @@ from alphaledger.http.problems import GUARDED, WITH_BODY, documented
 from alphaledger.http.route import Route
 from alphaledger.ingest import file_preview
 from alphaledger.ingest.receiving import read_body
+from alphaledger.people import directory
 from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.experiment import Finalization
 from alphaledger.schemas.previews import Access, FilePreview, FinalizationPreview
@@ -34,11 +35,20 @@ class FilePreviewParams(BatchParams):
     )
 
 
-@router.get("/me", tags=["tokens"], openapi_extra=needs("read"))
+@router.get("/me", tags=["people"], openapi_extra=needs("read"))
 def get_access(service: Context, caller: Reader) -> Access:
-    """What the caller's own token may do."""
-    ledgers = None if caller.ledgers is None else sorted(caller.ledgers)
-    return Access(scope=caller.scope, ledgers=ledgers, max_body_bytes=service.settings.max_body_bytes)
+    """Who the caller is, and what they may do."""
+    with service.database.read() as connection:
+        teams = directory.teams_of(connection, caller)
+    return Access(
+        name=caller.name,
+        person=caller.is_person,
+        teams=teams,
+        token=caller.token,
+        scope=caller.scope,
+        ledgers=None if caller.ledgers is None else sorted(caller.ledgers),
+        max_body_bytes=service.settings.max_body_bytes,
+    )
 
 
 async def _refreshed(service: Context, caller: Writer, id: Id) -> None:
@@ -50,7 +60,7 @@ async def _refreshed(service: Context, caller: Writer, id: Id) -> None:
     dependencies=[Depends(_refreshed)],
     tags=["experiments"],
     responses=WITH_BODY | documented(404),
-    openapi_extra=needs("write"),
+    openapi_extra=needs("write", stores=False),
 )
 def preview_finalization(
     service: Context, caller: Writer, id: Id, request: Finalization | None = None
@@ -63,7 +73,7 @@ def preview_finalization(
     "/experiments/{id}/preview",
     tags=["data"],
     responses=WITH_BODY | documented(404),
-    openapi_extra=needs("write") | {"requestBody": FILE},
+    openapi_extra=needs("write", stores=False) | {"requestBody": FILE},
 )
 async def preview_file(
     service: Context, caller: Writer, id: Id, request: Request, to: Annotated[FilePreviewParams, Query()]

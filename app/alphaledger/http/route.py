@@ -10,26 +10,34 @@ from fastapi.dependencies.utils import get_flat_params
 from fastapi.params import Header, Path
 from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
+from starlette.concurrency import run_in_threadpool
 
 from alphaledger.errors import Invalid
 from alphaledger.http.bodies import DocumentRequest
+from alphaledger.http.dependencies import bearer
 from alphaledger.http.problems import documented
 from alphaledger.http.writes import as_write
+from alphaledger.people import ownership
+from alphaledger.people.access import PERSONAL_PREFIX
 from alphaledger.tables.columns import quoted
 
 
 class Route(APIRoute):
     """A route that refuses unknown or repeated query parameters, and documents with too many values.
 
-    A plain function that changes something and needs the scope `write` or `admin` is run `as_write`.
-    One that is `async` reads its body itself, and so handles its own idempotency and queueing.
+    A plain function that stores something is run `as_write`. One that is `async` reads its body itself, and
+    so handles its own idempotency, queueing and audit. Either way, a person who changes an experiment is
+    first checked against its owners. `needs` declares the exceptions.
     """
 
     def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
         extra, status = options.get("openapi_extra") or {}, options.get("status_code") or 200
         responses = options["responses"] = documented(422) | (options.get("responses") or {})
         changes = "GET" not in options["methods"] and extra.get("x-scope") in ("write", "admin")
-        if changes and not inspect.iscoroutinefunction(endpoint):
+        self.owners_only = (
+            changes and path.startswith("/experiments/{id}") and extra.get("x-owners-only", True)
+        )
+        if extra.get("x-stores", changes) and not inspect.iscoroutinefunction(endpoint):
             model = options.get("response_model") or inspect.signature(endpoint).return_annotation
             if status == 201:
                 responses.setdefault(200, {"model": model, "description": "A retry; nothing changed"})
@@ -42,6 +50,8 @@ class Route(APIRoute):
         async def checked(request: Request) -> Response:
             if request.scope["query_string"]:
                 _check_query(request, parameters)
+            if self.owners_only:
+                await _check_owner(request)
             return await handle(
                 DocumentRequest(request.scope, request.receive) if self.body_field else request
             )
@@ -61,6 +71,14 @@ class Route(APIRoute):
             name: any(kind.get("type") == "array" for kind in schema.get("anyOf", [schema]))
             for name, schema in schemas.items()
         }
+
+
+async def _check_owner(request: Request) -> None:
+    secret = await bearer(request)
+    if secret.startswith(PERSONAL_PREFIX):
+        await run_in_threadpool(
+            ownership.require, request.app.state.service, secret, request.path_params["id"]
+        )
 
 
 def _check_query(request: Request, parameters: dict[str, bool]) -> None:

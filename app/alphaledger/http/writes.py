@@ -1,4 +1,4 @@
-"""Queue the requests that change something, and honour their `Idempotency-Key`."""
+"""Queue the requests that change something, honour their `Idempotency-Key`, and audit them."""
 
 import hashlib
 import inspect
@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, Request, Response
 from pydantic import BaseModel, Field
 
+from alphaledger.audit import trail
 from alphaledger.context import Service
 from alphaledger.experiments.store import rows
 from alphaledger.http.dependencies import answer, bearer
@@ -17,6 +18,7 @@ from alphaledger.http.idempotency import Answer, KeyedWrite, once
 from alphaledger.http.queue import WriteQueue
 from alphaledger.ledgers import store as ledger_store
 
+NAMED_SUBJECTS = "experiments", "ledgers", "library", "tokens", "webhooks"
 KEY_HEADER = "Idempotency-Key"
 KEY_MEANING = "Makes a retry safe: it changes nothing, and is 200 where the first answer was 201"
 KeyText = Annotated[str, Field(max_length=255)]
@@ -44,7 +46,10 @@ def etags(if_match: str) -> list[str]:
 
 
 def as_write(endpoint: Callable[..., BaseModel | Response | None], status: int) -> Callable[..., Any]:
-    """Run `endpoint` in its subject's queue, and only once for each `Idempotency-Key`."""
+    """Run `endpoint` in its subject's queue, and only once for each `Idempotency-Key`.
+
+    It runs in one transaction, which can't commit without an entry in the audit trail.
+    """
 
     async def write(
         whole_request: Request, writes: Writes, idempotency_key: Key = None, **arguments: Any
@@ -54,7 +59,8 @@ def as_write(endpoint: Callable[..., BaseModel | Response | None], status: int) 
         keyed = await _keyed(whole_request, key) if key else None
 
         def carry_out() -> Answer:
-            result = endpoint(**arguments)
+            with trail.ensured(service.database, arguments["caller"], *_for_the_trail(whole_request)):
+                result = endpoint(**arguments)
             if not isinstance(result, Response):
                 result = Response(status_code=status) if result is None else answer(result, status)
             return Answer(result.status_code, dict(result.headers), bytes(result.body))
@@ -86,6 +92,14 @@ def _subject(request: Request, arguments: dict[str, Any]) -> str:
     if design := arguments.get("design"):
         return ledger_store.subject(design.ledger) if design.ledger else rows.subject(design.id)
     return "/".join(path.split("/")[:2])
+
+
+def _for_the_trail(request: Request) -> tuple[str, str]:
+    """Name the request's subject and its route. Other parts of its path may hold a unit's id."""
+    path: str = request.scope["route"].path_format
+    kind, *rest = path.split("/")[1:]
+    name = rest[0].format_map(request.path_params) if rest and kind in NAMED_SUBJECTS else None
+    return f"{kind}/{name}" if name else kind, f"{request.method} {path}"
 
 
 async def _keyed(request: Request, key: str) -> KeyedWrite:

@@ -12,6 +12,7 @@ from alphaledger.errors import Invalid
 from alphaledger.ingest import stored_rows
 from alphaledger.ingest.admission import check_as_of_is_wanted, check_limits_are_known, check_params
 from alphaledger.ingest.store import Blobs, Kind
+from alphaledger.people.access import Caller
 from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.population import Omitted
 from alphaledger.settings import Settings
@@ -36,6 +37,8 @@ class Submission:
     body: Body
     params: BatchParams
     key: str | None = None
+    sender: Caller | None = None
+    """Who sent it, if it is stored together with other callers' batches."""
 
     def digest(self, settings: Settings) -> str:
         """Hash what a retry must repeat exactly."""

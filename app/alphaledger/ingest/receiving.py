@@ -1,7 +1,7 @@
 """Take in a batch over HTTP: read its body, and pass it through the experiment's write queue."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from fastapi import Request, Response
@@ -75,7 +75,11 @@ class _SmallBatches:
 
     def __call__(self, sent: list[tuple[str, Submission]]) -> list[Outcome]:
         callers = {secret: self._caller(secret) for secret in {secret for secret, _ in sent}}
-        allowed = [submission for secret, submission in sent if isinstance(callers[secret], Caller)]
+        allowed = [
+            replace(submission, sender=sender)
+            for secret, submission in sent
+            if isinstance(sender := callers[secret], Caller)
+        ]
         outcomes = list[Outcome]()
         if caller := next((each for each in callers.values() if isinstance(each, Caller)), None):
             parsed = batch_service.parse(self.service, caller, self.id, allowed)

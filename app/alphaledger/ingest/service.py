@@ -24,7 +24,7 @@ from alphaledger.experiments.present import presenter
 from alphaledger.experiments.quantile_limits import pin_if_ready
 from alphaledger.experiments.records import ExperimentHead, StoredExperiment
 from alphaledger.experiments.write import commit, replay
-from alphaledger.experiments.write.change import Change, Write
+from alphaledger.experiments.write.change import Change, LogLine, Write
 from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.ingest import repeats
 from alphaledger.ingest import store as batch_store
@@ -153,7 +153,13 @@ def decide(snapshot: Snapshot, waiting: Mapping[int, Prepared]) -> Ingestion:
     numbered = dict(enumerate(accepted.values(), record.row.batches + 1))
     rows = [_row(batch, number, max(numbered), snapshot.time) for number, batch in numbered.items()]
     outcomes |= {at: Stored(row, record.row.view) for at, row in zip(accepted, rows, strict=True)}
-    return replace(_added(snapshot, rows, numbered, total), outcomes=outcomes)
+    lines = [_log_line(row, numbered[row.number]) for row in rows]
+    return replace(_added(snapshot, rows, numbered, total), outcomes=outcomes, log=lines)
+
+
+def _log_line(row: BatchRow, batch: Prepared) -> LogLine:
+    sent = {"batch": row.number, "kind": row.kind, "rows": row.rows, "digest": row.digest}
+    return LogLine("batch", {}, sent, by=batch.submission.sender)
 
 
 def _retries(

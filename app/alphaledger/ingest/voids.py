@@ -43,4 +43,7 @@ def void_batch(snapshot: Snapshot, number: int, reason: str) -> Change:
 def discard(snapshot: Snapshot, upload: str) -> Change:
     if not store.open_parts(snapshot.connection, snapshot.record.number, upload):
         raise NotFound(f'"{snapshot.view.id}" has no open upload "{upload}"')
-    return Change(writes=[partial(store.discard_upload, upload=upload)])
+    return Change(
+        log=[LogLine("discard", {"upload": upload}, {})],
+        writes=[partial(store.discard_upload, upload=upload)],
+    )

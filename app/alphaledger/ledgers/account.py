@@ -47,11 +47,12 @@ class Account:
     ledger: policies.Ledger
     entries: int
     created_at: datetime
+    review: bool = False
 
     @classmethod
     def of(cls, row: LedgerRow) -> "Account":
         ledger = policies.Ledger.from_bytes(policy_rules(row.rules), row.state)
-        return cls(row.name, row.rules, ledger, row.entries, row.created_at)
+        return cls(row.name, row.rules, ledger, row.entries, row.created_at, row.review)
 
     def quote(self, design: Design) -> float:
         """Give the level that this design would draw now."""
@@ -83,6 +84,7 @@ class Account:
         return Ledger(
             **{field.name: getattr(rules, field.name) for field in fields(rules)},
             name=self.name,
+            review=self.review,
             guarantee=rules.guarantee,
             registered=ledger.registered,
             discoveries=ledger.discoveries,

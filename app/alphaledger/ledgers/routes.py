@@ -8,6 +8,7 @@ from alphaledger.http.dependencies import Admin, Context, Id, Pages, Reader, ans
 from alphaledger.http.problems import GUARDED, WITH_BODY, documented
 from alphaledger.http.route import Route
 from alphaledger.ledgers import service as ledger_service
+from alphaledger.review import service as review_service
 from alphaledger.schemas.base import Page
 from alphaledger.schemas.ledger import Entry, EntryPaging, Ledger, NewLedger
 
@@ -46,8 +47,8 @@ def amend_ledger(
     name: Id,
     changes: Annotated[dict[str, Any], Body(examples=[{"alpha": 0.1}])],
 ) -> Ledger:
-    """Change its rules, until its first draw."""
-    return ledger_service.amend(service, caller, name, changes)
+    """Change its rules, until its first draw. `review` can change at any time."""
+    return review_service.amend_ledger(service, caller, name, changes)
 
 
 @router.get("/ledgers/{name}/entries", openapi_extra=needs("read"))

@@ -5,13 +5,14 @@ from typing import Any
 from sqlalchemy import Connection
 
 from alphaledger import policies
+from alphaledger.audit import trail
 from alphaledger.context import Service, now
 from alphaledger.errors import Conflict, Invalid, NotFound
 from alphaledger.ledgers import store
 from alphaledger.ledgers.account import Account, policy_rules
-from alphaledger.people.access import Caller
+from alphaledger.people.access import OPERATOR, Caller
 from alphaledger.schemas.base import Page, Paging, checked
-from alphaledger.schemas.ledger import Entry, EntryPaging, Ledger, LedgerRules, NewLedger
+from alphaledger.schemas.ledger import Entry, EntryPaging, Ledger, LedgerRules, LedgerSettings, NewLedger
 
 
 def load_ledger(connection: Connection, name: str, named_in_body: bool = False) -> Account:
@@ -23,18 +24,23 @@ def load_ledger(connection: Connection, name: str, named_in_body: bool = False) 
 
 
 def _stored(rules: LedgerRules) -> dict[str, Any]:
-    text = rules.model_dump_json(exclude={"name"})
+    text = rules.model_dump_json(exclude={"name", "review"})
     try:
         return {"rules": text, "state": policies.Ledger(policy_rules(text)).to_bytes()}
     except ValueError as error:
         raise Invalid(str(error)) from None
 
 
-def ensure(connection: Connection, request: NewLedger) -> bool:
+def ensure(connection: Connection, request: NewLedger, caller: Caller = OPERATOR) -> bool:
     """Add the ledger unless its name is taken, and say whether it is new."""
     if store.find(connection, request.name):
+        trail.nothing_changed()
         return False
-    store.add(connection, name=request.name, entries=0, created_at=now(), **_stored(request))
+    store.add(
+        connection, name=request.name, entries=0, created_at=now(), review=request.review, **_stored(request)
+    )
+    stated = request.model_dump(exclude={"name"}, exclude_none=True)
+    trail.record(connection, caller, f"ledgers/{request.name}", "create", {}, stated)
     return True
 
 
@@ -43,12 +49,14 @@ def create(service: Service, caller: Caller, request: NewLedger) -> tuple[Ledger
     caller.reach(request.name)
     rules = policy_rules(_stored(request)["rules"])
     with service.database.writing(store.subject(request.name)) as connection:
-        created = ensure(connection, request)
+        created = ensure(connection, request, caller)
         account = load_ledger(connection, request.name)
     if account.ledger.rules != rules:
         raise Conflict(
             f'the ledger "{request.name}" exists with other rules; PATCH changes them until its first draw'
         )
+    if "review" in request.model_fields_set and account.review != request.review:
+        raise Conflict(f'the ledger "{request.name}" exists with another "review"; PATCH changes that')
     return account.view(), created
 
 
@@ -56,10 +64,12 @@ def amend(service: Service, caller: Caller, name: str, changes: dict[str, Any]) 
     caller.reach(name)
     with store.writing(service.database, name) as connection:
         account = load_ledger(connection, name)
-        if account.entries:
+        if account.entries and set(changes) != {"review"}:
             raise Conflict("a ledger's rules never change after its first draw; create another ledger")
-        rules = checked(LedgerRules, dict(LedgerRules.model_validate_json(account.stated)) | changes)
-        store.update(connection, name, **_stored(rules))
+        old = dict(LedgerRules.model_validate_json(account.stated)) | {"review": account.review}
+        new = checked(LedgerSettings, old | changes)
+        store.update(connection, name, review=new.review, **({} if account.entries else _stored(new)))
+        trail.record(connection, caller, f"ledgers/{name}", "amend", old, dict(new))
         return load_ledger(connection, name).view()
 
 

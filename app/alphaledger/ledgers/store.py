@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from alphaledger.db.database import Database
 from alphaledger.db.queries import chunks, select_shape, shaped_page
-from alphaledger.db.schema import entries, ledgers
+from alphaledger.db.schema import entries, experiments, ledgers
 from alphaledger.schemas.base import Paging
 from alphaledger.schemas.ledger import EntryPaging
 
@@ -23,6 +23,7 @@ class LedgerRow(NamedTuple):
     state: bytes
     entries: int
     created_at: datetime
+    review: bool
 
 
 class EntryRow(NamedTuple):
@@ -77,6 +78,11 @@ def update(connection: Connection, name: str, **values: Any) -> None:
 
 def names(connection: Connection) -> Sequence[str]:
     return connection.scalars(select(ledgers.c.name).order_by(ledgers.c.number)).all()
+
+
+def drafts(connection: Connection, name: str) -> Sequence[str]:
+    e = experiments.c
+    return connection.scalars(select(e.id).where(e.ledger == name, e.status == "draft").order_by(e.id)).all()
 
 
 def listing(

@@ -37,7 +37,8 @@ def define_metric(
     service: Context, caller: Writer, name: Name, definition: Definition, if_match: IfMatch = ""
 ) -> Response:
     """Store a definition. One that differs from the latest is a new version, and changes no experiment."""
-    entry, created = library_service.put(service, caller, name, definition, etags(if_match))
+    versions = etags(if_match) if if_match.strip() else None
+    entry, created = library_service.put(service, caller, name, definition, versions)
     return _with_etag(entry, 201 if created else 200)
 
 

@@ -6,12 +6,14 @@ from typing import TypeVar
 
 from sqlalchemy import Connection
 
+from alphaledger.audit import trail
 from alphaledger.context import Service, now
 from alphaledger.errors import Forbidden, Invalid, Moved, NotFound
 from alphaledger.library import store
 from alphaledger.library.store import VersionRow
 from alphaledger.people.access import Caller
 from alphaledger.schemas.base import Page, checked
+from alphaledger.schemas.changes import Action
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.metrics.copying import Version, copied, request_for_latest
 from alphaledger.schemas.metrics.library import Change, Changes, Definition, LibraryEntry, LibraryFilter, Use
@@ -20,14 +22,15 @@ AnyDesign = TypeVar("AnyDesign", bound=Design)
 
 
 def put(
-    service: Service, caller: Caller, name: str, definition: Definition, etags: Collection[str] = ()
+    service: Service, caller: Caller, name: str, definition: Definition, etags: Collection[str] | None = None
 ) -> tuple[LibraryEntry, bool]:
     """Store a definition. Return it as it is stored, and whether its name is new.
 
-    With `etags`, which are version numbers, it only replaces one of those versions.
+    With `etags`, which are version numbers, it only replaces one of those versions. An empty list
+    stands for any version.
     """
     with service.database.writing(store.LOCK) as connection:
-        if etags:
+        if etags is not None:
             _require_latest(connection, name, etags)
         change, *_ = _apply(connection, caller, {name: definition}, dry_run=False)
         return _entries(connection, caller, store.find(connection, [name]))[0], change.action == "added"
@@ -37,7 +40,7 @@ def _require_latest(connection: Connection, name: str, etags: Collection[str]) -
     latest = next(iter(store.find(connection, [name])), None)
     if latest is None:
         raise Moved(_not_found_message(connection, name))
-    if str(latest.version) not in etags:
+    if etags and str(latest.version) not in etags:
         by = f' by "{latest.created_by}"' if latest.created_by else ""
         raise Moved(
             f'"{name}" has changed since you read it: version {latest.version} was stored{by} at'
@@ -146,12 +149,25 @@ def _apply(
             f'this would change "{shared}", which experiments outside this token\'s ledgers use;'
             " define a metric under another name, or use a token for all ledgers"
         )
-    if not dry_run:
+    if dry_run or not new:
+        trail.nothing_changed()
+    else:
         for version in sorted(new, key=lambda version: bool(version.parts)):
             _store(connection, caller, version)
+            old = before.get(version.name)
+            action: Action = "amend" if old else "create"
+            trail.record(
+                connection, caller, f"library/{version.name}", action, _fields(old), _fields(version)
+            )
     running = store.running(connection, definitions.keys(), caller.ledgers)
     changes = [after[name].change_from(before.get(name), running.get(name, 0)) for name in definitions]
     return [change for change in changes if change.name in given or change.action != "unchanged"]
+
+
+def _fields(version: Version | None) -> trail.Fields:
+    if version is None:
+        return {}
+    return {"version": version.number} | version.definition.model_dump(mode="json", exclude_none=True)
 
 
 def _store(connection: Connection, caller: Caller, version: Version) -> None:

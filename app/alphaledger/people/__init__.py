@@ -1,1 +1,1 @@
-"""Who is calling, and what they may do: tokens and their scopes."""
+"""Who is calling, and what they may do: people, their groups and sessions, and tokens."""

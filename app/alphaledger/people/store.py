@@ -1,22 +1,31 @@
 """Queries on tokens. For speed, the busiest routes read their experiment in the same query as their token."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import Connection, bindparam, case, exists, select
+from sqlalchemy import Connection, bindparam, case, or_, select
 
 from alphaledger.db.queries import select_shape, shaped_page
-from alphaledger.db.schema import batches, experiments, refreshes, tokens
+from alphaledger.db.schema import experiments, people, refreshes, tokens
 from alphaledger.experiments.store.holds import FRESHNESS, FreshnessRow
-from alphaledger.experiments.store.rows import HeadRow
 from alphaledger.schemas.base import Paging
 from alphaledger.schemas.token import Scope
 
+# Tokens, people and groups change one request at a time.
+LOCK = "the list of people and tokens"
+
 
 class GrantRow(NamedTuple):
+    id: str
     name: str
     scope: Scope
     ledgers: str | None
+    expires: datetime | None
+    is_session: bool
+    owner: str | None
+    owners_scope: Scope | None
+    owners_ledgers: str | None
 
 
 class TokenRow(NamedTuple):
@@ -25,6 +34,10 @@ class TokenRow(NamedTuple):
     name: str
     scope: Scope
     ledgers: str | None
+    owner: str | None
+    is_session: bool
+    expires: datetime | None
+    last_used_at: datetime | None
     created_at: datetime
 
 
@@ -43,21 +56,23 @@ class GatesRow(NamedTuple):
 
 Part = TypeVar("Part", ViewRow, GatesRow)
 
-e = experiments.c
-_BY_HASH = select_shape(GrantRow, tokens).where(tokens.c.hash == bindparam("hash"))
-_JOINED = _BY_HASH.add_columns(e.number.label("found")).outerjoin_from(
-    tokens, experiments, e.id == bindparam("id")
+t, e = tokens.c, experiments.c
+_TOKENS = select_shape(TokenRow, tokens)
+_BY_HASH = (
+    select(
+        t.id, t.name, t.scope, t.ledgers, t.expires, t.is_session, t.owner, people.c.scope, people.c.ledgers
+    )
+    .outerjoin_from(tokens, people, people.c.name == t.owner)
+    .where(t.hash == bindparam("hash"))
 )
-_KEY_IS_USED = exists().where(
-    batches.c.experiment == e.number, batches.c.key == bindparam("key"), batches.c.voided.is_(None)
-)
+_GRANT_WIDTH = len(GrantRow._fields)
+_JOINED = _BY_HASH.add_columns(e.number.label("found")).outerjoin(experiments, e.id == bindparam("id"))
 _PARTS = {
     ViewRow: (e.ledger, e.etag, case((e.etag != bindparam("etag"), e.view), else_="")),
     GatesRow: (e.ledger, e.gates),
 }
 _REFRESHED = _JOINED.outerjoin(refreshes, refreshes.c.experiment == e.number).add_columns(*FRESHNESS)
 _WITH = {part: _REFRESHED.add_columns(*columns) for part, columns in _PARTS.items()}
-_WITH_HEAD = _JOINED.add_columns(_KEY_IS_USED, *(e[name] for name in HeadRow._fields))
 
 
 def by_hash(connection: Connection, digest: str) -> GrantRow | None:
@@ -72,37 +87,46 @@ def with_experiment(
     row = connection.execute(_WITH[part], {"hash": digest, "id": experiment, "etag": etag}).first()
     if row is None:
         return None, None
-    name, scope, ledgers, found, *fields = row
+    grant, (found, *fields) = GrantRow(*row[:_GRANT_WIDTH]), row[_GRANT_WIDTH:]
     freshness = FreshnessRow(*fields[: len(FRESHNESS)])
-    return GrantRow(name, scope, ledgers), part(freshness, *fields[len(FRESHNESS) :]) if found else None
+    return grant, part(freshness, *fields[len(FRESHNESS) :]) if found else None
 
 
-def with_head(
-    connection: Connection, digest: str, experiment: str, key: str | None
-) -> tuple[GrantRow | None, HeadRow | None, bool]:
-    """Read a token, an experiment's head, and whether one of its batches has this key, in one query."""
-    row = connection.execute(_WITH_HEAD, {"hash": digest, "id": experiment, "key": key}).first()
-    if row is None:
-        return None, None, False
-    name, scope, ledgers, found, used, *fields = row
-    return GrantRow(name, scope, ledgers), HeadRow(*fields) if found else None, bool(used)
+def find(connection: Connection, id: str) -> TokenRow | None:
+    row = connection.execute(_TOKENS.where(t.id == id)).first()
+    return TokenRow(*row) if row else None
+
+
+def owned_by(connection: Connection, person: str) -> list[TokenRow]:
+    return [TokenRow(*row) for row in connection.execute(_TOKENS.where(t.owner == person))]
 
 
 def add(connection: Connection, **values: Any) -> None:
     connection.execute(tokens.insert(), values)
 
 
-def remove(connection: Connection, id: str, unless_hash: str = "") -> bool:
-    return (
-        connection.execute(tokens.delete().where(tokens.c.id == id, tokens.c.hash != unless_hash)).rowcount
-        > 0
-    )
+def remove(connection: Connection, id: str) -> None:
+    connection.execute(tokens.delete().where(t.id == id))
 
 
 def any_admin(connection: Connection) -> bool:
-    query = select(tokens.c.id).where(tokens.c.scope == "admin", tokens.c.ledgers.is_(None))
-    return connection.scalar(query.limit(1)) is not None
+    """Say whether there is an admin token that depends on no person, ledger or date."""
+    lasting = t.owner.is_(None), t.ledgers.is_(None), t.expires.is_(None)
+    return connection.scalar(select(t.id).where(t.scope == "admin", *lasting).limit(1)) is not None
 
 
-def listing(connection: Connection, paging: Paging) -> tuple[list[TokenRow], str | None]:
-    return shaped_page(connection, select_shape(TokenRow, tokens), TokenRow, paging)
+def listing(connection: Connection, paging: Paging, owner: str | None) -> tuple[list[TokenRow], str | None]:
+    query = _TOKENS.where(~t.is_session)
+    return shaped_page(connection, query.where(t.owner == owner) if owner else query, TokenRow, paging)
+
+
+def note_uses(connection: Connection, uses: Mapping[str, datetime]) -> None:
+    is_later = or_(t.last_used_at.is_(None), t.last_used_at < bindparam("time"))
+    update = (
+        tokens.update().where(t.id == bindparam("token"), is_later).values(last_used_at=bindparam("time"))
+    )
+    connection.execute(update, [{"token": id, "time": time} for id, time in uses.items()])
+
+
+def delete_sessions(connection: Connection, expired_before: datetime) -> None:
+    connection.execute(tokens.delete().where(t.is_session, t.expires < expired_before))

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from alphaledger.analysis.overrides import blocks_of
+from alphaledger.audit import trail
 from alphaledger.context import Service, now
 from alphaledger.db.database import Locked
 from alphaledger.errors import Conflict
@@ -40,7 +41,12 @@ def replace(
     """
     caller.reach_all()
     with service.database.writing(store.LOCK) as connection:
+        old = getattr(store.rules(connection), part)
         store.put(connection, part, rules.model_dump_json(exclude_none=True))
+        if old != rules:
+            before, after = _difference(old.model_dump(mode="json"), rules.model_dump(mode="json"))
+            after |= {"reason": reason} if reason else {}
+            trail.record(connection, caller, part.replace("_", "-"), part, before, after)
     with service.database.read() as connection:
         ids = store.running_ids(connection)
     action = f"changed the company's {part.replace('_', ' ')}"

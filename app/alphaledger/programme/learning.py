@@ -10,6 +10,7 @@ from alphaledger.analysis.grid import BETTER
 from alphaledger.analysis.programme.learning import LATEST, PastEffects
 from alphaledger.analysis.programme.outcomes import Outcome, decode, decode_primaries, encode
 from alphaledger.analysis.setup import Setup, Terms
+from alphaledger.audit import trail
 from alphaledger.context import Service
 from alphaledger.errors import Invalid
 from alphaledger.ledgers import store as ledger_store
@@ -97,6 +98,11 @@ def import_results(
                 f"a ledger holds at most {MAX_IMPORTED:,} imported experiments; this one has {len(stored):,}"
             )
         store.save_imported(connection, name, added, changed)
+        if added or changed:
+            after = {"results": len(stored) + len(added), "corrected": len(changed)}
+            trail.record(connection, caller, f"ledgers/{name}", "import", {"results": len(stored)}, after)
+        else:
+            trail.nothing_changed()
     return Imported(
         added=len(added),
         corrected=len(changed),
@@ -111,4 +117,6 @@ def forget_imports(service: Service, caller: Caller, name: str) -> None:
     caller.reach(name)
     with ledger_store.writing(service.database, name) as connection:
         load_ledger(connection, name)
+        before = {"results": len(store.imported(connection, name))}
         store.delete_imported(connection, name)
+        trail.record(connection, caller, f"ledgers/{name}", "import", before, {"results": 0})

@@ -29,6 +29,7 @@ TERMS: dict[BadgeName, Term] = {
     "past_plan": Term(
         "Past its plan", "flat", "It has all the units that were planned, and no verdict.", True
     ),
+    "needs_review": Term("Needs review", "info", "A second person has to approve it before it starts.", True),
     "draft": Term("Draft", "info", "It has not started, and has drawn nothing from its ledger."),
     "no_data": Term("No data yet", "wait", "It has started, and waits for its first data."),
     "running": Term("Keep running", "wait", "It is too early to say."),
@@ -51,6 +52,7 @@ NEXT_STEPS: dict[BadgeName, str] = {
     "ship": "Launch it, and finalize the experiment to record the win.",
     "stop": "Switch it off, and finalize the experiment.",
     "past_plan": "It has reached its plan. Let it run on, or finalize it.",
+    "needs_review": "Somebody other than its authors has to read it and approve it.",
     "draft": "Check the design, and start it when the first users are about to see it.",
     "no_data": "Send its first data.",
     "awaiting_result": "Finalize it with the result of your own analysis.",
@@ -147,6 +149,8 @@ def _final_badges(view: Experiment) -> Iterator[BadgeName]:
 
 def _running_badges(view: Experiment, treatments: Treatments) -> Iterator[BadgeName]:
     if view.status != "running":
+        if view.review and not view.review.approved_by:
+            yield "needs_review"
         yield "draft"
         return
     # A flag about a treatment that was dropped leaves nothing to fix.
@@ -181,6 +185,8 @@ def _title(view: Experiment, treatments: Treatments, badges: list[BadgeName]) ->
     )
     if "invalid" in badges:
         return "Don't ship: this experiment is invalid", "warn"
+    if "needs_review" in badges:
+        return "A draft that awaits its review", "info"
     if "draft" in badges:
         return "A draft: it has not started", "info"
     if treatments.passing:
@@ -295,6 +301,8 @@ def _cautions(view: Experiment, treatments: Treatments, metrics: dict[str, Metri
 
 
 def _remarks(view: Experiment, treatments: Treatments) -> Iterator[str]:
+    if view.review and view.review.approved_by:
+        yield f"{view.review.approved_by} approved its design."
     if view.status not in ("running", "finalized"):
         return
     if not view.feeding.analysed:

@@ -122,6 +122,7 @@ class Batch(BaseModel):
     as_of: datetime | None
     until: datetime | None
     voided: str | None = Field(description="Why it was voided, if it was")
+    by: str | None = Field(None, description="Who sent it; null if that is from before 0.3.0, or from events")
     created_at: datetime
 
 

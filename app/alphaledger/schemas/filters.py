@@ -26,6 +26,7 @@ class ExperimentFilter(Paging):
     ledger: Several[Identifier] = Field([])
     team: Several[Name] = Field([])
     owner: Several[Name] = Field([])
+    mine: bool = Field(False, description="Only those whose `owner` is the caller")
     draft: bool | None = Field(None, description="true lists only drafts, and false leaves them out")
     tag: Several[Name] = Field([])
     metric: Several[Name] = Field([], description="Has this metric, or uses this definition")

@@ -11,6 +11,7 @@ BadgeName = Literal[
     "ship",
     "stop",
     "past_plan",
+    "needs_review",
     "draft",
     "no_data",
     "running",

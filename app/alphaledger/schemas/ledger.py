@@ -27,13 +27,21 @@ class LedgerRules(Request):
     weighted: bool = Field(False, description="Allows `importance`; the guarantee is then a weighted one")
 
 
-class NewLedger(LedgerRules):
+class LedgerSettings(LedgerRules):
+    review: bool = Field(
+        False,
+        description="A second person approves each draft, and only its owners change an experiment."
+        " Unlike the rules, this can change at any time",
+    )
+
+
+class NewLedger(LedgerSettings):
     model_config = ConfigDict(json_schema_extra={"examples": [{"name": "growth", "alpha": 0.1}]})
 
     name: Identifier
 
 
-class Ledger(LedgerRules):
+class Ledger(LedgerSettings):
     model_config = ConfigDict(extra="ignore")
 
     name: str

@@ -13,6 +13,10 @@ FileKind = Literal["observations", "summaries", "exposures"]
 
 
 class Access(BaseModel):
+    name: str = Field(description="The person, or else the name of the company's token")
+    person: bool
+    teams: list[str] = Field(description="A person's teams")
+    token: str | None = Field(description="The id of the token or session")
     scope: Scope
     ledgers: list[str] | None = Field(description="The only ledgers that it may use; null for all")
     max_body_bytes: int = Field(description="The largest table that one request may hold")

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from alphaledger.schemas.base import Identifier, Name, Request
+from alphaledger.schemas.base import Identifier, Name, Request, Time
 
 Scope = Literal["events", "gate", "read", "write", "admin"]
 HOLDS: dict[Scope, tuple[Scope, ...]] = {
@@ -15,6 +15,7 @@ HOLDS: dict[Scope, tuple[Scope, ...]] = {
     "write": ("events", "gate", "read", "write"),
     "admin": ("events", "gate", "read", "write", "admin"),
 }
+PERSONAL_DAYS = 90
 
 
 class NewToken(Request):
@@ -28,6 +29,10 @@ class NewToken(Request):
     ledgers: list[Identifier] | None = Field(
         None, min_length=1, max_length=1000, description="The only ledgers that it may use; default all"
     )
+    expires: Time | None = Field(
+        None,
+        description=f"Default: never for the company's token, and in {PERSONAL_DAYS} days for a person's",
+    )
 
 
 class Token(BaseModel):
@@ -35,6 +40,9 @@ class Token(BaseModel):
     name: str
     scope: Scope
     ledgers: list[str] | None
+    owner: str | None = Field(None, description="The person whom it acts as; null for the company")
+    expires: datetime | None = None
+    last_used_at: datetime | None = Field(None, description="It may lag by a minute")
     created_at: datetime
 
 

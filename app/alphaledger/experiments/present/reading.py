@@ -9,10 +9,11 @@ from alphaledger.analysis import pairs, segments
 from alphaledger.analysis.outlook import allocation as outlook_allocation
 from alphaledger.analysis.totals.groups import WEEK
 from alphaledger.analysis.view import EXTERNAL, brief, due
+from alphaledger.audit import store as audit_store
 from alphaledger.context import Service
 from alphaledger.db.queries import Texts
 from alphaledger.errors import Conflict, Invalid
-from alphaledger.experiments import records
+from alphaledger.experiments import change_log, records
 from alphaledger.experiments.present import presenter
 from alphaledger.experiments.records import StoredExperiment
 from alphaledger.experiments.store import badges, looks
@@ -82,7 +83,7 @@ def listing(service: Service, caller: Caller, wanted: ExperimentFilter) -> Texts
         matches = {}
         if wanted.badge or wanted.due is not None:
             matches = {id: _matches(presenter.read(connection, settings, id), wanted) for id in held}
-        texts, cursor = badges.listing(connection, wanted, caller.ledgers, matches)
+        texts, cursor = badges.listing(connection, wanted, caller, matches)
         page = list(texts)
         for at, text in enumerate(page):
             if (id := _id_of(text)) in held:
@@ -125,8 +126,12 @@ def _narrowed(summary: str, wanted: HistoryFilter) -> str:
 def batch_page(service: Service, caller: Caller, id: str, paging: Paging) -> Page[Batch]:
     with service.database.read() as connection:
         rows, cursor = batch_store.listing(connection, records.head(connection, caller, id).number, paging)
+        senders = audit_store.senders(connection, change_log.subject(id), [row.number for row in rows])
     items = [
-        Batch.model_validate({**row._asdict(), "batch": row.number, "status": _status(row)}) for row in rows
+        Batch.model_validate(
+            {**row._asdict(), "batch": row.number, "status": _status(row), "by": senders.get(row.number)}
+        )
+        for row in rows
     ]
     return Page[Batch](items=items, next=cursor)
 

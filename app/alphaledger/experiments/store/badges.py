@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, and_, func, or_, select, true
 from alphaledger.db.queries import Texts, text_page
 from alphaledger.db.schema import experiments, tags
 from alphaledger.library.store import has_metric
+from alphaledger.people.access import Caller
 from alphaledger.schemas.filters import ExperimentFilter
 
 c = experiments.c
@@ -26,9 +27,9 @@ def has_any(names: Collection[str]) -> ColumnElement[bool]:
 
 
 def listing(
-    connection: Connection, wanted: ExperimentFilter, only: Collection[str] | None, held: Mapping[str, bool]
+    connection: Connection, wanted: ExperimentFilter, caller: Caller, held: Mapping[str, bool]
 ) -> Texts:
-    """Give a page of the experiments that match a filter, on the ledgers in `only` or on all.
+    """Give a page of the experiments that match a filter, among those that the caller reaches.
 
     The stored badges of an experiment on hold are not those that readers see. So `held` says, by id,
     whether each such experiment matches the filters `badge` and `due`.
@@ -41,8 +42,10 @@ def listing(
     conditions.append(_is_in_state(wanted, held))
     if wanted.draft is not None:
         conditions.append(c.status == "draft" if wanted.draft else c.status != "draft")
-    if only is not None:
-        conditions.append(c.ledger.in_(only))
+    if caller.ledgers is not None:
+        conditions.append(c.ledger.in_(caller.ledgers))
+    if wanted.mine:
+        conditions.append(func.lower(c.owner) == func.lower(caller.name))
     if wanted.finalized_from:
         conditions.append(c.finalized_at >= wanted.finalized_from)
     if wanted.finalized_to:

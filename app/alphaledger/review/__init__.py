@@ -1,0 +1,1 @@
+"""On a ledger with `review`, a second person approves each draft before it draws its level."""
