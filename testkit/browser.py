@@ -2,10 +2,28 @@
 
 import re
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 # What a value looks like that reached the page without being put into words.
 UNFINISHED = re.compile(r"NaN|undefined|Infinity|\bnull\b|\[object")
+# For each window, Chromium would otherwise render its address bar's pop-ups and start a spare renderer.
+# This list replaces Playwright's own, so after those four it repeats the ones that matter here.
+UNUSED_FEATURES = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,SpareRendererForSitePerProcess,"
+    "AimEnabled,AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,"
+    "HttpsFirstBalancedModeAutoEnable,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,"
+    "PaintHolding,PreconnectToSearch,ThirdPartyStoragePartitioning"
+)
+FLAGS = [
+    f"--disable-features={UNUSED_FEATURES}",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+    # Without a graphics card, drawing directly is cheaper than emulating one.
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+]
 
 
 def chromium_path(playwright):
@@ -15,17 +33,43 @@ def chromium_path(playwright):
     return next(filter(None, map(shutil.which, names)), own if Path(own).exists() else None)
 
 
-class Tab:
-    """A page that records its errors and requests."""
+@contextmanager
+def chromium():
+    """Start the browser, or skip the test. Until the block ends, `asyncio.run` can't be used."""
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        if not (path := chromium_path(playwright)):
+            pytest.skip("there is no Chromium: put one on the PATH, or run `playwright install chromium`")
+        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
 
-    def __init__(self, browser, url, **options):
+
+class Tab:
+    """A page that records its errors and requests. It gets a `context` of its own, unless it is lent one."""
+
+    def __init__(self, browser, url, context=None, **options):
         self.url, self.errors, self.requests = url, [], []
-        self.context = browser.new_context(**options)
+        self.context, self._is_lent = context or browser.new_context(**options), context is not None
+        self._others = self.context.pages
         self.page = self.context.new_page()
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
         self.page.on("dialog", lambda dialog: (self.errors.append("a dialog opened"), dialog.dismiss()))
         self.page.on("console", self._logged)
-        self.context.on("request", lambda request: self.requests.append(request.url))
+        self.context.on("request", self._requested)
+
+    def close(self):
+        """Close its pages. Of a lent context, only the cache of the dashboard's files is left."""
+        if not self._is_lent:
+            return self.context.close()
+        self.context.remove_listener("request", self._requested)
+        for page in set(self.context.pages) - set(self._others):
+            page.close()
+        self.context.unroute_all()
+        self.context.clear_cookies()
+        clearing = self.context.new_cdp_session(self._others[0])
+        clearing.send("Storage.clearDataForOrigin", {"origin": self.url, "storageTypes": "local_storage"})
+        clearing.detach()
+
+    def _requested(self, request):
+        self.requests.append(request.url)
 
     def _logged(self, message):
         # Refused requests are logged too, and tests cause those on purpose. A blocked one is not excused.

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from testkit.api import Api
-from testkit.browser import UNFINISHED, Tab, chromium_path
+from testkit.browser import UNFINISHED, Tab, chromium
 
 sync_api = pytest.importorskip("playwright.sync_api")
 sync_api.expect.set_options(timeout=20_000)
@@ -18,12 +18,18 @@ def database_url(request, tmp_path):
 
 
 # Not for the whole session: Playwright keeps an event loop running, which would break asyncio.run elsewhere.
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
-    with sync_api.sync_playwright() as playwright:
-        if not (path := chromium_path(playwright)):
-            pytest.skip("there is no Chromium: put one on the PATH, or run `playwright install chromium`")
-        yield playwright.chromium.launch(executable_path=path)
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="package")
+def window(browser):
+    """The context that `tab` is lent. A new one would cost more than most tests."""
+    context = browser.new_context()
+    context.new_page()  # The window would close with its last page.
+    return context
 
 
 @pytest.fixture
@@ -38,15 +44,16 @@ def new_tab(browser, server):
     yield opened
     for tab in tabs:
         text = re.sub(r"(?s)<pre.*?</pre>", "", tab.page.content())
-        tab.context.close()
+        tab.close()
         assert tab.errors == []
         assert tab.outside_requests == []
         assert "/docs" in tab.page.url or not UNFINISHED.findall(text)
 
 
 @pytest.fixture
-def tab(new_tab, server):
-    return new_tab().sign_in(server.token)
+def tab(new_tab, server, window):
+    """Signed in as the admin. To change a context's clock or options, use `new_tab`."""
+    return new_tab(context=window).sign_in(server.token)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 
 from alphaledger import Client
 from testkit.api import Api, design, ok, refused, rows
-from testkit.browser import Tab, chromium_path
+from testkit.browser import Tab, chromium
 from testkit.load import command, until
 from testkit.postgres import free_port
 
@@ -59,15 +59,18 @@ def winner(server):
     return "proxied"
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
 @pytest.fixture
-def tab(nginx):
-    sync_api = pytest.importorskip("playwright.sync_api")
-    with sync_api.sync_playwright() as playwright:
-        if not (path := chromium_path(playwright)):
-            pytest.skip("there is no Chromium: put one on the PATH, or run `playwright install chromium`")
-        tab = Tab(playwright.chromium.launch(executable_path=path), nginx)
-        yield tab
-        assert tab.errors == []
+def tab(browser, nginx):
+    tab = Tab(browser, nginx)
+    yield tab
+    tab.close()
+    assert tab.errors == []
 
 
 @pytest.mark.parametrize("prefix", ANNOUNCED)
