@@ -223,6 +223,18 @@ tags = Table(
     Index(None, "tag"),
 )
 
+# What the SDK payload needs of each assigned experiment. A row outlasts a draft that is deleted.
+features = Table(
+    "features",
+    metadata,
+    required("id", Text, primary_key=True),
+    Column("feature", Text),  # Null once it has left the payload.
+    Column("layer", Text),  # Set while the experiment runs.
+    required("is_holdout", Boolean),
+    required("changes", Integer),
+    required("updated_at", Timestamp),
+)
+
 # The library of metrics. A version is never changed, and an experiment holds its own copy of one.
 definitions = Table(
     "definitions",

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE
+from alphaledger.schemas.assignment import Assignment
 from alphaledger.schemas.base import FieldError, Identifier, Name, Prose, Request, Size, Time
 from alphaledger.schemas.changes import Justified
 from alphaledger.schemas.duration import Duration, written
@@ -119,6 +120,9 @@ class DesignFields(Request):
         description="On an events feed: the variant that each of the flag tool's own names or positions"
         " stands for, or null for a label that means a user is not in the experiment",
     )
+    assignment: Assignment | None = Field(
+        None, description="On an events feed: the service assigns the units. `{}` is enough"
+    )
     exclude: Where | None = Field(
         None, description="A filter as in `where`. Units whose first exposure or row matches it don't count"
     )
@@ -145,6 +149,12 @@ class DesignFields(Request):
     @property
     def usual_min_duration(self) -> timedelta | None:
         return WEEK if self.duration and self.duration > WEEK else None
+
+    @property
+    def has_final_primary(self) -> bool:
+        """Whether, on an events feed, a randomized unit's value of the first primary stops changing."""
+        primary = next((metric for metric in self.metrics if metric.role == "primary"), None)
+        return bool(primary and (primary.window or primary.awaits_definition) and not self.columns.cluster)
 
     def caused_among(self, names: list[str]) -> list[str]:
         """Return the names that are the variant column or an outcome, which must not exclude a unit."""
@@ -190,6 +200,8 @@ class Design(DesignFields):
                 raise FieldError(
                     "weights", "the plan gives every variant traffic; hold one back with a phase"
                 )
+        for error in self._assignment_errors():
+            raise error
         return self
 
     def _external_errors(self) -> Iterator[FieldError]:
@@ -269,6 +281,17 @@ class Design(DesignFields):
                     yield FieldError(
                         f"trusted.{name}", f'"{entry}" is neither a day (2026-12-25) nor a variant'
                     )
+
+    def _assignment_errors(self) -> Iterator[FieldError]:
+        if not (assignment := self.assignment):
+            return
+        if not self.feeding.joins:
+            yield FieldError("assignment", 'the service assigns units only with "feed": "events"')
+        if self.columns.cluster not in (None, assignment.by):
+            yield FieldError("assignment.by", f'clusters are randomized, so it is "{self.columns.cluster}"')
+        if assignment.adaptive and not self.has_final_primary:
+            yield FieldError("assignment.adaptive", 'it needs a primary with a "window", and no clusters')
+        yield from assignment.errors(self.variants, self.planned_weights, self.holdout_of is not None)
 
     def _segment_errors(self) -> Iterator[FieldError]:
         columns, outcomes = self.columns, {name for metric in self.metrics for name in metric.slots[:2]}

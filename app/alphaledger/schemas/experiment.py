@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from alphaledger.schemas.assignment import Serving, StopCause
 from alphaledger.schemas.base import Prose, Request
 from alphaledger.schemas.changes import Override
 from alphaledger.schemas.design import DesignFields
@@ -39,6 +40,7 @@ Check = Literal[
     "voided",
     "reused_data",
     "override",
+    StopCause,
 ]
 Interval = tuple[float | None, float | None]
 
@@ -200,6 +202,7 @@ class Experiment(DesignFields):
     population: Population | None = Field(
         None, description="Null in brief lists, for a draft or an external result, and if 0.2.0 decided it"
     )
+    serving: Serving | None = Field(None, description="With an `assignment`, from its start")
     progress: Progress | None
     looks: int
     phases: list[Phase]
