@@ -57,6 +57,7 @@ def results(setup: Setup, latest: LookResult, secondaries: bool = True) -> list[
         if interval and means[at][0] == 0:
             reason = "there is no lift in percent, since the control's mean is 0"
         relative = {"estimate": lift, "interval": interval_of(intervals[at][RELATIVE])}
+        share = known(saved[at]) if metric.covariate and counted[at] else None
         found.append(
             {
                 "metric": metric.name,
@@ -75,7 +76,8 @@ def results(setup: Setup, latest: LookResult, secondaries: bool = True) -> list[
                 "verdict": "worse" if worse else "better" if better else "undecided",
                 "cleared": cleared if metric.margin else None,
                 "reason": reason,
-                "traffic_saved": known(saved[at]) if metric.covariate and counted[at] else None,
+                "traffic_saved": share,
+                "days_saved": days_saved(share, totals.origins[index].entry_days) if totals.origins else None,
                 "clusters": clusters and clusters[at],
                 "skipped": skipped[at],
                 "covers": covers[index],
@@ -85,6 +87,11 @@ def results(setup: Setup, latest: LookResult, secondaries: bool = True) -> list[
             }
         )
     return RESULTS.validate_python(found)
+
+
+def days_saved(share: float | None, days: float | None) -> float | None:
+    """Return how much longer than `days` the same precision would take without covariates, at this rate."""
+    return None if share is None or not days or share >= 1 else days * share / (1 - share)
 
 
 def ledger_p_value(setup: Setup, latest: LookResult) -> float | None:

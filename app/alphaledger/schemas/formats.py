@@ -101,3 +101,12 @@ def _in_unit(size: float, units: dict[str, float]) -> str:
         (name for name in units if units[name] <= size), key=units.__getitem__, default=next(iter(units))
     )
     return f"{_digits(size / units[unit])} {unit}"
+
+
+def traffic_saving(share: float | None, days: float | None) -> str | None:
+    """Say what covariates save, or None if it is 1% of the traffic or less."""
+    if share is None or share <= 0.01:
+        return None
+    whole = round(days or 0)
+    in_days = f", or about {whole:,} day{'s' * (whole > 1)}" if whole else ""
+    return f"earlier data saves {share:.0%} of the traffic{in_days}"

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from alphaledger.schemas.base import Count, Name, Number, Prose, Request, Serial, Time
+from alphaledger.schemas.base import Count, Extent, Name, Number, Prose, Request, Serial, Time
 from alphaledger.schemas.data import Summary
 from alphaledger.schemas.experiment import SourceCheck
 from alphaledger.schemas.population import Omitted
@@ -54,6 +54,9 @@ class Provenance(Request):
     )
     limits: dict[Literal["cap", "floor"], Number] = Field(
         {}, description="The values that were applied for the design's quantile limits. They are pinned"
+    )
+    entry_days: Extent | None = Field(
+        None, description="The days over which the units with closed windows were first exposed"
     )
     findings: list[Finding] = Field([], max_length=100)
     link_bias: dict[Name, LinkBias] = Field({}, description="By treatment")

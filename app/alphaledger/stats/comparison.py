@@ -92,7 +92,7 @@ class Comparison:
     variance_gap: Array  # The treatment's variance per unit, less the control's.
     defined: Mask  # False where a ratio has no denominator.
     binary: Mask
-    strata: Array  # For the binary comparisons: n_c, p_c, n_t, p_t and weight, by phase.
+    strata: Array  # For the binary comparisons: n_c, p_c, n_t, p_t, explained variance and weight, by phase.
     least_event: Array | float = 0.0  # See `with_events`.
 
     @property
@@ -179,9 +179,9 @@ class Comparison:
         return replace(self, least_event=np.minimum(size, self.largest_event))
 
     def _binary_variance(self, null: Array) -> Array:
-        n_c, p_c, n_t, p_t, weight = self.strata
+        n_c, p_c, n_t, p_t, explained, weight = self.strata
         by_phase = score_variance(n_c, p_c, n_t, p_t, np.minimum(np.maximum(null, -1), 1)[..., None, :])
-        return floats(np.maximum((weight * by_phase).sum(axis=-2), self.welch[self.binary]))
+        return floats(np.maximum((weight * (by_phase - explained)).sum(axis=-2), self.welch[self.binary]))
 
 
 def phase_weights(sizes: Array) -> Array:
@@ -199,8 +199,8 @@ def compare(arms: Moments, binary: ArrayLike = False, sizes: Array | None = None
     variance is that of both together. Given `sizes`, the phases are weighted by those instead of n.
 
     `binary` marks proportions. The score variance at the null replaces the pooled one where each unit is
-    one trial, which an adjusted value or a cluster's share is not. It also serves where all values are the
-    same, since no value between 0 and 1 varies more than a single trial does.
+    one trial, which a cluster's share is not, and the part that a covariate explains is taken off it. It also
+    serves where all values are the same, since no value between 0 and 1 varies more than a single trial does.
     """
     adjusted = adjust(arms)
     information = divide(arms.n[0] * arms.n[1], arms.n.sum(axis=0))
@@ -222,8 +222,9 @@ def compare(arms: Moments, binary: ArrayLike = False, sizes: Array | None = None
     welch = welch_parts.sum(axis=0)
     at_zero = (square * overall * both / (n[0] * n[1])).sum(axis=0)
     ratio = (arms.mean[..., 1] != 1).any(axis=(0, 1))
-    is_binary = np.asarray(binary, dtype=bool) & (adjusted.slope == 0) & (~ratio | (at_zero == 0))
-    variance = np.maximum(welch, np.where(is_binary, at_zero, pooled_parts.sum(axis=0)))
+    is_plain = adjusted.slope == 0
+    is_binary = np.asarray(binary, dtype=bool) & (~ratio | (is_plain & (at_zero == 0)))
+    variance = np.maximum(welch, np.where(is_binary & is_plain, at_zero, pooled_parts.sum(axis=0)))
     # Scaled so that the relative test at 0 is the absolute one.
     parts = np.where(welch > 0, welch_parts, pooled_parts)
     arm_variance = divide(parts, parts.sum(axis=0)) * variance
@@ -233,6 +234,10 @@ def compare(arms: Moments, binary: ArrayLike = False, sizes: Array | None = None
     defined = (adjusted.defined | (shown == 0)).all(axis=1) & shown.any(axis=1)
     centre = adjusted.mean[0] + gap * n[1] / both
     event, growth, largest = _event_sizes(weight, centre, overall, both, ratio)
+    # An adjusted proportion's values are no longer 0 or 1, but its events still can't grow larger.
+    growth = np.where(is_binary & ~is_plain, event, growth)
+    rates = np.clip(adjusted.mean, 0, 1)
+    explained = (adjusted.unadjusted - adjusted.squares).sum(axis=0) / (n[0] * n[1])
     return Comparison(
         units=units,
         effective_units=units,
@@ -252,7 +257,7 @@ def compare(arms: Moments, binary: ArrayLike = False, sizes: Array | None = None
         variance_gap=(weight * (adjusted.squares[1] / n[1] - adjusted.squares[0] / n[0])).sum(axis=0),
         defined=defined.all(axis=0),
         binary=is_binary,
-        strata=np.stack([n[0], adjusted.mean[0], n[1], adjusted.mean[1], square])[..., is_binary],
+        strata=np.stack([n[0], rates[0], n[1], rates[1], explained, square])[..., is_binary],
     )
 
 

@@ -14,6 +14,13 @@ SMALLEST_DENOMINATOR = 1e-100
 # Arms further apart than this, in standard errors or in their denominators, differ by more than chance.
 CHANCE_ERRORS, CHANCE_SHARE = 3.0, 0.5
 
+# A covariate that is a ratio is linearised only once this many units, or this share, carry its denominator.
+LEAST_CARRIERS, LEAST_CARRYING_SHARE = 30, 0.25
+# A covariate is dropped if it raises the variance of the difference by more than this factor.
+MOST_INFLATION = 1.02
+# Going from ν to ν - 1 degrees of freedom raises the square of a strict critical t by about this over ν².
+FREEDOM_COST = 16
+
 
 @dataclass(frozen=True)
 class Adjusted:
@@ -34,9 +41,14 @@ def adjust(arms: Moments) -> Adjusted:
     A ratio R = ȳ/d̄ varies like the mean of (y - R·d)/d̄ (Deng, Knoblich and Lu, 2018). CUPED
     (Deng, Xu, Kohavi and Walker, 2013) subtracts θ·(x̄_arm - x̄), with one slope θ from the
     within-arm co-moments of both arms and all phases. It assumes that the treatment can't move x.
+
+    With unequal arms that slope can add variance (Freedman, 2008), and with few units it may not repay its
+    degree of freedom. The slope is then 0.
     """
     top, bottom = arms.mean[..., 0::2], arms.mean[..., 1::2]
     usable = np.abs(bottom) > np.maximum(SMALLEST_DENOMINATOR, np.abs(top) / LARGEST_RATIO)
+    defined = usable.copy()
+    usable[..., 1] &= (can_linearise(arms.n, bottom[..., 1], arms.comoment[..., 3, 3]) | (arms.n == 0)).all(0)
     inverse = usable / np.where(usable, bottom, 1.0)
     ratio = top * inverse
     gradient = np.zeros((*arms.n.shape, 2, 4))
@@ -54,8 +66,9 @@ def adjust(arms: Moments) -> Adjusted:
 
     compared = (arms.n > 0).all(axis=0)
     # A covariate that is undefined in any compared arm adjusts nothing.
-    adjustable = (usable[..., 1] | ~compared).all(axis=(0, 1))
+    adjustable = (defined[..., 1] | ~compared).all(axis=(0, 1))
     slope = divide((sxy * compared).sum(axis=(0, 1)), (sxx * compared).sum(axis=(0, 1))) * adjustable
+    slope = slope * _pays(arms.n, syy, syy - 2 * slope * sxy + slope * (slope * sxx))
     n = arms.n.sum(axis=0)
     covariate = ratio[..., 1] - ratio[0, ..., 1]
     explained = slope * (slope * sxx)  # A slope's square alone could overflow.
@@ -71,6 +84,25 @@ def adjust(arms: Moments) -> Adjusted:
         shared=divide(explained.sum(axis=0), n**2),
         slope=slope,
         defined=usable[..., 0],
+    )
+
+
+def can_linearise(n: Array, mean: Array, squares: Array) -> Mask:
+    """Say whether enough units carry a denominator with these moments, by Kish's effective sample size.
+
+    In a young log a few units have all the history, and the delta method understates their ratio's variance.
+    """
+    carriers = n * divide(n * mean**2, n * mean**2 + squares)
+    return np.asarray(carriers >= np.minimum(LEAST_CARRIERS, LEAST_CARRYING_SHARE * n))
+
+
+def _pays(n: Array, before: Array, after: Array) -> Mask:
+    """Compare Welch's variance of the difference, from the sums of squares before and after adjusting."""
+    weight = divide(divide(n.prod(axis=0), n.sum(axis=0)), n) ** 2
+    freedom = np.maximum(n.sum(axis=1).min(axis=0) - 1, 1)
+    cost = 1 + FREEDOM_COST / freedom**2
+    return np.asarray(
+        (weight * after).sum(axis=(0, 1)) * cost <= MOST_INFLATION * (weight * before).sum(axis=(0, 1))
     )
 
 

@@ -10,8 +10,10 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.randomized import compared, covariates_of_clusters
 from alphaledger.analysis.totals.running import Totals
 from alphaledger.analysis.totals.sums import Sums
+from alphaledger.stats.arrays import Mask
 from alphaledger.stats.boundaries.boundary import Student
 from alphaledger.stats.comparison import compare
+from alphaledger.stats.delta import can_linearise
 from alphaledger.stats.mismatch import THRESHOLD
 from alphaledger.stats.moments import Moments
 from alphaledger.stats.regression import OUTCOMES
@@ -39,18 +41,30 @@ def imbalance(setup: Setup, totals: Totals) -> Iterator[Concern]:
             now = compare(arms)
         else:
             continue
-        z = np.where(now.ready_with(few), np.abs(now.z()), 0)
+        z = np.where(now.ready_with(few) & _is_linear(by_variant[[0, variant]]), np.abs(now.z()), 0)
         p = Student(watch(now.information, few), now.freedom(few)).p_value(z)
         for metric in np.unique(metrics[p * tests * THRESHOLD <= 1]).tolist():
             at = int((z * (metrics == metric)).argmax())
+            remedy = "A covariate must be measured before exposure: fix it and send the data again"
+            if design.metrics[metric].damps_history:
+                remedy = (
+                    "It is the units' history. Check that exposures are logged before the treatment acts, and"
+                    " that no earlier test split these units in the same way"
+                )
             detail = (
                 f'The covariate "{names[at]}" averages {now.means[0, at]:.4g} in "{design.variants[0]}" and'
                 f' {now.means[1, at]:.4g} in "{design.variants[variant]}", so the treatment may have touched'
-                " it. A covariate must be measured before exposure: fix it and send the data again"
+                f" it. {remedy}"
             )
             yield Concern(
                 "covariate_imbalance", detail, [metric], decides(design, metric), Trust.HARM, variant
             )
+
+
+def _is_linear(arms: Moments) -> Mask:
+    """Mark the covariates, shaped (arm, phase, covariate), that are no ratio of a few units' totals."""
+    enough = can_linearise(arms.n, arms.mean[..., 1], arms.comoment[..., 1, 1]) | (arms.n == 0)
+    return np.asarray(enough.all(axis=(0, 1)))
 
 
 def _worth_a_test(arms: Moments) -> bool:

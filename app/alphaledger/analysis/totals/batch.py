@@ -37,6 +37,7 @@ class Origin:
     awaited: bool = False  # The restatement is older than the metric, and says nothing of it.
     through: float | None = None  # As in `schemas.restatement.Provenance`.
     link_bias: dict[str, LinkBias] = field(default_factory=dict)  # By treatment.
+    entry_days: float | None = None  # As in `schemas.restatement.Provenance`.
 
 
 @dataclass(frozen=True)

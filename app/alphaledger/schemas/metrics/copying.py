@@ -7,6 +7,7 @@ from typing import Any
 from alphaledger.errors import Invalid
 from alphaledger.schemas.base import checked
 from alphaledger.schemas.metrics.counting import CountingFields, earlier_column
+from alphaledger.schemas.metrics.history import with_history
 from alphaledger.schemas.metrics.library import Change, Definition, Difference
 from alphaledger.schemas.metrics.metric import Metric, MetricFields
 
@@ -97,10 +98,14 @@ class Version:
             cause = first.message if first.field == "events" else first
             raise Invalid(f'metric "{self.name}": {cause}') from None
 
+    def metric_like(self, copy: Metric) -> Metric:
+        """Return its metric, with the history that registration gave an earlier `copy` of it."""
+        return with_history(self.metric()) if copy.damps_history else self.metric()
+
 
 def request_for_latest(copy: Metric, version: Version) -> Metric:
     """Return what a design added to its `copy` of a version, as a request for the latest version."""
-    defined = version.metric()
+    defined = version.metric_like(copy)
     optional = COLUMN_FIELDS | {"missing", "window"}
     added = {name for name in optional if getattr(copy, name) != getattr(defined, name)}
     return checked(Metric, copy.model_dump(include={"use", *OWN_FIELDS, *added}))
@@ -109,7 +114,7 @@ def request_for_latest(copy: Metric, version: Version) -> Metric:
 def copied(version: Version, asked: Metric) -> dict[str, Any]:
     """Return the fields of the metric that `asked` names, and refuse any that contradict the library."""
     defined, stated = (
-        version.metric().pinned_as(asked),
+        version.metric_like(asked).pinned_as(asked),
         asked.model_dump(include=asked.model_fields_set - {"version"}),
     )
     may_be_added = ("missing",) if defined.events else ("missing", "window")

@@ -194,6 +194,13 @@ class CountingFields(Request):
         """Whether it is a sum or a count, of which one can be subtracted from another."""
         return self.aggregate in ("sum", *COUNTS) and not self.at_least
 
+    @property
+    def as_count(self) -> dict[str, Any]:
+        """The fields that turn a yes-or-no value into the count of its events, or of a funnel's last step."""
+        last = self.event_steps[-1]
+        aggregate = self.aggregate if self.at_least else "count"
+        return {"steps": None, "at_least": None, "aggregate": aggregate, **dict(last)}
+
     def _complete(self) -> None:
         """Fill in the defaults of a definition that has events, and refuse one that makes no sense."""
         self.delay = self.delay or None
@@ -246,6 +253,11 @@ class MetricEvents(Counting):
     denominator: Counting | None = Field(None, description="Without a window, it takes the numerator's")
     minus: Counting | None = Field(None, description="Subtracted from each unit's value, such as refunds")
     cuped: Duration | None = Field(None, description="Use the value over this span before exposure for CUPED")
+    damp_history: bool = Field(
+        False,
+        description="Set for new experiments: the history of a yes-or-no value is ln(1 + its number of"
+        " events), and that of a capped total is capped in proportion",
+    )
 
     @model_validator(mode="after")
     def _all_parts_close(self) -> Self:

@@ -181,8 +181,14 @@ class Metric(MetricFields):
             for name, part in (value, events), (denominator, events.denominator), (subtracted, events.minus):
                 if name and part:
                     fields = part.model_dump(include=set(CountingFields.model_fields)) | timing
+                    if timing and events.damp_history and part.is_binary:
+                        fields |= part.as_count
                     columns[name] = EventColumn(**fields, minus=subtracted if part is events else None)
         return columns
+
+    @property
+    def damps_history(self) -> bool:
+        return bool(self.events and self.events.damp_history)
 
     @property
     def slots(self) -> tuple[str | None, ...]:

@@ -93,6 +93,7 @@ def stats_of_restatement(setup: Setup, read: ReadRestatement) -> BatchStats:
                 {str(name): value for name, value in source.limits.items()},
                 through=source.through.timestamp() if source.through else None,
                 link_bias=source.link_bias,
+                entry_days=source.entry_days,
             )
         )
     stats = stats_of_summaries(setup, _by_phase(setup, read.rows))

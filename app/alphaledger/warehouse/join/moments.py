@@ -124,7 +124,7 @@ class Measure:
 
     def _covariates(self, filled: Sequence[Expression]) -> list[Expression]:
         """Fill in missing covariates: dropping those units would change whose effect is measured."""
-        covariate, denominator = filled[2:]
+        covariate, denominator = self._damped(*filled[2:])
         if covariate is None:
             return []
         if denominator is not None:
@@ -134,6 +134,27 @@ class Measure:
             return [covariate.fill_null(0), covariate.notnull().ifelse(cells.real(1), cells.real(0))]
         bounds = self.scope.design.ranges(self.metric)[2]
         return [covariate.fill_null(cells.real(bounds[0] if bounds else 0))]
+
+    def _damped(self, covariate: Expression, denominator: Expression) -> tuple[Expression, Expression]:
+        """Bring a history nearer to the shape of its metric, which it then predicts better.
+
+        The chance of a yes grows ever more slowly with the count of past events, and a capped total stops
+        growing. Any function of what came before the exposure is a valid covariate.
+        """
+        events, name = self.metric.events, self.metric.slots[2]
+        if not (events and events.damp_history and name and self.scope.columns[name].before):
+            return covariate, denominator
+        if events.is_binary:
+            covariate = (covariate + 1).ln()
+        elif events.is_total and events.cuped and events.window and denominator is None:
+            scale, (floor, cap) = max(events.cuped / events.window, 1), self.metric.limits
+            if cap is not None and cap > 0:
+                covariate = ibis.least(covariate, cells.real(cap * scale))
+            if floor is not None and floor <= 0:
+                covariate = ibis.greatest(covariate, cells.real(floor * scale))
+        if denominator is not None and events.denominator and events.denominator.is_binary:
+            denominator = (denominator + 1).ln()
+        return covariate, denominator
 
     def _forbidden(self, filled: Sequence[Expression]) -> Iterator[tuple[str, str, Expression]]:
         """Values that the design rules out: the column, the problem, and which units have it."""
