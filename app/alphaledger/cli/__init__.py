@@ -22,6 +22,7 @@ from alphaledger.cli import (
     gate,
     ledgers,
     library,
+    people,
     select,
     serve,
 )
@@ -42,6 +43,8 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "serve": serve.serve,
     "plan": experiments.plan,
     "register": experiments.register,
+    "review": people.review,
+    "approve": people.approve,
     "start": changes.start,
     "amend": changes.amend,
     "delete": changes.delete,
@@ -64,6 +67,8 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "report": ledgers.report,
     "import": ledgers.import_results,
     "export": export.export,
+    "whoami": people.whoami,
+    "trail": people.trail,
     "sync": data.sync,
     "verify": database.verify,
     "move": database.move,
@@ -74,6 +79,7 @@ for name, function in COMMANDS.items():
     app.command(name)(function)
 app.add_typer(data.events, name="events")
 app.add_typer(library.library, name="library")
+app.add_typer(people.people, name="people")
 app.add_typer(admin.token, name="token")
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import BaseModel
 
 from alphaledger.client.connection import Connection, fingerprint, is_repeat, path_of
-from alphaledger.client.documents import Fields, body_of, validated
+from alphaledger.client.documents import Fields, body_of, read_document, validated
 from alphaledger.client.events import EventsClient
 from alphaledger.client.library import LibraryClient
+from alphaledger.client.people import AuditClient, PeopleClient
 from alphaledger.client.population import PopulationClient
 from alphaledger.client.programme import ProgrammeClient, Readout
 from alphaledger.client.views import Experiment, Receipt
@@ -24,7 +25,8 @@ from alphaledger.schemas.filters import ExperimentFilter
 from alphaledger.schemas.ledger import Entry, Ledger, LedgerRules, NewLedger
 from alphaledger.schemas.plan import Plan, PlanRequest
 from alphaledger.schemas.restatement import Restatement
-from alphaledger.schemas.token import IssuedToken, Scope, Token
+from alphaledger.schemas.review import ReviewSheet
+from alphaledger.schemas.token import IssuedToken, NewToken, Scope, Token
 
 if TYPE_CHECKING:
     from alphaledger.client.upload import UploadReceipt
@@ -46,6 +48,8 @@ class Client:
         self._connection = Connection(url, token, timeout, retries)
         self.events = EventsClient(self._connection)
         self.library = LibraryClient(self._connection)
+        self.people = PeopleClient(self._connection)
+        self.audit = AuditClient(self._connection)
         self.population = PopulationClient(self._connection)
         self.programme = ProgrammeClient(self._connection)
 
@@ -70,6 +74,20 @@ class Client:
         return self._connection.call(
             Experiment, "POST", "/experiments", json=body_of(Design, design, **fields)
         )
+
+    def review(self, id: str) -> ReviewSheet:
+        """Return a draft as its reviewer sees it, on a ledger with `review`."""
+        return self._connection.call(ReviewSheet, "GET", path_of("experiments", id, "review"))
+
+    def set_assumptions(self, id: str, assumptions: Fields) -> ReviewSheet:
+        """Store the `baseline`, `effect` and `units_per_day` from which a reviewer sees a draft's power."""
+        body = _as_json(assumptions) if isinstance(assumptions, Mapping) else read_document(assumptions)
+        return self._connection.call(ReviewSheet, "PUT", path_of("experiments", id, "assumptions"), json=body)
+
+    def approve(self, id: str, *, if_match: str | None = None) -> Experiment:
+        """Approve somebody else's draft. With the `etag` of its `review`, it must not have changed since."""
+        path, headers = path_of("experiments", id, "approve"), {"If-Match": if_match} if if_match else {}
+        return self._connection.call(Experiment, "POST", path, headers=headers)
 
     def start(self, id: str) -> Experiment:
         """Start a draft, and draw its level. Starting it again draws nothing."""
@@ -264,11 +282,14 @@ class Client:
         return self._connection.call(Ledger, "POST", "/ledgers", json=body)
 
     def update_ledger(self, name: str, **changes: Any) -> Ledger:
-        """Change its rules, which only a ledger with no draws allows."""
+        """Change its rules, which only a ledger with no draws allows, or its `review`."""
         return self._connection.call(Ledger, "PATCH", path_of("ledgers", name), json=changes)
 
-    def create_token(self, name: str, scope: Scope, ledgers: Sequence[str] | None = None) -> IssuedToken:
-        body = {"name": name, "scope": scope, "ledgers": ledgers}
+    def create_token(
+        self, name: str, scope: Scope, ledgers: Sequence[str] | None = None, *, expires: Time | None = None
+    ) -> IssuedToken:
+        """Create a token that belongs to the company. `people.create_token` makes one of your own."""
+        body = body_of(NewToken, {}, name=name, scope=scope, ledgers=ledgers, expires=expires)
         return self._connection.call(IssuedToken, "POST", "/tokens", json=body)
 
     def tokens(self) -> Iterator[Token]:

@@ -21,6 +21,7 @@ from alphaledger.experiments.write.rebuild import reanalysed
 from alphaledger.experiments.write.replay import LABELS
 from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.library.service import resolved
+from alphaledger.review import rules as review_rules
 from alphaledger.schemas.base import checked
 from alphaledger.schemas.changes import Justified
 from alphaledger.schemas.design import Design
@@ -79,6 +80,7 @@ def _amend(snapshot: Snapshot, fields: Fields, reason: str | None) -> Change:
     fair_changes.check_level_is_unchanged(
         design, old, changed, "team" in changed and _team_is_a_label(snapshot)
     )
+    review_rules.check_amendment(snapshot, design)
     override = None
     if finalized:
         fair_changes.check_after_decision(design, old, changed)

@@ -27,8 +27,10 @@ from alphaledger.ledgers.service import load_ledger
 from alphaledger.library import service as library_service
 from alphaledger.library.service import resolved
 from alphaledger.people.access import Caller
+from alphaledger.people.ownership import with_default_owner
 from alphaledger.population import store as population_store
 from alphaledger.programme import learning
+from alphaledger.review import rules as review_rules
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Experiment, Phase
 from alphaledger.schemas.plan import Plan, PlanRequest
@@ -94,7 +96,7 @@ def register(service: Service, caller: Caller, design: Design) -> tuple[Experime
 
 def _registered(snapshot: BaseSnapshot, design: Design) -> Analysed:
     check_size(snapshot.service.settings, design)
-    design = resolved(snapshot.connection, design)
+    design = resolved(snapshot.connection, with_default_owner(design, snapshot.caller))
     change = opened(snapshot, design, created_at=snapshot.time)
     stated = design.model_dump(mode="json", exclude_defaults=True)
     return replace(
@@ -109,8 +111,9 @@ def _check_is_retry(connection: Connection, caller: Caller, design: Design, reco
     stored = record.setup.design
     if not caller.reaches(record.row.ledger):
         raise Conflict(f'the id "{design.id}" is taken; choose a new one', code="id_taken")
+    defaults = {"draft": False, "owner": design.owner or stored.owner}
     again = stakes.with_default_start(
-        resolved(connection, design, stored).model_copy(update={"draft": False}), stored.starts
+        resolved(connection, design, stored).model_copy(update=defaults), stored.starts
     )
     if changed := [name for name in differences(again, stored) if name != "draft"]:
         raise Conflict(
@@ -139,7 +142,8 @@ def opened(
         account = snapshot.account(design.ledger) if design.ledger else None
         snapshot.service.database.lock(population_store.LOCK)
     setup = offered(account, design, learned)
-    setup = setup.replace(company=population_store.rules(connection), started_at=started_at)
+    review = review_rules.for_opening(snapshot, design, account)
+    setup = setup.replace(company=population_store.rules(connection), started_at=started_at, review=review)
     if account and design.has_primary and not design.draft:
         requested = {name: getattr(design, name) for name in REQUESTED}
         draw, entry = account.enter("register", design.id, None, **requested)

@@ -7,6 +7,7 @@ from functools import partial
 from fastapi import FastAPI
 
 from alphaledger import __version__
+from alphaledger.audit import routes as audit_routes
 from alphaledger.context import Service
 from alphaledger.events import refused, segment_routes, unknown_tokens, upkeep
 from alphaledger.events import routes as event_routes
@@ -24,9 +25,11 @@ from alphaledger.ingest import routes as batch_routes
 from alphaledger.jobs.periodic import Job, running
 from alphaledger.ledgers import routes as ledger_routes
 from alphaledger.library import routes as library_routes
-from alphaledger.people import routes as token_routes
+from alphaledger.people import routes as people_routes
+from alphaledger.people import service as token_service
 from alphaledger.population import routes as population_routes
 from alphaledger.programme import routes as programme_routes
+from alphaledger.review import routes as review_routes
 from alphaledger.server import monitoring, pages, request_log, retention
 from alphaledger.settings import Settings
 from alphaledger.webhooks import announcements, dispatcher
@@ -41,6 +44,7 @@ DESCRIPTION = (
 def _jobs(service: Service) -> list[Job]:
     """List the background jobs. Every process runs all of them, and they are safe to run concurrently."""
     sender, refresher = dispatcher.Dispatcher(service), supervision.Supervisor(service)
+    save_uses = partial(token_service.save_uses, service)
     return [
         Job(
             "sending webhooks", sender.send_due, dispatcher.POLL_SECONDS, busy_seconds=0, finish=sender.finish
@@ -52,6 +56,7 @@ def _jobs(service: Service) -> list[Job]:
         Job("merging small chunks of events", partial(upkeep.merge_small_chunks, service), 120),
         Job("deleting expired events", partial(upkeep.delete_expired, service), 600),
         Job("deleting refused rows", partial(refused.delete_unneeded, service), 600),
+        Job("saving tokens' last uses", save_uses, 60, finish=save_uses),
         Job("deleting what is past its retention", partial(retention.sweep, service), 600),
     ]
 
@@ -104,7 +109,9 @@ def create_app(settings: Settings | None = None) -> FastAPI:
         library_routes.router,
         population_routes.router,
         programme_routes.router,
-        token_routes.router,
+        people_routes.router,
+        review_routes.router,
+        audit_routes.router,
         webhook_routes.router,
         monitoring.router,
         pages.router,

@@ -132,6 +132,10 @@ def commit(
     settings = snapshot.service.settings
     if record is None:
         assert change.view
+        if change.view.review:
+            announce_change(
+                connection, settings, change.view.model_copy(update={"review": None}), change.view
+            )
         return Written(change, change.view, columns["view"])
     if change.view:
         view, text = change.view, columns["view"]
