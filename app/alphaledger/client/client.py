@@ -23,6 +23,7 @@ from alphaledger.schemas.duration import written
 from alphaledger.schemas.experiment import Finalization, Gate, Look, Phase
 from alphaledger.schemas.filters import ExperimentFilter
 from alphaledger.schemas.ledger import Entry, Ledger, LedgerRules, NewLedger
+from alphaledger.schemas.metrics.history import with_default_history
 from alphaledger.schemas.plan import Plan, PlanRequest
 from alphaledger.schemas.restatement import Restatement
 from alphaledger.schemas.review import ReviewSheet
@@ -106,8 +107,10 @@ class Client:
         wanted = validated(Design, design)
         if wanted.id != id:
             raise Invalid(f'this is the design of "{wanted.id}", not of "{id}"')
+        stored = self.experiment(id)
+        wanted = with_default_history(wanted, wanted, stored)
         metrics = {m.name: m.model_dump(mode="json", exclude_unset=bool(m.use)) for m in wanted.metrics}
-        removed = {each.name: None for each in self.experiment(id).metrics if each.name not in metrics}
+        removed = {each.name: None for each in stored.metrics if each.name not in metrics}
         fields = wanted.model_dump(mode="json", exclude={"id", "draft", "metrics"})
         return self.update(id, **fields, metrics=metrics | removed, reason=reason)
 

@@ -95,6 +95,7 @@ class Result(BaseModel):
     cleared: bool | None = Field(description="For a guardrail with a margin: whether that harm is ruled out")
     reason: str | None = Field(description="Why there is no interval, or else why there is no lift")
     traffic_saved: float | None = Field(None, description="The share of the units that covariates save")
+    days_saved: float | None = Field(None, description="The further days that those units would have taken")
     clusters: tuple[int, int] | None = Field(None, description="Clusters in the control and the treatment")
     skipped: tuple[int, int] = Field((0, 0), description="Units without a value: control's, treatment's")
     covers: datetime | None = Field(None, description="It covers units exposed up to this time, if known")
