@@ -3,12 +3,14 @@
 import os
 import subprocess
 from datetime import UTC, datetime
+from http.client import HTTPConnection
 
 import pytest
 
 from testkit.browser import chromium_path
 from testkit.load import until
 from testkit.receiver import Answer, Receiver
+from testkit.server import Server
 from tests.events.feed import HOUR, Feed, sums
 
 pytestmark = pytest.mark.slow
@@ -131,3 +133,12 @@ def test_a_page_may_post_an_event_without_any_library(server, shop):
         [server.url, key],
     )
     assert (receipt["stored"], feed.counts()["page-fetch"]) == (1, 1)
+
+
+def test_a_body_that_stalls_gets_an_answer_that_every_library_retries(tmp_path):
+    with Server(f"sqlite:///{tmp_path}/a.db", body_timeout_seconds=0.2) as server:
+        connection = HTTPConnection("127.0.0.1", server.port, timeout=60)
+        connection.request("POST", "/v1/batch", b'{"batch": [', {"Content-Length": "1000"})
+        response = connection.getresponse()
+        assert (response.status, response.headers["Retry-After"]) == (503, "1")
+        connection.close()

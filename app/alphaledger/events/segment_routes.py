@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from alphaledger.context import now
-from alphaledger.errors import Unauthenticated
+from alphaledger.errors import Unauthenticated, Unavailable
 from alphaledger.events import erasure, routes, segment
 from alphaledger.events.intake import EventRequest
 from alphaledger.http.dependencies import answer, bearer, needs
@@ -55,6 +55,8 @@ def _endpoint(name: str) -> Callable[[Request], Coroutine[Any, Any, Response]]:
 
 async def _receive(request: Request, name: str) -> None:
     service, received, intake = request.app.state.service, now(), routes.body_intake(request)
+    # Every library retries a 503. All discard a batch on 422, and RudderStack's on 408 too.
+    intake.too_slow = Unavailable
     secret = await bearer(request) if "authorization" in request.headers else None
     if secret:
         intake.limit = min(segment.BATCH_BYTES, service.settings.max_body_bytes)
