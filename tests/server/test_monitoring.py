@@ -121,3 +121,17 @@ def test_a_library_s_message_is_logged_without_its_values():
     ):
         record = logging.LogRecord("library", logging.ERROR, "", 0, message, values, None)
         assert "secret" not in JsonFormatter().format(record)
+
+
+@pytest.mark.parametrize("settings", [{"webhooks_allow_private": True}])
+def test_webhooks_are_counted_by_state(api):
+    with receiver() as url:
+        hooks = [
+            ok(api.http.post("/webhooks", json={"url": f"{url}/{code}"})) for code in (204, 204, 410, 500)
+        ]
+        ok(api.http.patch(f"/webhooks/{hooks[0]['id']}", json={"disabled": True}))
+        for hook in hooks[1:]:
+            ok(api.http.post(f"/webhooks/{hook['id']}/test"), 202)
+        until(lambda: not measured(api.http, "webhook_messages_pending"))
+    states = "active", "failing", "dead", "off"
+    assert [measured(api.http, "webhooks", state=state) for state in states] == [1, 1, 1, 1]

@@ -11,7 +11,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from sqlalchemy import Connection, func, select
 
-from alphaledger.db.schema import experiments, outbox
+from alphaledger import metrics
+from alphaledger.db.schema import experiments, outbox, webhooks
 from alphaledger.http.dependencies import Context, Reader, needs
 from alphaledger.http.problems import documented
 from alphaledger.http.route import Route
@@ -52,10 +53,12 @@ def ready(service: Context) -> dict[str, str]:
 def get_metrics(service: Context, caller: Reader, request: Request) -> Response:
     """Get the metrics in Prometheus' text format. The token must reach every ledger."""
     caller.reach_all()
-    shared = SHARED_FOLDER in os.environ
-    requests = MultiProcessCollector(None) if shared else request.app.state.durations  # type: ignore[no-untyped-call]
+    if SHARED_FOLDER in os.environ:
+        counted = list(MultiProcessCollector(None).collect())  # type: ignore[no-untyped-call]
+    else:
+        counted = [*request.app.state.durations.collect(), *metrics.REGISTRY.collect()]
     with service.database.read() as connection:
-        scrape = _Scrape([*requests.collect(), *_gauges(connection)])
+        scrape = _Scrape([*counted, *_gauges(connection), *_webhook_gauges(connection)])
     return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -93,5 +96,15 @@ def _gauges(connection: Connection) -> Iterator[Metric]:
             if (value := getattr(ledger, field)) is not None:
                 gauge.add_metric([ledger.name], value)
         yield gauge
+
+
+def _webhook_gauges(connection: Connection) -> Iterator[Metric]:
+    gauge = GaugeMetricFamily("alphaledger_webhooks", "Webhooks by their state", labels=["state"])
+    # A webhook that was disabled while it was failing is dead. One that an admin merely paused is not.
+    states = {(False, False): "active", (False, True): "failing", (True, True): "dead", (True, False): "off"}
+    found = list(connection.execute(select(webhooks.c.disabled, webhooks.c.error.is_not(None))))
+    for key, state in states.items():
+        gauge.add_metric([state], found.count(key))
+    yield gauge
     pending = connection.scalar(select(func.count()).where(outbox.c.due.is_not(None)))
     yield GaugeMetricFamily("alphaledger_webhook_messages_pending", "Not yet delivered", pending)
