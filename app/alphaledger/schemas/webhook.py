@@ -8,7 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field, HttpUrl
 from alphaledger.schemas.base import Identifier, Name, Request
 from alphaledger.schemas.experiment import Decision, Flag, Gate, Outlook
 
-EventType = Literal["gate.changed", "health.flagged", "outlook.changed", "experiment.finalized"]
+EventType = Literal[
+    "gate.changed",
+    "health.flagged",
+    "outlook.changed",
+    "experiment.finalized",
+    "review.requested",
+    "review.approved",
+]
 TEST: Literal["webhook.test"] = "webhook.test"
 Format = Literal["json", "slack"]
 
@@ -61,6 +68,8 @@ class EventData(BaseModel):
     outlook: Outlook | None = None
     flag: Flag | None = None
     decision: Decision | None = None
+    owner: str | None = Field(None, description="For a review")
+    approved_by: str | None = None
 
 
 class Event(BaseModel):

@@ -99,6 +99,9 @@ def _events(before: Experiment, after: Experiment) -> Iterator[Event]:
             yield event("outlook.changed", variant=variant, outlook=outlook, previous=old.advice)
     if after.decision != before.decision:
         yield event("experiment.finalized", decision=after.decision)
+    if after.review and (not before.review or before.review.approved_digest != after.review.approved_digest):
+        by = after.review.approved_by
+        yield event("review.approved" if by else "review.requested", owner=after.owner, approved_by=by)
 
 
 def _is_redundant(event: Event, events: list[Event], webhook: NewWebhook) -> bool:
@@ -127,6 +130,10 @@ def _slack_body(event: Event) -> str:
         lines = [f'the advice for "{data.variant}" is now to {data.outlook.advice}', data.outlook.reason]
     elif data.flag:
         lines = [data.flag.check.replace("_", " "), data.flag.detail]
+    elif event.type == "review.requested":
+        lines = [f"{data.owner or 'somebody'} needs a second person to review this draft"]
+    elif event.type == "review.approved":
+        lines = [f"{data.approved_by} approved it, so it can start"]
     else:
         lines = [f"finalized as {data.decision}"]
     text = f"{data.experiment}: " + "\n• ".join(lines)

@@ -14,6 +14,8 @@ const EVENTS = {
   "outlook.changed": "The advice changes",
   "health.flagged": "The data has a problem",
   "experiment.finalized": "An experiment is finalized",
+  "review.requested": "A draft needs a review",
+  "review.approved": "A draft is approved",
 };
 const FORMATS = { slack: "Slack", json: "JSON, signed" };
 const DELIVERIES = { delivered: "good", pending: "wait", failed: "bad" };
