@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from testkit.browser import chromium_path
+from testkit.browser import chromium
 from testkit.load import until
 from testkit.receiver import Answer, Receiver
 from testkit.server import Server
@@ -78,12 +78,9 @@ def test_a_server_in_node_feeds_an_experiment(server, node_modules, library):
 
 @pytest.fixture(scope="module")
 def browser():
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        if not (path := chromium_path(playwright)):
-            pytest.skip("Chromium is not installed, so the libraries for browsers are left out")
-        # Playwright's own way to abort requests would also answer the CORS preflights, which are under test.
-        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=path, args=[only_loopback, "--no-proxy-server"])
+    # It resolves no outside name. Aborting requests with Playwright would also answer the CORS preflights.
+    with chromium() as started:
+        yield started
 
 
 @pytest.fixture
