@@ -74,6 +74,9 @@ def _carried_over(stored: Fields, given: Fields) -> Fields:
             field: stored[field] for field in stored.keys() & {"name", "use", "role", "margin", "min_effect"}
         }
     stale = {"window"} if given.get("events") not in (None, stored.get("events")) else set()
+    had_history = (stored.get("events") or {}).get("damp_history") and isinstance(stored["covariate"], str)
+    if had_history and (stale or given.get("covariate", "") is None):
+        stale |= {"covariate", "covariate_denominator"}  # They follow from the events.
     if given.get("role") == "guardrail" != stored.get("role"):
         stale |= {"margin"} if stored.get("use") else {"better", "margin"}  # A guardrail has to state them.
     return {field: value for field, value in stored.items() if field not in stale}

@@ -16,6 +16,7 @@ from alphaledger.schemas.base import Page, checked
 from alphaledger.schemas.changes import Action
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.metrics.copying import Version, copied, request_for_latest
+from alphaledger.schemas.metrics.history import with_default_history
 from alphaledger.schemas.metrics.library import Change, Changes, Definition, LibraryEntry, LibraryFilter, Use
 
 AnyDesign = TypeVar("AnyDesign", bound=Design)
@@ -72,6 +73,11 @@ def listing(service: Service, caller: Caller, wanted: LibraryFilter) -> Page[Lib
 
 
 def resolved(connection: Connection, design: AnyDesign, stored: Design | None = None) -> AnyDesign:
+    """Return the design as it is stored: with the library's definitions, and its new metrics' history."""
+    return with_default_history(_with_copies(connection, design, stored), design, stored)
+
+
+def _with_copies(connection: Connection, design: AnyDesign, stored: Design | None = None) -> AnyDesign:
     """Return the design with a copy of each library definition that it uses.
 
     A metric that the `stored` design has too keeps its version unless it names one, so that a retry after an
@@ -114,7 +120,9 @@ def with_latest_versions(connection: Connection, design: Design) -> Design:
         request_for_latest(metric, old) if (old := outdated.get((metric.use, metric.version))) else metric
         for metric in design.metrics
     ]
-    return resolved(connection, design.model_copy(update={"metrics": metrics})) if outdated else design
+    asked = design.model_copy(update={"metrics": metrics})
+    kept = design if design.feeding.joins else None  # There, a metric without history has turned it off.
+    return with_default_history(_with_copies(connection, asked), asked, kept) if outdated else design
 
 
 def _apply(
@@ -207,7 +215,7 @@ def _entries(connection: Connection, caller: Caller, rows: list[VersionRow]) -> 
             denominator_version=row.denominator_version,
             minus_version=row.minus_version,
             created_at=row.created_at,
-            created_by=row.created_by,
+            by=row.created_by,
             experiments=[
                 Use(id=use.experiment, version=use.version, status=use.status) for use in uses[row.name]
             ],

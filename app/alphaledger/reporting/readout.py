@@ -7,7 +7,7 @@ from alphaledger.analysis.levels import plural
 from alphaledger.reporting.markdown import bullets, document, section, sentence, table, text
 from alphaledger.schemas.breakdowns import SegmentResult, Segments
 from alphaledger.schemas.experiment import Experiment, Result
-from alphaledger.schemas.formats import UNKNOWN, chance, lift, ranged
+from alphaledger.schemas.formats import UNKNOWN, chance, lift, ranged, traffic_saving
 from alphaledger.schemas.metrics.metric import Metric, Role
 from alphaledger.stats.boundaries.matched import MIN_EXPERIMENTS
 from alphaledger.stats.prior import CONFIDENCE
@@ -25,7 +25,7 @@ def readout(view: Experiment, segments: Segments | None = None, of_a_file: bool 
         view.hypothesis and f"**Hypothesis:** {text(view.hypothesis)}",
         _about(view, of_a_file),
         section("Decision", *_decision(view, of_a_file), *_shipped_and_note(view)),
-        section("Primary results", _sizes(view, "primary"), *_after_launch(view)),
+        section("Primary results", _sizes(view, "primary"), _savings(view), *_after_launch(view)),
         section("Guardrails", _sizes(view, "guardrail")),
         section("Other metrics", _sizes(view, "secondary")),
         section("Late metrics", bullets(map(sentence, dict.fromkeys(filter(None, late))))),
@@ -103,6 +103,14 @@ def _row(view: Experiment, metric: Metric, result: Result) -> list[str]:
         ranged(result.relative.estimate, result.relative.interval) if result.relative else UNKNOWN,
         found + (f"; {result.reason}" if result.reason else ""),
     ]
+
+
+def _savings(view: Experiment) -> str:
+    return bullets(
+        sentence(f'"{metric.name}" in {result.variant}: {saving}')
+        for metric, result in _results(view, "primary")
+        if (saving := traffic_saving(result.traffic_saved, result.days_saved))
+    )
 
 
 def _after_launch(view: Experiment) -> Iterator[str]:

@@ -93,7 +93,7 @@ class LibraryEntry(Definition):
     denominator_version: int | None = Field(description="The version that `denominator` refers to")
     minus_version: int | None = Field(description="The version that `minus` refers to")
     created_at: datetime = Field(description="When this version was stored")
-    created_by: str | None = Field(None, description="The token that stored this version, if that is known")
+    by: str | None = Field(None, description="Who stored this version, if that is known")
     experiments: list[Use] = Field(description=f"The latest {LATEST_USES} that use any version of it")
     experiment_count: int
 

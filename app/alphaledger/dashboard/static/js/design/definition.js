@@ -306,7 +306,7 @@ export function definitionFields(form, isNew, others, seen) {
             hint: "Day 7 is a delay of 7d and a window of 1d. With -5m, it opens 5 minutes early.",
           }),
           form.text("cuped", "Look back", {
-            hint: "Users' own past over this span, such as 14d, makes tests quicker.",
+            hint: "Users' own past over this span makes tests quicker. On events, the default is 91d.",
           }),
         ],
       ),

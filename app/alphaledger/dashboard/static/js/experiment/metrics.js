@@ -4,7 +4,7 @@ import { forest } from "../charts/forest.js";
 import { legend } from "../charts/plot.js";
 import { h } from "../dom.js";
 import { means, outcome } from "../effect.js";
-import { chance, count, day, lift, percent, quoted } from "../format.js";
+import { chance, count, day, lift, percent, plural, quoted } from "../format.js";
 import { badge, card, chooser, plain } from "../parts.js";
 import { GATES, isGated, treatments, UNCONFIRMED } from "../verdict.js";
 
@@ -81,7 +81,11 @@ export function metricsCard(e, variant, screen) {
       stillOpen > 0 &&
         h("small", `${count(stillOpen)} more units are still inside their window`),
       result.traffic_saved > 0.01 &&
-        h("small", `earlier data saves ${percent(result.traffic_saved, 2)} of the traffic`),
+        h(
+          "small",
+          `earlier data saves ${percent(result.traffic_saved, 2)} of the traffic`,
+          result.days_saved >= 0.5 && `, or about ${plural(Math.round(result.days_saved), "day")}`,
+        ),
     ];
     return { key: metric.name, result, metric, name, status: badge(outcome(result)) };
   };
