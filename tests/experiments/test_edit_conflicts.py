@@ -50,7 +50,7 @@ def test_the_second_of_two_edits_of_one_definition_is_refused(api):
     ok(put({}), 201)
     stale = as_read(api, "/library/revenue")
     first = put(stale | api.token("write", name="dana"), window="14d")
-    assert (ok(first)["created_by"], first.headers["ETag"]) == ("dana", '"2"')
+    assert (ok(first)["by"], first.headers["ETag"]) == ("dana", '"2"')
     refused(put(stale, description="Gross"), 412, 'version 2 was stored by "dana"')
     assert ok(api.http.get("/library/revenue"))["version"] == 2
     refused(put(stale, name="absent"), 412, 'no "absent"')

@@ -50,7 +50,7 @@ const ABOUT_A_VERSION = [
   "denominator_version",
   "minus_version",
   "created_at",
-  "created_by",
+  "by",
   "experiments",
   "experiment_count",
 ];
