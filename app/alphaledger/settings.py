@@ -51,7 +51,6 @@ class Settings(BaseSettings):
 
     events_days: float | None = Field(None, ge=0, le=36_500)
     events_per_second: float = Field(10_000, gt=0)
-    event_ids_kept: int = Field(50_000_000, ge=1)
     refresh_events: bool = True
     refresh_lag_seconds: float = Field(60, gt=0, le=86_400)
     refresher_memory_bytes: int = Field(2048 * MIB, ge=64 * MIB)

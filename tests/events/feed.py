@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
-from alphaledger.events import chunks
-from alphaledger.events.packing import unpack
+from alphaledger.events import store
 from alphaledger.events.refresh import store as refresh_store
 from alphaledger.events.refresh.rounds import Refresher
+from alphaledger.tables.events import EVENTS, LINKS
 from testkit.api import Api, ok
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
@@ -119,8 +119,14 @@ class Feed(Api):
     def stored(self, kind="events"):
         """The log's rows, as (unit, name, time, properties)."""
         with self.service.database.read() as connection:
-            found = chunks.read(connection, list(chunks.of_kinds(connection, [kind])), "units", "data")
-        return unpack(found).rows() if found else []
+            pages = list(store.rows_after(connection, 0, store.state(connection).last))
+        kinds = {EVENTS: "events", LINKS: "links"}
+        rows = [
+            row
+            for page in pages
+            for row in page.select("stream", "unit", "name", "time", "properties").rows()
+        ]
+        return [row[1:] for row in rows if kinds.get(row[0], "exposures") == kind]
 
 
 def result(view, metric="bought"):

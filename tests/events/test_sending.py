@@ -8,13 +8,12 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import numpy as np
 import polars as pl
 import pytest
 
-from alphaledger.db.schema import answers
+from alphaledger.db.schema import answers, events
 from alphaledger.errors import Unavailable
-from alphaledger.events import chunks, ids
+from alphaledger.events import log, store
 from alphaledger.events.intake import EventRequest, Intake, read_events
 from alphaledger.events.refused import of_table
 from alphaledger.people.access import digest
@@ -275,7 +274,7 @@ def test_a_key_is_stored_with_its_rows_or_not_at_all(feed, monkeypatch):
 
     key = {"Idempotency-Key": "k"}
     with monkeypatch.context() as patch:
-        patch.setattr(chunks, "add", fail)
+        patch.setattr(store, "add", fail)
         refused(feed.post("/events", [event()], key), 503)
     assert ok(feed.post("/events", [event()], key), 201) == {"stored": 1, "skipped": 0}
     refused(feed.post("/events", [event(unit="u2")], key), 422, "another body")
@@ -308,13 +307,13 @@ def test_a_retry_of_a_request_that_release_0_2_0_stored_counts_once(feed):
     alone = f"\0{digest(TOKEN)} /events k"
     with_body = hashlib.sha256(alone.encode() + b"\n" + first.body.data).hexdigest()
     with feed.service.database.write() as connection:
-        [chunk] = chunks.read(connection, list(chunks.heads(connection, 0)), "names", "units", "data")
-        chunks.rewrite(connection, chunk._replace(ids=ids.hashed([alone, with_body]).tobytes()))
+        keys = log._salted(log._hashed([alone, with_body]), store.reserve(connection, 0).salt)
+        for position, key in enumerate(keys, 1):
+            connection.execute(events.update().where(events.c.position == position).values(key=key))
     assert Intake(feed.service).take([first._replace(key="k"), first._replace(key="new")]) == [(0, 2), (2, 0)]
 
 
-@pytest.mark.parametrize("changed", [{"event_ids_kept": 1500}])
-def test_an_old_file_is_known_again_after_its_ids_have_left_the_memory(feed):
+def test_an_old_file_is_known_again_by_any_process(feed):
     days = [[event(time=START - day * DAY, id=f"{day}-{n}") for n in range(1000)] for day in range(8)]
     for rows in days:
         feed.events(rows)
@@ -322,24 +321,9 @@ def test_an_old_file_is_known_again_after_its_ids_have_left_the_memory(feed):
     assert Intake(feed.service).take([request_of(days[1])]) == [(0, 1000)]
 
 
-def test_the_ids_in_memory_agree_with_a_set_and_stay_within_bounds():
-    draw, seen, truth = np.random.default_rng(0), ids.SeenIds(10**6), set()
-    for number in range(1, 200):
-        texts = [str(each) for each in draw.integers(0, 20_000, draw.integers(1, 300))]
-        expected = [text not in truth and not truth.add(text) for text in texts]
-        new = seen.are_new(hashes := ids.hashed(texts))
-        assert new.tolist() == expected
-        seen.add(hashes[new], number)
-    small = ids.SeenIds(1000)
-    for number in range(1, 101):
-        small.add(ids.hashed(f"{number}-{n}" for n in range(100)), number)
-    assert 60 < small.forgotten <= 90
-    assert not small.are_new(ids.hashed(f"{number}-0" for number in range(small.forgotten + 1, 101))).any()
-
-
 def test_the_stored_hash_never_changes():
     # The first 12 bytes of XXH3-128 of no input, from xxHash's own test vectors.
-    assert ids.hashed([""]).tobytes().hex() == "99aa06d3014798d86001c324"
+    assert log._hashed([""]).tobytes().hex() == "99aa06d3014798d86001c324"
 
 
 def test_exposures_need_a_running_experiment_with_an_events_feed_and_its_variants(feed):

@@ -1,13 +1,12 @@
-"""Erasure, retention, and the merging of chunks."""
+"""Erasure and retention."""
 
 from pathlib import Path
 
 import pytest
 from sqlalchemy import func, select
 
-from alphaledger.db.schema import chunks
-from alphaledger.events import erasure, upkeep
-from alphaledger.events.intake import Intake
+from alphaledger.db.schema import event_names, events
+from alphaledger.events import retention
 from alphaledger.experiments import finalize
 from alphaledger.experiments.write.commit import write
 from alphaledger.people.access import OPERATOR
@@ -16,12 +15,11 @@ from alphaledger.server import verification
 from testkit.api import ok, refused
 from tests.events.feed import DAY, HOUR, REVENUE, START, event, exposure, flags, on_sqlite, sums
 from tests.events.test_segment import anonymous, link, send, track, viewed
-from tests.events.test_sending import request_of
 
 
-def count_chunks(feed):
+def count_rows(feed):
     with feed.service.database.read() as connection:
-        return connection.scalar(select(func.count()).select_from(chunks))
+        return connection.scalar(select(func.count()).select_from(events))
 
 
 def erase(feed, unit):
@@ -65,57 +63,24 @@ def test_an_erased_id_is_nowhere_in_the_file(feed, database_url):
         erase(feed, unit)
 
 
-def test_rows_that_are_merged_elsewhere_during_an_erasure_are_still_erased(feed, clock, monkeypatch):
-    for number in range(10):
-        feed.events([event(f"u{number}")])
-    clock.time += HOUR
-    real = erasure._holders
-
-    def merging_meanwhile(*arguments):
-        found = list(real(*arguments))
-        upkeep.merge_small_chunks(feed.service)
-        return found
-
-    monkeypatch.setattr(erasure, "_holders", merging_meanwhile)
-    assert erase(feed, "u3")["events"] == 1
-    assert (count_chunks(feed), len(feed.stored())) == (2, 9)
-
-
-def test_small_chunks_are_merged_with_their_rows_and_ids_even_under_a_refresher(feed, clock):
-    feed.register()
-    for number in range(20):
-        feed.expose([exposure(f"u{number}")])
-        feed.events([event(f"u{number}", id=str(number), total=1)])
-        if number == 12:
-            feed.refreshed()
-    before = feed.stored(), feed.stored("exposures"), feed.arrivals()
-    upkeep.merge_small_chunks(feed.service)
-    assert count_chunks(feed) == 40
-    clock.time += HOUR
-    upkeep.merge_small_chunks(feed.service)
-    assert (count_chunks(feed), feed.stored(), feed.stored("exposures"), feed.arrivals()) == (2, *before)
-    assert sums(feed.refreshed(), "revenue") == [20, 0]
-    assert Intake(feed.service).take([request_of([event(id="3")])]) == [(0, 1)]
-
-
 @pytest.mark.parametrize("changed", [{"events_days": 10}])
 def test_retention_spares_what_a_running_experiment_needs_until_it_has_ended(feed, clock):
     feed.events([event("ancient", time=START - 9 * DAY)])
     feed.events([event("u1", time=START - 6 * DAY, total=9)])
     feed.register(metrics=[REVENUE | {"covariate": "earlier", "events": REVENUE["events"] | {"cuped": "7d"}}])
-    _, events = feed.fill()
+    _, orders = feed.fill()
     before = feed.refreshed()["results"]
     clock.time += 40 * DAY
-    upkeep.delete_expired(feed.service)
-    assert feed.counts() == {"order": len(events) + 1}
+    retention.delete_expired(feed.service)
+    assert feed.counts() == {"order": len(orders) + 1}
     feed.restart()
     assert feed.refreshed()["results"][0]["estimate"] == pytest.approx(before[0]["estimate"])
     write(feed.service, OPERATOR, "test", finalize.finalize, Finalization())
-    upkeep.delete_expired(feed.service)
+    retention.delete_expired(feed.service)
     assert (feed.counts(), len(feed.stored("exposures"))) == ({}, 2000)
     clock.time += 11 * DAY
-    upkeep.delete_expired(feed.service)
-    assert count_chunks(feed) == 0
+    retention.delete_expired(feed.service)
+    assert count_rows(feed) == 0
 
     feed.register("again")
     refused(feed.post("/experiments/again/exposures", [exposure()]), 422, "retention has deleted")
@@ -128,24 +93,22 @@ def test_exposures_that_come_just_as_their_events_are_deleted_block_the_gate(fee
     feed.fill()
     clock.time += 2 * DAY
     feed.fill(first=5000, start=START + 2 * DAY)
-    monkeypatch.setattr(upkeep, "_needed_from", lambda _: [])
-    upkeep.delete_expired(feed.service)
+    monkeypatch.setattr(retention, "_needed_from", lambda _: [])
+    retention.delete_expired(feed.service)
     assert "retention has deleted events" in flags(feed.refreshed())
     assert feed.gate() == "wait"
 
 
-@pytest.mark.parametrize("damage", [{"rows": 2}, {"names": "{}"}, {"data": b"junk"}, {"ids": b"x"}])
-def test_a_damaged_chunk_is_found(feed, damage):
+def test_a_count_that_differs_from_its_rows_is_found(feed):
     feed.events([event()])
-    with feed.service.database.write() as connection:
-        connection.execute(chunks.update().values(damage))
-    assert [found[:17] for found in verification.verify(feed.service).differences] == ["chunk 1 of events"]
-    with feed.service.database.write() as connection:
-        connection.execute(chunks.delete())
+    for rows, differences in (2, 1), (1, 0):
+        with feed.service.database.write() as connection:
+            connection.execute(event_names.update().values(rows=rows))
+        assert len(verification.verify(feed.service).differences) == differences
 
 
 def test_nothing_is_deleted_by_default(feed, clock):
     feed.events([event()])
     clock.time += 3000 * DAY
-    upkeep.delete_expired(feed.service)
+    retention.delete_expired(feed.service)
     assert feed.counts() == {"order": 1}

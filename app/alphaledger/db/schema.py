@@ -359,31 +359,63 @@ outbox = Table(
     Index(None, "created_at"),
 )
 
-# One row, made by the first event. Its lock numbers the chunks in the order of their commits.
+# One row, made by the first event. Its lock gives out positions in the order of their commits.
 event_log = Table(
     "event_log",
     metadata,
     required("id", Integer, primary_key=True, autoincrement=False),
     required("last", BigInteger),
     Column("deleted_through", Timestamp),  # The latest time of an event that retention has deleted.
+    required("salt", BigInteger, server_default="0"),  # For the keys of `events`.
 )
 
-# Events, exposures or links that came together, or the mark of an erasure.
-chunks = Table(
-    "chunks",
+
+def _index_where(name: str, where: str, *columns: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, postgresql_where=text(where), sqlite_where=text(where))
+
+
+# Events, exposures and links. Times are microseconds since 1970.
+events = Table(
+    "events",
     metadata,
-    required("number", BigInteger, primary_key=True, autoincrement=False),
-    required("first", BigInteger),  # The least number of the chunks that were merged into it.
-    required("kind", Text),
-    Column("experiment", Integer, ForeignKey("experiments.number")),  # Set for exposures.
-    required("rows", Integer),
-    required("earliest", Timestamp),
+    required("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+    required("time", BigInteger),
+    required("received_at", BigInteger),
+    Column("unit_hash", BigInteger),
+    Column("previous_hash", BigInteger),  # The hash of a link's `name`.
+    required("stream", Integer),  # 0 for events, -1 for links, -2 for a key alone, or an experiment's number.
+    Column("key", LargeBinary),  # A salted hash of the row's id.
+    required("unit", Text),
+    required("name", Text().with_variant(Text(collation="C"), "postgresql")),  # Event, variant or linked id.
+    Column("properties", Text),
+    _index_where("ix_events_key", "key IS NOT NULL", "key", unique=True),
+    _index_where("ix_events_unit", "unit_hash IS NOT NULL", "unit_hash"),
+    _index_where("ix_events_previous", "previous_hash IS NOT NULL", "previous_hash"),
+    _index_where("ix_events_name", "stream = 0", "name", "time", "position"),
+    _index_where("ix_events_stream", "stream != 0", "stream", "time", "position"),
+)
+
+# How many rows each event, each variant and the links have.
+event_names = Table(
+    "event_names",
+    metadata,
+    required("stream", Integer, primary_key=True, autoincrement=False),
+    required("name", Text, primary_key=True),
+    required("rows", BigInteger),
     required("latest", Timestamp),
     required("received_at", Timestamp),
-    required("names", Text),  # JSON: for each event or variant, its rows and their latest time.
-    required("ids", LargeBinary),  # Hashes, in no order.
-    required("units", LargeBinary),  # Arrow streams, as in `batches`.
-    required("data", LargeBinary),
+    required("position", BigInteger),  # That of its latest row or erasure.
+)
+
+# Tells readers of the log which rows were erased, without naming anybody.
+erased_events = Table(
+    "erased_events",
+    metadata,
+    required("position", BigInteger, primary_key=True, autoincrement=False),
+    required("former", BigInteger),  # The position that the row had.
+    required("stream", Integer),
+    required("name", Text),
+    required("day", Integer),  # In days since 1970.
 )
 
 # A row for each running experiment that has had an exposure.
@@ -391,12 +423,12 @@ refreshes = Table(
     "refreshes",
     metadata,
     required("experiment", Integer, ForeignKey("experiments.number"), primary_key=True, autoincrement=False),
-    required("through", BigInteger),  # The last chunk that its results hold.
+    required("through", BigInteger),  # The last position that its results hold.
     required("current_at", Timestamp),  # They hold all that was acknowledged before this time.
     required("asked", BigInteger),  # Requests for a refresh,
     required("answered", BigInteger),  # and how many of them came before the last one began.
     Column("problem", Text),  # Why the last one failed.
-    Column("loaded", BigInteger),  # A caller has said that the load up to this chunk is complete.
+    Column("loaded", BigInteger),  # A caller has said that the load up to this position is complete.
 )
 
 # The company's exclusions and its closed days, each as a JSON document.

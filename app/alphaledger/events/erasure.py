@@ -8,25 +8,25 @@ import polars as pl
 from sqlalchemy import Connection
 
 from alphaledger.context import Service, now
-from alphaledger.events import chunks, refusal_store
-from alphaledger.events.chunks import ChunkHeader, Kind
+from alphaledger.events import refusal_store, store
 from alphaledger.events.identities import (
     anonymous_ids,
     as_links,
+    link_id,
     placeholders,
     resolved,
     senders_of,
     without_anonymous_id,
 )
-from alphaledger.events.packing import erasure_mark, pack, unpack
+from alphaledger.events.log import row_keys
 from alphaledger.people.access import Caller
 from alphaledger.schemas.events import Erasure
 from alphaledger.tables.columns import PADDING, quoted
-from alphaledger.tables.reduce.rows import from_blob
+from alphaledger.tables.events import EVENTS, LINKS, EventRow, as_frame
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _Person:
     """The person who is erased."""
 
     ids: list[str]
@@ -34,10 +34,12 @@ class _Subject:
     """The units whose rows may name one of the ids."""
     placeholders: pl.Series
 
-    def removed_from(self, rows: pl.DataFrame, kind: Kind) -> pl.DataFrame:
+    def named_in(self, rows: pl.DataFrame) -> pl.DataFrame:
+        is_named = rows["unit"].is_in(self.ids) | anonymous_ids(rows).is_in(self.ids)
+        return rows.filter(is_named, pl.col("stream") != LINKS)
+
+    def removed_from(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return the other people's rows, without these ids. A placeholder's rows belong to their devices."""
-        if kind == "links":
-            return rows.filter(~pl.col("unit").is_in(self.ids), ~pl.col("name").is_in(self.ids))
         senders = senders_of(rows, self.placeholders)
         rows = rows.with_columns(unit=senders.zip_with(rows["unit"].is_in(self.ids), rows["unit"]))
         kept = rows.filter(~senders.is_in(self.ids))
@@ -51,60 +53,78 @@ class _Subject:
 def erase(service: Service, caller: Caller, unit: str) -> Erasure:
     """Erase in short transactions, so that intake goes on. Repeating an interrupted call completes it."""
     caller.reach_all()
-    with service.database.snapshot() as connection:
-        subject = _subject(connection, unit.strip(PADDING))
-    with service.database.write() as connection:
-        mark = chunks.reserve(connection, 1) + 1
-        chunks.add(connection, [erasure_mark(mark, subject.ids, now())])
-        refusal_store.delete_quoting(connection, [quoted(each) for each in subject.ids])
-        refusal_store.delete_rows_of(connection, subject.ids)
-    erased = Counter[Kind]()
-    # Links go last: a second try needs them to find the same ids.
-    for kinds in ("events", "exposures"), ("links",):
-        after: int | None = 0
-        while after is not None:
-            after = _erase_after(service, subject, kinds, after, mark, erased)
-    return Erasure(events=erased["events"], exposures=erased["exposures"], links=erased["links"])
-
-
-def _subject(connection: Connection, unit: str) -> _Subject:
-    """Find the unit's ids, without any device that the user has used but that counts for another user."""
-    pages = chunks.pages(chunks.of_kinds(connection, ["links"]))
-    found = [unpack(chunks.read(connection, page, "units", "data")) for page in pages]
-    if not found:
-        return _Subject([unit], [unit], pl.Series(dtype=pl.String))
-    links = as_links(pl.concat(found))
-    ids = sorted({unit, *resolved(links, until=unit).filter(pl.col("unit") == unit)["previous"]})
-    users = links.filter(pl.col("previous").is_in(ids))["unit"]
-    return _Subject(ids, sorted({*ids, *users}), placeholders(links)["placeholder"])
-
-
-def _erase_after(
-    service: Service, subject: _Subject, kinds: tuple[Kind, ...], after: int, mark: int, erased: Counter[Kind]
-) -> int | None:
-    """Erase from the chunks after this number. Return where to resume if a merge moved rows meanwhile."""
+    erased = Counter[int]()
     with service.database.read() as connection:
-        heads = list(chunks.of_kinds(connection, kinds, after, mark))
-    for page in chunks.pages(heads):
-        with service.database.read() as connection:
-            holders = list(_holders(connection, page, subject))
-        for head in holders:
-            with service.database.write() as connection:
-                found = chunks.read(connection, [head], "ids", "units", "data", lock=True)
-                if not found:
-                    return head.number
-                rows = unpack(found)
-                kept = subject.removed_from(rows, head.kind)
-                if not kept.equals(rows):
-                    chunks.rewrite(connection, pack(found[0].head, kept, found[0].ids))
-            erased[head.kind] += rows.height - kept.height
-    return None
+        last = store.state(connection).last
+        person = _person(connection, store.storable([unit.strip(PADDING)])[0], last)
+        for rows in _in_parts(store.rows_of_units(connection, person.stored_under, last)):
+            erased.update(_erase_rows(service, person, person.named_in(rows)))
+        with service.database.write() as writing:
+            refusal_store.delete_quoting(writing, [quoted(each) for each in person.ids])
+            refusal_store.delete_rows_of(writing, person.ids)
+        # Links go last: a second try needs them to find the same ids.
+        for links in _in_parts(store.links_of(connection, person.ids, last)):
+            erased[LINKS] += _erase_links(service, links)
+    events, links_erased = erased.pop(EVENTS, 0), erased.pop(LINKS, 0)
+    return Erasure(events=events, exposures=erased.total(), links=links_erased)
 
 
-def _holders(connection: Connection, page: list[ChunkHeader], subject: _Subject) -> Iterator[ChunkHeader]:
-    """Yield the chunks that may name the subject, or that are gone."""
-    held = {chunk.head.number: chunk for chunk in chunks.read(connection, page, "units")}
-    for head in page:
-        chunk = held.get(head.number)
-        if not chunk or from_blob(chunk.units)["unit"].is_in(subject.stored_under).any():
-            yield head
+def _person(connection: Connection, unit: str, last: int) -> _Person:
+    """Find the unit's ids, without any device that the user has used but that counts for another user."""
+    own, candidates = dict[str, pl.DataFrame](), [unit]
+    while candidates:
+        if (id := candidates.pop()) not in own:
+            own[id] = _links_of(connection, id, last)
+            if id not in placeholders(own[id])["placeholder"]:
+                candidates += own[id]["previous"].to_list()
+    # Whom a device counts for depends on which of its users are placeholders.
+    users = {
+        user
+        for id, links in own.items()
+        if id not in placeholders(links)["placeholder"]
+        for user in links["unit"]
+    }
+    links = pl.concat([*own.values(), *(_links_of(connection, user, last) for user in users - own.keys())])
+    ids = sorted({unit, *resolved(links, until=unit).filter(pl.col("unit") == unit)["previous"]})
+    holders = {holder for rows in store.links_of(connection, ids, last) for holder in rows["unit"]}
+    return _Person(ids, sorted({*ids, *holders}), placeholders(links)["placeholder"])
+
+
+def _links_of(connection: Connection, id: str, last: int) -> pl.DataFrame:
+    """Return each of an id's links at its earliest, or enough of them to show that it is a placeholder."""
+    links = as_links(pl.DataFrame(schema=store.ROWS))
+    for rows in store.links_of(connection, [id], last):
+        links = pl.concat([links, as_links(rows)]).group_by("previous", "unit").agg(pl.min("time"))
+        if id in placeholders(links)["placeholder"]:
+            break
+    return links
+
+
+def _in_parts(pages: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    return (part for page in pages for part in page.iter_slices(store.VALUES_AT_ONCE))
+
+
+def _erase_rows(service: Service, person: _Person, rows: pl.DataFrame) -> list[int]:
+    """Delete the rows, store other people's again without the ids, and list the streams of the rest."""
+    if rows.is_empty():
+        return []
+    with service.database.write() as connection:
+        gone = rows.filter(
+            pl.col("position").is_in(store.erase(connection, rows["position"].to_list(), now()))
+        )
+        if (kept := person.removed_from(gone)).height:
+            first = store.reserve(connection, kept.height).first
+            store.add(connection, kept.with_columns(key=pl.lit(None, pl.Binary)), first)
+    return gone.join(kept, on="position", how="anti")["stream"].to_list()
+
+
+def _erase_links(service: Service, links: pl.DataFrame) -> int:
+    """Delete links with their keys, which a migrated link holds in a row of its own."""
+    pairs = links.select("unit", "name", "time").iter_rows()
+    sent = as_frame(
+        [EventRow(LINKS, unit, name, time, None, link_id(unit, name)) for unit, name, time in pairs]
+    )
+    with service.database.write() as connection:
+        gone = store.erase(connection, links["position"].to_list(), now())
+        store.forget_keys(connection, row_keys(sent, store.reserve(connection, 0).salt).to_list())
+    return len(gone)

@@ -21,6 +21,11 @@ def as_links(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.select(previous="name", unit="unit", time="time")
 
 
+def link_id(user: str, anonymous: str) -> str:
+    """Return the id under which a pair is stored once, however many messages carry both."""
+    return f"\0{user}\0{anonymous}"
+
+
 def anonymous_ids(rows: pl.DataFrame) -> pl.Series:
     """Return the anonymous id that each of the log's rows carries beside its `unit`, or null."""
     properties = rows["properties"]

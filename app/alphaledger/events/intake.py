@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 
 from alphaledger.context import Service, now
 from alphaledger.errors import Conflict, Forbidden, NotFound, Refusal, TooFrequent, TooLarge, Unavailable
-from alphaledger.events import chunks, refusal_store, refused
+from alphaledger.events import refusal_store, refused, store
 from alphaledger.events.log import Addition, AppendResult, Log
 from alphaledger.events.refused import RefusedRow
 from alphaledger.experiments import records
@@ -93,7 +93,7 @@ class Sender:
         if not design.feeding.joins:
             raise Conflict(f'"{id}" takes no exposures; for that, its design must state "feed": "events"')
         listed = "" if self.is_app else f" ({', '.join(design.variants)})"
-        deleted_through = chunks.log(self.connection).deleted_through
+        deleted_through = store.state(self.connection).deleted_through
         return RowRules(
             head.number, now() + FUTURE_ALLOWANCE, Variants.of(design), f' of "{id}"{listed}', deleted_through
         )

@@ -32,7 +32,7 @@ from alphaledger.analysis.totals.running import IN_STEP
 from alphaledger.analysis.totals.sums import Sums
 from alphaledger.context import now
 from alphaledger.errors import Conflict
-from alphaledger.events import chunks
+from alphaledger.events import store as event_store
 from alphaledger.experiments import records
 from alphaledger.experiments.records import StoredExperiment
 from alphaledger.experiments.store import fingerprints
@@ -45,7 +45,6 @@ from alphaledger.ingest.stored_rows import unpacked
 from alphaledger.people.access import OPERATOR
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Experiment, Finalization, Flag
-from alphaledger.tables.reduce.rows import from_blob
 
 # Older experiments are recognized by their totals alone, since a sample has up to 43 kB.
 LATEST_SAMPLES = 300
@@ -344,8 +343,5 @@ def _rows(
 
 
 def _exposures(connection: Connection, experiment: int) -> Iterator[pl.DataFrame]:
-    for page in chunks.pages(chunks.heads(connection, 0, chunks.c.experiment == experiment)):
-        if blobs := chunks.read(connection, page, "units", "data"):
-            yield pl.concat(
-                from_blob(each.units).hstack(from_blob(each.data)["name", "time"]) for each in blobs
-            )
+    for rows in event_store.rows_of_stream(connection, experiment, event_store.state(connection).last):
+        yield rows.select("unit", "name", "time")

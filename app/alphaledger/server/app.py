@@ -9,10 +9,11 @@ from fastapi import FastAPI
 from alphaledger import __version__
 from alphaledger.audit import routes as audit_routes
 from alphaledger.context import Service
-from alphaledger.events import refused, segment_routes, unknown_tokens, upkeep
+from alphaledger.events import refused, segment_routes, unknown_tokens
 from alphaledger.events import routes as event_routes
 from alphaledger.events.intake import Intake
 from alphaledger.events.refresh import supervision
+from alphaledger.events.retention import delete_expired
 from alphaledger.experiments import finalize, preview_routes
 from alphaledger.experiments import routes as experiment_routes
 from alphaledger.experiments.present import routes as present_routes
@@ -53,8 +54,7 @@ def _jobs(service: Service) -> list[Job]:
         Job("announcing stale results", partial(announcements.announce_holds, service), 5),
         Job("analysing outdated experiments", partial(upgrade.analyse_outdated, service), 60),
         Job("finalizing settled experiments", partial(finalize.finalize_settled, service), 60),
-        Job("merging small chunks of events", partial(upkeep.merge_small_chunks, service), 120),
-        Job("deleting expired events", partial(upkeep.delete_expired, service), 600),
+        Job("deleting expired events", partial(delete_expired, service), 600),
         Job("deleting refused rows", partial(refused.delete_unneeded, service), 600),
         Job("saving tokens' last uses", save_uses, 60, finish=save_uses),
         Job("deleting what is past its retention", partial(retention.sweep, service), 600),

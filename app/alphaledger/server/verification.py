@@ -1,6 +1,5 @@
-"""Replay ledger entries, batches and event chunks, and report where the outcome differs from the database."""
+"""Replay ledger entries and batches, count the events, and report what differs from the database."""
 
-import json
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
@@ -15,9 +14,7 @@ from alphaledger.analysis.look import ANALYSIS_VERSION, REDUCTION_VERSION
 from alphaledger.analysis.totals.rearranging import rearranged
 from alphaledger.analysis.totals.sums import PhaseStats
 from alphaledger.context import Service
-from alphaledger.events import chunks, ids
-from alphaledger.events.chunks import Chunk
-from alphaledger.events.packing import pack, unpack
+from alphaledger.events import store as event_store
 from alphaledger.experiments import records
 from alphaledger.experiments.finalize import settle
 from alphaledger.experiments.records import StoredExperiment
@@ -33,6 +30,7 @@ from alphaledger.ledgers.service import load_ledger
 from alphaledger.ledgers.store import EntryRow
 from alphaledger.people.access import OPERATOR
 from alphaledger.schemas.experiment import Experiment
+from alphaledger.tables.events import EVENTS, LINKS
 
 ROUNDING = 1e-6
 NOT_REPLAYED = {"headline", "status", "final_alpha", "finalized_at", "updated_at", "note", "shipped"}
@@ -206,21 +204,7 @@ def _is_close(stored: PhaseStats, replayed: PhaseStats) -> bool:
 
 
 def _check_event_log(connection: Connection) -> Iterator[str]:
-    """Check that each chunk of the event log can be read, and agrees with its stored counts."""
-    last = chunks.log(connection).last
-    for page in chunks.pages(chunks.of_kinds(connection, ["events", "exposures", "links"])):
-        for chunk in chunks.read(connection, page, "names", "ids", "units", "data"):
-            if damage := _chunk_damage(chunk, last):
-                yield f"chunk {chunk.head.number} of {chunk.head.kind}: {damage}"
-
-
-def _chunk_damage(chunk: Chunk, last: int) -> str | None:
-    try:
-        ids.unpacked([chunk.ids])
-        again = pack(chunk.head, unpack([chunk]), chunk.ids)
-        is_same = again.head == chunk.head and json.loads(again.names) == json.loads(chunk.names)
-    except Exception as error:  # Damage can break a reader anywhere, and the rest must still be checked.
-        return f"it can't be read ({type(error).__name__})"
-    if chunk.head.number > last:
-        return f"the log ends at {last}"
-    return None if is_same else "its rows do not give its stored counts and times"
+    """Check that the stored count of each event, of each variant and of the links agrees with its rows."""
+    for stream, name in event_store.miscounted(connection):
+        rows = {EVENTS: f'the event "{name}"', LINKS: "the links"}.get(stream, f'the exposures to "{name}"')
+        yield f"{rows}: the stored count differs from the number of rows"

@@ -7,21 +7,18 @@ log, so a refresher that has just started gives the same answer.
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
-import numpy as np
 import polars as pl
 from sqlalchemy import Connection
 
-from alphaledger.events import chunks
-from alphaledger.events.chunks import ChunkHeader
-from alphaledger.events.packing import unpack
-from alphaledger.events.refresh import store
+from alphaledger.events import store as event_store
 from alphaledger.events.refresh.mirror import Mirror
 from alphaledger.events.refresh.store import RefreshRow
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metrics.metric import event_columns
+from alphaledger.tables.events import EVENTS, LINKS
 
 QUIET = timedelta(minutes=5)
-"""Late rows count for this long. Chunks are merged, and lose their times of arrival, only after that."""
+"""Late rows count for this long."""
 # Late rows are a load if they exceed this share of their kind. A steady trickle's share falls with time.
 LOAD_SHARE = 0.01
 # This many rows or fewer are not a load, unless they are most of their kind.
@@ -29,8 +26,16 @@ FEW_ROWS = 10
 LEAST_LATENESS = timedelta(minutes=1)
 
 _TIME = pl.Datetime("us", "UTC")
-_HEAD = pl.Schema({"number": pl.Int64(), "kind": pl.String(), "experiment": pl.Int64(), "received_at": _TIME})
-_COUNT = pl.Schema({"event": pl.String(), "day": _TIME, "lateness": pl.Duration("us"), "rows": pl.UInt32()})
+_HEAD = pl.Schema({"stream": pl.Int32(), "received_at": _TIME})
+_COUNT = pl.Schema(
+    {
+        "event": pl.String(),
+        "day": _TIME,
+        "lateness": pl.Duration("us"),
+        "rows": pl.UInt32(),
+        "number": pl.Int64(),
+    }
+)
 
 
 def _lateness(design: DesignFields) -> timedelta:
@@ -54,21 +59,16 @@ class LateRows:
             self._counts, self._through, self._latenesses = self._counts.clear(), 0, latenesses
         parts = [self._counts.filter(pl.col("received_at") > time - QUIET)]
         if latenesses and last > self._through:
-            heads = store.received_since(connection, self._through, time - QUIET)
-            late = (head for head in heads if head.earliest < head.received_at - min(latenesses))
-            for page in chunks.pages(late):
-                parts += self._counted(connection, page)
+            for rows in event_store.rows_after(connection, self._through, last):
+                parts += self._counted(rows.filter(pl.col("received_at") > time - QUIET))
         self._counts, self._through = pl.concat(parts, rechunk=True), last
 
-    def _counted(self, connection: Connection, page: list[ChunkHeader]) -> list[pl.DataFrame]:
-        heads = pl.DataFrame([[getattr(head, name) for name in _HEAD] for head in page], _HEAD, orient="row")
-        by_row = heads[np.repeat(np.arange(len(page)), [head.rows for head in page])]
-        rows = unpack(chunks.read(connection, page, "units", "data")).select("name", "time").hstack(by_row)
-        event, day = pl.when(kind="events").then("name"), pl.col("time").dt.truncate("1d")
+    def _counted(self, rows: pl.DataFrame) -> list[pl.DataFrame]:
+        event, day = pl.when(stream=EVENTS).then("name"), pl.col("time").dt.truncate("1d")
         return [
             rows.filter(pl.col("time") < pl.col("received_at") - lateness)
             .group_by(*_HEAD, event=event, day=day)
-            .agg(lateness=pl.lit(lateness), rows=pl.len())
+            .agg(lateness=pl.lit(lateness), rows=pl.len(), number=pl.max("position"))
             for lateness in self._latenesses
         ]
 
@@ -83,13 +83,11 @@ class LateRows:
             pl.col("number") > (row.loaded or 0),
             pl.col("lateness") == _lateness(design),
             pl.col("day") >= since,
-            (pl.col("experiment") == row.experiment)
-            | (pl.col("kind") == "links")
-            | pl.col("event").is_in(events),
+            pl.col("stream").is_in([row.experiment, LINKS]) | pl.col("event").is_in(events),
         )
-        for kind, event, rows in late.group_by("kind", "event").agg(pl.sum("rows")).iter_rows():
+        for stream, event, rows in late.group_by("stream", "event").agg(pl.sum("rows")).iter_rows():
             if event is None:
-                held = store.rows_since(connection, kind, row.experiment, since)
+                held = event_store.count_since(connection, stream, None, since)
             else:
                 held = _events_since(mirror, event, since)
             if rows > max(LOAD_SHARE * held, min(FEW_ROWS, held / 2)):

@@ -5,27 +5,22 @@ row came with, `device` that of its anonymous id if it came with both, and `unit
 stands for. In `ids`, `linked` says since when an id stands for another, and a placeholder has no unit.
 """
 
-import json
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
 from hashlib import sha256
-from itertools import groupby
 from pathlib import Path
 
 import duckdb
 import ibis
-import numpy as np
 import polars as pl
 from sqlalchemy import Connection
 
-from alphaledger.events import chunks
-from alphaledger.events.chunks import ChunkHeader
+from alphaledger.events import store as event_store
 from alphaledger.events.identities import anonymous_ids, as_links, placeholders, resolved, senders_of
-from alphaledger.events.packing import unpack
 from alphaledger.tables.events import EVENTS, LINKS, SCHEMA, number_key, property_key
 from alphaledger.warehouse.checks.ids import plain
 from alphaledger.warehouse.join import cells
@@ -91,8 +86,8 @@ class Mirror:
         return not self._links.is_empty()
 
     def can_follow(self, connection: Connection, last: int) -> bool:
-        """Say no after a restore from backup, or if chunks that it has read were merged with newer ones."""
-        return self.through <= last and not chunks.is_merged_across(connection, self.through)
+        """Say no after a restore from backup, or after an erasure."""
+        return self.through <= last and event_store.erased_after(connection, self.through, last).is_empty()
 
     def follow(
         self, connection: Connection, last: int, experiments: Collection[int], time: datetime
@@ -103,15 +98,9 @@ class Mirror:
         if (due := self._future["time"] <= time).any():
             rows, self._future = self._future.filter(due), self._future.filter(~due)
             self._add(rows, changes)
-        for are_erasures, heads in groupby(
-            self._wanted(connection, last), lambda head: head.kind == "erasure"
-        ):
-            for page in chunks.pages(heads):
-                if are_erasures:
-                    marks = chunks.read(connection, page, "names")
-                    self._erase([digest for mark in marks for digest in json.loads(mark.names)], changes)
-                else:
-                    self._add(self._present(_rows(connection, page), time), changes)
+        for rows in event_store.rows_after(connection, self.through, last):
+            wanted = rows.filter(pl.col("stream").is_in([EVENTS, LINKS, *self._experiments]))
+            self._add(self._present(wanted.select(_NO_ROWS.columns), time), changes)
         self._relink(changes)
         self.through = last
         return changes
@@ -144,13 +133,6 @@ class Mirror:
         for number in self._experiments - experiments:
             self.database.execute(f"DROP TABLE exposures_{number}")
         self._experiments = experiments
-
-    def _wanted(self, connection: Connection, last: int) -> Iterator[ChunkHeader]:
-        for head in chunks.heads(connection, self.through) if last > self.through else ():
-            if head.kind == "events" and head.latest < self.since:
-                continue
-            if head.experiment is None or head.experiment in self._experiments:
-                yield head
 
     def _present(self, rows: pl.DataFrame, time: datetime) -> pl.DataFrame:
         is_future = (rows["time"] > time) & (rows["stream"] != LINKS)
@@ -272,26 +254,6 @@ class Mirror:
                 f" WHERE {table}.unit IS NULL AND device = code"
             )
 
-    def _erase(self, digests: list[str], changes: ChangedDays) -> None:
-        run = self.database.execute
-        found = dict(
-            run("SELECT code, id FROM ids WHERE sha256(id) IN (SELECT unnest(?))", [digests]).fetchall()
-        )
-        if found:
-            self._relink(changes)  # A placeholder's rows go to their devices before it is erased.
-        owners = senders_of(self._future, self.placeholders["placeholder"])
-        held_back = [id for id in owners.unique() if sha256(id.encode()).hexdigest() in digests]
-        self._future = self._future.with_columns(unit=owners).filter(~owners.is_in(held_back))
-        if found:
-            senders, ids = ", ".join(map(str, found)), list(found.values())
-            units = f"SELECT unit FROM ids WHERE code IN ({senders})"
-            sent = f"SELECT stream, sum(exposures) FROM received WHERE sender IN ({senders}) GROUP BY ALL"
-            self.received.subtract(dict(run(sent).fetchall()))
-            for table in "events", "received", *self._touched(senders, units, changes):
-                run(f"DELETE FROM {table} WHERE sender IN ({senders})")
-            run(f"DELETE FROM ids WHERE code IN ({senders})")
-            self._links = self._links.filter(~pl.col("unit").is_in(ids), ~pl.col("name").is_in(ids))
-
     def _touched(self, senders: str, units: str, changes: ChangedDays) -> list[str]:
         """Note the days of these senders' rows and of these units' exposures, and return their tables."""
         tables, own = [], f"sender IN ({senders})"
@@ -309,13 +271,6 @@ class Mirror:
     def _days(self, table: str, condition: str) -> set[int]:
         rows = self.database.execute(f"SELECT DISTINCT {DAY} FROM {table} WHERE {condition}").fetchall()
         return {day for (day,) in rows}
-
-
-def _rows(connection: Connection, page: list[ChunkHeader]) -> pl.DataFrame:
-    found = chunks.read(connection, page, "units", "data")
-    streams = [LINKS if chunk.head.kind == "links" else chunk.head.experiment or EVENTS for chunk in found]
-    sizes = [chunk.head.rows for chunk in found]
-    return unpack(found).with_columns(stream=pl.Series(np.repeat(streams, sizes), dtype=pl.Int32))
 
 
 @lru_cache(maxsize=1024)

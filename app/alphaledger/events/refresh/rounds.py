@@ -13,15 +13,15 @@ from sqlalchemy import Connection, event
 
 from alphaledger.context import Service, now
 from alphaledger.errors import Invalid, Unavailable
-from alphaledger.events import chunks
-from alphaledger.events.chunks import LogRow
+from alphaledger.events import store as event_store
 from alphaledger.events.refresh import losses, store
 from alphaledger.events.refresh.history import LookHistory, Refreshed
 from alphaledger.events.refresh.join import IncrementalJoin
 from alphaledger.events.refresh.loads import LateRows
 from alphaledger.events.refresh.mirror import ChangedDays, Mirror
 from alphaledger.events.refresh.store import FollowedRow, RefreshRow
-from alphaledger.events.required_events import needed_before_exposure
+from alphaledger.events.required_events import first_exposure, needed_before_exposure
+from alphaledger.events.store import LogState
 from alphaledger.experiments import records
 from alphaledger.experiments.finalize import finalize_if_settled
 from alphaledger.experiments.quantile_limits import pin_if_ready
@@ -81,7 +81,7 @@ class Refresher:
         # Taken before the log is read, so all that was acknowledged before this time is in what is read.
         began = now()
         with self._service.database.snapshot() as connection:
-            log_state, rows = chunks.log(connection), store.followed(connection)
+            log_state, rows = event_store.state(connection), store.followed(connection)
             self._time = max(self._time, now())
             changes = self._read(connection, log_state.last, rows)
             designs = [records.parsed_setup(row.setup).design for row in rows]
@@ -102,7 +102,7 @@ class Refresher:
         mirror, self._mirror = self._mirror, None  # A mirror that fails half way is not used again.
         if self._must_rebuild or (mirror and not mirror.can_follow(connection, last)):
             mirror, self._must_rebuild = None, False
-        since = self._needed_since(connection, mirror, rows)
+        since = self._needed_since(connection, rows)
         numbers = [row.refresh.experiment for row in rows]
         if not (mirror and mirror.since <= since < mirror.since + SURPLUS):
             for each in self._experiments.values():
@@ -112,13 +112,12 @@ class Refresher:
         changes, self._mirror = mirror.follow(connection, last, numbers, self._time), mirror
         return changes
 
-    def _needed_since(
-        self, connection: Connection, mirror: Mirror | None, rows: list[FollowedRow]
-    ) -> datetime:
+    def _needed_since(self, connection: Connection, rows: list[FollowedRow]) -> datetime:
         """Return from when events are needed. The checks on a source learn its rate from the weeks before."""
-        firsts = self._first_exposures = self._first_exposures if mirror else {}
-        for number, first in chunks.first_exposures(connection, mirror.through if mirror else 0).items():
-            firsts[number] = min(first, firsts.get(number, first))
+        setups = {row.refresh.experiment: records.parsed_setup(row.setup) for row in rows}
+        firsts = self._first_exposures = {
+            n: first_exposure(connection, n, each) for n, each in setups.items()
+        }
         needs = (
             firsts.get(row.refresh.experiment, self._time)
             - max(timedelta(hours=HISTORY + 1), needed_before_exposure(records.parsed_setup(row.setup)))
@@ -153,7 +152,7 @@ class Refresher:
             with self._service.database.write() as connection:
                 store.confirm(connection, numbers, through, time)
 
-    def _refresh(self, each: _Experiment, log_state: LogRow, began: datetime) -> None:
+    def _refresh(self, each: _Experiment, log_state: LogState, began: datetime) -> None:
         done = each.row.refresh._replace(through=log_state.last, answered=each.row.refresh.asked)
         try:
             assert self._mirror

@@ -1,15 +1,13 @@
 """Queries on how far each experiment's results have followed its events."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, or_, select
+from sqlalchemy import Connection, or_, select
 
 from alphaledger.db.queries import upsert
 from alphaledger.db.schema import batches, event_log, experiments, leases, refreshes
-from alphaledger.events import chunks
-from alphaledger.events.chunks import ChunkHeader, Kind
 from alphaledger.schemas.kinds import FEEDS
 
 
@@ -75,25 +73,13 @@ def note_loaded(connection: Connection, experiment: int) -> None:
     connection.execute(refreshes.update().where(c.experiment == experiment).values(loaded=last))
 
 
-def received_since(connection: Connection, after: int, time: datetime) -> Iterator[ChunkHeader]:
-    """List the chunks after this number that came after this time."""
-    return chunks.heads(connection, after, chunks.c.received_at > time, chunks.c.rows > 0)
-
-
-def rows_since(connection: Connection, kind: Kind, experiment: int, time: datetime) -> int:
-    """Count the links, or an experiment's exposures, in the chunks that reach up to this time."""
-    own = or_(chunks.c.experiment.is_(None), chunks.c.experiment == experiment)
-    query = select(func.sum(chunks.c.rows)).where(chunks.c.kind == kind, own, chunks.c.latest >= time)
-    return int(connection.scalar(query) or 0)
-
-
 def record(connection: Connection, row: RefreshRow) -> None:
     values = {name: getattr(row, name) for name in ("through", "current_at", "answered", "problem")}
     connection.execute(refreshes.update().where(c.experiment == row.experiment).values(values))
 
 
 def confirm(connection: Connection, numbers: Collection[int], through: int, time: datetime) -> None:
-    """Record that nothing up to this chunk has changed these experiments' results."""
+    """Record that nothing up to this position has changed these experiments' results."""
     wanted = c.experiment.in_(numbers), c.through <= through, c.problem.is_(None)
     connection.execute(refreshes.update().where(*wanted).values(through=through, current_at=time))
 
