@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 from alphaledger.analysis.grid import BETTER, WORSE, Grid
 from alphaledger.analysis.levels import REHEARSAL, ROLLOUT, USUAL_LEVEL, Funding, explain_level
 from alphaledger.analysis.programme.priors import Priors
+from alphaledger.schemas.assignment import Serving
 from alphaledger.schemas.changes import Override
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.experiment import Phase
@@ -83,6 +84,7 @@ class Setup(BaseModel):
     revised: dict[str, Revision] = {}  # By metric.
     seen: Seen = "nothing"  # As of the last change that could take looks out of its history.
     company: CompanyRules = CompanyRules()
+    serving: Serving | None = None  # From its start, if the service assigns its units.
     eligibility_since: int = 0  # Restatements before this batch were made under earlier exclusions.
 
     def replace(self, **changes: Any) -> "Setup":
@@ -123,7 +125,16 @@ class Setup(BaseModel):
             exclude=design.exclude or {},
             exclusions=exclusions,
             closed_days=self.company.closed_days,
+            dropped=self._dropped if self.serving else {},
         )
+
+    @property
+    def _dropped(self) -> dict[int, datetime]:
+        """By arm, the start of the first phase in which it has no weight."""
+        phases = reversed(self.phases)
+        return {
+            arm: each.started_at for each in phases for arm, share in enumerate(each.weights) if not share
+        }
 
     @property
     def min_duration_ends(self) -> datetime | None:
