@@ -1,4 +1,4 @@
-"""Commands for an admin: access tokens, and the company's exclusions and closed days."""
+"""Commands for access tokens, and for the company's exclusions and closed days."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,10 +8,11 @@ from pydantic import BaseModel
 
 from alphaledger.cli.output import Json, Url, emit, warn
 from alphaledger.client import Client
+from alphaledger.client.people import PeopleClient
 from alphaledger.client.text import printable, table, written
-from alphaledger.schemas.token import Scope
+from alphaledger.schemas.token import PERSONAL_DAYS, Scope
 
-token = typer.Typer(help="Create, list and revoke access tokens (admin).", rich_markup_mode=None)
+token = typer.Typer(help="Create, list and revoke access tokens.", rich_markup_mode=None)
 
 
 @token.command()
@@ -21,12 +22,22 @@ def create(
         Scope, typer.Option(help="`events` only sends. From `gate` on, each includes those before it.")
     ],
     ledger: Annotated[list[str] | None, typer.Option(help="Only this ledger; may be repeated.")] = None,
+    expires: Annotated[
+        str | None,
+        typer.Option(help=f"A date or time. Default: {PERSONAL_DAYS} days; for the company, never."),
+    ] = None,
+    company: Annotated[
+        bool, typer.Option("--company", help="For a pipeline: it belongs to the company, not to you (admin).")
+    ] = False,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Create a token and print it, this once."""
+    """Create a token and print it, this once. It is your own if a person's token creates it."""
     with Client(url) as client:
-        issued = client.create_token(name, scope, ledger or None)
+        is_own = not company and client.people.me().person
+        issued = (client.people if is_own else client).create_token(
+            name, scope, ledger or None, expires=expires
+        )
     if not as_json:
         warn(f"Created token {issued.id}. It is shown this once:")
     emit(issued, as_json, lambda: issued.token)
@@ -34,11 +45,29 @@ def create(
 
 @token.command("list")
 def list_tokens(url: Url = None, as_json: Json = False) -> None:
-    """List the tokens, without their secrets."""
+    """List your own tokens or, for an admin, all of them."""
     with Client(url) as client:
-        found = list(client.tokens())
-    rows = [(t.id, t.name, t.scope, ", ".join(t.ledgers or ["all"]), t.created_at) for t in found]
-    emit(found, as_json, lambda: table(rows, ("id", "name", "scope", "ledgers", "created (UTC)")))
+        found = list(_token_keeper(client).tokens())
+    rows = [
+        (
+            t.id,
+            t.name,
+            t.scope,
+            ", ".join(t.ledgers or ["all"]),
+            t.created_at,
+            t.owner,
+            t.expires,
+            t.last_used_at,
+        )
+        for t in found
+    ]
+    header = "id", "name", "scope", "ledgers", "created (UTC)", "owner", "expires", "last used"
+    emit(found, as_json, lambda: table(rows, header))
+
+
+def _token_keeper(client: Client) -> Client | PeopleClient:
+    me = client.people.me()
+    return client.people if me.person and (me.scope != "admin" or me.ledgers) else client
 
 
 @token.command()
@@ -49,7 +78,7 @@ def revoke(
 ) -> None:
     """Revoke a token at once."""
     with Client(url) as client:
-        client.revoke_token(id)
+        _token_keeper(client).revoke_token(id)
     emit({"revoked": id}, as_json, lambda: printable(f"Revoked token {id}."))
 
 
