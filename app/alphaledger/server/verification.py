@@ -30,6 +30,7 @@ from alphaledger.ledgers.service import load_ledger
 from alphaledger.ledgers.store import EntryRow
 from alphaledger.people.access import OPERATOR
 from alphaledger.schemas.experiment import Experiment
+from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.tables.events import EVENTS, LINKS
 
 ROUNDING = 1e-6
@@ -133,8 +134,7 @@ def _check_experiment(
 ) -> Iterator[str]:
     record = records.load(connection, OPERATOR, id)
     stored, setup = record.view, record.setup
-    # Rows can only be checked against statistics that were made by today's rules.
-    has_todays_statistics = record.row.analysis_version >= REDUCTION_VERSION
+    comparable = np.array([_is_reduced_as_today(metric, record) for metric in setup.design.metrics], bool)
     for counted in with_rows(connection, record.number, batch_store.live_batches(connection, record.number)):
         report.batches += 1
         if counted.rows is not None:
@@ -144,7 +144,7 @@ def _check_experiment(
                 phase
             ]
             whole = counted.rows.height == batch.rows
-            if not whole or (has_todays_statistics and not _is_close(stored_phase, computed)):
+            if not whole or not _is_close(stored_phase.only(comparable), computed.only(comparable)):
                 yield f"the rows of batch {batch.number} do not give its stored moments"
     replayed = replay.whole(connection, record, setup)
     state, view = replayed.state, replayed.view
@@ -163,6 +163,14 @@ def _check_experiment(
         if stored.status == "finalized":
             view = yield from _check_decision(connection, record, view, history)
         yield from _compare(stored.model_dump(exclude=NOT_REPLAYED), view.model_dump(exclude=NOT_REPLAYED))
+
+
+def _is_reduced_as_today(metric: Metric, record: StoredExperiment) -> bool:
+    """Release 0.1.0 capped only the numerator of a ratio, and skipped the units that lack a covariate."""
+    differed = (metric.denominator and metric.cap is not None) or (
+        metric.covariate and metric.missing == "skip"
+    )
+    return record.row.analysis_version >= REDUCTION_VERSION or not differed
 
 
 def _check_decision(
