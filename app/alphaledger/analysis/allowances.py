@@ -13,6 +13,7 @@ import numpy as np
 
 from alphaledger.analysis.claims import ABSOLUTE, RELATIVE
 from alphaledger.analysis.grid import BETTER, CLEARED, WORSE, Grid
+from alphaledger.analysis.health.serving import served_share
 from alphaledger.analysis.health.split import undiluted_share
 from alphaledger.analysis.methods.evidence import Evidence
 from alphaledger.analysis.methods.normal import comparisons
@@ -93,7 +94,7 @@ class Allowances:
     """The allowances of each comparison. The test for harm gets none, since that could hide harm."""
 
     planned: Grid
-    undiluted: float  # The share of an effect that survives units who saw both variants.
+    undiluted: float  # The share of an effect that survives units who saw both variants, and pauses.
     bias: Array  # The most that links may have moved the effect to the better side.
     noise: Array
     control: Array  # The size of the control's mean, wherever there is a bias or noise.
@@ -109,7 +110,7 @@ class Allowances:
                 if found := origins[grid.metric[at]].link_bias.get(variants[grid.treatment[at]]):
                     bias[at] = found.high if grid.side[BETTER, at] > 0 else -found.low
                     noise[at] = found.noise
-        return cls(grid, undiluted_share(totals), bias, noise, control)
+        return cls(grid, undiluted_share(totals) * served_share(setup, totals), bias, noise, control)
 
     @property
     def grid(self) -> Grid:

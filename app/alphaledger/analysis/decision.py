@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Literal
 
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Check, Decision, Flag, Gate, Result
@@ -18,6 +19,7 @@ INVALIDATING: tuple[Check, ...] = (
     "covariate_imbalance",
     "reused_data",
 )
+STOPPED: dict[Check, Literal["fail", "inconclusive"]] = {"harm_stopped": "fail", "dropped": "inconclusive"}
 
 
 def deciding(results: list[Result]) -> dict[str, list[Result]]:
@@ -37,6 +39,10 @@ def gates(
         variant: _gate(metrics, own, [describe_flag(flag) for flag in blocking(health, variant)], finalized)
         for variant, own in deciding(results).items()
     }
+    for flag in health:
+        # A treatment that is no longer served has ended, whatever its units go on to do.
+        if flag.check in STOPPED and flag.variant and by_variant[flag.variant].verdict != "fail":
+            by_variant[flag.variant] = Gate(verdict=STOPPED[flag.check], launch=False, reasons=[flag.detail])
     for gate in by_variant.values():
         gate.reasons += override_reasons(health)
     return by_variant

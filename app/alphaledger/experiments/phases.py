@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from alphaledger.analysis.overrides import check_no_harm, split_is_in_doubt
 from alphaledger.analysis.setup import Setup
+from alphaledger.assignment import stopping
 from alphaledger.errors import Conflict, Invalid, NotFound
 from alphaledger.experiments import overrides
 from alphaledger.experiments.records import StoredExperiment
@@ -21,6 +22,8 @@ def start(snapshot: Snapshot, request: NewPhase) -> Change:
     """Decide on a new phase, which becomes the experiment's last."""
     setup, settings, starts = _running(snapshot.record).setup, snapshot.service.settings, request.starts
     weights = _weights(setup, request.weights)
+    if setup.serving:
+        return stopping.on_request(snapshot, weights, is_dated=starts is not None)
     # A phase that starts later leaves time in which the design's own weights are used.
     later = starts is not None and starts > (setup.design.starts or snapshot.time)
     if setup.has_designs_weights and not later and not snapshot.has_batches:
@@ -38,6 +41,8 @@ def correct(snapshot: Snapshot, number: int, request: PhaseCorrection) -> Change
     setup, totals = _running(snapshot.record).setup, snapshot.record.state.totals
     if number > len(setup.phases):
         raise NotFound(f'"{snapshot.view.id}" has no phase {number}')
+    if setup.serving:
+        raise Conflict("the service assigns this experiment, so its phases are what was served")
     if totals.exposed[number - 1 : number].any() or snapshot.open_upload:
         raise Conflict(
             f"phase {number} has data or an open upload, which rests on it; void or discard that first"

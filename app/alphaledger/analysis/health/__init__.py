@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from alphaledger.analysis.health import covariates, coverage, sources, split
+from alphaledger.analysis.health import covariates, coverage, serving, sources, split
 from alphaledger.analysis.health.concern import Awaited, Concern, Trust
 from alphaledger.analysis.health.losses import LOSS_CHECKS
 from alphaledger.analysis.setup import Setup
@@ -58,6 +58,7 @@ CHECKS: list[Callable[[Setup, Totals], Iterable[Concern | Awaited]]] = [
     coverage.lagging,
     coverage.unpinned_limits,
     covariates.imbalance,
+    serving.stopped_treatments,
 ]
 MAX_FLAGS_PER_CHECK = 10
 

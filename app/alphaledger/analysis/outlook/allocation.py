@@ -10,6 +10,7 @@ from alphaledger.errors import Conflict, Invalid
 from alphaledger.schemas.breakdowns import Allocation, Band, QuantilePoint, Quantiles
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.stats.allocation import allocate_by_mean, allocate_by_quantile
+from alphaledger.stats.arrays import probabilities
 from alphaledger.stats.distribution import quantile_band
 from alphaledger.stats.histogram import Histogram
 
@@ -22,7 +23,8 @@ def allocation(setup: Setup, state: State, view: Experiment) -> Allocation:
     index = next((at for at, metric in enumerate(design.metrics) if metric.role == "primary"), None)
     if index is None:
         raise Conflict("adaptive allocation follows a primary metric, and this design has none")
-    if design.values_change:
+    # The service's own join tells which windows have closed, and only those are weighed.
+    if design.values_change and not (design.assignment and design.has_final_primary):
         raise Conflict(
             "adaptive allocation needs final values, and those of snapshots and clusters keep changing"
         )
@@ -31,7 +33,9 @@ def allocation(setup: Setup, state: State, view: Experiment) -> Allocation:
             raise Conflict(f"no allocation is proposed during a {flag.check.replace('_', ' ')} flag")
     metric, totals = design.metrics[index], state.totals.weighed.extended(len(setup.phases))
     by_variant = gates(design, view.results, view.health)
-    live = setup.weights[-1] * [1, *(by_variant[name].verdict != "fail" for name in design.variants[1:])]
+    stopped = setup.serving.stopped if setup.serving else {}
+    kept = (by_variant[name].verdict != "fail" and name not in stopped for name in design.variants[1:])
+    live = setup.weights[-1] * [1, *kept]
     higher = metric.better == "higher"
     best: int | None
     if not live[1:].any():
@@ -54,6 +58,8 @@ def allocation(setup: Setup, state: State, view: Experiment) -> Allocation:
                 prior_information=setup.prior_information,
             )
         weights, leader, best = found.weights, found.leader, found.best
+    if design.assignment:  # No unit is moved between the arms that stay, so they keep their ratio.
+        weights = probabilities(setup.weights[0] * (weights > 0))
     return Allocation(
         metric=metric.name,
         level=level,
