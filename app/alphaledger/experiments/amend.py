@@ -9,6 +9,7 @@ from alphaledger.analysis import stakes
 from alphaledger.analysis.overrides import check_no_harm
 from alphaledger.analysis.setup import Layout, Revision, Setup
 from alphaledger.analysis.view import design_fields
+from alphaledger.assignment import serving
 from alphaledger.errors import Conflict, Moved
 from alphaledger.events.refresh import store as refresh_store
 from alphaledger.experiments import change_log, fair_changes, finalize, overrides, records, register
@@ -36,6 +37,7 @@ def amend(snapshot: Snapshot, given: Fields, etags: Collection[str] = ()) -> Cha
     note_fields = {name: given[name] for name in DecisionNotes.model_fields if name in given}
     fields = {name: value for name, value in given.items() if name not in note_fields}
     reason = checked(Justified, {"reason": fields.pop("reason", None)}).reason
+    fields = serving.merged(snapshot.setup.design, fields)
     if etags and not records.design_is_unchanged(snapshot.record, etags):
         raise Moved(change_log.last_edit(snapshot.connection, snapshot.record))
     notes = finalize.annotate(snapshot, checked(DecisionNotes, note_fields)) if note_fields else Change()
@@ -77,6 +79,7 @@ def _amend(snapshot: Snapshot, fields: Fields, reason: str | None) -> Change:
         register.check_size(settings, design, len(record.setup.phases))
     if not (changed := set(register.differences(design, old))):
         return Change()
+    served, changed = serving.amended(snapshot, design, shown), changed - {"assignment"}
     fair_changes.check_level_is_unchanged(
         design, old, changed, "team" in changed and _team_is_a_label(snapshot)
     )
@@ -92,7 +95,7 @@ def _amend(snapshot: Snapshot, fields: Fields, reason: str | None) -> Change:
     if "starts" in changed:
         stakes.check_placed_in_time(design, design.starts, record.view.started_at or snapshot.time)
     writes = register.tie_to_original(snapshot, design) if "follows" in changed else []
-    setup = _with_phases(record.setup, design).replace(seen=shown)
+    setup = _with_phases(record.setup, design).replace(seen=shown, serving=served)
     register.check_terms(setup)
     if override:
         setup = overrides.recorded(setup, override)

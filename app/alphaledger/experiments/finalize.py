@@ -11,6 +11,7 @@ from alphaledger.analysis.conclusion import Conclusion, annotated, check, conclu
 from alphaledger.analysis.look import look
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import settled, updated
+from alphaledger.assignment.features import Feature
 from alphaledger.context import Service
 from alphaledger.errors import Conflict, Forbidden, Moved, Refusal
 from alphaledger.experiments import change_log, records, reuse
@@ -199,6 +200,8 @@ def preview_finalization(snapshot: Snapshot, request: Finalization) -> Finalizat
     assert final.decision
     warnings = [LOADING] if snapshot.record.state.totals.loading and not request.invalid else []
     consequences = _consequences(record.view, change.conclusion, bool(record.draw), change.is_randomized)
+    if feature := Feature.of(final):
+        warnings.append(f"Afterwards: {feature.serves(snapshot.time)}")
     as_read = presenter.shown(snapshot.connection, snapshot.service.settings, record.view)
     return FinalizationPreview(
         etag=f'"{records.etag(record.row.view, as_read)}"',

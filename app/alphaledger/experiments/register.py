@@ -11,6 +11,8 @@ from alphaledger.analysis.look import State
 from alphaledger.analysis.planning import planner
 from alphaledger.analysis.setup import Setup, Terms
 from alphaledger.analysis.view import opening_view
+from alphaledger.assignment import serving
+from alphaledger.assignment import store as feature_store
 from alphaledger.audit import trail
 from alphaledger.context import Service, now
 from alphaledger.errors import Conflict, Invalid, NotFound
@@ -144,6 +146,7 @@ def opened(
     setup = offered(account, design, learned)
     review = review_rules.for_opening(snapshot, design, account)
     setup = setup.replace(company=population_store.rules(connection), started_at=started_at, review=review)
+    setup = setup.replace(serving=serving.started(snapshot, design))
     if account and design.has_primary and not design.draft:
         requested = {name: getattr(design, name) for name in REQUESTED}
         draw, entry = account.enter("register", design.id, None, **requested)
@@ -237,4 +240,5 @@ def delete(snapshot: Snapshot) -> Change:
             " to end it, finalize it as invalid"
         )
     stated = snapshot.setup.design.model_dump(mode="json", exclude_defaults=True)
-    return Change(log=[LogLine("delete", stated, {})], writes=[changes.delete_draft])
+    writes: list[Write] = [changes.delete_draft, lambda to, _: feature_store.publish(to, snapshot.view, None)]
+    return Change(log=[LogLine("delete", stated, {})], writes=writes)

@@ -7,6 +7,8 @@ from functools import partial
 from fastapi import FastAPI
 
 from alphaledger import __version__
+from alphaledger.assignment import routes as assignment_routes
+from alphaledger.assignment.payloads import RELOAD_SECONDS, Payloads
 from alphaledger.audit import routes as audit_routes
 from alphaledger.context import Service
 from alphaledger.events import refused, segment_routes, unknown_tokens
@@ -42,7 +44,7 @@ DESCRIPTION = (
 )
 
 
-def _jobs(service: Service) -> list[Job]:
+def _jobs(service: Service, payloads: Payloads) -> list[Job]:
     """List the background jobs. Every process runs all of them, and they are safe to run concurrently."""
     sender, refresher = dispatcher.Dispatcher(service), supervision.Supervisor(service)
     save_uses = partial(token_service.save_uses, service)
@@ -51,6 +53,7 @@ def _jobs(service: Service) -> list[Job]:
             "sending webhooks", sender.send_due, dispatcher.POLL_SECONDS, busy_seconds=0, finish=sender.finish
         ),
         Job("running the refresher", refresher.check, supervision.CHECK_SECONDS, finish=refresher.stop),
+        Job("reloading the SDK payload", payloads.reload, RELOAD_SECONDS),
         Job("announcing stale results", partial(announcements.announce_holds, service), 5),
         Job("analysing outdated experiments", partial(upgrade.analyse_outdated, service), 60),
         Job("finalizing settled experiments", partial(finalize.finalize_settled, service), 60),
@@ -67,7 +70,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with running(_jobs(service), service.stopping):
+        async with running(_jobs(service, app.state.payloads), service.stopping):
             yield
         service.database.close()
 
@@ -89,6 +92,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     app.state.service = service
     app.state.writes = WriteQueue(service)
     app.state.events = Intake(service)
+    app.state.payloads = Payloads(service)
     app.state.durations = monitoring.request_durations()
     app.add_middleware(BodyLimit, service=service)
     app.add_middleware(pages.PrefixedLocation)
@@ -98,8 +102,10 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     problems.install(app)
     unknown_tokens.install(app)
     for router in (
+        assignment_routes.sdk_router,
         batch_routes.router,
         experiment_routes.router,
+        assignment_routes.router,
         preview_routes.router,
         present_routes.router,
         present_routes.overview_router,

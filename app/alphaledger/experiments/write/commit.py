@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.analysis.programme.outcomes import encode, outcome
 from alphaledger.analysis.serialization import pack_state
+from alphaledger.assignment import store as feature_store
 from alphaledger.audit import trail
 from alphaledger.context import Service
 from alphaledger.errors import Unavailable
@@ -127,6 +128,8 @@ def commit(
         setup = change.setup or (record and record.setup)
         assert setup
         change_log.write(connection, snapshot.caller, setup.design, lines)
+    if change.view:
+        feature_store.publish(connection, record.view if record else None, change.view)
     if change.view and change.view.finalized_at and change.view.ledger:
         programme_store.set_outcome(connection, number, encode(outcome(change.view)))
     settings = snapshot.service.settings
