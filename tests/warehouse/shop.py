@@ -218,7 +218,8 @@ def assert_same(synced, posted, fields=None):
     for ours, theirs in zip(synced.results, posted.results, strict=True):
         assert theirs.estimate is not None
         ours, theirs = (
-            dict(_leaves(result.model_dump(include=fields, exclude={"covers"}))) for result in (ours, theirs)
+            dict(_leaves(result.model_dump(include=fields, exclude={"covers", "days_saved"})))
+            for result in (ours, theirs)
         )
         close = {key: pytest.approx(x, rel=1e-9, abs=0) for key, x in theirs.items() if isinstance(x, float)}
         assert ours == theirs | close

@@ -1,8 +1,12 @@
 """Engines that no test can reach: the queries compile to their SQL, and are not run."""
 
+import re
+import sys
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import ibis
 import pyarrow as pa
@@ -10,16 +14,18 @@ import pytest
 import sqlglot
 from sqlglot import exp
 
+from alphaledger.errors import Invalid
 from alphaledger.warehouse import Source
 from alphaledger.warehouse.checks.hourly import HourlyCounts
 from alphaledger.warehouse.checks.ids import near_misses
 from alphaledger.warehouse.checks.invalid_values import invalid_values
-from alphaledger.warehouse.engine import Engine
+from alphaledger.warehouse.engine import Engine, connect
 from alphaledger.warehouse.join.aggregation import Aggregation
 from alphaledger.warehouse.join.definitions import Definitions, Relation
 from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.join.slices import LabelProfile
 from alphaledger.warehouse.join.units import Join
+from alphaledger.warehouse.preview import preview
 from tests.warehouse import shop, test_library
 
 NOW = shop.START + 30 * shop.DAY + 123_457 * shop.TICK
@@ -33,7 +39,9 @@ def joined(tables, asked):
         return [dict.fromkeys(query.columns, 0) | {"hour": shop.START.timestamp() // 3600}]
 
     unbound = {name: ibis.table(table.schema, name) for name, table in tables.items()}
-    engine = SimpleNamespace(read=lambda relation, kinds: unbound[relation.table], rows=rows, sql=repr)
+    engine = SimpleNamespace(
+        read=lambda relation, kinds: unbound[relation.table], rows=rows, sql=repr, extracts={}
+    )
     return Join(Scope.of(Source(experiment="shop", **shop.SOURCE), shop.design(), {}, NOW), engine)
 
 
@@ -96,6 +104,50 @@ def test_repeats_differences_early_windows_and_checks_of_cells_compile(dialect):
         assert select.find(exp.RowNumber)
         assert {"EUR", "yes"} <= {node.this for node in select.find_all(exp.Literal)}
         assert not any("-" in interval.sql() for interval in select.find_all(exp.Interval))
+
+
+@pytest.mark.parametrize("kind", ["timestamp", "date"], ids=["DATETIME", "DATE"])
+def test_bigquery_counts_seconds_only_of_a_timestamp_and_bounds_the_partition(kind):
+    """Google's analyzer, ZetaSQL, refuses UNIX_SECONDS of any other type."""
+    columns = {"who": "int64", "arm": "string", "at": kind, "_PARTITIONTIME": "timestamp('UTC')"}
+    table = ibis.table(columns, "log").rename(PARTITIONTIME="_PARTITIONTIME")  # As Ibis opens such a table.
+    engine = Engine(SimpleNamespace(name="bigquery", compile=lambda q, pretty: ibis.to_sql(q, "bigquery")))
+    engine.read = lambda relation, kinds: table
+    engine.rows = lambda query: [{"hour": shop.START.timestamp() // 3600}]
+    log = {"table": "log", "unit": "who", "time": "at"}
+    column = log | {"partition": "_PARTITIONTIME", "aggregate": "any", "window": "7d"}
+    source = Definitions(assignments=log | {"variant": "arm"}, metrics={"x": column})
+    for query in preview(engine, Scope.of(source, shop.design([{"name": "x"}]), {}, NOW)):
+        text = " ".join(query.lower().split())
+        for seconds in sqlglot.parse_one(query, "bigquery").find_all(exp.UnixSeconds):
+            assert seconds.this.sql("bigquery").endswith(" AS TIMESTAMP)")
+        assert re.search(r"partitiontime` >= cast\('2026-0[12]-\d\d 00:00:00.000000' as timestamp\)", text)
+
+
+def test_connecting_to_databricks_sets_utc_and_creates_nothing(monkeypatch):
+    driver = MagicMock()
+    monkeypatch.setitem(sys.modules, "databricks", driver)
+    monkeypatch.setitem(sys.modules, "databricks.sql", driver.sql)
+    monkeypatch.setattr(Engine, "rows", lambda engine, query: [{"utc": True}])
+    cursor = driver.sql.connect.return_value.cursor.return_value.__enter__.return_value
+    cursor.fetchall.return_value = cursor.execute.return_value.fetchall.return_value = [("main",)]
+    driver.sql.connect.return_value.cursor.return_value.fetchall.return_value = [("main",)]
+    with connect("databricks://?http_path=/sql/1", Path()):
+        options = driver.sql.connect.call_args.kwargs
+    assert (options["http_path"], options["session_configuration"]) == ("/sql/1", {"timezone": "UTC"})
+    assert "CREATE" not in str(driver.mock_calls)
+    monkeypatch.setattr(Engine, "rows", lambda engine, query: [{"utc": False}])
+    with pytest.raises(Invalid, match="time zone to UTC"), connect("databricks://", Path()):
+        pass
+
+
+def test_connecting_to_snowflake_sets_utc_and_creates_nothing(monkeypatch):
+    driver = MagicMock()
+    monkeypatch.setitem(sys.modules, "snowflake", driver)
+    monkeypatch.setitem(sys.modules, "snowflake.connector", driver.connector)
+    with connect("snowflake://reader:secret@account/shop/public", Path()):
+        assert "TIMEZONE = 'UTC'" in str(driver.mock_calls)
+    assert "CREATE" not in str(driver.mock_calls)
 
 
 def test_trino_is_never_asked_to_cast_a_time_with_a_t():

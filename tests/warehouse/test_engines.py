@@ -308,6 +308,7 @@ def test_ids_that_almost_match_are_found(restate):
 
 def test_a_table_that_stopped_or_was_loaded_twice_is_found(restate, monkeypatch):
     monkeypatch.setattr("alphaledger.warehouse.checks.activity.SAMPLE", 50)
+    monkeypatch.setattr("alphaledger.warehouse.checks.activity.SCREEN", 20)
     exposures = crowd(range(1400), lambda i: datetime(2026, 7, 6, tzinfo=UTC) + i * shop.DAY / 100)
     kinds = {"stops": range(800), "twice": [*range(1400), *range(300, 400)], "whole": range(1400)}
     rows = [(i, kind) for kind, units in kinds.items() for i in units]
@@ -329,6 +330,17 @@ def test_other_peoples_rows_show_that_a_table_of_rare_events_stopped(restate):
     events = {"user": ["u1", *(f"other {i}" for i in range(len(times)))], "at": [start, *times]}
     [finding] = shop.findings(restate(crowd(range(20), lambda i: start), events, x=COUNT | {"window": "7d"}))
     assert finding.detail.startswith('"x" has no event for anybody from 2026-07-07 06:00 UTC')
+
+
+@pytest.mark.parametrize("engine", ["spark", "clickhouse"])
+def test_large_engines_make_and_drop_a_temporary_table(request, engine):
+    url = request.getfixturevalue("spark_url") if engine == "spark" else ""
+    with connect(url, Path(), None if url else request.getfixturevalue("clickhouse")()) as connected:
+        copy = connected.copy(ibis.literal(7, "int32").name("x").as_table())
+        assert connected.rows(copy) == [{"x": 7}]
+        connected.close()
+        with pytest.raises(Invalid, match=copy.get_name()):
+            connected.rows(copy)
 
 
 def test_a_clickhouse_session_in_a_local_zone_is_refused(clickhouse):

@@ -178,7 +178,7 @@ def test_units_without_events_are_zeros_if_the_table_shows_that_it_works(run):
     totals = run("user,at,total\n7,2026-02-28,5\n")
     assert (means(totals), totals.eventless, shop.findings(totals)) == ([0, 0], ["x"], [])
     [finding] = shop.findings(run("user,at,total\n7,2025-12-28,5\n"))
-    assert "has no row since" in finding.detail
+    assert finding.detail.startswith('Since 2026-02-01, "x" has never had an event')
     [finding] = shop.findings(run("user,at,total\nann,2026-03-02,5\n"))
     assert finding.check == "unmatched_ids"
     assert 'No id in "user" (such as "ann") is an assigned unit' in finding.detail

@@ -196,3 +196,15 @@ def test_a_table_of_units_that_is_no_longer_refreshed_blocks(pipeline):
     run = pipeline(guardrail(0.05), {"x": {"window": "7d"}})
     assert blocks(run(20, table(refreshed=10))) == ["stale_source"]
     assert blocks(run(21, table(refreshed=21))) == []
+
+
+def test_a_few_misspelt_ids_or_an_absurd_value_are_counted_and_block_nothing(pipeline):
+    units = [(f"u{i}", "ab"[i % 2], START) for i in range(6000)]
+    orders = [(f"u{i}", START + HOUR, 20.0 + i % 7) for i in range(2434)]
+    orders += [(f"U{i}", START + HOUR, 20.0) for i in range(1, 20, 2)] + [("u1", START + HOUR, 1e100)] * 2
+    run = pipeline({"name": "x"}, {"x": EVENTS | {"aggregate": "sum", "value": "total", "window": "1d"}})
+    experiment = run(5, units, orders)
+    flags = {flag.check: flag.detail for flag in experiment.health}
+    assert (blocks(experiment), experiment.results[0].mean) == ([], pytest.approx(9.33, abs=0.01))
+    assert "10 ids" in flags["unmatched_ids"]
+    assert "1 unit" in flags["invalid_values"]

@@ -1,5 +1,6 @@
 """Library definitions on every engine, against the same metrics worked out in plain Python."""
 
+import math
 import random
 from collections import defaultdict
 from datetime import timedelta
@@ -130,7 +131,7 @@ def expected(exposure, events):
     values = {
         "bought": bool(orders),
         "revenue": spent(0, 7),
-        "revenue_before_14d": spent(-14, 0),
+        "revenue_before_14d": min(spent(-14, 0), 240),
         "orders": len(orders),
         "pages": len({e["page"] for e in within("view", 0, 2)} - {None}),
         "per_order": spent(0, 7),
@@ -150,7 +151,7 @@ def expected(exposure, events):
         "early_before_5d": spent(-7, -2),
         "either": sum(e["page"] == "shoes" or (e["ms"] or 0) > 250 for e in views),
         "checkout": checkout(0, 7),
-        "checkout_before_14d": checkout(-14, 0),
+        "checkout_before_14d": math.log1p(len(within("order", -14, 0))),
         "again": any(
             timedelta(0) <= c["age"] - a["age"] and c["age"] <= b["age"] and a["age"] < b["age"]
             for a, b in permutations(within("view", 1, 7), 2)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import ibis
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from alphaledger.warehouse.checks.activity import ActivityCheck
@@ -13,6 +14,7 @@ from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.join.units import Join
 from testkit.simulations import broken_sync as simulation
 from testkit.simulations.broken_sync import BREAKS, DAY, MONDAY, TRAITS
+from tests.warehouse import shop
 
 VISIBLE = [damage for damage in BREAKS if damage is not simulation.half_of_some_loads]
 
@@ -73,3 +75,23 @@ def test_the_engine_counts_by_hour_as_the_simulation_does():
     for engine, simulated in zip(ours, theirs, strict=True):
         assert len(engine) > 100
         np.testing.assert_allclose(engine, simulated)
+
+
+@pytest.mark.parametrize("hours", [0, 8])
+def test_the_first_sample_of_a_large_experiment_misses_no_short_gap_in_one_arm(hours):
+    rng, start = np.random.default_rng(hours), np.datetime64("2026-03-01", "s")
+    unit = np.arange(60_000)
+    first = start + rng.integers(0, 21 * DAY, len(unit))
+    at = first + rng.integers(0, DAY, len(unit))
+    lost = (unit % 2 == 1) & (at >= start + 9 * DAY) & (at < start + 9 * DAY + 3600 * hours)
+    backend = ibis.duckdb.connect()
+    backend.con.register("units", pa.table({"who": unit, "arm": np.where(unit % 2, "b", "a"), "at": first}))
+    backend.con.register("events", pa.table({"who": unit[~lost], "at": at[~lost]}))
+    source = {
+        "assignments": {"table": "units", "unit": "who", "variant": "arm", "time": "at"},
+        "metrics": {
+            "x": {"table": "events", "unit": "who", "time": "at", "aggregate": "any", "window": "1d"}
+        },
+    }
+    found = shop.findings(shop.restated(source, shop.design([{"name": "x"}], ["a", "b"]), backend=backend))
+    assert [(each.check, each.variant) for each in found] == [("stale_source", "b")] * bool(hours)

@@ -135,7 +135,9 @@ def sync(
     with Client(url) as client:
         if not (experiment or fields.experiment):
             outcomes = warehouse.sync_all(fields, client, dry_run=dry_run, **options)
-            scripts = (
+            scripts = [printable(f"-- {note}") for note in outcomes.notes]
+            scripts += [_script(outcomes.shared_sql)] if outcomes.shared_sql else []
+            scripts += (
                 f"-- {x.experiment}\n{_script(x.sql)}"
                 if x.sql
                 else printable(f"-- {x.experiment} {x.status}: {x.reason}")

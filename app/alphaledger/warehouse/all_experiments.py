@@ -1,5 +1,7 @@
 """Sync every experiment that a source serves. Each succeeds or fails independently."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Literal
 
@@ -7,10 +9,13 @@ from ibis import BaseBackend
 from pydantic import BaseModel, Field
 
 from alphaledger.client import Client, Experiment
-from alphaledger.client.text import table
+from alphaledger.client.text import printable, table
 from alphaledger.errors import Refusal
 from alphaledger.warehouse.join.binding import missing_event_table
+from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.run import Origin, Report, SyncRun, opened, sync_refusal
+
+ADVICE_ELSEWHERE = "To see what history would save, which takes a scan, add --experiment ID."
 
 
 class Outcome(BaseModel):
@@ -34,16 +39,16 @@ class Outcome(BaseModel):
 
 class Outcomes(BaseModel):
     experiments: list[Outcome] = Field(description="One for each running experiment, oldest first")
+    shared_sql: list[str] = Field([], description="The scans that serve several experiments at once")
+    notes: list[str] = Field([], description="Remarks on the whole run")
 
     @property
     def failed(self) -> list[Outcome]:
         return [outcome for outcome in self.experiments if outcome.status == "failed"]
 
     def __repr__(self) -> str:
-        return (
-            table((x.experiment, x.status, x.summary) for x in self.experiments)
-            or "No experiment is running."
-        )
+        outcomes = table((x.experiment, x.status, x.summary) for x in self.experiments)
+        return "\n".join([outcomes or "No experiment is running.", *map(printable, self.notes)])
 
     __str__ = __repr__
 
@@ -63,8 +68,13 @@ def sync_all(
     nothing.
     """
     with opened(source, client, snapshot, as_of, connection) as run:
-        run.engine()  # A connection that fails does so once, and not for each experiment.
-        return Outcomes(experiments=[_outcome(run, id, dry_run) for id in reversed(_ids(run))])
+        engine = run.engine()  # A connection that fails does so once, and not for each experiment.
+        ids = _ids(run)[::-1]
+        if run.source.temporary_tables and len(ids) > 1:
+            run.extracts.make(engine, _scopes(run, ids), dry_run=dry_run)
+        outcomes = [_outcome(run, id, dry_run, is_alone=len(ids) == 1) for id in ids]
+        notes = [*run.extracts.notes, *([ADVICE_ELSEWHERE] if dry_run and len(ids) > 1 else [])]
+        return Outcomes(experiments=outcomes, shared_sql=run.extracts.sql, notes=notes)
 
 
 def _ids(run: SyncRun) -> list[str]:
@@ -74,14 +84,24 @@ def _ids(run: SyncRun) -> list[str]:
     return [each.id for each in run.client.experiments(status="running", brief=True, **wanted)]
 
 
-def _outcome(run: SyncRun, id: str, dry_run: bool) -> Outcome:
+def _scopes(run: SyncRun, ids: Sequence[str]) -> list[Scope]:
+    """Return the scopes of the experiments that can be synced. Each of the others reports its own error."""
+    scopes = []
+    for id in ids:
+        with suppress(Refusal):
+            if not _not_served(run, experiment := run.client.experiment(id)):
+                scopes.append(run.scope(experiment))
+    return scopes
+
+
+def _outcome(run: SyncRun, id: str, dry_run: bool, *, is_alone: bool) -> Outcome:
     try:
         # Read only now, since it may have changed while the others ran.
         experiment = run.client.experiment(id)
         if not run.source.experiment and (reason := _not_served(run, experiment)):
             return Outcome(experiment=id, status="skipped", reason=reason)
         if dry_run:
-            return Outcome(experiment=id, status="previewed", sql=run.sql(experiment))
+            return Outcome(experiment=id, status="previewed", sql=run.sql(experiment, advises=is_alone))
         report = run.sync(experiment)
     except Exception as error:  # One experiment's failure must not stop the others.
         reason = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"

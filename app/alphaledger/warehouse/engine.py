@@ -3,15 +3,18 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, unquote_plus, urlsplit
+from uuid import uuid4
 
 import ibis
+import ibis.expr.operations as ops
+import pyarrow as pa
 import sqlglot
 from ibis import BaseBackend, Table
 
@@ -27,20 +30,39 @@ _ZONED = "timestamp('UTC')"
 _EXTRAS = {"postgres": "postgres", "postgresql": "postgres", "pyspark": "spark"}
 
 
+@dataclass(frozen=True)
+class Extract:
+    """A copy of the `rows` of a table that several experiments need."""
+
+    rows: Table
+    hours: Callable[[], list[Row]] | None = None
+    """If the copy leaves some events out: counts the whole table's `rows` by `hour`, once for all callers."""
+    visits: Callable[[], Table] | None = None
+    """Likewise copies each `owner` and `hour` that the whole table has."""
+
+
+def extract_key(relation: Relation) -> Hashable:
+    return relation.scan if isinstance(relation, ColumnDefinition) else "assignments"
+
+
 @dataclass
 class Engine:
-    """Any Ibis backend, as the join uses it. `close` removes the copies that it made of CSV files."""
+    """Any Ibis backend, as the join uses it. `close` removes the copies that it made of files and tables."""
 
     backend: Any
     folder: Path = Path()
     secrets: list[str] = field(default_factory=list)
+    extracts: Mapping[Hashable, Extract] = field(default_factory=dict)
+    """What is read in place of a relation, by its `extract_key`."""
     _tables: dict[tuple[object, ...], Table] = field(default_factory=dict)
-    _copies: list[TemporaryDirectory[str]] = field(default_factory=list)
+    _copies: ExitStack = field(default_factory=ExitStack)
 
     def read(self, relation: Relation, kinds: Mapping[str, Kind]) -> Table:
         """Open a table, query or file. `kinds` gives the needed columns and their types, for CSV files."""
+        if extract := self.extracts.get(extract_key(relation)):
+            return extract.rows
         name, day_ends = relation.table, isinstance(relation, ColumnDefinition)
-        is_text = bool(name and delimited.SUFFIX.search(name) and self.backend.name in _READ_FILES)
+        is_text = self.is_text_file(relation)
         key = (name, day_ends, *kinds.items()) if is_text else (name, relation.query)
         if key not in self._tables:
             with _explained(Invalid, f'"{name}"' if name else "query", self.secrets):
@@ -50,9 +72,34 @@ class Engine:
                     self._tables[key] = self._text(name, kinds, day_ends) if is_text else self._table(name)
         return self._tables[key]
 
+    def is_text_file(self, relation: Relation) -> bool:
+        return bool(delimited.SUFFIX.search(relation.table or "")) and self.backend.name in _READ_FILES
+
+    def copy(self, query: Table) -> Table:
+        """Store a query's result in a temporary table, which only this session can see."""
+        kind, name = self.backend.name, f"alphaledger_{uuid4().hex}"
+        with _explained(Invalid, f"{kind} could not make a temporary table", self.secrets):
+            if kind == "bigquery":  # Its own temporary tables need a session, which Ibis does not open.
+                table = self.backend.create_table(name, self._adapted(query), temp=True)
+                place = table.op().namespace
+                self._copies.callback(self._execute, f"DROP TABLE `{place.catalog}.{place.database}.{name}`")
+                return table
+            quoted = sqlglot.to_identifier(name, quoted=True).sql(self.backend.dialect)
+            is_spark = kind in ("pyspark", "databricks")
+            self._execute(
+                f"{'CACHE' if is_spark else 'CREATE TEMPORARY'} TABLE {quoted} AS {self.sql(query)}"
+            )
+            self._copies.callback(self._execute, f"DROP {'VIEW' if is_spark else 'TABLE'} {quoted}")
+            if kind == "postgres":  # It gathers no statistics on temporary tables by itself.
+                self._execute(f"ANALYZE {quoted}")
+            return ibis.table(query.schema(), name)
+
+    def _execute(self, statement: str) -> None:
+        with _explained(Invalid, f"{self.backend.name} refused a temporary table", self.secrets):
+            self.backend.raw_sql(statement)
+
     def close(self) -> None:
-        while self._copies:
-            self._copies.pop().cleanup()
+        self._copies.close()
 
     def rows(self, query: Table) -> list[Row]:
         with _explained(Invalid, f"{self.backend.name} could not run the query", self.secrets):
@@ -62,7 +109,12 @@ class Engine:
             if self.backend.name == "pyspark":
                 # Ibis would go through pandas, where a NULL and a NaN are one.
                 return [row.asDict() for row in self.backend.raw_sql(self.sql(query)).collect()]
-            return list(self.backend.to_pyarrow(query).to_pylist())
+            if self.backend.name == "postgres":
+                # Ibis would declare a cursor, and Postgres runs no cursor's query in parallel.
+                with self.backend.begin() as cursor:
+                    found = cursor.execute(self.backend.compile(query)).fetchall()
+                return list(pa.array(found, query.schema().as_struct().to_pyarrow()).to_pylist())
+            return list(self.backend.to_pyarrow(self._adapted(query)).to_pylist())
 
     def example(self, column: ibis.Column) -> str:
         """Return one of a column's values, quoted for a message."""
@@ -70,16 +122,29 @@ class Engine:
         return shown(row["example"])
 
     def sql(self, query: Table) -> str:
-        return str(self.backend.compile(query, pretty=True))
+        return str(self.backend.compile(self._adapted(query), pretty=True))
+
+    def _adapted(self, query: Table) -> Table:
+        """Convert a DATETIME before BigQuery's UNIX_SECONDS, which takes only a TIMESTAMP."""
+        if self.backend.name != "bigquery":
+            return query
+
+        def zoned(node: Any, changed: dict[str, Any] | None) -> Any:
+            node = node.__recreate__(changed) if changed else node
+            if isinstance(node, ops.ExtractEpochSeconds) and not node.arg.dtype.timezone:
+                return node.copy(arg=ops.Cast(node.arg, to=_ZONED))
+            return node
+
+        return query.op().replace(zoned).to_expr()
 
     def require_utc(self) -> None:
-        """Refuse a session that is not in UTC. Ibis sets it, except on ClickHouse, but a caller may not."""
+        """Refuse a session that is not in UTC. A caller's may be in any zone."""
         if self.backend.name == "clickhouse":
             if self.backend.con.command("SELECT timezone()") not in ("UTC", "Etc/UTC"):
                 raise Invalid(
                     "connection: set the session's time zone to UTC, as with ?session_timezone=UTC in the URL"
                 )
-        elif self.backend.name in ("duckdb", *_EXTRAS):
+        else:
             january, july = (
                 ibis.literal(time).cast(_ZONED) == ibis.literal(f"{time}+00:00").cast(_ZONED)
                 for time in ("2026-01-01 00:00:00", "2026-07-01 00:00:00")
@@ -108,11 +173,9 @@ class Engine:
     def _text(self, name: str, kinds: Mapping[str, Kind], day_ends: bool) -> Table:
         if self.backend.name != "duckdb":
             raise Invalid("only DuckDB reads CSV files; make it a table, or Parquet")
-        self._copies.append(copy := TemporaryDirectory(prefix="alphaledger-"))
+        folder = Path(self._copies.enter_context(TemporaryDirectory(prefix="alphaledger-")))
         try:
-            path = delimited.convert(
-                self.backend.con, self._path(name), kinds, Path(copy.name), day_ends=day_ends
-            )
+            path = delimited.convert(self.backend.con, self._path(name), kinds, folder, day_ends=day_ends)
         except Invalid as error:
             raise Invalid(f'"{name}": {error}') from None
         return self.backend.read_parquet(path)
@@ -169,7 +232,7 @@ def connect(template: str, folder: Path, backend: BaseBackend | None = None) -> 
             ) from None
     try:
         with closing(Engine(opened, folder, secrets)) as engine:
-            if opened.name == "clickhouse":
+            if opened.name in ("clickhouse", "databricks"):  # Elsewhere Ibis has set the zone.
                 engine.require_utc()
             yield engine
     finally:
@@ -186,6 +249,11 @@ def _open(url: str, folder: Path) -> Any:
         # Ibis would also set each option on the running session, which refuses spark.master and the like.
         options: dict[str, Any] = dict(parse_qsl(parts.query))
         return ibis.pyspark.connect(SparkSession.builder.config(map=options).getOrCreate())
+    if parts.scheme == "databricks":
+        return _databricks(dict(parse_qsl(parts.query)))
+    if parts.scheme == "snowflake":
+        # Ibis would create a database for functions that no query here calls.
+        return ibis.connect(url, create_object_udfs=False)
     if parts.scheme != "duckdb":
         return ibis.connect(url)
     path = parts.netloc + parts.path
@@ -199,6 +267,16 @@ def _open(url: str, folder: Path) -> Any:
     # It would be drawn on standard output, where scripts read JSON.
     backend.settings["enable_progress_bar"] = False
     return backend
+
+
+def _databricks(options: Mapping[str, str]) -> Any:
+    from ibis.backends.databricks import Backend
+
+    class WithoutVolume(Backend):  # type: ignore[misc]
+        def _post_connect(self, *, memtable_volume: str) -> None:
+            """Ibis would create a volume for uploads, and nothing is uploaded."""
+
+    return WithoutVolume().connect(**options, session_configuration={"timezone": "UTC"})
 
 
 def _expanded(template: str) -> tuple[str, list[str]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
@@ -17,8 +17,12 @@ from alphaledger.client.text import printable
 from alphaledger.errors import Conflict, Invalid, Refusal
 from alphaledger.schemas.data import BatchParams
 from alphaledger.warehouse.engine import Engine, connect
-from alphaledger.warehouse.join.restatement import Restated, queries, restate
+from alphaledger.warehouse.extracts import Extracts
+from alphaledger.warehouse.join.restatement import Restated, restate
+from alphaledger.warehouse.join.savings import history_advice
 from alphaledger.warehouse.join.scope import Scope
+from alphaledger.warehouse.join.units import Join
+from alphaledger.warehouse.preview import preview
 from alphaledger.warehouse.source import Source
 
 Origin = Source | Mapping[str, Any] | str | Path
@@ -79,10 +83,12 @@ class SyncRun:
     snapshot: bool
     engine: Callable[[], Engine]
     """Connects on the first call, so that an unsuitable design does not start a warehouse."""
+    extracts: Extracts = field(default_factory=Extracts)
 
     def sync(self, experiment: Experiment) -> Report:
-        scope, held = self._scope(experiment), _held(experiment)
-        restated = restate(self.engine(), scope, list(held) if scope.assignments.time else [])
+        scope, held = self.scope(experiment), _held(experiment)
+        engine = self.extracts.engine_for(scope, self.engine())
+        restated = restate(engine, scope, list(held) if scope.assignments.time else [])
         _refuse_vanished(restated, experiment, held, self.source.of(experiment).erased)
         if not (has_data := bool(experiment.units or held)):
             _refuse_unmatched(restated)
@@ -104,9 +110,12 @@ class SyncRun:
             experiment=experiment,
         )
 
-    def sql(self, experiment: Experiment) -> list[str]:
-        scope = self._scope(experiment)
-        return queries(self.engine(), scope)
+    def sql(self, experiment: Experiment, *, advises: bool = True) -> list[str]:
+        """Return the queries. If it `advises`, a comment before the first says what history would save."""
+        scope = self.scope(experiment)
+        first, *others = preview(self.extracts.engine_for(scope, self.engine()), scope)
+        advice = history_advice(Join(scope, self.engine()), self.source.of(experiment)) if advises else []
+        return ["".join(f"-- {printable(line)}\n" for line in advice) + first, *others]
 
     def chosen(self, id: str | None) -> Experiment:
         named = self.source.experiment
@@ -116,7 +125,7 @@ class SyncRun:
             raise Invalid('the source serves many experiments: name one as "experiment", or call sync_all')
         return self.client.experiment(id)
 
-    def _scope(self, experiment: Experiment) -> Scope:
+    def scope(self, experiment: Experiment) -> Scope:
         if refusal := sync_refusal(experiment, self.snapshot):
             raise refusal
         sent = [phase.as_of for phase in experiment.phases if phase.as_of]
@@ -155,7 +164,7 @@ def sql(
     as_of: datetime | str | None = None,
     connection: BaseBackend | None = None,
 ) -> list[str]:
-    """Return the queries that would compute the summaries. Only types and the first exposure are read."""
+    """Return every query that would read events. Events are read only to say what history would save."""
     with opened(source, client, snapshot, as_of, connection) as run:
         return run.sql(run.chosen(experiment))
 
@@ -242,5 +251,5 @@ def _refuse_unmatched(restated: Restated) -> None:
     """Refuse a first run with unmatched ids, since it would pin definitions that may need to change."""
     for provenance in restated.restatement.metrics.values():
         for finding in provenance.findings:
-            if finding.check == "unmatched_ids":
+            if finding.check == "unmatched_ids" and finding.blocks:
                 raise Invalid(finding.detail)

@@ -35,6 +35,7 @@ class Source(Definitions):
     experiments: dict[Identifier, ExperimentSettings] = Field({}, description="Without `experiment`: by id")
     connection: SecretStr = Field(SecretStr("duckdb://"), description="An Ibis URL; may hold ${VARIABLES}")
     erased: Count = Field(0, description="How many units may be deleted from the assignments between runs")
+    temporary_tables: bool = Field(True, description="Copy what several experiments need of a table, once")
     folder: Path = Field(
         Path(), description="Where relative paths start; itself relative to the source's file"
     )

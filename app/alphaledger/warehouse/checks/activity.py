@@ -27,17 +27,44 @@ from alphaledger.warehouse.checks.silence import (
     repeats,
     silences,
 )
+from alphaledger.warehouse.join.definitions import BoundColumn
 from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.join.units import Scan
 
 SAMPLE = 10_000
 """A sample keeps at least this many units with events in each arm. More would reveal nothing new."""
+SCREEN = 1_000
+"""A first sample keeps this many. Its counts are scaled up, so it suspects what the larger one would find."""
 # Primes, so that a sample has no pattern in common with ids or with an assignment by `id % n`.
 _ONE_IN = (7, 13, 23, 47, 97, 199, 401, 809, 1601, 3203, 6421)
 HISTORY = 4 * WEEK
 """Hours before the first exposure from which a table's own rate is learned."""
 LONGEST = 400 * DAY
 _HOUR = timedelta(hours=1)
+
+
+def looks_back(column: BoundColumn) -> timedelta:
+    """Return how long before the first exposure a column or its checks may read its table."""
+    return max(column.reach, _HOUR * (HISTORY + 1 - min(opening_hour(column), 0)))
+
+
+def checked_scans(scope: Scope) -> list[Scan]:
+    """Group the columns by table and delay. Pre-exposure ones are left out: their gaps affect all arms."""
+    delays: dict[int, list[str]] = defaultdict(list)
+    for name, column in scope.columns.items():
+        if not column.before:
+            delays[opening_hour(column)].append(name)
+    return [scan for names in delays.values() for scan in scope.scans(names)]
+
+
+def scan_ages(scan: Scan) -> list[int]:
+    return age_classes(max(map(_window, scan.values())))
+
+
+def _window(column: BoundColumn) -> int:
+    if not column.final_after:
+        return LONGEST
+    return min(ceil(column.final_after / _HOUR) - opening_hour(column), LONGEST)
 
 
 @dataclass(frozen=True)
@@ -84,18 +111,11 @@ class ActivityCheck:
     _exposures: dict[int, Counts] = field(default_factory=dict)
 
     def findings(self) -> dict[str, list[Finding]]:
-        """Return each column's findings. Pre-exposure columns are skipped: their gaps affect all arms."""
+        """Return each column's findings."""
         scope = self.scope
         found: dict[str, list[Finding]] = {}
-        delays: dict[int, list[str]] = defaultdict(list)
-        for name, column in scope.columns.items():
-            if not column.before:
-                delays[opening_hour(column)].append(name)
-        for scan in (scan for names in delays.values() for scan in scope.scans(names)):
-            one_in = self._one_in(scan)
-            in_scan = self._check_events(scan, one_in)
-            # A sample can only raise a suspicion: what is reported holds for the whole table.
-            found |= self._check_events(scan, 1) if one_in > 1 and any(in_scan.values()) else in_scan
+        for scan in checked_scans(scope):
+            found |= self._check_scan(scan)
         for name, column in scope.columns.items():
             if column.window and not column.has_events:
                 found[name] = list(self._check_assignments(name))
@@ -105,22 +125,26 @@ class ActivityCheck:
     def _arms(self) -> list[int]:
         return list(range(len(self.scope.design.variants)))
 
-    def _one_in(self, scan: Scan) -> int:
-        fewest = min(min(self.seen[name].values()) for name in scan)
-        one_in = max((prime for prime in _ONE_IN if fewest >= prime * SAMPLE), default=1)
-        return one_in if one_in > 1 and self.counts.can_sample else 1
+    def _check_scan(self, scan: Scan) -> dict[str, list[Finding]]:
+        """Check ever larger samples. One can only raise a suspicion: what is reported holds for all units."""
+        screen, sample = self._one_in(scan, SCREEN), self._one_in(scan, SAMPLE)
+        if screen > sample:
+            trial = replace(self, doubts={})
+            if not (any(trial._check_events(scan, screen, screen / sample).values()) or trial.doubts):
+                return {name: [] for name in scan}
+        found = self._check_events(scan, sample)
+        return self._check_events(scan, 1) if sample > 1 and any(found.values()) else found
 
-    def _window(self, name: str) -> int:
-        column = self.scope.columns[name]
-        if not column.final_after:
-            return LONGEST
-        return min(ceil(column.final_after / _HOUR) - opening_hour(column), LONGEST)
+    def _one_in(self, scan: Scan, kept: int) -> int:
+        fewest = min(min(self.seen[name].values()) for name in scan)
+        one_in = max((prime for prime in _ONE_IN if fewest >= prime * kept), default=1)
+        return one_in if one_in > 1 and self.counts.can_sample else 1
 
     def _timeline(self, name: str, one_in: int, until: datetime, history: int = 1) -> Timeline | None:
         """Build a column's timeline, or return None if no hour can be checked yet."""
         if one_in not in self._exposures:
             self._exposures[one_in] = self.counts.exposures(one_in)
-        delay, window = opening_hour(self.scope.columns[name]), self._window(name)
+        delay, window = opening_hour(self.scope.columns[name]), _window(self.scope.columns[name])
         rows = self._exposures[one_in] | {"hour": self._exposures[one_in]["hour"] + delay}
         if not (hours := rows["hour"].astype(int).tolist()):
             return None
@@ -139,13 +163,14 @@ class ActivityCheck:
         )
         return replace(timeline, exposed=timeline.counts(rows, "units")[..., 0])
 
-    def _check_events(self, scan: Scan, one_in: int) -> dict[str, list[Finding]]:
+    def _check_events(self, scan: Scan, one_in: int, scale: float = 1) -> dict[str, list[Finding]]:
         horizon = self.scope.horizon
         timelines = {name: line for name in scan if (line := self._timeline(name, one_in, horizon))}
         if not timelines:
             return {}
-        ages = age_classes(max(map(self._window, scan)))
-        rows = self.counts.events(scan, one_in, ages)
+        rows = self.counts.events(scan, one_in, scan_ages(scan))
+        for counts in rows.values():
+            counts |= {kind: scale * counts[kind] for kind in ("events", "doubled") if kind in counts}
         return {name: self._check_column(name, line, rows[name], one_in) for name, line in timelines.items()}
 
     def _check_column(self, name: str, timeline: Timeline, rows: Counts, one_in: int) -> list[Finding]:

@@ -6,9 +6,11 @@ from datetime import datetime, timedelta
 
 import ibis
 import ibis.expr.operations as ops
+import numpy as np
 from ibis import Table
 
 from alphaledger.stats.arrays import Array
+from alphaledger.warehouse.engine import Extract, extract_key
 from alphaledger.warehouse.join import cells
 from alphaledger.warehouse.join.cells import Expression
 from alphaledger.warehouse.join.definitions import BoundColumn
@@ -21,6 +23,16 @@ Counts = dict[str, Array]
 def opening_hour(column: BoundColumn) -> int:
     """Return the whole hours from an exposure until its window opens. An event's age counts from then."""
     return (column.delay or timedelta(0)) // timedelta(hours=1)
+
+
+def rows_by_hour(visits: Table) -> Table:
+    return visits.group_by("hour").aggregate(rows=visits.count())
+
+
+def all_visits(join: Join, name: str, since: datetime | None) -> Table:
+    """Select the `owner` and `hour` of every row in a column's table, whatever its event."""
+    events = join.events({name: join.scope.columns[name]}, since)
+    return events.filter(events.time.notnull()).select("owner", hour=cells.hour(events.time))
 
 
 @dataclass
@@ -54,7 +66,7 @@ class HourlyCounts:
         """Count each column's units with `events`, by `arm`, `hour` and `age` class. `doubled` counts those
         with at least twice as many rows as distinct times. Each unit has a total weight of 1.
         """
-        found = self.join.counts(("events", *scan, one_in), lambda: self._events(scan, one_in, ages))
+        found = self.join.counts(("events", *scan, one_in), lambda: self.events_query(scan, one_in, ages))
         places = {name: found[name] for name in ("arm", "hour", "age")}
         keys = {name: self.join.field(name) for name in scan}
         return {
@@ -63,12 +75,10 @@ class HourlyCounts:
             for name, key in keys.items()
         }
 
-    def _events(self, scan: Scan, one_in: int, ages: Sequence[int]) -> Table:
+    def events_query(self, scan: Scan, one_in: int, ages: Sequence[int]) -> Table:
         units = counted(self.join.assigned(one_in=one_in)).select("unit", "first", "arm")
         pairs = self.join.pairs(units, scan)
-        pairs = pairs.filter(pairs.time.notnull()).mutate(hour=cells.hour(pairs.time))
-        age = pairs.hour - cells.hour(pairs["first"]) - opening_hour(next(iter(scan.values())))
-        classes = ibis.cases(*((age < bound, i) for i, bound in enumerate(ages[1:])), else_=len(ages) - 2)
+        pairs = pairs.filter(pairs.time.notnull())
         keys = {name: self.join.field(name) for name in scan}
         counts: dict[str, Expression] = {}
         for name, key in keys.items():
@@ -77,11 +87,15 @@ class HourlyCounts:
             counts[f"{key}_rows"] = pairs.time.count(where=inside)
             if scan[name].counts_copies:
                 counts[f"{key}_times"] = pairs.time.nunique(where=inside)
-        visits, weights = pairs.group_by("unit", "arm", "hour", age=classes).aggregate(**counts), {}
+        hours = {"hour": cells.hour(pairs.time), "exposed": cells.hour(pairs["first"])}
+        visits = pairs.group_by("unit", "arm", **hours).aggregate(**counts)
+        age = visits.hour - visits.exposed - opening_hour(next(iter(scan.values())))
+        classes = ibis.cases(*((age < bound, i) for i, bound in enumerate(ages[1:])), else_=len(ages) - 2)
+        weights = {}
         for key in keys.values():
             active = (visits[f"{key}_rows"] > 0).ifelse(cells.real(1), cells.real(0))
             weights[f"{key}_weight"] = active / active.sum().over(group_by=visits.unit).nullif(0)
-        visits, totals = visits.mutate(**weights), {}
+        visits, totals = visits.mutate(age=classes, **weights), {}
         for name, key in keys.items():
             totals[f"{key}_events"] = visits[f"{key}_weight"].sum()
             if scan[name].counts_copies:
@@ -91,18 +105,21 @@ class HourlyCounts:
 
     def table(self, name: str, since: datetime) -> Counts:
         """Count all `rows` of a column's table by `hour`, whatever their unit or event."""
-
-        def query() -> Table:
-            events = self._visits(name, since)
-            return events.group_by("hour").aggregate(rows=events.count())
-
+        if (extract := self._extract(name)) and extract.hours:
+            rows = extract.hours()
+            return {key: np.array([row[key] for row in rows], dtype=float) for key in ("hour", "rows")}
         if (question := ("table", self.join.scope.columns[name].scan, since)) not in self._answers:
-            self._answers[question] = self.join.overall(question, query)
+            self._answers[question] = self.join.overall(
+                question, lambda: rows_by_hour(self.visits(name, since))
+            )
         return self._answers[question]
 
     def people(self, name: str, since: datetime, *, with_units: bool) -> Counts:
         """Count the `people` in a column's table by `hour`. Each person has a total weight of 1."""
-        events = self._visits(name, since)
+        return self._rows(self.people_query(name, since, with_units=with_units))
+
+    def people_query(self, name: str, since: datetime, *, with_units: bool) -> Table:
+        events = self.visits(name, since)
         if not with_units:
             units = self.join.exposures().select("unit", assigned=ibis.literal(1)).distinct()
             events = events.left_join(units, same_id(events.owner, units.unit))
@@ -110,11 +127,17 @@ class HourlyCounts:
             events = events.filter(events.assigned.fill_null(0) == 0).select("owner", "hour")
         visits = events.distinct()
         visits = visits.mutate(weight=cells.real(1) / visits.hour.count().over(group_by=visits.owner))
-        return self._rows(visits.group_by("hour").aggregate(people=visits.weight.sum()))
+        return visits.group_by("hour").aggregate(people=visits.weight.sum())
 
-    def _visits(self, name: str, since: datetime) -> Table:
-        events = self.join.events({name: self.join.scope.columns[name]}, since)
-        return events.filter(events.time.notnull()).select("owner", hour=cells.hour(events.time))
+    def visits(self, name: str, since: datetime) -> Table:
+        """Return `all_visits`, from a shared copy if there is one."""
+        if (extract := self._extract(name)) and extract.visits:
+            visits = extract.visits()
+            return visits.filter(visits.hour >= int(since.timestamp() // 3600))
+        return all_visits(self.join, name, since)
+
+    def _extract(self, name: str) -> Extract | None:
+        return self.join.engine.extracts.get(extract_key(self.join.scope.columns[name]))
 
     def _rows(self, query: Table) -> Counts:
         """Run a query once and cache it, since columns that share a table repeat the same queries."""

@@ -6,7 +6,9 @@ import ibis
 from ibis import Table
 from scipy.special import bdtrc
 
+from alphaledger.analysis.health.losses import FEW_UNITS, LARGEST_BIAS, LOST_SHARE
 from alphaledger.schemas.restatement import Finding
+from alphaledger.warehouse.checks.invalid_values import TOO_FEW
 from alphaledger.warehouse.engine import Row, shown
 from alphaledger.warehouse.join import cells
 from alphaledger.warehouse.join.cells import Expression
@@ -20,22 +22,30 @@ _UUID = 32
 
 
 def near_misses(join: Join, scan: Scan) -> dict[str, list[Finding]]:
-    """Report each column's ids that almost match a unit. Integer ids have one spelling, and need no query."""
-    if cells.is_whole(join.exposures().unit) and cells.is_whole(join.recent(scan).owner):
+    """Report each column's ids that almost match a unit. A few are counted, and block nothing."""
+    if not has_text_ids(join, scan):
         return {}
-    [row] = join.engine.rows(_comparison(join, scan))
+    [row] = join.engine.rows(comparison(join, scan))
     found = {}
     for name, column in scan.items():
         key = join.field(name)
         if _is_misspelling(row, key):
             stray, _, unit = row[f"{key}_example"].partition("\x1f")
+            near, matched = int(row[f"{key}_near"]), int(row[f"{key}_matched"])
+            # If all were in one arm, they would move the comparison by near / √matched standard errors.
+            blocks = near > min(LOST_SHARE * (near + matched), max(FEW_UNITS, LARGEST_BIAS * sqrt(matched)))
             detail = (
-                f'{row[f"{key}_near"]:,} ids in "{column.unit}" almost match a unit, such as {shown(stray)} '
-                f"for {shown(unit)}, and {row[f'{key}_matched']:,} match. Their events are missing from "
-                f'"{name}". Write the ids in one way in both tables'
+                f'{near:,} ids in "{column.unit}" almost match a unit, such as {shown(stray)} '
+                f'for {shown(unit)}, and {matched:,} match. Their events are missing from "{name}". '
+                + ("Write the ids in one way in both tables" if blocks else TOO_FEW)
             )
-            found[name] = [Finding(check="unmatched_ids", detail=detail)]
+            found[name] = [Finding(check="unmatched_ids", detail=detail, blocks=blocks)]
     return found
+
+
+def has_text_ids(join: Join, scan: Scan) -> bool:
+    """Integer ids have one spelling, and need no query."""
+    return not (cells.is_whole(join.exposures().unit) and cells.is_whole(join.recent(scan).owner))
 
 
 def plain(id: Expression) -> Expression:
@@ -44,7 +54,7 @@ def plain(id: Expression) -> Expression:
     return (id.length() >= _UUID).ifelse(bare.replace("-", "").re_replace("^0+", ""), bare)
 
 
-def _comparison(join: Join, scan: Scan) -> Table:
+def comparison(join: Join, scan: Scan) -> Table:
     """Count, in one row, the strays (ids with events but no exposure) that match a unit once normalized."""
     keys = [join.field(name) for name in scan]
     events, units = join.recent(scan), join.exposures()
@@ -94,10 +104,9 @@ def _comparison(join: Join, scan: Scan) -> Table:
 
 
 def _is_misspelling(row: Row, key: str) -> bool:
-    """Whether the near misses are enough to matter, and more than case-sensitive ids have by chance."""
+    """Whether the near misses are more than case-sensitive ids have by chance."""
     near, units, collisions = int(row[f"{key}_near"] or 0), int(row["all_units"]), int(row["collisions"])
-    # Fewer would move the count of units with events by less than a tenth of its standard error.
-    if near <= 0.1 * sqrt(row[f"{key}_matched"]):
+    if not near:
         return False
     one_case = int(row["one_case"]) / units
     if not collisions and (row[f"{key}_striking"] or one_case > 0.9):

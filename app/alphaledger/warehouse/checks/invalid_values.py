@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from ibis import Table
+
 from alphaledger.analysis.health.losses import LOST_SHARE, Loss, is_uneven, uneven_findings
 from alphaledger.errors import Invalid
 from alphaledger.schemas.restatement import Finding
@@ -11,6 +13,7 @@ from alphaledger.warehouse.join.reading import CHECK_DIGITS, cell_checks, filter
 from alphaledger.warehouse.join.units import Join, counted
 
 EXAMPLES = 5
+TOO_FEW = "They are too few to hold the gate"
 
 
 def invalid_values(join: Join, name: str, invalid: Counter[int], seen: Counter[int]) -> list[Finding]:
@@ -23,19 +26,24 @@ def invalid_values(join: Join, name: str, invalid: Counter[int], seen: Counter[i
         detail = f'"{name}" is withheld, because it can\'t use {events}. Its arms lose unevenly. {remedy}'
         return uneven_findings("invalid_values", detail, variants)
     blocks = any(arm.share > LOST_SHARE for arm in arms)
-    advice = f"{remedy}, or have an admin override this" if blocks else "They are too few to hold the gate"
+    advice = f"{remedy}, or have an admin override this" if blocks else TOO_FEW
     return [Finding(check="invalid_values", detail=f'"{name}" sets aside {events}. {advice}', blocks=blocks)]
 
 
-def _problems(join: Join, name: str) -> str:
-    """Name the commonest invalid cells among the events that count for a column."""
+def commonest_invalid(join: Join, name: str) -> Table:
+    """Select the commonest invalid cells among the events that count for a column."""
     column = join.scope.columns[name]
     pairs = join.pairs(counted(join.assigned()).select("unit", "first"), {name: column})
     invalid = pairs[f"{join.field(name)}_invalid"]
     events = pairs.filter(invalid.notnull(), join.inside(pairs, name)).select(cell=invalid)
     counts = events.group_by("cell").aggregate(events=events.count())
+    return counts.order_by(counts.events.desc(), "cell").limit(EXAMPLES)
+
+
+def _problems(join: Join, name: str) -> str:
+    column = join.scope.columns[name]
     examples: dict[int, list[str]] = defaultdict(list)
-    for row in join.engine.rows(counts.order_by(counts.events.desc(), "cell").limit(EXAMPLES)):
+    for row in join.engine.rows(commonest_invalid(join, name)):
         examples[int(row["cell"][:CHECK_DIGITS])].append(shown(row["cell"][CHECK_DIGITS:]))
     checks = cell_checks(join.table(column), column)
     return "; ".join(

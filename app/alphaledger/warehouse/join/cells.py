@@ -45,6 +45,8 @@ def _trim(text: str) -> str:  # type: ignore[empty-body]
 
 def column(table: Table, name: str | None) -> Expression:
     """Find a column, ignoring case if none matches exactly: Snowflake stores unquoted names in capitals."""
+    if str(name).upper() == "_PARTITIONTIME" and name not in table.columns:
+        name = "PARTITIONTIME"  # As Ibis calls BigQuery's pseudocolumn.
     found = [name] if name in table.columns else [c for c in table.columns if c.lower() == str(name).lower()]
     if len(found) != 1:
         raise Invalid(f'no column "{name}"; there are: {", ".join(table.columns[:30])}')
@@ -65,6 +67,10 @@ def text(cell: Expression) -> Expression:
         )
     # `cast` would skip an enum, which Ibis takes for text and TRIM does not.
     return _trim(ops.Cast(cell, to="string").to_expr()).nullif("")
+
+
+def identifier(cell: Expression) -> Expression:
+    return cell if is_whole(cell) else text(cell)
 
 
 def label(cell: Expression) -> Expression:
@@ -166,6 +172,22 @@ def time(cell: Expression, *, day_ends: bool = False) -> Expression:
         read = plain.cast(dt.Timestamp("UTC", 6))
         return (word.length() == 10).ifelse(read + day, read) if day_ends else read
     raise Invalid(f'column "{cell.get_name()}" holds {kind}, not times; convert it in a query')
+
+
+def between(table: Table, relation: Relation, since: datetime | None, until: datetime) -> list[Expression]:
+    """Return the tests that bound a scan of events. Rows without a time pass, so that they are reported."""
+    at = time(column(table, relation.time), day_ends=True)
+    inside = at <= instant(until, at)
+    tests = [(inside & (at >= instant(since, at)) if since else inside) | at.isnull()]
+    if since and (name := relation.partition):
+        cell = column(table, name)
+        # The day before allows for partitions in local time. A row may be loaded any time after its event.
+        day = (since - timedelta(days=1)).astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        # An engine skips partitions only if the column is compared as it is.
+        loaded = cell if cell.type().is_date() else time(cell)
+        bound = ibis.literal(day.date()) if cell.type().is_date() else instant(day, loaded)
+        tests.append((loaded >= bound) | loaded.isnull())
+    return tests
 
 
 def matches(table: Table, relation: Relation, *, unreadable_passes: bool = False) -> list[Expression]:

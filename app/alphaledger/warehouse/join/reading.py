@@ -14,6 +14,8 @@ from alphaledger.warehouse.join import cells
 from alphaledger.warehouse.join.cells import Expression
 from alphaledger.warehouse.join.definitions import BoundColumn, Relation
 
+LARGEST_EVENT = 1e30
+"""No real event has so large a value, and no unit's sum of such values passes the service's own limit."""
 CHECK_DIGITS = 4
 """An invalid event is described by the number of the check that it fails, followed by the cell's text."""
 
@@ -38,9 +40,9 @@ def cell_checks(table: Table, column: BoundColumn) -> list[CellCheck]:
     """Return the checks that an event must pass before the column can use it."""
     checks = list(filter_checks(table, column))
     if column.value and column.reads_numbers:
-        checks.append(
-            CellCheck(column.value, cells.incomparable(cells.column(table, column.value)), "a number")
-        )
+        size = cells.number(cells.column(table, column.value)).abs()
+        fails = ~(size < cells.real(LARGEST_EVENT)).fill_null(True)
+        checks.append(CellCheck(column.value, fails, "a number, of at most 30 digits"))
     if column.currency:
         name, code = column.currency
         is_present = name != CURRENCY or CURRENCY in map(str.lower, table.columns)

@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 import ibis.expr.operations as ops
+from ibis import Table
 
 from alphaledger.analysis.totals.limits import is_ready, quantile_limits_of
 from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.schemas.restatement import Finding, PhaseSummary, Provenance, Restatement
-from alphaledger.warehouse.checks.activity import HISTORY, ActivityCheck
+from alphaledger.warehouse.checks.activity import ActivityCheck
+from alphaledger.warehouse.checks.eventless import why_eventless
 from alphaledger.warehouse.checks.hourly import HourlyCounts
 from alphaledger.warehouse.checks.ids import near_misses
 from alphaledger.warehouse.checks.invalid_values import invalid_values, refuse_unreadable_assignments
@@ -20,9 +22,10 @@ from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.join import cells
 from alphaledger.warehouse.join.aggregation import Aggregation, UnitCounts
 from alphaledger.warehouse.join.pinning import definition
+from alphaledger.warehouse.join.savings import entry_days
 from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.join.slices import LabelProfile
-from alphaledger.warehouse.join.units import Join, counted, same_id
+from alphaledger.warehouse.join.units import Join, counted
 
 Limits = Mapping[str, dict[str, float]]
 """By metric, then by "cap" or "floor"."""
@@ -49,12 +52,16 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
     refuse_unreadable_assignments(join)
     aggregates = Aggregation(join, profile, checkpoints).run()
     loads = ActivityCheck(scope, HourlyCounts(join), aggregates.seen)
-    findings = {}
+    findings: dict[str, list[Finding]] = {}
+    strays: dict[str, list[Finding]] = {}
+    # A history that is missing, or written under other ids, only saves less.
+    outcomes = [name for name, column in scope.columns.items() if not column.before]
     if aggregates.census.counted:
         findings = loads.findings()
-        # Ids that don't match look like silence too, and are the better explanation.
-        for scan in scope.scans(scope.columns) if join.may_misspell else ():
-            findings |= near_misses(join.by_id, scan)
+        for scan in scope.scans(outcomes) if join.may_misspell else ():
+            strays |= near_misses(join.by_id, scan)
+    # Ids that don't match look like silence too, and are the better explanation.
+    findings |= {name: strays.pop(name) for name in list(strays) if strays[name][0].blocks}
     invalid = {
         name: invalid_values(join.as_written, name, units, aggregates.seen[name])
         for name, units in aggregates.invalid.items()
@@ -70,7 +77,9 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
     census = aggregates.census
     seen = {name: arms for name, arms in aggregates.seen.items() if name not in withheld}
     eventless = [name for name, arms in seen.items() if census.counted and not arms.total()]
-    causes = {name: cause for name in eventless if (cause := _why_eventless(join.by_id, name))}
+    causes = {
+        name: why for name in eventless if name in outcomes and (why := why_eventless(join.by_id, name))
+    }
     # A limit is permanent, so it is not taken from values that a finding puts in doubt.
     sound = [
         m.name
@@ -81,6 +90,7 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
     if limits := limits_due(replace(join, scope=scope), sound_rows):
         aggregates = Aggregation(replace(join, scope=with_limits(scope, limits)), profile, checkpoints).run()
     rows, metrics, entered = [], {}, _last_entry(join)
+    days = entry_days(replace(join, scope=scope))
     for metric in scope.design.metrics:
         own = [row for row in aggregates.summaries if row.metric == metric.name]
         found = {name: findings.get(name, []) for name in scope.needs(metric)}
@@ -94,13 +104,16 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
                     name: [f for f in found[name] if f.check == "unmatched_ids"] or [causes[name]]
                     for name in unknown
                 }
-        found = {name: invalid.get(name, []) + others for name, others in found.items()}
+        found = {
+            name: invalid.get(name, []) + others + strays.get(name, []) for name, others in found.items()
+        }
         rows += own
         metrics[metric.name] = Provenance(
             definition=definition(metric, scope, engine),
             covers=scope.cutoff(metric),
             through=_through(scope, metric, entered),
             limits=limits.get(metric.name, {}),
+            entry_days=days.get(metric.name),
             findings=[finding for column in found.values() for finding in column][:100],
         )
     restatement = Restatement(
@@ -113,12 +126,6 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
         eligibility=scope.eligibility.digest,
     )
     return Restated(restatement, census, eventless, doubts)
-
-
-def queries(engine: Engine, scope: Scope) -> list[str]:
-    """The SQL that computes the summaries."""
-    join = Join(scope, engine)
-    return [engine.sql(query) for query in Aggregation(join, LabelProfile.of(join)).queries()]
 
 
 def limits_due(join: Join, summaries: Sequence[PhaseSummary]) -> Limits:
@@ -138,14 +145,19 @@ def with_limits(scope: Scope, limits: Limits) -> Scope:
     return replace(scope, design=scope.design.model_copy(update={"metrics": metrics}))
 
 
-def _quantile_limits(join: Join, metric: Metric) -> dict[str, float]:
+def closed_values(join: Join, metric: Metric) -> Table:
+    """Select the `value` of each unit whose window has closed."""
     assert metric.column
     units = counted(join.units([metric.column]))
     if cutoff := join.scope.cutoff(metric):
         units = units.filter(units["first"] < cells.instant(cutoff, units["first"]))
     value = units[join.field(metric.column)]
     table = units.select(value=value.fill_null(0) if metric.missing == "zero" else value)
-    table = table.filter(table.value.notnull())
+    return table.filter(table.value.notnull())
+
+
+def _quantile_limits(join: Join, metric: Metric) -> dict[str, float]:
+    table = closed_values(join, metric)
     [ends] = join.engine.rows(table.aggregate(lowest=table.value.min(), highest=table.value.max()))
 
     def quantile(q: float, without: float | None) -> float:
@@ -182,32 +194,3 @@ def _without_values(row: PhaseSummary) -> PhaseSummary:
     return PhaseSummary(
         **row.model_dump(include={"phase", "variant", "metric", "units", "open", "cluster"}), n=0
     )
-
-
-def _why_eventless(join: Join, name: str) -> Finding | None:
-    """Explain why no unit has an event, or return None if logging works and the zeros are real."""
-    column, engine = join.scope.columns[name], join.engine
-    if set(join.scope.design.variants) <= set(column.trusted):
-        return None
-    advice = f"If there really are none, list every variant under {join.scope.trusted_at(name)}"
-    events, units, field = join.events({name: column}), join.exposures().select("unit"), join.field(name)
-    tests = [events[f"{field}_where"]] if column.conditions else []
-    tests += [events[field].notnull()] if column.value else []
-    if not engine.rows(events.filter(events.owner.notnull(), *tests).select("owner").limit(1)):
-        kind = f'an event "{column.event}" that counts' if column.event else "an event"
-        place = "its name in GET /events," if join.scope.design.feeding.joins else "its table"
-        detail = f'"{name}" has never had {kind}, so it has no value. Check {place} and "where". {advice}'
-        return Finding(check="stale_source", detail=detail)
-    if not engine.rows(events.join(units, same_id(events.owner, units.unit)).select("owner").limit(1)):
-        detail = (
-            f'No id in "{column.unit}" (such as {engine.example(events.owner)}) is an assigned unit\'s '
-            f'(such as {engine.example(units.unit)}), so "{name}" has no value. Check that they are the '
-            f"same ids. {advice}"
-        )
-        return Finding(check="unmatched_ids", detail=detail)
-    assert join.began
-    since = join.began - timedelta(hours=HISTORY)
-    if not engine.rows(join.events({name: column}, since).select("owner").limit(1)):
-        detail = f'The table of "{name}" has no row since {since:%Y-%m-%d}. Load the missing events. {advice}'
-        return Finding(check="stale_source", detail=detail)
-    return None

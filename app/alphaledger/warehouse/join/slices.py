@@ -1,6 +1,6 @@
 """Ways to cut the units into slices: by week of exposure, segment, cluster, or the level of a covariate."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -104,13 +104,18 @@ class LabelProfile:
     """The listed covariates of each metric, by its name."""
 
     @classmethod
-    def of(cls, join: Join) -> "LabelProfile":
+    def of(cls, join: Join, *, look_up: bool = True) -> "LabelProfile":
+        """Without `look_up`, give the profile of units that have no labels yet."""
         design = join.scope.design
         room = values_kept(len(design.segments), len(design.variants), len(design.metrics))
-        listed = dict.fromkeys(name for metric in design.metrics for name in metric.regressors)
-        clusters = [Slicing("cluster", design.columns.cluster)] if design.columns.cluster else []
-        segments = [Slicing("segment", name) for name in design.segments]
-        common = _commonest(join, [*clusters, *segments, *(Slicing("covariate", name) for name in listed)])
+        slicings = _labelled(join)
+        clusters, segments = ([s for s in slicings if s.kind == kind] for kind in ("cluster", "segment"))
+        rows = join.engine.rows(label_sizes(join)) if slicings and look_up else []
+
+        def common(slicing: Slicing) -> list[Row]:
+            own = (row for row in rows if row["slicing"] == slicings.index(slicing))
+            return sorted(own, key=lambda row: row["place"])
+
         if any(row["slices"] > MOST_CLUSTERS for each in clusters for row in common(each)):
             raise Invalid(TOO_MANY_CLUSTERS)
         reported = clusters or [_weeks(join, room), *(_folded(each, common(each), room) for each in segments)]
@@ -138,23 +143,26 @@ def _weeks(join: Join, room: int) -> Slicing:
     return Slicing("week", WEEK, first_hour=int(hour), last_week=room)
 
 
-def _commonest(join: Join, slicings: Sequence[Slicing]) -> Callable[[Slicing], list[Row]]:
-    """Return a lookup of each slicing's largest slices, with their `share` and the number of `slices`."""
-    rows: list[Row] = []
-    if slicings:
-        units = counted(join.units([], [name for each in slicings for name in each.labels]))
-        units = sliced(join, units, slicings)
-        sizes = units.group_by("slicing", "slice").aggregate(size=units.count())
-        ranked = sizes.mutate(
-            place=ibis.row_number().over(
-                group_by=sizes.slicing, order_by=[sizes.size.desc(), sizes["slice"]]
-            ),
-            slices=sizes.size.count().over(group_by=sizes.slicing),
-            share=sizes.size.cast("float64") / sizes.size.sum().over(group_by=sizes.slicing).cast("float64"),
-        )
-        wanted = (ranked.place <= MOST_COLUMNS) | (ranked["slice"] == NUMBER)
-        rows = sorted(join.engine.rows(ranked.filter(wanted)), key=lambda row: row["place"])
-    return lambda slicing: [row for row in rows if row["slicing"] == slicings.index(slicing)]
+def _labelled(join: Join) -> list[Slicing]:
+    design = join.scope.design
+    listed = dict.fromkeys(name for metric in design.metrics for name in metric.regressors)
+    clusters = [Slicing("cluster", design.columns.cluster)] if design.columns.cluster else []
+    segments = [Slicing("segment", name) for name in design.segments]
+    return [*clusters, *segments, *(Slicing("covariate", name) for name in listed)]
+
+
+def label_sizes(join: Join) -> Table:
+    """Select each slicing's largest slices, with their `place`, their `share` and the number of `slices`."""
+    slicings = _labelled(join)
+    units = counted(join.units([], [name for each in slicings for name in each.labels]))
+    units = sliced(join, units, slicings)
+    sizes = units.group_by("slicing", "slice").aggregate(size=units.count())
+    ranked = sizes.mutate(
+        place=ibis.row_number().over(group_by=sizes.slicing, order_by=[sizes.size.desc(), sizes["slice"]]),
+        slices=sizes.size.count().over(group_by=sizes.slicing),
+        share=sizes.size.cast("float64") / sizes.size.sum().over(group_by=sizes.slicing).cast("float64"),
+    )
+    return ranked.filter((ranked.place <= MOST_COLUMNS) | (ranked["slice"] == NUMBER))
 
 
 def _folded(segment: Slicing, common: Sequence[Row], room: int) -> Slicing:

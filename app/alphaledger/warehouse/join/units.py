@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import IntEnum
 from functools import cached_property, reduce
 from operator import and_, or_
@@ -148,9 +148,15 @@ class Join:
 
     @cached_property
     def began(self) -> datetime | None:
-        """The hour of the first exposure. As a constant it lets an engine skip years of earlier events."""
+        """The hour in which units began to count. As a constant it lets an engine skip earlier events."""
         [row] = self.engine.rows(cells.hour(self.exposures().time.min()).name("hour").as_table())
-        return None if row["hour"] is None else datetime.fromtimestamp(3600 * int(row["hour"]), UTC)
+        first = self.scope.now.timestamp() if row["hour"] is None else 3600 * int(row["hour"])
+        starts = self.scope.eligibility.starts
+        return datetime.fromtimestamp(max(first, starts.timestamp() if starts else first) // 3600 * 3600, UTC)
+
+    def since(self, reach: timedelta) -> datetime | None:
+        """Return the time this long before the first exposure."""
+        return self.began and self.began - reach
 
     def units(self, names: Sequence[str], labels: Sequence[str] = ()) -> Table:
         """The rows of `assigned`, with the `field` of each named column. A column of events adds
@@ -197,7 +203,7 @@ class Join:
             if time is not None:
                 conditions.append((time <= cells.instant(now, time)) | time.isnull())
             fields = {
-                "unit": _id(cells.column(table, spec.unit)),
+                "unit": cells.identifier(cells.column(table, spec.unit)),
                 "variant": cells.text(cells.column(table, spec.variant)),
                 "time": cells.instant(now) if time is None else time,
             }
@@ -260,12 +266,16 @@ class Join:
             phase = ibis.cases(*starts[::-1], else_=1) if starts else ibis.literal(1)
         began_in = [(units[f"first_{arm}"] == first, arm) for arm in arms]
         arm = ibis.cases(*began_in, else_=-1)
+        if dropped := scope.eligibility.dropped:  # Their units have been handed to other arms on purpose.
+            mixed &= arm.notin(list(dropped))
         undated = units.dated < units.exposures
         rules = [(units.unit.isnull(), UnitStatus.NAMELESS), (undated & ~mixed, UnitStatus.UNDATED)]
         if opens:
             rules.append((first < cells.instant(opens, first), UnitStatus.BEFORE_START))
         if ends:
             rules.append((first >= cells.instant(ends, first), UnitStatus.AFTER_END))
+        for stopped, at in dropped.items():
+            rules.append(((arm == stopped) & (first >= cells.instant(at, first)), UnitStatus.AFTER_END))
         if marks:
             rules.append((units.excluded > 0, UnitStatus.EXCLUDED))
         rules.append((units.low_arm < 0, UnitStatus.UNKNOWN_VARIANT))
@@ -281,28 +291,25 @@ class Join:
             "unit", "first", "exposures", *values, phase=phase, arm=arm, mixed=mixed, unit_status=status
         )
 
-    def events(self, scan: Scan, since: datetime | None = None) -> Table:
+    def events(self, scan: Scan, since: datetime | None) -> Table:
         """The rows of a table from `since` until now, and those without a time: `owner`, `time`, and for each
         column its `reading.event_fields`.
         """
         spec = next(iter(scan.values()))
         with _about(_subject(next(iter(scan)), spec)):
             table = self.table(spec)
-            owner = _id(cells.column(table, spec.unit))
+            owner = cells.identifier(cells.column(table, spec.unit))
             fields = {"owner": owner, "time": cells.time(cells.column(table, spec.time), day_ends=True)}
+            bounds = cells.between(table, spec, since, self.until)
         for name, column in scan.items():
             with _about(_subject(name, column)):
                 fields |= reading.event_fields(table, column, self.field(name))
-        events = table.select(**fields)
-        limits = [events.time <= cells.instant(self.until, events.time)]
-        if since:
-            limits.append(events.time >= cells.instant(since, events.time))
-        return events.filter(_all(limits) | events.time.isnull())
+        return table.filter(*bounds).select(**fields)
 
     def recent(self, scan: Scan) -> Table:
         """The `events` that could count for some unit."""
         reach = max(column.reach for column in scan.values())
-        events = self.events(scan, self.began and self.began - reach)
+        events = self.events(scan, self.since(reach))
         if all(column.conditions for column in scan.values()):
             return events.filter(reduce(or_, (events[f"{self.field(name)}_where"] for name in scan)))
         return events
@@ -376,7 +383,3 @@ def same_id(one: Expression, other: Expression) -> Expression:
     if cells.is_whole(one) and cells.is_whole(other):
         return one == other
     return one.cast("string") == other.cast("string")
-
-
-def _id(cell: Expression) -> Expression:
-    return cell if cells.is_whole(cell) else cells.text(cell)
