@@ -15,6 +15,7 @@ EventType = Literal[
     "experiment.finalized",
     "review.requested",
     "review.approved",
+    "assignment.changed",
 ]
 TEST: Literal["webhook.test"] = "webhook.test"
 Format = Literal["json", "slack"]
@@ -70,6 +71,7 @@ class EventData(BaseModel):
     decision: Decision | None = None
     owner: str | None = Field(None, description="For a review")
     approved_by: str | None = None
+    serves: str | None = Field(None, description="What an assigned experiment now serves, and why it changed")
 
 
 class Event(BaseModel):

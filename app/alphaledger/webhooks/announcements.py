@@ -14,6 +14,8 @@ from typing import Any
 from pydantic_core import to_json
 from sqlalchemy import Connection
 
+from alphaledger.analysis.decision import STOPPED
+from alphaledger.assignment import features
 from alphaledger.context import Service, now
 from alphaledger.experiments.present.presenter import Hold, current_holds, hold_of, present
 from alphaledger.experiments.store import holds
@@ -86,7 +88,7 @@ def _events(before: Experiment, after: Experiment) -> Iterator[Event]:
         return Event(type=type, timestamp=after.updated_at, data=data)
 
     for flag in after.health:
-        if not any(_flag_key(old) == _flag_key(flag) for old in before.health):
+        if flag.check not in STOPPED and not any(_flag_key(old) == _flag_key(flag) for old in before.health):
             yield event("health.flagged", flag=flag)
     for variant, gate in after.gates.items():
         if (old_gate := before.gates.get(variant)) and old_gate.verdict != gate.verdict:
@@ -97,6 +99,8 @@ def _events(before: Experiment, after: Experiment) -> Iterator[Event]:
     for variant, outlook in (after.outlook or {}).items():
         if (old := (before.outlook or {}).get(variant)) and old.advice != outlook.advice:
             yield event("outlook.changed", variant=variant, outlook=outlook, previous=old.advice)
+    if serves := features.change_between(before, after):
+        yield event("assignment.changed", serves=serves)
     if after.decision != before.decision:
         yield event("experiment.finalized", decision=after.decision)
     if after.review and (not before.review or before.review.approved_digest != after.review.approved_digest):
@@ -128,6 +132,8 @@ def _slack_body(event: Event) -> str:
         lines = [f"the gate{variant} went from {data.previous} to {data.gate.verdict}", *data.gate.reasons]
     elif data.outlook:
         lines = [f'the advice for "{data.variant}" is now to {data.outlook.advice}', data.outlook.reason]
+    elif data.serves:
+        lines = [data.serves]
     elif data.flag:
         lines = [data.flag.check.replace("_", " "), data.flag.detail]
     elif event.type == "review.requested":

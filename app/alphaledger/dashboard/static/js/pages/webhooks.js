@@ -16,6 +16,7 @@ const EVENTS = {
   "experiment.finalized": "An experiment is finalized",
   "review.requested": "A draft needs a review",
   "review.approved": "A draft is approved",
+  "assignment.changed": "What users are served changes",
 };
 const FORMATS = { slack: "Slack", json: "JSON, signed" };
 const DELIVERIES = { delivered: "good", pending: "wait", failed: "bad" };
@@ -155,11 +156,12 @@ export function webhooksCard(screen, webhooks, ledgers) {
   function line(webhook) {
     const { id, name, host, format, events } = webhook;
     const about = [name && host, FORMATS[format], reach(webhook.ledgers)].filter(Boolean).join(" · ");
+    const wantsAll = Object.keys(EVENTS).every((each) => events.includes(each));
     const consequence = "Its unsent messages go with it.";
     return row(id, [
       [h("strong", title(webhook)), h("small", about)],
       state(webhook),
-      h("small", events.map((each) => EVENTS[each] ?? each).join(" · ")),
+      h("small", wantsAll ? "Everything" : events.map((each) => EVENTS[each] ?? each).join(" · ")),
       toolbar(
         button("Messages", () => showMessages(screen, webhook)),
         button("Test", () => sendTest(screen, webhook)),
