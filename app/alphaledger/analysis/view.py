@@ -55,6 +55,7 @@ def design_fields(setup: Setup) -> dict[str, Any]:
         "followed_by": setup.followed_by,
         "overrides": setup.overrides,
         "review": setup.review,
+        "serving": setup.serving,
         "feed": design.feed or DEFAULT_FEED,
         "starts": setup.starts if dated else design.starts,
         "method": setup.method,

@@ -57,6 +57,13 @@ NEXT_STEPS: dict[BadgeName, str] = {
     "no_data": "Send its first data.",
     "awaiting_result": "Finalize it with the result of your own analysis.",
 }
+# These take the place of the steps above where the service serves the variants itself.
+ASSIGNED_NEXT_STEPS: dict[BadgeName, str] = {
+    "harm": "Pause the experiment, or drop the harmful treatment.",
+    "ship": "Finalize the experiment. That records the result, and rolls the treatment out.",
+    "stop": "Finalize the experiment. Everybody then gets the control.",
+    "no_data": "Paste its lines into your app.",
+}
 WARNINGS = {
     "drift": "The effect has changed over time.",
     "fading": "The effect was larger in the first week than since. Expect the later figure after a launch.",
@@ -93,11 +100,13 @@ class Treatments:
         worse = {r.variant for r in view.results if r.verdict == "worse" and r.role != "secondary"}
         worse |= {name for name, gate in view.gates.items() if gate.verdict == "fail"}
         weights = view.phases[-1].weights[1:] if view.variants and view.phases else [1] * len(names)
+        stopped = view.serving.stopped if view.serving else {}
+        worse |= {name for name, cause in stopped.items() if cause == "harm_stopped"}
         return cls(
             names,
             sorted(view.passing, key=lambda name: name != view.shipped),
             [name for name in names if name in worse],
-            [name for name, weight in zip(names, weights, strict=True) if weight],
+            [name for name, weight in zip(names, weights, strict=True) if weight and name not in stopped],
         )
 
     @property
@@ -163,7 +172,7 @@ def _running_badges(view: Experiment, treatments: Treatments) -> Iterator[BadgeN
     if treatments.passing:
         yield "ship"
     elif settled(view):
-        if treatments.harming != treatments.live:
+        if treatments.harming != treatments.live or not treatments.live:
             yield "stop"
     elif due(view):
         yield "past_plan"
@@ -193,6 +202,8 @@ def _title(view: Experiment, treatments: Treatments, badges: list[BadgeName]) ->
         return f"{stop}. Ship {ship}" if "harm" in badges else f"Ship {ship}", "good"
     if "harm" in badges:
         return stop, "bad"
+    if "harm_stopped" in badges and not treatments.live:
+        return f"The service switched off {_named(treatments.harmful)} for doing harm", "bad"
     if "data_problem" in badges:
         return "Don't ship: the data has a problem", "warn"
     if "rehearsal" in badges:
@@ -212,6 +223,8 @@ def _title(view: Experiment, treatments: Treatments, badges: list[BadgeName]) ->
 
 
 def _next_step(view: Experiment, treatments: Treatments, badges: list[BadgeName]) -> str | None:
+    if view.assignment and view.holdout_of is None and badges[0] in ASSIGNED_NEXT_STEPS:
+        return ASSIGNED_NEXT_STEPS[badges[0]]
     if "harm" in badges and treatments.harming == treatments.live:
         return NEXT_STEPS["stop"]
     if "harm" in badges:
@@ -296,6 +309,8 @@ def _cautions(view: Experiment, treatments: Treatments, metrics: dict[str, Metri
         yield f"“{result.metric}” is worse{where}: {change}. As a secondary metric it stops no launch."
     if len(worse) > MOST_CAUTIONS:
         yield f"{len(worse) - MOST_CAUTIONS} more of the secondary results are worse."
+    if view.serving and view.serving.paused:
+        yield "It is paused: nobody is in the test, and nothing is rolled out until it is resumed."
     for check in dict.fromkeys(flag.check for flag in view.health if not flag.blocks):
         yield WARNINGS.get(check, f"The data has a warning: {check.replace('_', ' ')}.")
 
