@@ -36,6 +36,7 @@ Check = Literal[
     "repeated_batch",
     "covariate_imbalance",
     "fading",
+    "interaction",
     "drift",
     "voided",
     "reused_data",
