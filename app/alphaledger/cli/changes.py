@@ -28,7 +28,7 @@ def amend(
         typer.Option(
             "--set",
             metavar="FIELD=VALUE",
-            help="Such as owner=Dana, columns.unit=user or metrics.revenue.cap=500.",
+            help="Such as owner=Dana, assignment.traffic=0.5 or metrics.revenue.cap=500.",
         ),
     ] = None,
     add_metric: Annotated[
@@ -65,6 +65,8 @@ def amend(
                 metrics[name] = (metrics.get(name) or {}) | {part: value}
             elif whole == "columns" and part:
                 changes[whole] = changes.get(whole, dict(before.columns)) | {part: value}
+            elif whole == "assignment" and part:
+                changes[whole] = (changes.get(whole) or {}) | {part: value}
             else:
                 changes[field] = value
         if metrics:

@@ -2,6 +2,7 @@
 
 import { total } from "../format.js";
 import { amount, amountFault, fromLocal, fromPercent, items, orNull, toLocal } from "../typed.js";
+import { assignmentFaults, assignmentOf, assignmentValues, variantValues } from "./assignment.js";
 import { definitionOf, heldMetric, isFromEvents, metricOf, nameOf, newMetric, sourceField } from "./metric.js";
 
 const DAY_SECONDS = { w: 604_800, d: 86_400, h: 3600, m: 60, s: 1 };
@@ -9,6 +10,8 @@ const WEEK = 7;
 const ASSUMED = { rate: "10", mean: "40", deviation: "60" };
 
 const same = (first, second) => JSON.stringify(first) === JSON.stringify(second);
+export const differing = (after, before) =>
+  Object.fromEntries(Object.entries(after).filter(([field, value]) => !same(value, before[field])));
 
 export function newValues(ledger, library) {
   return {
@@ -24,6 +27,7 @@ export function newValues(ledger, library) {
     feed: library.length && isFromEvents(library[0]) ? "events" : "batches",
     unit: "unit",
     variant: "variant",
+    assignment: assignmentValues(null),
     ledger,
     stake: "1",
     power: "80",
@@ -49,7 +53,12 @@ export function draftValues(e) {
     },
     tags: e.tags.join(", "),
     segments: e.segments.join(", "),
-    variants: e.variants.map((name, arm) => ({ name, share: String(Number(weights[arm].toPrecision(6))) })),
+    variants: e.variants.map((name, arm) => ({
+      name,
+      share: String(Number(weights[arm].toPrecision(6))),
+      ...variantValues(e.assignment, name),
+    })),
+    assignment: assignmentValues(e.assignment),
     metrics: e.metrics.map(heldMetric),
     days: e.duration ? days(e.duration) : "",
     starts: e.starts && toLocal(e.starts),
@@ -80,12 +89,12 @@ export function statedDesign(e, schema) {
 
 /** The fields in which the form's design differs from what it was `before`, and those that this displaces. */
 export function changesOf(design, before, stored) {
-  const changed = Object.fromEntries(
-    Object.entries(design).filter(([field, value]) => !same(value, before[field])),
-  );
+  const changed = differing(design, before);
   if (changed.duration) Object.assign(changed, { max_units: null, planned_units: null });
   if (changed.feed && stored.feed === "events") Object.assign(changed, { lateness: null, trusted: null });
   if (changed.columns) changed.columns = { ...stored.columns, ...changed.columns };
+  if (changed.assignment && before.assignment)
+    changed.assignment = { ...stored.assignment, ...differing(design.assignment, before.assignment) };
   return changed;
 }
 
@@ -132,7 +141,7 @@ export function unreadableNumbers(values, library) {
     for (const [name, limits] of figures)
       faults[`metrics.${index}.${name}`] = amountFault(metric[name], { ...limits, optional: true });
   });
-  return faults;
+  return { ...faults, ...assignmentFaults(values) };
 }
 
 /** The form's field for a `path` in a design or a plan's question, such as "metrics.1.margin.relative". */
@@ -156,7 +165,7 @@ export function fieldFor(path, values, library) {
     case "columns":
       return item ?? "variant";
     default:
-      return { duration: "days", units_per_day: "daily" }[name] ?? name;
+      return { duration: "days", units_per_day: "daily", assignment: path }[name] ?? name;
   }
 }
 
@@ -176,6 +185,7 @@ export function designOf(values, ledger) {
     starts: fromLocal(values.starts) ?? null,
     auto_finalize: Boolean(values.auto_finalize),
     feed: values.feed,
+    assignment: assignmentOf(values),
     columns:
       values.feed === "events"
         ? { unit: "unit", variant: "variant" }
