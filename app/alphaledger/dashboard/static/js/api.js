@@ -38,8 +38,9 @@ function parsed(status, text, isJson = true) {
 }
 
 /** Resolves to `{data, etag}`, or to null if the `etag` given is still current. */
-export async function request(path, { method, signal, etag, body, headers, text, secret = token() } = {}) {
-  if (!/^[ -~]+$/.test(secret ?? ""))
+export async function request(path, options = {}) {
+  const { method, signal, etag, body, headers, text, anonymous, secret = token() } = options;
+  if (!anonymous && !/^[ -~]+$/.test(secret ?? ""))
     throw new ApiError(401, "a token holds only plain letters, digits and signs");
   let response, content;
   try {
@@ -47,7 +48,7 @@ export async function request(path, { method, signal, etag, body, headers, text,
       method: method ?? (body ? "POST" : "GET"),
       body: body && JSON.stringify(body),
       headers: {
-        Authorization: `Bearer ${secret}`,
+        ...(!anonymous && { Authorization: `Bearer ${secret}` }),
         ...(etag && { "If-None-Match": etag }),
         ...(body && { "Content-Type": "application/json" }),
         ...headers,

@@ -1,4 +1,4 @@
-// Where the token is kept, and what it may do.
+// Where the token or session is kept, and what it may do.
 //
 // It is sent in a header and never as a cookie, so another site can't make the browser write with it.
 
@@ -16,6 +16,13 @@ export const learn = (secret, found) => (known = { secret, access: found });
 export const may = (scope) => SCOPES.indexOf(access()?.scope) >= SCOPES.indexOf(scope);
 /** Tokens, webhooks and events belong to every ledger, so a token that is tied to some can't reach them. */
 export const mayEverywhere = (scope) => may(scope) && access().ledgers === null;
+
+/** Under review, a person changes only their own and their teams' experiments. The server has the last word. */
+export function mayChange({ review, owner, team }) {
+  if (!may("write")) return false;
+  const { person, name, teams } = access();
+  return !review || !person || may("admin") || owner?.toLowerCase() === name.toLowerCase() || teams.includes(team);
+}
 
 /** For as long as a tab of the dashboard is open, or on this device if its owner asks. */
 export function signIn(secret, remember) {

@@ -49,6 +49,7 @@ export function showBatches(screen, e) {
         h(
           "small",
           `came ${moment(each.created_at)}`,
+          each.by && ` from ${each.by}`,
           each.as_of && `, with data up to ${moment(each.as_of)}`,
         ),
       ],

@@ -18,6 +18,13 @@ const ACTIONS = {
   closed_days: "Changed the company's closed days",
   finalize: "Finalized it",
   invalidate: "Declared it invalid",
+  plan: "Stated the plan's assumptions",
+  approve: "Approved it",
+  discard: "Discarded an upload",
+  pause: "Paused it",
+  resume: "Resumed it",
+  stop: "Stopped serving a harmful treatment",
+  rollback: "Rolled the launch back",
 };
 
 function told(value) {
@@ -34,8 +41,7 @@ function told(value) {
 
 const short = (text) => (text.length > LONGEST ? `${text.slice(0, LONGEST)}…` : text);
 
-function differences({ action, before, after }) {
-  if (["register", "start"].includes(action)) return null;
+export function differences({ before, after }, most = MOST_FIELDS) {
   const line = (field) => {
     const [, metric] = /^metrics\.(.*)$/s.exec(field) ?? [];
     if (metric && !(before[field] && after[field]))
@@ -44,7 +50,7 @@ function differences({ action, before, after }) {
     return `${metric ? quoted(metric) : field.replaceAll("_", " ")}: ${from}${short(told(after[field]))}`;
   };
   return Object.keys({ ...before, ...after })
-    .slice(0, MOST_FIELDS)
+    .slice(0, most)
     .map((field) => h("small", line(field)));
 }
 
@@ -53,7 +59,7 @@ export function logCard(found) {
   if (found?.data?.length === 0) return null;
   const line = (entry) =>
     row(`entry ${entry.number}`, [
-      [ACTIONS[entry.action] ?? entry.action, differences(entry)],
+      [ACTIONS[entry.action] ?? entry.action, !["register", "start"].includes(entry.action) && differences(entry)],
       [entry.by, h("small", moment(entry.at))],
     ]);
   return card(

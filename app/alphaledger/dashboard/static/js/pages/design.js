@@ -16,6 +16,7 @@ import {
 } from "../design/values.js";
 import { offerText } from "../dialog.js";
 import { h } from "../dom.js";
+import { saveAssumptions } from "../experiment/review.js";
 import { Form } from "../form.js";
 import { quoted, sentence } from "../format.js";
 import { announce } from "../notices.js";
@@ -142,6 +143,8 @@ export function designPage(screen) {
         throw new ApiError(409, "another experiment has this name", { field: "id" });
       });
     }
+    const { question, lacking } = wanted();
+    if (ledger()?.review && !started() && !lacking) await saveAssumptions(form, design.id, question);
     announce(`${started() ? "The design of" : "The draft"} ${quoted(design.id)} is saved.`);
     location.hash = `#/experiments/${design.id}`;
   }

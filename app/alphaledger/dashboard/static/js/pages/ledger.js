@@ -4,6 +4,7 @@ import { get, query } from "../api.js";
 import { legend, plot } from "../charts/plot.js";
 import { extent, linear, logarithmic, timeline } from "../charts/scale.js";
 import { h } from "../dom.js";
+import { switchReview } from "../experiment/review.js";
 import { count, moment, number, percent, plural, sentence } from "../format.js";
 import {
   badge,
@@ -20,6 +21,7 @@ import {
   row,
   table,
 } from "../parts.js";
+import { may } from "../session.js";
 import { found, nextLevel, promise } from "./ledgers.js";
 import { experimentTable } from "./list.js";
 
@@ -244,6 +246,8 @@ export function ledgerPage(screen) {
         toolbar(
           linkButton("Its experiments", `#/experiments${query({ ledger: ledger.name })}`),
           linkButton("Report", `#/report${query({ ledger: ledger.name })}`),
+          may("admin") &&
+            button(ledger.review ? "Stop requiring review" : "Require review", () => switchReview(screen, ledger)),
         ),
       ),
       h(
@@ -257,6 +261,7 @@ export function ledgerPage(screen) {
           ["Spent", number(ledger.spent), "the sum of all levels"],
         ),
         ledger.next_alpha_reason && h("p.muted", sentence(ledger.next_alpha_reason)),
+        ledger.review && h("p.muted", "A second person approves each draft before it draws a level."),
         more("The guarantee, exactly", h("p.muted", ledger.guarantee)),
       ),
       h("div.page", standing()),

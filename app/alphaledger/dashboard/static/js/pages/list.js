@@ -20,7 +20,7 @@ import {
   row,
   table,
 } from "../parts.js";
-import { may } from "../session.js";
+import { access, may } from "../session.js";
 import { isRollout, UNCONFIRMED } from "../verdict.js";
 import { welcome } from "./welcome.js";
 
@@ -31,9 +31,16 @@ const NARROWING = ["ledger", "team", "tag", "metric"];
 // Every other value of `show` is a badge.
 const GROUPS = {
   all: "All experiments",
+  mine: "Mine",
   attention: "Needs attention",
   unfinished: "Still running",
   finalized: "Finalized",
+};
+const FILTERS = {
+  all: {},
+  mine: { mine: true },
+  unfinished: { status: "running" },
+  finalized: { status: "finalized" },
 };
 
 const badges = (e, stale) =>
@@ -161,7 +168,8 @@ export function listPage(screen) {
 
   function filters() {
     const inUse = counts.items.filter((each) => each.count || each.name === params.show);
-    const options = [...Object.entries(GROUPS), ...inUse.map((each) => [each.name, each.label])];
+    const groups = Object.entries(GROUPS).filter(([name]) => name !== "mine" || access().person);
+    const options = [...groups, ...inUse.map((each) => [each.name, each.label])];
     const narrowing = (name) =>
       params[name] &&
       button([`${words(name)}: ${params[name]} ×`, h("span.unseen", " remove")], () =>
@@ -233,11 +241,7 @@ export function listPage(screen) {
         return {
           badge: (await counting).items.filter((each) => each.needs_attention).map((each) => each.name),
         };
-      return (
-        { all: {}, unfinished: { status: "running" }, finalized: { status: "finalized" } }[show] ?? {
-          badge: show,
-        }
-      );
+      return FILTERS[show] ?? { badge: show };
     };
     const [found, page, urgent] = await Promise.all([
       counting,
