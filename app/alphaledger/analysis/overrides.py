@@ -6,6 +6,7 @@ from typing import get_args
 
 from alphaledger.analysis.health.losses import LOSS_CHECKS
 from alphaledger.analysis.health.split import doubtful_split
+from alphaledger.analysis.lasting import ABOUT_THE_GAIN
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.batch import Origin
 from alphaledger.analysis.totals.running import Totals
@@ -21,6 +22,7 @@ LIFTABLE: tuple[Check, ...] = (
     "repeated_events",
     "reused_data",
     *LOSS_CHECKS,
+    *ABOUT_THE_GAIN,
 )
 SOURCE_MAY_CHANGE_FOR = timedelta(days=1)
 

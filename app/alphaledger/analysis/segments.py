@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from alphaledger.analysis.grid import BETTER, Grid
+from alphaledger.analysis.lasting import by_days
 from alphaledger.analysis.methods.normal import comparisons
 from alphaledger.analysis.pairs import Pairs, weigh_pairs
 from alphaledger.analysis.setup import Setup
@@ -99,6 +100,11 @@ def _side_by_side(phases: list[Groups]) -> Sums:
 
 
 def segments(setup: Setup, totals: Totals) -> Segments:
+    columns, days = _by_columns(setup, totals), by_days(setup, totals)
+    return Segments(**{name: [*items, *getattr(days, name)] for name, items in columns})
+
+
+def _by_columns(setup: Setup, totals: Totals) -> Segments:
     design, found = setup.design, breakdown(setup, totals)
     if not found:
         return Segments(items=[], differences=[], columns=_columns(setup, totals, None))

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from alphaledger.analysis.decision import gates
+from alphaledger.analysis.interactions import interaction_flags, with_interactions
+from alphaledger.analysis.lasting import fading_flags, what_lasts
 from alphaledger.analysis.look import LookResult, State, look, progress
 from alphaledger.analysis.outlook.advice import outlooks
 from alphaledger.analysis.programme.expected_lift import add_expectations
@@ -103,19 +105,22 @@ def updated(setup: Setup, view: Experiment, latest: LookResult, secondaries: boo
     units = sum(map(sum, assigned))
     found = results(setup, latest, secondaries)
     _mark_late_metrics(setup, totals, found)
+    lasting = what_lasts(setup, totals)
+    about_the_gain = *fading_flags(lasting, found), *interaction_flags(setup, totals)
     health = flags(setup, latest) + fading(setup, totals, found)
+    health += [_unless_overridden(setup, flag) for flag in about_the_gain]
     if totals.loading:
         # The rest of a load may undo harm, flags and advice to stop, so those from before the load stand.
         found = _with_earlier_harm(found, view.results)
         health = [flag for flag in view.health if flag.check not in ADDED_AFTER_A_LOOK]
     health += [Flag(check="override", detail=override.statement) for override in setup.overrides]
     health += [flag for flag in view.health if flag.check == "voided"]
-    add_expectations(setup.design, setup.terms.priors, found, health)
+    add_expectations(setup.design, setup.terms.priors, found, health, lasting)
     by_variant, so_far = gates(setup.design, found, health), progress(setup, totals, units)
-    outlook = outlooks(setup, latest, found, by_variant)
+    outlook = outlooks(setup, latest, found, by_variant, health)
     if totals.loading:
         outlook = {name: _during_load(each, (view.outlook or {}).get(name)) for name, each in outlook.items()}
-    by_variant = with_harm_in_segments(setup, totals, by_variant)
+    by_variant = with_interactions(with_harm_in_segments(setup, totals, by_variant), health)
     p_value = ledger_p_value(setup, latest)
     phases = [phase.model_copy(update={"units": n}) for phase, n in zip(view.phases, assigned, strict=False)]
     return view.model_copy(
@@ -137,6 +142,12 @@ def updated(setup: Setup, view: Experiment, latest: LookResult, secondaries: boo
             "phases": phases + view.phases[len(phases) :],
         }
     )
+
+
+def _unless_overridden(setup: Setup, flag: Flag) -> Flag:
+    lifted = (each.flags for each in setup.overrides if each.check == flag.check)
+    is_lifted = any((flag.metric, flag.variant) in own for own in lifted)
+    return flag.model_copy(update={"blocks": False}) if is_lifted else flag
 
 
 def _with_earlier_harm(found: list[Result], earlier: list[Result]) -> list[Result]:

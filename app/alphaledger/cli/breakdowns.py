@@ -1,4 +1,4 @@
-"""Commands that break results down: by segment, and between treatments."""
+"""Commands that break results down: by segment, beside other experiments, and between treatments."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import typer
 from alphaledger.cli.output import ExperimentId, Json, Texts, Url, emit
 from alphaledger.client import Client
 from alphaledger.client.text import printable, shown, table
-from alphaledger.schemas.breakdowns import PairResult, SegmentColumn, Segments
+from alphaledger.schemas.breakdowns import Interactions, PairResult, SegmentColumn, Segments
 from alphaledger.schemas.experiment import Result
 from alphaledger.schemas.formats import lift, span
 from alphaledger.schemas.metrics.metric import Metric
@@ -21,7 +21,7 @@ FIGURES = "difference", "likely range", "lift", "finding"
 
 def segments(
     id: ExperimentId,
-    by: Annotated[Texts, typer.Option(help="Only this column, or `week`.")] = None,
+    by: Annotated[Texts, typer.Option(help="Only this column, `week` or `days_since_exposure`.")] = None,
     metric: Metrics = None,
     variant: Variants = None,
     url: Url = None,
@@ -63,6 +63,34 @@ def _remarks(column: SegmentColumn) -> Iterator[str]:
         yield printable(
             f"Not judged, as their split does not follow the weights: {', '.join(column.mismatched)}."
         )
+
+
+def interactions(id: ExperimentId, url: Url = None, as_json: Json = False) -> None:
+    """Show whether the effect depends on other experiments that ran on the same users."""
+    with Client(url) as client:
+        found, metrics = client.interactions(id), client.experiment(id).metrics
+    emit(found, as_json, lambda: _interacting(found, {metric.name: metric for metric in metrics}))
+
+
+def _interacting(found: Interactions, metrics: dict[str, Metric]) -> str:
+    if not found.checked:
+        return "Not checked. On the events feed, that happens when a pass is in sight, and at each `refresh`."
+    rows = [
+        (
+            *(
+                each.metric,
+                each.variant,
+                f"{each.experiment}: {each.other_variant}",
+                each.units,
+                each.effect_of,
+            ),
+            *(group.shown(metrics[each.metric]) for group in (each.alone, each.together)),
+            "they undo each other" if each.undoes else "stronger together" if each.differs else "not proven",
+        )
+        for each in found.items
+    ]
+    titles = "metric", "treatment", "beside", "units", "effect of", "alone", "together", "finding"
+    return table(rows, titles) if rows else "No other experiment has enough of the same units."
 
 
 def compare(

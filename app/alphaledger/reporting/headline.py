@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from alphaledger.analysis.lasting import ABOUT_THE_GAIN
 from alphaledger.analysis.view import EXTERNAL, due, settled
 from alphaledger.schemas.experiment import Experiment, Result
 from alphaledger.schemas.formats import lift, span
@@ -66,7 +67,9 @@ ASSIGNED_NEXT_STEPS: dict[BadgeName, str] = {
 }
 WARNINGS = {
     "drift": "The effect has changed over time.",
-    "fading": "The effect was larger in the first week than since. Expect the later figure after a launch.",
+    "fading": "The effect was larger in the first week, or in each user's first days, than later."
+    " Expect the later figure after a launch.",
+    "interaction": "Its effect depends on another experiment. The health checks say how.",
     "voided": "A batch of data was taken back.",
     "override": "An admin has overridden a safeguard. The health checks say who, and why.",
 }
@@ -164,7 +167,8 @@ def _running_badges(view: Experiment, treatments: Treatments) -> Iterator[BadgeN
         return
     # A flag about a treatment that was dropped leaves nothing to fix.
     dropped = set(treatments.all) - set(treatments.live)
-    blocked = any(flag.blocks and flag.variant not in dropped for flag in view.health)
+    blocks = {flag.check for flag in view.health if flag.blocks and flag.variant not in dropped}
+    blocked = bool(blocks - {*ABOUT_THE_GAIN})
     if treatments.harming:
         yield "harm"
     if blocked:
@@ -208,6 +212,9 @@ def _title(view: Experiment, treatments: Treatments, badges: list[BadgeName]) ->
         return "Don't ship: the data has a problem", "warn"
     if "rehearsal" in badges:
         return "A rehearsal: there is nothing to ship", "info"
+    if view.gates and (gone := [f.check for f in view.health if f.blocks and f.check in ABOUT_THE_GAIN]):
+        cause = "the gain fades" if gone[0] == "fading" else "another launch undoes the gain"
+        return f"Don't ship: {cause}", "warn"
     if "estimate" in badges:
         return "An estimate, not a launch decision", "info"
     if "loss" in badges:

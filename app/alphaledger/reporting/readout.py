@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from alphaledger.analysis.decision import describe_flag, gates
+from alphaledger.analysis.lasting import DAYS
 from alphaledger.analysis.levels import plural
 from alphaledger.reporting.markdown import bullets, document, section, sentence, table, text
 from alphaledger.schemas.breakdowns import SegmentResult, Segments
@@ -148,7 +149,7 @@ def _segments(view: Experiment, segments: Segments) -> Iterator[str]:
     def rank(item: SegmentResult) -> int | None:
         if (item.by, item.metric, item.variant) in differing:
             return 0
-        return 1 if metrics[item.metric].role == "primary" and item.by in view.segments else None
+        return 1 if metrics[item.metric].role == "primary" and item.by in (*view.segments, DAYS) else None
 
     shown = sorted((item for item in segments.items if rank(item) is not None), key=lambda x: rank(x) or 0)
     if view.invalid or not shown:

@@ -1,4 +1,4 @@
-"""Results that are computed on request: segments, comparisons, quantiles and the next split."""
+"""Results that are computed on request: segments, interactions, comparisons, quantiles and the next split."""
 
 from datetime import datetime
 
@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field
 
 from alphaledger.schemas.base import Name, Request
 from alphaledger.schemas.experiment import Interval, Result
+from alphaledger.schemas.formats import lift
+from alphaledger.schemas.metrics.metric import Metric
 
 
 class SegmentResult(Result):
@@ -43,6 +45,40 @@ class SegmentFilter(Request):
     by: list[Name] = Field([], max_length=200)
     metric: list[Name] = Field([], max_length=200)
     variant: list[Name] = Field([], max_length=200)
+
+
+class GroupEffect(BaseModel):
+    units: int
+    estimate: float = Field(description="Treatment minus control")
+    standard_error: float
+    relative: float | None = Field(description="As a share of the control's mean")
+
+    def shown(self, metric: Metric) -> str:
+        return metric.format_change(self.estimate) if self.relative is None else lift(self.relative)
+
+
+class Interaction(BaseModel):
+    """One treatment beside one treatment of another experiment, on a primary of this one."""
+
+    metric: str
+    variant: str
+    experiment: str = Field(description="The other experiment")
+    ledger: str | None = Field(description="The other experiment's ledger")
+    other_variant: str
+    units: int = Field(description="The units that are in both")
+    effect_of: str = Field(description="The experiment whose effect is shown: the one that most met second")
+    alone: GroupEffect = Field(description="Its effect in the control of the experiment that came first")
+    together: GroupEffect = Field(description="Its effect in the treatment of that experiment")
+    p_value: float
+    alpha: float = Field(description="Corrected for all the interactions that are tested")
+    differs: bool = Field(description="The two effects neither add up nor multiply")
+    undoes: bool = Field(description="They differ, and together gain less")
+    blocks: bool = Field(description="They undo each other, the other has shipped, and no gain is shown")
+
+
+class Interactions(BaseModel):
+    items: list[Interaction] = Field(description="The most evident first")
+    checked: bool = Field(description="False until a pass is in sight or a refresh is asked for")
 
 
 class PairResult(Result):

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from alphaledger.schemas.base import Count, Extent, Name, Number, Prose, Request, Serial, Time
 from alphaledger.schemas.data import Summary
 from alphaledger.schemas.experiment import SourceCheck
+from alphaledger.schemas.follow_up import FollowUp
 from alphaledger.schemas.population import Omitted
 
 
@@ -60,6 +61,7 @@ class Provenance(Request):
     )
     findings: list[Finding] = Field([], max_length=100)
     link_bias: dict[Name, LinkBias] = Field({}, description="By treatment")
+    follow_up: FollowUp | None = Field(None, description="For a primary, if it has been computed")
 
 
 EXAMPLE: dict[str, Any] = {

@@ -12,13 +12,14 @@ from scipy.special import ndtri
 
 from alphaledger.analysis.decision import blocking, deciding, describe_effect, describe_flag, uncounted
 from alphaledger.analysis.grid import BETTER
+from alphaledger.analysis.lasting import ABOUT_THE_GAIN
 from alphaledger.analysis.look import LookResult
 from alphaledger.analysis.outlook.forecast import Forecast, Remainder, gives_up
 from alphaledger.analysis.outlook.learned_odds import learned_odds, loses_hope
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.enrolment import DAY
 from alphaledger.schemas import formats
-from alphaledger.schemas.experiment import Advice, Gate, Outlook, Result
+from alphaledger.schemas.experiment import Advice, Flag, Gate, Outlook, Result
 from alphaledger.stats.boundaries.mixture import PLAN_SHARE, Mixture
 from alphaledger.stats.boundaries.power import crossing_chance
 from alphaledger.stats.roots import crossing
@@ -39,7 +40,7 @@ Forecasts = dict[tuple[str, str], Odds]  # By metric and treatment.
 
 
 def outlooks(
-    setup: Setup, latest: LookResult, results: list[Result], gates: dict[str, Gate]
+    setup: Setup, latest: LookResult, results: list[Result], gates: dict[str, Gate], health: list[Flag]
 ) -> dict[str, Outlook]:
     """Advise on each treatment. One that is hopeless by its plan, but may run on, gets the later end."""
     arrivals, judged = latest.state.totals.arrivals, deciding(results)
@@ -55,7 +56,9 @@ def outlooks(
         going_on, over = _left(remainder.units, seconds, now), _left(0, 0, now)
         for variant in unsettled:
             gate = gates[variant]
-            advice, reason, chance = _advise(setup, latest, judged[variant], gate, forecasts, remainder)
+            advice, reason, chance = _advise(
+                setup, latest, judged[variant], gate, forecasts, remainder, health
+            )
             units, days, end = going_on if advice == "continue" else over
             found[variant] = Outlook(
                 advice=advice,
@@ -84,6 +87,7 @@ def _advise(
     gate: Gate,
     forecasts: Forecasts,
     remainder: Remainder,
+    health: list[Flag],
 ) -> tuple[Advice, str, float | None]:
     """Return the advice, its reason, and the chance to pass."""
     variant = results[0].variant
@@ -95,6 +99,10 @@ def _advise(
         return "stop", gate.reasons[0] if gate.verdict == "fail" else "it has ended without a pass", 0
     if blocked := blocking(latest.health.flags, variant):
         return "continue", f"fix the data first: {describe_flag(blocked[0])}", None
+    if gone := [flag for flag in blocking(health, variant) if flag.check in ABOUT_THE_GAIN]:
+        # More units may yet show that some of a fading gain remains.
+        is_over = gone[0].check != "fading" or all(r.final for r in results if r.role == "primary")
+        return "stop" if is_over else "continue", describe_flag(gone[0]), None
     settled = all(result.units and not (result.awaits or result.open) for result in results)
     if settled and not setup.weights[-1, setup.design.variants.index(variant)]:
         return "stop", "it has no traffic in the latest phase", 0

@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 
 from alphaledger.analysis.decision import INVALIDATING, blocking, uncounted
+from alphaledger.analysis.lasting import Lasting, label
 from alphaledger.analysis.programme.priors import Priors
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.experiment import Expected, Flag, Result
@@ -63,8 +65,17 @@ def why_not_shrunk(expected: float, observed: float, learned_from: int) -> str |
     return f"The expected lift is {side} than the observed one because {cause}."
 
 
-def add_expectations(design: DesignFields, priors: Priors, results: list[Result], health: list[Flag]) -> None:
-    """Give each primary its expected lift and its chance to beat control, or the reason why not."""
+def add_expectations(
+    design: DesignFields,
+    priors: Priors,
+    results: list[Result],
+    health: list[Flag],
+    lasting: Mapping[tuple[str, str], Lasting],
+) -> None:
+    """Give each primary its expected lift and its chance to beat control, or the reason why not.
+
+    Where a gain is shown to fade, these come from the later lift.
+    """
     primaries = {metric.name: metric for metric in design.metrics if metric.role == "primary"}
     lifts = defaultdict(list)
     for result in results:
@@ -73,21 +84,37 @@ def add_expectations(design: DesignFields, priors: Priors, results: list[Result]
             if isinstance(found, str):
                 result.expected_reason = found
             else:
-                lifts[metric.name].append((result, found))
+                lifts[metric.name].append((result, *_lasting_lift(metric, result, found, lasting)))
     for name, own in lifts.items():
-        estimates = [lift.estimate for _, lift in own]
-        after = priors.on(name).given(estimates, [lift.error for _, lift in own])
+        estimates = [lift.estimate for _, lift, _ in own]
+        after = priors.on(name).given(estimates, [lift.error for _, lift, _ in own])
         means = (after.mean if priors.informed else shrunk(after.mean, estimates)).tolist()
         chances = after.chance_above_zero.tolist()
-        for at, (result, lift) in enumerate(own):
+        for at, (result, lift, days) in enumerate(own):
+            remarks = why_not_shrunk(means[at], lift.estimate, priors.learned_from), days
             low, high = sorted(map(lift.relative, after.interval(at).tolist()))
             result.expected = Expected(
                 relative=lift.relative(means[at]),
                 interval=(low, high),
                 learned_from=priors.learned_from,
-                reason=why_not_shrunk(means[at], lift.estimate, priors.learned_from),
+                reason=" ".join(filter(None, remarks)) or None,
             )
             result.chance_to_beat_control = chances[at]
+
+
+def _lasting_lift(
+    metric: Metric, result: Result, observed: LogLift, lasting: Mapping[tuple[str, str], Lasting]
+) -> tuple[LogLift, str | None]:
+    """Return the lift that lasts, and a sentence on the days that it speaks for."""
+    if not (own := lasting.get((result.metric, result.variant))):
+        return observed, None
+    if period := own.faded:
+        control, treatment = period.effect.means
+        late = LogLift.of(control, treatment - control, math.hypot(*period.effect.errors), metric.sign)
+        if late.estimate < observed.estimate:
+            return late, f"The gain fades, so this is the lift of days {label(period)} after exposure."
+    days = f"{own.days} days" if own.days > 1 else "day"
+    return observed, f"This speaks for each unit's first {days}." if own.days else None
 
 
 def without_expectations(results: list[Result]) -> list[Result]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from alphaledger.analysis.totals.sums import PhaseStats
 from alphaledger.schemas.experiment import SourceCheck
+from alphaledger.schemas.follow_up import FollowUp
 from alphaledger.schemas.population import Omitted
 from alphaledger.schemas.restatement import LinkBias
 
@@ -38,6 +39,7 @@ class Origin:
     through: float | None = None  # As in `schemas.restatement.Provenance`.
     link_bias: dict[str, LinkBias] = field(default_factory=dict)  # By treatment.
     entry_days: float | None = None  # As in `schemas.restatement.Provenance`.
+    follow_up: FollowUp | None = None
 
 
 @dataclass(frozen=True)

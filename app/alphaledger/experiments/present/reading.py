@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pydantic_core import from_json, to_json
 
-from alphaledger.analysis import pairs, segments
+from alphaledger.analysis import interactions, lasting, pairs, segments
 from alphaledger.analysis.outlook import allocation as outlook_allocation
 from alphaledger.analysis.totals.groups import WEEK
 from alphaledger.analysis.view import EXTERNAL, brief, due
@@ -28,6 +28,7 @@ from alphaledger.schemas.breakdowns import (
     Allocation,
     ComparisonFilter,
     Comparisons,
+    Interactions,
     Quantiles,
     SegmentFilter,
     Segments,
@@ -185,6 +186,16 @@ def by_segment(service: Service, caller: Caller, id: str, wanted: SegmentFilter)
     return Segments(**{name: _kept(items, wanted) for name, items in found})
 
 
+def with_other_experiments(service: Service, caller: Caller, id: str) -> Interactions:
+    """Give the interactions with the experiments that the caller may read."""
+    record = _analysed(service, caller, id, SegmentFilter())
+    setup, totals = record.setup, record.state.totals
+    return Interactions(
+        items=[each for each in interactions.interactions(setup, totals) if caller.reaches(each.ledger)],
+        checked=setup.design.feeding.joins and any(lasting.follow_ups(setup, totals)),
+    )
+
+
 def between_treatments(service: Service, caller: Caller, id: str, wanted: ComparisonFilter) -> Comparisons:
     record = _analysed(service, caller, id, wanted)
     totals = record.state.totals.extended(len(record.setup.phases))
@@ -201,7 +212,7 @@ def _analysed(
         raise Conflict("an external experiment has no data here")
     treatments, metrics = design.variants[1:], [metric.name for metric in design.metrics]
     choices = {
-        "by": [*design.segments, WEEK],
+        "by": [*design.segments, WEEK, lasting.DAYS],
         "metric": metrics,
         "variant": treatments,
         "against": treatments,

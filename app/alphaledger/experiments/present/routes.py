@@ -9,6 +9,7 @@ from alphaledger.http.dependencies import Context, Id, Reader, Secret, answer, n
 from alphaledger.http.problems import GUARDED, documented
 from alphaledger.http.route import Route
 from alphaledger.schemas.base import Identifier, Name, Page, Request
+from alphaledger.schemas.breakdowns import Interactions
 from alphaledger.schemas.experiment import Experiment, Gate
 from alphaledger.schemas.headline import BadgeCounts
 
@@ -42,6 +43,14 @@ def check_gate(service: Context, secret: Secret, id: Id, asked: Annotated[Expect
     """For callers that read only the status: 200 on the expected verdict. It ignores its body."""
     gate = reading.gate(service, secret, id, asked.variant)
     return answer(gate, 200 if asked.expect in (gate.verdict, "any") else 412, FRESH)
+
+
+@overview_router.get(
+    "/experiments/{id}/interactions", responses=documented(404, 409), openapi_extra=needs("read")
+)
+def get_interactions(service: Context, caller: Reader, id: Id) -> Interactions:
+    """Whether the primaries' effects depend on the arms of other experiments on the events feed."""
+    return reading.with_other_experiments(service, caller, id)
 
 
 @overview_router.get("/badges", openapi_extra=needs("read"))

@@ -94,6 +94,7 @@ def stats_of_restatement(setup: Setup, read: ReadRestatement) -> BatchStats:
                 through=source.through.timestamp() if source.through else None,
                 link_bias=source.link_bias,
                 entry_days=source.entry_days,
+                follow_up=source.follow_up,
             )
         )
     stats = stats_of_summaries(setup, _by_phase(setup, read.rows))

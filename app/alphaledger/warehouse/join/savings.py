@@ -18,6 +18,7 @@ from alphaledger.warehouse.checks.hourly import HourlyCounts
 from alphaledger.warehouse.join.aggregation import Aggregation
 from alphaledger.warehouse.join.binding import bound
 from alphaledger.warehouse.join.definitions import Definitions
+from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.join.slices import LabelProfile, Slicing
 from alphaledger.warehouse.join.units import Join
 
@@ -53,29 +54,28 @@ def history_advice(join: Join, definitions: Definitions) -> list[str]:
     summaries, days = Aggregation(join, profile).run().summaries, entry_days(join)
     lines = []
     for metric in metrics:
-        closed = [row for row in summaries if row.metric == metric.name and row.n and not row.open]
-        share = _share_saved(join, metric, closed)
+        first = compare(closed_moments(scope, metric, summaries)[[0, 1]])
         found = "not known until more units' windows have closed"
-        if share is not None:
+        if first.ready[0]:
+            share = float(first.saved[0])
             found = traffic_saving(share, days_saved(share, days[metric.name])) or "it saves next to nothing"
         lines.append(f'With "cuped: {written(USUAL_SPAN)}" in the definition of "{metric.name}": {found}.')
     return lines
 
 
-def _share_saved(join: Join, metric: Metric, summaries: Sequence[PhaseSummary]) -> float | None:
-    variants = join.scope.design.variants
-    arms = Moments.empty((len(variants), len(join.scope.phases), 1))
+def closed_moments(scope: Scope, metric: Metric, summaries: Sequence[PhaseSummary]) -> Moments:
+    """Read the closed windows of a metric without listed covariates, shaped (variant, phase, 1)."""
+    variants = scope.design.variants
+    found = Moments.empty((len(variants), len(scope.phases), 1))
     for row in summaries:
-        arms[variants.index(row.variant), row.phase - 1, 0] = moments_of(metric, row)
-    found = compare(arms[[0, 1]])
-    return float(found.saved[0]) if found.ready[0] else None
-
-
-def moments_of(metric: Metric, row: PhaseSummary) -> Moments:
-    """Read the moments of a summary that the join made of a metric with one covariate."""
-    assert row.means
-    slots = ([0, 1, 2, 3] if metric.denominator else [0, 2, 3])[: len(row.means)]
-    moments = Moments.empty()
-    moments.n[...], moments.mean[slots] = row.n, row.means
-    moments.comoment[np.ix_(slots, slots)] = (row.n - 1) * np.array(row.covariance)
-    return moments
+        if row.metric == metric.name and row.n and not (row.open or row.segment):
+            at, means = (variants.index(row.variant), row.phase - 1, 0), row.means or []
+            found.n[at] = row.n
+            if row.successes is not None:
+                rate = row.successes / row.n
+                found.mean[at][0], found.comoment[at][0, 0] = rate, row.n * rate * (1 - rate)
+            else:
+                slots = ([0, 1, 2, 3] if metric.denominator else [0, 2, 3])[: len(means)]
+                found.mean[at][slots] = means
+                found.comoment[at][np.ix_(slots, slots)] = (row.n - 1) * np.array(row.covariance)
+    return found

@@ -1,4 +1,4 @@
-// Closer looks at one treatment: by segment, against the other treatments, and over all quantiles.
+// Closer looks at one treatment: by segment, beside other experiments and treatments, and over all quantiles.
 
 import { forest } from "../charts/forest.js";
 import { legend, plot } from "../charts/plot.js";
@@ -6,8 +6,14 @@ import { extent, linear, padded } from "../charts/scale.js";
 import { h } from "../dom.js";
 import { means, outcome } from "../effect.js";
 import { followed } from "../follower.js";
-import { count, names, number, percent, quoted } from "../format.js";
-import { badge, card, chooser, note, plain } from "../parts.js";
+import { count, lift, names, number, percent, quoted } from "../format.js";
+import { badge, card, chooser, experimentLink, note, plain, row, table } from "../parts.js";
+
+const DAYS = "days_since_exposure";
+const HEADINGS = new Map([
+  ["week", "Week"],
+  [DAYS, "Days since exposure"],
+]);
 
 /** A margin or a minimum is about the whole treatment, so it is not drawn here. */
 function item(key, label, result, metric) {
@@ -21,6 +27,11 @@ function item(key, label, result, metric) {
     ],
     status: badge(outcome(result)),
   };
+}
+
+function label({ by, value }) {
+  if (by === DAYS) return `Days ${value}`;
+  return by === "week" && /^\d+$/.test(value) ? `Week ${value}` : value || "(empty)";
 }
 
 export function segmentsCard(e, metric, variant, found, screen) {
@@ -38,29 +49,62 @@ export function segmentsCard(e, metric, variant, found, screen) {
         ? note(
             "warn",
             h("strong", `The effect differs by ${quoted(by)}.`),
-            " Confirm it with a test of its own before acting.",
+            by === DAYS
+              ? " The later days say best what a launch will bring."
+              : " Confirm it with a test of its own before acting.",
           )
         : note("info", `No difference by ${quoted(by)} is proven. Rows can look different by chance alone.`),
       mismatched.length > 0 &&
         note("warn", `The split is not as planned in ${names(mismatched)}, so there is no result there.`),
       forest(
-        by === "week" ? "Week" : "Segment",
+        HEADINGS.get(by) ?? "Segment",
         items
           .filter((each) => each.by === by)
-          .map((each) => item(`=${each.value}`, each.value || "(empty)", each, metric)),
+          .map((each) => item(`=${each.value}`, label(each), each, metric)),
       ),
-      units < e.units && h("small", `This covers ${count(units)} of the ${count(e.units)} units.`),
+      by !== DAYS &&
+        units < e.units &&
+        h("small", `This covers ${count(units)} of the ${count(e.units)} units.`),
     ];
   };
   return card(
     {
       title: "Segments",
-      about: `${quoted(metric.name)} in ${quoted(variant)}, for each kind of user. Segments inform; they never decide.`,
+      about: `${quoted(metric.name)} in ${quoted(variant)}, for each kind of user. No segment opens the gate.`,
       tools:
         columns.length > 1 &&
         chooser("Segment by", plain(columns), by, (name) => screen.choose({ by: name })),
     },
     followed(found, view),
+  );
+}
+
+export function interactionsCard(variant, found) {
+  const items = found?.data?.items.filter((each) => each.variant === variant) ?? [];
+  if (!items.length) return null;
+  const effect = (group) => (group.relative === null ? number(group.estimate) : lift(group.relative));
+  const finding = ({ undoes, differs }) =>
+    differs
+      ? { tone: "warn", label: undoes ? "They undo each other" : "Stronger together" }
+      : { tone: "flat", label: "None proven" };
+  return card(
+    {
+      title: "Beside other experiments",
+      about: `Whether ${quoted(variant)} works differently for users who were in another experiment too.`,
+    },
+    table(
+      "numbers",
+      ["Experiment", "Effect of", "Alone", "Together", "Interaction"],
+      items.map((each) =>
+        row(JSON.stringify([each.metric, each.experiment, each.other_variant]), [
+          [experimentLink(each.experiment), h("small", `${each.other_variant} · ${count(each.units)} units`)],
+          `${quoted(each.effect_of)} on ${quoted(each.metric)}`,
+          effect(each.alone),
+          effect(each.together),
+          badge(finding(each)),
+        ]),
+      ),
+    ),
   );
 }
 

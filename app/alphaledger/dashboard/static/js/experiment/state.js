@@ -32,9 +32,12 @@ export const CHECKS = {
   repeated_batch: "A batch came twice",
   covariate_imbalance: "The arms differed beforehand",
   fading: "The effect is fading",
+  interaction: "Another experiment changes the effect",
   drift: "The effect has changed",
   voided: "A batch was taken back",
   reused_data: "This data was tried before",
+  harm_stopped: "A treatment was switched off for harm",
+  dropped: "A treatment was dropped",
   override: "An admin's override",
 };
 const FEEDS = {
