@@ -3,6 +3,7 @@
 import { request } from "./api.js";
 import { h, morph } from "./dom.js";
 import { announce } from "./notices.js";
+import { auditPage } from "./pages/audit.js";
 import { designPage } from "./pages/design.js";
 import { eventsPage } from "./pages/events.js";
 import { experimentPage } from "./pages/experiment.js";
@@ -10,13 +11,16 @@ import { ledgerPage } from "./pages/ledger.js";
 import { ledgersPage } from "./pages/ledgers.js";
 import { libraryPage } from "./pages/library.js";
 import { listPage } from "./pages/list.js";
+import { peoplePage } from "./pages/people.js";
 import { reportPage } from "./pages/report.js";
 import { settingsPage } from "./pages/settings.js";
 import { signInPage } from "./pages/signin.js";
+import { accountPage } from "./pages/tokens.js";
 import { button, empty, icon } from "./parts.js";
 import { Screen } from "./screen.js";
 import { followScroll } from "./scroll.js";
-import { followOtherTabs, learn, mayEverywhere, signIn, signOut, token } from "./session.js";
+import { access, followOtherTabs, learn, mayEverywhere, signIn, signOut, token } from "./session.js";
+import { endSession, finishSignOn, isReturning } from "./sign-on.js";
 
 const SECTIONS = [
   { path: "experiments", label: "Experiments", all: listPage, one: experimentPage },
@@ -26,6 +30,9 @@ const SECTIONS = [
   { path: "library", label: "Library", all: libraryPage },
   { path: "events", label: "Events", all: eventsPage, shown: () => mayEverywhere("read") },
   { path: "settings", label: "Settings", all: settingsPage, shown: () => mayEverywhere("admin") },
+  { path: "people", all: peoplePage, shown: () => false },
+  { path: "audit", all: auditPage, shown: () => false },
+  { path: "account", all: accountPage, shown: () => false },
 ];
 const THEME = "alphaledger.theme";
 const main = document.getElementById("main");
@@ -80,6 +87,11 @@ function leave(refusal) {
   open(refusal);
 }
 
+function signOutHere() {
+  endSession().catch(() => announce("The server did not answer, so your session lasts until it expires."));
+  leave();
+}
+
 function header(current) {
   const link = (section) =>
     h("a", { href: `#/${section.path}`, "aria-current": section === current && "page" }, section.label);
@@ -96,13 +108,14 @@ function header(current) {
       h("nav", { "aria-label": "Sections" }, SECTIONS.filter((each) => each.shown?.() ?? true).map(link)),
     h(
       "div.account",
+      access()?.person && h("a.button", { href: "#/account", title: access().name }, "Account"),
       token() && h("a.button", { href: "docs" }, "API"),
       h(
         "button",
         { type: "button", "aria-label": "Switch between light and dark", onclick: switchTheme },
         icon("theme"),
       ),
-      token() && button("Sign out", () => leave()),
+      token() && button("Sign out", signOutHere),
     ),
   );
 }
@@ -126,8 +139,9 @@ function ignoreSecondClick(event) {
 }
 
 applyTheme();
+const failure = isReturning() ? await finishSignOn().catch((error) => error) : undefined;
 followOtherTabs(open);
-open();
+open(failure && Object.assign(failure, { atSignIn: true }));
 window.addEventListener("hashchange", visit);
 window.addEventListener("storage", (event) => event.key === THEME && applyTheme());
 document.addEventListener("click", ignoreSecondClick, { capture: true });

@@ -15,11 +15,12 @@ import { logCard } from "../experiment/log.js";
 import { metricsCard, treatmentsCard } from "../experiment/metrics.js";
 import { firstDataCard, measuresCard } from "../experiment/opening.js";
 import { populationCard } from "../experiment/population.js";
+import { reviewCard } from "../experiment/review.js";
 import { sequence } from "../experiment/sequence.js";
 import { designCard, healthCard, progressCard } from "../experiment/state.js";
 import { follower } from "../follower.js";
 import { button, heading, linkButton, toolbar } from "../parts.js";
-import { may } from "../session.js";
+import { may, mayChange } from "../session.js";
 import { treatments } from "../verdict.js";
 
 // The server weighs every pair of treatments on every metric to answer for one, and the page asks again and again.
@@ -37,9 +38,10 @@ export function experimentPage(screen) {
   ].map(part);
   const history = follower(screen, (filters) => everything(`${path}/history`, screen.signal, filters));
   const log = follower(screen, () => everything(`${path}/log`, screen.signal));
+  const review = part("review");
   let e, etag;
 
-  const editable = () => e?.status === "running" && may("write");
+  const editable = () => e?.status === "running" && mayChange(e);
   const takesData = () => editable() && e.feed !== "external";
   const population = () => populationCard(e, editable() && (() => excludeUnits(screen, e)));
 
@@ -100,11 +102,11 @@ export function experimentPage(screen) {
     const act = (label, open, kind) => button(label, () => open(screen, e), { key: label, class: kind });
     if (e.status === "draft") {
       return (
-        may("write") &&
+        mayChange(e) &&
         toolbar(
           act("Delete", deleteDraft),
           e.feed !== "external" && linkButton("Edit", `#/planner/${e.id}`),
-          act("Start", start, "primary"),
+          (!e.review || e.review.approved_by) && act("Start", start, "primary"),
         )
       );
     }
@@ -114,7 +116,7 @@ export function experimentPage(screen) {
     return toolbar(
       act("Readout", () => offerReadout(screen, `${path}/readout`, "The decision and its reasons.")),
       takesData() && !e.units && linkButton("Edit the design", `#/planner/${e.id}`),
-      may("write") && (e.units > 0 || !takesData()) && act("Edit details", describe),
+      mayChange(e) && (e.units > 0 || !takesData()) && act("Edit details", describe),
       may("write") &&
         e.finalized_at &&
         e.feed !== "external" &&
@@ -144,6 +146,7 @@ export function experimentPage(screen) {
     view: () => [
       heading(e.id, [e.description, e.hypothesis].filter(Boolean).join("\n"), actions()),
       hero(e, screen.stale, screen.params.variant),
+      e.status === "draft" && e.review && reviewCard(screen, e, review({}, etag)),
       h("div.page", { class: e.invalid && "void" }, body()),
       logCard(log({}, etag)),
     ],
