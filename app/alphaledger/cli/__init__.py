@@ -55,6 +55,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "override": changes.override,
     "status": experiments.status,
     "segments": breakdowns.segments,
+    "interactions": breakdowns.interactions,
     "compare": breakdowns.compare,
     "log": changes.log,
     "list": experiments.list_experiments,

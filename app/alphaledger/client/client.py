@@ -15,7 +15,14 @@ from alphaledger.client.population import PopulationClient
 from alphaledger.client.programme import ProgrammeClient, Readout
 from alphaledger.client.views import Experiment, Receipt
 from alphaledger.errors import Conflict, Invalid
-from alphaledger.schemas.breakdowns import Allocation, Comparisons, PairResult, Quantiles, Segments
+from alphaledger.schemas.breakdowns import (
+    Allocation,
+    Comparisons,
+    Interactions,
+    PairResult,
+    Quantiles,
+    Segments,
+)
 from alphaledger.schemas.changes import LogEntry
 from alphaledger.schemas.data import Batch, BatchParams, Summary
 from alphaledger.schemas.design import Design, NewPhase, PhaseCorrection
@@ -264,6 +271,10 @@ class Client:
     def segments(self, id: str, **filters: str | list[str]) -> Segments:
         """Return results by segment and by week. The filters are by, metric and variant."""
         return self._connection.call(Segments, "GET", path_of("experiments", id, "segments"), params=filters)
+
+    def interactions(self, id: str) -> Interactions:
+        """Say whether the primaries' effects depend on other experiments on the same units."""
+        return self._connection.call(Interactions, "GET", path_of("experiments", id, "interactions"))
 
     def comparisons(self, id: str, **filters: str | list[str]) -> list[PairResult]:
         """Compare each treatment with each other one. The filters are metric, variant and against."""

@@ -9,7 +9,7 @@ import { allocationCard, changeSplit } from "../actions/split.js";
 import { addData } from "../actions/upload.js";
 import { everything, get, query, request } from "../api.js";
 import { h } from "../dom.js";
-import { comparisonsCard, quantilesCard, segmentsCard } from "../experiment/breakdowns.js";
+import { comparisonsCard, interactionsCard, quantilesCard, segmentsCard } from "../experiment/breakdowns.js";
 import { hero } from "../experiment/hero.js";
 import { logCard } from "../experiment/log.js";
 import { metricsCard, treatmentsCard } from "../experiment/metrics.js";
@@ -30,8 +30,9 @@ export function experimentPage(screen) {
   const path = `experiments/${screen.name}`;
   const part = (name) =>
     follower(screen, (filters) => get(`${path}/${name}${query(filters)}`, screen.signal));
-  const [segments, comparisons, quantiles, allocation] = [
+  const [segments, interactions, comparisons, quantiles, allocation] = [
     "segments",
+    "interactions",
     "comparisons",
     "quantiles",
     "allocation",
@@ -75,6 +76,7 @@ export function experimentPage(screen) {
       metricsCard(e, variant, screen),
       several && pairs <= MOST_PAIRS && comparisonsCard(metric, variant, later(comparisons, comparison)),
       segmentsCard(e, metric, variant, later(segments, comparison), screen),
+      e.feed === "events" && interactionsCard(variant, later(interactions, {})),
       spread && quantilesCard(e, spreads, spread, variant, later(quantiles, { metric: spread.name }), screen),
       h(
         "div.columns",
