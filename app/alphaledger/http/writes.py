@@ -72,7 +72,9 @@ def as_write(endpoint: Callable[..., BaseModel | Response | None], status: int) 
             headers = given.headers | {"Idempotent-Replayed": "true"}
             return Response(given.body, 200 if given.status == 201 else given.status, headers)
 
-        return await writes.run(_subject(whole_request, arguments), attempt, is_edit=True)
+        response = await writes.run(_subject(whole_request, arguments), attempt, is_edit=True)
+        whole_request.app.state.payloads.expire()
+        return response
 
     # FastAPI reads what to pass, and what to document, from the signature.
     own, added = inspect.signature(endpoint), list(inspect.signature(write).parameters.values())[:-1]
