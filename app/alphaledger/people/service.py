@@ -173,7 +173,10 @@ def revoke_own(service: Service, caller: Caller, id: str) -> None:
 def revoke_all_of(connection: Connection, caller: Caller, person: str) -> None:
     """Revoke a person's tokens and end their sessions. The caller holds the lock."""
     for row in store.owned_by(connection, person):
-        _remove(connection, caller, row)
+        if row.is_session:
+            store.remove(connection, row.id)
+        else:
+            _remove(connection, caller, row)
 
 
 def _find(connection: Connection, id: str, owner: str | None = None) -> TokenRow:

@@ -56,7 +56,7 @@ def for_opening(snapshot: BaseSnapshot, design: Design, account: Account | None)
     if not (account and account.review):
         return None
     old = snapshot.setup if isinstance(snapshot, Snapshot) else None
-    if old is None or old.design.owner != design.owner:
+    if old is None or old.review is None or old.design.owner != design.owner:
         _check_owner(snapshot, design)
     review = current(snapshot.connection, design, old.review if old else None)
     if design.draft or review.approved_by:

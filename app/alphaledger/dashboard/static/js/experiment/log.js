@@ -28,7 +28,8 @@ const ACTIONS = {
 };
 
 function told(value) {
-  if (value === null || value === undefined || value.length === 0) return "none";
+  if (value === null || value === undefined || value === "") return "none";
+  if (typeof value === "object" && Object.keys(value).length === 0) return "none";
   if (Array.isArray(value)) return value.map(told).join(", ");
   if (typeof value === "object")
     return Object.entries(value)
@@ -46,10 +47,12 @@ export function differences({ before, after }, most = MOST_FIELDS) {
     const [, metric] = /^metrics\.(.*)$/s.exec(field) ?? [];
     if (metric && !(before[field] && after[field]))
       return `${after[field] ? "added" : "removed"} the metric ${quoted(metric)}`;
-    const from = before[field] == null ? "" : `${short(told(before[field]))} → `;
-    return `${metric ? quoted(metric) : field.replaceAll("_", " ")}: ${from}${short(told(after[field]))}`;
+    const shown = (side) => (field === "ledgers" && side[field] === null ? "all" : short(told(side[field])));
+    const from = shown(before) === "none" ? "" : `${shown(before)} → `;
+    return `${metric ? quoted(metric) : field.replaceAll("_", " ")}: ${from}${shown(after)}`;
   };
   return Object.keys({ ...before, ...after })
+    .filter((field) => told(before[field]) !== "none" || told(after[field]) !== "none")
     .slice(0, most)
     .map((field) => h("small", line(field)));
 }
