@@ -12,6 +12,7 @@ from alphaledger import __version__
 from alphaledger.cli import (
     admin,
     analyse,
+    assignment,
     audit,
     breakdowns,
     changes,
@@ -49,6 +50,10 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "amend": changes.amend,
     "delete": changes.delete,
     "phase": changes.phase,
+    "assignment": assignment.assignment,
+    "pause": assignment.pause,
+    "resume": assignment.resume,
+    "rollback": assignment.rollback,
     "ingest": data.ingest,
     "batches": changes.batches,
     "void": changes.void,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel
 
+from alphaledger.client.assignment import AssignmentClient
 from alphaledger.client.connection import Connection, fingerprint, is_repeat, path_of
 from alphaledger.client.documents import Fields, body_of, read_document, validated
 from alphaledger.client.events import EventsClient
@@ -54,6 +55,7 @@ class Client:
         self, url: str | None = None, token: str | None = None, *, timeout: float = 120, retries: int = 4
     ) -> None:
         self._connection = Connection(url, token, timeout, retries)
+        self.assignment = AssignmentClient(self._connection)
         self.events = EventsClient(self._connection)
         self.library = LibraryClient(self._connection)
         self.people = PeopleClient(self._connection)

@@ -9,6 +9,7 @@ import { allocationCard, changeSplit } from "../actions/split.js";
 import { addData } from "../actions/upload.js";
 import { everything, get, query, request } from "../api.js";
 import { h } from "../dom.js";
+import { assignmentActions, assignmentCard } from "../experiment/assignment.js";
 import { comparisonsCard, interactionsCard, quantilesCard, segmentsCard } from "../experiment/breakdowns.js";
 import { hero } from "../experiment/hero.js";
 import { logCard } from "../experiment/log.js";
@@ -40,6 +41,7 @@ export function experimentPage(screen) {
   const history = follower(screen, (filters) => everything(`${path}/history`, screen.signal, filters));
   const log = follower(screen, () => everything(`${path}/log`, screen.signal));
   const review = part("review");
+  const serving = part("assignment");
   let e, etag;
 
   const editable = () => e?.status === "running" && mayChange(e);
@@ -94,7 +96,7 @@ export function experimentPage(screen) {
     if (e.units) return analysis();
     return [
       e.health.length > 0 && healthCard(e),
-      e.status === "running" && firstDataCard(e, takesData() && (() => addData(screen, e))),
+      e.status === "running" && !e.assignment && firstDataCard(e, takesData() && (() => addData(screen, e))),
       h("div.columns", measuresCard(e), progressCard(e), population()),
       designCard(e),
     ];
@@ -126,9 +128,10 @@ export function experimentPage(screen) {
       takesData() && [
         act("Add data", addData),
         act("Add a metric", addMetric),
-        act("Change the split", changeSplit, drop && "primary"),
+        !e.assignment && act("Change the split", changeSplit, drop && "primary"),
       ],
       editable() && may("admin") && overrideChoices(e).length > 0 && act("Override", override),
+      assignmentActions(e, act),
       editable() && act("Finalize", finalize, due && "primary"),
     );
   }
@@ -149,6 +152,7 @@ export function experimentPage(screen) {
       heading(e.id, [e.description, e.hypothesis].filter(Boolean).join("\n"), actions()),
       hero(e, screen.stale, screen.params.variant),
       e.status === "draft" && e.review && reviewCard(screen, e, review({}, etag)),
+      e.assignment && assignmentCard(screen, e, serving({}, etag)),
       h("div.page", { class: e.invalid && "void" }, body()),
       logCard(log({}, etag)),
     ],
