@@ -42,8 +42,6 @@ def upgrade() -> None:
     connection.execute(
         sa.text("UPDATE event_log SET last = :last, salt = :salt"), {"last": last, "salt": salt}
     )
-    if connection.dialect.name == "sqlite":
-        op.execute("PRAGMA secure_delete=ON")
     op.drop_table("chunks")
     # An id that was stored twice, after it had left the workers' memory, needs one key.
     op.execute(

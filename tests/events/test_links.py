@@ -9,6 +9,7 @@ from alphaledger.experiments import records
 from alphaledger.people.access import OPERATOR
 from testkit.api import ok
 from tests.events.feed import BOUGHT, DAY, HOUR, MINUTE, REVENUE, START, flags, on_sqlite, result, sums
+from tests.events.test_upkeep import erase
 
 ARMS = "control", "treatment"
 pytestmark = on_sqlite
@@ -262,7 +263,7 @@ def test_a_placeholder_links_nobody_whenever_it_shows_and_erasing_it_deletes_nob
     [flag] = view["health"]
     assert (flag["check"], flag["blocks"], flag["metric"]) == ("placeholder_id", False, None)
     assert '"0" was sent together with 300 other ids' in flag["detail"]
-    assert ok(feed.http.delete("/units/0")) == {"events": 1, "exposures": 1, "links": 300}
+    assert erase(feed, "0") == {"events": 1, "exposures": 1, "links": 300}
     assert "0" not in {row[0] for kind in ("events", "exposures", "links") for row in feed.stored(kind)}
     for _ in range(2):
         view = feed.refreshed()
@@ -274,7 +275,7 @@ def test_erasing_a_visitor_takes_their_rows_from_under_a_placeholder(feed):
     register(feed)
     send(feed, [*with_placeholder(1000), message("identify", START + HOUR, "dana", "d0")])
     feed.refreshed()
-    assert ok(feed.http.delete("/units/dana")) == {"events": 1, "exposures": 1, "links": 2}
+    assert erase(feed, "dana") == {"events": 1, "exposures": 1, "links": 2}
     for _ in range(2):
         view = feed.refreshed()
         assert (view["units"], sums(view, "revenue")) == (999, [124, 125])
@@ -283,5 +284,5 @@ def test_erasing_a_visitor_takes_their_rows_from_under_a_placeholder(feed):
 
 def test_an_erased_anonymous_id_leaves_the_rows_of_its_user(feed):
     send(feed, [track("order", START, "kim", "tablet", total=5)])
-    assert ok(feed.http.delete("/units/tablet")) == {"events": 0, "exposures": 0, "links": 1}
+    assert erase(feed, "tablet") == {"events": 0, "exposures": 0, "links": 1}
     assert feed.stored() == [("kim", "order", START, '{"total":"5"}')]

@@ -23,7 +23,8 @@ def count_rows(feed):
 
 
 def erase(feed, unit):
-    return ok(feed.http.delete(f"/units/{unit}"))
+    answer = ok(feed.http.delete(f"/units/{unit}"))
+    return {kind: answer[kind] for kind in ("events", "exposures", "links")}
 
 
 def test_erasing_a_user_takes_their_devices_rows_too_out_of_the_log_and_the_results(feed):

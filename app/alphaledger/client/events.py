@@ -35,7 +35,9 @@ class EventReceipt(events.EventReceipt):
 
 class Erasure(events.Erasure):
     def __repr__(self) -> str:
-        return f"Erased {self.events:,} events, {self.exposures:,} exposures and {self.links:,} links."
+        done = f"Erased {self.events:,} events, {self.exposures:,} exposures and {self.links:,} links."
+        done += f" Removed the id from {self.rows:,} rows of batches." if self.rows else ""
+        return "\n- ".join([done + " What remains:" * bool(self.remains), *self.remains])
 
     __str__ = __repr__
 
@@ -84,7 +86,7 @@ class EventsClient:
         return self._connection.call(Arrivals, "GET", "/events")
 
     def erase(self, unit: str | int) -> Erasure:
-        """Delete a unit's events and exposures, with those of the anonymous ids that are linked to it."""
+        """Erase a unit and the anonymous ids that are linked to it, on every feed."""
         if not (id := str(unit).strip()):
             raise Invalid("give the id of the unit to erase")
         # Dots are escaped too, or an id such as ".." would be read as a step up the path.

@@ -46,9 +46,3 @@ def byte_length(connection: Connection, text: ColumnElement[str]) -> ColumnEleme
     if connection.dialect.name == "sqlite":
         return func.length(cast(text, LargeBinary))
     return func.octet_length(text)
-
-
-def overwrite_deleted(connection: Connection) -> None:
-    """Have SQLite overwrite what this connection deletes, so that it does not stay in the file."""
-    if connection.dialect.name == "sqlite":
-        connection.exec_driver_sql("PRAGMA secure_delete=ON")

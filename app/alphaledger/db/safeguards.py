@@ -37,7 +37,8 @@ def _open_file(path: str, timeout: float, options: dict[str, Any]) -> sqlite3.Co
     deadline = time.monotonic() + timeout
     while True:
         try:
-            for pragma in "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON":
+            # With secure_delete, what is erased does not stay in the file's unused space.
+            for pragma in "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON":
                 connection.execute(f"PRAGMA {pragma}")
             return connection
         except sqlite3.OperationalError as error:

@@ -1,5 +1,6 @@
-"""Erase a unit: its events and exposures, and those of the anonymous ids that are linked to it."""
+"""Erase a unit, with the anonymous ids that are linked to it."""
 
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,8 +8,9 @@ from dataclasses import dataclass
 import polars as pl
 from sqlalchemy import Connection
 
+from alphaledger.audit import trail
 from alphaledger.context import Service, now
-from alphaledger.events import refusal_store, store
+from alphaledger.events import mentions, store
 from alphaledger.events.identities import (
     anonymous_ids,
     as_links,
@@ -18,11 +20,25 @@ from alphaledger.events.identities import (
     senders_of,
     without_anonymous_id,
 )
-from alphaledger.events.log import row_keys
+from alphaledger.events.log import kind_of, row_keys
 from alphaledger.people.access import Caller
 from alphaledger.schemas.events import Erasure
-from alphaledger.tables.columns import PADDING, quoted
-from alphaledger.tables.events import EVENTS, LINKS, EventRow, as_frame
+from alphaledger.tables.columns import PADDING
+from alphaledger.tables.events import LINKS, EventRow, as_frame
+
+REMAINS = [
+    "Totals that were finalized or sent as batches still count the unit, so that decisions stand."
+    " Its rows in batches are kept under a random id.",
+    "Your warehouse is only read from here. Erase the unit there too, and `sync` will drop it.",
+    "Backups and the database's own logs hold the unit until they expire. After a restore, erase it again.",
+    "Answers that are kept for retries may quote the id. Only their callers' tokens can decrypt them,"
+    " and they are deleted after 24 hours.",
+    "Webhook messages that were delivered, and text that people wrote, such as notes and the filters of"
+    " metrics, are as they were.",
+    "Salted hashes of its events' own ids stay, so that a copy that is still on its way is skipped.",
+]
+# An erasure holds two connections, so many at once could exhaust the pool.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -53,20 +69,20 @@ class _Person:
 def erase(service: Service, caller: Caller, unit: str) -> Erasure:
     """Erase in short transactions, so that intake goes on. Repeating an interrupted call completes it."""
     caller.reach_all()
-    erased = Counter[int]()
-    with service.database.read() as connection:
+    erased = Counter[str]()
+    with _ONE_AT_A_TIME, service.database.read() as connection:
         last = store.state(connection).last
         person = _person(connection, store.storable([unit.strip(PADDING)])[0], last)
         for rows in _in_parts(store.rows_of_units(connection, person.stored_under, last)):
-            erased.update(_erase_rows(service, person, person.named_in(rows)))
-        with service.database.write() as writing:
-            refusal_store.delete_quoting(writing, [quoted(each) for each in person.ids])
-            refusal_store.delete_rows_of(writing, person.ids)
+            erased.update(map(kind_of, _erase_rows(service, person, person.named_in(rows))))
+        erased["rows"] = mentions.remove(service, caller, {*person.ids, unit.strip(PADDING)})
         # Links go last: a second try needs them to find the same ids.
         for links in _in_parts(store.links_of(connection, person.ids, last)):
-            erased[LINKS] += _erase_links(service, links)
-    events, links_erased = erased.pop(EVENTS, 0), erased.pop(LINKS, 0)
-    return Erasure(events=events, exposures=erased.total(), links=links_erased)
+            erased["links"] += _erase_links(service, links)
+    counts = {kind: erased[kind] for kind in ("events", "exposures", "links", "rows")}
+    with service.database.write() as connection:
+        trail.record(connection, caller, "units", "erase", {}, counts)
+    return Erasure(**counts, remains=REMAINS)
 
 
 def _person(connection: Connection, unit: str, last: int) -> _Person:

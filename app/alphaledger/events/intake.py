@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil
@@ -12,8 +12,19 @@ from typing import NamedTuple
 import polars as pl
 from sqlalchemy import Connection
 
+from alphaledger import metrics
+from alphaledger.assignment.verification import Verifier
 from alphaledger.context import Service, now
-from alphaledger.errors import Conflict, Forbidden, NotFound, Refusal, TooFrequent, TooLarge, Unavailable
+from alphaledger.errors import (
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Refusal,
+    TooFrequent,
+    TooLarge,
+    Unavailable,
+)
 from alphaledger.events import refusal_store, refused, store
 from alphaledger.events.log import Addition, AppendResult, Log
 from alphaledger.events.refused import RefusedRow
@@ -24,12 +35,28 @@ from alphaledger.people import store as token_store
 from alphaledger.people.access import Caller, authorized, digest
 from alphaledger.schemas.token import HOLDS
 from alphaledger.tables.body import Body
-from alphaledger.tables.columns import Limits
-from alphaledger.tables.events import EVENTS, EventRows, RowRules, Variants, read_event_rows, with_row_ids
+from alphaledger.tables.columns import Limits, quoted
+from alphaledger.tables.events import (
+    EVENTS,
+    PROPERTIES_BYTES,
+    TOO_MANY_BYTES,
+    EventRow,
+    EventRows,
+    RowRules,
+    Variants,
+    read_event_rows,
+    with_row_ids,
+)
 
 BURST_SECONDS = 10
 APP_BYTES = 5 * 2**20
 """The most that a token from an app may send at once, unpacked. RudderStack's batches reach 4 MiB."""
+REQUEST_ROWS, REQUEST_BYTES = 1_000_000, 128 * 2**20
+"""The most that any token may send at once, unpacked. Other senders wait while it is stored."""
+BYTES_PER_EVENT = 1000
+"""Against the rate limit, a request counts as its events or as its size in these, whichever is more."""
+APP_NAMES, MOST_NAMES = 2000, 10_000
+"""How many event names there may be. An app's token stops earlier, which leaves room for servers."""
 LONGEST_REASON = 500
 
 
@@ -60,7 +87,11 @@ class Sender:
     caller: Caller
     connection: Connection
     limits: Limits
+    known_names: set[str]
+    """The event names that this process has found stored."""
+    verifiers: dict[int, Verifier] = field(default_factory=dict)  # By the stream of an assigned experiment.
     _exposures: dict[str, RowRules | Refusal] = field(default_factory=dict)
+    _new_names: set[str] = field(default_factory=set)
 
     @property
     def is_app(self) -> bool:
@@ -92,11 +123,42 @@ class Sender:
             raise records.finalized(id, "it takes no more exposures")
         if not design.feeding.joins:
             raise Conflict(f'"{id}" takes no exposures; for that, its design must state "feed": "events"')
+        if design.assignment:
+            self.verifiers[head.number] = Verifier(head.setup)
         listed = "" if self.is_app else f" ({', '.join(design.variants)})"
         deleted_through = store.state(self.connection).deleted_through
         return RowRules(
             head.number, now() + FUTURE_ALLOWANCE, Variants.of(design), f' of "{id}"{listed}', deleted_through
         )
+
+    def admitted(self, row: EventRow) -> EventRow:
+        """Refuse a single row that is too large, or whose name is one too many."""
+        if row.properties and len(row.properties.encode()) > PROPERTIES_BYTES:
+            raise Invalid(f"{quoted(row.name)} was not stored: {TOO_MANY_BYTES}")
+        if row.stream == EVENTS:
+            self.admit_names([row.name])
+        return row
+
+    def admit_names(self, names: Iterable[str]) -> None:
+        """Refuse new event names past the limit, unless a running experiment counts them."""
+        if not (new := set(names) - self.known_names):
+            return
+        limit = APP_NAMES if self.is_app else MOST_NAMES
+        if len(new) <= MOST_NAMES:
+            self.known_names |= store.known_names(self.connection, new)
+            new = {
+                name for name in new - self.known_names if refused.EVENT + name not in self._counted_events
+            }
+        if new and self._stored_names + len(self._new_names) + len(new - self._new_names) > limit:
+            raise Invalid(
+                f"the event {quoted(min(new))} is new, and this token may not take the number of event names"
+                f" past {limit:,}. Put ids and addresses in properties, and not in an event's name"
+            )
+        self._new_names |= new
+
+    @cached_property
+    def _stored_names(self) -> int:
+        return store.count_names(self.connection, MOST_NAMES)
 
     def may_be_charged(self, subject: str) -> bool:
         """Say whether some experiment would have counted such rows from this token."""
@@ -118,6 +180,7 @@ class RefusedMessage(NamedTuple):
 
     reason: str
     rows: list[RefusedRow]
+    code: str = "invalid"
 
 
 class ReadResult(NamedTuple):
@@ -142,6 +205,7 @@ class EventRequest(NamedTuple):
     path: str
     key: str | None = None
     row_ids: RowIds | None = None
+    app_bytes: int = APP_BYTES
 
 
 @dataclass(frozen=True)
@@ -154,8 +218,7 @@ class ParsedRequest:
 
     @property
     def memory(self) -> int:
-        entries = self.addition.entries
-        return len(self.request.body.data) if isinstance(entries, list) else int(entries.estimated_size())
+        return max(len(self.request.body.data), _size(self.addition.entries))
 
 
 @dataclass
@@ -165,7 +228,8 @@ class _RefusalLog:
     reasons: Counter[str] = field(default_factory=Counter)
     rows: list[pl.DataFrame] = field(default_factory=list)
 
-    def add(self, request: EventRequest, reason: str) -> str:
+    def add(self, request: EventRequest, reason: str, code: str, extent: str) -> str:
+        metrics.REFUSALS.labels(code, extent).inc()
         self.reasons[located := f"{request.path}: {reason}"[:LONGEST_REASON]] += 1
         return located
 
@@ -175,11 +239,15 @@ class _RefusalLog:
 
 
 def read_events(sender: Sender, body: Body) -> ReadResult:
-    return ReadResult(read_event_rows(body, sender.events(), sender.limits))
+    rows = read_event_rows(body, sender.events(), sender.limits)
+    sender.admit_names((row.name for row in rows) if isinstance(rows, list) else rows["name"].unique())
+    return ReadResult(rows)
 
 
 def read_exposures(id: str, sender: Sender, body: Body) -> ReadResult:
-    return ReadResult(read_event_rows(body, sender.exposures(id), sender.limits))
+    rules = sender.exposures(id)
+    rows, verifier = read_event_rows(body, rules, sender.limits), sender.verifiers.get(rules.stream)
+    return ReadResult(verifier.of_table(rows) if verifier else rows)
 
 
 class Intake:
@@ -187,6 +255,7 @@ class Intake:
 
     def __init__(self, service: Service) -> None:
         self._service, self._log = service, Log(service)
+        self._known_names: set[str] = set()
         self._rates = RateLimiter(service.settings.events_per_second)
         # Requests over the rate limit are still read to record their rows, so that has a limit of its own.
         self._salvage_rates = RateLimiter(service.settings.events_per_second)
@@ -234,25 +303,26 @@ class Intake:
     def _sender(self, connection: Connection, secret: str) -> Sender:
         settings = self._service.settings
         caller = authorized(token_store.by_hash(connection, digest(secret)), "events")
-        size = settings.max_decompressed_bytes
+        size = min(settings.max_decompressed_bytes, APP_BYTES if is_app(caller) else REQUEST_BYTES)
         return Sender(
-            caller, connection, Limits(settings.max_rows, min(APP_BYTES, size) if is_app(caller) else size)
+            caller, connection, Limits(min(settings.max_rows, REQUEST_ROWS), size), self._known_names
         )
 
     def _read(self, sender: Sender, request: EventRequest, refusal_log: _RefusalLog) -> Addition:
         if sender.is_app and (wait := self._rates.seconds_to_wait(request.secret)):
             rate = self._service.settings.events_per_second
-            raise TooFrequent(f'a token with the scope "events" may send {rate:,g} events a second', wait)
-        cost = _cost_of_refusal(request)
+            limit = f"{rate:,g} events a second, and {rate * BYTES_PER_EVENT:,.0f} bytes"
+            raise TooFrequent(f'a token with the scope "events" may send {limit} a second', wait)
+        cost = _cost_of_body(request) if sender.is_app else 0
         try:
-            if len(request.body.data) > sender.limits.bytes:
-                raise TooLarge(f"the body is larger than {sender.limits.bytes:,} bytes; send it in parts")
+            if sender.is_app and len(request.body.data) > request.app_bytes:
+                raise TooLarge(f"the body is larger than {request.app_bytes:,} bytes; send it in parts")
             entries, dropped = request.read(sender, request.body)
-            cost = max(1, len(entries) + len(dropped))
+            cost = max(cost, len(entries) + len(dropped), _size(entries) // BYTES_PER_EVENT)
         finally:
             if sender.is_app:
                 self._rates.spend(request.secret, cost)
-        reasons = [refusal_log.add(request, each.reason) for each in dropped]
+        reasons = [refusal_log.add(request, each.reason, each.code, "message") for each in dropped]
         if rows := [row for each in dropped for row in each.rows]:
             of_rows = [reason for reason, each in zip(reasons, dropped, strict=True) for _ in each.rows]
             refusal_log.charge(sender, refused.as_frame(rows).with_columns(reason=pl.Series(of_rows)))
@@ -271,7 +341,7 @@ class Intake:
     def _log_whole_request(
         self, sender: Sender, request: EventRequest, refusal: Refusal, refusal_log: _RefusalLog
     ) -> None:
-        reason = refusal_log.add(request, str(refusal))
+        reason = refusal_log.add(request, str(refusal), refusal.code, "request")
         is_over_rate = isinstance(refusal, TooFrequent)
         if isinstance(refusal, TooLarge) or (
             is_over_rate and self._salvage_rates.seconds_to_wait(request.secret)
@@ -279,7 +349,7 @@ class Intake:
             return
         rows = request.salvage(request.body, sender.limits)
         if is_over_rate:
-            self._salvage_rates.spend(request.secret, max(rows.height, _cost_of_refusal(request)))
+            self._salvage_rates.spend(request.secret, max(rows.height, _cost_of_body(request)))
         refusal_log.charge(sender, rows.with_columns(reason=pl.lit(reason)))
 
     def _record(self, refusal_log: _RefusalLog) -> None:
@@ -290,9 +360,19 @@ class Intake:
                     refused.store(connection, pl.concat(refusal_log.rows))
 
 
-def _cost_of_refusal(request: EventRequest) -> int:
-    """Return how many events a refused body counts as against the rate limit."""
-    return 1 + len(request.body.data) // 1000
+def _cost_of_body(request: EventRequest) -> int:
+    """Return how many events a body counts as by its unpacked size, even if it is refused."""
+    try:
+        size = sum(map(len, request.body.blocks(request.app_bytes)))
+    except Refusal:
+        size = request.app_bytes
+    return 1 + size // BYTES_PER_EVENT
+
+
+def _size(entries: EventRows) -> int:
+    if isinstance(entries, list):
+        return sum(len(row.unit) + len(row.name) + len(row.properties or "") for row in entries)
+    return int(entries.estimated_size())
 
 
 def _lacks_event_ids(entries: EventRows) -> bool:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection
 from xxhash import xxh3_128_digest
 
+from alphaledger import metrics
 from alphaledger.context import Service, now
 from alphaledger.errors import Invalid
 from alphaledger.events import store
@@ -17,7 +18,7 @@ from alphaledger.events.refresh import store as refresh_store
 from alphaledger.http import idempotency
 from alphaledger.http.idempotency import KeyedWrite
 from alphaledger.stats.arrays import Mask
-from alphaledger.tables.events import EVENTS, EventRows, as_frame
+from alphaledger.tables.events import EVENTS, LINKS, EventRows, as_frame
 from alphaledger.tables.spellings import TIME
 
 KEY_BYTES = 12
@@ -59,6 +60,9 @@ class Log:
                 store.add(connection, added, first)
             for experiment in sorted(stream for stream in added["stream"].unique() if stream > EVENTS):
                 refresh_store.begin(connection, experiment, now())
+        for outcome, streams in ("stored", added["stream"]), ("skipped", rows["stream"].filter(~is_new)):
+            for stream, count in zip(*np.unique(streams.to_numpy(), return_counts=True), strict=True):
+                metrics.ROWS.labels(kind_of(stream), outcome).inc(int(count))
         counts = [int(is_new[span].sum()) for span in spans]
         return [
             claim
@@ -66,6 +70,10 @@ class Log:
             else AppendResult(count, len(each.entries) - count)
             for at, (each, count) in enumerate(zip(additions, counts, strict=True))
         ]
+
+
+def kind_of(stream: int) -> str:
+    return {EVENTS: "events", LINKS: "links"}.get(stream, "exposures")
 
 
 def row_keys(rows: pl.DataFrame, salt: int) -> pl.Series:

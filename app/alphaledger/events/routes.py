@@ -11,6 +11,7 @@ from alphaledger.errors import Invalid, Refusal
 from alphaledger.events import arrivals, erasure, refused
 from alphaledger.events.intake import (
     APP_BYTES,
+    REQUEST_BYTES,
     EventRequest,
     Intake,
     RowIds,
@@ -59,6 +60,7 @@ async def store(request: Request, incoming: EventRequest) -> AppendResult:
     events: Intake = request.app.state.events
     body, intake = incoming.body, body_intake(request)
     if len(body.data) <= SMALL_BYTES and not body.gzipped and body.media_type.startswith(PLAIN_TEXT):
+        intake.set_aside(intake.received, is_first=not writes.is_busy(SUBJECT))
         return await writes.run_together(SUBJECT, events.take, incoming, len(body.data))
     # A few kilobytes may unpack to the limit, so the token is checked before it gets a turn.
     await run_in_threadpool(authenticate, request.app.state.service, incoming.secret, "events")
@@ -101,7 +103,7 @@ async def _receive(
 ) -> Response:
     """Take in events, or the exposures of this experiment."""
     service, intake = request.app.state.service, body_intake(request)
-    intake.limit, intake.advice = service.settings.max_body_bytes, "; send it in parts"
+    intake.limit, intake.advice = min(service.settings.max_body_bytes, REQUEST_BYTES), "; send it in parts"
     may_be_large = intake.declared > APP_BYTES or "transfer-encoding" in request.headers
     if may_be_large and is_app(await run_in_threadpool(authenticate, service, secret, "events")):
         intake.limit = min(intake.limit, APP_BYTES)
@@ -154,5 +156,5 @@ async def refresh_experiment(service: Context, caller: Writer, secret: Secret, i
 async def erase_unit(
     service: Context, caller: Admin, id: Annotated[str, Path(min_length=1, max_length=LONGEST_UNIT)]
 ) -> Erasure:
-    """Delete a unit's events and exposures, with those of the anonymous ids that are linked to it."""
+    """Erase a unit and the anonymous ids that are linked to it, on every feed, and say what remains."""
     return await run_in_threadpool(erasure.erase, service, caller, id)

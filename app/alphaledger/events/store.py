@@ -28,7 +28,7 @@ from sqlalchemy import (
 )
 from xxhash import xxh3_64_intdigest
 
-from alphaledger.db.bulk import among, byte_length, copy_into, overwrite_deleted
+from alphaledger.db.bulk import among, byte_length, copy_into
 from alphaledger.db.database import waiting_for
 from alphaledger.db.queries import select_shape, upsert
 from alphaledger.db.schema import erased_events, event_log, event_names, events
@@ -157,6 +157,19 @@ def listed_counts(
     return list({*_counts(connection, asked), *_counts(connection, common)})
 
 
+def known_names(connection: Connection, names: Collection[str]) -> set[str]:
+    """Return those of these events that have stored rows."""
+    stored = dict(zip(storable(names), names, strict=True))
+    query = select(n.name).where(n.stream == EVENTS, n.rows > 0, among(connection, n.name, list(stored)))
+    return {stored[name] for name in connection.scalars(query)}
+
+
+def count_names(connection: Connection, most: int) -> int:
+    """Count the events that have stored rows, up to `most`."""
+    held = select(n.name).where(n.stream == EVENTS, n.rows > 0).limit(most).subquery()
+    return connection.execute(select(func.count()).select_from(held)).scalar_one()
+
+
 def count_since(connection: Connection, stream: int, name: str | None, time: datetime) -> int:
     """Count one event's rows, or all rows of another stream, from this time on."""
     return connection.execute(select(func.count()).where(*_series(stream, name, time))).scalar_one()
@@ -275,7 +288,6 @@ def _delete(
     connection: Connection, wanted: ColumnElement[bool], position: int | None = None
 ) -> Sequence[Any]:
     """Delete rows, and lower their names' counts. `position` marks those names as changed."""
-    overwrite_deleted(connection)
     name = case((c.stream == LINKS, ""), else_=c.name).label("name")
     query = events.delete().where(wanted).returning(c.position, c.stream, name, c.time, c.key)
     gone = connection.execute(query).all()

@@ -16,7 +16,8 @@ router = APIRouter(route_class=Route, tags=["population"], responses=GUARDED)
 
 @router.get("/exclusions", openapi_extra=needs("read"))
 def get_exclusions(service: Context, caller: Reader) -> Exclusions:
-    """The filter and the units that count in no experiment."""
+    """The filter and the units that count in no experiment. They are not shown to a token tied to ledgers."""
+    caller.reach_all()
     return population_service.company_rules(service).exclusions
 
 

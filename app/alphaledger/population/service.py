@@ -16,6 +16,7 @@ from alphaledger.people.access import Caller
 from alphaledger.population import store
 from alphaledger.schemas.changes import Override
 from alphaledger.schemas.population import ClosedDays, CompanyRules, Eligibility, Exclusions
+from alphaledger.schemas.token import HOLDS
 
 Part = Literal["exclusions", "closed_days"]
 NO_REASON = "they hold for every experiment"
@@ -29,7 +30,12 @@ def company_rules(service: Service) -> CompanyRules:
 def eligibility(service: Service, caller: Caller, id: str) -> Eligibility:
     with service.database.read() as connection:
         setup = records.head(connection, caller, id).setup
-    return setup.eligibility if setup.design.feeding.analysed else Eligibility()
+    rules = setup.eligibility if setup.design.feeding.analysed else Eligibility()
+    # The list names users. A pipeline needs it to leave them out of the totals that it computes.
+    may_sync = "write" in HOLDS[caller.scope] and not setup.design.feeding.joins
+    if caller.ledgers is None or may_sync:
+        return rules
+    return rules.model_copy(update={"exclusions": Exclusions()})
 
 
 def replace(

@@ -48,8 +48,10 @@ class Arrivals(BaseModel):
 
 
 class Erasure(BaseModel):
-    """The rows that were deleted."""
+    """How many rows were erased, and what an erasure leaves."""
 
     events: int
     exposures: int
     links: int
+    rows: int = Field(0, description="Rows of batches, in which a random id has replaced the unit's")
+    remains: list[str] = Field([], description="Where something of the unit may remain, and why")

@@ -12,7 +12,7 @@ import msgspec
 import polars as pl
 import pyarrow as pa
 
-from alphaledger.errors import Invalid
+from alphaledger.errors import Invalid, TooLarge
 from alphaledger.schemas.design import DesignFields
 from alphaledger.tables.body import Body
 from alphaledger.tables.cells import Reading
@@ -25,6 +25,11 @@ EVENTS, LINKS = 0, -1
 """The streams that all experiments share. The stream of an experiment's exposures is its number."""
 MOST_PROPERTIES = 200
 LONGEST_NAME, LONGEST_UNIT = 200, 1000
+PROPERTIES_BYTES = 32 * 1024
+"""The most that one row's properties may take as JSON. Segment has the same limit for a message."""
+TOO_MANY_BYTES = (
+    f"its properties take more than {PROPERTIES_BYTES:,} bytes; leave out or shorten the long ones"
+)
 EARLIEST = datetime(1970, 1, 1, tzinfo=UTC)
 FEW_BYTES = 16 * 1024
 
@@ -171,7 +176,7 @@ def read_event_rows(body: Body, shape: RowRules, limits: Limits) -> EventRows:
                 return list(filter(None, entries))
     reading = Reading(fixed_columns(shape.name), limits, MOST_PROPERTIES)
     table = read_body(data, body.media_type, reading, body.gzipped)
-    return _checked(table, shape, reading.point, is_json="json" in body.media_type)
+    return _checked(table, shape, reading, is_json="json" in body.media_type)
 
 
 def _plain_entry(row: dict[str, Any], shape: RowRules) -> EventRow | None:
@@ -199,7 +204,7 @@ def _plain_entry(row: dict[str, Any], shape: RowRules) -> EventRow | None:
     return EventRow(shape.stream, unit, name, time.astimezone(UTC), packed(properties), id)
 
 
-def _checked(table: pl.DataFrame, shape: RowRules, point: bool, is_json: bool) -> pl.DataFrame:
+def _checked(table: pl.DataFrame, shape: RowRules, reading: Reading, is_json: bool) -> pl.DataFrame:
     names, cells = table[shape.name], dict[str, pl.Series]()
     for column in table.columns:
         try:
@@ -208,13 +213,14 @@ def _checked(table: pl.DataFrame, shape: RowRules, point: bool, is_json: bool) -
             elif column in ("unit", shape.name, "time"):
                 _check(table[column], shape)
             elif column != "id":
-                for key, values in _property(table[column], point, is_json).items():
+                for key, values in _property(table[column], reading.point, is_json).items():
                     if (alike := cells.get(key)) is not None:
                         problem = f"differs from the other column named like {quoted(key)}"
                         refuse(values, values != alike, problem)
                     cells[key] = values if alike is None else values.fill_null(alike)
         except BadCell as bad:
             raise Invalid(bad.problem, field=column, row=bad.index + 1) from None
+    _check_size(cells, reading.limits)
     properties = pl.DataFrame(cells).to_struct().struct.json_encode() if cells else pl.lit(None, pl.String)
     return table.select(
         stream=pl.lit(shape.stream, pl.Int32),
@@ -224,6 +230,22 @@ def _checked(table: pl.DataFrame, shape: RowRules, point: bool, is_json: bool) -
         properties=properties,
         id="id",
     ).drop_nulls("name")
+
+
+def _check_size(cells: dict[str, pl.Series], limits: Limits) -> None:
+    """Refuse properties that are too large, before they are written as JSON, which repeats their names."""
+    if not cells:
+        return
+    # An escape takes up to six bytes, and an empty cell takes four.
+    lengths = (each.str.len_bytes() + 5 * each.str.count_matches(r"[\x00-\x1f]") for each in cells.values())
+    sizes = sum(each.fill_null(2).cast(pl.Int64) for each in lengths) + sum(
+        len(key.encode()) + 6 for key in cells
+    )
+    assert isinstance(sizes, pl.Series)
+    if (too_large := sizes > PROPERTIES_BYTES).any():
+        raise Invalid(TOO_MANY_BYTES, row=too_large.arg_true()[0] + 1)
+    if sizes.sum() > 2 * limits.bytes:
+        raise TooLarge(f"the table's properties take more than {2 * limits.bytes:,} bytes; send it in parts")
 
 
 def _variants(labels: pl.Series, variants: Variants, problem: str) -> pl.Series:

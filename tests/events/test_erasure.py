@@ -1,0 +1,123 @@
+"""An erased user is gone from every table, on every feed."""
+
+import json
+
+import polars as pl
+import pytest
+from sqlalchemy import select
+from xxhash import xxh3_64_intdigest
+
+from alphaledger.db.schema import metadata
+from alphaledger.events import store
+from alphaledger.server.verification import verify
+from alphaledger.tables.reduce.rows import from_blob
+from testkit.api import Api, ok, rows
+from tests.events.feed import HOUR, START, event, exposure, flags, on_sqlite, shop
+from tests.events.test_segment import send, track
+
+DANA = "dana-q8zr1x"
+
+
+def places(feed, id=DANA):
+    """The columns that hold the id, or the hash by which samples know it."""
+    forms, found = [id.encode(), xxh3_64_intdigest(id.encode()).to_bytes(8, "little")], set()
+    with feed.service.database.read() as connection:
+        for table in metadata.sorted_tables:
+            for row in connection.execute(select(table)).mappings():
+                for name, value in row.items():
+                    if table.name == "batches" and name in ("units", "data") and value:
+                        value = from_blob(value).write_csv()
+                    if any(
+                        form in (value if isinstance(value, bytes) else str(value).encode()) for form in forms
+                    ):
+                        found.add(f"{table.name}.{name}")
+    return found
+
+
+def erase(feed, id=DANA):
+    return ok(feed.http.delete(f"/units/{id}"))
+
+
+@pytest.mark.storage
+def test_an_id_that_flags_and_webhooks_have_quoted_is_erased_from_them(feed):
+    ok(feed.http.post("/webhooks", json={"url": "https://hooks.example.com/in"}), 201)
+    for id in "test", "ended":
+        feed.register(id)
+        exposures, events = shop(200)
+        feed.expose([*exposures, exposure(DANA)], id)
+    feed.events([each | {"unit": each["unit"].upper()} for each in events])
+    feed.events([event(DANA.upper(), total=1), event(DANA, time=START + HOUR, total=5)])
+    feed.post("/experiments/test/exposures", [exposure(DANA, variant=DANA)])
+    assert DANA in flags(feed.refreshed())
+    ok(feed.waited("/experiments/ended/finalize", json={}))
+    ended = feed.get(id="ended")
+    quoting = {"experiments.view", "experiments.state", "batches.tally", "outbox.body", "refusals.reason"}
+    assert places(feed) > quoting | {"events.unit", "traces.sample"}
+
+    answer = erase(feed)
+    assert places(feed) == set()
+    assert (answer["events"], answer["exposures"]) == (1, 2)
+    assert all(place in " ".join(answer["remains"]) for place in ("finalized", "Backups", "warehouse"))
+    assert feed.get(id="ended") == json.loads(json.dumps(ended).replace(DANA, "(erased)"))
+    assert verify(feed.service).differences == []
+    assert feed.refreshed()["units"] == 200
+
+
+@pytest.mark.storage
+def test_rows_of_batches_and_exclusions_lose_the_id_and_no_result_changes(feed):
+    api, names = Api(feed.http), {"u3": DANA, "u4": "crawler"}
+    ok(api.http.put("/exclusions", json={"units": ["crawler", "staff"]}))
+    table = rows(value=[range(30), range(1, 31)]).with_columns(pl.col("unit").replace(names))
+    for id in "running", "ended":
+        api.register(id, ledger=None, exclude={"unit": ["u9", DANA]} if id == "running" else None)
+        api.send(table, id)
+    api.finalize("ended")
+    before = [api.get(id=id)["results"] for id in ("running", "ended")]
+    assert places(feed) >= {"batches.units", "experiments.setup", "traces.sample"}
+    assert "company_rules.document" in places(feed, "crawler")
+
+    assert [erase(feed, id)["rows"] for id in (DANA, "crawler", DANA)] == [2, 2, 0]
+    assert places(feed) == places(feed, "crawler") == set()
+    assert verify(feed.service).differences == []
+    # This reduces the stored rows again, and the two units are still left out.
+    listed = ok(api.http.get("/exclusions"))["units"]
+    ok(api.http.put("/exclusions", json={"units": [*listed, "absent"]}))
+    assert [api.get(id=id)["results"] for id in ("running", "ended")] == before
+
+
+@on_sqlite
+def test_a_forced_unit_leaves_the_assignment(feed):
+    feed.register(assignment={"force": {DANA: "treatment", "kim": "control"}})
+    assert "experiments.setup" in places(feed)
+    erase(feed)
+    assert places(feed) == set()
+    assert feed.get()["assignment"]["force"] == {"kim": "control"}
+
+
+@on_sqlite
+def test_an_id_that_a_failed_refresh_names_is_erased(feed):
+    bounded = {
+        "name": "spend",
+        "bounds": [0, 9],
+        "events": {"event": "order", "value": "total", "window": "1d"},
+    }
+    feed.register(metrics=[bounded | {"events": bounded["events"] | {"aggregate": "sum"}}])
+    feed.expose([exposure(DANA)])
+    feed.events([event(DANA, time=START + HOUR, total=50)])
+    assert DANA in flags(feed.refreshed())
+    ok(feed.http.patch("/experiments/test", json={"description": "announces the hold"}))
+    erase(feed)
+    assert places(feed) == set()
+
+
+@on_sqlite
+def test_a_user_who_returns_is_linked_again_and_readers_learn_only_positions(feed):
+    for erasures in 1, 2:
+        send(feed, track(user=DANA) | {"anonymousId": "phone"})
+        assert erase(feed)["links"] == 1
+        with feed.service.database.read() as connection:
+            notices = store.erased_after(connection, 0, store.state(connection).last)
+        assert notices["name"].to_list() == ["order", ""] * erasures
+    assert places(feed) == places(feed, "phone") == set()
+    entries = ok(feed.http.get("/audit", params={"subject": "units"}))["items"]
+    assert [entry["after"]["events"] for entry in entries] == [1, 1]
