@@ -43,33 +43,19 @@ def chromium():
 
 
 class Tab:
-    """A page that records its errors and requests. It gets a `context` of its own, unless it is lent one."""
+    """A page that records its errors and requests."""
 
-    def __init__(self, browser, url, context=None, **options):
+    def __init__(self, browser, url, **options):
         self.url, self.errors, self.requests = url, [], []
-        self.context, self._is_lent = context or browser.new_context(**options), context is not None
-        self._others = self.context.pages
+        self.context = browser.new_context(**options)
         self.page = self.context.new_page()
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
         self.page.on("dialog", lambda dialog: (self.errors.append("a dialog opened"), dialog.dismiss()))
         self.page.on("console", self._logged)
-        self.context.on("request", self._requested)
+        self.context.on("request", lambda request: self.requests.append(request.url))
 
     def close(self):
-        """Close its pages. Of a lent context, only the cache of the dashboard's files is left."""
-        if not self._is_lent:
-            return self.context.close()
-        self.context.remove_listener("request", self._requested)
-        for page in set(self.context.pages) - set(self._others):
-            page.close()
-        self.context.unroute_all()
-        self.context.clear_cookies()
-        clearing = self.context.new_cdp_session(self._others[0])
-        clearing.send("Storage.clearDataForOrigin", {"origin": self.url, "storageTypes": "local_storage"})
-        clearing.detach()
-
-    def _requested(self, request):
-        self.requests.append(request.url)
+        self.context.close()
 
     def _logged(self, message):
         # Refused requests are logged too, and tests cause those on purpose. A blocked one is not excused.

@@ -23,10 +23,12 @@ PER_ARM = 1000
 
 
 def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    """Ask ever less often, since asking takes the processor from what is awaited."""
+    started = time.monotonic()
     while not (outcome := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        waited = time.monotonic() - started
+        assert waited < seconds, "it never happened"
+        time.sleep(min(0.01 + waited / 5, 0.1))
     return outcome
 
 

@@ -13,6 +13,7 @@ from fastapi.testclient import TestClient
 import alphaledger
 from alphaledger.db.database import Database
 from alphaledger.db.migrate import migrate
+from alphaledger.jobs import processes
 from alphaledger.server.app import create_app
 from alphaledger.server.startup import start
 from alphaledger.server.verification import verify
@@ -27,6 +28,8 @@ STORAGE_FOLDERS = {"db", "server"}
 LARGE_ENGINES = {"spark", "spark_url", "clickhouse"}
 
 Server.forks = True
+# Starting a worker process takes a second, so the tests in this process go on using the same ones.
+processes.IDLE_SECONDS = 600
 
 
 def pytest_collection_finish():
@@ -137,11 +140,28 @@ def shared_routes():
     return create_app().router.routes
 
 
+class CompiledStatements(dict):
+    """A cache that engines can share. SQLAlchemy's keys begin with a dialect object, which each has anew."""
+
+    def get(self, key):
+        return super().get((key[0].name, *key[1:]))
+
+    def __setitem__(self, key, compiled):
+        super().__setitem__((key[0].name, *key[1:]), compiled)
+
+
+@pytest.fixture(scope="session")
+def shared_statements():
+    """Compiling its SQL again would take a tenth of each test's time."""
+    return CompiledStatements()
+
+
 @pytest.fixture
-def unverified_api(database_url, settings, shared_routes):
+def unverified_api(database_url, settings, shared_routes, shared_statements):
     """The application in this process, on each database, with the admin's token."""
     app = create_app(Settings(database_url=database_url, admin_token=TOKEN, **settings))
     app.router.routes = shared_routes
+    app.state.service.database.engine.update_execution_options(compiled_cache=shared_statements)
     start(app.state.service)
     with TestClient(app, headers={"Authorization": f"Bearer {TOKEN}"}) as http:
         api = Api(http)

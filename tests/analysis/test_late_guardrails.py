@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import numpy as np
+import pytest
 
 from alphaledger.analysis.grid import CLEARED
 from alphaledger.analysis.look import State, advance
@@ -41,6 +42,7 @@ def clears(draw, harm):
     return False
 
 
+@pytest.mark.slow
 def test_it_clears_a_harm_at_its_margin_no_more_often_than_its_level():
     draw, runs = np.random.default_rng(1), 200
     rate = np.mean([clears(draw, MARGIN) for _ in range(runs)])

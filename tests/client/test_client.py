@@ -1,6 +1,5 @@
 """The client against a real server."""
 
-import os
 import subprocess
 import sys
 import threading
@@ -18,6 +17,7 @@ from alphaledger.client.parts import mixed_units
 from alphaledger.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unauthenticated, Unavailable
 from alphaledger.schemas.design import Design
 from alphaledger.tables.formats import text
+from testkit.load import command
 from testkit.postgres import free_port
 
 ROWS = pl.DataFrame(
@@ -300,9 +300,7 @@ def test_a_refusal_names_the_option_of_the_interface_that_was_used(
     (path := tmp_path / "rows.csv").write_text(f"unit,variant,paid\n{rows}")
     with pytest.raises(Refusal, match=in_python) as refusal:
         client.ingest(id, path)
-    command = [sys.executable, "-c", "from alphaledger.cli import main; main()", "ingest", id, path, *options]
-    environment = os.environ | {"ALPHALEDGER_URL": server.url, "ALPHALEDGER_TOKEN": server.token}
-    said = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    said = command(server, "ingest", id, path, *options).stderr
     assert in_a_command in said
     assert "=" not in said
     assert "?" not in said + str(refusal.value)

@@ -1,4 +1,5 @@
 import re
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
@@ -7,6 +8,7 @@ from testkit.browser import UNFINISHED, Tab, chromium
 
 sync_api = pytest.importorskip("playwright.sync_api")
 sync_api.expect.set_options(timeout=20_000)
+NOWHERE = "There is no such page"
 
 
 @pytest.fixture
@@ -24,36 +26,62 @@ def browser():
         yield started
 
 
-@pytest.fixture(scope="package")
-def window(browser):
-    """The context that `tab` is lent. A new one would cost more than most tests."""
-    context = browser.new_context()
-    context.new_page()  # The window would close with its last page.
-    return context
+@contextmanager
+def checked(tab):
+    """Whatever a test does, no script fails, nothing breaks the page's policy, and no request leaves."""
+    yield tab
+    text = re.sub(r"(?s)<pre.*?</pre>", "", tab.page.content())
+    assert tab.errors == []
+    assert tab.outside_requests == []
+    assert "/docs" in tab.page.url or not UNFINISHED.findall(text)
 
 
 @pytest.fixture
 def new_tab(browser, server):
-    """Whatever a test does, no script fails, nothing breaks the page's policy, and no request leaves."""
-    tabs = []
+    """Open a tab in a new browser profile."""
+    with ExitStack() as tabs:
 
-    def opened(url=server.url, **options):
-        tabs.append(Tab(browser, url, **options))
-        return tabs[-1]
+        def opened(url=server.url, **options):
+            return tabs.enter_context(checked(tabs.enter_context(closing(Tab(browser, url, **options)))))
 
-    yield opened
-    for tab in tabs:
-        text = re.sub(r"(?s)<pre.*?</pre>", "", tab.page.content())
-        tab.close()
-        assert tab.errors == []
-        assert tab.outside_requests == []
-        assert "/docs" in tab.page.url or not UNFINISHED.findall(text)
+        yield opened
+
+
+@pytest.fixture(scope="package")
+def spare_tabs(browser):
+    """By the server's URL, the tab that an earlier test has left in order."""
+    return {}
 
 
 @pytest.fixture
-def tab(new_tab, server, window):
-    """Signed in as the admin. To change a context's clock or options, use `new_tab`."""
-    return new_tab(context=window).sign_in(server.token)
+def tab(browser, server, spare_tabs):
+    """The list of experiments, signed in as the admin. Use `new_tab` to change a tab's clock or options.
+
+    Loading the dashboard costs more than most tests do, so the next test goes on in the same tab.
+    """
+    if tab := spare_tabs.pop(server.url, None):
+        tab.errors, tab.requests = [], []
+        tab.open("").locator("h1").filter(has_not_text=NOWHERE).wait_for()
+    else:
+        tab = Tab(browser, server.url).sign_in(server.token)
+    state = tab_state(tab)
+    with ExitStack() as unless_spared:
+        unless_spared.callback(tab.close)
+        with checked(tab):
+            yield tab
+        if tab_state(tab) == state:
+            tab.page.unroute_all()
+            tab.open("nowhere").get_by_text(NOWHERE).wait_for()
+            tab.page.evaluate("document.getElementById('notice').replaceChildren()")
+            spare_tabs[server.url] = tab
+            unless_spared.pop_all()
+
+
+def tab_state(tab):
+    """What a test may change that would outlast a move to another page of the dashboard."""
+    script = """[origin, location.pathname, innerWidth, innerHeight, matchMedia("print").matches,
+        JSON.stringify([sessionStorage, localStorage]), document.querySelectorAll("dialog").length]"""
+    return len(tab.context.pages), tab.page.evaluate(script)
 
 
 @pytest.fixture

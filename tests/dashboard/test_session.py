@@ -52,7 +52,8 @@ def test_a_remembered_token_serves_other_tabs_until_one_signs_out(new_tab, serve
     expect(page.get_by_role("heading")).to_have_text("Sign in")
 
 
-def test_a_token_in_a_link_leaves_the_address_and_the_history(tab, server):
+def test_a_token_in_a_link_leaves_the_address_and_the_history(new_tab, server):
+    tab = new_tab().sign_in(server.token)
     expect(tab.page.locator("h1")).to_have_text("Experiments")
     assert tab.page.url == f"{server.url}/#/"
     tab.page.go_back()

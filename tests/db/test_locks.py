@@ -141,7 +141,7 @@ def test_writers_on_a_locked_sqlite_file_wait_side_by_side_and_reads_go_on(tmp_p
         server.http.timeout = 20  # One after another, they would take 3 seconds each.
         with locked_file(tmp_path / "a.db"), ThreadPoolExecutor(48) as pool:
             waiting = [pool.submit(write, api, n, "test") for n in range(1, 9) for write in WRITES.values()]
-            while not all(each.done() for each in waiting):
+            while wait(waiting, 0.05).not_done:
                 assert api.gate("winner") == "pass"
         for each in waiting:
             refused(each.result(), 503, "busy")

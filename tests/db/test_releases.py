@@ -3,9 +3,11 @@
 import gzip
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
+from pathlib import Path
 from unittest.mock import patch
 
 import psycopg
@@ -93,13 +95,18 @@ def tables(url):
         return connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall()
 
 
-@pytest.fixture
-def file(tmp_path):
-    """A SQLite database at this release."""
-    file = unpacked(FOLDERS[-1], tmp_path)
+@pytest.fixture(scope="module")
+def upgraded(tmp_path_factory):
+    file = unpacked(FOLDERS[-1], tmp_path_factory.mktemp("upgraded"))
     with opened(f"sqlite:///{file}"):
         pass
     return file
+
+
+@pytest.fixture
+def file(upgraded, tmp_path):
+    """A SQLite database at this release."""
+    return Path(shutil.copy(upgraded, tmp_path))
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

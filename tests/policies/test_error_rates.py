@@ -14,6 +14,7 @@ def test_a_ledger_holds_its_rate_and_finds_effects(scenario):
     assert rates.power > 0.05
 
 
+@pytest.mark.slow
 def test_ten_thousand_tests_give_mostly_false_wins_only_without_a_ledger():
     naive, controlled = error_rates.many_tests(runs=10)
     assert naive.rate == pytest.approx(495 / 575, abs=0.02)
@@ -21,6 +22,7 @@ def test_ten_thousand_tests_give_mostly_false_wins_only_without_a_ledger():
     assert controlled.rate < 0.2
 
 
+@pytest.mark.slow
 def test_intervals_reported_when_large_all_miss_only_without_a_ledger():
     naive, controlled = error_rates.selected_intervals(runs=30, count=4000)
     assert naive.rate > 0.95

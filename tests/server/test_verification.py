@@ -1,12 +1,11 @@
 import json
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from alphaledger.server.verification import verify
+from testkit import forked
 from testkit.api import rows
 
 
@@ -57,8 +56,7 @@ def test_damage_is_found(used, damage, found):
 
 def test_the_command_exits_1_on_a_difference_and_2_without_a_database(used, database_url, tmp_path):
     def command(url):
-        arguments = [sys.executable, "-m", "alphaledger", "verify", "--json"]
-        return subprocess.run(arguments, env=os.environ | {"DATABASE_URL": url}, capture_output=True)
+        return forked.run(["verify", "--json"], os.environ | {"DATABASE_URL": url})
 
     sound = command(database_url)
     assert (sound.returncode, json.loads(sound.stdout)["batches"]) == (0, 4)
