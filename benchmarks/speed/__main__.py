@@ -8,7 +8,7 @@ from benchmarks.speed.rig import running
 GROUPS = {
     "ratios": [
         ratios.large, ratios.ids, ratios.as_json, ratios.small, crowd.crowd, ratios.poll, ratios.growth,
-        ratios.gate, ratios.busy, ratios.cold,
+        ratios.gate, ratios.busy, ratios.cold, ratios.payload,
     ],
     "features": [features.many, features.wide, features.long, features.kinds],
     "neighbours": [neighbours.neighbours],

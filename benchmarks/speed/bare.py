@@ -51,6 +51,16 @@ def one_select(id: str) -> Response:
         return Response(connection.scalar(SELECT, {"id": id}), media_type="application/json")
 
 
+@app.get("/api/features/{key}")
+async def held_bytes(request: Request) -> Response:
+    return Response(app.state.held, media_type="application/json")
+
+
+@app.post("/held")
+async def hold(request: Request) -> None:
+    app.state.held = await request.body()
+
+
 @app.post("/bodies", status_code=201)
 async def one_insert(request: Request) -> None:
     """Stores the body as it came, unread."""

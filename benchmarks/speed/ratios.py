@@ -128,6 +128,22 @@ def poll(rig: Rig) -> Iterator[Ratio]:
     yield Ratio("GET an experiment", took["ours"], "one SELECT", took["bare"], 0.7)
 
 
+def payload(rig: Rig) -> Iterator[Ratio]:
+    metric = {"name": "bought", "type": "proportion", "events": {"event": "order", "window": "7d"}}
+    for number in range(200):
+        assignment = {"traffic": 0.5, "audience": {"country": ["DE", "FR"]}, "force": {"qa": "treatment"}}
+        fields = {"variants": ["control", "treatment"], "feed": "events", "metrics": [metric]}
+        rig.ours.post("/experiments", fields | {"id": f"assigned-{number}", "assignment": assignment})
+    key = json.loads(rig.ours.post("/tokens", {"name": "app", "scope": "events"}))["token"]
+    body = rig.ours.get(path := f"/api/features/{key}")
+    rig.bare.post("/held", body)
+    assert rig.bare.get(path) == body
+    tasks = {"ours": getting(rig.ours, path), "bare": getting(rig.bare, path)}
+    took = side_by_side(tasks, rounds=100, burst=50)
+    work = f"GET the SDK payload of 200 experiments, {len(body) / 1000:.0f} kB"
+    yield Ratio(work, took["ours"], "the same bytes from memory", took["bare"], at_most=1.2)
+
+
 def growth(rig: Rig, looks: int) -> Iterator[Ratio]:
     new(rig, "young", 10_000)(0)()
     sizes = {"100 million rows": ("long", MILLION, 100), f"{looks:,} looks": ("watched", SMALL, looks)}

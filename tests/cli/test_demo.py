@@ -47,6 +47,7 @@ def test_the_demo_is_a_live_company_with_every_verdict_that_leaves_nothing_behin
                 assert '<aside id="simulated"><strong>Simulated' in httpx.get(url.join(path), timeout=60).text
             with Client(access["url"], access["token"]) as client:
                 check_company(client)
+                check_shop(client, access["shop"])
             (database,) = tmp_path.glob("*/demo.db")
             service = Service.of(Settings(database_url=f"sqlite:///{database}"))
             assert verify(service).differences == []
@@ -73,7 +74,11 @@ def check_company(client):
     while not client.experiment("search-suggestions").units:
         assert time.monotonic() < deadline
         time.sleep(0.2)
-    assert {each.event for each in client.events.arrivals().events} == {"result_clicked", "results_shown"}
+    assert {each.event for each in client.events.arrivals().events} == {
+        "result_clicked",
+        "results_shown",
+        "order",
+    }
 
     # Ending one live experiment must not stop the traffic of the others.
     client.finalize("product-reviews")
@@ -81,6 +86,19 @@ def check_company(client):
     while client.experiment("flash-sale-timer").looks < looks + 2:
         assert time.monotonic() < deadline
         time.sleep(0.2)
+
+
+def check_shop(client, url):
+    page = httpx.get(url, follow_redirects=True, timeout=60)
+    found = client.assignment.get("buy-button", page.url.path.rpartition("/")[2])
+    assert f">{found.value}</button>" in page.text
+    httpx.post(page.url, timeout=60).raise_for_status()
+    deadline = time.monotonic() + 60
+    while (received := httpx.get(f"{page.url}/received", timeout=60).text).count("<li>") < 2:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    assert f"your exposure to {found.variant}" in received
+    assert "your order" in received
 
 
 @pytest.mark.slow

@@ -37,6 +37,8 @@ def _invitation(access: dict[str, str]) -> str:
     return (
         "A simulated company is ready. Open its dashboard:\n\n"
         f"  {access['link']}\n\n"
+        "Buy something in its shop, and watch your own exposure and order arrive:\n\n"
+        f"  {access['shop']}\n\n"
         "Or use the command line, in another terminal:\n\n"
         f"  export ALPHALEDGER_URL={access['url']} ALPHALEDGER_TOKEN={access['token']}\n"
         "  alphaledger list\n\n"
@@ -51,6 +53,7 @@ def demo(
     """Run a throwaway server with a simulated company, and print a link to its dashboard."""
     import uvicorn
 
+    from alphaledger.cli.demo.shop import open_shop
     from alphaledger.cli.demo.simulation import Simulation
     from alphaledger.server.app import create_app
     from alphaledger.server.startup import start
@@ -69,7 +72,8 @@ def demo(
         simulation, stopping = Simulation(app.state.service), threading.Event()
         simulation.play_history()
         url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-        access = {"url": url, "token": token, "link": f"{url}/#token={token}"}
+        access = {"url": url, "token": token, "link": f"{url}/#token={token}", "shop": f"{url}/shop"}
+        app.include_router(open_shop(app.state.service, url))
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
         # From here no signal raises: the event loop could swallow the exception, and run on.
         _on_stop(server.handle_exit)

@@ -3,6 +3,7 @@
 import { saveChanges } from "../actions/amend.js";
 import { ApiError, everything, get, request } from "../api.js";
 import { answer } from "../design/answer.js";
+import { assignmentSection } from "../design/assignment.js";
 import * as sections from "../design/sections.js";
 import {
   changesOf,
@@ -181,6 +182,7 @@ export function designPage(screen) {
           sections.metrics(form, library),
           sections.size(form),
           sections.data(form, ledgers, ledger(), access().ledgers === null),
+          assignmentSection(form),
           unshown(),
         ),
         h(
