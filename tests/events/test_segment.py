@@ -124,6 +124,15 @@ def test_the_settings_name_this_service_and_never_plain_http_beyond_loopback(fee
 
 
 @on_sqlite
+def test_a_webhooks_batch_of_4000_fits_an_apps_token(feed):
+    context = {"context": {"page": {"url": "https://shop.example/?" + "x" * 3000}}}
+    body = json.dumps([track(user=f"u{n}", total=n) | context for n in range(4000)])
+    assert len(body) > 12 * 10**6
+    ok(feed.http.post("/v1/batch", content=body, headers=feed.token("events")), 200)
+    assert feed.counts() == {"order": 4000}
+
+
+@on_sqlite
 def test_a_batch_past_a_limit_is_refused_whole(feed):
     key = feed.token("events")
     for body, limit in (

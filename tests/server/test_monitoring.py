@@ -58,6 +58,16 @@ def test_requests_are_counted_over_all_workers_by_route(server):
             resting.resume()
 
 
+def test_rows_and_refusals_of_the_events_feed_are_counted(server):
+    order = {"type": "track", "userId": "u1", "event": "order", "messageId": "1"}
+    ok(server.http.post("/v1/batch", json=[order, order, order | {"messageId": "2"}, {"type": "track"}]))
+    refused(server.http.post("/events", json=[{"unit": "u1"}]), 422)
+    rows = [measured(server.http, "event_rows_total", outcome=each) for each in ("stored", "skipped")]
+    assert rows == [2, 1]
+    for extent in "message", "request":
+        assert measured(server.http, "event_refusals_total", extent=extent) == 1
+
+
 def test_metrics_tell_what_is_stored_and_name_no_path(api):
     api.win("won")
     api.finalize("won")

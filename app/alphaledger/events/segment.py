@@ -12,7 +12,7 @@ import polars as pl
 
 from alphaledger.errors import Forbidden, Invalid, Refusal, TooLarge, Unavailable
 from alphaledger.events import refused
-from alphaledger.events.identities import ANONYMOUS_ID
+from alphaledger.events.identities import ANONYMOUS_ID, link_id
 from alphaledger.events.intake import ReadResult, RefusedMessage, Sender
 from alphaledger.events.refused import RefusedRow
 from alphaledger.events.segment_exposures import exposure_in, is_ordinary_event, resolve
@@ -109,7 +109,8 @@ def read(
         except Refusal as refusal:
             if isinstance(refusal, Forbidden):
                 forbidden.append(refusal.with_traceback(None))
-            dropped.append(RefusedMessage(str(refusal), _refused_rows(message, envelope, route, received)))
+            rows = _refused_rows(message, envelope, route, received)
+            dropped.append(RefusedMessage(str(refusal), rows, refusal.code))
     # Libraries discard a batch on 403, so that is the answer only if the token may send none of it.
     if forbidden and len(forbidden) == len(messages):
         raise forbidden[0]
@@ -187,8 +188,8 @@ def _entries(
     # Every experiment shares the links, so the exposure of a token that is tied to ledgers makes none.
     if device and (kind == "identify" or sender.caller.ledgers is None):
         # Most messages have both ids, and the pair is kept once.
-        link_id = id if kind == "identify" else f"\0{unit}\0{device}"
-        yield _checked(sender.events(), EventRow(LINKS, unit, device, time, None, link_id))
+        own_id = id if kind == "identify" else link_id(unit, device)
+        yield _checked(sender.events(), EventRow(LINKS, unit, device, time, None, own_id))
     if kind in ("identify", "group"):
         return
     properties = _properties(message)
@@ -203,12 +204,16 @@ def _entries(
         properties[ANONYMOUS_ID] = device
     exposure = exposure_in(event, properties)
     if not exposure or is_ordinary_event(exposure, sender):
-        yield _checked(sender.events(), EventRow(EVENTS, unit, event, time, packed(properties), id))
+        yield sender.admitted(
+            _checked(sender.events(), EventRow(EVENTS, unit, event, time, packed(properties), id))
+        )
         return
     rules, variant = resolve(exposure, sender)
     if variant:
         properties = _context(envelope) | _context(message) | exposure.properties
-        yield _checked(rules, EventRow(rules.stream, unit, variant, time, packed(properties), id))
+        yield sender.admitted(
+            _checked(rules, EventRow(rules.stream, unit, variant, time, packed(properties), id))
+        )
 
 
 def _properties(message: Message) -> dict[str, str]:

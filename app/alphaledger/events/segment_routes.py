@@ -75,7 +75,8 @@ async def _receive(request: Request, name: str) -> None:
     to_erase: set[str] = set()
     read = partial(segment.read, name, received, erase=to_erase.add)
     salvage = partial(segment.salvage, name, received)
-    await routes.store(request, EventRequest(secret, body, read, salvage, f"/v1/{name}"))
+    incoming = EventRequest(secret, body, read, salvage, f"/v1/{name}", app_bytes=segment.BATCH_BYTES)
+    await routes.store(request, incoming)
     for user in to_erase:
         caller = await run_in_threadpool(authenticate, service, secret, "admin")
         await run_in_threadpool(erasure.erase, service, caller, user)
