@@ -20,6 +20,10 @@ DesignFile = Annotated[Path, typer.Argument(metavar="DESIGN", help="A YAML or JS
 
 def plan(
     design: DesignFile,
+    entry: Annotated[
+        str | None,
+        typer.Option(metavar="EVENT", help="Measure the figures on the units that had this event."),
+    ] = None,
     mean: Annotated[float | None, typer.Option(help="The primary metric's mean today.")] = None,
     variance: Annotated[float | None, typer.Option(help="Its variance; a proportion needs none.")] = None,
     quantile: Annotated[
@@ -45,8 +49,10 @@ def plan(
     baseline = _given(mean=mean, variance=variance, quantiles=_pairs(quantile, "--quantile") or None)
     if baseline and isinstance(fields.get("baseline"), dict):
         baseline = fields["baseline"] | baseline
-    if not baseline and "baseline" not in fields:
-        raise typer.BadParameter("give the primary metric's mean today", param_hint="--mean")
+    if not (baseline or entry or fields.keys() & {"baseline", "entry"}):
+        raise typer.BadParameter(
+            "give the primary metric's mean today, or an event as --entry", param_hint="--mean"
+        )
     if duration:
         fields = {name: value for name, value in fields.items() if name not in HORIZONS}
     guardrails = {name: _baseline(text) for name, text in _pairs(guardrail, "--guardrail").items()}
@@ -55,6 +61,7 @@ def plan(
     with Client(url) as client:
         answer = client.plan(
             fields,
+            entry=entry,
             baseline=baseline or None,
             guardrails=guardrails or None,
             effect=_given(relative=relative, absolute=absolute) or None,

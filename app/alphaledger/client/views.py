@@ -123,6 +123,8 @@ def plan_text(answer: plan.Plan) -> str:
         "boundary": answer.method,
         "units with a single look": answer.fixed_horizon_units,
     }
+    for name, found in answer.measured.metrics.items() if answer.measured else ():
+        rows |= {f"mean of {name}": found.baseline.mean, f"variance of {name}": found.baseline.variance}
     figures = table((name, value) for name, value in rows.items() if value is not None)
     return "\n".join([figures, "", *map(printable, answer.advice)])
 

@@ -1,17 +1,21 @@
 """Sizing an experiment before it starts."""
 
-from typing import Annotated
+from datetime import datetime
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from alphaledger.schemas.base import Identifier, Name, Number, Request
+from alphaledger.schemas.base import FieldError, Identifier, Name, Number, Request
 from alphaledger.schemas.design import EXAMPLE, Design
 from alphaledger.schemas.duration import Duration
 from alphaledger.schemas.kinds import Method
+from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.schemas.programme import UsualEffects
 
 Share = Annotated[float, Field(ge=1e-6, le=0.999999)]
 Positive = Annotated[float, Field(ge=1e-15, le=1e15)]
+BASELINE_WEEKS = 4
+"""A measured baseline is that of the units of a test this long."""
 
 
 class Baseline(Request):
@@ -48,7 +52,12 @@ class PlanRequest(Design):
     )
 
     id: Identifier = "plan"
-    baseline: Baseline = Field(description="For the first primary, or a safe rollout's first margin")
+    entry: Name | None = Field(
+        None, description="The event at which units would enter. The baselines and arrivals are then measured"
+    )
+    baseline: Baseline = Field(
+        Baseline(), description="For the first primary, or a safe rollout's first margin"
+    )
     guardrails: dict[Name, Baseline] = Field(
         {}, max_length=10, description="The baselines of other margins to clear, by metric"
     )
@@ -62,6 +71,47 @@ class PlanRequest(Design):
     looks: int = Field(
         14, ge=1, le=100, description="Batches of equal size. With a `duration`, the default is one a day"
     )
+
+    @model_validator(mode="after")
+    def _measured_or_stated(self) -> Self:
+        if not self.entry and "baseline" not in self.model_fields_set:
+            raise FieldError("baseline", 'give it, or name the event at which units would enter as "entry"')
+        if self.entry and (self.baseline != Baseline() or self.units_per_day):
+            raise FieldError(
+                "entry", 'it takes the place of "baseline" and "units_per_day"; give one or the other'
+            )
+        return self
+
+    @property
+    def sized_metrics(self) -> list[Metric]:
+        """The first primary, if there is one, and then every metric with a margin."""
+        primaries = [metric for metric in self.metrics if metric.role == "primary"]
+        return [*primaries[:1], *(metric for metric in self.metrics if metric.margin)]
+
+
+class SuggestedCap(BaseModel):
+    cap: float
+    floor: float | None = None
+    saves: float = Field(description="The share of the units, for the same relative lift")
+
+
+class MeasuredMetric(BaseModel):
+    baseline: Baseline = Field(
+        description=f"In a test of {BASELINE_WEEKS} weeks, or the longest in `by_week`"
+    )
+    by_week: list[Baseline] = Field([], description="In tests of 1, 2, 3… weeks, since regulars enter first")
+    history_saves: float | None = Field(None, description="The share of the variance that history removes")
+    cap: SuggestedCap | None = Field(None, description="Where a few huge values cost much of the traffic")
+
+
+class Measured(BaseModel):
+    """What the stored events say."""
+
+    entry: str
+    since: datetime = Field(description="When the first of the measured units entered")
+    until: datetime
+    new_units: list[float] = Field(description="On the first day of a test, the second, and so on")
+    metrics: dict[str, MeasuredMetric]
 
 
 class PowerPoint(BaseModel):
@@ -90,7 +140,7 @@ class Expected(BaseModel):
 class Option(BaseModel):
     """A limit that the design could be registered with."""
 
-    duration: Duration | None = Field(description="Null without `units_per_day`; use `units` as `max_units`")
+    duration: Duration | None = Field(description="Null if arrivals are unknown; use `units` as `max_units`")
     units: int = Field(description="The longest run")
     power: float = Field(description="For the plan's `effect`")
     detects: EffectSize | None = Field(
@@ -109,10 +159,11 @@ class Plan(BaseModel):
     days: int | None = Field(description="The longest run")
     effect: EffectSize | None = Field(description="The one asked for, or else the smallest that can be found")
     expected: Expected
-    stated: Option | None = Field(description="The design's own `duration`, given `units_per_day`")
+    stated: Option | None = Field(description="The design's own `duration`, if arrivals are known")
     recommended: Option = Field(description="A generous `duration`; stopping early keeps its cost low")
     saving: float | None = Field(description="The share of `units` that a `duration` would save, if any")
     usual_effects: UsualEffects
+    measured: Measured | None = Field(description="Given an `entry`")
     advice: list[str] = Field(description="The plan in plain sentences")
     fixed_horizon_units: int = Field(description="What a test with a single look would need")
     curve: list[PowerPoint] = Field(description="The power of the same design at other sizes")

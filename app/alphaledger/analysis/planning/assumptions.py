@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri
 from alphaledger.analysis.grid import BETTER, CLEARED
 from alphaledger.analysis.methods import METHODS
 from alphaledger.analysis.methods.normal import NormalMethod
+from alphaledger.analysis.planning.growth import Growth, Proportional
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
 from alphaledger.schemas.metrics.metric import Metric
@@ -47,6 +48,8 @@ class Assumption(ABC):
     null: float  # What the improvement has to exceed: a minimum effect, or minus a margin.
     relative: bool  # The null is a share of the control's value.
     improvement: float  # In the metric's units.
+    # By a test's units, how many units like the baseline's they are worth.
+    worth: Growth = field(default=Proportional(), kw_only=True)
 
     @property
     def test(self) -> int:
@@ -80,10 +83,11 @@ class Assumption(ABC):
 
     def drift(self, units: Array) -> Array:
         """The expected z."""
-        return np.asarray(self.gap * np.sqrt(units) / self.deviation)
+        return np.asarray(self.gap * np.sqrt(self.worth.at(units)) / self.deviation)
 
     def thresholds(self, setup: Setup, looks: Looks) -> Array:
         """How many standard errors above its expectation the estimate has to be, at each look."""
+        looks = replace(looks, units=self.worth.at(looks.units))
         short = np.where(looks.counts, self._shortfall(setup, looks), np.inf)
         return np.asarray(short * np.sqrt(looks.units) / self.deviation)
 
@@ -116,8 +120,9 @@ class MeanAssumption(Assumption):
         values = self.values
         if self.metric.type == "proportion":
             return np.asarray(values * (1 - values) * self.variance / (self.control * (1 - self.control)))
-        if self.scales and self.variance > self.control**2 > 0:
-            # Skewed values rise k-fold by more events (k times the variance) or by larger ones (k² times).
+        is_total = self.metric.type == "mean" and self.metric.events and self.metric.events.is_total
+        if self.scales and self.control and (is_total or self.variance > self.control**2):
+            # A total rises k-fold by more events (k times the variance) or by larger ones (k² times).
             return np.asarray(self.variance * np.maximum(values / self.control, 1) ** 1.5)
         return np.full(2, self.variance)
 
@@ -190,8 +195,8 @@ class QuantileAssumption(Assumption):
         return Histogram(np.exp(edges[:-1]), np.exp(edges[1:]) * (1 - 1e-9), units * np.diff(below))
 
 
-def assume(setup: Setup, index: int, baseline: Baseline, field: str) -> Assumption:
-    """Build the assumption of no effect on a metric. `field` names its baseline in the request."""
+def assume(setup: Setup, index: int, baseline: Baseline, path: str) -> Assumption:
+    """Build the assumption of no effect on a metric. `path` names its baseline in the request."""
     if setup.design.columns.cluster:
         raise Invalid(
             "with clusters, the size depends on how much the clusters differ. Plan with each cluster as one"
@@ -204,11 +209,11 @@ def assume(setup: Setup, index: int, baseline: Baseline, field: str) -> Assumpti
     try:
         control, width = of_kind(metric, baseline)
     except ValueError as fault:
-        raise Invalid(str(fault), field=field) from None
+        raise Invalid(str(fault), field=path) from None
     if metric.span and not metric.span[0] < control < metric.span[1]:
-        raise Invalid(f'the value of "{metric.name}" must lie inside {list(metric.span)}', field=field)
+        raise Invalid(f'the value of "{metric.name}" must lie inside {list(metric.span)}', field=path)
     if (relative := bool(grid.relative[here])) and not control:
-        raise Invalid("a relative margin or min_effect needs a mean that isn't 0", field=field)
+        raise Invalid("a relative margin or min_effect needs a mean that isn't 0", field=path)
     null = metric.sign * float(grid.null[here]) * (abs(control) if relative else 1)
     kind = QuantileAssumption if metric.type == "quantile" else MeanAssumption
     weights = setup.weights[0, grid.arms[:, at]]

@@ -9,20 +9,36 @@ import numpy as np
 
 from alphaledger.analysis.levels import plural
 from alphaledger.analysis.planning.assumptions import Assumption, MeanAssumption, assume
+from alphaledger.analysis.planning.growth import (
+    Growth,
+    PowerCurve,
+    Proportional,
+    equivalent_units,
+    measured_arrivals,
+)
 from alphaledger.analysis.planning.runs import Runs, in_words, usual_effects
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
 from alphaledger.schemas.base import LARGEST_COUNT
 from alphaledger.schemas.design import WEEK
 from alphaledger.schemas.duration import LONGEST, written
-from alphaledger.schemas.formats import chance
+from alphaledger.schemas.formats import chance, traffic_saving
 from alphaledger.schemas.kinds import ALWAYS_VALID, HORIZONS
-from alphaledger.schemas.plan import EffectSize, Length, Option, Plan, PlanRequest, PowerPoint
+from alphaledger.schemas.plan import (
+    EffectSize,
+    Length,
+    Measured,
+    Option,
+    Plan,
+    PlanRequest,
+    PowerPoint,
+)
 
 CURVE = 0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0, 1.25, 1.5, 2.0
-# With this many times the units needed, a test without an effect still ends sooner than one that runs
+# With this many times the days needed, a test without an effect still ends sooner than one that runs
 # a tight plan to its end, and an effect a quarter smaller than hoped is still found.
 GENEROSITY = 2
+NEARLY_ALL_INFORMATION = 0.95
 LEAST_SAVING = 0.05
 DAY = timedelta(days=1)
 
@@ -56,12 +72,39 @@ def _sentences(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Ite
         )
     if windows := [m.window for m in request.metrics if m.window and m.role != "secondary"]:
         yield f"Every result comes {written(max(windows))} later, when the last units' windows have closed."
+    if plan.measured:
+        yield from _origin(request, plan.measured)
+
+
+def _origin(request: PlanRequest, measured: Measured) -> Iterator[str]:
+    """Say what the stored events showed."""
+    daily, name = measured.new_units, request.sized_metrics[0].name
+    yield (
+        f'Going by "{measured.entry}" from {measured.since:%Y-%m-%d} to {measured.until:%Y-%m-%d},'
+        f" {daily[0]:,.0f} units would enter on the first day, and {sum(daily):,.0f} in"
+        f" {plural(len(daily), 'day')}."
+    )
+    if saving := traffic_saving(measured.metrics[name].history_saves, None):
+        yield f'For "{name}", {saving}, which this allows for.'
+    if request.assignment and request.assignment.audience:
+        yield 'This counts everybody with that event, so it is too short if the "audience" leaves many out.'
+    yield from _cap_advice(request, measured)
+
+
+def _cap_advice(request: PlanRequest, measured: Measured | None) -> Iterator[str]:
+    name = request.sized_metrics[0].name
+    if measured and (found := measured.metrics[name].cap):
+        floor = f' and "floor": {found.floor:.15g}' if found.floor else ""
+        yield (
+            f'A few huge values of "{name}" cost much of the traffic. With "cap": {found.cap:.15g}{floor},'
+            f" the same relative lift takes {found.saves:.0%} fewer units."
+        )
 
 
 def _recommendation(request: PlanRequest, option: Option, asked: str) -> Iterator[str]:
     if option.duration:
         limit = f'"duration": "{written(option.duration)}"'
-    elif request.units_per_day:
+    elif option.expected.with_effect.days is not None:
         limit = f'"max_units": {option.units}, though that is over ten years of traffic'
     else:
         limit = f'a "duration" in which {option.units:,} units arrive (give "units_per_day" to get it)'
@@ -101,10 +144,11 @@ def _length(length: Length) -> str:
     return f"{plural(max(round(length.days), 1), 'day')} ({units})"
 
 
-def plan(setup: Setup, request: PlanRequest) -> Plan:
+def plan(setup: Setup, request: PlanRequest, measured: Measured | None = None) -> Plan:
+    """Size a design by the figures that the request states, or by those `measured` for its `entry`."""
     try:
         with np.errstate(all="raise", under="ignore"):
-            return _plan(setup, request)
+            return _plan(setup, request, measured)
     except ArithmeticError:
         message = "the baseline and the effect are too far apart in size to plan for"
         raise Invalid(message, code="cannot_plan") from None
@@ -114,25 +158,30 @@ def plan(setup: Setup, request: PlanRequest) -> Plan:
         raise
 
 
-def _plan(setup: Setup, request: PlanRequest) -> Plan:
+def _plan(setup: Setup, request: PlanRequest, measured: Measured | None) -> Plan:
     looks = request.looks if "looks" in request.model_fields_set else None
-    runs = Runs(setup, _tests(setup, request), request.units_per_day, looks)
+    steady = Proportional(request.units_per_day) if request.units_per_day else None
+    arrivals = measured_arrivals(measured.new_units) if measured else steady
+    runs = Runs(setup, _tests(setup, request, measured, arrivals), arrivals, looks)
     if request.effect is None and request.has_primary:
-        units = _own_size(request)
+        units = _own_size(request, runs)
         runs = runs.improved(_smallest_effect(runs, units, request.power))
     else:
         runs = runs.improved(_improvement(request, runs.tests[0]))
+        if measured and runs.power(runs.most_units) < request.power:
+            runs = _within_reach(request, measured, _dated(runs))
         units = _needed(runs, request.power)
     dated = _dated(runs)
     needed = units if dated is runs else math.ceil(dated.units_for(request.power))
     stated = None
-    if request.duration and request.units_per_day:
-        stated = _option(runs, _own_size(request), request.duration, request.power)
+    if request.duration and arrivals:
+        stated = _option(runs, _own_size(request, runs), request.duration, request.power)
     power, days = runs.power(units), _whole_days(runs, units)
+    reach = max(runs.most_units, units)
     found = Plan(
         alpha=setup.terms.level,
         alpha_reason=setup.level_reason(days),
-        method=setup.method or "mixture",
+        method=runs.setup.method or "mixture",
         units=units,
         power=power,
         days=days,
@@ -142,35 +191,48 @@ def _plan(setup: Setup, request: PlanRequest) -> Plan:
         recommended=_generous(dated, needed, request.power),
         saving=1 - needed / units if needed < (1 - LEAST_SAVING) * units else None,
         usual_effects=usual_effects(setup, runs.tests[0], power),
+        measured=measured,
         advice=[],
         fixed_horizon_units=math.ceil(runs.one_look_units(request.power)),
-        curve=[PowerPoint(units=n, power=runs.power(n)) for n in (math.ceil(units * k) for k in CURVE)],
+        curve=[
+            PowerPoint(units=n, power=runs.power(n))
+            for n in (math.ceil(units * k) for k in CURVE)
+            if n <= reach
+        ],
     )
     answer, *rest = _sentences(request, found, runs.tests)
+    if runs.setup is not setup:
+        rest.insert(0, 'That takes a "duration". Without one, too few units would ever enter.')
     words = [answer, *in_words(found.usual_effects), found.alpha_reason, *rest]
     return found.model_copy(update={"advice": words})
 
 
-def _tests(setup: Setup, request: PlanRequest) -> list[Assumption]:
+def _tests(
+    setup: Setup, request: PlanRequest, measured: Measured | None, arrivals: Growth | None
+) -> list[Assumption]:
     """The first primary, or else the first margin; and then the margins that have a baseline."""
     if not request.feeding.analysed:
         raise Invalid("an external experiment has no metrics to plan for")
-    margins = {metric.name: at for at, metric in enumerate(request.metrics) if metric.margin}
-    index = next(
-        at
-        for at, metric in enumerate(request.metrics)
-        if (metric.role == "primary" if request.has_primary else metric.margin)
-    )
-    first = assume(setup, index, request.baseline, "baseline")
-    if isinstance(first, MeanAssumption) and request.effect and request.effect.relative is None:
-        first = replace(first, scales=False)
+    lead, *margins = (metric.name for metric in request.sized_metrics)
     for name in request.guardrails:
+        if name == lead and not request.has_primary:
+            raise Invalid(f'"{name}" is the first margin, which "baseline" is for', field="guardrails")
         if name not in margins:
             raise Invalid(f'"{name}" is not a guardrail with a margin in this design', field="guardrails")
-        if margins[name] == index:
-            raise Invalid(f'"{name}" is the first margin, which "baseline" is for', field="guardrails")
-    others = request.guardrails.items()
-    return [first, *(assume(setup, margins[name], each, f"guardrails.{name}") for name, each in others)]
+    found = measured.metrics if measured else {}
+    baselines = {lead: request.baseline} | {name: each.baseline for name, each in found.items()}
+    places, tests = {metric.name: at for at, metric in enumerate(request.metrics)}, []
+    for name, baseline in (baselines | request.guardrails).items():
+        path = "entry" if name in found else "baseline" if name == lead else f"guardrails.{name}"
+        test = assume(setup, places[name], baseline, path)
+        adds = name == lead and request.effect is not None and request.effect.relative is None
+        if isinstance(test, MeanAssumption) and adds:
+            test = replace(test, scales=False)
+        if arrivals and name in found:
+            is_relative = test.relative if test.metric.margin else not adds
+            test = replace(test, worth=equivalent_units(arrivals, baseline, found[name].by_week, is_relative))
+        tests.append(test)
+    return tests
 
 
 def _improvement(request: PlanRequest, test: Assumption) -> float:
@@ -204,9 +266,23 @@ def _needed(runs: Runs, power: float) -> int:
     )
 
 
-def _own_size(request: PlanRequest) -> int:
-    if request.duration and request.units_per_day:
-        return math.ceil(request.units_per_day * (request.duration / DAY))
+def _within_reach(request: PlanRequest, measured: Measured, dated: Runs) -> Runs:
+    """Return the design with a duration, unless even then too few units would ever enter."""
+    if dated.power(dated.most_units) >= request.power:
+        return dated
+    found = _effect(dated.tests[0], dated.detects(dated.most_units, request.power))
+    what = "an improvement" if request.has_primary else "a margin"
+    parts = [
+        f'even in a year only about {dated.most_units:,.0f} units would enter at "{measured.entry}", which is'
+        f" too few{f'; they could show {what} of {_size(found)}' if found else ''}.",
+        *_cap_advice(request, measured),
+    ]
+    raise Invalid(" ".join(parts).removesuffix("."), field="effect")
+
+
+def _own_size(request: PlanRequest, runs: Runs) -> int:
+    if request.duration and runs.arrivals:
+        return math.ceil(runs.units(request.duration))
     if units := request.max_units or request.planned_units:
         return units
     raise Invalid(
@@ -245,11 +321,16 @@ def _dated(runs: Runs) -> Runs:
 
 def _generous(dated: Runs, needed: int, power: float) -> Option:
     """In whole weeks, so that every weekday counts alike; at least two, so that it has a minimum duration."""
-    days, longest = dated.days(GENEROSITY * needed), LONGEST.days // WEEK.days
-    if days is None or days > longest * WEEK.days:
+    days, longest = dated.days(needed), LONGEST.days // WEEK.days
+    if days is None or (days := GENEROSITY * days) > longest * WEEK.days:
         return _option(dated, GENEROSITY * needed, None, power)
+    if isinstance(dated.arrivals, PowerCurve):
+        # A test spends its level by the day. So days that bring hardly any information only delay its pass.
+        worth = dated.tests[0].worth
+        enough = worth.inverse(NEARLY_ALL_INFORMATION * worth.at(dated.arrivals.at(days)))
+        days = max(float(dated.arrivals.inverse(enough)), days / GENEROSITY + WEEK.days / 4)
     duration = max(math.ceil(days / WEEK.days - 0.25), 2) * WEEK
-    return _option(dated, math.ceil((dated.units_per_day or 0) * duration.days), duration, power)
+    return _option(dated, math.ceil(dated.units(duration)), duration, power)
 
 
 def _option(runs: Runs, units: int, duration: timedelta | None, power: float) -> Option:

@@ -12,6 +12,7 @@ from alphaledger.analysis.levels import plural
 from alphaledger.analysis.outlook.forecast import NEARLY_ALL, gives_up, open_end
 from alphaledger.analysis.outlook.learned_odds import LearnedOdds, advises, loses_hope
 from alphaledger.analysis.planning.assumptions import Assumption, Looks
+from alphaledger.analysis.planning.growth import LONGEST_FORECAST, Growth, PowerCurve
 from alphaledger.analysis.programme.expected_lift import lift_of
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.enrolment import DAY
@@ -92,38 +93,45 @@ class Runs:
 
     setup: Setup
     tests: list[Assumption]  # The first is the one that the effect is about.
-    units_per_day: float | None
+    arrivals: Growth | None  # The units by the days, if they are known.
     looks: int | None  # None is the default.
 
     def improved(self, by: float) -> "Runs":
         return replace(self, tests=[self.tests[0].improved(by), *self.tests[1:]])
 
     def days(self, units: float) -> float | None:
-        return units / self.units_per_day if self.units_per_day else None
+        return float(self.arrivals.inverse(units)) if self.arrivals else None
+
+    def units(self, length: timedelta | None) -> float:
+        return float(self.arrivals.at(length / timedelta(1))) if self.arrivals and length else 0
 
     @property
-    def fewest_units(self) -> float:
-        """The units that arrive within the minimum duration."""
-        least = self.setup.design.min_duration
-        return (self.units_per_day or 0) * (least / timedelta(1)) if least else 0
+    def most_units(self) -> float:
+        """Measured arrivals fall off, so there are sizes that a test never reaches."""
+        return self.units(timedelta(LONGEST_FORECAST)) if isinstance(self.arrivals, PowerCurve) else math.inf
 
     def power(self, units: float) -> float:
         looks = self._looks(units)
-        return math.prod(crossing_chance(t.thresholds(self.setup, looks), looks.shares) for t in self.tests)
+        return math.prod(
+            crossing_chance(test.thresholds(self.setup, looks), test.worth.at(looks.units))
+            for test in self.tests
+        )
 
     def one_look_units(self, power: float) -> float:
         """Return the sample size of a fixed-horizon z-test, for the test that needs the most units."""
         roots = [float(ndtri(power) - ndtri(test.level)) * test.deviation / test.gap for test in self.tests]
-        return max(root * root for root in roots)
+        return max(
+            float(test.worth.inverse(root * root)) for test, root in zip(self.tests, roots, strict=True)
+        )
 
     def units_for(self, power: float) -> float:
-        least = max(self.one_look_units(power) / 2, self.fewest_units, 2)
-        return _least(self.power, power, least, least * 1e7)
+        least = max(self.one_look_units(power) / 2, self.units(self.setup.design.min_duration), 2)
+        return _least(self.power, power, least, max(min(least * 1e7, self.most_units), least))
 
     def detects(self, units: float, power: float) -> float | None:
         """Return the minimum detectable effect at this power, or for a guardrail the smallest margin."""
         first = self.tests[0]
-        error = first.improved(0).deviation / math.sqrt(units)
+        error = first.improved(0).deviation / math.sqrt(first.worth.at(units))
         room = first.distance_to_bound(-first.metric.sign) if first.metric.margin else first.room - first.null
 
         def chance(gap: float) -> float:
@@ -142,17 +150,16 @@ class Runs:
         """Simulate the expected length, with and without the effect, if the advice to stop is followed."""
         first, looks = self.tests[0], self._looks(units)
         noise = np.random.default_rng(0).standard_normal((len(self.tests), PATHS // 2, len(looks.units)))
-        noise = np.concatenate([noise, -noise], axis=1).cumsum(axis=-1)
-        noise /= np.sqrt(np.arange(1, len(looks.units) + 1))
+        known = np.array([test.worth.at(looks.units) for test in self.tests])[:, None]
+        steps = np.concatenate([noise, -noise], axis=1) * np.sqrt(np.diff(known, prepend=0))
+        noise = steps.cumsum(axis=-1) / np.sqrt(known)
         # A boundary on z hardly depends on the effect, so the one found here serves without it too.
         tests = [self._boundaries(test, looks) for test in self.tests]
         drifts = np.array([test.drift(looks.units) for test in self.tests])[:, None]
         null_drifts = drifts.copy()
         null_drifts[0] = 0 if first.metric.margin else first.improved(0).drift(looks.units)
         (real, lost), (null, _) = (self._ends(looks, tests, each + noise) for each in (drifts, null_drifts))
-        with_effect, without = (Length(units=round(n), days=_rounded(self.days(n))) for n in (real, null))
-        power = max(self.power(units) - lost, 0)
-        return Expected(with_effect=with_effect, without_effect=without, power=power)
+        return Expected(with_effect=real, without_effect=null, power=max(self.power(units) - lost, 0))
 
     def _looks(self, units: float) -> Looks:
         design, days = self.setup.design, self.days(units)
@@ -165,7 +172,11 @@ class Runs:
         count = self.looks or daily or USUAL_LOOKS
         shares = np.arange(1, count + 1) / count
         early = least / timedelta(1) / days if least and days else 0
-        return Looks(units * shares, shares, shares >= min(early, 1) - 1e-9)
+        counts = shares >= min(early, 1) - 1e-9
+        if days and isinstance(self.arrivals, PowerCurve):
+            sizes = self.arrivals.at(days * shares)
+            return Looks(sizes, shares if design.duration else sizes / sizes[-1], counts)
+        return Looks(units * shares, shares, counts)
 
     def _horizons(self, looks: Looks) -> Array:
         """Return, for each look, the sample size up to which futility is judged."""
@@ -173,7 +184,8 @@ class Runs:
             return np.full(len(looks.units), looks.units[-1])
         if self.setup.target:
             return np.asarray(np.maximum(looks.units[-1], 2 * looks.units))
-        rate = self.units_per_day and self.units_per_day / DAY
+        days = self.days(looks.units[-1])
+        rate = days and looks.units[-1] / (days * DAY)
         return open_end(looks.units, looks.units / (rate or 1), rate)
 
     def _boundaries(self, test: Assumption, looks: Looks) -> tuple[Array, Array]:
@@ -185,13 +197,14 @@ class Runs:
         later = Looks(ends, ends / looks.units[-1], np.ones(len(ends), dtype=bool))
         return now, test.thresholds(self.setup, later) + test.drift(ends)
 
-    def _ends(self, looks: Looks, boundaries: list[tuple[Array, Array]], z: Array) -> tuple[float, float]:
-        """Return the mean units used and the chance of a pass lost to futility, for z (test, path, look)."""
-        design, share = self.setup.design, np.minimum(looks.units / self._horizons(looks), NEARLY_ALL)
+    def _ends(self, looks: Looks, boundaries: list[tuple[Array, Array]], z: Array) -> tuple[Length, float]:
+        """Return the mean length and the chance of a pass lost to futility, for z (test, path, look)."""
+        design, worth = self.setup.design, self.tests[0].worth
+        share = np.minimum(worth.at(looks.units) / worth.at(self._horizons(looks)), NEARLY_ALL)
         now, final = (np.array(each)[:, None] for each in zip(*boundaries, strict=True))
         met = z >= now if design.feeding.restates else np.logical_or.accumulate(z >= now, axis=-1)
         chance = np.where(met, 1, chance_at_the_end(z, final, share))
-        learned = hopeless_runs(self.setup, self.tests[0], looks.units, z[0], final[0, 0], share)
+        learned = hopeless_runs(self.setup, self.tests[0], worth.at(looks.units), z[0], final[0, 0], share)
         stops = gives_up(chance[learned is not None :].prod(axis=0), share, design.futility)
         stops |= self._minimum_ruled_out(looks, z[0]) | (learned is not None and learned & ~met[0])
         passes, stops = np.asarray(met.all(axis=0)), stops & looks.counts
@@ -199,7 +212,8 @@ class Runs:
         ends[:, -1] = True
         last = ends.argmax(axis=-1)
         lost = passes.any(axis=-1) & ~passes[np.arange(len(last)), last]
-        return float(looks.units[last].mean()), float(lost.mean())
+        days = round(float(self.arrivals.inverse(looks.units)[last].mean()), 1) if self.arrivals else None
+        return Length(units=round(looks.units[last].mean()), days=days), float(lost.mean())
 
     def _minimum_ruled_out(self, looks: Looks, z: Array) -> Mask | bool:
         """Mark the looks at which the harm-monitoring boundary rules out the minimum effect."""
@@ -222,7 +236,3 @@ def _least(chance: Callable[[float], float], power: float, low: float, high: flo
     if chance(near := min(8 * low, high)) >= power:
         high = near
     return math.exp(crossing(excess, math.log(low), math.log(high)))
-
-
-def _rounded(days: float | None) -> float | None:
-    return None if days is None else round(days, 1)

@@ -136,7 +136,7 @@ def limits_due(join: Join, summaries: Sequence[PhaseSummary]) -> Limits:
         # A limit must not come from one arm alone, while the other's rows are still to come.
         arms = {row.variant for row in closed if row.n}
         if len(arms) > 1 and is_ready(metric, sum(row.n for row in closed)):
-            found[metric.name] = _quantile_limits(join, metric)
+            found[metric.name] = quantile_limits(join, metric)
     return {name: limits for name, limits in found.items() if limits}
 
 
@@ -156,7 +156,7 @@ def closed_values(join: Join, metric: Metric) -> Table:
     return table.filter(table.value.notnull())
 
 
-def _quantile_limits(join: Join, metric: Metric) -> dict[str, float]:
+def quantile_limits(join: Join, metric: Metric) -> dict[str, float]:
     table = closed_values(join, metric)
     [ends] = join.engine.rows(table.aggregate(lowest=table.value.min(), highest=table.value.max()))
 

@@ -1,0 +1,1 @@
+"""The figures that the planner needs, measured on the stored events."""
