@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from alphaledger.analysis.claims import ABSOLUTE, RELATIVE
+from alphaledger.analysis.decision import STOPPED
 from alphaledger.analysis.grid import BETTER, CLEARED, WORSE
 from alphaledger.analysis.look import LookResult
 from alphaledger.analysis.methods.normal import comparisons
@@ -157,6 +158,9 @@ def _why_no_interval(
     metric = setup.design.metrics[index]
     if not latest.health.sound[at] and any(f.check == "sample_ratio_mismatch" for f in latest.health.flags):
         return "looks do not count during a sample ratio mismatch"
+    variant = setup.design.variants[setup.grid.treatment[at]]
+    if any(flag.check in STOPPED and flag.variant == variant for flag in latest.health.flags):
+        return "it is no longer served, so its units now get another variant"
     if not latest.health.trusted[at]:
         return "looks do not count until its health flag clears"
     if min(units) < MIN_UNITS and totals.open and (open_units := totals.open.units[..., index].sum()):

@@ -70,6 +70,8 @@ WARNINGS = {
     "fading": "The effect was larger in the first week, or in each user's first days, than later."
     " Expect the later figure after a launch.",
     "interaction": "Its effect depends on another experiment. The health checks say how.",
+    "harm_stopped": "A treatment did harm, and is no longer served.",
+    "dropped": "A treatment was dropped, and is no longer served.",
     "voided": "A batch of data was taken back.",
     "override": "An admin has overridden a safeguard. The health checks say who, and why.",
 }
