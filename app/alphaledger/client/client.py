@@ -76,7 +76,7 @@ class Client:
         self._connection.close()
 
     def plan(self, design: Design | Fields, **fields: Any) -> Plan:
-        """Return the units that a design needs, given `baseline` and `effect`. Nothing is drawn."""
+        """Return the units that a design needs, given `effect`, and `entry` or `baseline`."""
         return self._connection.call(Plan, "POST", "/plan", json=body_of(PlanRequest, design, **fields))
 
     def register(self, design: Design | Fields, **fields: Any) -> Experiment:

@@ -16,6 +16,7 @@ from alphaledger.assignment import store as feature_store
 from alphaledger.audit import trail
 from alphaledger.context import Service, now
 from alphaledger.errors import Conflict, Invalid, NotFound
+from alphaledger.events.planning.service import measure
 from alphaledger.experiments import change_log, records
 from alphaledger.experiments.present import presenter
 from alphaledger.experiments.records import StoredExperiment, not_started
@@ -190,7 +191,8 @@ def plan(service: Service, caller: Caller, request: PlanRequest) -> Plan:
         request = resolved(connection, request)
         setup = offered(account_of(connection, request), request)
         past = learning.latest(connection, request)
-    return planner.plan(learning.with_fitted_priors(setup, past), request)
+    measured = measure(service, request) if request.entry and request.feeding.analysed else None
+    return planner.plan(learning.with_fitted_priors(setup, past), request, measured)
 
 
 def account_of(connection: Connection, design: Design) -> Account | None:
