@@ -1,32 +1,31 @@
-"""The events feed on Postgres, against plain tables and hand-written queries.
+"""The refresher of the events feed on Postgres, against hand-written queries.
 
-python -m benchmarks.events [intake] [delay] [day] [history] [--full]
+python -m benchmarks.events [day] [history] [heavy] [idle] [delay] [--size 0.1]
 
-`history` runs only if it is named. It compares 30 and 300 days of a tenth of the traffic, or with --full of
-all of it (200 million events).
+Without names it runs all but `delay`. `--size` scales the traffic; the targets are for a size of 1.
 """
 
-import asyncio
-import itertools
+import argparse
 import json
+import os
 import statistics
-import sys
 import tempfile
 import time
-import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from functools import partial
 
 import duckdb
 import numpy as np
 import polars as pl
 import psutil
+import psycopg
 
 from alphaledger.context import Service, simulated_time
+from alphaledger.db import schema
 from alphaledger.events.log import Addition, Log
+from alphaledger.events.refresh import job, store, supervision
 from alphaledger.events.refresh.rounds import Refresher
 from alphaledger.experiments import records, register
 from alphaledger.people.access import OPERATOR
@@ -34,12 +33,14 @@ from alphaledger.schemas.design import Design
 from alphaledger.server.startup import start
 from alphaledger.settings import Settings
 from alphaledger.tables.events import EVENTS, SCHEMA
-from benchmarks.speed.crowd import seconds_each
-from benchmarks.speed.rig import Rig, running, shown, side_by_side, timed
+from benchmarks.speed.rig import Http, Rig, running, shown, side_by_side, timed
+from testkit.load import until
+from testkit.server import Server
 
 DAY, MICROSECONDS = timedelta(days=1), 86_400_000_000
 SHARES = {"page_view": 0.70, "add_to_cart": 0.15, "search": 0.10, "order": 0.04, "crash": 0.01}
 EXPERIMENTS, DAYS, EVENTS_A_DAY, USERS, EXPOSED_A_DAY = 50, 30, 666_667, 1_000_000, 6667
+MORE_DAYS = 3
 METRICS = [
     {"name": "purchased", "type": "proportion", "events": {"event": "order", "window": "7d"}},
     {"name": "revenue", "events": {"event": "order", "value": "total", "aggregate": "sum", "window": "7d"}},
@@ -47,6 +48,17 @@ METRICS = [
     {"name": "crashed", "type": "proportion", "role": "guardrail", "better": "lower", "margin": None}
     | {"events": {"event": "crash", "window": "7d"}},
 ]
+ARROW = "application/vnd.apache.arrow.stream"
+FUNNELS = [
+    {"name": f"funnel_{number}", "type": "proportion", "role": "secondary" if number else "primary"}
+    | {"events": {"steps": list(SHARES), "window": f"{24 + number}h"}}
+    for number in range(Settings().max_metrics)
+]
+BY_HAND_TABLES = """
+    SET TimeZone = 'UTC';
+    CREATE TABLE events (unit VARCHAR, event VARCHAR, time TIMESTAMP, total DOUBLE);
+    CREATE TABLE exposures (experiment INT, unit VARCHAR, variant VARCHAR, time TIMESTAMP)
+"""
 BY_HAND = """
     WITH units AS (
         SELECT unit, arg_min(variant, time) AS variant, min(time) AS first
@@ -97,215 +109,262 @@ def exposures(day: datetime, units: np.ndarray) -> pl.DataFrame:
     return pl.DataFrame({"unit": ids(units), "variant": variants, "time": times(day, len(units))})
 
 
-def design(id: str) -> dict[str, object]:
-    return {"id": id, "variants": ["control", "treatment"], "feed": "events", "metrics": METRICS}
+def design(id: str, history: bool = False) -> dict[str, object]:
+    metrics = [metric if history else metric | {"covariate": None} for metric in METRICS]
+    return {"id": id, "variants": ["control", "treatment"], "feed": "events", "metrics": metrics}
 
 
-def intake(rig: Rig) -> None:
-    yesterday = datetime.now(UTC) - DAY
-    rig.ours.post("/experiments", design("intake"))  # So that `total` is checked as a number.
-    rig.sql.execute(
-        "CREATE TABLE events (unit text, event text, time timestamptz, total float8, id text PRIMARY KEY)"
-    )
-
-    def body() -> bytes:
-        named = events(yesterday, 100_000, USERS).with_columns(
-            id=pl.Series(str(uuid.uuid4()) for _ in range(100_000))
-        )
-        return named.write_csv().encode()
-
-    def post(_: int) -> object:
-        sent = body()
-        return lambda: (
-            json.loads(rig.ours.post("/events", sent, "text/csv"))["stored"] == 100_000 or sys.exit("lost")
-        )
-
-    def copy(_: int) -> object:
-        sent = body()
-
-        def run() -> None:
-            with rig.sql.cursor().copy("COPY events FROM STDIN (FORMAT csv, HEADER)") as copying:
-                copying.write(sent)
-
-        return run
-
-    took = side_by_side({"ours": post, "copy": copy}, rounds=5)
-    ratio = f"{took['copy'] / took['ours']:.1f}x its rate"
-    row("100,000 events with ids, CSV", shown(took["ours"]), f"`COPY`: {shown(took['copy'])}", ratio, "2x")
-
-    def requests(path: str) -> list[bytes]:
-        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {rig.server.token}\r\n"
-        sent = []
-        for number in range(3200):
-            at, id = yesterday.isoformat(), str(uuid.uuid4())
-            text = json.dumps(
-                [{"unit": f"user-{number}", "event": "order", "time": at, "id": id, "total": 12.5}]
-            )
-            sent.append(
-                f"{head}Content-Type: application/json\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
-            )
-        return sent
-
-    sides = (rig.ours.port, "/events"), (rig.bare.port, "/bodies")
-    rounds = [[asyncio.run(seconds_each(port, requests(path))) for port, path in sides] for _ in range(4)]
-    ours, bare = (1 / statistics.median(side) for side in zip(*rounds[1:], strict=True))
-    baseline = f"one INSERT: {bare:,.0f} a second"
-    row(
-        "32 clients, one event a request",
-        f"{ours:,.0f} a second",
-        baseline,
-        f"{ours / bare:.1f}x its rate",
-        "1x",
-    )
-
-
-@dataclass
 class Shop:
-    """Experiments that have run for all of the history, each with new units every day."""
+    """A database whose days of traffic end now, and experiments that get new units on each of them."""
 
-    service: Service
-    refresher: Refresher
-    scale: float
-    users: int
-    today: datetime
-    by_hand: duckdb.DuckDBPyConnection | None
-
-    def __post_init__(self) -> None:
+    def __init__(self, rig: Rig, days: int, events_a_day: float, exposed_a_day: float, users: float) -> None:
+        self.url = rig.cluster.new_database()
+        self.service = Service.of(Settings(database_url=self.url, database_timeout_seconds=0))
+        start(self.service)
+        self.events_a_day, self.exposed_a_day, self.users = map(round, (events_a_day, exposed_a_day, users))
+        self.log, self.today = Log(self.service), datetime.now(UTC) - days * DAY
+        self.running: dict[int, str] = {}
+        self.exposed, self.by_hand = 0, None
         simulated_time.set(self.today)
-        self.log, self.exposed = Log(self.service), 0
-        # Each takes the users in an order of its own, by a step that shares no factor with their number.
-        self.steps = [step for step in range(101, 1000, 2) if step % 5][:EXPERIMENTS]
-        for number in range(EXPERIMENTS):
-            register.register(self.service, OPERATOR, Design.model_validate(design(f"e{number}")))
+
+    def register(self, count: int, history: bool = False) -> None:
+        first = max(self.running, default=0) + 1
+        self.running, self.exposed = {number: f"e{number}" for number in range(first, first + count)}, 0
+        for id in self.running.values():
+            register.register(self.service, OPERATOR, Design.model_validate(design(id, history)))
 
     def live_a_day(self) -> None:
-        new = events(self.today, round(EVENTS_A_DAY * self.scale), self.users)
-        places = np.arange(self.exposed, self.exposed + round(EXPOSED_A_DAY * self.scale))
-        seen = pl.concat(
-            exposures(self.today, places * step % self.users).with_columns(experiment=number)
-            for number, step in enumerate(self.steps, 1)
-        )
-        self.today, self.exposed = self.today + DAY, self.exposed + len(places)
+        day, self.today = self.today, self.today + DAY
         simulated_time.set(self.today)
-        properties = pl.when(pl.col("total").is_not_null()).then(
-            pl.struct(pl.col("total").cast(pl.String)).struct.json_encode()
+        new = events(day, self.events_a_day, self.users)
+        total = pl.struct(pl.col("total").cast(pl.String)).struct.json_encode()
+        self._append(new, pl.lit(EVENTS), "event", pl.when(pl.col("total").is_not_null()).then(total))
+        self._keep_by_hand("events", new)
+        self.expose(day)
+
+    def expose(self, day: datetime) -> None:
+        """Each experiment takes the users in its own order, by a prime step."""
+        places = np.arange(self.exposed, self.exposed + self.exposed_a_day)
+        steps = (step for step in range(101, 2000) if all(step % factor for factor in range(2, 45)))
+        seen = pl.concat(
+            exposures(day, places * step % self.users).with_columns(experiment=number)
+            for number, step in zip(self.running, steps, strict=False)
         )
-        parts = [
-            new.select(stream=EVENTS, unit="unit", name="event", time="time", properties=properties, id=None),
-            seen.select(
-                stream="experiment", unit="unit", name="variant", time="time", properties=None, id=None
-            ),
-        ]
-        for part in parts:
-            self.log.append([Addition(part.cast(SCHEMA))])
+        self.exposed += len(places)
+        self._append(seen, "experiment", "variant", None)
+        self._keep_by_hand("exposures", seen)
+
+    def _append(self, rows: pl.DataFrame, stream: object, name: str, properties: object) -> None:
+        rows = rows.select(stream=stream, unit="unit", name=name, time="time", properties=properties, id=None)
+        self.log.append([Addition(rows.cast(SCHEMA))])
+
+    def _keep_by_hand(self, table: str, rows: pl.DataFrame) -> None:
         if self.by_hand:
-            self.by_hand.register("new", new.to_arrow()).register("seen", seen.to_arrow())
-            self.by_hand.execute(
-                "INSERT INTO events BY NAME FROM new; INSERT INTO exposures BY NAME FROM seen"
-            )
+            self.by_hand.register("new", rows.to_arrow()).execute(f"INSERT INTO {table} BY NAME FROM new")
+
+    def live(self, days: int) -> None:
+        """The past is stored without the indexes, which are quicker to build afterwards."""
+        with self.service.database.read() as connection:
+            for index in schema.events.indexes:
+                index.drop(connection)
+            for _ in range(days):
+                self.live_a_day()
+            for index in schema.events.indexes:
+                index.create(connection)
+            connection.exec_driver_sql("VACUUM ANALYZE")
+            connection.exec_driver_sql("CHECKPOINT")
+
+    @contextmanager
+    def refreshing(self) -> Iterator[float]:
+        """Start a refresher in the folder that a server would use, and give the time of its first round."""
+        self.refresher = Refresher(self.service, supervision.folder_of(self.service.settings))
+        yield timed(self.refresher.round)
+        self.refresher.close()
 
     def one_more_day(self) -> float:
-        """From when the day's events are stored until every experiment's results hold them."""
+        """Time it from when the day's events are stored until every experiment's results hold them."""
         self.live_a_day()
         took = timed(self.refresher.round)
-        assert all(self.view(number).units == self.exposed for number in range(EXPERIMENTS))
+        assert all(self.view(id).units == self.exposed for id in self.running.values())
         return took
 
-    def view(self, number: int):
+    def usual_day(self) -> float:
+        return statistics.median(self.one_more_day() for _ in range(MORE_DAYS))
+
+    def view(self, id: str):
         with self.service.database.read() as connection:
-            return records.load(connection, OPERATOR, f"e{number}").view
+            return records.load(connection, OPERATOR, id).view
 
     def from_scratch(self) -> None:
-        for number in range(EXPERIMENTS):
-            closed = (self.today - 7 * DAY - timedelta(hours=1)).replace(tzinfo=None)
-            found = self.by_hand.execute(BY_HAND, {"experiment": number + 1, "closed": closed}).fetchall()[-1]
-        results = {result.metric: result for result in self.view(number).results}
+        closed = (self.today - 7 * DAY - timedelta(hours=1)).replace(tzinfo=None)
+        for number in self.running:
+            found = self.by_hand.execute(BY_HAND, {"experiment": number, "closed": closed}).fetchall()[-1]
+        results = {result.metric: result for result in self.view(self.running[number]).results}
         ours = results["revenue"].units, results["revenue"].mean, results["pages"].mean
         assert np.allclose(ours, [found[2], found[3], found[5]]), (ours, found)
 
-
-@contextmanager
-def shop(
-    rig: Rig, days: int, scale: float, users: int, by_hand: bool = False
-) -> Iterator[tuple[Shop, float]]:
-    """After so many days, and with the seconds that a refresher takes to start on them."""
-    service = Service.of(Settings(database_url=rig.cluster.new_database(), database_timeout_seconds=0))
-    start(service)
-    tables = duckdb.connect() if by_hand else None
-    if tables:
-        tables.execute("""
-            SET TimeZone = 'UTC';
-            CREATE TABLE events (unit VARCHAR, event VARCHAR, time TIMESTAMP, total DOUBLE);
-            CREATE TABLE exposures (experiment INT, unit VARCHAR, variant VARCHAR, time TIMESTAMP)
-        """)
-    with tempfile.TemporaryDirectory() as folder:
-        began = datetime(2026, 1, 1, 6, tzinfo=UTC)
-        opened = Shop(service, Refresher(service, Path(folder)), scale, users, began, tables)
-        for _ in range(days):
-            opened.live_a_day()
-        yield opened, timed(opened.refresher.round)
-    simulated_time.set(None)
-    service.database.close()
+    def wait_until_current(self, since: float) -> None:
+        with self.service.database.read() as connection:
+            while max(lag.seconds for lag in store.lags(connection)) > time.monotonic() - since:
+                time.sleep(0.1)
 
 
-def day(rig: Rig) -> None:
-    with shop(rig, DAYS, 1, USERS, by_hand=True) as (opened, cold):
-        ours, by_hand = opened.one_more_day(), timed(opened.from_scratch)
-    baseline = f"a DuckDB query for each: {shown(by_hand)}"
-    work = f"{EXPERIMENTS} experiments of 200,000 units after one more day, with 20 million events held"
-    row(work, shown(ours), baseline, f"{by_hand / ours:.1f}x faster", "3x")
-    row("the same in a refresher that has just started", shown(cold), "")
+def processes(server: Server) -> list[psutil.Process]:
+    worker = psutil.Process(server.process.pid)
+    return [worker, *worker.children(recursive=True)]
 
 
-def history(rig: Rig) -> None:
-    scale, took = 1 if "--full" in sys.argv else 0.1, []
-    for days in DAYS, 10 * DAYS:
-        with shop(rig, days, scale, round(2.5 * USERS * scale)) as (opened, _):
-            took.append(opened.one_more_day())
-    work = f"a day of {EVENTS_A_DAY * scale:,.0f} events, when experiments and history are 300 days long"
+def memory(server: Server) -> str:
+    return ", ".join(f"{each.memory_info().rss / 2**30:.2f} GiB" for each in processes(server))
+
+
+def day(rig: Rig, size: float) -> None:
+    shop = Shop(rig, DAYS + MORE_DAYS, EVENTS_A_DAY * size, EXPOSED_A_DAY * size, USERS * size)
+    shop.by_hand = duckdb.connect().execute(BY_HAND_TABLES)
+    shop.register(EXPERIMENTS)
+    shop.live(DAYS)
+    with shop.refreshing() as cold:
+        ours = shop.usual_day()
+    by_hand = timed(shop.from_scratch)
+    work = f"{EXPERIMENTS} experiments after one more day, {DAYS * shop.events_a_day:,} events held"
     row(
-        work, shown(took[1]), f"30 days: {shown(took[0])}", f"{took[1] / took[0]:.1f}x the time", "at most 2x"
+        work, shown(ours), f"a DuckDB query for each: {shown(by_hand)}", f"{by_hand / ours:.1f}x faster", "6x"
+    )
+
+    # Every experiment has new rows, so none can simply be confirmed.
+    simulated_time.set(None)
+    shop.exposed_a_day, shop.by_hand = 10, None
+    shop.expose(shop.today - DAY)
+    launched = time.monotonic()
+    with Server(shop.url) as server:
+        shop.wait_until_current(launched)
+        took, held = time.monotonic() - launched, memory(server)
+    assert all(shop.view(id).units == shop.exposed for id in shop.running.values())
+    baseline = f"with an empty folder: {shown(cold)}"
+    row("from launching `serve` until all of them are current", shown(took), baseline, "", "10 s")
+    row("memory then: the worker, and its refresher", held, "", "", "2 GiB each")
+
+
+def history(rig: Rig, size: float) -> None:
+    """Ten experiments that run for all of the history, at a twentieth of the traffic."""
+    days, traffic = [], (EVENTS_A_DAY * size / 20, EXPOSED_A_DAY * size / 4, USERS * size / 1.5)
+    for length in DAYS, 10 * DAYS:
+        shop = Shop(rig, length + 3 * MORE_DAYS, *traffic)
+        shop.register(10)
+        shop.live(length)
+        with shop.refreshing():
+            days.append(shop.usual_day())
+    short, long = days
+    work = f"a day of {shop.events_a_day:,} events, after 300 days"
+    row(work, shown(long), f"30 days: {shown(short)}", f"{long / short:.1f}x the time", "at most 2x")
+
+    took = []
+    for has_history in False, True:
+        with shop.service.database.write() as connection:  # The refresher then forgets the earlier ones.
+            connection.execute(schema.refreshes.delete())
+        shop.register(10, has_history)
+        for ago in range(DAYS, 0, -1):
+            shop.expose(shop.today - ago * DAY)
+        with shop.refreshing():
+            took.append(shop.usual_day())
+    ratio = f"{took[1] / took[0]:.2f}x the time"
+    row(
+        "a day with 91 days of history as covariates",
+        shown(took[1]),
+        f"without: {shown(took[0])}",
+        ratio,
+        "1.3x",
     )
 
 
-def delay(rig: Rig) -> None:
-    """Through the server and its own refresher. The event is of the oldest unit, whose totals were kept."""
-    began, path, per_day = datetime.now(UTC) - 10 * DAY, "/experiments/million", USERS // 10
-    rig.ours.post("/experiments", design("million"))
-    for number in range(10):
-        for place, rows in (
-            ("/events", events(began + number * DAY, EVENTS_A_DAY, USERS)),
-            (f"{path}/exposures", exposures(began + number * DAY, np.arange(per_day) + number * per_day)),
-        ):
-            rig.ours.post(
-                place, rows.write_ipc_stream(None).getvalue(), "application/vnd.apache.arrow.stream"
-            )
-    assert json.loads(rig.ours.post(f"{path}/refresh", b""))["units"] == USERS
+def send(api: Http, path: str, rows: pl.DataFrame) -> None:
+    api.post(path, rows.write_ipc_stream(None).getvalue(), ARROW)
+
+
+def seconds_to_show(api: Http, id: str, at: datetime, pause: Callable[[], float]) -> float:
+    """Time how long an order of the first user takes to reach the results."""
 
     def revenue() -> float:
-        return sum(json.loads(rig.ours.get(path))["results"][1][mean] for mean in ("mean", "control_mean"))
+        result = json.loads(api.get(f"/experiments/{id}"))["results"][1]
+        return result["mean"] + result["control_mean"]
 
-    took = []
-    for _ in range(3):
-        before, sent = revenue(), time.perf_counter()
-        rig.ours.post(
-            "/events",
-            [
-                {
-                    "unit": ids(np.zeros(1, int))[0],
-                    "event": "order",
-                    "time": (began + DAY).isoformat(),
-                    "total": 1e9,
-                }
-            ],
-        )
-        while revenue() < before + 100:
-            time.sleep(0.02)
-        took.append(time.perf_counter() - sent)
-    row("an event shows in the results, at a million units", shown(max(took)), "", "", "10 s")
-    worker = psutil.Process(rig.server.process.pid)
-    sizes = [f"{each.memory_info().rss / 2**30:.2f} GiB" for each in (worker, *worker.children())]
-    row("memory then: the worker, and its refresher", ", ".join(sizes), "", "", "4 GiB")
+    time.sleep(pause())
+    before, sent = revenue(), time.perf_counter()
+    order = {"unit": ids(np.zeros(1, int))[0], "event": "order", "time": at.isoformat(), "total": 1e9}
+    api.post("/events", [order])
+    while revenue() < before + 100:
+        time.sleep(0.02)
+    return time.perf_counter() - sent
+
+
+def heavy(rig: Rig, size: float) -> None:
+    """Both count orders, so the heavy one is always due. The lag is short, so that it soon has to say so."""
+    began, users = datetime.now(UTC) - 10 * DAY, round(USERS * size / 10)
+    with Server(rig.cluster.new_database(), refresh_lag_seconds=15) as server:
+        api, took = Http(server), []
+        for number in range(10):
+            send(api, "/events", events(began + number * DAY, round(EVENTS_A_DAY * size / 10), users))
+        for fields in design("healthy"), design("heavy") | {"metrics": FUNNELS}:
+            api.post("/experiments", fields)
+            for number, units in enumerate(np.array_split(np.arange(users), 10)):
+                send(api, f"/experiments/{fields['id']}/exposures", exposures(began + number * DAY, units))
+            api.post("/experiments/healthy/refresh", b"")
+            pause = partial(draw.uniform, 0.5, 1.5)
+            took.append(
+                statistics.mean(seconds_to_show(api, "healthy", began + DAY, pause) for _ in range(10))
+            )
+        says_so, held = job.TOO_SLOW in api.get("/experiments/heavy/gate").decode(), memory(server)
+    ratio = f"{took[1] / took[0]:.1f}x the time"
+    work = f"an event shows in the results, beside a design of {len(FUNNELS)} five-step funnels"
+    row(work, shown(took[1]), f"alone: {shown(took[0])}", ratio, "at most 2x")
+    row("the heavy design's gate says that it is too slow", "yes" if says_so else "no", "", "", "yes")
+    row("memory then: the worker, and its refresher", held, "", "", "2 GiB each")
+
+
+def idle(rig: Rig, size: float) -> None:
+    """Add the costs of a quiet stretch and of the refreshes that close windows, each at its own frequency."""
+    shop, quiet = Shop(rig, 10, 2000, 100, 2000), 30
+    shop.register(100)
+    shop.live(10)
+    simulated_time.set(None)
+    launched = time.monotonic()
+    with Server(shop.url) as server, psycopg.connect(shop.url, autocommit=True) as sql:
+
+        def costs() -> np.ndarray:
+            [(log,)] = sql.execute("SELECT pg_current_wal_insert_lsn() - '0/0'")
+            return np.array([sum(sum(each.cpu_times()[:2]) for each in processes(server)), float(log)])
+
+        def refresh_all() -> None:
+            with shop.service.database.write() as connection:
+                for number in shop.running:
+                    store.note_loaded(connection, number)
+                    store.ask(connection, number)
+            until(
+                lambda: not sql.execute("SELECT FROM refreshes WHERE asked > answered").rowcount, seconds=600
+            )
+
+        shop.wait_until_current(launched)
+        refresh_all()
+        before = costs()
+        time.sleep(quiet)
+        between = costs()
+        sql.execute("CHECKPOINT")  # Each page that a refresh changes is then logged whole.
+        refresh_all()
+        cpu, log = (between - before) / quiet + (costs() - between) / job.LONGEST_PAUSE.total_seconds()
+    row("100 idle experiments: the server and its refresher", f"{cpu:.1%} of a core", "", "", "1.9%")
+    row("100 idle experiments: WAL", f"{log * 86400 / 1e6:,.0f} MB a day", "", "", "200 MB")
+
+
+def delay(rig: Rig, size: float) -> None:
+    """The event is of the oldest unit, whose totals were kept."""
+    began, users = datetime.now(UTC) - 10 * DAY, round(USERS * size)
+    rig.ours.post("/experiments", design("million"))
+    for number, units in enumerate(np.array_split(np.arange(users), 10)):
+        send(rig.ours, "/events", events(began + number * DAY, round(EVENTS_A_DAY * size), users))
+        send(rig.ours, "/experiments/million/exposures", exposures(began + number * DAY, units))
+    assert json.loads(rig.ours.post("/experiments/million/refresh", b""))["units"] == users
+    took = max(seconds_to_show(rig.ours, "million", began + DAY, draw.random) for _ in range(3))
+    row(f"an event shows in the results, at {users:,} units", shown(took), "", "", "10 s")
 
     rig.ours.post("/experiments", design("rows") | {"feed": "batches"})
     rows = pl.DataFrame({"unit": range(1000), "variant": ["control", "treatment"] * 500})
@@ -326,16 +385,18 @@ def delay(rig: Rig) -> None:
 
 
 def main() -> None:
-    parts = [intake, delay, day, history]
-    chosen = [part for part in parts if part.__name__ in sys.argv] or parts[:-1]
+    parts = {part.__name__: part for part in (day, history, heavy, idle, delay)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts)[:-1])
+    parser.add_argument("--size", type=float, default=1)
+    arguments = parser.parse_args()
     row("work", "alphaledger", "baseline", "ratio", "target")
     print("|---|---|---|---|---|")
-    for _, together in itertools.groupby(chosen, lambda part: part in (intake, delay)):
-        with (
-            running() as rig
-        ):  # Anew, so that the server's refresher does not run beside the one measured here.
-            for part in together:
-                part(rig)
+    with tempfile.TemporaryDirectory() as folder, running() as rig:
+        os.environ["TMPDIR"] = tempfile.tempdir = folder  # The refreshers' files go with it.
+        for name in arguments.parts:
+            parts[name](rig, arguments.size)
+            simulated_time.set(None)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """An events feed in a test's words."""
 
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 
@@ -59,10 +60,15 @@ class Feed(Api):
 
     def __init__(self, http, service=None, folder=None):
         super().__init__(http)
-        self.service, self.folder = service, folder
+        self.service, self.folder, self.refresher = service, folder, None
         self.restart()
 
-    def restart(self):
+    def restart(self, keeps_files=False):
+        """Start another refresher, by default as on a new machine."""
+        if self.refresher:
+            self.refresher.close()
+            if not keeps_files:
+                shutil.rmtree(self.folder)
         self.refresher = self.service and Refresher(self.service, self.folder)
 
     def register(self, id="test", **fields):
@@ -92,6 +98,8 @@ class Feed(Api):
         with self.service.database.write() as connection:
             for row in refresh_store.followed(connection):
                 refresh_store.note_loaded(connection, row.refresh.experiment)
+                if row.id == id:
+                    refresh_store.ask(connection, row.refresh.experiment)
         return self.unasked(id)
 
     def unasked(self, id="test"):

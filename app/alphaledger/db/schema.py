@@ -439,13 +439,13 @@ company_rules = Table(
     required("document", Text),
 )
 
-# Work that one process at a time should do.
-leases = Table(
-    "leases",
+# The refreshers, which share the experiments among those whose lease has not run out.
+refreshers = Table(
+    "refreshers",
     metadata,
     required("name", Text, primary_key=True),
-    required("holder", Text),
-    required("until", Timestamp),
+    required("position", BigInteger),  # Its copy of the events goes no further than this.
+    required("alive_until", Timestamp),
 )
 
 # A sample of the refused events and exposures that some experiment would have counted.

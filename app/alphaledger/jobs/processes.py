@@ -34,7 +34,7 @@ STOP_SECONDS = 5
 # A pool's worker ends after this long without a call, which gives its memory back.
 IDLE_SECONDS = 5
 # Environment variables that start like this may hold a token or the database's password.
-SECRET_PREFIXES = "ALPHALEDGER_", "DATABASE_URL", "PG"
+SECRET_PREFIXES, LIBPQ_PREFIX = ("ALPHALEDGER_", "DATABASE_URL"), "PG"
 
 # It identifies the caller who asked for the current work, so that pools can share their slots fairly.
 requester: ContextVar[int] = ContextVar("requester", default=0)
@@ -56,19 +56,19 @@ class Worker:
     """One process, which carries out one call at a time and ends when its parent does.
 
     Its `name` shows in the list of processes. Unless it `logs`, what it prints is discarded, since a
-    library's crash message may quote users' data. By default it inherits the parent's environment.
+    library's crash message may quote users' data. It inherits no secrets from the
+    environment, except what libpq reads if it needs the `database`.
     """
 
-    def __init__(
-        self, name: str, niceness: int = 0, logs: bool = False, environment: dict[str, str] | None = None
-    ) -> None:
+    def __init__(self, name: str, niceness: int = 0, logs: bool = False, database: bool = False) -> None:
+        hidden = SECRET_PREFIXES if database else (*SECRET_PREFIXES, LIBPQ_PREFIX)
         self._name, self._thread = name, ThreadPoolExecutor(1, name)
         # In its own session it does not get Ctrl-C, so its parent can shut down gracefully.
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=environment,
+            env={key: value for key, value in os.environ.items() if not key.startswith(hidden)},
             start_new_session=True,
         )
         try:
@@ -81,6 +81,13 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
+    @property
+    def memory(self) -> int:
+        """Its resident memory in bytes."""
+        with suppress(psutil.NoSuchProcess):
+            return int(psutil.Process(self._process.pid).memory_info().rss)
+        return 0
+
     def submit(self, call: Callable[[], Result]) -> Future[Result]:
         """Start a call. The call, its result and any exception that it raises must be picklable."""
         return self._thread.submit(self._exchange, call)
@@ -88,10 +95,8 @@ class Worker:
     def run(self, call: Callable[[], Result], budget: Budget | None = None) -> Result:
         answer, started = self.submit(call), time.monotonic()
         while budget and not wait([answer], WATCH_SECONDS).done:
-            with suppress(psutil.NoSuchProcess):
-                memory = psutil.Process(self._process.pid).memory_info().rss
-                if memory > budget.bytes or time.monotonic() > started + budget.seconds:
-                    self._process.kill()
+            if self.memory > budget.bytes or time.monotonic() > started + budget.seconds:
+                self._process.kill()
         return answer.result()
 
     def _exchange(self, call: Callable[[], Result]) -> Result:
@@ -133,8 +138,7 @@ class Pool:
     """Up to `size` workers for one kind of work, which are started when they are needed.
 
     Calls take turns in the order of their arrival, so work that is cut into many calls shares the pool with
-    other work. The last free slot is reserved for a requester who has none. The workers handle users' data,
-    and need no database, so they are given no secrets.
+    other work. The last free slot is reserved for a requester who has none.
     """
 
     def __init__(self, name: str, size: int, niceness: int = 0, wait_seconds: float | None = None) -> None:
@@ -146,7 +150,7 @@ class Pool:
     def run(self, call: Callable[[], Result], budget: Budget | None = None) -> Result:
         """Return the call's result, or raise its exception. A call with a budget has a worker to itself."""
         with self._turn():
-            worker = (None if budget else self._take_idle()) or self._start()
+            worker = (None if budget else self._take_idle()) or Worker(self._name, self._niceness)
             try:
                 return worker.run(call, budget)
             finally:
@@ -154,10 +158,6 @@ class Pool:
                     worker.stop()
                 else:
                     self._keep(worker)
-
-    def _start(self) -> Worker:
-        public = {name: value for name, value in os.environ.items() if not name.startswith(SECRET_PREFIXES)}
-        return Worker(self._name, self._niceness, environment=public)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -163,7 +163,12 @@ DEFINITIONS = {
     "marked_real": ORDERS | {"where": {"is_test": False}},
 }
 METRICS = [
-    {"name": name, "events": events, "type": "proportion" if "at_least" in events else "mean"}
+    {
+        "name": name,
+        "events": events,
+        "type": "proportion" if "at_least" in events else "mean",
+        "covariate": None,
+    }
     for name, events in DEFINITIONS.items()
 ]
 

@@ -93,7 +93,7 @@ def test_every_acknowledged_event_counts_once_after_kill_9(database_url):
 
 
 @pytest.mark.slow
-def test_a_replica_that_dies_in_mid_refresh_is_replaced_and_the_gate_waits_meanwhile(postgres):
+def test_a_replica_that_dies_in_mid_refresh_is_replaced(postgres):
     url, lag = postgres.new_database(), {"refresh_lag_seconds": 4}
     with Server(url, **lag) as one, Server(url, **lag) as other, psycopg.connect(url) as blocker:
         start(one).refreshed()
@@ -113,9 +113,23 @@ def test_a_replica_that_dies_in_mid_refresh_is_replaced_and_the_gate_waits_meanw
                 process.kill()
             blocker.rollback()
             advance()
-        until(lambda: "fallen behind" in feed.get("/gate")["reasons"][0])
         assert sums(feed.refreshed(), "revenue") == [len(acknowledged), 0]
         assert_verified(survivor)
+
+
+@pytest.mark.slow
+def test_a_hung_refresher_holds_the_gate_and_is_replaced_by_one_without_the_admin_token(tmp_path):
+    with Server(f"sqlite:///{tmp_path}/alphaledger.db", refresh_lag_seconds=4) as server:
+        feed = start(server)
+        feed.refreshed()
+        [hung] = refreshers(server)
+        hung.suspend()
+        feed.events([event("u0", time=THEN, total=1)])
+        until(lambda: "fallen behind" in feed.get("/gate")["reasons"][0])
+        until(lambda: sums(feed.get(), "revenue") == [1, 0], seconds=120)
+        [new] = refreshers(server)
+        assert (new != hung, "has stopped working" in server.log) == (True, True)
+        assert server.token not in new.environ().values()
 
 
 @pytest.mark.slow
@@ -163,7 +177,9 @@ def test_the_command_line_goes_from_files_to_a_gate(server, tmp_path):
     assert run("send", tmp_path / "events.csv") == f"Stored {len(events)} rows.\n"
     assert f"Skipped {len(events)}" in run("send", tmp_path / "events.csv")
     assert run("expose", "by-command", tmp_path / "exposures.parquet") == "Stored 2,000 rows.\n"
-    assert run("erase", events[0]["unit"]) == "Erased 1 events, 1 exposures and 0 links.\n"
+    assert run("erase", events[0]["unit"]).startswith(
+        "Erased 1 events, 1 exposures and 0 links. What remains"
+    )
     assert json.loads(run("refresh", "by-command", "--json"))["gates"]["treatment"]["verdict"] == "pass"
     assert any(
         line.split()[:3] == ["typed", "order", str(len(events) - 1)] for line in run("list").splitlines()

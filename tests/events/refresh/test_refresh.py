@@ -11,8 +11,10 @@ import pytest
 
 from alphaledger.events.refresh import join
 from alphaledger.events.refresh.join import NO_END, Cohort
+from alphaledger.events.refresh.rounds import LEASE
 from alphaledger.experiments.write import rebuild
 from alphaledger.schemas.design import Design
+from alphaledger.schemas.metrics.history import with_default_history
 from alphaledger.schemas.population import Eligibility
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.join.definitions import Definitions
@@ -114,7 +116,8 @@ def from_a_warehouse(fields, exposures, events, starts, time):
         tables[name] = {"table": f"{name}s", "unit": "unit", "time": "time", "properties": {"time": "noon"}}
     assignments = {"table": "exposures", "unit": "unit", "variant": "variant", "time": "time"}
     definitions = Definitions(assignments=assignments, events=tables, lateness="1h")
-    scope = Scope.of(definitions, Design(**fields), starts, time, Eligibility(starts=START))
+    stored = with_default_history(Design(**fields), Design(**fields), None)
+    scope = Scope.of(definitions, stored, starts, time, Eligibility(starts=START))
     return restate(Engine(backend), scope).restatement
 
 
@@ -204,7 +207,7 @@ def test_windows_close_as_time_passes_with_no_new_event(feed, clock):
     feed.fill(span=HOUR)
     assert (result(feed.refreshed())["units"], feed.gate()) == (0, "wait")
     clock.time = START + DAY + 2 * HOUR
-    assert (result(feed.refreshed())["units"], feed.gate()) == (1000, "pass")
+    assert (result(feed.unasked())["units"], feed.gate()) == (1000, "pass")
 
 
 @on_sqlite
@@ -214,7 +217,7 @@ def test_a_metric_without_a_window_keeps_counting_and_a_future_event_waits_for_i
     feed.events([event("a"), event("b", time=clock.time + timedelta(seconds=5))])
     assert sums(feed.refreshed(), "orders") == [1, 0]
     clock.time += timedelta(seconds=5)
-    assert sums(feed.refreshed(), "orders") == [1, 1]
+    assert sums(feed.unasked(), "orders") == [1, 1]
 
 
 def test_the_gate_waits_and_every_view_says_so_while_refreshing_is_behind(feed, clock):
@@ -222,7 +225,7 @@ def test_the_gate_waits_and_every_view_says_so_while_refreshing_is_behind(feed, 
     feed.fill()
     etag = feed.refreshed() and feed.http.get("/experiments/test").headers["ETag"]
     clock.time += timedelta(seconds=50)
-    feed.refreshed()  # Nothing is new, so it only confirms the results.
+    feed.unasked()  # Nothing is new, so it only confirms the results.
     clock.time += timedelta(seconds=50)
     assert feed.gate() == "pass"
     assert feed.http.get("/experiments/test", headers={"If-None-Match": etag}).status_code == 304
@@ -361,8 +364,8 @@ def test_a_long_history_is_analysed_again_and_the_next_refresh_catches_up(feed, 
 
     def refreshed_meanwhile(*arguments):
         real(*arguments)
-        feed.expose([exposure("late")])
         with ThreadPoolExecutor() as pool:  # Apart from this request's transaction.
+            pool.submit(feed.expose, [exposure("late")]).result()
             pool.submit(feed.refresher.round).result()
 
     monkeypatch.setattr(rebuild, "_report", refreshed_meanwhile)
@@ -371,14 +374,18 @@ def test_a_long_history_is_analysed_again_and_the_next_refresh_catches_up(feed, 
 
 
 @on_sqlite
-def test_a_refresher_that_has_fallen_behind_another_overwrites_nothing(feed, monkeypatch):
+def test_a_refresher_that_has_fallen_behind_another_overwrites_nothing(feed, clock, monkeypatch):
     feed.register()
     feed.fill()
-    other, real = Feed(feed.http, feed.service, feed.folder), join.IncrementalJoin.restatement
+    other, real = (
+        Feed(feed.http, feed.service, feed.folder / ".." / "other"),
+        join.IncrementalJoin.restatement,
+    )
 
     def overtaken(*arguments):
         monkeypatch.setattr(join.IncrementalJoin, "restatement", real)
         feed.expose([exposure("late")])
+        clock.time += LEASE
         assert other.refreshed()["units"] == 2001
         return real(*arguments)
 

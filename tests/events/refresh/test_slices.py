@@ -18,7 +18,11 @@ SPEND = {"event": "order", "value": "total", "aggregate": "sum", "window": "7d",
 def test_events_give_what_rows_give(feed, clock, covariate, design):
     (tables, rows), clock.time = world(), START + 40 * DAY
     ok(feed.http.put("/library/spend", json=SPEND | {"covariate": covariate}))
-    design = design | {"variants": ["a", "b"], "metrics": [{"use": "spend"}], "ledger": None}
+    design = design | {
+        "variants": ["a", "b"],
+        "metrics": [{"use": "spend", "covariate": covariate}],
+        "ledger": None,
+    }
     feed.register(starts=START.isoformat(), **design)
     names = {"user": "unit", "at": "time"}
     feed.events(pl.DataFrame(tables["bills"]).rename(names).with_columns(event=pl.lit("order")).write_csv())

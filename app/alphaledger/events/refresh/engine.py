@@ -6,7 +6,7 @@ Queries name tables that don't exist. A WITH clause then says which of the mirro
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
@@ -16,11 +16,13 @@ from duckdb import DuckDBPyConnection
 from ibis import Table
 from sqlglot import exp
 
-from alphaledger.events.refresh.mirror import Extract, Mirror, Properties, with_properties
+from alphaledger.events.refresh.mirror import MirrorState, Properties, Source, literal, with_properties
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metrics.counting import CURRENCY
 from alphaledger.schemas.metrics.metric import event_columns
 from alphaledger.stats.arrays import Array
+from alphaledger.tables.events import EVENTS
+from alphaledger.warehouse.checks.activity import looks_back
 from alphaledger.warehouse.engine import Engine, Row
 from alphaledger.warehouse.join.definitions import (
     Assignments,
@@ -42,14 +44,20 @@ class EventSource:
     """One event's table, as the join's queries see it."""
 
     name: str  # Its name in queries.
-    extract: Extract
-    columns: list[str]  # What queries call the extract's properties.
+    event: str
+    properties: Properties
+    columns: list[str]  # What queries call the properties.
+    lookback: timedelta  # How long before the first exposure its events matter.
 
     @property
     def as_text(self) -> "EventSource":
         """The same table, with no property converted to a number."""
-        properties: Properties = tuple((name, "text") for name, _ in self.extract.properties)
-        return replace(self, extract=Extract(self.extract.event, properties))
+        return replace(self, properties=tuple((name, "text") for name, _ in self.properties))
+
+    def need(self, first_exposure: datetime) -> Source:
+        """Say what the mirror has to hold for it, in whole days so that this seldom changes."""
+        since = (first_exposure - self.lookback).replace(hour=0, minute=0, second=0, microsecond=0)
+        return Source(EVENTS, self.event, (*self.properties, *self.as_text.properties), since)
 
 
 def definitions(design: DesignFields) -> Definitions:
@@ -86,8 +94,13 @@ def sources(placed: Definitions, scope: Scope) -> dict[str, EventSource]:
         assert column.event
         original = {new: name for name, new in placed.events[column.event].properties.items()}
         kinds = _properties(scope.kinds(column), "unit", "time")
-        extract = Extract(column.event, tuple((original[name], kind) for name, kind in kinds))
-        found[str(column.table)] = EventSource(f"event_{position}", extract, [name for name, _ in kinds])
+        found[str(column.table)] = EventSource(
+            f"event_{position}",
+            column.event,
+            tuple((original[name], kind) for name, kind in kinds),
+            [name for name, _ in kinds],
+            max(map(looks_back, scan.values())),
+        )
     return found
 
 
@@ -133,12 +146,31 @@ def late_ids(exposures: str) -> str:
 
 @dataclass(frozen=True)
 class Tables:
-    """The mirror's tables that one experiment reads."""
+    """The mirror's tables as one experiment reads them, without the rows from after `time`."""
 
-    mirror: Mirror
-    exposures: str
+    state: MirrorState
+    time: datetime
+    number: int
+    first_exposure: datetime
+    strays_before: datetime  # Earlier exposures have a wrong time, and are set aside.
     exposure_properties: Properties
     events: dict[str, EventSource]
+
+    @property
+    def exposures(self) -> str:
+        dated = f"time BETWEEN {literal(self.strays_before)} AND {literal(self.time)}"
+        return f"(FROM {Source(self.number).table} WHERE {dated} AND NOT repeated)"
+
+    def rows_of(self, source: EventSource) -> str:
+        """Return a query for an event's rows, with its properties as `property_0` and so on."""
+        held = self.state.serving(source.need(self.first_exposure))
+        assert held
+        columns = "".join(
+            f", property_{held.properties.index(each)} AS property_{position}"
+            for position, each in enumerate(source.properties)
+        )
+        rows = f"FROM {held.table} WHERE time <= {literal(self.time)}"
+        return f"(SELECT position, received_at, sender, device, unit, time{columns} {rows})"
 
 
 @dataclass
@@ -147,6 +179,8 @@ class MirrorEngine(Engine):
     cursor: DuckDBPyConnection = field(kw_only=True)
     numbered: bool = field(kw_only=True)  # Units are their numbers, and not their ids.
     prefix: str = field(default="", kw_only=True)  # Of the tables of events: none, or `UNLINKED`.
+    steps: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """The SQL of intermediate tables that several queries share, by their names."""
 
     def read(self, relation: Relation, kinds: Mapping[str, Kind]) -> Table:
         fixed = {"unit": "int32" if self.numbered else "string", "time": "timestamp(6)"}
@@ -154,19 +188,32 @@ class MirrorEngine(Engine):
             own = self.tables.exposure_properties
             return ibis.table(fixed | {"variant": "string"} | _types(dict(own), own), EXPOSURES)
         source = self.tables.events[str(relation.table)]
-        columns = fixed | _types(source.columns, source.extract.properties)
+        columns = fixed | _types(source.columns, source.properties)
         return ibis.table(columns, self.prefix + source.name)
 
     def rows(self, query: Table) -> list[Row]:
-        return as_rows(self.run(self.sql(query), self.tables.exposures, "true"))
+        return as_rows(self.run(self.sql(query)))
 
-    def run(self, query: str, exposures: str, events_where: str, late: str = "") -> DuckDBPyConnection:
-        """Run a query. The ids in the table `late` add no events from before a unit's exposure."""
-        own = self.tables.exposure_properties
-        read = f"({with_properties(exposures, own, ('variant',))})" if own else exposures
-        parts = [self._part(EXPOSURES, read, ", variant" + _renamed(dict(own)), "true")]
-        for source in self.tables.events.values():
-            table = self.tables.mirror.extract(source.extract)
+    def run(self, query: str) -> DuckDBPyConnection:
+        """Run a query over all of the experiment's units."""
+        return self.cursor.execute(self.bound(query, self.tables.exposures, "true"))
+
+    def bound(
+        self, query: str, exposures: str, events_where: str, late: str = "", made: Mapping[str, str] = {}
+    ) -> str:
+        """Add the WITH clause. The ids in the table `late` add no events from before a unit's exposure.
+
+        `made` names the tables that already hold some of the `steps`.
+        """
+        named = {name: f"FROM {made[name]}" for name in self.steps_in(query) if name in made}
+        named |= {name: sql for name, sql in self.steps_in(query).items() if name not in made}
+        own, inner = self.tables.exposure_properties, "".join(named.values())
+        named = self.steps_in(inner) | named
+        read = f"({with_properties('exposed', own, ('variant',))})" if own else "exposed"
+        parts = [f"exposed AS NOT MATERIALIZED (FROM {exposures})"]
+        parts.append(self._part(EXPOSURES, read, ", variant" + _renamed(dict(own)), "true"))
+        for source in (each for each in self.tables.events.values() if f'{each.name}"' in query + inner):
+            table = self.tables.rows_of(source)
             columns = _renamed(source.columns)
             if late:
                 unlinked = (
@@ -177,7 +224,11 @@ class MirrorEngine(Engine):
                 table = f"({unlinked} OR time >= first)"
             parts.append(self._part(source.name, table, columns, events_where))
         parts += [f"{LATE} AS (FROM {late})"] if late else []
-        return self.cursor.execute(f"WITH {', '.join(parts)} SELECT * FROM ({query})")
+        parts += [f"{name} AS ({sql})" for name, sql in named.items()]
+        return f"WITH {', '.join(parts)} SELECT * FROM ({query})"
+
+    def steps_in(self, query: str) -> dict[str, str]:
+        return {name: sql for name, sql in self.steps.copy().items() if f'"{name}"' in query}
 
     def _part(self, name: str, table: str, others: str, where: str) -> str:
         unit = "unit" if self.numbered else "id"

@@ -17,6 +17,7 @@ from alphaledger.analysis.allowances import (
     max_link_bias,
 )
 from alphaledger.events.refresh.engine import LATE, UNLINKED, MirrorEngine
+from alphaledger.events.refresh.ids import PAIRS
 from alphaledger.schemas.formats import formatted, lift
 from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.schemas.restatement import Finding, LinkBias, Provenance, Restatement
@@ -37,7 +38,7 @@ _LATE = ibis.table({"unit": "int32", "variant": "string", "exposed": "timestamp(
 
 def note_links(join: Join, engine: MirrorEngine, restatement: Restatement) -> None:
     """Add each metric's bias and findings to the restatement. `join` must answer by cohort."""
-    if not engine.tables.mirror.has_links:
+    if not engine.tables.state.has_links:
         return
     design = join.scope.design
     restatement.metrics[design.metrics[0].name].findings += _placeholders(engine)
@@ -74,8 +75,8 @@ def _strays(scope: Scope, engine: MirrorEngine, metric: Metric) -> int:
     """Count the ids that are no unit's and had one of the metric's events while units had theirs."""
     tables, ends = engine.tables, scope.eligibility.ends
     columns = [scope.columns[name] for name in scope.with_steps(metric.slots[:2])]
-    extracts = {tables.events[str(column.table)].extract for column in columns if column.has_events}
-    events = " UNION ALL ".join(f"SELECT unit, time FROM {tables.mirror.extract(each)}" for each in extracts)
+    sources = {tables.rows_of(tables.events[str(each.table)]) for each in columns if each.has_events}
+    events = " UNION ALL ".join(f"SELECT unit, time FROM {each}" for each in sources)
     until = ends + metric.window if ends and metric.window else scope.now
     [(count,)] = engine.cursor.execute(
         f"SELECT count(DISTINCT unit) FROM ({events}) ANTI JOIN {tables.exposures} USING (unit)"
@@ -181,15 +182,13 @@ def _uneven(metric: Metric, variant: str, found: LinkEffect, mean: float) -> Ite
 
 def _placeholders(engine: MirrorEngine) -> Iterator[Finding]:
     """Report the largest placeholder that was exposed, or that was linked to an exposed id."""
-    mirror, cursor = engine.tables.mirror, engine.cursor
-    if mirror.placeholders.is_empty():
+    cursor, exposed = engine.cursor, f"SELECT sender FROM {engine.tables.exposures}"
+    if not cursor.execute("FROM placeholders LIMIT 1").fetchall():
         return
-    cursor.register("placeholders", mirror.placeholders.to_arrow())
-    exposed = f"SELECT id FROM ids SEMI JOIN {engine.tables.exposures} ON code = sender"
     found = cursor.execute(f"""
-        SELECT placeholder, count(*) AS others FROM placeholders GROUP BY placeholder
-        HAVING bool_or(placeholder IN ({exposed}) OR other IN ({exposed}))
-        ORDER BY others DESC, placeholder LIMIT 1
+        SELECT id, others FROM placeholders JOIN ids USING (code)
+        WHERE code IN ({exposed}) OR code IN (SELECT code FROM {PAIRS} WHERE other IN ({exposed}))
+        ORDER BY others DESC, id LIMIT 1
     """)
     for placeholder, count in found.fetchall():
         detail = (

@@ -10,7 +10,7 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.context import Service
 from alphaledger.events import refused
 from alphaledger.events.refresh import engine as refresh_engine
-from alphaledger.events.refresh.engine import MirrorEngine, Tables, compiler
+from alphaledger.events.refresh.engine import MirrorEngine, Tables
 from alphaledger.events.required_events import event_names
 from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.schemas.restatement import Finding, Restatement
@@ -35,45 +35,45 @@ _MISSING = """
 """
 
 
-def charge(service: Service, setup: Setup, tables: Tables, restatement: Restatement) -> None:
+def charge(service: Service, setup: Setup, engine: MirrorEngine, restatement: Restatement) -> None:
     """Add the `refused_rows` findings to the restatement."""
     design, events = setup.design, {refused.EVENT + name: name for name in event_names(setup)}
     with service.database.read() as connection:
         held = refused.load(connection, [refused.EXPOSURES + design.id, *events])
     if not held:
         return
-    with tables.mirror.database.cursor() as cursor:
-        _register_units(cursor, setup, tables, restatement.as_of)
-        for subject, rows in sorted(held.items()):
-            is_excluded = pl.col("unit").is_in(setup.eligibility.exclusions.units).fill_null(False)
-            due = rows.filter(pl.col("time") <= restatement.as_of, ~is_excluded)
-            cursor.register("refused", due.with_columns(pl.col("time").dt.replace_time_zone(None)).to_arrow())
-            if event := events.get(subject):
-                readers = [metric for metric in design.metrics if _windows(metric, event)]
-                if not readers:
-                    continue
-                opens, closes = zip(
-                    *(each for metric in readers for each in _windows(metric, event)), strict=True
-                )
-                window = min(opens), max(closes)
-                found, what = _lost_events(cursor, tables, event, window), f'"{event}" events'
-            else:
-                readers = design.metrics
-                found, what = _lost_exposures(cursor, setup, tables), "units' exposures"
-            for finding in _findings(*found, design.variants, what):
-                for metric in readers if finding.blocks else readers[:1]:
-                    provenance = restatement.metrics[metric.name]
-                    provenance.findings = [finding, *provenance.findings][:100]
+    cursor, tables = engine.cursor, engine.tables
+    _register_units(engine, setup, restatement.as_of)
+    for subject, rows in sorted(held.items()):
+        is_excluded = pl.col("unit").is_in(setup.eligibility.exclusions.units).fill_null(False)
+        due = rows.filter(pl.col("time") <= restatement.as_of, ~is_excluded)
+        cursor.register("refused", due.with_columns(pl.col("time").dt.replace_time_zone(None)).to_arrow())
+        if event := events.get(subject):
+            readers = [metric for metric in design.metrics if _windows(metric, event)]
+            if not readers:
+                continue
+            opens, closes = zip(
+                *(each for metric in readers for each in _windows(metric, event)), strict=True
+            )
+            window = min(opens), max(closes)
+            found, what = _lost_events(cursor, tables, event, window), f'"{event}" events'
+        else:
+            readers = design.metrics
+            found, what = _lost_exposures(cursor, setup, tables), "units' exposures"
+        for finding in _findings(*found, design.variants, what):
+            for metric in readers if finding.blocks else readers[:1]:
+                provenance = restatement.metrics[metric.name]
+                provenance.findings = [finding, *provenance.findings][:100]
 
 
-def _register_units(cursor: DuckDBPyConnection, setup: Setup, tables: Tables, time: datetime) -> None:
+def _register_units(engine: MirrorEngine, setup: Setup, time: datetime) -> None:
     """Make the table `units`, of those that the experiment counts."""
-    design, engine = setup.design, MirrorEngine(compiler(), tables=tables, cursor=cursor, numbered=True)
+    design = setup.design
     scope = Scope.of(refresh_engine.definitions(design), design, {}, time, setup.eligibility)
     units = counted(Join(scope, engine).assigned())
     query = units.select("unit", variant=units.arm.cases(*enumerate(design.variants)), entered="first")
-    found = engine.run(engine.sql(query), tables.exposures, "true").fetchnumpy()
-    cursor.register("units", pl.DataFrame(found, schema_overrides={"variant": pl.String}).to_arrow())
+    found = engine.run(engine.sql(query)).fetchnumpy()
+    engine.cursor.register("units", pl.DataFrame(found, schema_overrides={"variant": pl.String}).to_arrow())
 
 
 def _windows(metric: Metric, event: str) -> list[Window]:
@@ -107,8 +107,7 @@ def _lost_exposures(cursor: DuckDBPyConnection, setup: Setup, tables: Tables) ->
 
 def _lost_events(cursor: DuckDBPyConnection, tables: Tables, event: str, window: Window) -> Rows:
     """Find the refused events whose sender has no stored event of that name and time."""
-    extract = next(each.extract for each in tables.events.values() if each.extract.event == event)
-    stored = tables.mirror.extract(extract)
+    stored = tables.rows_of(next(each for each in tables.events.values() if each.event == event))
     slack = f"(CASE WHEN exact THEN INTERVAL 0 SECOND ELSE {NEARBY} END)"
     is_same = f"same.sender = code AND same.time BETWEEN refused.time - {slack} AND refused.time + {slack}"
     in_window = "time BETWEEN entered + $opens AND entered + $closes"

@@ -1,15 +1,16 @@
-"""A copy of the log in DuckDB, shaped for the join.
+"""A copy in DuckDB of the rows that running experiments need, in a file that outlasts a restart.
 
 Each id gets a whole number, which joins several times faster than text. `sender` is that of the id which a
 row came with, `device` that of its anonymous id if it came with both, and `unit` that of the user whom it
-stands for. In `ids`, `linked` says since when an id stands for another, and a placeholder has no unit.
+stands for. A link has the user as its `sender` and the previous id as its `device`.
 """
 
-import threading
-from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from datetime import datetime
+import pickle
+import secrets
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
@@ -17,260 +18,306 @@ from pathlib import Path
 import duckdb
 import ibis
 import polars as pl
-from sqlalchemy import Connection
 
-from alphaledger.events import store as event_store
-from alphaledger.events.identities import anonymous_ids, as_links, placeholders, resolved, senders_of
-from alphaledger.tables.events import EVENTS, LINKS, SCHEMA, number_key, property_key
-from alphaledger.warehouse.checks.ids import plain
+from alphaledger.events.identities import anonymous_ids
+from alphaledger.events.refresh import ids
+from alphaledger.tables.events import EARLIEST, EVENTS, LINKS, number_key, property_key
 from alphaledger.warehouse.join import cells
 from alphaledger.warehouse.join.scope import SENT_ID, Kind
 
 Properties = tuple[tuple[str, Kind], ...]
+Subject = tuple[int, str]
+"""A stream, and for the stream of events one event's name."""
 
 DAY = "epoch_us(time) // 86400000000"
 """Whole days since 1970, in SQL."""
-_TABLES = """
-    CREATE TABLE received (stream INTEGER, sender INTEGER, exposures INTEGER);
-    CREATE TABLE ids (code INTEGER, id VARCHAR, plain UBIGINT, unit INTEGER, linked TIMESTAMP);
-    CREATE TABLE alike (code INTEGER);
-    CREATE TABLE events (sender INTEGER, device INTEGER, name VARCHAR, time TIMESTAMP, properties VARCHAR);
+SURPLUS = timedelta(days=30)
+"""An event's table is replaced once it begins this much earlier than it has to."""
+_COMMON = "position", "received_at", "sender", "device", "unit", "time"
+_FRESH = """
+    CREATE OR REPLACE TEMP TABLE fresh (
+        position BIGINT, received_at TIMESTAMP, sender INTEGER, device INTEGER, unit INTEGER, time TIMESTAMP,
+        stream INTEGER, name VARCHAR, properties VARCHAR
+    )
 """
-_NO_ROWS = pl.DataFrame(schema=SCHEMA).select("unit", "name", "time", "properties", "stream")
-
-
-@dataclass
-class ChangedDays:
-    """The days, since 1970, in which something is different."""
-
-    events: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
-    exposures: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
 
 
 @dataclass(frozen=True)
-class Extract:
-    """One event's rows, with these properties as the columns `property_0` and so on."""
+class Source:
+    """What one table holds: the links, an experiment's exposures, or one event's rows from `since` on.
 
-    event: str
-    properties: Properties
+    An event's properties are the columns `property_0` and so on.
+    """
+
+    stream: int
+    event: str = ""
+    properties: Properties = ()
+    since: datetime = EARLIEST
+
+    @property
+    def subject(self) -> Subject:
+        return self.stream, self.event
+
+    @property
+    def table(self) -> str:
+        if self.stream == EVENTS:
+            return f"events_{sha256(repr(self).encode()).hexdigest()[:24]}"
+        return "links" if self.stream == LINKS else f"exposures_{self.stream}"
+
+    def covers(self, other: "Source") -> bool:
+        has_properties = {*other.properties} <= {*self.properties}
+        return self.subject == other.subject and has_properties and self.since <= other.since
+
+
+@dataclass
+class MirrorState:
+    """What is known of the tables. It is committed together with them, and never changed afterwards."""
+
+    name: str = field(default_factory=lambda: secrets.token_hex(8))
+    through: int = 0  # The position in the log that the tables have followed.
+    version: int = 0  # It counts the commits.
+    sources: list[Source] = field(default_factory=list)
+    unfilled: dict[Source, int] = field(default_factory=dict)  # New tables lack the rows up to a position.
+    changed: dict[Subject, dict[int, int]] = field(default_factory=dict)  # The last version to touch a day.
+    future: dict[Source, datetime] = field(default_factory=dict)  # The first time that is still to come.
+    earliest: dict[int, datetime] = field(default_factory=dict)  # Of each experiment's exposures.
+    has_links: bool = False
+    has_alike_ids: bool = False
+
+    def serving(self, wanted: Source) -> Source | None:
+        return next(
+            (each for each in self.sources if each.covers(wanted) and each not in self.unfilled), None
+        )
+
+    def days_changed(self, subject: Subject, after: int) -> set[int]:
+        return {day for day, version in self.changed.get(subject, {}).items() if version > after}
+
+
+class Mirror:
+    """One thread changes it, while others read snapshots of it."""
+
+    def __init__(self, file: Path, memory: int) -> None:
+        config = {"memory_limit": f"{memory}B", "autoinstall_known_extensions": False}
+        self.database = duckdb.connect(file, config=config)  # type: ignore[arg-type]
+        self._run = self.database.execute
+        self._run("CREATE TABLE IF NOT EXISTS state (pickled BLOB)")
+        self._run(_FRESH)
+        saved = self._run("FROM state").fetchone()
+        self.state: MirrorState = pickle.loads(saved[0]) if saved else MirrorState()
+        self._changes = self.state
+        if not saved:
+            self.clear()
+        self.drop(self.state.unfilled)
+
+    def snapshot(self) -> duckdb.DuckDBPyConnection:
+        """Return a cursor that sees the tables as `state` describes them now, until it is closed."""
+        cursor = self.database.cursor()
+        cursor.begin().execute("SELECT 1 FROM state").fetchall()
+        return cursor
+
+    @contextmanager
+    def _changing(self) -> Iterator[MirrorState]:
+        self._changes = pickle.loads(pickle.dumps(self.state))
+        self._changes.version += 1
+        self.database.begin()
+        try:
+            yield self._changes
+            self._run("DELETE FROM state; INSERT INTO state VALUES (?)", [pickle.dumps(self._changes)])
+        except BaseException:
+            self.database.rollback()
+            raise
+        self.database.commit()
+        self.state = self._changes
+
+    def clear(self) -> None:
+        """Start again with no rows, under a new name."""
+        with self._changing() as state:
+            for source in state.sources:
+                self._run(f"DROP TABLE {source.table}")
+            self._run(ids.TABLES)
+            self._changes = MirrorState()
+
+    def keep(self, needs: Iterable[Source]) -> None:
+        """Have one table for each subject that meets all these needs. New tables are `unfilled`."""
+        merged: dict[Subject, Source] = {}
+        for need in needs:
+            other = merged.get(need.subject, need)
+            properties = tuple(sorted({*need.properties, *other.properties}))
+            merged[need.subject] = replace(need, properties=properties, since=min(need.since, other.since))
+        held, unfilled, kept = self.state.sources, self.state.unfilled, list[Source]()
+        for need in merged.values():
+            own = [each for each in held if each.subject == need.subject]
+            fitting = (each for each in own if each.covers(need) and need.since - each.since < SURPLUS)
+            kept.append(best := next(fitting, need))
+            if best not in held or best in unfilled:  # Meanwhile the old table serves whom it can.
+                kept += [each for each in own if each not in unfilled]
+        self.drop({*held} - {*kept})
+        if new := [source for source in kept if source not in held]:
+            with self._changing() as state:
+                for source in new:
+                    self._run(f"CREATE TABLE {source.table} AS {_selection(source)} LIMIT 0")
+                    state.sources.append(source)
+                    state.unfilled[source] = state.through
+
+    def drop(self, sources: Collection[Source]) -> None:
+        if not sources:
+            return
+        with self._changing() as state:
+            for source in sources:
+                self._run(f"DROP TABLE {source.table}")
+                state.sources.remove(source)
+                state.unfilled.pop(source, None)
+                state.future.pop(source, None)
+            subjects = {source.subject for source in state.sources}
+            state.changed = {subject: days for subject, days in state.changed.items() if subject in subjects}
+            ids.forget_unused(self.database, "SELECT code FROM ids", [each.table for each in state.sources])
+
+    def fill(self, source: Source, rows: pl.DataFrame | None, time: datetime) -> None:
+        """Add older rows to a new table. None says that there are no more."""
+        with self._changing() as state:
+            if rows is None:
+                del state.unfilled[source]
+            else:
+                self._add(rows, [source], time)
+
+    def follow(self, rows: pl.DataFrame | None, through: int, time: datetime) -> None:
+        """Add the rows that the log has gained up to this position."""
+        with self._changing() as state:
+            state.through = through
+            for source in self._add(rows, state.sources, time) if rows is not None else ():
+                self._note(source, f"position > {self.state.through}")
+
+    def admit(self, time: datetime) -> None:
+        """Note the rows that were dated ahead, and whose time has now come."""
+        if not (due := {source: first for source, first in self.state.future.items() if first <= time}):
+            return
+        with self._changing() as state:
+            for source, first in due.items():
+                self._note(source, f"time BETWEEN {literal(first)} AND {literal(time)}")
+                query = f"SELECT min(time) FROM {source.table} WHERE time > {literal(time)}"
+                [(later,)] = self._run(query).fetchall()
+                del state.future[source]
+                if later:
+                    state.future[source] = later.replace(tzinfo=UTC)
+
+    def erase(self, erased: pl.DataFrame) -> None:
+        """Delete the rows at these positions, and the ids that then have none."""
+        subjects = set(erased.select("stream", _event_name()).unique().iter_rows())
+        with self._changing() as state:
+            self.database.register("erased", erased.select("position").to_arrow())
+            self._run("CREATE OR REPLACE TEMP TABLE erased_ids (code INTEGER)")
+            gone = "position IN (FROM erased)"
+            for source in (each for each in state.sources if each.subject in subjects):
+                rows = f"FROM {source.table} WHERE {gone}"
+                self._run(f"INSERT INTO erased_ids SELECT DISTINCT unnest([sender, device]) {rows}")
+                self._note(source, gone)
+                self._run(f"DELETE {rows}")
+            self.database.unregister("erased")
+            if (LINKS, "") in subjects:
+                self._relink("FROM erased_ids")
+            ids.forget_unused(self.database, "FROM erased_ids", [each.table for each in state.sources])
+
+    def _add(self, rows: pl.DataFrame, sources: list[Source], time: datetime) -> list[Source]:
+        """Insert the rows into those of the tables that take them, and return these."""
+        state, is_link = self._changes, rows["stream"] == LINKS
+        spans = rows.group_by("stream", _event_name()).agg(
+            earliest=pl.min("time"), future=pl.col("time").filter(pl.col("time") > time).min()
+        )
+        found = {(stream, name): times for stream, name, *times in spans.iter_rows()}
+        sources = [source for source in sources if source.subject in found]
+        rows = rows.with_columns(
+            pl.col("time", "received_at").dt.replace_time_zone(None),
+            anonymous=rows["name"].zip_with(is_link, anonymous_ids(rows)),
+        )
+        self.database.register("incoming", rows.sort("stream", maintain_order=True).to_arrow())
+        state.has_alike_ids |= ids.number(self.database)
+        if is_link.any():
+            self._run(f"{ids.as_fresh(links=True)}; INSERT INTO links {_selection(Source(LINKS))}")
+            self._relink("SELECT DISTINCT unnest([sender, device]) AS code FROM fresh")
+        self._run(ids.as_fresh(links=False))
+        self.database.unregister("incoming")
+        for source in (source for source in sources if source.stream != LINKS):
+            earliest, future = found[source.subject]
+            if future:
+                state.future[source] = min(future, state.future.get(source, future))
+            if source.stream != EVENTS:
+                state.earliest[source.stream] = min(earliest, state.earliest.get(source.stream, earliest))
+            self._run(f"INSERT INTO {source.table} {_selection(source, finds_repeats=True)}")
+        self._run(_FRESH)
+        return sources
+
+    def _relink(self, ends: str) -> None:
+        """Give every id and every row the unit that the links now say. Those at these `ends` have changed."""
+        state = self._changes
+        state.has_links = bool(self._run("FROM links LIMIT 1").fetchall())
+        if not ids.resolve(self.database, ends):
+            return
+        has_placeholder = self._run("FROM moved WHERE new_unit IS NULL LIMIT 1").fetchall()
+        for source in (each for each in state.sources if each.stream != LINKS):
+            table, condition = source.table, "sender IN (SELECT sender FROM moved)"
+            if source.stream != EVENTS:
+                condition += " OR unit IN (SELECT unnest([old_unit, new_unit]) FROM moved)"
+            if self._note(source, condition):
+                self._run(
+                    f"UPDATE {table} SET unit = new_unit FROM moved WHERE {table}.sender = moved.sender"
+                )
+                if has_placeholder:  # Its rows go to their anonymous ids.
+                    self._run(
+                        f"UPDATE {table} SET sender = device, unit = ids.unit FROM ids"
+                        f" WHERE {table}.unit IS NULL AND device = code"
+                    )
+                    self._note(source, "sender = device")
+
+    def _note(self, source: Source, condition: str) -> bool:
+        """Mark the days of these events, or of all exposures of these rows' units. Say if there are any."""
+        if source.stream == LINKS:
+            return False
+        rows = f"(FROM {source.table} WHERE {condition}) AS touched"
+        if source.stream != EVENTS:
+            same = "touched.unit IS NOT DISTINCT FROM own.unit AND NOT touched.repeated"
+            rows = f"{source.table} AS own SEMI JOIN {rows} ON {same}"
+        days = [day for (day,) in self._run(f"SELECT DISTINCT {DAY} FROM {rows}").fetchall()]
+        self._changes.changed.setdefault(source.subject, {}).update(
+            dict.fromkeys(days, self._changes.version)
+        )
+        return bool(days)
+
+
+def literal(time: datetime) -> str:
+    return f"TIMESTAMP '{time.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}'"
+
+
+def _event_name() -> pl.Expr:
+    return pl.when(stream=EVENTS).then("name").otherwise(pl.lit("")).alias("name")
+
+
+def _selection(source: Source, finds_repeats: bool = False) -> str:
+    """Write the query for a table's share of the rows in `fresh`.
+
+    A unit's later exposures to the same variant are marked `repeated`, since they change no result. One
+    from over a month before does not count for this, since it may be set aside for a wrong time.
+    """
+    own = f"FROM fresh WHERE stream = {source.stream}"
+    if source.stream == LINKS:
+        return f"SELECT {', '.join(_COMMON)} {own}"
+    if source.stream == EVENTS:
+        rows = with_properties("arrived", source.properties, ("position", "received_at"), source.event)
+        return f"WITH arrived AS ({own} AND time >= {literal(source.since)}) FROM ({rows})"
+    repeated = f"""
+        row_number() OVER (
+            PARTITION BY sender, device, name, date_trunc('month', time) ORDER BY time, position
+        ) > 1 OR position IN (
+            SELECT position FROM ({own}) AS new SEMI JOIN {source.table} AS old
+            ON old.sender = new.sender AND old.device IS NOT DISTINCT FROM new.device
+            AND old.variant = new.name AND old.time BETWEEN new.time - INTERVAL 1 MONTH AND new.time
+        )
+    """
+    columns = f"{', '.join(_COMMON)}, name AS variant, properties"
+    return f"SELECT {columns}, {repeated if finds_repeats else 'false'} AS repeated {own} ORDER BY time"
 
 
 @ibis.udf.scalar.builtin(name="json_extract_string")  # type: ignore[untyped-decorator]
 def _pointed_at(document: str, pointer: str) -> str: ...  # type: ignore[empty-body]
-
-
-class Mirror:
-    """It holds the chunks up to `through`: all exposures of some experiments, and events from `since` on."""
-
-    def __init__(self, since: datetime, memory: int, folder: Path) -> None:
-        config = {
-            "memory_limit": f"{memory}B",
-            "temp_directory": str(folder),
-            "autoinstall_known_extensions": False,
-        }
-        self.database = duckdb.connect(config=config)  # type: ignore[arg-type]
-        self.database.execute(_TABLES)
-        self.since, self.through, self.has_alike_ids = since, 0, False
-        self.received = Counter[int]()  # By experiment: its exposures, with the repeats that are not kept.
-        self._codes = 0
-        self._experiments: set[int] = set()
-        self._extracts: dict[Extract, tuple[str, str]] = {}  # Its table, and the query that fills it.
-        self._extracting = threading.Lock()
-        self._links = self._applied_links = self._future = _NO_ROWS
-        self.placeholders = placeholders(as_links(_NO_ROWS))
-        new = ibis.table({"id": "string"}, "unknown")
-        self._plain_ids = ibis.to_sql(new.mutate(plain=plain(new.id)), dialect="duckdb")
-
-    @property
-    def has_links(self) -> bool:
-        return not self._links.is_empty()
-
-    def can_follow(self, connection: Connection, last: int) -> bool:
-        """Say no after a restore from backup, or after an erasure."""
-        return self.through <= last and event_store.erased_after(connection, self.through, last).is_empty()
-
-    def follow(
-        self, connection: Connection, last: int, experiments: Collection[int], time: datetime
-    ) -> ChangedDays:
-        """Read on to the chunk `last`, in one snapshot. Rows from after `time` are held back."""
-        changes = ChangedDays()
-        self._keep(set(experiments))
-        if (due := self._future["time"] <= time).any():
-            rows, self._future = self._future.filter(due), self._future.filter(~due)
-            self._add(rows, changes)
-        for rows in event_store.rows_after(connection, self.through, last):
-            wanted = rows.filter(pl.col("stream").is_in([EVENTS, LINKS, *self._experiments]))
-            self._add(self._present(wanted.select(_NO_ROWS.columns), time), changes)
-        self._relink(changes)
-        self.through = last
-        return changes
-
-    def extract(self, wanted: Extract) -> str:
-        """Return the name of the extract's table, which has `unit` and `time` too. Create it if necessary."""
-        with self._extracting:
-            if wanted not in self._extracts:
-                table = f"extract_{sha256(repr(wanted).encode()).hexdigest()[:24]}"
-                query = with_properties("arrived", wanted.properties, (), wanted.event)
-                self.database.cursor().execute(
-                    f"CREATE OR REPLACE TABLE {table} AS WITH arrived AS"
-                    " (SELECT events.*, unit FROM events JOIN ids ON sender = code)"
-                    f" SELECT * FROM ({query}) ORDER BY time"
-                )
-                self._extracts[wanted] = table, query
-        return self._extracts[wanted][0]
-
-    def drop_extracts(self, but: Collection[Extract]) -> None:
-        for unused in self._extracts.keys() - but:
-            self.database.execute(f"DROP TABLE {self._extracts.pop(unused)[0]}")
-
-    def _keep(self, experiments: set[int]) -> None:
-        for number in experiments - self._experiments:
-            self.database.execute(
-                f"CREATE TABLE exposures_{number}"
-                " (sender INTEGER, device INTEGER, unit INTEGER, variant VARCHAR, time TIMESTAMP,"
-                " properties VARCHAR)"
-            )
-        for number in self._experiments - experiments:
-            self.database.execute(f"DROP TABLE exposures_{number}")
-        self._experiments = experiments
-
-    def _present(self, rows: pl.DataFrame, time: datetime) -> pl.DataFrame:
-        is_future = (rows["time"] > time) & (rows["stream"] != LINKS)
-        is_needed = (rows["time"] >= self.since) | (rows["stream"] != EVENTS)
-        self._future = pl.concat([self._future, rows.filter(is_future)], rechunk=True)
-        return rows.filter(is_needed & ~is_future)
-
-    def _add(self, rows: pl.DataFrame, changes: ChangedDays) -> None:
-        streams, run = set(rows["stream"].unique()), self.database.execute
-        owners = senders_of(rows, self.placeholders["placeholder"])
-        self._register("incoming", rows.with_columns(unit=owners, anonymous=anonymous_ids(rows)))
-        self._number_new_ids()
-        run(
-            "CREATE OR REPLACE TEMP TABLE fresh AS"
-            " SELECT stream, ids.code AS sender, devices.code AS device, ids.unit, name, time, properties"
-            " FROM incoming JOIN ids ON incoming.unit = ids.id"
-            " LEFT JOIN ids AS devices ON anonymous = devices.id"
-        )
-        self.database.unregister("incoming")
-        if LINKS in streams:
-            self._links = pl.concat([self._links, rows.filter(pl.col("stream") == LINKS)], rechunk=True)
-        if EVENTS in streams:
-            self._add_events(changes)
-        if experiments := streams & self._experiments:
-            self._add_exposures(experiments, changes)
-            self.received.update(dict(rows["stream"].value_counts().iter_rows()))
-            own = f"stream IN ({', '.join(map(str, experiments))})"
-            run(f"INSERT INTO received SELECT stream, sender, count(*) FROM fresh WHERE {own} GROUP BY ALL")
-        run("DROP TABLE fresh")
-
-    def _register(self, name: str, rows: pl.DataFrame) -> None:
-        self.database.register(name, rows.with_columns(pl.col("time").dt.replace_time_zone(None)).to_arrow())
-
-    def _number_new_ids(self) -> None:
-        run = self.database.execute
-        [(added,)] = run(f"""
-            INSERT INTO ids
-            WITH named AS (SELECT unit AS id FROM incoming
-                           UNION SELECT anonymous FROM incoming WHERE anonymous IS NOT NULL
-                           UNION SELECT name FROM incoming WHERE stream = {LINKS}),
-                 unknown AS (SELECT id FROM named ANTI JOIN ids USING (id))
-            SELECT {self._codes} + row_number() OVER () AS code, id, hash(plain), code, NULL
-            FROM ({self._plain_ids})
-        """).fetchall()
-        if added:
-            [(alike,)] = run(f"""
-                INSERT INTO alike SELECT code FROM ids
-                WHERE plain IN (SELECT plain FROM ids WHERE code > {self._codes})
-                QUALIFY count(*) OVER (PARTITION BY plain) > 1
-            """).fetchall()
-            self._codes += added
-            self.has_alike_ids |= alike > 0
-
-    def _add_events(self, changes: ChangedDays) -> None:
-        run, arrived = self.database.execute, f"(SELECT * FROM fresh WHERE stream = {EVENTS})"
-        run(f"INSERT INTO events SELECT sender, device, name, time, properties FROM {arrived}")
-        days = dict(run(f"SELECT name, list(DISTINCT {DAY}) FROM {arrived} GROUP BY name").fetchall())
-        for extract, (table, query) in self._extracts.items():
-            if extract.event in days:
-                run(f"INSERT INTO {table} WITH arrived AS {arrived} SELECT * FROM ({query})")
-                changes.events[extract.event].update(days[extract.event])
-
-    def _add_exposures(self, experiments: set[int], changes: ChangedDays) -> None:
-        """Add exposures, but not a unit's later ones to the same variant, which change nothing."""
-        run = self.database.execute
-        run(f"""
-            CREATE OR REPLACE TEMP TABLE exposed AS
-            SELECT stream, sender, device, unit, name AS variant, min(time) AS time,
-                   arg_min_null(properties, time) AS properties
-            FROM fresh WHERE stream > {EVENTS} GROUP BY ALL ORDER BY stream
-        """)
-        for number in experiments:
-            table = f"exposures_{number}"
-            added = self.database.sql(f"""
-                INSERT INTO {table}
-                SELECT * EXCLUDE (stream) FROM (FROM exposed WHERE stream = {number}) AS new
-                ANTI JOIN {table} AS old
-                    ON old.sender = new.sender AND old.device IS NOT DISTINCT FROM new.device
-                    AND old.variant = new.variant AND old.time <= new.time
-                RETURNING unit
-            """).to_arrow_table()
-            if len(added):
-                self.database.register("added", added)
-                changes.exposures[number] |= self._days(table, "unit IN (FROM added)")
-        run("DROP TABLE exposed")
-
-    def _relink(self, changes: ChangedDays) -> None:
-        """Give every id and every row the unit that the links now say."""
-        if self._links is self._applied_links:
-            return
-        self._applied_links, links, run = self._links, as_links(self._links), self.database.execute
-        self.placeholders = placeholders(links)
-        unitless = self.placeholders.select(previous="placeholder").unique()
-        self._register("ends", pl.concat([resolved(links), unitless], how="diagonal"))
-        [(moved,)] = run("""
-            CREATE OR REPLACE TEMP TABLE moved AS
-            SELECT was.code AS sender, was.unit AS old_unit, ends.time AS since,
-                   if(ends.previous IS NULL, was.code, whom.code) AS new_unit
-            FROM ids AS was LEFT JOIN ends ON ends.previous = was.id
-            LEFT JOIN ids AS whom ON ends.unit = whom.id
-            WHERE new_unit IS DISTINCT FROM old_unit OR since IS DISTINCT FROM was.linked
-        """).fetchall()
-        self.database.unregister("ends")
-        if moved:
-            units = "SELECT unnest([old_unit, new_unit]) FROM moved"
-            run("UPDATE ids SET unit = new_unit, linked = since FROM moved WHERE code = moved.sender")
-            for table in self._touched("SELECT sender FROM moved", units, changes):
-                run(f"UPDATE {table} SET unit = new_unit FROM moved WHERE {table}.sender = moved.sender")
-            if run("FROM moved WHERE new_unit IS NULL LIMIT 1").fetchall():
-                self._give_to_devices(changes)
-
-    def _give_to_devices(self, changes: ChangedDays) -> None:
-        """Move the rows of new placeholders to their anonymous ids. This is rare, so all is joined anew."""
-        run, unitless = self.database.execute, "SELECT code FROM ids WHERE unit IS NULL"
-        run(f"UPDATE events SET sender = device WHERE device IS NOT NULL AND sender IN ({unitless})")
-        for table in self._touched("SELECT code FROM ids", "NULL", changes):
-            run(
-                f"UPDATE {table} SET sender = device, unit = ids.unit FROM ids"
-                f" WHERE {table}.unit IS NULL AND device = code"
-            )
-
-    def _touched(self, senders: str, units: str, changes: ChangedDays) -> list[str]:
-        """Note the days of these senders' rows and of these units' exposures, and return their tables."""
-        tables, own = [], f"sender IN ({senders})"
-        for extract, (table, _) in self._extracts.items():
-            if days := self._days(table, own):
-                changes.events[extract.event] |= days
-                tables.append(table)
-        for number in self._experiments:
-            table = f"exposures_{number}"
-            if days := self._days(table, f"{own} OR unit IN ({units})"):
-                changes.exposures[number] |= days
-                tables.append(table)
-        return tables
-
-    def _days(self, table: str, condition: str) -> set[int]:
-        rows = self.database.execute(f"SELECT DISTINCT {DAY} FROM {table} WHERE {condition}").fetchall()
-        return {day for (day,) in rows}
 
 
 @lru_cache(maxsize=1024)
@@ -281,9 +328,10 @@ def with_properties(
 
     Numbers are read here once, as the join would read them in every query.
     """
-    texts = dict.fromkeys(["name", "variant", "properties"], "string")
+    others = dict.fromkeys(["name", "variant", "properties"], "string")
+    others |= {"position": "int64", "time": "timestamp", "received_at": "timestamp"}
     codes = dict.fromkeys(["sender", "device", "unit"], "int32")
-    rows = ibis.table(codes | {"time": "timestamp"} | texts, table)
+    rows = ibis.table(codes | others, table)
     rows, columns = rows.filter(rows["name"] == event) if event else rows, {}
     if SENT_ID in dict(properties):
         ids = ibis.table({"code": "int32", "id": "string"}, "ids")

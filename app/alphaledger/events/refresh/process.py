@@ -4,10 +4,11 @@ import asyncio
 import logging.config
 import os
 import shutil
-import signal
-import tempfile
+import sys
 import time
 from pathlib import Path
+
+import duckdb
 
 from alphaledger import logs
 from alphaledger.context import Service
@@ -17,7 +18,9 @@ from alphaledger.events.refresh.rounds import Refresher
 from alphaledger.jobs import periodic
 from alphaledger.settings import Settings
 
-POLL_SECONDS, REST_SECONDS, LONGEST_REST_SECONDS = 0.05, 1.0, 3.0
+POLL_SECONDS, REST_SECONDS, ROUND_SECONDS = 0.2, 1.0, 3.0
+# A quick job gives up the interpreter lock at every query, and must not wait long for it behind a slow one.
+SWITCH_SECONDS = 0.0005
 
 log = logging.getLogger(__name__)
 
@@ -27,41 +30,39 @@ class _Pace:
 
     def __init__(self, service: Service, folder: Path) -> None:
         self._service, self._folder = service, folder
-        self._refresher, self._rests_until = Refresher(service, folder), 0.0
+        self._refresher: Refresher | None = None
+        self._rests_until = 0.0
 
-    def round_if_due(self) -> None:
-        if (started := time.monotonic()) < self._rests_until:
+    def round_if_due(self) -> bool:
+        self._folder.touch()
+        if time.monotonic() < self._rests_until:
             with self._service.database.read() as connection:
                 if not store.any_asked(connection):
-                    return
+                    return False
         try:
-            self._refresher.round()
+            self._refresher = self._refresher or Refresher(self._service, self._folder)
+            is_busy = self._refresher.round(ROUND_SECONDS)
         except Unavailable:
             raise
-        except Exception:
-            # What is held in memory may now be half updated, so the server must start another process.
+        except Exception as error:
             log.exception("the refresher failed")
-            _end(self._folder)
-        ended = time.monotonic()
-        self._rests_until = ended + min(max(REST_SECONDS, ended - started), LONGEST_REST_SECONDS)
+            # Memory may be half updated, so another process must start. Other errors may lie in the files.
+            if not isinstance(error, duckdb.OutOfMemoryException | TimeoutError):
+                for files in filter(Path.is_dir, self._folder.iterdir()):
+                    shutil.rmtree(files)
+            os._exit(1)
+        self._rests_until = 0 if is_busy else time.monotonic() + REST_SECONDS
+        return is_busy
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, folder: Path) -> None:
+    """Every change is a transaction, so the process may be ended at any moment."""
     logging.config.dictConfig(logs.configuration(settings.log_level))
-    # DuckDB makes the folder if it ever needs one, so that a process which is killed seldom leaves any.
-    folder = Path(tempfile.gettempdir(), f"alphaledger-refresher-{os.urandom(8).hex()}")
-    os.umask(0o077)
-    signal.signal(signal.SIGTERM, lambda *_: _end(folder))
+    sys.setswitchinterval(SWITCH_SECONDS)
     asyncio.run(_refresh(Service.of(settings), folder))
 
 
-def _end(folder: Path) -> None:
-    """End the process. Each refresh is one transaction, so that is safe at any moment."""
-    shutil.rmtree(folder, ignore_errors=True)
-    os._exit(0)
-
-
 async def _refresh(service: Service, folder: Path) -> None:
-    job = periodic.Job("refreshing", _Pace(service, folder).round_if_due, POLL_SECONDS)
+    job = periodic.Job("refreshing", _Pace(service, folder).round_if_due, POLL_SECONDS, POLL_SECONDS / 4)
     async with periodic.running([job], service.stopping):
         await asyncio.Future()

@@ -1,201 +1,216 @@
-"""A round: read what is new in the log, refresh the experiments that it concerns, and confirm the rest."""
+"""A round: bring the mirror up to date, start the jobs that are due, and confirm the other experiments.
+
+Each replica's refresher renews a lease, and takes a share of the experiments by rendezvous hashing, so the
+share of one that hangs goes to the others. The lease only saves work: results stay right if two refresh the
+same experiment, and the gate waits if none does.
+"""
 
 import contextvars
 import logging
 import os
-from concurrent.futures import ThreadPoolExecutor
+import shutil
+import time
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
+from functools import cache
+from hashlib import sha256
+from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
-from sqlalchemy import Connection, event
+import duckdb
 
+import alphaledger
 from alphaledger.context import Service, now
-from alphaledger.errors import Invalid, Unavailable
+from alphaledger.errors import Unavailable
 from alphaledger.events import store as event_store
-from alphaledger.events.refresh import losses, store
-from alphaledger.events.refresh.history import LookHistory, Refreshed
-from alphaledger.events.refresh.join import IncrementalJoin
-from alphaledger.events.refresh.loads import LateRows
-from alphaledger.events.refresh.mirror import ChangedDays, Mirror
-from alphaledger.events.refresh.store import FollowedRow, RefreshRow
-from alphaledger.events.required_events import first_exposure, needed_before_exposure
-from alphaledger.events.store import LogState
-from alphaledger.experiments import records
-from alphaledger.experiments.finalize import finalize_if_settled
-from alphaledger.experiments.quantile_limits import pin_if_ready
-from alphaledger.experiments.write.change import Change
-from alphaledger.experiments.write.commit import write
-from alphaledger.experiments.write.snapshot import Snapshot
-from alphaledger.people.access import OPERATOR
-from alphaledger.schemas.design import DesignFields
-from alphaledger.schemas.experiment import Experiment
-from alphaledger.schemas.restatement import Restatement
-from alphaledger.warehouse.checks.activity import HISTORY
+from alphaledger.events.refresh import following, store
+from alphaledger.events.refresh.history import LookHistory
+from alphaledger.events.refresh.job import TOO_SLOW, Moment, RefreshJob
+from alphaledger.events.refresh.mirror import Mirror, Source
+from alphaledger.events.refresh.store import FollowedRow
+from alphaledger.experiments.present.presenter import is_overdue
+from alphaledger.tables.events import EARLIEST
 
-TICK = timedelta(minutes=1)
-"""Windows close as time passes, so an experiment is refreshed this often even with no new event."""
-AT_ONCE = min(4, os.cpu_count() or 1)
-# The mirror is built again once it holds this much that nothing needs.
-SURPLUS = timedelta(days=30)
-NEVER = datetime.min.replace(tzinfo=UTC)
-UNEXPECTED = "the service could not compute the results; the cause is in its log"
+LEASE, RENEW_SECONDS = timedelta(seconds=10), 3
+AT_ONCE, SLOW_AT_ONCE, MOST_RUNNING = min(4, os.cpu_count() or 1), 2, 12
+SLOW_SECONDS = 2
+"""A job that has run for this long gives up its place, so that it delays only itself."""
+LONGEST_RUN = 10
+"""A job is interrupted after so many times the lag that gates allow."""
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Experiment:
-    row: FollowedRow
-    join: IncrementalJoin | None = None
-    history: LookHistory = field(default_factory=LookHistory)
-    refreshed_at: datetime | None = None  # None while it has changes that are not in its results.
-    is_loading: bool = False  # At its latest refresh, past rows were still arriving.
-
-    def is_due(self, time: datetime) -> bool:
-        return self.is_asked or self.refreshed_at is None or time - self.refreshed_at >= TICK
+class _Run(NamedTuple):
+    job: RefreshJob
+    future: Future[None]
+    cursor: duckdb.DuckDBPyConnection
+    started: float
 
     @property
-    def is_asked(self) -> bool:
-        return self.row.refresh.asked > self.row.refresh.answered
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
 
 
 class Refresher:
     def __init__(self, service: Service, folder: Path) -> None:
-        """DuckDB writes to `folder` what does not fit in its memory."""
-        self._service, self._folder = service, folder
-        self._mirror: Mirror | None = None
-        self._experiments: dict[int, _Experiment] = {}
-        self._first_exposures: dict[int, datetime] = {}
-        self._late_rows = LateRows()
-        self._time = NEVER
-        self._must_rebuild = False
-        event.listen(service.database.engine, "invalidate", self._on_lost_connection)
+        """Go on from what an earlier refresher has left in the folder, if it ran the same code."""
+        self._service, self._folder, self._files = service, folder, folder / _code_digest()
+        self._files.mkdir(parents=True, exist_ok=True)
+        for other in {path for path in folder.iterdir() if path.is_dir()} - {self._files}:
+            shutil.rmtree(other)
+        self._mirror = Mirror(self._files / "mirror.duckdb", service.settings.refresher_memory_bytes // 2)
+        self._threads = ThreadPoolExecutor(MOST_RUNNING)
+        self._jobs, self._running = dict[int, RefreshJob](), dict[int, _Run]()
+        self._filling: tuple[Source, Iterator[None]] | None = None
+        self._time, self._renewed, self._is_ready = EARLIEST, -inf, False
 
-    def _on_lost_connection(self, *_: object) -> None:
-        """Build the mirror again, since the database may return without its latest chunks."""
-        self._must_rebuild = True
-
-    def round(self) -> None:
-        # Taken before the log is read, so all that was acknowledged before this time is in what is read.
-        began = now()
-        with self._service.database.snapshot() as connection:
-            log_state, rows = event_store.state(connection), store.followed(connection)
-            self._time = max(self._time, now())
-            changes = self._read(connection, log_state.last, rows)
-            designs = [records.parsed_setup(row.setup).design for row in rows]
-            self._late_rows.follow(connection, log_state.last, designs, self._time)
-        self._note(rows, changes)
-        due = {number: each for number, each in self._experiments.items() if each.is_due(self._time)}
-        self._confirm_unchanged(self._experiments.keys() - due.keys(), log_state.last, began)
-        with ThreadPoolExecutor(AT_ONCE) as pool:
-            jobs = [
-                pool.submit(contextvars.copy_context().run, self._refresh, each, log_state, began)
-                for each in sorted(due.values(), key=lambda each: not each.is_asked)
-            ]
-        for job in jobs:
-            with suppress(Unavailable):  # It is still due at the next round.
-                job.result()
-
-    def _read(self, connection: Connection, last: int, rows: list[FollowedRow]) -> ChangedDays:
-        mirror, self._mirror = self._mirror, None  # A mirror that fails half way is not used again.
-        if self._must_rebuild or (mirror and not mirror.can_follow(connection, last)):
-            mirror, self._must_rebuild = None, False
-        since = self._needed_since(connection, rows)
-        numbers = [row.refresh.experiment for row in rows]
-        if not (mirror and mirror.since <= since < mirror.since + SURPLUS):
-            for each in self._experiments.values():
-                each.join = None
-            memory = self._service.settings.refresher_memory_bytes
-            mirror = Mirror(since - timedelta(days=1), memory, self._folder)
-        changes, self._mirror = mirror.follow(connection, last, numbers, self._time), mirror
-        return changes
-
-    def _needed_since(self, connection: Connection, rows: list[FollowedRow]) -> datetime:
-        """Return from when events are needed. The checks on a source learn its rate from the weeks before."""
-        setups = {row.refresh.experiment: records.parsed_setup(row.setup) for row in rows}
-        firsts = self._first_exposures = {
-            n: first_exposure(connection, n, each) for n, each in setups.items()
-        }
-        needs = (
-            firsts.get(row.refresh.experiment, self._time)
-            - max(timedelta(hours=HISTORY + 1), needed_before_exposure(records.parsed_setup(row.setup)))
-            for row in rows
-        )
-        return min(needs, default=self._time)
-
-    def _note(self, rows: list[FollowedRow], changes: ChangedDays) -> None:
-        known, self._experiments = self._experiments, {}
-        for row in rows:
-            each = known.get(row.refresh.experiment) or _Experiment(row)
-            if row.setup != each.row.setup:
-                each.join = None
-            # A new history means that its batches were analysed again, and the last may have been voided.
-            if not each.join or each.join.note(changes) or row.history != each.row.history:
-                each.refreshed_at = None
-            if each.is_loading and row.refresh.loaded != each.row.refresh.loaded:
-                each.refreshed_at = None
-            each.row = row
-            self._experiments[row.refresh.experiment] = each
-        assert self._mirror
-        kept = [each.join for each in self._experiments.values() if each.join]
-        if len(kept) == len(rows):
-            self._mirror.drop_extracts(
-                {source.extract for each in kept for source in each.tables.events.values()}
-            )
-
-    def _confirm_unchanged(self, numbers: set[int], through: int, time: datetime) -> None:
-        stale_soon = time - timedelta(seconds=self._service.settings.refresh_lag_seconds / 10)
-        rows = (self._experiments[number].row.refresh for number in numbers)
-        if any(row.current_at < stale_soon and not row.problem for row in rows):
-            with self._service.database.write() as connection:
-                store.confirm(connection, numbers, through, time)
-
-    def _refresh(self, each: _Experiment, log_state: LogState, began: datetime) -> None:
-        done = each.row.refresh._replace(through=log_state.last, answered=each.row.refresh.asked)
-        try:
-            assert self._mirror
-            setup = records.parsed_setup(each.row.setup)
-            each.join = each.join or IncrementalJoin(self._mirror, done.experiment, setup, self._time)
-            restatement = each.join.restatement(self._time, log_state.deleted_through)
-            losses.charge(self._service, setup, each.join.tables, restatement)
-            each.is_loading = self._is_loading(done, setup.design)
-            view = self._store(each, restatement, done._replace(current_at=began, problem=None))
-        except Unavailable:
-            raise
-        except Exception as error:
-            if not isinstance(error, Invalid):
-                log.exception('"%s" could not be refreshed', each.row.id)
-            problem = str(error) if isinstance(error, Invalid) else UNEXPECTED
-            with self._service.database.write() as connection:
-                store.record(connection, done._replace(problem=problem))
-            each.refreshed_at = self._time
-            return
-        if view:
-            each.refreshed_at = self._time
-        if view and not each.is_loading:  # A cap stays for good, so it is not taken from part of a load.
-            finalize_if_settled(self._service, pin_if_ready(self._service, view))
-
-    def _is_loading(self, row: RefreshRow, design: DesignFields) -> bool:
-        assert self._mirror
-        began = self._first_exposures.get(row.experiment, self._time)
+    def round(self, seconds: float = inf) -> bool:
+        """Work until all is done, or for about so long. Say whether work is left for the next round."""
+        self._collect()
+        # The order of these reads makes sure that the mirror gets all that preceded a request or this time.
+        began, name = now(), self._mirror.state.name
         with self._service.database.read() as connection:
-            return self._late_rows.are_a_load(connection, self._mirror, row, design, began)
+            rows, log_state = store.followed(connection), event_store.state(connection)
+            others = [each for each in store.alive(connection, began) if each != name]
+            refusals = store.refusal_count(connection)
+        self._time = max(self._time, now())
+        for _ in following.follow(self._service, self._mirror, log_state.last, self._time):
+            self._beat()
+        if self._mirror.state.name != name:
+            self._jobs, self._filling, self._is_ready = {}, None, False
+        self._plan(rows)
+        self._fill(time.monotonic() + seconds)
+        moment = Moment(began, self._time, self._mirror.state, log_state.deleted_through, refusals)
+        free = [job for job in self._share(others) if job.number not in self._running]
+        ready = [job for job in free if all(map(moment.mirror.serving, job.needs))]
+        due = sorted((job for job in ready if job.is_due(moment)), key=lambda job: job.order)
+        self._confirm([job for job in ready if job not in due], moment)
+        self._watch()
+        return self._run(due, moment, seconds) or bool(moment.mirror.unfilled)
 
-    def _store(self, each: _Experiment, restatement: Restatement, done: RefreshRow) -> Experiment | None:
-        """Commit a refresh. Return None if the experiment has changed meanwhile; it then stays due."""
+    def close(self) -> None:
+        self._threads.shutdown()
+        with self._service.database.write() as connection:
+            store.renew(connection, self._mirror.state.name, now())
+        self._mirror.database.close()
 
-        def decide(snapshot: Snapshot) -> Change:
-            stored = store.find(snapshot.connection, done.experiment)
-            if not stored or snapshot.record.row.setup != each.row.setup or stored.through > done.through:
-                return Change()
-            change = each.history.decide(snapshot, restatement, each.is_loading)
-            return change.preceded_by(writes=[lambda connection, _: store.record(connection, done)])
+    def _beat(self) -> None:
+        """Show the supervisor and the other replicas that this process is at work."""
+        self._folder.touch()
+        if self._is_ready and time.monotonic() > self._renewed + RENEW_SECONDS:
+            with self._service.database.write() as connection:
+                store.renew(connection, self._mirror.state.name, now() + LEASE)
+            self._renewed = time.monotonic()
 
-        # It does not wait, so that one locked experiment holds up no other.
-        written = write(self._service, OPERATOR, each.row.id, decide, patient=False)
-        if not isinstance(written.change, Refreshed):
-            return None
-        each.history = replace(written.change.history, stored_view=written.text)
-        return written.view
+    def _plan(self, rows: list[FollowedRow]) -> None:
+        """Have a job for each experiment, and the tables for all of them, so as to be ready to take over."""
+        jobs = {}
+        with self._service.database.read() as connection:
+            for row in rows:
+                job = self._jobs.get(row.refresh.experiment)
+                if job is None or job.row.setup != row.setup:
+                    job = RefreshJob(self._service, row, self._files, job.history if job else LookHistory())
+                job.row, jobs[job.number] = row, job
+                if all(job is not run.job for run in self._running.values()):
+                    job.find_needs(connection, self._mirror.state)
+        self._jobs = jobs
+        self._mirror.keep({need for job in jobs.values() for need in job.needs})
+
+    def _fill(self, deadline: float) -> None:
+        """Give the new tables their older rows."""
+        mirror = self._mirror
+        if self._filling and self._filling[0] not in mirror.state.unfilled:
+            self._filling = None
+        while time.monotonic() < deadline and (source := following.next_to_fill(mirror)):
+            source, pieces = self._filling or (
+                source,
+                following.backfill(self._service, mirror, source, self._time),
+            )
+            self._filling = None
+            try:
+                next(pieces, None)
+            except Unavailable:
+                mirror.drop([source])
+                raise
+            if source in mirror.state.unfilled:
+                self._filling = source, pieces
+            self._beat()
+        self._is_ready |= not self._mirror.state.unfilled
+        self._beat()
+
+    def _share(self, others: list[str]) -> list[RefreshJob]:
+        """Return this replica's jobs, and delete the others' progress, which would not follow erasures."""
+        name = self._mirror.state.name
+        names = [*others, name] if self._is_ready or not others else others
+        own = {
+            str(number): job
+            for number, job in self._jobs.items()
+            if max(names, key=lambda each: sha256(f"{each} {number}".encode()).digest()) == name
+        }
+        for file in os.listdir(self._files):
+            if file.isdigit() and file not in own:
+                (self._files / file).unlink()
+        return list(own.values())
+
+    def _confirm(self, jobs: list[RefreshJob], moment: Moment) -> None:
+        stale_soon = moment.began - timedelta(seconds=self._service.settings.refresh_lag_seconds / 4)
+        if any(job.row.refresh.current_at < stale_soon and not job.row.refresh.problem for job in jobs):
+            with self._service.database.write() as connection:
+                store.confirm(connection, [job.number for job in jobs], moment.mirror.through, moment.began)
+
+    def _run(self, due: list[RefreshJob], moment: Moment, seconds: float) -> bool:
+        """Start the jobs as places become free. Say whether any had to be left."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            runs = self._running.values()
+            quick = sum(max(run.seconds, run.job.seconds) < SLOW_SECONDS for run in runs)
+            slow = sum(run.job.seconds >= SLOW_SECONDS for run in runs)
+            fits = (j for j in due if (slow < SLOW_AT_ONCE if j.seconds >= SLOW_SECONDS else quick < AT_ONCE))
+            if len(runs) < MOST_RUNNING and (job := next(fits, None)):
+                due.remove(job)
+                cursor = self._mirror.snapshot()
+                future = self._threads.submit(
+                    contextvars.copy_context().run, job.run, job.row, moment, cursor
+                )
+                self._running[job.number] = _Run(job, future, cursor, time.monotonic())
+            elif quick or (runs and seconds == inf):
+                wait([run.future for run in runs], SLOW_SECONDS / 10, FIRST_COMPLETED)
+                self._collect()
+                self._beat()
+            else:
+                break
+        return bool(due)
+
+    def _collect(self) -> None:
+        for run in [run for run in self._running.values() if run.future.done()]:
+            del self._running[run.job.number]
+            with suppress(Unavailable):  # It is still due at the next round.
+                run.future.result()
+
+    def _watch(self) -> None:
+        """Have each experiment whose own refresh makes its gate wait say so, and end one that hangs."""
+        settings = self._service.settings
+        limit = LONGEST_RUN * max(settings.refresh_lag_seconds, 60)
+        for run in self._running.values():
+            row = self._jobs.get(run.job.number, run.job).row
+            is_slow = max(run.seconds, run.job.seconds) > settings.refresh_lag_seconds / 2
+            if is_slow and not row.refresh.problem and is_overdue(settings, row.refresh.current_at):
+                log.warning('"%s" takes too long to refresh, so its gate waits', row.id)
+                with self._service.database.write() as connection:
+                    store.note_problem(connection, row.refresh, TOO_SLOW)
+            if run.seconds > limit:
+                with suppress(duckdb.ConnectionException):  # It has just ended.
+                    run.cursor.interrupt()
+            if run.seconds > 2 * limit:
+                raise TimeoutError("a refresh hangs, and only the end of the process can stop it")
+
+
+@cache
+def _code_digest() -> str:
+    """Identify the code that writes the folder's files, since no other could rely on them."""
+    files = sorted(Path(alphaledger.__file__).parent.rglob("*.py"))
+    return sha256(b"".join([duckdb.__version__.encode(), *map(Path.read_bytes, files)])).hexdigest()[:16]

@@ -1,14 +1,18 @@
 """Queries on how far each experiment's results have followed its events."""
 
-from collections.abc import Collection
-from datetime import datetime
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import Connection, func, or_, select
 
+from alphaledger.context import now
 from alphaledger.db.queries import upsert
-from alphaledger.db.schema import batches, event_log, experiments, leases, refreshes
+from alphaledger.db.schema import batches, event_log, experiments, refreshers, refreshes, refusals
 from alphaledger.schemas.kinds import FEEDS
+
+FORGOTTEN_AFTER = timedelta(days=7)
+"""A refresher that has been away for longer starts with an empty mirror."""
 
 
 class RefreshRow(NamedTuple):
@@ -30,7 +34,13 @@ class FollowedRow(NamedTuple):
     history: int
 
 
-c, e = refreshes.c, experiments.c
+class Lag(NamedTuple):
+    experiment: str
+    seconds: float  # Its results hold all that was acknowledged until so long ago.
+    failed: bool
+
+
+c, e, r = refreshes.c, experiments.c, refreshers.c
 _RUNNING = select(refreshes).join(experiments).where(e.status == "running")
 _ASKED = _RUNNING.where(c.asked > c.answered).limit(1)
 _ENDED = select(e.number).where(e.number == c.experiment, e.status != "running").exists()
@@ -50,6 +60,11 @@ def find(connection: Connection, experiment: int) -> RefreshRow | None:
 def followed(connection: Connection) -> list[FollowedRow]:
     rows = connection.execute(_RUNNING.add_columns(e.id, e.setup, e.history).order_by(c.experiment))
     return [FollowedRow(RefreshRow(*row[:-3]), *row[-3:]) for row in rows]
+
+
+def lags(connection: Connection) -> list[Lag]:
+    rows = connection.execute(_RUNNING.with_only_columns(e.id, c.current_at, c.problem).order_by(e.id))
+    return [Lag(id, max(0, (now() - time).total_seconds()), bool(problem)) for id, time, problem in rows]
 
 
 def any_followed(connection: Connection) -> bool:
@@ -78,6 +93,12 @@ def record(connection: Connection, row: RefreshRow) -> None:
     connection.execute(refreshes.update().where(c.experiment == row.experiment).values(values))
 
 
+def note_problem(connection: Connection, row: RefreshRow, problem: str) -> None:
+    """Say why the results are not current, unless they have been refreshed since `row` was read."""
+    unchanged = c.experiment == row.experiment, c.current_at == row.current_at
+    connection.execute(refreshes.update().where(*unchanged).values(problem=problem))
+
+
 def confirm(connection: Connection, numbers: Collection[int], through: int, time: datetime) -> None:
     """Record that nothing up to this position has changed these experiments' results."""
     wanted = c.experiment.in_(numbers), c.through <= through, c.problem.is_(None)
@@ -104,15 +125,26 @@ def fed(connection: Connection) -> dict[int, str]:
     return dict(connection.execute(query).all())
 
 
-def lease_is_taken(connection: Connection, name: str, holder: str, time: datetime) -> bool:
-    others = leases.c.name == name, leases.c.holder != holder, leases.c.until > time
-    return connection.scalar(select(leases.c.name).where(*others)) is not None
+def refusal_count(connection: Connection) -> object:
+    """Return a value that changes whenever rows are refused."""
+    return connection.execute(select(func.sum(refusals.c["count"]), func.max(refusals.c.last_received))).one()
 
 
-def take_lease(connection: Connection, name: str, holder: str, time: datetime, until: datetime) -> bool:
-    """Take or renew a lease, and say whether it was free. An `until` in the past gives it up."""
-    values = {"holder": holder, "until": until}
-    insert = upsert(connection, leases).values(name=name, **values)
-    free = or_(leases.c.holder == holder, leases.c.until <= time)
-    taking = insert.on_conflict_do_update(index_elements=["name"], set_=values, where=free)
-    return connection.scalar(taking.returning(leases.c.name)) is not None
+def alive(connection: Connection, time: datetime) -> Sequence[str]:
+    return connection.scalars(select(r.name).where(r.alive_until > time)).all()
+
+
+def renew(connection: Connection, name: str, until: datetime) -> None:
+    insert = upsert(connection, refreshers).values(name=name, position=0, alive_until=until)
+    connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"alive_until": until}))
+    connection.execute(refreshers.delete().where(r.alive_until < until - FORGOTTEN_AFTER))
+
+
+def position_of(connection: Connection, name: str) -> int:
+    return connection.scalar(select(r.position).where(r.name == name)) or 0
+
+
+def note_position(connection: Connection, name: str, position: int, time: datetime) -> None:
+    """Record how far a refresher is about to read. A backup from before then holds a lower position."""
+    insert = upsert(connection, refreshers).values(name=name, position=position, alive_until=time)
+    connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"position": position}))
