@@ -12,15 +12,6 @@ from alphaledger.people.access import OPERATOR
 from alphaledger.people.service import revoke
 from testkit.api import design, ok, refused
 
-# Who may call a route of each scope, as the manual states it.
-SCOPES = {
-    "events": {"events", "write", "admin"},
-    "gate": {"gate", "read", "write", "admin"},
-    "read": {"read", "write", "admin"},
-    "write": {"write", "admin"},
-    "admin": {"admin"},
-}
-
 
 @pytest.mark.parametrize("header", ["Bearer wrong", "Bearer", "Basic !!!", "Basic /w==", "Token x"])
 def test_wrong_credentials_are_401_even_for_what_does_not_exist(api, header):

@@ -1,8 +1,6 @@
 """Everything works below a path prefix of a real nginx, set up as the recipe says."""
 
 import json
-import shutil
-import socket
 import subprocess
 from pathlib import Path
 
@@ -12,7 +10,8 @@ import pytest
 from alphaledger import Client
 from testkit.api import Api, design, ok, refused, rows
 from testkit.browser import Tab, chromium
-from testkit.load import command, until
+from testkit.load import command
+from testkit.nginx import nginx as serving
 from testkit.postgres import free_port
 
 RECIPES = Path(__file__).parents[2] / "docs/recipes"
@@ -21,35 +20,15 @@ ANNOUNCED = "/alphaledger", "/experiments"
 SILENT = "/tools/ab"
 
 
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture(scope="module")
 def nginx(server, tmp_path_factory):
     """Its URL. It has nothing outside the prefixes."""
-    if not (program := shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")):
-        pytest.skip("nginx is not installed, so the tests behind a proxy are left out")
     folder, port = tmp_path_factory.mktemp("nginx"), free_port()
     recipe = (RECIPES / "nginx.conf").read_text().replace("http://127.0.0.1:8000", server.url)
     locations = [recipe.replace("/alphaledger", prefix) for prefix in ANNOUNCED]
     locations.append(f"location {SILENT}/ {{ proxy_pass {server.url}/; }}")
-    spools = [f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")]
-    (folder / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid {folder}/pid; events {{}}
-        http {{
-            access_log off; {" ".join(spools)}
-            server {{ listen 127.0.0.1:{port}; location / {{ return 404; }}\n{"".join(locations)} }}
-        }}
-    """)
-    with subprocess.Popen([program, "-e", "stderr", "-c", folder / "nginx.conf"]) as process:
-        try:
-            until(lambda: process.poll() is not None or listens(port))
-            assert process.poll() is None
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.terminate()
+    with serving(folder, port, "".join(locations)) as url:
+        yield url
 
 
 @pytest.fixture(scope="module")

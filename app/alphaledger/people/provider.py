@@ -110,7 +110,7 @@ def _explained() -> Iterator[None]:
         raise Unauthenticated(
             f"the sign-in was not accepted ({error}); try again, or tell an admin"
         ) from None
-    except (httpx2.HTTPError, ValueError) as error:
+    except (httpx2.HTTPError, ValueError, RuntimeError) as error:  # Authlib raises the last for bad metadata.
         log.warning("the identity provider gave no usable answer: %s", type(error).__name__)
         raise Unavailable(
             "the identity provider is not answering as it should; try again shortly. Tokens still work"

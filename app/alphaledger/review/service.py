@@ -170,8 +170,8 @@ def _power(design: Design, plan: Plan) -> float | None:
     if plan.stated:
         return plan.stated.power
     if units := design.max_units or design.planned_units:
-        curve = [(0, 0.0), *((point.units, point.power) for point in plan.curve)]
-        return float(np.interp(units, *zip(*curve, strict=True)))
+        sizes, powers = [each.units for each in plan.curve], [each.power for each in plan.curve]
+        return float(np.interp(units, [0, *sizes], [0, *powers]))
     return None
 
 
