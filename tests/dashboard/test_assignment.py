@@ -39,7 +39,7 @@ def test_the_form_assigns_a_draft_and_the_page_controls_what_is_served(tab, live
     tab.press("Traffic and forced users")
     tab.fill({"Users in the test (%)": "50"})
     tab.press("Save")
-    expect(card).to_contain_text('It splits 50% of everybody in its audience between "off", "loud".')
+    expect(card).to_contain_text('It splits 50% of everybody in its audience between "off" and "loud".')
     assert live.get(id=name)["assignment"] == stored | {"traffic": 0.5}
 
     tab.press("Pause")

@@ -89,8 +89,12 @@ def part_of(spans: Sequence[Span], start: int, end: int) -> list[Span]:
     return [(low, high) for low, high in cut if low < high]
 
 
+def _size(spans: Iterable[Span]) -> int:
+    return sum(high - low for low, high in spans)
+
+
 def _divided(spans: Sequence[Span], weights: Sequence[float]) -> list[list[Span]]:
-    size, total = sum(high - low for low, high in spans), sum(weights)
+    size, total = _size(spans), sum(weights)
     ends = [round(size * so_far / total) for so_far in accumulate(weights, initial=0)]
     return [part_of(spans, start, end) for start, end in pairwise(ends)]
 
@@ -117,7 +121,10 @@ class Split:
             arms, stopped = list(versions[-1]), design.variants.index(stop.variant)
             freed, arms[stopped], weights[stopped] = arms[stopped], [], 0
             if design.assignment.adaptive and any(weights[1:]):
-                arms = [own + more for own, more in zip(arms, _divided(freed, weights), strict=True)]
+                # Each gets what it lacks of its due, so that errors of rounding don't add up.
+                due = (BUCKETS * weight / sum(weights) for weight in weights)
+                lacking = [max(each - _size(own), 0) for each, own in zip(due, arms, strict=True)]
+                arms = [own + more for own, more in zip(arms, _divided(freed, lacking), strict=True)]
             versions.append(arms)
         return cls(serving, versions, part_of(serving.reserved, 0, size_of(design.assignment.traffic)))
 

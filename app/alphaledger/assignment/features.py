@@ -87,11 +87,9 @@ class Feature(BaseModel):
         if cause := self.why_not_testing(time):
             but = " but its forced units" if self.forced else ""
             return f'Everybody{but} gets "{self.default}", as {cause}.'
-        live = ", ".join(
-            f'"{name}"' for name, spans in zip(self.variants, self.split.arms, strict=True) if spans
-        )
+        *live, last = (f'"{name}"' for name, own in zip(self.variants, self.split.arms, strict=True) if own)
         share = "" if self.assignment.traffic == 1 else f"{100 * self.assignment.traffic:g}% of "
-        return f"It splits {share}{everybody} between {live}."
+        return f"It splits {share}{everybody} between {', '.join(live)} and {last}."
 
 
 def change_between(before: Experiment, after: Experiment) -> str | None:

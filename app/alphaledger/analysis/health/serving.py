@@ -10,12 +10,15 @@ from alphaledger.analysis.totals.running import Totals
 
 
 def stopped_treatments(setup: Setup, totals: Totals) -> Iterator[Concern]:
-    """Keep a stopped treatment from passing: its units now get another variant, and still add outcomes."""
+    """Stop counting a stopped treatment's looks: its units now get another variant, and still add outcomes.
+
+    There is nothing to fix, so the flag does not block. `decision.gates` ends the treatment's gate instead.
+    """
     design = setup.design
     for stop in setup.serving.stops if setup.serving else ():
         if stop.at.timestamp() < totals.last_batch_at.max():
             arm = design.variants.index(stop.variant)
-            yield Concern(stop.cause, stop.statement, range(len(design.metrics)), True, Trust.HARM, arm)
+            yield Concern(stop.cause, stop.statement, range(len(design.metrics)), False, Trust.HARM, arm)
 
 
 def served_share(setup: Setup, totals: Totals) -> float:

@@ -31,7 +31,7 @@ DESIGN = {
     "feed": "events",
     "lateness": "5s",
     "assignment": {"values": {"control": USUAL_LABEL, "plain_words": "Buy now, return free"}},
-    "metrics": [{"name": "ordered", "type": "proportion", "events": {"event": "order", "window": "30s"}}],
+    "metrics": [{"name": "ordered", "type": "proportion", "events": {"event": "order", "window": "2m"}}],
 }
 PAGE = Template((files("alphaledger.cli.demo") / "shop.html").read_text("utf-8"))
 RECEIVED = (

@@ -10,9 +10,7 @@ import { blankFault } from "../typed.js";
 
 /** The checks that block now. The service says so if one of them can't be overridden. */
 export function overrideChoices(e) {
-  const isStopped = (variant) => e.serving?.stops.some((stop) => stop.variant === variant);
-  const blocking = e.health.filter((flag) => flag.blocks && !isStopped(flag.variant));
-  const checks = new Set(blocking.map((flag) => flag.check));
+  const checks = new Set(e.health.filter((flag) => flag.blocks).map((flag) => flag.check));
   return [...checks].map((check) => [check, CHECKS[check] ?? words(check)]);
 }
 
