@@ -134,13 +134,14 @@ def test_a_webhooks_batch_of_4000_fits_an_apps_token(feed):
 
 @on_sqlite
 def test_a_batch_past_a_limit_is_refused_whole(feed):
-    key = feed.token("events")
+    nested = track() | {"properties": {"a" * 200: {"b" * 200: dict.fromkeys(range(70), 1)}}}
     for body, limit in (
+        (json.dumps([nested] * 1200).encode(), "33,554,432 bytes"),
         (b"[" + b"[]," * 1_000_000 + b"[]]", "1,000,000 objects"),
         (b"[" + b"1," * 25_000 + b"1]", "25,000 messages"),
         (b"[" + b" " * 2**24 + b"]", "16,777,216 bytes"),
     ):
-        packed = {"Content-Encoding": "gzip"} | key
+        packed = {"Content-Encoding": "gzip"} | feed.token("events")
         refused(feed.http.post("/v1/batch", content=gzip.compress(body, 1), headers=packed), 413, limit)
 
 
@@ -232,6 +233,8 @@ def test_only_a_flag_tools_randomized_evaluations_are_exposures(feed):
         (track(user="undefined"), "neither"),
         (track(user={"id": 1}), '"userId"'),
         (track(name=""), '"event"'),
+        (track(cart=dict.fromkeys(range(1001), 1)), "1,000 properties"),
+        (track(note="x" * 40_000), "32,768 bytes"),
         (track() | {"type": "purchase"}, '"type"'),
         (track() | {"timestamp": "yesterday"}, "ISO 8601"),
         (track(time=START + 900 * DAY), "future"),

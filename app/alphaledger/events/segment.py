@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import polars as pl
@@ -39,7 +39,9 @@ DELETION = "delete"
 BATCH_BYTES = 16 * 2**20
 """The most that a batch may hold, unpacked. Segment's webhooks send up to 4,000 messages at once."""
 # These bound the memory that a batch takes once it is parsed.
-MOST_MESSAGES, MOST_BRACKETS = 25_000, 1_000_000
+MOST_MESSAGES, MOST_BRACKETS, MESSAGE_PROPERTIES = 25_000, 1_000_000, 5 * MOST_PROPERTIES
+# Flattening repeats the names of nested objects, and each exposure repeats its batch's context.
+MOST_PROPERTY_BYTES = 2 * BATCH_BYTES
 CONTEXT_FIELDS = (
     "userAgent",
     "locale",
@@ -94,6 +96,7 @@ def read(
     """
     envelope, messages = _batch(body)
     entries, dropped, forbidden = list[EventRow](), [], list[Forbidden]()
+    property_bytes = 0
     for message in messages:
         try:
             if not isinstance(message, dict):
@@ -103,7 +106,9 @@ def read(
                 erase(_user_to_erase(message, sender))
             else:
                 # A link is kept even if the event that it came with is refused.
-                entries.extend(_entries(message, envelope, kind, _time(message, envelope, received), sender))
+                for row in _entries(message, envelope, kind, _time(message, envelope, received), sender):
+                    entries.append(row)
+                    property_bytes += len(row.properties or "")
         except Unavailable:
             raise
         except Refusal as refusal:
@@ -111,6 +116,10 @@ def read(
                 forbidden.append(refusal.with_traceback(None))
             rows = _refused_rows(message, envelope, route, received)
             dropped.append(RefusedMessage(str(refusal), rows, refusal.code))
+        if property_bytes > MOST_PROPERTY_BYTES:
+            raise TooLarge(
+                f"the properties take more than {MOST_PROPERTY_BYTES:,} bytes; send smaller batches"
+            )
     # Libraries discard a batch on 403, so that is the answer only if the token may send none of it.
     if forbidden and len(forbidden) == len(messages):
         raise forbidden[0]
@@ -162,8 +171,10 @@ def _refused_rows(message: Any, envelope: Message, route: str, received: datetim
     with suppress(Invalid):
         time = _time(message, envelope, received)
         exact = time in (_timestamp(message, "timestamp"), _timestamp(message, "originalTimestamp"))
-    exposure = exposure_in(event, _properties(message))
-    with suppress(Invalid):  # If it is unclear whether the user was randomized, an exposure may be lost.
+    exposure = None
+    with suppress(Invalid):
+        exposure = exposure_in(event, _properties(message))
+        # If it is unclear whether the user was randomized, this raises, and the exposure counts as lost.
         exposure = exposure if exposure and exposure.is_randomized() else None
     if not exposure:
         return [RefusedRow(refused.EVENT + event, unit, None, time, exact, id)]
@@ -198,8 +209,6 @@ def _entries(
     event = _text(message.get("event")) if kind == "track" else kind
     if not event or len(event) > LONGEST_NAME:
         raise Invalid(f'a track needs an "event" of 1 to {LONGEST_NAME} characters')
-    if len(properties) > 5 * MOST_PROPERTIES:
-        raise Invalid(f"{quoted(event)} has more than {5 * MOST_PROPERTIES:,} properties")
     if device:
         properties[ANONYMOUS_ID] = device
     exposure = exposure_in(event, properties)
@@ -219,7 +228,9 @@ def _entries(
 def _properties(message: Message) -> dict[str, str]:
     given = message.get("properties")
     # Of `Total` and `total`, the second counts.
-    named = sorted(_flattened(given if isinstance(given, dict) else {}))
+    named = sorted(islice(_flattened(given if isinstance(given, dict) else {}), MESSAGE_PROPERTIES + 1))
+    if len(named) > MESSAGE_PROPERTIES:
+        raise Invalid(f"a message has more than {MESSAGE_PROPERTIES:,} properties")
     return {property_key(name): text for name, text in named}
 
 
