@@ -220,9 +220,10 @@ def _entries(
     rules, variant = resolve(exposure, sender)
     if variant:
         properties = _context(envelope) | _context(message) | exposure.properties
-        yield sender.admitted(
-            _checked(rules, EventRow(rules.stream, unit, variant, time, packed(properties), id))
-        )
+        row = EventRow(rules.stream, unit, variant, time, packed(properties), id)
+        verifier = sender.verifiers.get(rules.stream)
+        if not verifier or verifier.counts(unit, variant, row.properties):
+            yield sender.admitted(_checked(rules, row))
 
 
 def _properties(message: Message) -> dict[str, str]:
