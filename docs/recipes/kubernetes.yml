@@ -37,18 +37,19 @@ spec:
                 secretKeyRef: {name: alphaledger, key: DATABASE_URL}
           ports:
             - {name: http, containerPort: 8000}
-          # /healthz answers during a migration and during an outage of the database, so neither restarts it.
+          # A pod takes no requests until its migration has ended, which may take up to a day.
           startupProbe:
-            httpGet: {path: /healthz, port: http}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 60
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 17280
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 10
             failureThreshold: 6
+          # A pod that has lost its database still serves the SDKs' payload, so it must stay in the Service.
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /healthz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
           lifecycle:
@@ -65,6 +66,7 @@ spec:
           volumeMounts:
             - {name: temporary, mountPath: /tmp}
       volumes:
+        # The refresher keeps its copy of the events here, so leave it on disk and not in memory.
         - name: temporary
           emptyDir: {}
 ---

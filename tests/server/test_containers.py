@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from alphaledger.cli import serve
-from alphaledger.errors import Conflict
+from alphaledger.errors import Unavailable
 from alphaledger.settings import Settings
 from alphaledger.webhooks import delivery
 from testkit.api import ok, refused
@@ -47,8 +47,16 @@ def test_listening_on_every_ipv6_address_also_answers_the_images_health_check():
 def test_a_start_without_a_temporary_folder_says_what_to_mount(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", None)
     monkeypatch.setattr(tempfile, "_candidate_tempdir_list", lambda: [str(tmp_path / "missing")])
-    with pytest.raises(Conflict, match="TMPDIR"):
+    with pytest.raises(Unavailable, match="TMPDIR"):
         serve.serve(port=0, workers=2)
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_replica_that_loses_its_temporary_folder_is_not_ready(api, monkeypatch, tmp_path):
+    with monkeypatch.context() as patched:
+        patched.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+        refused(api.http.get("/readyz"), 503, "TMPDIR")
+    ok(api.http.get("/readyz"))
 
 
 def seconds_to_stop():

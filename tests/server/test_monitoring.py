@@ -2,19 +2,25 @@
 
 import json
 import logging
+import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
 
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from alphaledger import context
 from alphaledger.logs import JsonFormatter
+from alphaledger.webhooks.announcements import announce_holds
 from testkit.api import Api, ok, refused
 from testkit.load import batch, until
 from testkit.receiver import receiver
 from testkit.server import TOKEN, Server
+from tests.events.feed import HOUR, Clock, Feed, exposure
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +72,23 @@ def test_rows_and_refusals_of_the_events_feed_are_counted(server):
     assert rows == [2, 1]
     for extent in "message", "request":
         assert measured(server.http, "event_refusals_total", extent=extent) == 1
+
+
+@pytest.mark.parametrize("settings", [{"refresh_events": False}])
+def test_a_refresh_that_stalls_is_measured_and_logged_and_every_alert_has_its_metric(
+    api, monkeypatch, caplog
+):
+    feed = Feed(api.http)
+    feed.register()
+    feed.expose([exposure(time=datetime.now(UTC))])
+    monkeypatch.setattr(context, "simulated_time", Clock(datetime.now(UTC) + HOUR))
+    assert 3600 <= measured(api.http, "refresh_lag_seconds", experiment="test") < 3700
+    announce_holds(api.service)
+    until(lambda: '"test" has stale results' in caplog.text)
+    refused(api.http.post("/events", json=[{"unit": "u1"}]), 422)
+    rules = (Path(__file__).parents[2] / "docs/recipes/alerts.yml").read_text()
+    served = re.findall(r"(?m)^alphaledger_\w+", api.http.get("/metrics").text)
+    assert set(re.findall(r"alphaledger_\w+", rules)) - set(served) == set()
 
 
 def test_metrics_tell_what_is_stored_and_name_no_path(api):

@@ -60,16 +60,6 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _require_temporary_folder() -> None:
-    try:
-        tempfile.gettempdir()
-    except FileNotFoundError:
-        raise Conflict(
-            "there is no writable temporary folder, which the service needs for large files, refreshes"
-            " and metrics; mount one at /tmp, or name one in TMPDIR"
-        ) from None
-
-
 def worker() -> "FastAPI":
     """Build one process's application. The process stops if its parent is killed, and frees the port."""
     from alphaledger.server.app import create_app
@@ -98,7 +88,9 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, help="Processes; about one for each core.")] = 1,
 ) -> None:
     """Migrate the database that DATABASE_URL names (default: ./alphaledger.db), and run the service."""
-    _require_temporary_folder()
+    from alphaledger.server.starting import require_temporary_folder
+
+    require_temporary_folder()
     # The port comes first: a start that can't serve must not migrate, or replace the admin token.
     with _listen(host, port) as listener:
         _serve(listener, workers)

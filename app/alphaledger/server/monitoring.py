@@ -13,11 +13,13 @@ from sqlalchemy import Connection, func, select
 
 from alphaledger import metrics
 from alphaledger.db.schema import experiments, outbox, webhooks
+from alphaledger.events.refresh import store as refresh_store
 from alphaledger.http.dependencies import Context, Reader, needs
 from alphaledger.http.problems import documented
 from alphaledger.http.route import Route
 from alphaledger.ledgers import store as ledger_store
 from alphaledger.ledgers.service import load_ledger
+from alphaledger.server.starting import require_temporary_folder
 
 # It names the folder where workers pool their counts. prometheus_client reads it when it is first imported.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -38,7 +40,8 @@ async def alive() -> dict[str, str]:
 
 @router.get("/readyz", responses=documented(503))
 def ready(service: Context) -> dict[str, str]:
-    """The database is reachable."""
+    """The database is reachable, and the temporary folder is writable."""
+    require_temporary_folder()
     with service.database.read() as connection:
         connection.execute(select(1))
     return {"status": "ok"}
@@ -58,8 +61,8 @@ def get_metrics(service: Context, caller: Reader, request: Request) -> Response:
     else:
         counted = [*request.app.state.durations.collect(), *metrics.REGISTRY.collect()]
     with service.database.read() as connection:
-        scrape = _Scrape([*counted, *_gauges(connection), *_webhook_gauges(connection)])
-    return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        stored = [*_gauges(connection), *_refresh_gauges(connection), *_webhook_gauges(connection)]
+    return Response(generate_latest(_Scrape([*counted, *stored])), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def request_durations() -> Histogram:
@@ -96,6 +99,16 @@ def _gauges(connection: Connection) -> Iterator[Metric]:
             if (value := getattr(ledger, field)) is not None:
                 gauge.add_metric([ledger.name], value)
         yield gauge
+
+
+def _refresh_gauges(connection: Connection) -> list[Metric]:
+    labels = ["experiment"]
+    behind = GaugeMetricFamily("alphaledger_refresh_lag_seconds", "The age of the results", labels=labels)
+    failed = GaugeMetricFamily("alphaledger_refresh_failed", "1 if the last refresh failed", labels=labels)
+    for lag in refresh_store.lags(connection):
+        behind.add_metric([lag.experiment], lag.seconds)
+        failed.add_metric([lag.experiment], int(lag.failed))
+    return [behind, failed]
 
 
 def _webhook_gauges(connection: Connection) -> Iterator[Metric]:

@@ -1,7 +1,8 @@
-"""Answer health probes while a start migrates the database, or waits for another replica to do so."""
+"""Check what a start needs, and answer health probes while it migrates the database."""
 
 import logging
 import socket
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import uvicorn
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
+from alphaledger.errors import Unavailable
 from alphaledger.http.problems import problem
 
 # Requests that come during a shorter start wait on the port, and are then served.
@@ -17,6 +19,17 @@ QUIET_SECONDS = 3
 MIGRATING = "the service is migrating its database, or waiting for another replica to do so"
 
 log = logging.getLogger(__name__)
+
+
+def require_temporary_folder() -> None:
+    try:
+        with tempfile.TemporaryFile(buffering=0) as file:
+            file.write(b"test")
+    except OSError:
+        raise Unavailable(
+            "there is no writable temporary folder, which the service needs for large files, refreshes"
+            " and metrics; mount one with free space at /tmp, or name one in TMPDIR"
+        ) from None
 
 
 async def _not_ready(scope: Scope, receive: Receive, send: Send) -> None:
