@@ -1,10 +1,17 @@
 """On the events feed, a new experiment uses each unit's own history."""
 
+import ibis
 import numpy as np
 import polars as pl
 import pytest
 
 from alphaledger.library import service as library_service
+from alphaledger.schemas.experiment import Experiment
+from alphaledger.warehouse.engine import Engine
+from alphaledger.warehouse.join.definitions import Definitions
+from alphaledger.warehouse.join.savings import history_advice
+from alphaledger.warehouse.join.scope import Scope
+from alphaledger.warehouse.join.units import Join
 from testkit.api import design, ok, refused
 from tests.events.feed import BOUGHT, DAY, HOUR, REVENUE, START, event, exposure, on_sqlite, result
 
@@ -137,3 +144,27 @@ def test_history_is_no_choice_once_results_have_been_seen(feed):
     stored = feed.refreshed()["metrics"]
     assert ok(feed.http.patch("/experiments/test", json={"metrics": [BOUGHT, REVENUE]}))["metrics"] == stored
     refused(feed.http.patch("/experiments/test", json={"metrics": {"bought": {"covariate": None}}}), 409)
+
+
+def test_a_dry_run_says_what_history_would_save(feed):
+    exposures, orders, between = regulars()
+    backend = ibis.duckdb.connect(threads=1)
+    for name, rows in ("seen", pl.DataFrame(exposures)), ("orders", orders):
+        backend.con.register(name, rows.to_arrow())
+    place = {"unit": "unit", "time": "time"}
+    source = Definitions(
+        assignments=place | {"table": "seen", "variant": "variant"},
+        events={"order": place | {"table": "orders"}},
+    )
+    stored = Experiment(**feed.register(feed="batches", metrics=[REVENUE, BOUGHT]))
+
+    def advice(days):
+        return history_advice(Join(Scope.of(source, stored, {}, START + days * DAY), Engine(backend)), source)
+
+    value, past = (
+        total - np.tile([total[::2].mean(), total[1::2].mean()], 200)
+        for _, total in (between(0, 1), between(-91, 0))
+    )
+    [line] = advice(9)
+    assert f'"revenue": earlier data saves {np.corrcoef(value, past)[0, 1] ** 2:.0%} of the traffic' in line
+    assert "not known until" in advice(1)[0]
