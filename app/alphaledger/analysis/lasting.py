@@ -122,8 +122,8 @@ def fading_flags(lasting: dict[tuple[str, str], Lasting], results: list[Result])
                     " an admin can override this"
                 )
             detail = (
-                f'The lift on "{name}" was {lift(relative(period.early))} in the units\' first'
-                f" {period.end - period.start} days, and {lift(relative(period.effect))} on their days"
+                f'The lift on "{name}" was {lift(relative(period.early) or 0)} in the units\' first'
+                f" {period.end - period.start} days, and {lift(relative(period.effect) or 0)} on their days"
                 f" {label(period)}. {advice}"
             )
             yield Flag(

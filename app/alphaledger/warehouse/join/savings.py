@@ -69,13 +69,19 @@ def closed_moments(scope: Scope, metric: Metric, summaries: Sequence[PhaseSummar
     found = Moments.empty((len(variants), len(scope.phases), 1))
     for row in summaries:
         if row.metric == metric.name and row.n and not (row.open or row.segment):
-            at, means = (variants.index(row.variant), row.phase - 1, 0), row.means or []
-            found.n[at] = row.n
-            if row.successes is not None:
-                rate = row.successes / row.n
-                found.mean[at][0], found.comoment[at][0, 0] = rate, row.n * rate * (1 - rate)
-            else:
-                slots = ([0, 1, 2, 3] if metric.denominator else [0, 2, 3])[: len(means)]
-                found.mean[at][slots] = means
-                found.comoment[at][np.ix_(slots, slots)] = (row.n - 1) * np.array(row.covariance)
+            found[variants.index(row.variant), row.phase - 1, 0] = moments_of(metric, row)
     return found
+
+
+def moments_of(metric: Metric, row: PhaseSummary) -> Moments:
+    """Read a summary that the join made of some units, for a metric without listed covariates."""
+    moments = Moments.empty()
+    moments.n[...] = row.n
+    if row.successes is not None:
+        rate = row.successes / max(row.n, 1)
+        moments.mean[0], moments.comoment[0, 0] = rate, row.n * rate * (1 - rate)
+    elif row.means:
+        slots = ([0, 1, 2, 3] if metric.denominator else [0, 2, 3])[: len(row.means)]
+        moments.mean[slots] = row.means
+        moments.comoment[np.ix_(slots, slots)] = (row.n - 1) * np.array(row.covariance)
+    return moments
