@@ -115,7 +115,7 @@ def _webhook_gauges(connection: Connection) -> Iterator[Metric]:
     gauge = GaugeMetricFamily("alphaledger_webhooks", "Webhooks by their state", labels=["state"])
     # A webhook that was disabled while it was failing is dead. One that an admin merely paused is not.
     states = {(False, False): "active", (False, True): "failing", (True, True): "dead", (True, False): "off"}
-    found = list(connection.execute(select(webhooks.c.disabled, webhooks.c.error.is_not(None))))
+    found = list(map(tuple, connection.execute(select(webhooks.c.disabled, webhooks.c.error.is_not(None)))))
     for key, state in states.items():
         gauge.add_metric([state], found.count(key))
     yield gauge

@@ -80,7 +80,8 @@ def note_failure(connection: Connection, id: str, error: str, now: datetime) -> 
     """Record a failed attempt. Return since when the webhook has been failing, unless it was deleted."""
     this = webhooks.update().where(webhooks.c.id == id)
     connection.execute(this.where(webhooks.c.failing_since.is_(None)).values(failing_since=now))
-    return connection.scalar(this.values(error=error).returning(webhooks.c.failing_since))
+    since: datetime | None = connection.scalar(this.values(error=error).returning(webhooks.c.failing_since))
+    return since
 
 
 def disable(connection: Connection, id: str, error: str | None) -> None:
