@@ -50,7 +50,7 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-def authorized(token: GrantRow | None, scope: Scope) -> Caller:
+def authorized(token: GrantRow | None, scope: Scope, is_use: bool = True) -> Caller:
     if token is None:
         raise Unauthenticated("this token is unknown or was revoked")
     time = now()
@@ -58,16 +58,18 @@ def authorized(token: GrantRow | None, scope: Scope) -> Caller:
         what = "your session" if token.is_session else "this token"
         raise Unauthenticated(f"{what} expired at {token.expires:%Y-%m-%d %H:%M} UTC")
     caller = _person(token, token.owner) if token.owner else _company(token)
-    unsaved_uses[token.id] = time
+    if is_use:
+        unsaved_uses[token.id] = time
     if scope not in HOLDS[caller.scope]:
         holder = "you have" if caller.is_person else "the token has"
         raise Forbidden(f'this needs the scope "{scope}", and {holder} "{caller.scope}"')
     return caller
 
 
-def authenticate(service: Service, secret: str, scope: Scope) -> Caller:
+def authenticate(service: Service, secret: str, scope: Scope, is_use: bool = True) -> Caller:
+    """Without `is_use`, the token is only checked, and its time of last use stays."""
     with service.database.read() as connection:
-        return authorized(store.by_hash(connection, digest(secret)), scope)
+        return authorized(store.by_hash(connection, digest(secret)), scope, is_use)
 
 
 def _company(token: GrantRow) -> Caller:
