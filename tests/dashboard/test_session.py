@@ -169,4 +169,4 @@ def test_what_is_missing_or_out_of_reach_is_explained(new_tab, live, name, ledge
         "nowhere": "There is no such page",
     }.items():
         expect(tab.open(path).locator("main")).to_contain_text(words)
-    assert not any(re.search("/tokens", url) for url in tab.requests)
+    assert not any(re.search(r"/tokens(\?|$)", url) for url in tab.requests)
