@@ -11,6 +11,7 @@ from alphaledger.warehouse.checks.invalid_values import commonest_invalid
 from alphaledger.warehouse.engine import Engine, extract_key
 from alphaledger.warehouse.join.aggregation import Aggregation
 from alphaledger.warehouse.join.binding import label_columns
+from alphaledger.warehouse.join.follow_up import followed, period_query
 from alphaledger.warehouse.join.reading import cell_checks
 from alphaledger.warehouse.join.restatement import closed_values
 from alphaledger.warehouse.join.scope import Scope
@@ -36,6 +37,9 @@ def queries(join: Join) -> Iterator[tuple[str, Table]]:
         if ids.has_text_ids(join, scan):
             yield "Ids that almost match a unit.", ids.comparison(join, scan)
         yield from _follow_ups(join, scan)
+    for metric in followed(scope):
+        if (by_days := period_query(join, metric)) is not None:
+            yield "Only while a primary is ahead: its effect by days since exposure.", by_days
     for metric in scope.design.metrics:
         if metric.unpinned:
             yield "Up to five times, in the one run that fixes a cap or a floor.", closed_values(join, metric)

@@ -21,6 +21,7 @@ from alphaledger.warehouse.checks.invalid_values import invalid_values, refuse_u
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.join import cells
 from alphaledger.warehouse.join.aggregation import Aggregation, UnitCounts
+from alphaledger.warehouse.join.follow_up import attach, follow_up, is_promising
 from alphaledger.warehouse.join.pinning import definition
 from alphaledger.warehouse.join.savings import entry_days
 from alphaledger.warehouse.join.scope import Scope
@@ -43,7 +44,10 @@ class Restated:
 
 def restate(engine: Engine, scope: Scope, checkpoints: Sequence[datetime] = ()) -> Restated:
     """Compute all totals. For each of the `checkpoints`, also count the units exposed before it."""
-    return restate_join(Join(scope, engine), checkpoints)
+    restated = restate_join(join := Join(scope, engine), checkpoints)
+    if is_promising(scope, restated.restatement):
+        attach(restated.restatement, follow_up(join, restated.restatement))
+    return restated
 
 
 def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
