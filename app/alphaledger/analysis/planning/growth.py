@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from alphaledger.schemas.plan import Baseline
 from alphaledger.stats.arrays import Array, floats
 
-LONGEST_FORECAST = 365
-"""Measured arrivals are not extended past this many days."""
+FORECAST_DAYS = 7, 14, 21, 28, 42, 56, 84, 126, 182, 365
+"""The lengths that are tried with measured arrivals, which are not extended past the last."""
 # The least exponent of a curve's extension, and the least rise of each step, which keep it invertible.
 FLATTEST, LEAST_RISE = 0.02, 1e-6
 

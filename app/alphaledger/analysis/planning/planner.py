@@ -168,7 +168,7 @@ def _plan(setup: Setup, request: PlanRequest, measured: Measured | None) -> Plan
         runs = runs.improved(_smallest_effect(runs, units, request.power))
     else:
         runs = runs.improved(_improvement(request, runs.tests[0]))
-        if measured and runs.power(runs.most_units) < request.power:
+        if measured and not runs.enough_units(request.power):
             runs = _within_reach(request, measured, _dated(runs))
         units = _needed(runs, request.power)
     dated = _dated(runs)
@@ -268,7 +268,7 @@ def _needed(runs: Runs, power: float) -> int:
 
 def _within_reach(request: PlanRequest, measured: Measured, dated: Runs) -> Runs:
     """Return the design with a duration, unless even then too few units would ever enter."""
-    if dated.power(dated.most_units) >= request.power:
+    if dated.enough_units(request.power):
         return dated
     found = _effect(dated.tests[0], dated.detects(dated.most_units, request.power))
     what = "an improvement" if request.has_primary else "a margin"

@@ -12,7 +12,7 @@ from alphaledger.analysis.levels import plural
 from alphaledger.analysis.outlook.forecast import NEARLY_ALL, gives_up, open_end
 from alphaledger.analysis.outlook.learned_odds import LearnedOdds, advises, loses_hope
 from alphaledger.analysis.planning.assumptions import Assumption, Looks
-from alphaledger.analysis.planning.growth import LONGEST_FORECAST, Growth, PowerCurve
+from alphaledger.analysis.planning.growth import FORECAST_DAYS, Growth, PowerCurve
 from alphaledger.analysis.programme.expected_lift import lift_of
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.enrolment import DAY
@@ -108,7 +108,7 @@ class Runs:
     @property
     def most_units(self) -> float:
         """Measured arrivals fall off, so there are sizes that a test never reaches."""
-        return self.units(timedelta(LONGEST_FORECAST)) if isinstance(self.arrivals, PowerCurve) else math.inf
+        return self.units(timedelta(FORECAST_DAYS[-1])) if isinstance(self.arrivals, PowerCurve) else math.inf
 
     def power(self, units: float) -> float:
         looks = self._looks(units)
@@ -126,7 +126,13 @@ class Runs:
 
     def units_for(self, power: float) -> float:
         least = max(self.one_look_units(power) / 2, self.units(self.setup.design.min_duration), 2)
-        return _least(self.power, power, least, max(min(least * 1e7, self.most_units), least))
+        most = self.enough_units(power) if isinstance(self.arrivals, PowerCurve) else least * 1e7
+        return _least(self.power, power, least, max(most or self.most_units, least))
+
+    def enough_units(self, power: float) -> float | None:
+        """Find a size that has this power. Days that add no information lower it, so short runs come first."""
+        sizes = (self.units(timedelta(days)) for days in FORECAST_DAYS)
+        return next((units for units in sizes if self.power(units) >= power), None)
 
     def detects(self, units: float, power: float) -> float | None:
         """Return the minimum detectable effect at this power, or for a guardrail the smallest margin."""
