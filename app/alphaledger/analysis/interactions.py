@@ -103,9 +103,9 @@ def interaction_flags(setup: Setup, totals: Totals) -> Iterator[Flag]:
         other = (
             f'"{each.other_variant}" of "{each.experiment}"' if is_named else "another ledger's experiment"
         )
-        subject, beside = f'"{each.variant}"', other
+        subject, beside = "this one", "the other"
         if each.effect_of != design.id:
-            subject, beside = other, subject
+            subject, beside = beside, subject
         alone, together = (group.shown(metrics[each.metric]) for group in (each.alone, each.together))
         advice = "Launch only one of them" if each.undoes else "Each gains more if the other is launched too"
         if each.blocks:

@@ -17,3 +17,6 @@ export const isGated = (experiment) => Object.keys(experiment.gates).length > 0;
 /** A treatment's entry in `gates` or `outlook`. Its name may be "constructor". */
 export const entry = (byVariant, variant) =>
   byVariant && Object.hasOwn(byVariant, variant) ? byVariant[variant] : undefined;
+
+/** Whether a flag blocks for a fault in the data. The others that block are about the gain itself. */
+export const isFault = (flag) => flag.blocks && !["fading", "interaction"].includes(flag.check);

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { ago, chance, count, date, day, lift, names, plural, quoted, sentence } from "../format.js";
 import { badge, bullets, facts, icon, more } from "../parts.js";
-import { ADVICE, entry, GATES, treatments } from "../verdict.js";
+import { ADVICE, entry, GATES, treatments, isFault } from "../verdict.js";
 
 const MOST_GROUPS = 3;
 const MOST_REASONS = 4;
@@ -67,7 +67,7 @@ function group(e, { gate, outlook, variants }) {
   const reasons = (gate?.reasons ?? [outlook.reason])
     .filter((reason, at) => !repeats(reason, at))
     .map(sentence);
-  const blocked = e.health.some((flag) => flag.blocks && [null, variants[0]].includes(flag.variant));
+  const blocked = e.health.some((flag) => isFault(flag) && [null, variants[0]].includes(flag.variant));
   const forecast = { ...outlookFacts(outlook, blocked), ...(gate?.launch && expectation(e, variants)) };
   return h(
     "div.gate",

@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { means, outcome } from "../effect.js";
 import { chance, count, day, lift, percent, plural, quoted } from "../format.js";
 import { badge, card, chooser, plain } from "../parts.js";
-import { GATES, isGated, treatments, UNCONFIRMED } from "../verdict.js";
+import { GATES, isFault, isGated, treatments, UNCONFIRMED } from "../verdict.js";
 
 const ROLES = ["primary", "guardrail", "secondary"];
 
@@ -50,7 +50,7 @@ export function treatmentsCard(e, metric, variant, screen) {
 }
 
 export function metricsCard(e, variant, screen) {
-  const trusted = !e.invalid && !e.health.some((flag) => flag.blocks);
+  const trusted = !e.invalid && !e.health.some(isFault);
   const metrics = new Map(e.metrics.map((metric) => [metric.name, metric]));
   const item = (result) => {
     const metric = metrics.get(result.metric);

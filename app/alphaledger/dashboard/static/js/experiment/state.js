@@ -112,7 +112,7 @@ export function healthCard(e) {
       h(
         "small",
         blocks
-          ? `${variant ? quoted(variant) : "It"} can't pass until this is fixed.`
+          ? `${variant ? quoted(variant) : "It"} can't pass while this holds.`
           : "This does not stop a launch.",
       ),
     );
