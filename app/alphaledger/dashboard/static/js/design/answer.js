@@ -3,7 +3,7 @@
 import { plot } from "../charts/plot.js";
 import { linear } from "../charts/scale.js";
 import { h } from "../dom.js";
-import { chance, compact, count, names, number, percent, plural, sentence } from "../format.js";
+import { chance, compact, count, date, names, number, percent, plural, quoted, sentence, total } from "../format.js";
 import { button, facts, figures, more, note } from "../parts.js";
 
 const length = ({ days, units }) =>
@@ -25,11 +25,41 @@ function curve(plan, power) {
   });
 }
 
+function capNotes({ metrics }) {
+  return Object.entries(metrics).map(
+    ([name, { cap }]) =>
+      cap &&
+      note(
+        "info",
+        `A few huge values of ${quoted(name)} cost much of the traffic. With a cap of ${number(cap.cap)}`,
+        cap.floor && ` and a floor of ${number(cap.floor)}`,
+        `, the same improvement takes ${percent(cap.saves, 2)} fewer users.`,
+      ),
+  );
+}
+
+function measuredFacts({ since, until, new_units: daily, metrics }) {
+  const today = ([name, { baseline, history_saves: saves }]) => [
+    [`Average of ${quoted(name)}`, baseline.mean !== null && number(baseline.mean)],
+    [`Traffic that history saves on ${quoted(name)}`, saves > 0.01 && percent(saves, 2)],
+  ];
+  return more(
+    "What your events show",
+    facts({
+      "Measured on": `${date(since)} to ${date(until)}`,
+      "Users on the first day": count(daily[0]),
+      [`Users in ${plural(daily.length, "day")}`]: count(total(daily)),
+      ...Object.fromEntries(Object.entries(metrics).flatMap(today)),
+    }),
+  );
+}
+
 /** `useDays` makes a number of days the design's longest run. */
 export function answer({ plan, question, unsized }, useDays) {
-  const { stated, recommended, effect } = plan;
+  const { stated, recommended, effect, measured } = plan;
+  const leftOut = unsized.filter((name) => !measured?.metrics[name]);
   const { expected } = stated ?? plan;
-  const suggested = recommended.duration && Math.round(recommended.units / question.units_per_day);
+  const suggested = recommended.duration && parseInt(recommended.duration);
   const short = stated && stated.power < question.power - 0.005;
   const found = !question.effect && effect?.relative;
   const claims = plan.alpha !== null;
@@ -63,14 +93,20 @@ export function answer({ plan, question, unsized }, useDays) {
         h("small", `That gives a chance of ${chance(recommended.power)}, and it seldom runs that long.`),
       ),
     plan.advice.filter((text) => text.includes("windows")).map((text) => h("p.muted", text)),
-    unsized.length > 0 &&
-      note("warn", `This leaves out ${names(unsized)}, which may take longer. Say how it stands today.`),
+    measured && capNotes(measured),
+    leftOut.length > 0 &&
+      note(
+        "warn",
+        `This leaves out ${names(leftOut)}, which may take longer. `,
+        measured ? "It has no window, or too few events to measure." : "Say how it stands today.",
+      ),
     facts({
       [claims ? "Usual run, if it works" : "Usual run, if it is harmless"]: length(expected.with_effect),
       "Usual run, if not": length(expected.without_effect),
       "Level, if started now": claims && number(plan.alpha),
     }),
     plan.alpha_reason && h("small", sentence(plan.alpha_reason)),
+    measured && measuredFacts(measured),
     more("The chance at other sizes", curve(plan, question.power)),
   ];
 }
