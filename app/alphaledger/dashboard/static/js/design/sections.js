@@ -6,7 +6,7 @@ import { percent, total } from "../format.js";
 import { button, card, more, plain } from "../parts.js";
 import { amount } from "../typed.js";
 import { definitionOf, metricFields, newMetric } from "./metric.js";
-import { baselineFields, isSized, leadOf, quantilesOf } from "./values.js";
+import { baselineFields, entryOf, isSized, leadOf, quantilesOf } from "./values.js";
 
 const ROLES = [
   ["primary", "Primary: it decides"],
@@ -118,7 +118,13 @@ export const size = (form) =>
   card(
     { title: "Traffic and time" },
     fields(
-      form.number("daily", "New users a day", { hint: "Over all variants." }),
+      form.values.feed === "events" &&
+        form.text("entry", "Event at which users would enter", {
+          wide: true,
+          placeholder: "checkout_viewed",
+          hint: "Name one, and the plan measures the traffic and the metrics on your events.",
+        }),
+      !entryOf(form.values) && form.number("daily", "New users a day", { hint: "Over all variants." }),
       form.number("days", "Longest run (days)", { hint: "It stops sooner once the answer is clear." }),
       form.values.metrics.some((metric) => metric.role === "primary") &&
         form.number("effect", "Improvement to look for (%)", {

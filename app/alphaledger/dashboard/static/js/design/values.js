@@ -104,8 +104,12 @@ export function leadOf({ metrics }) {
   return primary < 0 ? metrics.findIndex((metric) => metricOf(metric).margin) : primary;
 }
 
+/** The event at which users would enter. With one, the service measures the plan's figures. */
+export const entryOf = (values) => (values.feed === "events" && values.entry?.trim()) || undefined;
+
+/** Whether the form asks how this metric stands today. */
 export const isSized = (values, index) =>
-  index === leadOf(values) || Boolean(metricOf(values.metrics[index]).margin);
+  !entryOf(values) && (index === leadOf(values) || Boolean(metricOf(values.metrics[index]).margin));
 
 /** The two quantiles that describe today's values around a quantile metric's own. */
 export const quantilesOf = ({ quantile }) =>
@@ -133,7 +137,8 @@ function baselineOf(metric, definition) {
 /** Messages for the numbers that can't be read, since such values can't be put to the server. */
 export function unreadableNumbers(values, library) {
   const faults = { power: amountFault(values.power), stake: amountFault(values.stake) };
-  for (const name of ["daily", "effect", "days"]) faults[name] = amountFault(values[name], { optional: true });
+  for (const name of [...(entryOf(values) ? [] : ["daily"]), "effect", "days"])
+    faults[name] = amountFault(values[name], { optional: true });
   values.variants.forEach(({ share }, arm) => (faults[`variants.${arm}.share`] = amountFault(share)));
   values.metrics.forEach((metric, index) => {
     const figures = isSized(values, index) ? baselineFields(definitionOf(metric, library)) : [];
@@ -206,12 +211,13 @@ export function planOf(values, library, ledger, whole) {
   const baselines = metrics.map(
     (metric, at) => isSized(values, at) && baselineOf(metric, definitionOf(metric, library)),
   );
-  const [lead, daily] = [leadOf(values), amount(values.daily)];
+  const [lead, entry] = [leadOf(values), entryOf(values)];
+  const daily = entry ? undefined : amount(values.daily);
   const claims = metrics[lead]?.role === "primary";
   const effect = claims && amount(values.effect) !== undefined && { relative: fromPercent(values.effect) };
   let lacking;
-  if (lead >= 0 && !baselines[lead]) lacking = `Say how “${metrics[lead].name}” stands today.`;
-  else if (claims && !effect && !(daily && design.duration))
+  if (lead >= 0 && !entry && !baselines[lead]) lacking = `Say how “${metrics[lead].name}” stands today.`;
+  else if (claims && !effect && !((daily || entry) && design.duration))
     lacking =
       "Give the improvement to look for. Or give the users a day and the longest run, to learn what can be found.";
   const others = baselines.flatMap((baseline, at) =>
@@ -225,6 +231,7 @@ export function planOf(values, library, ledger, whole) {
     question: {
       ...design,
       id: id || undefined,
+      entry,
       baseline: baselines[lead] || {},
       guardrails: Object.fromEntries(others),
       effect: effect || undefined,
