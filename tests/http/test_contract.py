@@ -113,6 +113,8 @@ def test_generated_requests_get_documented_answers(site, method, path):
     body = site.valid_body(method, path)
     usual = {} if body is None else {"body": body, "media_type": "application/json"}
     admin = site.caller(path)
+    if path == "/track":
+        usual["query"] = {"client_key": admin["Authorization"].removeprefix("Bearer ")}
     check(operation.Case(path_parameters=site.parameters(path, kind_for(method, path)), **usual))
     # Signing in needs a provider, and has tests of its own.
     assert statuses[2] or (method, path) in (("POST", "/sign-in"), ("POST", "/session"))

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from alphaledger.assignment import service as assignment_service
 from alphaledger.assignment import tracking
@@ -43,8 +42,7 @@ EVENTS = {"schema": {"type": "array", "items": {"type": "object"}}, "example": [
 async def get_features(request: Request) -> Response:
     """The payload for GrowthBook's SDKs, with a feature for each assigned experiment."""
     payloads: Payloads = request.app.state.payloads
-    key = request.path_params["key"]
-    payload = payloads.cached(key) or await run_in_threadpool(payloads.load, key)
+    payload = await payloads.get(request.path_params["key"])
     if payload.headers["ETag"] in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=payload.headers)
     return Response(payload.body, headers=payload.headers, media_type="application/json")
