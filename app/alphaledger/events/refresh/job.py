@@ -18,6 +18,7 @@ from alphaledger.context import Service, now
 from alphaledger.errors import Invalid, Unavailable
 from alphaledger.events import privacy
 from alphaledger.events.refresh import losses, store
+from alphaledger.events.refresh.follow_up import FollowUps, ended_neighbours
 from alphaledger.events.refresh.history import LookHistory, Refreshed
 from alphaledger.events.refresh.join import IncrementalJoin
 from alphaledger.events.refresh.loads import is_loading
@@ -75,6 +76,7 @@ class RefreshJob:
         self._service, self.row, self.number = service, row, row.refresh.experiment
         self._file, self._saved = folder / str(self.number), object()
         self.history = history
+        self._follow_ups = FollowUps((row.refresh.answered, row.refresh.loaded))
         self._last: _Outcome | None = None
         self._first_exposure, self._first_found_at = now(), object()
         self.needs: list[Source] = []
@@ -84,8 +86,8 @@ class RefreshJob:
     def _join(self) -> IncrementalJoin:
         return IncrementalJoin(self.number, records.parsed_setup(self.row.setup), now())
 
-    def find_needs(self, connection: Connection, mirror: MirrorState) -> None:
-        """Work out which rows the mirror has to hold. That depends on when the experiment began."""
+    def find_needs(self, connection: Connection, mirror: MirrorState, running: list[int]) -> None:
+        """Work out which rows the mirror has to hold, from when the experiment began and which have ended."""
         try:
             join = self._join
         except Exception:  # The run meets the same error, and records it.
@@ -93,9 +95,13 @@ class RefreshJob:
         earliest = mirror.earliest.get(self.number)
         # Whether early exposures are strays depends on how many follow them.
         changes = earliest != self._first_exposure and mirror.changed.get((self.number, ""))
-        if self._first_found_at != (earliest, changes):
+        if self._first_found_at != (earliest, changes, running):
             self._first_exposure = first_exposure(connection, self.number, join.setup)
-            self._first_found_at, self.needs = (earliest, changes), join.needs(self._first_exposure)
+            self._first_found_at = earliest, changes, running
+            ended = ended_neighbours(connection, self.number, self._first_exposure)
+            self.needs = [*join.needs(self._first_exposure), *ended]
+            if self._follow_ups.awaits(ended):
+                self._last = None
 
     @property
     def order(self) -> tuple[bool, datetime]:
@@ -157,6 +163,11 @@ class RefreshJob:
         losses.charge(self._service, join.setup, engine, restatement)
         restatement = privacy.readable(self._service, join.setup.design, restatement)
         loading = is_loading(engine, join.setup.design, done.refresh.loaded)
+        if loading:
+            self._follow_ups.expire()
+        else:
+            request = done.refresh.asked, done.refresh.loaded
+            self._follow_ups.add(self._service, join.scope(moment.time), engine, restatement, request)
         if view := self._store(done, restatement, loading):
             pause = SHORTEST_PAUSE if loading else self._pause(restatement)
             self._last = _Outcome(done, moment, moment.time + pause, loading)

@@ -266,7 +266,7 @@ class IncrementalJoin:
 
     def __init__(self, number: int, setup: Setup, time: datetime) -> None:
         self._number, self.setup, self._definitions = number, setup, refresh_engine.definitions(setup.design)
-        scope = self._scope(time)
+        scope = self.scope(time)
         self._events = refresh_engine.sources(self._definitions, scope)
         self._exposure_properties = refresh_engine.exposure_properties(scope)
         self.queries = _shared_queries(
@@ -283,7 +283,7 @@ class IncrementalJoin:
         )
         self.days_after = max(0 if each.before else _days(each.final_after) or NO_END for each in columns)
 
-    def _scope(self, time: datetime) -> Scope:
+    def scope(self, time: datetime) -> Scope:
         starts = {phase.phase: phase.started_at for phase in self.setup.phases[1:]}
         return Scope.of(self._definitions, self.setup.design, starts, time, self.setup.eligibility)
 
@@ -325,7 +325,7 @@ class IncrementalJoin:
             # Without a window, all units are one cohort, and any of its days will do.
             reach = 0 if self.days_after == NO_END else self.days_after
             changed.update(range(day - reach, day + self.days_before + 1))
-        closed_before = int(self._scope(time).horizon.timestamp() // DAY_SECONDS) - self.days_after
+        closed_before = int(self.scope(time).horizon.timestamp() // DAY_SECONDS) - self.days_after
         closed_before -= (closed_before + self._number) % COHORT_DAYS  # Not all experiments on the same day.
         self.cohorts, self.version = regrouped(self.cohorts, changed, closed_before), state.version
         tables = Tables(
@@ -340,7 +340,7 @@ class IncrementalJoin:
         return MirrorEngine(compiler(), tables=tables, cursor=cursor, numbered=True, steps=self.queries.steps)
 
     def restatement(self, engine: MirrorEngine, deleted_through: datetime | None) -> Restatement:
-        join = _CohortJoin(self._scope(engine.tables.time), engine, self)
+        join = _CohortJoin(self.scope(engine.tables.time), engine, self)
         try:
             restatement = restate_join(join).restatement
         except Invalid:  # It names a unit by its number, so the join is repeated to name the id.

@@ -108,7 +108,7 @@ class Refresher:
 
     def _plan(self, rows: list[FollowedRow]) -> None:
         """Have a job for each experiment, and the tables for all of them, so as to be ready to take over."""
-        jobs = {}
+        jobs, numbers = {}, [row.refresh.experiment for row in rows]
         with self._service.database.read() as connection:
             for row in rows:
                 job = self._jobs.get(row.refresh.experiment)
@@ -116,7 +116,7 @@ class Refresher:
                     job = RefreshJob(self._service, row, self._files, job.history if job else LookHistory())
                 job.row, jobs[job.number] = row, job
                 if all(job is not run.job for run in self._running.values()):
-                    job.find_needs(connection, self._mirror.state)
+                    job.find_needs(connection, self._mirror.state, numbers)
         self._jobs = jobs
         self._mirror.keep({need for job in jobs.values() for need in job.needs})
 

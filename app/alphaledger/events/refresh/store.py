@@ -41,6 +41,7 @@ class Lag(NamedTuple):
 
 
 c, e, r = refreshes.c, experiments.c, refreshers.c
+IS_FED = or_(*(e.setup.contains(f'"feed":"{name}"') for name, feed in FEEDS.items() if feed.joins))
 _RUNNING = select(refreshes).join(experiments).where(e.status == "running")
 _ASKED = _RUNNING.where(c.asked > c.answered).limit(1)
 _ENDED = select(e.number).where(e.number == c.experiment, e.status != "running").exists()
@@ -120,8 +121,7 @@ def forget_finalized(connection: Connection) -> None:
 
 def fed(connection: Connection) -> dict[int, str]:
     """Return the setup of each running experiment that takes exposures, by number."""
-    feeds = [e.setup.contains(f'"feed":"{name}"') for name, feed in FEEDS.items() if feed.joins]
-    query = select(e.number, e.setup).where(e.status == "running", or_(*feeds)).order_by(e.number)
+    query = select(e.number, e.setup).where(e.status == "running", IS_FED).order_by(e.number)
     return dict(connection.execute(query).all())
 
 
