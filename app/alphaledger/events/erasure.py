@@ -29,8 +29,9 @@ from alphaledger.tables.events import LINKS, EventRow, as_frame
 REMAINS = [
     "Totals that were finalized or sent as batches still count the unit, so that decisions stand."
     " Its rows in batches are kept under a random id.",
-    "Your warehouse is only read from here. Erase the unit there too, and `sync` will drop it.",
-    "Backups and the database's own logs hold the unit until they expire. After a restore, erase it again.",
+    "Your warehouse is only read from here. Erase the unit there too.",
+    "Backups, and the logs and freed space of the database and of the refresher's files, hold the unit until"
+    " they expire or are overwritten. After a restore, erase it again.",
     "Answers that are kept for retries may quote the id. Only their callers' tokens can decrypt them,"
     " and they are deleted after 24 hours.",
     "Webhook messages that were delivered, and text that people wrote, such as notes and the filters of"

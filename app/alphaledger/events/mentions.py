@@ -34,7 +34,6 @@ from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.population import Exclusions
 from alphaledger.tables.columns import quoted
 from alphaledger.tables.reduce.rows import from_blob, to_blob
-from alphaledger.warehouse.engine import shown
 
 BLANK = '"(erased)"'
 MESSAGES = {"detail", "reason", "reasons", "text"}
@@ -50,7 +49,7 @@ class ErasedIds:
 
     def __init__(self, ids: Collection[str]) -> None:
         self.aliases = {id: f"erased-{secrets.token_hex(8)}" for id in ids}
-        self.quotations = sorted({quote(id) for id in ids for quote in (quoted, shown)})
+        self.quotations = sorted({quote(id) for id in ids for quote in (quoted, _as_in_findings)})
         self.hashes = np.array([xxh3_64_intdigest(id.encode()) for id in ids], np.uint64)
 
     def may_be_in(self, *documents: Column[str]) -> ColumnElement[bool]:
@@ -111,6 +110,11 @@ def remove(service: Service, caller: Caller, ids: Collection[str]) -> int:
         with database.write() as connection:
             _remove_from_message(connection, erased, number)
     return sum(rows for own in holding.values() for rows in own.values())
+
+
+def _as_in_findings(id: str) -> str:
+    """Quote an id as the checks of the join have done in every release."""
+    return json.encode(id[:60]).decode()
 
 
 def _replace(connection: Connection, column: Column[str], old: str, new: str) -> None:
