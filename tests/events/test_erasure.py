@@ -111,7 +111,7 @@ def test_an_id_that_a_failed_refresh_names_is_erased(feed):
 
 
 @on_sqlite
-def test_a_user_who_returns_is_linked_again_and_readers_learn_only_positions(feed):
+def test_a_user_who_returns_is_linked_again_and_readers_learn_no_id(feed):
     for erasures in 1, 2:
         send(feed, track(user=DANA) | {"anonymousId": "phone"})
         assert erase(feed)["links"] == 1

@@ -51,7 +51,7 @@ from alphaledger.tables.events import (
 BURST_SECONDS = 10
 APP_BYTES = 5 * 2**20
 """The most that a token from an app may send at once, unpacked. RudderStack's batches reach 4 MiB."""
-REQUEST_ROWS, REQUEST_BYTES = 1_000_000, 128 * 2**20
+REQUEST_ROWS, REQUEST_BYTES = 1_000_000, 64 * 2**20
 """The most that any token may send at once, unpacked. Other senders wait while it is stored."""
 BYTES_PER_EVENT = 1000
 """Against the rate limit, a request counts as its events or as its size in these, whichever is more."""
