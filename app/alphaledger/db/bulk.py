@@ -38,6 +38,9 @@ def among(connection: Connection, column: ColumnElement[Any], values: Sequence[A
     """Test whether a column holds one of thousands of values. Postgres takes them as a single parameter."""
     if connection.dialect.name == "sqlite":
         return column.in_(values)
+    if isinstance(column.type, LargeBinary):  # The driver takes ten times as long to write this array.
+        written = "{" + ",".join(["\\\\x" + value.hex() for value in values]) + "}"
+        return column == any_(cast(literal(written), ARRAY(column.type)))
     return column == any_(literal(list(values), ARRAY(column.type)))
 
 

@@ -64,12 +64,11 @@ class Log:
             for stream, count in zip(*np.unique(streams.to_numpy(), return_counts=True), strict=True):
                 metrics.ROWS.labels(kind_of(stream), outcome).inc(int(count))
         counts = [int(is_new[span].sum()) for span in spans]
-        return [
-            claim
-            if isinstance(claim := claims.get(at), Invalid)
-            else AppendResult(count, len(each.entries) - count)
-            for at, (each, count) in enumerate(zip(additions, counts, strict=True))
+        results = [
+            AppendResult(new, len(each.entries) - new) for each, new in zip(additions, counts, strict=True)
         ]
+        refusals = {at: claim for at, claim in claims.items() if isinstance(claim, Invalid)}
+        return [refusals.get(at, result) for at, result in enumerate(results)]
 
 
 def kind_of(stream: int) -> str:
@@ -78,8 +77,8 @@ def kind_of(stream: int) -> str:
 
 def row_keys(rows: pl.DataFrame, salt: int) -> pl.Series:
     """Hash each row's id within its scope: one event name, one experiment's exposures, or the links."""
-    scope = pl.when(stream=EVENTS).then("\0event " + pl.col("name"))
-    scope = scope.otherwise("\0stream " + pl.col("stream").cast(pl.String))
+    of_event = pl.when(stream=EVENTS).then("\0event " + pl.col("name"))
+    scope = of_event.otherwise("\0stream " + pl.col("stream").cast(pl.String))
     has_id = rows["id"].is_not_null()
     named = rows.filter(has_id)
     scopes = named.select(scope).to_series().to_arrow().dictionary_encode()
