@@ -78,7 +78,6 @@ def _create_tables() -> None:
         sa.Column("rows", sa.BigInteger, nullable=False),
         sa.Column("latest", TIME, nullable=False),
         sa.Column("received_at", TIME, nullable=False),
-        sa.Column("position", sa.BigInteger, nullable=False),
         sa.PrimaryKeyConstraint("stream", "name", name="pk_event_names"),
     )
     op.create_table(
@@ -87,7 +86,6 @@ def _create_tables() -> None:
         sa.Column("former", sa.BigInteger, nullable=False),
         sa.Column("stream", sa.Integer, nullable=False),
         sa.Column("name", sa.Text, nullable=False),
-        sa.Column("day", sa.Integer, nullable=False),
         sa.PrimaryKeyConstraint("position", name="pk_erased_events"),
     )
 
@@ -120,8 +118,8 @@ def _converted(connection: sa.Connection, salt: int) -> Iterator[tuple[int, pl.D
     last_erasure = max(erased.values(), default=0)
     query = sa.text(
         "SELECT * FROM chunks WHERE number > :after AND kind <> 'erasure' ORDER BY number LIMIT 1"
-    )
-    query, after = query.columns(latest=TIME, received_at=TIME), 0
+    ).columns(latest=TIME, received_at=TIME)
+    after = 0
     while chunk := connection.execute(query, {"after": after}).first():
         after, received = chunk.number, _micros(chunk.received_at)
         stream = {"events": EVENTS, "links": LINKS}.get(chunk.kind, chunk.experiment)
@@ -189,9 +187,9 @@ def _count_names(connection: sa.Connection) -> None:
     else:
         time = "timestamptz 'epoch' + max({0}) * interval '1 microsecond'"
     op.execute(
-        "INSERT INTO event_names (stream, name, rows, latest, received_at, position)"
+        "INSERT INTO event_names (stream, name, rows, latest, received_at)"
         f" SELECT stream, CASE WHEN stream = {LINKS} THEN '' ELSE name END, count(*), {time.format('time')},"
-        f" {time.format('received_at')}, max(position) FROM events WHERE stream <> {KEYS_ONLY} GROUP BY 1, 2"
+        f" {time.format('received_at')} FROM events WHERE stream <> {KEYS_ONLY} GROUP BY 1, 2"
     )
 
 

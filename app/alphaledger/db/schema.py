@@ -404,7 +404,6 @@ event_names = Table(
     required("rows", BigInteger),
     required("latest", Timestamp),
     required("received_at", Timestamp),
-    required("position", BigInteger),  # That of its latest row or erasure.
 )
 
 # Tells readers of the log which rows were erased, without naming anybody.
@@ -415,7 +414,6 @@ erased_events = Table(
     required("former", BigInteger),  # The position that the row had.
     required("stream", Integer),
     required("name", Text),
-    required("day", Integer),  # In days since 1970.
 )
 
 # A row for each running experiment that has had an exposure.

@@ -25,7 +25,7 @@ def delete_expired(service: Service) -> None:
     cutoff = now() - timedelta(days=days)
     with service.database.snapshot() as connection:
         unneeded_before = min([cutoff, *_needed_from(connection)])
-        counts = [count for count in store.name_counts(connection) if count.rows]
+        counts = store.name_counts(connection)
         ended = set(
             connection.scalars(select(experiments.c.number).where(experiments.c.finalized_at < cutoff))
         )

@@ -39,7 +39,7 @@ KEYS_ONLY = -2
 """The stream of rows that hold only a key, so that a copy of an erased or migrated row is still skipped."""
 PAGE_ROWS, PAGE_BYTES = 50_000, 32 * 2**20
 VALUES_AT_ONCE = 10_000
-MICROSECOND, DAY_MICROSECONDS = timedelta(microseconds=1), 86_400_000_000
+MICROSECOND = timedelta(microseconds=1)
 SEPARATOR = "\x1f"
 ROWS = pl.Schema(
     {"position": pl.Int64(), "stream": pl.Int32(), "unit": pl.String(), "name": pl.String(), "time": TIME}
@@ -65,18 +65,19 @@ class NameCount(NamedTuple):
     rows: int
     latest: datetime
     received_at: datetime
-    position: int  # That of its latest row or erasure.
 
 
 c, n = events.c, event_names.c
 # A partial index is only used if its condition is written out, and not passed as a parameter.
 _IS_EVENT, _IS_NO_EVENT = c.stream == literal_column(str(EVENTS)), c.stream != literal_column(str(EVENTS))
 _STATE = select_shape(LogState, event_log)
+_COUNTS = select_shape(NameCount, event_names)
 _RESERVE = (
     event_log.update()
     .values(last=event_log.c.last + bindparam("count"))
     .returning(event_log.c.last, event_log.c.salt)
 )
+_STORED_NAME = case((c.stream == LINKS, ""), else_=c.name).label("name")
 _COUNTED_NAME = pl.when(pl.col("stream") == LINKS).then(pl.lit("")).otherwise("name").alias("name")
 
 
@@ -107,7 +108,7 @@ def events_named(
     end: datetime | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Yield one event's rows from `start` until before `end`, in the order of their times."""
-    return _pages(connection, [c.time, c.position], *_series(EVENTS, name, start, end), c.position <= through)
+    return _pages(connection, [c.time, c.position], *_series(EVENTS, name, start, end), _until(through))
 
 
 def rows_of_stream(
@@ -118,55 +119,53 @@ def rows_of_stream(
     end: datetime | None = None,
 ) -> Iterator[pl.DataFrame]:
     """Yield the links, or an experiment's exposures, in the order of their times."""
-    return _pages(connection, [c.time, c.position], *_series(stream, None, start, end), c.position <= through)
+    return _pages(connection, [c.time, c.position], *_series(stream, None, start, end), _until(through))
 
 
 def rows_of_units(connection: Connection, units: Collection[str], through: int) -> Iterator[pl.DataFrame]:
     """Yield the events, exposures and links whose `unit` is one of these."""
-    return _rows_naming(connection, c.unit_hash, "unit", units, c.position <= through)
+    return _rows_naming(connection, c.unit_hash, "unit", units, _until(through))
 
 
 def links_of(connection: Connection, ids: Collection[str], through: int) -> Iterator[pl.DataFrame]:
     """Yield the links that have one of these ids at either end, each once."""
-    yield from _rows_naming(connection, c.unit_hash, "unit", ids, c.stream == LINKS, c.position <= through)
-    for rows in _rows_naming(connection, c.previous_hash, "name", ids, c.position <= through):
+    yield from _rows_naming(connection, c.unit_hash, "unit", ids, c.stream + 0 == LINKS, _until(through))
+    for rows in _rows_naming(connection, c.previous_hash, "name", ids, _until(through)):
         if (others := rows.filter(~pl.col("unit").is_in(storable(ids).implode()))).height:
             yield others
 
 
 def erased_after(connection: Connection, after: int, through: int) -> pl.DataFrame:
-    """Return the former `position`, the `stream`, `name` and `day` of the rows erased in this range."""
+    """Return the former `position`, the `stream` and the `name` of the rows erased in this range."""
     e = erased_events.c
-    query = select(e.former, e.stream, e.name, e.day).where(e.position > after, e.position <= through)
-    schema = pl.Schema({"position": pl.Int64(), "stream": pl.Int32(), "name": pl.String(), "day": pl.Int32()})
+    query = select(e.former, e.stream, e.name).where(e.position > after, e.position <= through)
+    schema = {name: ROWS[name] for name in ("position", "stream", "name")}
     return pl.DataFrame(list(map(tuple, connection.execute(query))), schema, orient="row")
 
 
-def name_counts(connection: Connection, after: int = 0) -> list[NameCount]:
-    """List the names that have gained or lost rows after this position. Retention is not counted."""
-    return _counts(connection, select_shape(NameCount, event_names).where(n.position > after))
+def name_counts(connection: Connection) -> list[NameCount]:
+    return _counts(connection, _COUNTS)
 
 
 def listed_counts(
     connection: Connection, names: Collection[str], streams: Collection[int], commonest: int
 ) -> list[NameCount]:
     """List the counts of these events, of these other streams, and of so many of the commonest events."""
-    held = select_shape(NameCount, event_names).where(n.rows > 0)
-    asked = held.where(or_((n.stream == EVENTS) & n.name.in_(storable(names)), n.stream.in_(streams)))
-    common = held.where(n.stream == EVENTS).order_by(n.rows.desc(), n.name).limit(commonest)
+    asked = _COUNTS.where(or_((n.stream == EVENTS) & n.name.in_(storable(names)), n.stream.in_(streams)))
+    common = _COUNTS.where(n.stream == EVENTS).order_by(n.rows.desc(), n.name).limit(commonest)
     return list({*_counts(connection, asked), *_counts(connection, common)})
 
 
 def known_names(connection: Connection, names: Collection[str]) -> set[str]:
     """Return those of these events that have stored rows."""
     stored = dict(zip(storable(names), names, strict=True))
-    query = select(n.name).where(n.stream == EVENTS, n.rows > 0, among(connection, n.name, list(stored)))
+    query = select(n.name).where(n.stream == EVENTS, among(connection, n.name, list(stored)))
     return {stored[name] for name in connection.scalars(query)}
 
 
 def count_names(connection: Connection, most: int) -> int:
     """Count the events that have stored rows, up to `most`."""
-    held = select(n.name).where(n.stream == EVENTS, n.rows > 0).limit(most).subquery()
+    held = select(n.name).where(n.stream == EVENTS).limit(most).subquery()
     return connection.execute(select(func.count()).select_from(held)).scalar_one()
 
 
@@ -188,11 +187,10 @@ def stream_size(connection: Connection, stream: int) -> int:
 
 def miscounted(connection: Connection) -> list[tuple[int, str]]:
     """List the streams and names whose stored count differs from their rows."""
-    name = case((c.stream == LINKS, ""), else_=c.name).label("name")
-    rows = select(c.stream, name).where(c.stream != KEYS_ONLY).subquery()
+    rows = select(c.stream, _STORED_NAME).where(c.stream != KEYS_ONLY).subquery()
     actual = connection.execute(select(*rows.c, func.count()).group_by(*rows.c))
-    stored = connection.execute(select(n.stream, n.name, n.rows).where(n.rows != 0))
-    return sorted({(stream, name) for stream, name, _ in set(actual) ^ set(stored)})
+    stored = connection.execute(select(n.stream, n.name, n.rows))
+    return sorted({(row.stream, row.name) for row in set(actual) ^ set(stored)})
 
 
 def storable(texts: Collection[str] | pl.Series) -> pl.Series:
@@ -227,14 +225,13 @@ def add(connection: Connection, rows: pl.DataFrame, first: int) -> None:
     counts = (
         rows.filter(pl.col("stream") != KEYS_ONLY)
         .group_by("stream", _COUNTED_NAME)
-        .agg(pl.max("received_at", "position"), rows=pl.len(), latest=pl.max("time"))
+        .agg(pl.max("received_at"), rows=pl.len(), latest=pl.max("time"))
     )
     if counts.height:
         insert = upsert(connection, event_names)
         new = insert.excluded
-        latest = case((or_(new.latest > n.latest, n.rows == 0), new.latest), else_=n.latest)
-        changes = {"rows": n.rows + new.rows, "latest": latest}
-        changes |= {"received_at": new.received_at, "position": new.position}
+        latest = case((new.latest > n.latest, new.latest), else_=n.latest)
+        changes = {"rows": n.rows + new.rows, "latest": latest, "received_at": new.received_at}
         connection.execute(
             insert.on_conflict_do_update(event_names.primary_key, set_=changes), counts.to_dicts()
         )
@@ -246,11 +243,10 @@ def erase(connection: Connection, positions: Sequence[int], time: datetime) -> l
     The keys of events and exposures stay, without their rows. A link's key is made from its ids, so it goes.
     """
     first = reserve(connection, len(positions)).first
-    if not (gone := _delete(connection, among(connection, c.position, positions), first)):
+    if not (gone := _delete(connection, positions)):
         return []
     notices = [
         {"position": position, "former": row.position, "stream": row.stream, "name": row.name}
-        | {"day": row.time // DAY_MICROSECONDS}
         for position, row in enumerate(gone, first)
     ]
     connection.execute(erased_events.insert(), notices)
@@ -277,23 +273,21 @@ def expired_positions(
 def expire(connection: Connection, positions: Sequence[int]) -> None:
     """Delete rows that are past their retention, and record up to when events may be missing."""
     reserve(connection, 0)
-    gone = _delete(connection, among(connection, c.position, positions))
+    gone = _delete(connection, positions)
     if times := [row.time for row in gone if row.stream == EVENTS]:
         held, through = event_log.c.deleted_through, EARLIEST + max(times) * MICROSECOND
         later = event_log.update().where(or_(held.is_(None), held < through))
         connection.execute(later.values(deleted_through=through))
 
 
-def _delete(
-    connection: Connection, wanted: ColumnElement[bool], position: int | None = None
-) -> Sequence[Any]:
-    """Delete rows, and lower their names' counts. `position` marks those names as changed."""
-    name = case((c.stream == LINKS, ""), else_=c.name).label("name")
-    query = events.delete().where(wanted).returning(c.position, c.stream, name, c.time, c.key)
-    gone = connection.execute(query).all()
+def _delete(connection: Connection, positions: Sequence[int]) -> Sequence[Any]:
+    """Delete rows, and lower their names' counts."""
+    query = events.delete().where(among(connection, c.position, positions))
+    gone = connection.execute(query.returning(c.position, c.stream, _STORED_NAME, c.time, c.key)).all()
     for (stream, counted), rows in Counter((row.stream, row.name) for row in gone).items():
-        own = event_names.update().where(n.stream == stream, n.name == counted)
-        connection.execute(own.values(rows=n.rows - rows, position=position or n.position))
+        own = n.stream == stream, n.name == counted
+        connection.execute(event_names.update().where(*own).values(rows=n.rows - rows))
+        connection.execute(event_names.delete().where(*own, n.rows == 0))
     return gone
 
 
@@ -319,6 +313,11 @@ def _micros(time: datetime) -> int:
 
 def _counts(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[NameCount]:
     return [NameCount(*row) for row in connection.execute(query)]
+
+
+def _until(through: int) -> ColumnElement[bool]:
+    """Adding 0 keeps a planner that lacks statistics from reading this column's whole index."""
+    return c.position + 0 <= through
 
 
 def _series(
