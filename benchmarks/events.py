@@ -25,7 +25,7 @@ import psycopg
 from alphaledger.context import Service, simulated_time
 from alphaledger.db import schema
 from alphaledger.events.log import Addition, Log
-from alphaledger.events.refresh import job, store, supervision
+from alphaledger.events.refresh import job, join, store, supervision
 from alphaledger.events.refresh.rounds import Refresher
 from alphaledger.experiments import records, register
 from alphaledger.people.access import OPERATOR
@@ -177,8 +177,10 @@ class Shop:
     @contextmanager
     def refreshing(self) -> Iterator[float]:
         """Start a refresher in the folder that a server would use, and give the time of its first round."""
+        began = time.perf_counter()
         self.refresher = Refresher(self.service, supervision.folder_of(self.service.settings))
-        yield timed(self.refresher.round)
+        self.refresher.round()
+        yield time.perf_counter() - began
         self.refresher.close()
 
     def one_more_day(self) -> float:
@@ -231,17 +233,26 @@ def day(rig: Rig, size: float) -> None:
         work, shown(ours), f"a DuckDB query for each: {shown(by_hand)}", f"{by_hand / ours:.1f}x faster", "6x"
     )
 
-    # Every experiment has new rows, so none can simply be confirmed.
-    simulated_time.set(None)
+    # At each restart every experiment has new rows, so none can simply be confirmed.
     shop.exposed_a_day, shop.by_hand = 10, None
+    shop.expose(shop.today - DAY)
+    join._shared_queries.cache_clear()
+    with shop.refreshing() as warm:
+        row(
+            "a restarted refresher makes all of them current",
+            shown(warm),
+            f"with an empty folder: {shown(cold)}",
+            "",
+            "10 s",
+        )
+    simulated_time.set(None)
     shop.expose(shop.today - DAY)
     launched = time.monotonic()
     with Server(shop.url) as server:
         shop.wait_until_current(launched)
         took, held = time.monotonic() - launched, memory(server)
     assert all(shop.view(id).units == shop.exposed for id in shop.running.values())
-    baseline = f"with an empty folder: {shown(cold)}"
-    row("from launching `serve` until all of them are current", shown(took), baseline, "", "10 s")
+    row("the same from launching `serve`, with both processes' imports", shown(took), "")
     row("memory then: the worker, and its refresher", held, "", "", "2 GiB each")
 
 
@@ -323,7 +334,7 @@ def heavy(rig: Rig, size: float) -> None:
 
 def idle(rig: Rig, size: float) -> None:
     """Add the costs of a quiet stretch and of the refreshes that close windows, each at its own frequency."""
-    shop, quiet = Shop(rig, 10, 2000, 100, 2000), 30
+    shop, quiet = Shop(rig, 10, 2000, 100, 2000), 44
     shop.register(100)
     shop.live(10)
     simulated_time.set(None)
@@ -332,7 +343,7 @@ def idle(rig: Rig, size: float) -> None:
 
         def costs() -> np.ndarray:
             [(log,)] = sql.execute("SELECT pg_current_wal_insert_lsn() - '0/0'")
-            return np.array([sum(sum(each.cpu_times()[:2]) for each in processes(server)), float(log)])
+            return np.array([float(log), *(sum(each.cpu_times()[:2]) for each in processes(server))])
 
         def refresh_all() -> None:
             with shop.service.database.write() as connection:
@@ -350,8 +361,11 @@ def idle(rig: Rig, size: float) -> None:
         between = costs()
         sql.execute("CHECKPOINT")  # Each page that a refresh changes is then logged whole.
         refresh_all()
-        cpu, log = (between - before) / quiet + (costs() - between) / job.LONGEST_PAUSE.total_seconds()
-    row("100 idle experiments: the server and its refresher", f"{cpu:.1%} of a core", "", "", "1.9%")
+        log, worker, refresher = (between - before) / quiet + (
+            costs() - between
+        ) / job.LONGEST_PAUSE.total_seconds()
+    cpu = f"{worker + refresher:.1%} of a core, of which the refresher {refresher:.1%}"
+    row("100 idle experiments: CPU", cpu, "", "", "1.9%")
     row("100 idle experiments: WAL", f"{log * 86400 / 1e6:,.0f} MB a day", "", "", "200 MB")
 
 

@@ -152,22 +152,23 @@ class RefreshJob:
         join, key = self._join, (moment.mirror.name, done.setup)
         if not join.version:
             with suppress(FileNotFoundError):
-                saved_key, progress = pickle.loads(self._file.read_bytes())
+                saved_key, progress, follow_ups = pickle.loads(self._file.read_bytes())
                 if saved_key == key:
                     join.resume(progress)
+                    self._follow_ups = follow_ups
         engine = join.engine(cursor, moment.mirror, moment.time, self._first_exposure)
+        loading = is_loading(engine, join.setup.design, done.refresh.loaded)
         try:
             restatement = join.restatement(engine, moment.deleted_through)
+            losses.charge(self._service, join.setup, engine, restatement)
+            restatement = privacy.readable(self._service, join.setup.design, restatement)
+            if loading:
+                self._follow_ups.expire()
+            else:
+                request = done.refresh.asked, done.refresh.loaded
+                self._follow_ups.add(self._service, join.scope(moment.time), engine, restatement, request)
         finally:
             self._save(key)
-        losses.charge(self._service, join.setup, engine, restatement)
-        restatement = privacy.readable(self._service, join.setup.design, restatement)
-        loading = is_loading(engine, join.setup.design, done.refresh.loaded)
-        if loading:
-            self._follow_ups.expire()
-        else:
-            request = done.refresh.asked, done.refresh.loaded
-            self._follow_ups.add(self._service, join.scope(moment.time), engine, restatement, request)
         if view := self._store(done, restatement, loading):
             pause = SHORTEST_PAUSE if loading else self._pause(restatement)
             self._last = _Outcome(done, moment, moment.time + pause, loading)
@@ -176,11 +177,14 @@ class RefreshJob:
                 finalize_if_settled(self._service, view)
 
     def _save(self, key: object) -> None:
-        """Write the progress to a file, unless it has the same cohorts and queries as the last time."""
+        """Write the progress to a file, unless it has the same parts as the last time."""
         progress = self._join.progress()
-        contents = [(each.id, len(each.totals)) for each in progress.cohorts], len(progress.queries.answering)
+        cohorts = [(each.id, len(each.totals)) for each in progress.cohorts]
+        contents = cohorts, len(progress.queries.answering), replace(self._follow_ups)
         if contents != self._saved:
-            (new := self._file.with_suffix(".new")).write_bytes(pickle.dumps((key, progress)))
+            (new := self._file.with_suffix(".new")).write_bytes(
+                pickle.dumps((key, progress, self._follow_ups))
+            )
             new.replace(self._file)
             self._saved = contents
 

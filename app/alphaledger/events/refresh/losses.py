@@ -72,8 +72,8 @@ def _register_units(engine: MirrorEngine, setup: Setup, time: datetime) -> None:
     scope = Scope.of(refresh_engine.definitions(design), design, {}, time, setup.eligibility)
     units = counted(Join(scope, engine).assigned())
     query = units.select("unit", variant=units.arm.cases(*enumerate(design.variants)), entered="first")
-    found = engine.run(engine.sql(query)).fetchnumpy()
-    engine.cursor.register("units", pl.DataFrame(found, schema_overrides={"variant": pl.String}).to_arrow())
+    found = engine.bound(engine.sql(query), engine.tables.exposures, "true")
+    engine.cursor.execute(f"CREATE TEMP TABLE units AS {found}")
 
 
 def _windows(metric: Metric, event: str) -> list[Window]:

@@ -65,8 +65,8 @@ class Source:
         return "links" if self.stream == LINKS else f"exposures_{self.stream}"
 
     def covers(self, other: "Source") -> bool:
-        has_properties = {*other.properties} <= {*self.properties}
-        return self.subject == other.subject and has_properties and self.since <= other.since
+        is_same = self.stream == other.stream and self.event == other.event
+        return is_same and self.since <= other.since and {*other.properties} <= {*self.properties}
 
 
 @dataclass
@@ -76,7 +76,7 @@ class MirrorState:
     name: str = field(default_factory=lambda: secrets.token_hex(8))
     through: int = 0  # The position in the log that the tables have followed.
     version: int = 0  # It counts the commits.
-    sources: list[Source] = field(default_factory=list)
+    sources: set[Source] = field(default_factory=set)
     unfilled: dict[Source, int] = field(default_factory=dict)  # New tables lack the rows up to a position.
     changed: dict[Subject, dict[int, int]] = field(default_factory=dict)  # The last version to touch a day.
     future: dict[Source, datetime] = field(default_factory=dict)  # The first time that is still to come.
@@ -85,9 +85,9 @@ class MirrorState:
     has_alike_ids: bool = False
 
     def serving(self, wanted: Source) -> Source | None:
-        return next(
-            (each for each in self.sources if each.covers(wanted) and each not in self.unfilled), None
-        )
+        """Return a complete table that has all of these rows and properties."""
+        candidates = [wanted] if wanted in self.sources and wanted not in self.unfilled else self.sources
+        return next((each for each in candidates if each.covers(wanted) and each not in self.unfilled), None)
 
     def days_changed(self, subject: Subject, after: int) -> set[int]:
         return {day for day, version in self.changed.get(subject, {}).items() if version > after}
@@ -144,19 +144,20 @@ class Mirror:
             other = merged.get(need.subject, need)
             properties = tuple(sorted({*need.properties, *other.properties}))
             merged[need.subject] = replace(need, properties=properties, since=min(need.since, other.since))
-        held, unfilled, kept = self.state.sources, self.state.unfilled, list[Source]()
-        for need in merged.values():
+        held, unfilled = self.state.sources, self.state.unfilled
+        kept = [need for need in merged.values() if need in held and need not in unfilled]
+        for need in {*merged.values()} - {*kept}:
             own = [each for each in held if each.subject == need.subject]
             fitting = (each for each in own if each.covers(need) and need.since - each.since < SURPLUS)
             kept.append(best := next(fitting, need))
             if best not in held or best in unfilled:  # Meanwhile the old table serves whom it can.
                 kept += [each for each in own if each not in unfilled]
-        self.drop({*held} - {*kept})
+        self.drop(held - {*kept})
         if new := [source for source in kept if source not in held]:
             with self._changing() as state:
                 for source in new:
                     self._run(f"CREATE TABLE {source.table} AS {_selection(source)} LIMIT 0")
-                    state.sources.append(source)
+                    state.sources.add(source)
                     state.unfilled[source] = state.through
 
     def drop(self, sources: Collection[Source]) -> None:
@@ -217,7 +218,7 @@ class Mirror:
                 self._relink("FROM erased_ids")
             ids.forget_unused(self.database, "FROM erased_ids", [each.table for each in state.sources])
 
-    def _add(self, rows: pl.DataFrame, sources: list[Source], time: datetime) -> list[Source]:
+    def _add(self, rows: pl.DataFrame, sources: Collection[Source], time: datetime) -> list[Source]:
         """Insert the rows into those of the tables that take them, and return these."""
         state, is_link = self._changes, rows["stream"] == LINKS
         spans = rows.group_by("stream", _event_name()).agg(

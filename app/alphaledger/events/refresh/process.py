@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import time
+from math import inf
 from pathlib import Path
 
 import duckdb
@@ -18,7 +19,7 @@ from alphaledger.events.refresh.rounds import Refresher
 from alphaledger.jobs import periodic
 from alphaledger.settings import Settings
 
-POLL_SECONDS, REST_SECONDS, ROUND_SECONDS = 0.2, 1.0, 3.0
+POLL_SECONDS, REST_SECONDS, ROUND_SECONDS = 0.25, 1.0, 3.0
 # A quick job gives up the interpreter lock at every query, and must not wait long for it behind a slow one.
 SWITCH_SECONDS = 0.0005
 
@@ -31,14 +32,18 @@ class _Pace:
     def __init__(self, service: Service, folder: Path) -> None:
         self._service, self._folder = service, folder
         self._refresher: Refresher | None = None
-        self._rests_until = 0.0
+        self._rests_since = -inf
+        self._position: int | None = None
 
     def round_if_due(self) -> bool:
         self._folder.touch()
-        if time.monotonic() < self._rests_until:
-            with self._service.database.read() as connection:
-                if not store.any_asked(connection):
-                    return False
+        with self._service.database.read() as connection:
+            position, is_asked = store.pulse(connection)
+        # Without new rows, a round only has to renew the lease, confirm results and notice changed designs.
+        idle = min(ROUND_SECONDS, self._service.settings.refresh_lag_seconds / 4)
+        rest = idle if position == self._position else min(REST_SECONDS, idle)
+        if time.monotonic() < self._rests_since + rest and not is_asked:
+            return False
         try:
             self._refresher = self._refresher or Refresher(self._service, self._folder)
             is_busy = self._refresher.round(ROUND_SECONDS)
@@ -51,7 +56,7 @@ class _Pace:
                 for files in filter(Path.is_dir, self._folder.iterdir()):
                     shutil.rmtree(files)
             os._exit(1)
-        self._rests_until = 0 if is_busy else time.monotonic() + REST_SECONDS
+        self._position, self._rests_since = position, -inf if is_busy else time.monotonic()
         return is_busy
 
 

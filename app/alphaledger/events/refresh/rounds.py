@@ -34,7 +34,7 @@ from alphaledger.events.refresh.store import FollowedRow
 from alphaledger.experiments.present.presenter import is_overdue
 from alphaledger.tables.events import EARLIEST
 
-LEASE, RENEW_SECONDS = timedelta(seconds=10), 3
+LEASE, RENEW_SECONDS = timedelta(seconds=15), 5
 AT_ONCE, SLOW_AT_ONCE, MOST_RUNNING = min(4, os.cpu_count() or 1), 2, 12
 SLOW_SECONDS = 2
 """A job that has run for this long gives up its place, so that it delays only itself."""
@@ -86,7 +86,8 @@ class Refresher:
         self._fill(time.monotonic() + seconds)
         moment = Moment(began, self._time, self._mirror.state, log_state.deleted_through, refusals)
         free = [job for job in self._share(others) if job.number not in self._running]
-        ready = [job for job in free if all(map(moment.mirror.serving, job.needs))]
+        served = set(filter(moment.mirror.serving, {need for job in free for need in job.needs}))
+        ready = [job for job in free if served.issuperset(job.needs)]
         due = sorted((job for job in ready if job.is_due(moment)), key=lambda job: job.order)
         self._confirm([job for job in ready if job not in due], moment)
         self._watch()
@@ -157,7 +158,7 @@ class Refresher:
         return list(own.values())
 
     def _confirm(self, jobs: list[RefreshJob], moment: Moment) -> None:
-        stale_soon = moment.began - timedelta(seconds=self._service.settings.refresh_lag_seconds / 4)
+        stale_soon = moment.began - timedelta(seconds=self._service.settings.refresh_lag_seconds / 3)
         if any(job.row.refresh.current_at < stale_soon and not job.row.refresh.problem for job in jobs):
             with self._service.database.write() as connection:
                 store.confirm(connection, [job.number for job in jobs], moment.mirror.through, moment.began)

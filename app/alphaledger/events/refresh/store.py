@@ -43,7 +43,8 @@ class Lag(NamedTuple):
 c, e, r = refreshes.c, experiments.c, refreshers.c
 IS_FED = or_(*(e.setup.contains(f'"feed":"{name}"') for name, feed in FEEDS.items() if feed.joins))
 _RUNNING = select(refreshes).join(experiments).where(e.status == "running")
-_ASKED = _RUNNING.where(c.asked > c.answered).limit(1)
+_PULSE = select(select(event_log.c.last).scalar_subquery(), _RUNNING.where(c.asked > c.answered).exists())
+_ANY = _RUNNING.limit(1)
 _ENDED = select(e.number).where(e.number == c.experiment, e.status != "running").exists()
 
 
@@ -69,11 +70,13 @@ def lags(connection: Connection) -> list[Lag]:
 
 
 def any_followed(connection: Connection) -> bool:
-    return connection.execute(_RUNNING.limit(1)).first() is not None
+    return connection.execute(_ANY).first() is not None
 
 
-def any_asked(connection: Connection) -> bool:
-    return connection.execute(_ASKED).first() is not None
+def pulse(connection: Connection) -> tuple[int | None, bool]:
+    """Return the log's last position, and whether a caller waits for a refresh."""
+    last, is_asked = connection.execute(_PULSE).one()
+    return last, is_asked
 
 
 def ask(connection: Connection, experiment: int) -> int | None:

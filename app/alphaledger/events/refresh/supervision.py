@@ -27,7 +27,7 @@ from alphaledger.jobs.processes import Worker
 from alphaledger.settings import MIB, Settings
 
 PREFIX = "alphaledger-refresher-"
-CHECK_SECONDS, RESTART_SECONDS = 0.5, 3
+CHECK_SECONDS, RESTART_SECONDS = 1, 3
 HUNG_SECONDS = 20
 ABANDONED_SECONDS = 3600
 NICENESS = 5
