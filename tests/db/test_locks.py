@@ -88,6 +88,23 @@ def test_large_bodies_that_wait_have_room_of_their_own_and_no_more(postgres):
         ok(waiting.result(), 201)
 
 
+def test_small_bodies_that_wait_count_against_the_memory_too(postgres):
+    small = [batch(number).write_csv() for number in range(3)]
+    with Server(postgres.new_database(), max_buffered_bytes=5 * len(small[-1])) as server:
+        api = Api(server.http)
+        api.register()
+        api.register("other")
+        with ThreadPoolExecutor() as pool, psycopg.connect(server.database_url) as holder:
+            holder.execute("SELECT 1 FROM experiments WHERE id = 'test' FOR UPDATE")
+            sent = [pool.submit(api.response, body) for body in small]
+            (left,), waiting = wait(sent, 20, return_when=FIRST_COMPLETED)
+            refused(left.result(), 503, "busy with other batches")
+            api.send(batch(0).head(10), "other")
+            api.send(pl.concat(map(batch, range(1, 12))), "other")
+        assert [each.result().status_code for each in waiting] == [201, 201]
+        api.send(batch(3))
+
+
 def test_a_finalize_that_waits_for_its_experiment_leaves_the_ledger_free(server):
     api = Api(server.http)
     api.register("stuck", ledger="other")

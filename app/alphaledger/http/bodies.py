@@ -19,6 +19,8 @@ from alphaledger.people.access import Caller, authenticate
 
 # A body up to this size may be read before its token is checked.
 SMALL = 256 * 1024
+# A body up to this size takes less memory than its connection, and is never refused for lack of it.
+TINY = 16 * 1024
 BUSY = "the service is busy with other batches; try again shortly"
 
 
@@ -27,7 +29,9 @@ class BodyLimit:
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self.app, self.service, self.settings = app, service, service.settings
-        self.held = 0  # Bytes of large bodies that are arriving or being parsed.
+        # Bytes of bodies that are arriving or are yet to be parsed, by whether they are larger than `SMALL`.
+        # Each kind has a budget of its own, so that neither can shut the other out.
+        self.held = {True: 0, False: 0}
         self.set_aside = 0  # Bytes of parsed bodies that wait in the write queue.
         self.turns = asyncio.Semaphore(self.settings.concurrent_bodies)
 
@@ -59,6 +63,7 @@ class IncomingBody:
     unchecked: int = SMALL  # So much may be read before the token is checked.
     too_slow: type[Refusal] = Invalid  # It is raised for a body that stops arriving.
     received: int = 0
+    _is_large: bool = field(default=False, init=False)
     _held: int = field(default=0, init=False)
     _set_aside: int = field(default=0, init=False)
     _caller: Caller | None = field(default=None, init=False)
@@ -84,9 +89,7 @@ class IncomingBody:
             self._deadline + size / settings.least_body_rate, clock() + settings.body_timeout_seconds
         )
         # Only bytes that have come are counted, so that declaring a size takes nothing from others.
-        if self.received > SMALL:
-            self.shared.held += self.received - self._held
-            self._held = self.received
+        self._hold(self.received)
         return message
 
     async def _admit(self, size: int) -> None:
@@ -94,11 +97,19 @@ class IncomingBody:
             raise TooLarge(f"the body is larger than the limit of {self.limit:,} bytes{self.advice}")
         if size > self.unchecked:
             await self.caller()
-        if size > SMALL:
-            others = self.shared.held - self._held
-            if others and others + size > self.shared.settings.max_buffered_bytes:
+        if size > SMALL and not self._is_large:
+            self._hold(0)
+            self._is_large = True
+        if size > TINY:
+            budget = self.shared.settings.max_buffered_bytes / (1 if self._is_large else 2)
+            others = self.shared.held[self._is_large] - self._held
+            if others and others + size > budget:
                 self.release()
                 raise Unavailable(BUSY)
+
+    def _hold(self, size: int) -> None:
+        self.shared.held[self._is_large] += size - self._held
+        self._held = size
 
     async def caller(self) -> Caller:
         """Check the token once, for the route's scope, so that no stranger can fill the memory."""
@@ -133,9 +144,9 @@ class IncomingBody:
         self.shared.set_aside, self._set_aside = others + size, size
 
     def release(self) -> None:
-        self.shared.held -= self._held
+        self._hold(0)
         self.shared.set_aside -= self._set_aside
-        self._held = self._set_aside = 0
+        self._set_aside = 0
 
 
 class DocumentRequest(Request):
