@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Path, Request, Response
+from fastapi import APIRouter, Path, Request, Response
 from pydantic import BaseModel, ValidationError
 
 from alphaledger.experiments.present import reading
@@ -31,7 +31,7 @@ SUMMARIES = [
 ]
 
 
-async def _params(request: Request) -> BatchParams:
+def _params(request: Request) -> BatchParams:
     """Validate the query in one call. FastAPI's `Query()` inspects each field's type for every request."""
     try:
         return BatchParams.model_validate(dict(request.query_params))
@@ -39,7 +39,6 @@ async def _params(request: Request) -> BatchParams:
         raise explain(error.errors()) from None
 
 
-Params = Annotated[BatchParams, Depends(_params)]
 QUERY = [
     {"name": name, "in": "query", "required": False, "schema": schema, "description": schema["description"]}
     for name, schema in BatchParams.model_json_schema()["properties"].items()
@@ -82,21 +81,17 @@ def _inlined(model: type[BaseModel]) -> dict[str, Any]:
 
 
 @router.post("/experiments/{id}/observations", **_batch_route(table_content({"type": "object"}, ROWS), QUERY))
-async def post_observations(
-    request: Request, secret: Secret, id: Id, params: Params, key: Key = None
-) -> Response:
+async def post_observations(request: Request, secret: Secret, id: Id, key: Key = None) -> Response:
     """One row a unit, in the format that `Content-Type` names, gzipped if `Content-Encoding` says so."""
-    return await receive(request, secret, id, "observations", params, key)
+    return await receive(request, secret, id, "observations", _params(request), key)
 
 
 @router.post(
     "/experiments/{id}/summaries", **_batch_route(table_content(_inlined(Summary), SUMMARIES), QUERY)
 )
-async def post_summaries(
-    request: Request, secret: Secret, id: Id, params: Params, key: Key = None
-) -> Response:
+async def post_summaries(request: Request, secret: Secret, id: Id, key: Key = None) -> Response:
     """One row for each variant and metric. The design must state its `feed`."""
-    return await receive(request, secret, id, "summaries", params, key)
+    return await receive(request, secret, id, "summaries", _params(request), key)
 
 
 @router.post(

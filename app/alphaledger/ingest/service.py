@@ -86,7 +86,7 @@ def parse(
         retries = _retries(service, connection, id, head.number, submissions)
         if any(each.kind == "observations" for each in submissions):
             repeats.warm_cache(service, connection, head)
-    return [_prepared(service, head, retries, each) for each in submissions]
+    return _prepared(service, head, retries, submissions)
 
 
 def store(service: Service, caller: Caller, id: str, parsed: Sequence[Prepared | Outcome]) -> list[Outcome]:
@@ -128,10 +128,9 @@ def decide(snapshot: Snapshot, waiting: Mapping[int, Prepared]) -> Ingestion:
     """Accept or refuse the first batch, and each of the others that can share its look."""
     record, submissions = snapshot.record, [each.submission for each in waiting.values()]
     retries = _retries(snapshot.service, snapshot.connection, snapshot.view.id, record.number, submissions)
-    current = {
-        at: _prepared(snapshot.service, record, retries, each.submission, each)
-        for at, each in waiting.items()
-    }
+    current = dict(
+        zip(waiting, _prepared(snapshot.service, record, retries, list(waiting.values())), strict=True)
+    )
     outcomes: dict[int, Outcome] = {at: e for at, e in current.items() if not isinstance(e, Prepared)}
     group = _one_look({at: each for at, each in current.items() if isinstance(each, Prepared)})
 
@@ -177,26 +176,38 @@ def _prepared(
     service: Service,
     experiment: ExperimentHead | StoredExperiment,
     retries: Mapping[str | None, Stored],
-    submission: Submission,
-    earlier: Prepared | None = None,
-) -> Prepared | Outcome:
-    """Read a body under the experiment's setup, unless an `earlier` reading already used that setup."""
-    try:
-        if retry := retries.get(submission.key):
-            if retry.batch.digest != (earlier.digest if earlier else submission.digest(service.settings)):
-                return Invalid(
-                    f"this `Idempotency-Key` was used for batch {retry.batch.number}, with another body,"
-                    " phase or time; a new batch needs a new key",
-                    code="key_reused",
-                )
-            return retry
-        if experiment.row.status == "finalized":
-            return records.finalized(experiment.setup.design.id, "it takes no more data")
-        if earlier and earlier.setup is experiment.setup:
-            return earlier
-        return prepare(service.settings, experiment.setup, submission)
-    except Exception as error:  # Whatever one body causes, the other batches go on.
-        return error
+    batches: Sequence[Submission | Prepared],
+) -> list[Prepared | Outcome]:
+    """Read the bodies under the experiment's setup, except those whose outcome or reading is known."""
+    known = [_known(service, experiment, retries, each) for each in batches]
+    read = prepare(
+        service.settings, experiment.setup, [each for each in known if isinstance(each, Submission)]
+    )
+    return [read.pop(0) if isinstance(each, Submission) else each for each in known]
+
+
+def _known(
+    service: Service,
+    experiment: ExperimentHead | StoredExperiment,
+    retries: Mapping[str | None, Stored],
+    batch: Submission | Prepared,
+) -> Submission | Prepared | Outcome:
+    submission = batch.submission if isinstance(batch, Prepared) else batch
+    if retry := retries.get(submission.key):
+        try:
+            digest = batch.digest if isinstance(batch, Prepared) else batch.digest(service.settings)
+        except Refusal as refusal:
+            return refusal
+        if retry.batch.digest != digest:
+            return Invalid(
+                f"this `Idempotency-Key` was used for batch {retry.batch.number}, with another body,"
+                " phase or time; a new batch needs a new key",
+                code="key_reused",
+            )
+        return retry
+    if experiment.row.status == "finalized":
+        return records.finalized(experiment.setup.design.id, "it takes no more data")
+    return batch if isinstance(batch, Prepared) and batch.setup is experiment.setup else submission
 
 
 def _one_look(waiting: Mapping[int, Prepared]) -> dict[int, Prepared]:

@@ -16,6 +16,7 @@ DTYPES = {"text": pl.String(), "number": pl.Float64(), "binary": pl.Float64(), "
 TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "t": "1", "f": "0", "y": "1", "n": "0"}
 # Short text grows several times over as 8-byte cells, which a small limit on bytes doesn't mean to forbid.
 _SMALLEST_CELL_BUDGET = 64 << 20
+_LAST_BYTES_OF_PADDING = [character.encode()[-1] for character in PADDING]
 
 
 class Reading:
@@ -31,7 +32,7 @@ class Reading:
         self.columns, self.limits, self.others = columns, limits, others
         self.unchecked = unchecked
         self.point = True  # Whether the format implies that the point in 1.234 is a decimal point.
-        self._declared = {loose(column.name) for column in columns}
+        self._declared = {loose(column.name) for column in columns} if others else set()
         self.rows = 0
         self._cells = 0
         # By column, the decimal mark or the order of day and month that its cells have shown.
@@ -110,7 +111,8 @@ class Reading:
             values = self._number(cells, column, point)
         if values.has_nulls() and column.empty == "error":
             raise BadCell(values.is_null().arg_true()[0], "the cell is empty")
-        return values.fill_null(0.0) if column.empty == "zero" and values.dtype.is_float() else values
+        fills = column.empty == "zero" and values.has_nulls() and values.dtype.is_float()
+        return values.fill_null(0.0) if fills else values
 
     def _time(self, cells: pl.Series, column: Column) -> pl.Series:
         if cells.dtype.is_temporal():
@@ -143,8 +145,9 @@ class Reading:
 
 def trimmed(cells: pl.Series) -> pl.Series:
     """Strip the padding from text cells, and make those that are then empty null."""
-    joined = cells.str.join("")[0]
-    if any(character in joined for character in PADDING):
+    # A search of the text's bytes is much quicker than stripping, and most columns have no padding.
+    text = bytes(cells.to_arrow(compat_level=pl.CompatLevel.oldest()).buffers()[-1] or b"")
+    if any(byte in text for byte in _LAST_BYTES_OF_PADDING):
         cells = cells.str.strip_chars(PADDING)
     empty = cells == ""
     return cells.set(empty.fill_null(False), None) if empty.any() else cells

@@ -194,7 +194,7 @@ def _parse(
     """Parse the columns in `types`, or else all as text. Without a `width`, the first row is the header."""
     # Only on one thread does PyArrow number the rows, and only in one piece does it take a row of any length.
     threads = types is not None and len(block) > _BYTES_PER_THREAD
-    return csv.read_csv(
+    arguments = (
         pa.BufferReader(block),
         csv.ReadOptions(
             column_names=list(map(str, range(width))),
@@ -213,6 +213,8 @@ def _parse(
             strings_can_be_null=True,
         ),
     )
+    # `read_csv` starts a thread for each call, which takes longer than a small block takes to parse.
+    return csv.read_csv(*arguments) if threads or types is None else csv.open_csv(*arguments).read_all()
 
 
 def _whole_rows(block: bytes, separator: str) -> tuple[bytes, bytes]:

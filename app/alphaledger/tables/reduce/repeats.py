@@ -70,7 +70,7 @@ Hashes = NDArray[np.uint64]
 
 def hash_units(units: pl.Series) -> Hashes:
     """Give the ids' hashes, sorted. Polars' hash may change with its version, so they are never stored."""
-    return np.sort(units.to_frame().hash_rows().to_numpy())
+    return np.sort(units.hash().to_numpy())
 
 
 @dataclass(frozen=True)

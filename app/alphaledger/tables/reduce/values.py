@@ -52,8 +52,8 @@ def _values(design: Design, frame: pl.DataFrame, metrics: list[Metric], slot: in
         )
         spans.append(span or (-LARGEST_VALUE, LARGEST_VALUE))
     values: Array = np.array(columns) if len(columns) > 1 else columns[0][None]
-    low, high = np.array(spans).T[..., None]
-    if (outside := (values < low) | (values > high)).any():
+    limits = np.array(spans)
+    if (outside := (values < limits[:, :1]) | (values > limits[:, 1:])).any():
         at, row = divmod(int(outside.argmax()), frame.height)
         metric, (least, most) = metrics[at], spans[at]
         raise Invalid(
