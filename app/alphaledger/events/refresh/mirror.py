@@ -8,7 +8,7 @@ stands for. A link has the user as its `sender` and the previous id as its `devi
 import pickle
 import secrets
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -217,6 +217,9 @@ class Mirror:
             if (LINKS, "") in subjects:
                 self._relink("FROM erased_ids")
             ids.forget_unused(self.database, "FROM erased_ids", [each.table for each in state.sources])
+        # This empties the write-ahead log. Beside a long job it fails, and DuckDB does it later by itself.
+        with suppress(duckdb.TransactionException):
+            self._run("CHECKPOINT")
 
     def _add(self, rows: pl.DataFrame, sources: Collection[Source], time: datetime) -> list[Source]:
         """Insert the rows into those of the tables that take them, and return these."""

@@ -20,8 +20,8 @@ from alphaledger.jobs import periodic
 from alphaledger.settings import Settings
 
 POLL_SECONDS, REST_SECONDS, ROUND_SECONDS = 0.25, 1.0, 3.0
-# A quick job gives up the interpreter lock at every query, and must not wait long for it behind a slow one.
-SWITCH_SECONDS = 0.0005
+# A quick job gives up the interpreter lock at every query, and must get it back at once from a slow one.
+SWITCH_SECONDS, SWITCH_SECONDS_BESIDE_SLOW_JOBS = 1e-3, 2e-5
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,9 @@ class _Pace:
                 for files in filter(Path.is_dir, self._folder.iterdir()):
                     shutil.rmtree(files)
             os._exit(1)
+        sys.setswitchinterval(
+            SWITCH_SECONDS_BESIDE_SLOW_JOBS if self._refresher.has_slow_jobs else SWITCH_SECONDS
+        )
         self._position, self._rests_since = position, -inf if is_busy else time.monotonic()
         return is_busy
 
@@ -63,7 +66,6 @@ class _Pace:
 def serve(settings: Settings, folder: Path) -> None:
     """Every change is a transaction, so the process may be ended at any moment."""
     logging.config.dictConfig(logs.configuration(settings.log_level))
-    sys.setswitchinterval(SWITCH_SECONDS)
     asyncio.run(_refresh(Service.of(settings), folder))
 
 

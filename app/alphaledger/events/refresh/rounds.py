@@ -54,6 +54,10 @@ class _Run(NamedTuple):
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
+    @property
+    def is_slow(self) -> bool:
+        return max(self.seconds, self.job.seconds) >= SLOW_SECONDS
+
 
 class Refresher:
     def __init__(self, service: Service, folder: Path) -> None:
@@ -92,6 +96,10 @@ class Refresher:
         self._confirm([job for job in ready if job not in due], moment)
         self._watch()
         return self._run(due, moment, seconds) or bool(moment.mirror.unfilled)
+
+    @property
+    def has_slow_jobs(self) -> bool:
+        return any(run.is_slow for run in self._running.values())
 
     def close(self) -> None:
         self._threads.shutdown()
@@ -168,7 +176,7 @@ class Refresher:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             runs = self._running.values()
-            quick = sum(max(run.seconds, run.job.seconds) < SLOW_SECONDS for run in runs)
+            quick = sum(not run.is_slow for run in runs)
             slow = sum(run.job.seconds >= SLOW_SECONDS for run in runs)
             fits = (j for j in due if (slow < SLOW_AT_ONCE if j.seconds >= SLOW_SECONDS else quick < AT_ONCE))
             if len(runs) < MOST_RUNNING and (job := next(fits, None)):
