@@ -1,5 +1,6 @@
 """`alphaledger demo`: a throwaway server with a simulated company."""
 
+import shutil
 import signal
 import socket
 import sys
@@ -55,6 +56,7 @@ def demo(
 
     from alphaledger.cli.demo.shop import open_shop
     from alphaledger.cli.demo.simulation import Simulation
+    from alphaledger.events.refresh.supervision import folder_of
     from alphaledger.server.app import create_app
     from alphaledger.server.startup import start
     from alphaledger.settings import Settings
@@ -87,3 +89,4 @@ def demo(
             stopping.set()
             traffic.join()
             app.state.service.database.close()
+            shutil.rmtree(folder_of(app.state.service.settings))  # The refresher keeps it for a restart.
