@@ -2,7 +2,8 @@
 
 python -m benchmarks.warehouse [--connection URL] [--events 100000000] [--folder DIR]
 
-The connection is duckdb://, pyspark://... or postgres://... On Postgres it creates and drops two tables.
+The connection is duckdb://, pyspark://..., postgres://..., or `postgres` for a throwaway cluster. On Postgres
+it creates and drops two tables, and also counts the scans that five experiments take.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from functools import partial
 from multiprocessing import get_context
@@ -22,9 +24,11 @@ import duckdb
 
 from alphaledger.schemas.design import Design
 from alphaledger.warehouse.engine import connect
+from alphaledger.warehouse.extracts import Extracts
 from alphaledger.warehouse.join.restatement import restate
 from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.source import Source
+from testkit.postgres import Postgres
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
 DESIGN = Design(
@@ -110,11 +114,28 @@ def compare(source, engine, repeats):
     print(f"peak memory of this process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
 
 
+def count_scans(source, engine):
+    def scans():
+        engine.backend.raw_sql("SELECT pg_stat_force_next_flush()")
+        query = "SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 'bench_orders'"
+        return engine.backend.raw_sql(query).fetchone()[0]
+
+    # Postgres counts a parallel scan once for each worker.
+    engine.backend.raw_sql("SET max_parallel_workers_per_gather = 0")
+    scopes = [Scope.of(source, DESIGN.model_copy(update={"id": id}), {}, NOW) for id in "abcde"]
+    for label, shared in ("with temporary tables (target: 4)", scopes), ("in a read-only session", []):
+        extracts, before, start = Extracts(), scans(), time.perf_counter()
+        extracts.make(engine, shared, dry_run=False)
+        for scope in scopes:
+            restate(extracts.engine_for(scope, engine), scope)
+        print(f"five experiments {label}: {scans() - before} scans, {time.perf_counter() - start:.2f} s")
+
+
 def show(clock, seconds):
     for name, times in seconds.items():
         print(f"{name:24} {clock}: best {min(times):7.2f} s, median {statistics.median(times):7.2f} s")
     best = min(min(seconds[name]) for name in BY_HAND)
-    print(f"{clock}, ratio to the faster: {min(seconds['alphaledger']) / best:.2f}")
+    print(f"{clock}, ratio to the faster: {min(seconds['alphaledger']) / best:.2f} (target: 2)")
 
 
 def main():
@@ -132,12 +153,15 @@ def main():
     )
     with (
         tempfile.TemporaryDirectory(dir=options.folder) as folder,
-        connect(options.connection, Path()) as engine,
+        Postgres() if options.connection == "postgres" else nullcontext() as cluster,
+        connect(cluster.url() if cluster else options.connection, Path()) as engine,
     ):
         load(engine.backend, Path(folder), options.events)
         print(f"{engine.backend.name}, {options.events:,} events")
         try:
             compare(source, engine, options.repeats)
+            if engine.backend.name == "postgres":
+                count_scans(source, engine)
         finally:
             if engine.backend.name == "postgres":
                 engine.backend.raw_sql(f"DROP TABLE {', '.join(TABLES)}")

@@ -52,7 +52,9 @@ def test_the_figures_are_those_of_the_last_week_of_units(feed, ask):
     unsent = REFUNDS | {"type": "proportion", "events": {"event": "refund", "window": "1d"}}
     median = REVENUE | {"name": "p90", "type": "quantile", "quantile": 0.9}
     median |= {"role": "guardrail", "better": "higher", "margin": {"relative": 0.5}}
-    answer = ok(ask(metrics=[REVENUE, guardrail, unsent, median]))
+    returned = guardrail | {"name": "returned", "events": {"event": "visit", "window": "1d"}}
+    funnel = guardrail | {"name": "funnel", "events": {"steps": ["visit", "order"], "window": "1d"}}
+    answer = ok(ask(metrics=[REVENUE, guardrail, unsent, median, returned, funnel]))
     entered = visits.filter(pl.col("time").is_between(END - 8 * DAY, END - DAY, closed="left"))
     pairs = entered.group_by("unit").agg(first=pl.min("time")).join(orders, on="unit", how="left")
     age = pl.col("time") - pl.col("first")
@@ -72,6 +74,8 @@ def test_the_figures_are_those_of_the_last_week_of_units(feed, ask):
     assert found["revenue"]["history_saves"] == pytest.approx(explained, abs=0.005)
     assert (explained > 0.05, found["revenue"]["cap"]) == (True, None)
     assert found["bought"]["baseline"]["mean"] == pytest.approx((value > 0).mean())
+    assert found["funnel"]["baseline"]["mean"] == pytest.approx((value > 0).mean())
+    assert 0.2 < found["returned"]["baseline"]["mean"] < 0.5
     assert found["p90"]["baseline"]["quantiles"]["0.9"] == pytest.approx(np.quantile(value, 0.9))
     assert 'This leaves out the margin of "refunds"' in " ".join(answer["advice"])
     arrivals = np.cumsum(answer["measured"]["new_units"])

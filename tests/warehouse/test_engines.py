@@ -181,6 +181,7 @@ def test_a_sync_equals_posting_the_rows(client, source, run, monkeypatch):
             assert sent[name, variant].covariance[0][0] == pytest.approx(variance(values), rel=1e-12)
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_a_window_closes_to_the_microsecond(client, source, run):
     metrics = [{"name": "revenue", "covariate": "past_revenue"}]
     id, ordered = shop.register(client, metrics), sorted(ROWS, key=lambda row: row["first"])
@@ -231,6 +232,7 @@ PAIR = {"user": ["ann", "bob"], "arm": ["a", "b"], "at": ["2026-07-01T10:00:00Z"
 COUNT = {"aggregate": "count"}
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_every_iso_spelling_of_a_time_is_read_rightly(restate):
     spellings = [
         "2026-07-01 {}:30:00",
@@ -261,6 +263,7 @@ def test_a_time_that_engines_would_misread_is_refused(restate, time):
 
 
 @pytest.mark.parametrize("aggregate", ["sum", "min", "any"])
+@pytest.mark.usefixtures("totals_only")
 def test_no_aggregate_hides_a_value_that_is_no_number(restate, aggregate):
     events = {"user": ["ann", "ann", "bob"], "at": ["2026-07-01 11:00:00"] * 3}
     column = {"value": "total", "aggregate": aggregate}
@@ -351,6 +354,7 @@ def test_a_clickhouse_session_in_a_local_zone_is_refused(clickhouse):
         pass
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_an_open_connection_is_used_if_it_is_in_utc_and_left_open(client):
     backend = ibis.duckdb.connect()
     for name, table in TABLES.items():

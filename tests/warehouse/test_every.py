@@ -70,6 +70,7 @@ def blocks(experiment):
     return " ".join(f"{flag.check}: {flag.detail}" for flag in experiment.health if flag.blocks)
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_one_source_syncs_what_it_can_serve_and_says_why_not_the_rest(company, client):
     broken = company.start(REVENUE | {"value": "tip"})
     first, second = company.start(), company.start(units=UNITS[:4], feed="snapshots")
@@ -92,6 +93,7 @@ def test_one_source_syncs_what_it_can_serve_and_says_why_not_the_rest(company, c
     assert client.experiment(posted).units == 1
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_the_command_exits_2_if_one_failed_and_a_dry_run_sends_nothing(company, server, monkeypatch, capsys):
     def command(*options):
         with pytest.raises(SystemExit) as stop:
@@ -111,6 +113,7 @@ def test_the_command_exits_2_if_one_failed_and_a_dry_run_sends_nothing(company, 
     assert json.loads(command("--json", "--experiment", late)[1])["sent"] == 8
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_an_experiment_may_move_from_a_source_of_its_own_to_the_shared_one(company):
     id = company.start()
     own = {
@@ -125,6 +128,7 @@ def test_an_experiment_may_move_from_a_source_of_its_own_to_the_shared_one(compa
         sync(own, company.client)
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_a_source_that_names_the_table_cannot_drop_a_filter_or_a_delay(company):
     company.log([*ORDERS, *((i, "order", START, "1000") for i in range(8))])
     id = company.start(REVENUE | {"delay": "1d", "where": {"total": {"gte": 40}}})
@@ -137,6 +141,7 @@ def test_a_table_with_a_row_for_each_unit_serves_a_definition_too(company):
     assert means(company.sync(id, events={})) == (3, 4)
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_the_table_of_every_step_is_pinned(company):
     company.log([(i, name, START, "1") for i in range(8) for name in ("view", "order")])
     id = company.start({"steps": ["view", "order"], "window": "7d"})
@@ -145,6 +150,7 @@ def test_the_table_of_every_step_is_pinned(company):
         company.sync(id, events=company.source["events"] | {"view": LOG})
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_retention_closes_when_its_day_has_passed(company):
     company.log([(i, "view", START + (6.9, 7, 7.9, 8)[i // 2] * DAY, "") for i in range(8)])
     id = company.start({"event": "view", "delay": "7d", "window": "1d"})
@@ -154,6 +160,7 @@ def test_retention_closes_when_its_day_has_passed(company):
 
 
 @pytest.mark.parametrize("cell", ["n/a", float("nan")])
+@pytest.mark.usefixtures("totals_only")
 def test_a_value_that_cannot_be_compared_holds_the_metric_unless_its_event_does_not_count(company, cell):
     orders = [(*order[:3], type(cell)(order[3])) for order in ORDERS]
     events = {"event": "order", "where": {"total": {"lt": 25}}, "window": "7d"}
@@ -168,6 +175,7 @@ def test_a_value_that_cannot_be_compared_holds_the_metric_unless_its_event_does_
         assert f'1 unit: "total" holds "{cell}"' in flag.detail
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_a_whole_number_matches_however_it_was_written(company):
     company.log([(i, "order", START, ("10", "10.0", "010", "10.5")[i // 2]) for i in range(8)])
     id = company.start({"event": "order", "where": {"total": 10}, "window": "7d"})
@@ -175,6 +183,7 @@ def test_a_whole_number_matches_however_it_was_written(company):
 
 
 @pytest.mark.parametrize("steps", [["cart", "order"], ["order", "cart"]])
+@pytest.mark.usefixtures("totals_only")
 def test_a_funnel_with_a_step_that_never_comes_says_so_and_has_no_value(company, steps):
     id = company.start({"steps": steps, "window": "7d"}, ledger="default")
     experiment = company.sync(id)

@@ -8,6 +8,7 @@ import pytest
 from alphaledger.errors import Invalid
 from tests.warehouse import shop
 
+pytestmark = pytest.mark.usefixtures("totals_only")
 EXPOSURES = "user,arm,at\n7,a,2026-03-01 12:00:00\n007,b,2026-03-01 12:00:00\n"
 ORDERS = "user,at,total\n7,2026-03-02 00:00:00,1.5\n007,2026-03-02 00:00:00,20\n"
 EVENTS = {"table": "orders.csv", "unit": "user", "time": "at", "value": "total", "aggregate": "sum"}

@@ -161,6 +161,7 @@ def test_values_that_are_empty_in_one_arm_block(pipeline):
     assert (verdict(experiment), blocks(experiment)) == ("wait", ["missing_values"])
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_a_cap_scales_both_sides_of_a_ratio(pipeline):
     units = [(i, "ab"[i % 2], START) for i in range(1000)]
     counts = [20 if i // 2 < (10, 60)[i % 2] else 1 for i in range(1000)]
@@ -177,6 +178,7 @@ def test_a_cap_scales_both_sides_of_a_ratio(pipeline):
 
 
 @pytest.mark.parametrize(("later", "blocked"), [(DAY, []), (0 * DAY, ["multiple_exposure"])])
+@pytest.mark.usefixtures("totals_only")
 def test_units_in_two_variants_reach_the_health(pipeline, later, blocked):
     units = [(i, "ab"[i % 2], START) for i in range(2000)] + [
         (i, "b", START + later) for i in range(0, 72, 2)

@@ -8,6 +8,11 @@ import ibis
 import pyarrow as pa
 import pytest
 
+from alphaledger.warehouse.checks.ids import near_misses
+from alphaledger.warehouse.engine import Engine
+from alphaledger.warehouse.join.definitions import Definitions
+from alphaledger.warehouse.join.scope import Scope
+from alphaledger.warehouse.join.units import Join
 from tests.warehouse import shop
 
 LETTERS = string.digits + string.ascii_letters
@@ -35,8 +40,11 @@ def checks(kind, respell, units=1000, seed=0):
     assigned = {"user": people[:units], "arm": ["a", "b"] * (units // 2), "at": [shop.START] * units}
     backend.con.register("units", pa.table(assigned))
     backend.con.register("events", pa.table({"user": logged, "at": [shop.START] * len(logged)}))
-    restated = shop.restated(SOURCE, shop.design([{"name": "x"}], ["a", "b"]), shop.START + shop.DAY, backend)
-    return [finding.check for finding in shop.findings(restated)]
+    scope = Scope.of(
+        Definitions(**SOURCE), shop.design([{"name": "x"}], ["a", "b"]), {}, shop.START + shop.DAY
+    )
+    found = near_misses(Join(scope, Engine(backend)), scope.columns).get("x", [])
+    return [(finding.check, finding.blocks) for finding in found]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -59,4 +67,4 @@ def test_ids_that_are_spelled_in_one_way_raise_nothing(kind, units):
     ],
 )
 def test_ids_that_some_events_respell_are_found_among_many_outsiders(kind, respell):
-    assert checks(kind, respell) == ["unmatched_ids"]
+    assert checks(kind, respell) == [("unmatched_ids", True)]

@@ -5,6 +5,7 @@ import pytest
 from tests.warehouse.shop import DAY, START
 from tests.warehouse.test_gate import EVENTS, pipeline, verdict  # noqa: F401
 
+pytestmark = pytest.mark.usefixtures("totals_only")
 BOUGHT = {"name": "x", "type": "proportion"}
 PLAN = {"starts": START, "duration": "7d"}
 

@@ -71,6 +71,7 @@ def company(client):
     client.population.set_exclusions()
 
 
+@pytest.mark.usefixtures("totals_only")
 def test_sync_counts_only_the_units_that_entered_within_the_plan(client, tmp_path):
     shop = Shop(client, tmp_path, starts=START, duration="2d")
     rows = exposed(0, 100, -3) + exposed(100, 400, 0.5)
@@ -92,6 +93,7 @@ def test_sync_counts_only_the_units_that_entered_within_the_plan(client, tmp_pat
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.usefixtures("totals_only")
 def test_exclusions_read_the_assignments_columns_and_no_unit_has_vanished(client, company, tmp_path, suffix):
     shop = Shop(client, tmp_path, suffix, exclude={"bot": True})
     rows = exposed(0, 400, 0) + exposed(400, 700, 0, "control", bot=True)

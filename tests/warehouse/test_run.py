@@ -1,9 +1,8 @@
 """Runs against a live service: each unit counts once, whatever happens between two of them."""
 
 import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from threading import Barrier
 
 import pyarrow as pa
@@ -15,9 +14,11 @@ import yaml
 from alphaledger.errors import Conflict, Invalid, Unavailable
 from alphaledger.warehouse import sync
 from alphaledger.warehouse.engine import Engine
+from testkit import forked
 from tests.warehouse import shop
 from tests.warehouse.shop import DAY, START
 
+pytestmark = pytest.mark.usefixtures("totals_only")
 METRICS = [{"name": "revenue", "covariate": "past_revenue"}, {"name": "paid", "type": "proportion"}]
 TABLES = shop.tables(300)
 ROWS = shop.rows(TABLES)
@@ -166,23 +167,21 @@ def test_units_that_were_posted_as_rows_are_not_replaced(case):
     assert case.client.experiment(case.id).units == 50
 
 
-@pytest.mark.parametrize(
-    ("section", "change"),
-    [
+def test_a_changed_definition_is_refused_by_name(case):
+    case.write(copy=TABLES["orders"])
+    case.sync(15)
+    for section, change in [
         ("revenue", {"window": "6d"}),
         ("revenue", {"table": "copy.parquet"}),
         ("revenue", {"aggregate": "count"}),
         ("revenue", {"where": {"status": "paid"}}),
         ("past_revenue", {"before": "1w"}),
         ("assignments", {"where": {"test": ["checkout", "none"]}}),
-    ],
-)
-def test_a_changed_definition_is_refused_by_name(case, section, change):
-    case.write(copy=TABLES["orders"])
-    case.sync(15)
-    (case.source["metrics"].get(section) or case.source[section]).update(change)
-    with pytest.raises(Conflict, match=f"{section}.{next(iter(change))}"):
-        case.sync()
+    ]:
+        source = deepcopy(case.source)
+        (source["metrics"].get(section) or source[section]).update(change)
+        with pytest.raises(Conflict, match=f"{section}.{next(iter(change))}"):
+            case.sync(**source)
 
 
 def test_a_respelled_definition_is_the_same_and_holds_no_secret(case, tmp_path_factory):
@@ -321,10 +320,7 @@ def test_the_command_prints_sql_or_sends(case, server):
     path.write_text(yaml.safe_dump(case.source | {"folder": "."}))
 
     def command(*options):
-        code = "from alphaledger.cli import main; main()"
-        environment = server.environment | {"TZ": "Asia/Tokyo"}
-        arguments = [sys.executable, "-c", code, "sync", path, *options]
-        return subprocess.run(arguments, env=environment, capture_output=True, text=True)
+        return forked.run(["sync", str(path), *options], server.environment | {"TZ": "Asia/Tokyo"})
 
     assert "COVAR_SAMP" in command("--dry-run").stdout
     assert case.client.experiment(case.id).units == 0

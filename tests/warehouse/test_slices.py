@@ -16,6 +16,7 @@ from tests.warehouse.shop import DAY, START
 from tests.warehouse.test_engines import clickhouse, folder, spark_url  # noqa: F401
 from tests.warehouse.test_library import place  # noqa: F401
 
+pytestmark = pytest.mark.usefixtures("totals_only")
 ORDERS = {"table": "bills", "unit": "user", "time": "at"}
 SOURCE = {
     "assignments": {"table": "people", "unit": "user", "variant": "arm", "time": "at"},

@@ -115,10 +115,11 @@ class Extracts:
 def _needs(join: Join) -> dict[Hashable, Need]:
     """Return what an experiment reads of each table. A CSV file is left out, since it is copied anyway."""
     scope = join.scope
-    groups: list[list[Relation]] = [[*scan.values()] for scan in scope.scans(scope.columns)]
+    groups: list[list[Relation]] = [[scope.assignments]]
+    groups += [[*scan.values()] for scan in scope.scans(scope.columns)]
     return {
         extract_key(relations[0]): Need.of(join, relations)
-        for relations in [[scope.assignments], *groups]
+        for relations in groups
         if not join.engine.is_text_file(relations[0])
     }
 

@@ -180,7 +180,7 @@ def _plan(setup: Setup, request: PlanRequest, measured: Measured | None) -> Plan
     reach = max(runs.most_units, units)
     found = Plan(
         alpha=setup.terms.level,
-        alpha_reason=setup.level_reason(days),
+        alpha_reason=setup.level_reason(None if measured else days),
         method=runs.setup.method or "mixture",
         units=units,
         power=power,

@@ -21,7 +21,7 @@ from alphaledger.events.planning.past import Past
 from alphaledger.events.planning.service import Question
 from alphaledger.events.refresh.engine import definitions
 from alphaledger.schemas.design import WEEK, Columns, Design
-from alphaledger.schemas.metrics.metric import Metric, event_columns
+from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.schemas.plan import BASELINE_WEEKS, Baseline, Measured, MeasuredMetric, SuggestedCap
 from alphaledger.stats.arrays import Array
 from alphaledger.stats.comparison import compare
@@ -35,7 +35,7 @@ from alphaledger.warehouse.join.slices import LabelProfile, Slicing
 from alphaledger.warehouse.join.units import Join
 
 LENGTHS = 1, 2, 4, 8, 16  # Weeks.
-MOST_ROWS = 20_000_000
+MOST_ROWS = 5_000_000
 FEWEST_UNITS = 30
 """A metric needs this many units with an event. Fewer give no variance, and might reveal a user's value."""
 CAP_QUANTILE, LEAST_CAP_SAVING = 0.99, 0.25
@@ -47,9 +47,7 @@ CAPPED = "alphaledger: with the suggested cap"
 def measure(question: Question, folder: Path) -> Measured:
     design, entry, end = _design(question.request, question.metrics), question.entry, question.end
     scope = Scope.of(placed := definitions(design), design, {}, end, question.eligibility)
-    funnels = (column for column in event_columns(design.metrics).values() if column.steps)
-    is_step = any(step.event == entry for funnel in funnels for step in funnel.event_steps)
-    past = Past(Past.open(folder), entry=entry, definitions=placed, entry_counts=is_step)
+    past = Past(Past.open(folder), entry=entry, definitions=placed)
     last_entry = end - max(column.final_after or timedelta(0) for column in scope.columns.values())
     database = Database(question.database_url, connections=1)
     with closing(database), database.read() as connection:
@@ -61,14 +59,14 @@ def measure(question: Question, folder: Path) -> Measured:
         if name and name not in logged:
             raise Invalid(f'no event "{name}" has come in the weeks before {end:%Y-%m-%d}')
     lengths = _lengths(scope, _midnight(max(logged.values())), starts[entry], last_entry)
-    tests = PastTests(past, scope, lengths, last_entry)
+    tests = PastTests(past, _after_entry(scope, entry), lengths, last_entry)
     metrics = {metric.name: found for metric in design.metrics if (found := tests.measured(metric.name))}
     if lead.name not in metrics:
         raise Invalid(
             f'"{lead.name}" needs {FEWEST_UNITS} units with an event, and values that differ. Check its '
             "definition, and that its events have the same ids as the entry's"
         )
-    days = (end - _midnight(logged[entry])).days
+    days = (end - _midnight(logged[entry])).days - 1  # The first may be only partly logged.
     ends = min(WEEK.days, days - WEEK.days + 1)
     new_units = past.new_units(end, min(days - ends + 1, WEEK.days * LENGTHS[-1]), ends)
     return Measured(
@@ -110,6 +108,19 @@ def _design(request: Design, metrics: Sequence[Metric]) -> Design:
         )
     fields = {"metrics": plain, "variants": ["control", "treatment"], "columns": Columns(), "segments": []}
     return request.model_copy(update=fields | {"feed": "events", "lateness": None, "trusted": None})
+
+
+def _after_entry(scope: Scope, entry: str) -> Scope:
+    """Open a second later the windows that would count the entry event itself. A funnel may begin with it."""
+    funnels = {
+        step for name, column in scope.columns.items() if column.after for step in (*column.after, name)
+    }
+    later = {
+        name: column.model_copy(update={"delay": timedelta(seconds=1)})
+        for name, column in scope.columns.items()
+        if column.event == entry and not column.delay and name not in funnels
+    }
+    return replace(scope, columns=scope.columns | later)
 
 
 def _affordable(connection: Connection, entry: str, scope: Scope, last: datetime) -> dict[str, datetime]:
@@ -208,7 +219,7 @@ def _averaged(figures: Array) -> list[Baseline]:
     if not (known := np.flatnonzero(logs[..., 0].count(axis=0))).size:
         return []
     logs = logs[:, : known[-1] + 1]
-    shape = np.vstack([np.zeros(2), np.ma.diff(logs, axis=1).mean(axis=0).filled(0).cumsum(axis=0)])
+    shape = np.vstack([np.zeros(2), (logs[:, 1:] - logs[:, :-1]).mean(axis=0).filled(0).cumsum(axis=0)])
     values = np.exp(shape) * np.ma.exp(logs - shape).mean(axis=(0, 1)).filled()
     sign = np.sign(np.nanmean(figures[..., 0]))
     return [Baseline(mean=sign * mean, variance=variance) for mean, variance in values.tolist()]

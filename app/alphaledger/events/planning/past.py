@@ -14,7 +14,7 @@ from sqlglot import exp
 from alphaledger.events import identities, store
 from alphaledger.events.refresh.engine import EVENT, EXPOSURES
 from alphaledger.events.refresh.mirror import with_properties
-from alphaledger.stats.arrays import Array
+from alphaledger.stats.arrays import Array, floats
 from alphaledger.tables.events import LINKS
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.join.definitions import Definitions, Relation
@@ -47,8 +47,6 @@ class Past(Engine):
 
     entry: str = field(kw_only=True)
     definitions: Definitions = field(kw_only=True)
-    entry_counts: bool = field(kw_only=True)
-    """Whether the entry event itself is in the window, as a funnel's step must be. If not, it is history."""
     _views: dict[object, str] = field(default_factory=dict)
 
     @staticmethod
@@ -91,7 +89,7 @@ class Past(Engine):
         """
         values = {"end": end.replace(tzinfo=None), "entry": self.entry, "days": days, "ends": ends}
         [counts] = self.backend.con.execute(query, values).fetchnumpy().values()
-        return counts.astype(float)
+        return floats(counts)
 
     def enter(self, since: datetime, until: datetime) -> None:
         days = [time.replace(tzinfo=None) for time in (since, until)]
@@ -121,10 +119,9 @@ class Past(Engine):
             entries = _entries(f"{view}_rows")
             query = f"SELECT unit, time, 'control' AS variant{columns} FROM ({entries}) AS events"
         else:
-            earlier = "- INTERVAL 1 MICROSECOND" * (event == self.entry and not self.entry_counts)
             entries = _entries(f"(FROM sent WHERE name = {exp.convert(self.entry).sql('duckdb')})")
             query = f"""
-                SELECT events.unit, events.time {earlier} AS time{columns}
+                SELECT events.unit, events.time{columns}
                 FROM {view}_rows AS events JOIN ({entries}) AS entries USING (unit)
                 JOIN ids AS own ON own.code = events.sender
                 JOIN ids AS entered ON entered.code = entries.sender

@@ -1,5 +1,6 @@
 """The join: assignments and events to one row per unit, as one expression for every engine."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -90,6 +91,7 @@ class Join:
 
     scope: Scope
     engine: Engine
+    _counted: dict[Hashable, dict[str, Array]] = dataclasses.field(default_factory=dict, kw_only=True)
 
     def totals(
         self, question: Hashable, query: Callable[[], Table], cutoffs: Sequence[datetime]
@@ -102,7 +104,9 @@ class Join:
 
     def counts(self, question: Hashable, query: Callable[[], Table]) -> dict[str, Array]:
         """Run a query as `totals` does, but without cutoffs, and return an array for each column."""
-        return as_numbers(table := query(), self.engine.rows(table))
+        if question not in self._counted:
+            self._counted[question] = self.overall(question, query)
+        return self._counted[question]
 
     def overall(self, question: Hashable, query: Callable[[], Table]) -> dict[str, Array]:
         """As `counts`, for a query that does not add up over units."""
@@ -149,8 +153,8 @@ class Join:
     @cached_property
     def began(self) -> datetime | None:
         """The hour in which units began to count. As a constant it lets an engine skip earlier events."""
-        [row] = self.engine.rows(cells.hour(self.exposures().time.min()).name("hour").as_table())
-        first = self.scope.now.timestamp() if row["hour"] is None else 3600 * int(row["hour"])
+        found = self.counts("began", lambda: cells.hour(self.exposures().time.min()).name("hour").as_table())
+        first = 3600 * found["hour"][0] or self.scope.now.timestamp()
         starts = self.scope.eligibility.starts
         return datetime.fromtimestamp(max(first, starts.timestamp() if starts else first) // 3600 * 3600, UTC)
 
