@@ -37,6 +37,7 @@ Check = Literal[
     "covariate_imbalance",
     "fading",
     "interaction",
+    "segment_harm",
     "drift",
     "voided",
     "reused_data",
@@ -141,8 +142,9 @@ class Outlook(BaseModel):
     reason: str
     chance_to_win: float | None = Field(description="The chance of a pass by the end; null while unknown")
     units_left: int | None = Field(description="Units until the end, over all variants")
-    days_left: float | None = Field(description="Days until the end, at the current rate")
+    days_left: float | None = Field(description="Days from the latest data to the end, at the current rate")
     expected_end: datetime | None
+    earliest_end: datetime | None = Field(None, description="While the minimum duration delays a pass")
 
 
 class Gate(BaseModel):
@@ -206,6 +208,8 @@ class Experiment(DesignFields):
     )
     serving: Serving | None = Field(None, description="With an `assignment`, from its start")
     progress: Progress | None
+    data_until: datetime | None = Field(None, description="The time of its latest data")
+    data_due: datetime | None = Field(None, description="Without more data by then, it needs attention")
     looks: int
     phases: list[Phase]
     mixing_variance: float | None = Field(
