@@ -9,6 +9,7 @@ import polars as pl
 import psycopg
 import pytest
 
+from alphaledger.db.database import Database
 from testkit.api import Api, design, ok, refused
 from testkit.load import assert_verified, batch, until
 from testkit.server import Server
@@ -165,9 +166,21 @@ def test_writers_on_a_locked_sqlite_file_wait_side_by_side_and_reads_go_on(tmp_p
         assert api.send(batch(1))["units"] == 4000
 
 
-def test_a_write_to_an_unknown_experiment_leaves_no_lock_file(tmp_path):
+def test_lock_files_exclude_one_another_and_none_is_left(tmp_path):
+    (counter := tmp_path / "counter").write_text("0")
+
+    def count(_):
+        with closing(Database(f"sqlite:///{tmp_path}/a.db")) as database:
+            for _ in range(50):
+                with database.transaction():
+                    database.lock("the counter")
+                    assert list(tmp_path.glob("a.db-locks/*"))
+                    counter.write_text(str(int(counter.read_text()) + 1))
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(count, range(6)))
+    assert counter.read_text() == "300"
     with opened(f"sqlite:///{tmp_path}/a.db") as api:
         refused(api.http.patch("/experiments/absent", json={"owner": "Dana"}), 404)
-        assert not list(tmp_path.glob("a.db-locks/*"))
         api.register()
-        assert list(tmp_path.glob("a.db-locks/*"))
+    assert not list(tmp_path.glob("a.db-locks/*"))

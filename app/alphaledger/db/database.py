@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,6 +72,12 @@ def waiting_for(subject: str) -> Iterator[None]:
         if isinstance(error.orig, sqlite3.Error) and error.orig.sqlite_errorcode & 255 == sqlite3.SQLITE_BUSY:
             raise Locked(SQLITE_FILE) from None
         raise
+
+
+def _delete_lock_file(path: str) -> None:
+    """Delete the file while its lock is still held. `filelock` makes whoever waits for it open a new one."""
+    with suppress(OSError):  # Windows deletes no open file, and there `filelock` does it afterwards.
+        Path(path).unlink()
 
 
 @dataclass
@@ -165,6 +171,7 @@ class Database:
                 current.resources.enter_context(file.acquire(current.lock_seconds, FILE_LOCK_POLL_SECONDS))
             except Timeout:
                 raise Locked(subject) from None
+            current.resources.callback(_delete_lock_file, file.lock_file)
         else:
             with self.write() as connection, waiting_for(subject):
                 connection.execute(select(func.pg_advisory_xact_lock(key)) if row is None else row)

@@ -121,7 +121,7 @@ def head(connection: Connection, caller: Caller, id: str) -> ExperimentHead:
 def lock(service: Service, caller: Caller, id: str) -> None:
     """Lock an experiment, once it is known to exist and to be within the caller's reach.
 
-    Postgres can't lock a row that is yet to be registered, and SQLite would leave a file for every wrong id.
+    Postgres can't lock a row that is yet to be registered.
     """
     with service.database.read() as connection:
         head(connection, caller, id)

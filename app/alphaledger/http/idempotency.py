@@ -92,8 +92,7 @@ def once(service: Service, write: KeyedWrite, carry_out: Callable[[], Answer]) -
     The answer is stored in the write's own transaction, so both or neither are. A refusal is not stored.
     """
     with service.database.transaction():
-        # Keys share a bounded number of locks, since each is a file on SQLite.
-        service.database.lock(f"the Idempotency-Key {write.id[:4]}")
+        service.database.lock(f"the Idempotency-Key {write.id[:16]}")
         with service.database.read() as connection:
             sealed = find(connection, [write.id]).get(write.id)
         if sealed:
