@@ -31,10 +31,3 @@ def test_stored_rows_come_back_exactly(height):
     stored = rows.from_blob(rows.to_blob(frame))
     assert stored.schema == frame.schema
     assert stored.rows() == frame.rows()
-
-
-@pytest.mark.parametrize("last", ["a", "unknown"])
-def test_many_labels_become_the_enum_that_a_cast_gives(last):
-    names = ["c", "a", "b"]
-    labels = pl.Series("variant", [*RANDOM.choice(names, COUNT).tolist(), last])
-    assert rows._as_enum(labels, names).equals(labels.cast(pl.Enum(names), strict=False), check_dtypes=True)

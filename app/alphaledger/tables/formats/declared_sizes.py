@@ -1,10 +1,7 @@
 """Read how large an Arrow or Parquet file says that it is unpacked, which PyArrow does not tell.
 
-PyArrow neither shows these sizes nor takes a limit on memory, and reading every body in a sandbox is several
-times slower (see docs/timings.md).
-
-PyArrow allocates by each page's header, whatever the footer states. It neither shows those headers nor takes
-a limit on memory, and reading every body in a sandbox is several times slower (see docs/timings.md).
+PyArrow allocates by the header of each message or page, whatever the footer states. It neither shows those
+headers nor takes a limit on memory, and reading every body in a sandbox is several times slower.
 The numbers of the fields below are from parquet.thrift.
 """
 

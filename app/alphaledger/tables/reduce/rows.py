@@ -77,7 +77,7 @@ def with_arms(setup: Setup, frame: pl.DataFrame, phase: int) -> pl.DataFrame:
     labels = frame[setup.design.columns.variant]
     # A variant with no weight in this phase is as wrong as an unknown one.
     live = [name for name, weight in zip(setup.design.variants, setup.weights[phase], strict=True) if weight]
-    arms = _as_enum(labels, live)
+    arms = labels.cast(_enum(*live), strict=False)
     if arms.has_nulls():
         row = arms.is_null().arg_true()[0]
         raise Invalid(unknown_variant(setup, phase, labels[row]), field=labels.name, row=row + 1)
@@ -88,19 +88,6 @@ def with_arms(setup: Setup, frame: pl.DataFrame, phase: int) -> pl.DataFrame:
             values = pl.Enum(cells.unique().drop_nulls().sort())
             frame.replace_column(frame.get_column_index(name), cells.cast(values))
     return frame.rechunk()
-
-
-def _as_enum(labels: pl.Series, names: list[str]) -> pl.Series:
-    """Cast the labels to an enum of these names. Any other label becomes null."""
-    if len(labels) > MANY_ROWS and len(names) <= 4:
-        # Comparing each label with a few names takes a third of the time of looking it up.
-        matches = [labels == name for name in names]
-        if sum(match.sum() for match in matches) == len(labels):
-            codes = np.zeros(len(labels), np.uint8)
-            for code, match in enumerate(matches[1:], 1):
-                codes += match.to_numpy().view(np.uint8) * np.uint8(code)
-            return pl.Series(labels.name, codes).cat.to(_enum(*names))
-    return labels.cast(_enum(*names), strict=False)
 
 
 @lru_cache(maxsize=512)
