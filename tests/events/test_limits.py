@@ -79,3 +79,21 @@ def test_readers_give_every_row_once_in_pages_of_bounded_size(feed, monkeypatch)
     assert read(store.events_named, "order", 41, START - 2 * HOUR, START) == in_range
     assert read(store.rows_of_units, ["u1", "nobody"], 41) == rows[1::2]
     assert read(store.links_of, [odd.name], 41) == [odd._replace(name="字" * 999 + "␀")]
+
+
+@pytest.mark.storage
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+def test_a_connection_that_is_lost_while_rows_are_copied_stores_nothing(feed, monkeypatch):
+    def lose_connection(rows):
+        with feed.service.database.engine.connect() as other:
+            copying = "datname = current_database() AND starts_with(query, 'COPY')"
+            other.exec_driver_sql(
+                f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {copying}"
+            )
+        return as_stored(rows)
+
+    as_stored = store._as_stored
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "_as_stored", lose_connection)
+        refused(feed.post("/events", [event(id="1")]), 503)
+    assert feed.events([event(id="1")]) == {"stored": 1, "skipped": 0}
