@@ -36,6 +36,7 @@ Code = Literal[
     "unit_in_two_variants",
     "unit_values_differ",
     "unit_repeated",
+    "phase_unknown",
 ]
 Interface = Literal["http", "python", "command"]
 
@@ -59,7 +60,7 @@ OPTIONS = (
     Option(None, "keep_repeats=True", "--keep-repeats"),
     Option(None, "aggregate=", "--aggregate"),
     Option(None, "sheets=", "--sheet"),
-    Option(None, "time=", "--time"),
+    Option("?time=", "time=", "--time"),
 )
 """A message marks one of these with backticks, so that each interface can show its own spelling."""
 _BY_SPELLING = {spelling: option for option in OPTIONS for spelling in option if spelling}
