@@ -2,6 +2,7 @@ import compileall
 import gc
 import os
 import shutil
+import sys
 from contextlib import closing
 
 # As the command does, before NumPy loads: its spinning threads make small products slow on a busy machine.
@@ -28,6 +29,8 @@ STORAGE_FOLDERS = {"db", "server"}
 LARGE_ENGINES = {"spark", "spark_url", "clickhouse"}
 
 Server.forks = True
+# Pytest's workers can then share the test modules that it has rewritten, which is half of their start.
+sys.dont_write_bytecode = False
 # Starting a worker process takes a second, so the tests in this process go on using the same ones.
 processes.IDLE_SECONDS = 600
 

@@ -17,6 +17,7 @@ import typer
 
 from alphaledger import Client
 from alphaledger.cli import app, main
+from alphaledger.cli.output import warn
 from alphaledger.client import connection
 from testkit.postgres import free_port
 from testkit.server import Server
@@ -183,8 +184,14 @@ def test_the_gate_waits_for_a_verdict(run, register):
     assert err.count("waiting: ") == 1
 
 
-def test_the_gate_waits_out_an_outage(run, tmp_path):
-    late = Server(f"sqlite:///{tmp_path}/late.db").launch()
+def test_the_gate_waits_out_an_outage(run, tmp_path, monkeypatch):
+    late = Server(f"sqlite:///{tmp_path}/late.db")
+
+    def start_once_it_waits(message):
+        warn(message)
+        late.launch().wait()
+
+    monkeypatch.setattr("alphaledger.cli.gate.warn", start_once_it_waits)
     try:
         code, _, err = run(f"gate absent --wait 1m --every 0.1s --url {late.url}")
     finally:
