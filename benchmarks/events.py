@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from unittest.mock import patch
 
 import duckdb
 import numpy as np
@@ -25,7 +26,8 @@ import psycopg
 from alphaledger.context import Service, simulated_time
 from alphaledger.db import schema
 from alphaledger.events.log import Addition, Log
-from alphaledger.events.refresh import job, join, store, supervision
+from alphaledger.events.refresh import follow_up, job, join, store, supervision
+from alphaledger.events.refresh.loads import QUIET
 from alphaledger.events.refresh.rounds import Refresher
 from alphaledger.experiments import records, register
 from alphaledger.people.access import OPERATOR
@@ -122,7 +124,7 @@ class Shop:
         self.service = Service.of(Settings(database_url=self.url, database_timeout_seconds=0))
         start(self.service)
         self.events_a_day, self.exposed_a_day, self.users = map(round, (events_a_day, exposed_a_day, users))
-        self.log, self.today = Log(self.service), datetime.now(UTC) - days * DAY
+        self.log, self.today = Log(self.service), datetime.now(UTC) - days * DAY - 2 * QUIET
         self.running: dict[int, str] = {}
         self.exposed, self.by_hand = 0, None
         simulated_time.set(self.today)
@@ -186,12 +188,15 @@ class Shop:
     def one_more_day(self) -> float:
         """Time it from when the day's events are stored until every experiment's results hold them."""
         self.live_a_day()
+        simulated_time.set(self.today + QUIET)  # The day came at once, so until then it is taken for a load.
         took = timed(self.refresher.round)
         assert all(self.view(id).units == self.exposed for id in self.running.values())
         return took
 
     def usual_day(self) -> float:
-        return statistics.median(self.one_more_day() for _ in range(MORE_DAYS))
+        """Likely winners are followed up once an hour, and not at every refresh, so that is timed apart."""
+        with patch.object(follow_up, "is_promising", return_value=False):
+            return statistics.median(self.one_more_day() for _ in range(MORE_DAYS))
 
     def view(self, id: str):
         with self.service.database.read() as connection:
@@ -221,16 +226,22 @@ def memory(server: Server) -> str:
 
 
 def day(rig: Rig, size: float) -> None:
-    shop = Shop(rig, DAYS + MORE_DAYS, EVENTS_A_DAY * size, EXPOSED_A_DAY * size, USERS * size)
+    shop = Shop(rig, DAYS + MORE_DAYS + 1, EVENTS_A_DAY * size, EXPOSED_A_DAY * size, USERS * size)
     shop.by_hand = duckdb.connect().execute(BY_HAND_TABLES)
     shop.register(EXPERIMENTS)
     shop.live(DAYS)
     with shop.refreshing() as cold:
-        ours = shop.usual_day()
+        ours, followed_up = shop.usual_day(), shop.one_more_day()
     by_hand = timed(shop.from_scratch)
     work = f"{EXPERIMENTS} experiments after one more day, {DAYS * shop.events_a_day:,} events held"
     row(
         work, shown(ours), f"a DuckDB query for each: {shown(by_hand)}", f"{by_hand / ours:.1f}x faster", "6x"
+    )
+    row(
+        "the same with the hourly follow-up of likely winners",
+        shown(followed_up),
+        "",
+        f"{by_hand / followed_up:.1f}x faster",
     )
 
     # At each restart every experiment has new rows, so none can simply be confirmed.

@@ -213,8 +213,9 @@ class _CohortJoin(Join):
             start, end = _midnight(cohort.start), _midnight(cohort.end)
             within = f"SEMI JOIN (FROM {own} WHERE {start} <= time AND time < {end}) USING (unit)"
             early = "" if cohort.end == NO_END else within
+            properties = "properties" if self.engine.tables.exposure_properties else "NULL AS properties"
             self.engine.cursor.execute(f"""
-                CREATE TEMP TABLE {table} AS SELECT * EXCLUDE (position, received_at, repeated)
+                CREATE TEMP TABLE {table} AS SELECT sender, device, unit, time, variant, {properties}
                 FROM (FROM {own} WHERE time >= {start}) {early}
                 ANTI JOIN (FROM {own} WHERE time < {start}) USING (unit)
             """)

@@ -298,8 +298,8 @@ def _event_name() -> pl.Expr:
 def _selection(source: Source, finds_repeats: bool = False) -> str:
     """Write the query for a table's share of the rows in `fresh`.
 
-    A unit's later exposures to the same variant are marked `repeated`, since they change no result. One
-    from over a month before does not count for this, since it may be set aside for a wrong time.
+    A unit's later exposures to the same variant are marked `repeated`, since they change no result. The
+    first after a month's gap is not, since the one before it may be set aside for a wrong time.
     """
     own = f"FROM fresh WHERE stream = {source.stream}"
     if source.stream == LINKS:
@@ -307,17 +307,17 @@ def _selection(source: Source, finds_repeats: bool = False) -> str:
     if source.stream == EVENTS:
         rows = with_properties("arrived", source.properties, ("position", "received_at"), source.event)
         return f"WITH arrived AS ({own} AND time >= {literal(source.since)}) FROM ({rows})"
-    repeated = f"""
-        row_number() OVER (
-            PARTITION BY sender, device, name, date_trunc('month', time) ORDER BY time, position
-        ) > 1 OR position IN (
-            SELECT position FROM ({own}) AS new SEMI JOIN {source.table} AS old
-            ON old.sender = new.sender AND old.device IS NOT DISTINCT FROM new.device
-            AND old.variant = new.name AND old.time BETWEEN new.time - INTERVAL 1 MONTH AND new.time
+    new = f"SELECT {', '.join(_COMMON)}, name AS variant, properties {own}"
+    if not finds_repeats:
+        return f"SELECT *, false AS repeated FROM ({new})"
+    return f"""
+        WITH new AS MATERIALIZED ({new}), repeats AS (
+            SELECT position FROM (FROM {source.table} SEMI JOIN new USING (sender) UNION ALL BY NAME FROM new)
+            QUALIFY lag(time) OVER (PARTITION BY sender, device, variant ORDER BY time, position)
+                >= time - INTERVAL 1 MONTH
         )
+        SELECT *, position IN (FROM repeats) FROM new ORDER BY time
     """
-    columns = f"{', '.join(_COMMON)}, name AS variant, properties"
-    return f"SELECT {columns}, {repeated if finds_repeats else 'false'} AS repeated {own} ORDER BY time"
 
 
 @ibis.udf.scalar.builtin(name="json_extract_string")  # type: ignore[untyped-decorator]
