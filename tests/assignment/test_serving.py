@@ -15,7 +15,7 @@ from testkit.postgres import Postgres, binaries
 from testkit.server import Server
 from tests.assignment.shop import THREE, Shop, users
 from tests.db.test_outages import frozen
-from tests.events.feed import BOUGHT, HOUR, Feed, on_sqlite
+from tests.events.feed import BOUGHT, HOUR, Feed, exposure, on_sqlite
 
 USERS = users(1500)
 
@@ -180,6 +180,40 @@ def test_a_holdouts_users_get_none_of_its_launches(shop):
 
 
 @on_sqlite
+def test_a_holdout_takes_nobody_out_of_a_running_test(shop):
+    def register(id, **fields):
+        body = design(id, feed="events", metrics=[BOUGHT], assignment={}) | fields
+        return shop.http.post("/experiments", json=body)
+
+    def listing(*ids):
+        return shop.http.patch("/experiments/q1", json={"holdout_of": ids})
+
+    for id in "test", "unlisted":
+        shop.register(id)
+    later = (shop.clock.time + HOUR).isoformat()
+    refused(register("q2", holdout_of=["test"], starts=later), 409, 'take users out of "test"')
+    ok(register("q2", holdout_of=["early"], starts=later))
+    refused(register("early"), 409, '"q2" would take users out of "early"')
+    ok(register("early", starts=later))
+
+    shop.register("q1", {"traffic": 0.5}, holdout_of=["test"])
+    seen = shop.visit(USERS[:200], {"control": 0.5, "treatment": 0.5})
+    others = shop.sdk().tested(USERS[:200], "unlisted")
+    shop.feed.expose([exposure(*pair, shop.clock.time) for pair in others.items()], "unlisted")
+    shop.clock.time += HOUR / 2
+    assert (shop.feed.refreshed()["units"], shop.feed.refreshed("unlisted")["units"]) == (len(seen), 200)
+    refused(register("q3", holdout_of=["test"]), 409, 'take users out of "test"')
+    refused(listing("test", "unlisted"), 409, 'take users out of "unlisted"')
+    refused(shop.patch("q1", traffic=1), 409, 'take users out of "test"')
+    ok(listing("test", "planned"))
+    ok(shop.post("pause", "q1"))
+    refused(shop.post("resume", "q1"), 409, 'take users out of "test"')
+    assert shop.sdk().tested(seen) == seen
+    ok(shop.feed.waited("/experiments/test/finalize"))
+    ok(shop.post("resume", "q1"))
+
+
+@on_sqlite
 def test_changes_that_would_move_users_and_designs_that_cannot_be_served_are_refused(shop):
     shop.register()
     for change in {"weights": [9, 1]}, {"variants": THREE}, {"assignment": None}, {"assignment": {"by": "x"}}:
@@ -217,6 +251,8 @@ def test_the_payload_is_public_cacheable_and_holds_nothing_private(shop):
     assert ok(first)["features"].keys() == {"test", "draft"}
     assert "SECRET" not in first.text
     assert "bought" not in first.text
+    shop.fetch(Origin="https://shop.example")  # Requests share one response, and leave nothing in it.
+    assert [name for name, _ in shop.fetch().headers.raw] == [name for name, _ in first.headers.raw]
     assert first.headers["cache-control"].startswith("public, max-age=")
     assert first.headers["access-control-allow-origin"] == "*"
     assert shop.fetch(**{"If-None-Match": f"W/{first.headers['etag']}"}).status_code == 304

@@ -10,6 +10,7 @@ from typing import Self
 
 from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
 
 from alphaledger.assignment import store
 from alphaledger.assignment.features import Feature, definition
@@ -27,15 +28,18 @@ HEADERS = {"Cache-Control": "public, max-age=10, stale-if-error=86400", "Access-
 @dataclass(frozen=True)
 class Payload:
     date: datetime
-    body: bytes
-    headers: dict[str, str]
+    etag: str
+    whole: Response
+    unchanged: Response
 
     @classmethod
     def of(cls, features: list[Feature], date: datetime, time: datetime) -> Self:
         holdouts = [each for each in features if each.holdout_of]
         definitions = {each.id: definition(each, holdouts, time) for each in features}
         body = to_json({"features": definitions, "dateUpdated": date})
-        return cls(date, body, HEADERS | {"ETag": f'"{sha256(body).hexdigest()[:32]}"'})
+        etag = f'"{sha256(body).hexdigest()[:32]}"'
+        headers = HEADERS | {"ETag": etag}
+        return cls(date, etag, Response(body, 200, headers, "application/json"), Response(None, 304, headers))
 
 
 class Payloads:

@@ -43,9 +43,7 @@ async def get_features(request: Request) -> Response:
     """The payload for GrowthBook's SDKs, with a feature for each assigned experiment."""
     payloads: Payloads = request.app.state.payloads
     payload = await payloads.get(request.path_params["key"])
-    if payload.headers["ETag"] in request.headers.get("if-none-match", ""):
-        return Response(status_code=304, headers=payload.headers)
-    return Response(payload.body, headers=payload.headers, media_type="application/json")
+    return payload.unchanged if payload.etag in request.headers.get("if-none-match", "") else payload.whole
 
 
 @sdk_router.post(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from alphaledger.assignment import features, snippets, store
+from alphaledger.assignment import features, holdouts, snippets, store
 from alphaledger.assignment.features import Feature
 from alphaledger.assignment.serving import with_ramp_step
 from alphaledger.context import Service, now
@@ -32,6 +32,8 @@ def set_paused(snapshot: Snapshot, paused: bool) -> Change:
         raise records.not_started(feature.id)
     if feature.serving.paused == paused:
         return Change()
+    if not paused and feature.status == "running":
+        holdouts.check_takes_nobody_out(snapshot, snapshot.setup.design, feature.holdout_of or ())
     serving = feature.serving.model_copy(update={"paused": paused})
     serving = with_ramp_step(snapshot, serving, feature.assignment)
     return Change(
@@ -52,8 +54,8 @@ def roll_back(snapshot: Snapshot) -> Change:
 def look_up(service: Service, caller: Caller, id: str, unit: str | None) -> UnitAssignment:
     with service.database.snapshot() as connection:
         records.head(connection, caller, id)
-        view, holdouts = presenter.read(connection, service.settings, id), store.holdouts(connection)
+        view, holding = presenter.read(connection, service.settings, id), store.holdouts(connection)
     feature = _feature(view)
     if unit is None:
         return UnitAssignment(serves=feature.serves(now()), code=snippets.for_experiment(view))
-    return features.look_up(feature, holdouts, now(), unit)
+    return features.look_up(feature, holding, now(), unit)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from alphaledger.analysis.setup import Seen
-from alphaledger.assignment import store
+from alphaledger.assignment import holdouts, store
 from alphaledger.assignment.bucketing import as_spans, buckets_in, part_of, size_of
 from alphaledger.errors import Conflict
 from alphaledger.experiments.write.snapshot import BaseSnapshot, Snapshot
@@ -22,6 +22,7 @@ def started(snapshot: BaseSnapshot, design: Design) -> Serving | None:
     """Draw the seeds and reserve the traffic. A draft has neither, so nobody can choose its split."""
     if design.draft or not (assignment := design.assignment):
         return None
+    holdouts.check_start(snapshot, design)
     layers_seed, reserved = _reserve(snapshot, design.id, assignment, [])
     return Serving(
         seed=secrets.token_hex(8),
@@ -87,6 +88,7 @@ def amended(snapshot: Snapshot, design: Design, seen: Seen) -> Serving | None:
         )
     if seen != "nothing" and (fixed := [name for name in changed if name in FIXED_BY_RESULTS]):
         raise Conflict(f"{fixed[0]} can't change once estimates have been shown; {rerun}", field="assignment")
+    holdouts.check_change(snapshot, old, design)
     if "traffic" not in changed:
         return serving
     # Units that a ramp down takes out are still analysed, so they must not enter another test of the layer.
