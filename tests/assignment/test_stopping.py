@@ -137,23 +137,23 @@ def test_whichever_arms_are_dropped_the_others_keep_their_units_and_their_ratio(
         earlier = held
 
 
+@pytest.mark.parametrize("duration", [None, 12])
 @pytest.mark.parametrize("window", [1, 7, None])
 @pytest.mark.parametrize("ramp", [{0: 1, 10: 0, 11: 1}, {0: 0.1, 5: 1, 12: 0.5}, {0: 1, 4: 0, 9: 0.2, 15: 1}])
-def test_the_served_share_is_no_more_than_simulated_units_get(ramp, window):
+def test_the_served_share_is_no_more_than_simulated_units_get(ramp, window, duration):
     steps = [RampStep(at=START + day * DAY, traffic=share) for day, share in ramp.items()]
     guardrail = SimpleNamespace(margin=True, window=window and window * DAY)
-    setup = SimpleNamespace(
-        serving=SimpleNamespace(ramp=steps), starts=START, design=SimpleNamespace(metrics=[guardrail])
-    )
+    setup = SimpleNamespace(serving=SimpleNamespace(ramp=steps), design=SimpleNamespace(metrics=[guardrail]))
+    setup.starts, setup.ends = START, duration and START + duration * DAY
     bound = served_share(setup, SimpleNamespace(last_batch_at=np.array([(START + 30 * DAY).timestamp()])))
 
     def traffic(days):
         return np.array(list(ramp.values()))[np.searchsorted(list(ramp), days, "right") - 1]
 
     entered, place, part = np.random.default_rng(0).random((3, 100_000))
-    entered *= 30
+    entered *= duration or 30
     is_in = place < traffic(entered)
     some_time_in_window = entered + part * np.minimum(window or 30, 30 - entered)
     served = (place < traffic(some_time_in_window))[is_in].mean()
-    assert served - 0.25 < bound <= served + 0.002
+    assert served - (0.45 if duration else 0.25) < bound <= served + 0.002
     assert bound < 1

@@ -36,11 +36,13 @@ def served_share(setup: Setup, totals: Totals) -> float:
     times = [start, *(max(step.at.timestamp(), start) for step in ramp[1:]), max(until, start)]
     guardrails = (metric for metric in setup.design.metrics if metric.margin)
     window = max((each.window.total_seconds() if each.window else inf for each in guardrails), default=inf)
-    lost = 0.0
+    ends, lost = setup.ends.timestamp() if setup.ends else inf, 0.0  # No unit enters after the end.
     for at, (before, after) in enumerate(pairwise(shares), 1):
         restored = next((later for later in range(at, len(shares)) if shares[later] >= before), -1)
         if gap := times[restored] - times[at]:
-            leaving = max(before - after, 0) * min(times[at] - start, window)
+            entering = min(times[at], ends) - max(times[at] - window, start)
+            leaving = max(before - after, 0) * max(entering, 0)
             lost += leaving * min(gap / min(times[-1] - times[at], window), 1)
-    enrolled = sum(share * (end - begin) for share, (begin, end) in zip(shares, pairwise(times), strict=True))
+    spans = pairwise(min(time, ends) for time in times)
+    enrolled = sum(share * (end - begin) for share, (begin, end) in zip(shares, spans, strict=True))
     return max(1 - lost / enrolled, 0) if enrolled else 1.0
