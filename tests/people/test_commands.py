@@ -43,6 +43,11 @@ def test_two_people_take_a_draft_through_review(run, server, monkeypatch):  # no
     assert "omar@shop.example" in run("log by-two")[1]
 
     act_as(server.token)
+    assert run("people grant ida@shop.example --scope admin")[0] == 0
+    with closing((service := Service.of(service.settings)).database):
+        act_as(session(service, "ida")["Authorization"].removeprefix("Bearer "))
+    key = json.loads(run("token create app --scope events --json")[1])
+    assert (key["owner"], key["expires"]) == (None, None)
     assert run("people remove omar@shop.example")[0] == run("ledger by-two --no-review")[0] == 0
     assert "removed" in run("people list")[1]
     entries = json.loads(run("trail --by omar@shop.example --limit 2 --json")[1])

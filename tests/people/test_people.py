@@ -72,6 +72,7 @@ def test_a_token_of_ones_own_never_has_more_than_its_owner(api):
     refused(own_token(api, dana, "admin"), 403, '"write"')
     refused(own_token(api, dana, ledgers=["other"]), 403, "limited")
     refused(own_token(api, None), 409, "company")
+    refused(own_token(api, dana, "events"), 422, "the company's")
     issued = ok(own_token(api, dana), 201)
     cli = bearer(issued["token"])
     assert (issued["owner"], rights(api, cli)) == (DANA, ("write", ["default", "growth"]))

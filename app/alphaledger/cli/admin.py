@@ -32,9 +32,9 @@ def create(
     url: Url = None,
     as_json: Json = False,
 ) -> None:
-    """Create a token and print it, this once. It is your own if a person's token creates it."""
+    """Create a token and print it, this once. A person's is their own, unless it is for `events`."""
     with Client(url) as client:
-        is_own = not company and client.people.me().person
+        is_own = not company and scope != "events" and client.people.me().person
         issued = (client.people if is_own else client).create_token(
             name, scope, ledger or None, expires=expires
         )

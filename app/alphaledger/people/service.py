@@ -33,6 +33,12 @@ def issue(service: Service, caller: Caller, request: NewToken) -> IssuedToken:
 def issue_own(service: Service, caller: Caller, request: NewToken) -> IssuedToken:
     """Issue a token that belongs to the caller. It has no more rights, and no longer life, than their own."""
     _require_person(caller)
+    if request.scope == "events":
+        raise Invalid(
+            "an app's token has to be the company's, since yours would expire or stop when you leave, and"
+            " switch its flags off. An admin makes one under Settings",
+            field="scope",
+        )
     if request.scope not in HOLDS[caller.scope]:
         raise Forbidden(f'you have the scope "{caller.scope}", so your token can\'t have "{request.scope}"')
     for name in request.ledgers or ():
