@@ -1,7 +1,9 @@
 """Add people, their groups and tokens, and review. The experiments' logs become part of one audit trail."""
 
 import json
+import re
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,6 +13,11 @@ down_revision = "0017"
 
 REFUSAL = "'the audit trail is append-only'"
 TIME = sa.DateTime(timezone=True)
+# A filter on a property with such a name may list units.
+IDENTIFYING = re.compile(
+    r"(?i:unit|user|customer|visitor|account|email|[gu]uid)s?$"
+    r"|(?i:(^|[\W_])ids?$)|[a-z]I[dD]s?$|(?i:(user|anonymous|client)id$)"
+)
 
 
 def upgrade() -> None:
@@ -91,12 +98,31 @@ def _move_logs(audit: sa.Table) -> None:
         " ORDER BY changes.number"
     )
     latest, timed = dict[str, datetime](), []
+    setups = op.get_bind().execute(sa.text("SELECT id, setup FROM experiments"))
+    units = {id: json.loads(setup)["design"].get("columns", {}).get("unit") for id, setup in setups}
     for id, text in op.get_bind().execute(sa.text(query)):
         entry = json.loads(text)
         at = datetime.fromisoformat(entry["at"])
         latest[id] = max(at, latest.get(id, at))
         row = {"at": at, "by": entry["by"], "person": False, "subject": f"experiments/{id}"}
-        row |= {side: json.dumps(entry[side]) for side in ("before", "after")}
+        row |= {side: json.dumps(_without_ids(entry[side], units[id])) for side in ("before", "after")}
         timed.append((latest[id], row | {"action": entry["action"]}))
     op.bulk_insert(audit, [row for _, row in sorted(timed, key=lambda pair: pair[0])])
     op.drop_table("changes")
+
+
+def _without_ids(value: Any, unit: str | None, in_filter: bool = False) -> Any:
+    """Hide units' ids, as new entries do, since no erasure can reach the trail. Designs keep theirs."""
+    if isinstance(value, list):
+        return [_without_ids(each, unit, in_filter) for each in value]
+    if not isinstance(value, dict):
+        return value
+    kept: dict[str, Any] = {}
+    for name, each in value.items():
+        if in_filter and (name == unit or IDENTIFYING.search(name)):
+            kept[name] = "(hidden)"
+        elif name == "units" and isinstance(each, list):
+            kept[name] = len(each)
+        else:
+            kept[name] = _without_ids(each, unit, in_filter or name in ("where", "exclude"))
+    return kept

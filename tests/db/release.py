@@ -224,7 +224,8 @@ def answers(http):
         items(f"/ledgers/{ledger['name']}/entries")
     for hook in items("/webhooks"):
         items(f"/webhooks/{hook['id']}/messages")
-    items("/tokens")
+    for token in items("/tokens"):
+        token.pop("last_used_at", None)  # Asking for it changes it.
     items("/library")
     for view in items("/experiments"):
         items(f"/experiments/{view['id']}/batches")

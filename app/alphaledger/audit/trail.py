@@ -4,7 +4,7 @@ Nothing can be taken out of the trail, so secrets and units' ids are kept from e
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -59,24 +59,24 @@ def record_all(
     caller: Caller,
     subject: str,
     lines: Sequence[LogLine],
-    unit_column: str | None = None,
+    id_columns: Collection[str | None] = (),
 ) -> None:
-    """Record several changes to a subject in one statement."""
+    """Record several changes to a subject in one statement. A filter on one of `id_columns` is hidden."""
     common = {"at": now(), "subject": subject}
-    if rows := [common | _row(line, line.by or caller, unit_column) for line in lines]:
+    if rows := [common | _row(line, line.by or caller, id_columns) for line in lines]:
         store.add(connection, rows)
         _is_accounted_for.set(True)
 
 
-def _row(line: LogLine, by: Caller, unit_column: str | None) -> Fields:
+def _row(line: LogLine, by: Caller, id_columns: Collection[str | None]) -> Fields:
     return {
         "by": by.name,
         "person": by.is_person,
         "token": by.token,
         "action": line.action,
         "batch": line.after["batch"] if line.action == "batch" else None,
-        "before": to_json(_redacted(to_jsonable_python(line.before), unit_column)).decode(),
-        "after": to_json(_redacted(to_jsonable_python(line.after), unit_column)).decode(),
+        "before": to_json(_redacted(to_jsonable_python(line.before), id_columns)).decode(),
+        "after": to_json(_redacted(to_jsonable_python(line.after), id_columns)).decode(),
     }
 
 
@@ -105,21 +105,21 @@ def differing(before: Fields, after: Fields) -> tuple[Fields, Fields]:
     return {name: before.get(name) for name in names}, {name: after.get(name) for name in names}
 
 
-def _redacted(value: Any, unit_column: str | None, in_filter: bool = False) -> Any:
+def _redacted(value: Any, id_columns: Collection[str | None], in_filter: bool = False) -> Any:
     if isinstance(value, list):
-        return [_redacted(each, unit_column, in_filter) for each in value]
+        return [_redacted(each, id_columns, in_filter) for each in value]
     if not isinstance(value, dict):
         return value
     kept = {}
     for name, each in value.items():
         field = name.rpartition(".")[2]
         if in_filter:
-            is_hidden = name == unit_column or IDENTIFYING.search(name)
-            kept[name] = HIDDEN if is_hidden else _redacted(each, unit_column, in_filter=True)
+            is_hidden = name in id_columns or IDENTIFYING.search(name)
+            kept[name] = HIDDEN if is_hidden else _redacted(each, id_columns, in_filter=True)
         elif field in LISTS_OF_UNITS and isinstance(each, list | dict):
             kept[name] = len(each)
         elif field in SECRETS and isinstance(each, str):
             kept[name] = HIDDEN
         else:
-            kept[name] = _redacted(each, unit_column, in_filter=field in FILTERS)
+            kept[name] = _redacted(each, id_columns, in_filter=field in FILTERS)
     return kept

@@ -24,7 +24,8 @@ def subject(id: str) -> str:
 
 
 def write(connection: Connection, caller: Caller, design: Design, lines: Sequence[LogLine]) -> None:
-    trail.record_all(connection, caller, subject(design.id), lines, design.columns.unit)
+    id_columns = design.columns.unit, design.assignment and design.assignment.by
+    trail.record_all(connection, caller, subject(design.id), lines, id_columns)
 
 
 def listing(service: Service, caller: Caller, id: str, paging: Paging) -> Texts:
