@@ -166,6 +166,7 @@ def test_what_was_approved_stays_after_the_start(api, dana, eve):
 
 def test_an_assigned_draft_is_reviewed_and_anybody_may_pause_it(api, dana, eve):
     assignment = {"layer": "checkout", "traffic": 0.5, "force": {"u-41": "treatment"}}
+    assignment |= {"by": "member", "audience": {"member": {"not": ["u-43"]}}}
     draft(api, dana, feed="events", metrics=[{"name": "value", "events": DEFINITION}], assignment=assignment)
     ok(approve(api, eve))
     ok(start(api, dana))
@@ -174,6 +175,12 @@ def test_an_assigned_draft_is_reviewed_and_anybody_may_pause_it(api, dana, eve):
             PATH, json={"assignment": {"traffic": 0.8, "force": {"u-42": "control"}}}, headers=dana
         )
     )
+    for change in (
+        {"assignment": {"audience": {"country": "FR"}}},
+        {"assignment": {"values": {"control": 1, "treatment": 2}}},
+        {"exclude": {"plan": "free"}},
+    ):
+        refused(api.http.patch(PATH, json=change, headers=dana), 403, "only an admin")
     ok(api.http.post(f"{PATH}/pause", headers=eve))
     refused(api.http.post(f"{PATH}/resume", headers=eve), 403)
     assert "u-4" not in api.http.get("/audit/export").text

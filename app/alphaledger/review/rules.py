@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from alphaledger.assignment.serving import FIXED_BY_RESULTS
 from alphaledger.errors import Conflict, Forbidden, Invalid
 from alphaledger.experiments.patching import give_the_same_results
 from alphaledger.experiments.write.snapshot import BaseSnapshot, Snapshot
@@ -32,6 +33,7 @@ QUESTION = (
     "min_duration",
     "planned_units",
     "max_units",
+    "exclude",
 )
 
 
@@ -82,6 +84,8 @@ def check_amendment(snapshot: Snapshot, design: Design) -> None:
     if design.owner != old.owner:
         _check_owner(snapshot, design)
     changed = [field for field in QUESTION if getattr(design, field) != getattr(old, field)]
+    if (before := old.assignment) and (after := design.assignment):
+        changed += [field for field in FIXED_BY_RESULTS if getattr(after, field) != getattr(before, field)]
     guarded = {metric.name for metric in old.metrics if metric.role == "guardrail"}
     new, was = (
         [metric for metric in each.metrics if metric.role == "primary" or metric.name in guarded]

@@ -7,7 +7,7 @@ import { h } from "../dom.js";
 import { followed } from "../follower.js";
 import { moment, plural, quoted } from "../format.js";
 import { bullets, button, card, facts, toolbar } from "../parts.js";
-import { may } from "../session.js";
+import { may, mayChange } from "../session.js";
 
 const LANGUAGES = { javascript: "JavaScript", python: "Python" };
 const ABOUT_THE_LINES =
@@ -22,7 +22,7 @@ function audienceText(audience) {
 /** The buttons that change what is served. They stand at the top of the page, to be found in a hurry. */
 export function assignmentActions(e, act) {
   if (!(e.assignment && e.serving && may("write"))) return null;
-  if (e.serving.paused) return act("Resume", actions.resume);
+  if (e.serving.paused) return mayChange(e) && act("Resume", actions.resume);
   if (!e.finalized_at) return act("Pause", actions.pause);
   return e.shipped && !e.holdout_of && act("Roll back", actions.rollBack);
 }
@@ -35,7 +35,7 @@ export function assignmentCard(screen, e, found) {
     return act(`Lines for ${language}`, () => offerText(screen, language, ABOUT_THE_LINES, text));
   };
   const stopped = ({ variant, at, reason }) => `${quoted(variant)} was stopped on ${moment(at)}, as ${reason}.`;
-  const editable = may("write") && !e.finalized_at;
+  const editable = mayChange(e) && !e.finalized_at;
   return card(
     { title: "Assignment" },
     followed(found, ({ serves, code }) => [
