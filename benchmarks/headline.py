@@ -1,6 +1,6 @@
 """A programme of 500 tests on real shops' customers: the service against one look at p < 0.05.
 
-python -m benchmarks.headline FOLDER [--runs 20] [--seed 2027] [--case NAME]
+python -m benchmarks.headline FOLDER [--runs 20] [--seed 2028] [--case NAME]
 
 FOLDER holds grocery_orders.parquet and online_retail_orders.parquet, with `unit`, `time` and `total`.
 With the peers installed, it has gbstats' sequential test as well.
@@ -44,7 +44,8 @@ CASES = {
     "short-window": {"window": 7},
     "new-visitors": {"is_new": True},
 }
-T_TEST, NEEDED, GENEROUS = "t-test", "alphaledger, the days needed", "alphaledger, the generous limit"
+T_TEST = "t-test"
+OURS = "alphaledger, the days needed", "alphaledger, a quarter more", "alphaledger, the recommended limit"
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def gbstats(looks):
 
 
 def planned_sizes(population, scenario, lift):
-    """Return the daily units in each arm that the planner needs for a lift, and those that it recommends."""
+    """Return the daily units in each arm for each of `OURS`, from the planner's answer for a lift."""
     mean, variance = population.figures(population.history)
     request = PlanRequest(
         **scenario.design("dated snapshots"),
@@ -137,7 +138,7 @@ def planned_sizes(population, scenario, lift):
         effect={"relative": lift},
     )
     found = plan(setup_of(request, Terms(level=Ledger(Rules()).register().level)), request)
-    sizes = {NEEDED: found.units, GENEROUS: found.recommended.units}
+    sizes = dict(zip(OURS, (found.units, 1.25 * found.units, found.recommended.units), strict=True))
     return {name: round(units / 2 / len(DAYS)) for name, units in sizes.items()}
 
 
@@ -161,7 +162,7 @@ def simulate(population, runs, rng):
         ends = {T_TEST: (z_of(looks[-1]) > CRITICAL, np.ones(EXPERIMENTS))}
         if find_spec("gbstats"):
             ends["gbstats, sequential"] = gbstats(looks)
-        for name in NEEDED, GENEROUS:
+        for name in OURS:
             batches = [Batch(0, day, share) for day, share in zip(days[name], DAYS, strict=True)]
             won, used, _ = on_a_ledger(Courses.of(scenario, batches, "dated snapshots"), 0, FUTILITY)
             ends[name] = won > 0, used
@@ -175,7 +176,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--runs", type=int, default=20, help="programmes for each shop and case")
-    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--seed", type=int, default=2028)
     parser.add_argument("--case", choices=list(CASES), action="append")
     parser.add_argument("--shop", choices=SHOPS, action="append")
     options = parser.parse_args()
@@ -192,7 +193,7 @@ def main():
             for name, row in rows.items():
                 pairs = zip(row.mean(axis=0), row.std(axis=0) / np.sqrt(len(row)), strict=True)
                 print(name, *(f"{mean:.3f} ± {error:.3f}" for mean, error in pairs), sep=" | ", flush=True)
-            for name in (NEEDED, GENEROUS) if case == "revenue" else ():
+            for name in OURS if case == "revenue" else ():
                 _, traffic, power, false, _ = rows[name].mean(axis=0)
                 is_met = power >= rows[T_TEST][:, 2].mean() and traffic <= 0.5 and false < 0.05
                 verdict = "met" if is_met else "MISSED"
