@@ -124,12 +124,12 @@ def compare(http, log, window, options, rng):
     needed = np.mean([plan.days for _, plan in tests])
     tried = [7, 14, ASKED, 28, 42, LONGEST]
     powers = np.maximum.accumulate([power(days) for days in tried])
-    replayed = np.interp(POWER, powers, tried, right=np.inf)
+    replayed = f"{np.interp(POWER, powers, tried):.0f}" if powers[-1] >= POWER else f"over {LONGEST}"
     print(
         f"  run: predicted {told.mean():.1f} days, replayed {found.mean():.1f}"
         f" ({told.mean() / found.mean() - 1:+.0%}, target 15%); within 15% at"
         f" {(abs(told / found - 1) <= 0.15).sum()} of {len(told)} starts\n"
-        f"  needed: predicted {needed:.0f} days, replayed {replayed:.0f} ({needed / replayed - 1:+.0%});"
+        f"  needed: predicted {needed:.0f} days, replayed {replayed};"
         f" {ASKED} days passed {powers[2]:.0%} of the runs"
     )
 
