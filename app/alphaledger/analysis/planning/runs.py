@@ -130,7 +130,7 @@ class Runs:
         return _least(self.power, power, least, max(most or self.most_units, least))
 
     def enough_units(self, power: float) -> float | None:
-        """Find a size that has this power. Days that add no information lower it, so short runs come first."""
+        """Find a size that has this power. Days without information lower it, so short runs come first."""
         sizes = (self.units(timedelta(days)) for days in FORECAST_DAYS)
         return next((units for units in sizes if self.power(units) >= power), None)
 
