@@ -165,14 +165,15 @@ class Shop:
             self.by_hand.register("new", rows.to_arrow()).execute(f"INSERT INTO {table} BY NAME FROM new")
 
     def live(self, days: int) -> None:
-        """The past is stored without the indexes, which are quicker to build afterwards."""
+        """Store the past without indexes, and then build those that a refresher reads."""
         with self.service.database.read() as connection:
             for index in schema.events.indexes:
                 index.drop(connection)
             for _ in range(days):
                 self.live_a_day()
             for index in schema.events.indexes:
-                index.create(connection)
+                if "time" in index.columns:
+                    index.create(connection)
             connection.exec_driver_sql("VACUUM ANALYZE")
             connection.exec_driver_sql("CHECKPOINT")
 

@@ -128,7 +128,7 @@ def comparable(restatement):
         return [leaf for each in value for leaf in flat(each)] if isinstance(value, list) else [value]
 
     for provenance in restatement.metrics.values():
-        provenance.definition = {}
+        provenance.definition, provenance.follow_up = {}, None
         provenance.findings = [
             each.model_copy(update={"detail": each.detail[:30]}) for each in provenance.findings
         ]
