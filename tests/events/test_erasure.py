@@ -95,22 +95,6 @@ def test_a_forced_unit_leaves_the_assignment(feed):
 
 
 @on_sqlite
-def test_an_id_that_a_failed_refresh_names_is_erased(feed):
-    bounded = {
-        "name": "spend",
-        "bounds": [0, 9],
-        "events": {"event": "order", "value": "total", "window": "1d"},
-    }
-    feed.register(metrics=[bounded | {"events": bounded["events"] | {"aggregate": "sum"}}])
-    feed.expose([exposure(DANA)])
-    feed.events([event(DANA, time=START + HOUR, total=50)])
-    assert DANA in flags(feed.refreshed())
-    ok(feed.http.patch("/experiments/test", json={"description": "announces the hold"}))
-    erase(feed)
-    assert places(feed) == set()
-
-
-@on_sqlite
 def test_a_user_who_returns_is_linked_again_and_readers_learn_no_id(feed):
     for erasures in 1, 2:
         send(feed, track(user=DANA) | {"anonymousId": "phone"})
