@@ -17,6 +17,14 @@ Model = TypeVar("Model", bound=BaseModel)
 Fields = Mapping[str, Any] | str | Path
 """Fields as a mapping, or the path of a YAML or JSON file that holds them."""
 
+# This field takes any JSON, so it can't decide its own types. An app would take the text "false" for true.
+_JSON_FIELD = ["assignment", "values"]
+_JSON_SCALARS = {
+    "bool": "(?i:true|false)",
+    "int": "-?(0|[1-9][0-9]*)",
+    "float": r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?",
+}
+
 
 class _Loader(yaml.SafeLoader):
     """A loader that leaves every scalar but null as text, so that each field decides its own type.
@@ -33,6 +41,29 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"(~|null|Null|NULL|)$"), [*"~nN", ""])
 _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"<<$"), ["<"])
+
+
+def _load(text: str, field: str = "") -> Any:
+    """Read YAML that is a whole document, or the value of a field such as "assignment.values"."""
+    loader, path = _Loader(text), field.split(".") if field else []
+    if (root := loader.get_single_node()) is None:
+        return None
+    nodes = [root] if path == _JSON_FIELD[: len(path)] else []
+    for name in _JSON_FIELD[len(path) :]:
+        mappings = (node for node in nodes if isinstance(node, yaml.MappingNode))
+        nodes = [value for node in mappings for key, value in node.value if key.value == name]
+    for node in nodes:
+        _type_as_json(node)
+    return loader.construct_document(root)
+
+
+def _type_as_json(node: yaml.Node) -> None:
+    """Make booleans and numbers of the unquoted values that JSON would read as such."""
+    if not isinstance(node, yaml.ScalarNode):
+        for each in node.value:
+            _type_as_json(each[1] if isinstance(node, yaml.MappingNode) else each)
+    elif kinds := [kind for kind, pattern in _JSON_SCALARS.items() if re.fullmatch(pattern, node.value)]:
+        node.tag = node.tag if node.style else f"tag:yaml.org,2002:{kinds[0]}"
 
 
 def _refuse_duplicates(keys: Iterable[str]) -> None:
@@ -53,7 +84,7 @@ def read_document(path: str | Path) -> dict[str, Any]:
         if Path(path).suffix.lower() == ".json":
             fields = json.loads(text, object_pairs_hook=_object)
         else:
-            fields = yaml.load(text, _Loader)
+            fields = _load(text)
     except OSError as error:
         raise Invalid(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -68,12 +99,12 @@ def read_document(path: str | Path) -> dict[str, Any]:
     return fields
 
 
-def read_value(text: str) -> Any:
+def read_value(text: str, field: str = "") -> Any:
     """Read what was typed for one field: null, a list or mapping in YAML's brackets, or else plain text."""
     if not text.lstrip().startswith(("[", "{")):
         return None if text in ("", "null") else text
     try:
-        return yaml.load(text, _Loader)
+        return _load(text, field)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise Invalid(f"{text}: {getattr(error, 'problem', error)}") from None
 
