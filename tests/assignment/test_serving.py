@@ -214,6 +214,17 @@ def test_a_holdout_takes_nobody_out_of_a_running_test(shop):
 
 
 @on_sqlite
+def test_an_erased_id_leaves_the_payload(shop):
+    shop.register(
+        assignment={"by": "member", "audience": {"member": ["m-41", "m-7"]}, "force": {"m-41": "control"}}
+    )
+    assert "m-41" in shop.fetch().text
+    ok(shop.http.delete("/units/m-41"))
+    shop.http.app.state.payloads.reload()
+    assert ("m-41" in shop.fetch().text, "m-7" in shop.fetch().text) == (False, True)
+
+
+@on_sqlite
 def test_changes_that_would_move_users_and_designs_that_cannot_be_served_are_refused(shop):
     shop.register()
     for change in {"weights": [9, 1]}, {"variants": THREE}, {"assignment": None}, {"assignment": {"by": "x"}}:

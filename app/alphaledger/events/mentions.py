@@ -23,6 +23,7 @@ from alphaledger.audit.trail import IDENTIFYING
 from alphaledger.context import Service
 from alphaledger.db.schema import announced_holds, batches, experiments, outbox, refreshes, traces
 from alphaledger.events import refusal_store
+from alphaledger.experiments.change_log import id_columns
 from alphaledger.experiments.store import fingerprints
 from alphaledger.experiments.write.change import Change, Write
 from alphaledger.experiments.write.commit import write
@@ -62,16 +63,18 @@ class ErasedIds:
             message = message.replace(quotation, BLANK)
         return message
 
-    def removed_from(self, value: Any, unit: str | None = None, path: tuple[str, ...] = ()) -> Any:
-        """Return a decoded document without the ids. `unit` is the design's name for the column of ids."""
+    def removed_from(
+        self, value: Any, columns: Collection[str | None] = (), path: tuple[str, ...] = ()
+    ) -> Any:
+        """Return a decoded document without the ids. `columns` are the design's names for ids."""
         if isinstance(value, list):
-            return [self.removed_from(each, unit, path) for each in value]
+            return [self.removed_from(each, columns, path) for each in value]
         if isinstance(value, dict):
             forced = self.aliases if path[-1:] == ("force",) else {}
             kept = (name for name in value if name not in forced)
-            return {name: self.removed_from(value[name], unit, (*path, str(name))) for name in kept}
+            return {name: self.removed_from(value[name], columns, (*path, str(name))) for name in kept}
         holds_ids = FILTERS.intersection(path) and any(
-            name == unit or IDENTIFYING.search(name) for name in path
+            name in columns or IDENTIFYING.search(name) for name in path
         )
         if holds_ids and str(value) in self.aliases:
             return self.aliases[str(value)]
@@ -165,7 +168,7 @@ def _without(snapshot: Snapshot, erased: ErasedIds, holding: Collection[int]) ->
     """Decide how one experiment is stored without the ids. None of its numbers changes."""
     connection, record = snapshot.connection, snapshot.record
     old = [each.model_dump(mode="json") for each in (record.setup, record.view)]
-    setup, view = (erased.removed_from(each, record.setup.design.columns.unit) for each in old)
+    setup, view = (erased.removed_from(each, id_columns(record.setup.design)) for each in old)
     own = b.experiment == record.number
     quoting = connection.execute(select(b.number, b.tally).where(own, _quotes(connection, erased)))
     writes: list[Write] = [partial(_rename_units, erased, batch) for batch in holding]

@@ -24,8 +24,12 @@ def subject(id: str) -> str:
 
 
 def write(connection: Connection, caller: Caller, design: Design, lines: Sequence[LogLine]) -> None:
-    id_columns = design.columns.unit, design.assignment and design.assignment.by
-    trail.record_all(connection, caller, subject(design.id), lines, id_columns)
+    trail.record_all(connection, caller, subject(design.id), lines, id_columns(design))
+
+
+def id_columns(design: Design) -> list[str | None]:
+    """List the names under which the design's filters may hold units' ids."""
+    return [design.columns.unit, design.assignment.by if design.assignment else None]
 
 
 def listing(service: Service, caller: Caller, id: str, paging: Paging) -> Texts:
