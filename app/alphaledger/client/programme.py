@@ -1,13 +1,14 @@
 """Reports, readouts and imported results, as `client.programme`."""
 
 import gzip
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
 from alphaledger.client.connection import Connection, path_of
 from alphaledger.schemas import programme
+from alphaledger.schemas.imports import ImportedResult
 from alphaledger.schemas.programme import Report
 
 Time = date | str | None
@@ -67,6 +68,10 @@ class ProgrammeClient:
             content=gzip.compress(read(results, [*ESTIMATES, *TIMES_AS_TEXT]).write_json().encode()),
             headers={"Content-Type": "application/json", "Content-Encoding": "gzip"},
         )
+
+    def imports(self, ledger: str = "default", q: str = "") -> Iterator[ImportedResult]:
+        """List the imported results whose id, metric and variant hold these words, the latest first."""
+        return self._connection.items(ImportedResult, path_of("ledgers", ledger, "imports"), {"q": q})
 
     def forget_imports(self, ledger: str = "default") -> None:
         self._connection.send("DELETE", path_of("ledgers", ledger, "imports"))

@@ -1,6 +1,7 @@
 """Learn priors from a ledger's past experiments, and import more of them. No fit is made under a lock."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 from itertools import chain, islice
 
@@ -8,7 +9,7 @@ from sqlalchemy import Connection
 
 from alphaledger.analysis.grid import BETTER
 from alphaledger.analysis.programme.learning import LATEST, PastEffects
-from alphaledger.analysis.programme.outcomes import Outcome, decode, decode_primaries, encode
+from alphaledger.analysis.programme.outcomes import Outcome, Primary, decode, decode_primaries, encode
 from alphaledger.analysis.setup import Setup, Terms
 from alphaledger.audit import trail
 from alphaledger.context import Service
@@ -18,13 +19,18 @@ from alphaledger.ledgers.service import load_ledger
 from alphaledger.people.access import Caller
 from alphaledger.programme import store
 from alphaledger.programme.store import ImportedRow
+from alphaledger.schemas.base import Page
 from alphaledger.schemas.design import Design
+from alphaledger.schemas.imports import ImportedResult, ImportFilter
 from alphaledger.schemas.programme import Imported, ImportOptions
 from alphaledger.tables.body import Body
 from alphaledger.tables.files.past_results import past_experiments
 from alphaledger.tables.read import Limits, read_table
 
 MAX_IMPORTED = 20_000
+Z_95 = 1.959964
+# An imported date is in microseconds since 1970. A file may give other numbers, which only set the order.
+FIRST_DATE, LAST_DATE = 1e14, 1e16
 IMPORT_LIMITS = Limits(rows=MAX_IMPORTED, bytes=8 * 2**20)
 # The ledger's own outcomes as JSON, and its imported results. It is hashable, to be a cache's key.
 Past = tuple[tuple[str, ...], tuple[ImportedRow, ...]]
@@ -110,6 +116,40 @@ def import_results(
         registered_here=len(found) - len(external),
         without_a_lift=len(external) - len(rows),
         total=len(stored) + len(added),
+    )
+
+
+def list_imports(service: Service, caller: Caller, name: str, wanted: ImportFilter) -> Page[ImportedResult]:
+    """Give a page of the imported results, the latest first. The cursor counts the matches before it."""
+    caller.reach(name)
+    with service.database.read() as connection:
+        load_ledger(connection, name)
+        rows = store.imported(connection, name)
+    words, start = wanted.q.casefold().split()[:20], wanted.cursor or 0
+    matches = (
+        (row, primary)
+        for row in rows
+        for primary in decode_primaries(row.primaries)
+        if all(word in f"{row.id} {primary.metric} {primary.variant}".casefold() for word in words)
+    )
+    found = [_listed(*match) for match in islice(matches, start, start + wanted.limit + 1)]
+    cursor = str(start + wanted.limit) if len(found) > wanted.limit else None
+    return Page[ImportedResult](items=found[: wanted.limit], next=cursor)
+
+
+def _listed(row: ImportedRow, primary: Primary) -> ImportedResult:
+    lift = primary.lift
+    assert lift
+    low, high = sorted(lift.relative(lift.estimate + side * Z_95 * lift.error) for side in (-1, 1))
+    is_date = FIRST_DATE < row.ended < LAST_DATE
+    return ImportedResult(
+        id=row.id,
+        ended=datetime.fromtimestamp(row.ended / 1e6, UTC) if is_date else None,
+        metric=primary.metric or None,
+        variant=primary.variant or None,
+        better="lower" if primary.lower_is_better else "higher",
+        lift=lift.relative(lift.estimate),
+        interval=(low, high),
     )
 
 

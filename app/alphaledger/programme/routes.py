@@ -1,8 +1,11 @@
 """Routes for a ledger's report, its imported results, and readouts."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import Field
 from starlette.requests import ClientDisconnect
 
 from alphaledger.errors import Invalid
@@ -12,9 +15,11 @@ from alphaledger.http.route import Route
 from alphaledger.ingest.receiving import read_body
 from alphaledger.programme import learning, reports
 from alphaledger.reporting.programme_readout import programme_readout
+from alphaledger.schemas.base import Page
+from alphaledger.schemas.imports import ImportedResult, ImportFilter
 from alphaledger.schemas.programme import Imported, ImportOptions, Period, Report
 from alphaledger.tables.body import Body
-from alphaledger.tables.read import MEDIA_TYPES
+from alphaledger.tables.read import MEDIA_TYPES, media_type_of
 
 router = APIRouter(route_class=Route, tags=["programme"], responses=GUARDED | documented(404))
 PeriodQuery = Annotated[Period, Query()]
@@ -26,6 +31,12 @@ TABLE = {name: {"schema": {"type": "string", "format": "binary"}} for name in ME
 
 class Markdown(Response):
     media_type = "text/markdown"
+
+
+class ImportQuery(ImportOptions):
+    file: str | None = Field(
+        None, max_length=1000, description="The file's name, in place of a `Content-Type`"
+    )
 
 
 async def _table(request: Request, _: Admin) -> Body:
@@ -64,11 +75,21 @@ def import_results(
     service: Context,
     caller: Admin,
     name: Id,
-    options: Annotated[ImportOptions, Query()],
+    options: Annotated[ImportQuery, Query()],
     body: Annotated[Body, Depends(_table)],
 ) -> Imported:
     """Import past results, in any table format, for the ledger's prior. They spend and earn no alpha."""
+    if options.file:
+        body = replace(body, media_type=media_type_of(Path(options.file)))
     return learning.import_results(service, caller, name, body, options)
+
+
+@router.get("/ledgers/{name}/imports", openapi_extra=needs("read"))
+def list_imports(
+    service: Context, caller: Reader, name: Id, wanted: Annotated[ImportFilter, Query()]
+) -> Page[ImportedResult]:
+    """List or search the imported results, the latest first."""
+    return learning.list_imports(service, caller, name, wanted)
 
 
 @router.delete("/ledgers/{name}/imports", status_code=204, openapi_extra=needs("admin"))
