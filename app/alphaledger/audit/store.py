@@ -57,10 +57,12 @@ def whole_log(connection: Connection, subject: str) -> list[LogEntry]:
     return [LogEntry.model_validate(_fields(row)) for row in rows]
 
 
-def senders(connection: Connection, subject: str, batches: Sequence[int]) -> dict[int, str]:
-    """Say who sent each of these batches. Those from before there was a trail are left out."""
-    query = select(c.batch, c.by).where(c.subject == subject, c.batch.in_(batches))
-    return dict(connection.execute(query).all())
+def senders(connection: Connection, subject: str, batches: Sequence[int]) -> dict[int, dict[str, str | None]]:
+    """Give each batch's sender and file name. Those from before there was a trail are left out."""
+    rows = connection.execute(
+        select(c.batch, c.by, c.after).where(c.subject == subject, c.batch.in_(batches))
+    )
+    return {batch: {"by": by, "name": json.loads(after).get("name")} for batch, by, after in rows}
 
 
 def _fields(row: Mapping[Any, Any]) -> dict[str, Any]:

@@ -166,10 +166,10 @@ def batches(id: ExperimentId, url: Url = None, as_json: Json = False) -> None:
     with Client(url) as client:
         found = list(client.batches(id))
     rows = [
-        (each.batch, each.created_at, each.kind, each.phase, each.rows, each.status, each.by)
+        (each.batch, each.created_at, each.kind, each.phase, each.rows, each.status, each.by, each.name)
         for each in found
     ]
-    header = "batch", "received (UTC)", "kind", "phase", "rows", "status", "by"
+    header = "batch", "received (UTC)", "kind", "phase", "rows", "status", "by", "file"
     emit(found, as_json, lambda: table(rows, header) if rows else "It has no batches.")
 
 

@@ -99,9 +99,11 @@ class PreparedUpload:
 class Input:
     """The files or the table that were given to `Client.ingest`."""
 
-    def __init__(self, design: Experiment, rows: Any, sheets: Sequence[str]) -> None:
+    def __init__(self, design: Experiment, rows: Any, sheets: Sequence[str], time: str | None = None) -> None:
         optional = design.population.columns if design.population else ()
         self._design, self._columns = design, declared_columns(design, optional)
+        if time:
+            self._columns.append(Column(time, "time"))
         self._spellings: dict[str, str] = {}
         paths = [rows] if isinstance(rows, str | Path) else rows
         if isinstance(paths, list | tuple) and paths and all(isinstance(each, str | Path) for each in paths):
@@ -119,8 +121,8 @@ class Input:
         digest = fingerprint(digests) if len(self._source.tables) > 1 else digests[0]
         if options.combine:
             return self._combined(options, skip_repeats, digest)
-        if options.aggregate or options.time or options.keep_repeats:
-            raise Invalid("`aggregate=` and `time=` and `keep_repeats=True` are only for `combine=True`")
+        if options.aggregate or options.keep_repeats:
+            raise Invalid("`aggregate=` and `keep_repeats=True` are only for `combine=True`")
         if not (options.leave_out_mixed and len(mixed := self.mixed())):
             return PreparedUpload(self._parts(), digest)
         note = f"Left out {len(mixed):,} units that are {IN_TWO_VARIANTS}."

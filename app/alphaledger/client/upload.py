@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import PurePath
 from typing import Any
 
 import polars as pl
@@ -39,7 +40,9 @@ def upload(
     progress: Callable[[int, float], object],
     options: UploadOptions,
 ) -> UploadReceipt:
-    source = Input(design, rows, options.sheets)
+    # Without `combine`, the column of times goes to the service, which finds each unit's phase by it.
+    time = None if options.combine else options.time
+    source, params = Input(design, rows, options.sheets, time), {**params, "time": time} if time else params
     prepared = source.prepare(options, skip_repeats=params.get("on_repeat") == "skip")
     # Without unit ids, only a key shows a repeat, so each table gets the keys that it would get alone.
     by_table = source.digests if design.columns.unit is None and not key else {}
@@ -103,13 +106,14 @@ def _send(
             place = {} if last and not sent else {"upload": name, "part": number, "more": not last}
             # The counts of units in two variants are sent once, with the last part.
             once = {name: count for name, count in prepared.counts.items() if last and count}
+            file = PurePath(part.table.name).name
             with _in_terms_of_the_input(part, whole=not place):
                 response = connection.send(
                     "POST",
                     f"{path}/observations",
                     content=body,
                     headers=headers,
-                    params={**params, **place, **once},
+                    params={**params, **({"name": file} if file else {}), **place, **once},
                 )
             receipt = connection.parse(UploadReceipt, response)
             sent, stored, skipped = sent + part.frame.height, stored + receipt.rows, skipped + receipt.skipped

@@ -1,6 +1,6 @@
 """Start a new allocation, or correct one that has no data yet."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 
 from alphaledger.analysis.overrides import check_no_harm, split_is_in_doubt
@@ -17,6 +17,9 @@ from alphaledger.schemas.base import FieldError
 from alphaledger.schemas.design import NewPhase, PhaseCorrection, ordered_weights
 from alphaledger.schemas.experiment import Phase
 
+# For this long after an experiment starts, a split that has no date of its own corrects the design's.
+SETTING_UP = timedelta(hours=1)
+
 
 def start(snapshot: Snapshot, request: NewPhase) -> Change:
     """Decide on a new phase, which becomes the experiment's last."""
@@ -25,7 +28,8 @@ def start(snapshot: Snapshot, request: NewPhase) -> Change:
     if setup.serving:
         return stopping.on_request(snapshot, weights, is_dated=starts is not None)
     # A phase that starts later leaves time in which the design's own weights are used.
-    later = starts is not None and starts > (setup.design.starts or snapshot.time)
+    is_under_way = setup.known_start is not None and snapshot.time > setup.starts + SETTING_UP
+    later = starts > setup.starts if starts else is_under_way
     if setup.has_designs_weights and not later and not snapshot.has_batches:
         first = Phase(phase=1, weights=weights, started_at=starts or setup.phases[0].started_at)
         return _with_phases(snapshot, [first], 1, request.reason)

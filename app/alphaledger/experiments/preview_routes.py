@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
-from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from alphaledger.events.refresh import waiting
@@ -27,12 +26,6 @@ FILE = {
     "required": True,
     "content": {name: {"schema": {"type": "string", "format": "binary"}} for name in MEDIA_TYPES},
 }
-
-
-class FilePreviewParams(BatchParams):
-    name: str | None = Field(
-        None, max_length=1000, description="The file's name, in place of a `Content-Type`"
-    )
 
 
 @router.get("/me", tags=["people"], openapi_extra=needs("read"))
@@ -76,9 +69,9 @@ def preview_finalization(
     openapi_extra=needs("write", stores=False) | {"requestBody": FILE},
 )
 async def preview_file(
-    service: Context, caller: Writer, id: Id, request: Request, to: Annotated[FilePreviewParams, Query()]
+    service: Context, caller: Writer, id: Id, request: Request, to: Annotated[BatchParams, Query()]
 ) -> FilePreview:
-    """A file's columns, and its errors by row. Nothing is stored."""
+    """A file's columns, and its errors by row. Nothing is stored. `name` replaces a `Content-Type`."""
     intake = request.scope["intake"]
     intake.limit = service.settings.max_body_bytes
     body = await read_body(request)

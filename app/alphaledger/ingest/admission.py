@@ -16,6 +16,7 @@ from alphaledger.errors import Conflict, Invalid
 from alphaledger.experiments.records import StoredExperiment, not_started
 from alphaledger.experiments.write.snapshot import seen
 from alphaledger.ingest import store
+from alphaledger.ingest.placement import latest_phase
 from alphaledger.schemas.changes import SOURCE_CHECKS
 from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.experiment import Phase
@@ -23,6 +24,8 @@ from alphaledger.tables.columns import quoted
 
 # A time may be this far in the future, to allow for the end of today or a missing UTC offset.
 FUTURE_ALLOWANCE = timedelta(days=1)
+# A snapshot that holds some units of an earlier phase must hold this share of them.
+WHOLE = 0.9
 
 
 def check_params(setup: Setup, params: BatchParams, has_ids: bool) -> None:
@@ -50,9 +53,8 @@ def check_params(setup: Setup, params: BatchParams, has_ids: bool) -> None:
 def check_as_of_is_wanted(setup: Setup, params: BatchParams) -> None:
     """Refuse `as_of` if the design has no use for it: the batch is most likely a snapshot."""
     design = setup.design
-    if params.as_of and not (
-        design.feeding.restates or design.duration or design.min_duration or setup.windows.any()
-    ):
+    has_dates = design.duration or design.min_duration or setup.windows.any() or len(setup.phases) > 1
+    if params.as_of and not (design.feeding.restates or has_dates):
         raise Invalid(
             '`as_of` is for "feed": "snapshots", or for a design with a "duration" or a "window";'
             " this experiment adds its batches up"
@@ -111,6 +113,22 @@ def check_sequence(
         if as_of.timestamp() < latest:
             time = datetime.fromtimestamp(latest, UTC).isoformat()
             raise Conflict(f"this snapshot is older than the latest, which is as of {time}")
+
+
+def check_other_phases_are_whole(
+    setup: Setup, totals: Totals, stats: BatchStats, params: BatchParams
+) -> None:
+    """Refuse a snapshot that would replace another phase's units with only those of them that came back."""
+    if not setup.design.feeding.restates or stats.origins or params.time:
+        return
+    own = latest_phase(setup, params)
+    for phase in stats.closed.keys() - {own} & set(range(len(totals.as_of))):
+        sent, held = (units.sum(axis=0).max() for units in (stats.closed[phase].units, totals.exposed[phase]))
+        if sent < WHOLE * held:
+            raise Conflict(
+                f"this snapshot has only {sent:,.0f} of the {held:,.0f} units that came under another split"
+                f" (phase {phase + 1}); send all the units so far, or leave all of those out"
+            )
 
 
 def _check_clusters(setup: Setup, totals: Totals, stats: BatchStats) -> None:

@@ -15,7 +15,7 @@ from alphaledger.errors import Conflict, ErrorDetail, Invalid, Refusal
 from alphaledger.experiments import records
 from alphaledger.ingest import service as batch_service
 from alphaledger.ingest.admission import FUTURE_ALLOWANCE
-from alphaledger.ingest.preparation import Submission
+from alphaledger.ingest.preparation import Submission, table_columns
 from alphaledger.people.access import Caller
 from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.design import Design
@@ -25,7 +25,7 @@ from alphaledger.tables.cells import Reading
 from alphaledger.tables.columns import Column, Limits, loose
 from alphaledger.tables.events import RowRules, Variants, fixed_columns, read_event_rows
 from alphaledger.tables.read import read_body
-from alphaledger.tables.reduce.rows import declared_columns, unknown_variant
+from alphaledger.tables.reduce.rows import unknown_variant
 from alphaledger.tables.reduce.summaries import FLAT_COLUMNS
 from alphaledger.tables.spellings import without_na
 
@@ -82,7 +82,7 @@ def preview(service: Service, caller: Caller, id: str, body: Body, params: Batch
         raise records.finalized(id, "it takes no more data")
     setup, settings = head.setup, service.settings
     limits = Limits(settings.max_rows, settings.max_decompressed_bytes)
-    table, errors, code = _read(setup.design, body, limits), [], None
+    table, errors, code = _read(setup, body, limits, params), [], None
     digest = body.digest("", limits.bytes)
     # The code that stores a file decides whether it is valid, as if its digest were sent as its key.
     try:
@@ -94,54 +94,54 @@ def preview(service: Service, caller: Caller, id: str, body: Body, params: Batch
             batch_service.preview(service, caller, id, Submission(table.kind, body, params, digest))
     except (Invalid, Conflict) as refusal:
         code = refusal.code
-        errors = _with_refusal(refusal, _errors(setup, table, params))
+        errors = _with_refusal(refusal, _errors(setup, table))
     return FilePreview(
         kind=table.kind,
         media_type=body.media_type,
         digest=digest,
         rows=table.texts.height or None,
-        columns=list(_columns(table, _uses(setup.design, table.kind))),
+        columns=list(_columns(table, _uses(setup.design, table.kind), params)),
         variants=_variants(table),
         errors=errors,
         code=code,
     )
 
 
-def _read(design: Design, body: Body, limits: Limits) -> PreviewedTable:
+def _read(setup: Setup, body: Body, limits: Limits, params: BatchParams) -> PreviewedTable:
     def as_kind(kind: FileKind, columns: Sequence[Column], variant: str) -> PreviewedTable:
         # If it can't be read even as text, the real reading says why.
         with suppress(Refusal):
             return PreviewedTable(kind, columns, variant, *read_texts(body, columns, limits))
         return PreviewedTable(kind, columns, variant)
 
+    design = setup.design
     if design.feeding.joins:
         return as_kind("exposures", fixed_columns("variant"), "variant")
-    rows = as_kind("observations", declared_columns(design), design.columns.variant)
-    lacks_a_metric = not all(rows.has(metric.column or "") for metric in design.metrics)
+    columns = table_columns(setup, params)
+    rows = as_kind("observations", list(columns.values()), columns[design.columns.variant].name)
+    lacks_a_metric = not all(rows.has(columns[str(metric.column)].name) for metric in design.metrics)
     if lacks_a_metric and {"metric", "n"} <= set(map(loose, rows.texts.columns)):
         return as_kind("summaries", FLAT_COLUMNS, "variant")
     return rows
 
 
-def _errors(setup: Setup, table: PreviewedTable, params: BatchParams) -> list[ErrorDetail]:
+def _errors(setup: Setup, table: PreviewedTable) -> list[ErrorDetail]:
     by_column = [
         cell_errors(table.texts[each.name], each, table.point)
         for each in table.columns
         if table.has(each.name)
     ]
     if table.has(table.variant) and table.kind != "summaries":
-        by_column.append(_unknown_variants(setup, table, params))
+        by_column.append(_unknown_variants(setup, table))
     return list(islice(merge(*by_column, key=lambda error: error.row or 0), MOST_ERRORS))
 
 
-def _unknown_variants(setup: Setup, table: PreviewedTable, params: BatchParams) -> Iterator[ErrorDetail]:
+def _unknown_variants(setup: Setup, table: PreviewedTable) -> Iterator[ErrorDetail]:
     """Report each unknown variant once, at its first row."""
     labels = table.texts[table.variant]
-    phase = min(params.phase or len(setup.phases), len(setup.phases)) - 1
-    weights = zip(setup.design.variants, setup.weights[phase], strict=True)
-    allowed = [name for name, weight in weights if weight or table.kind == "exposures"]
-    for at in (~labels.is_in(allowed) & labels.is_first_distinct()).arg_true().head(MOST_ERRORS):
-        yield ErrorDetail(unknown_variant(setup, phase, labels[at]), labels.name, at + 1)
+    is_unknown = ~labels.is_in(setup.design.variants)
+    for at in (is_unknown & labels.is_first_distinct()).arg_true().head(MOST_ERRORS):
+        yield ErrorDetail(unknown_variant(setup, 0, labels[at]), labels.name, at + 1)
 
 
 def _with_refusal(refusal: Refusal, errors: Sequence[ErrorDetail]) -> list[str]:
@@ -172,7 +172,9 @@ def _uses(design: Design, kind: FileKind) -> dict[str, str]:
     return uses | {design.columns.unit or "": "who it is", design.columns.variant: "what they saw"}
 
 
-def _columns(table: PreviewedTable, uses: dict[str, str]) -> Iterator[PreviewColumn]:
+def _columns(table: PreviewedTable, uses: dict[str, str], params: BatchParams) -> Iterator[PreviewColumn]:
+    uses = uses | {header: uses.get(name, "used") for name, header in params.headers.items()}
+    uses |= {params.time or "": "when they came"}
     declared = {column.name: column for column in table.columns}
     for cells in table.texts.head(EXAMPLES):
         column, found = declared.get(cells.name), table.has(cells.name)

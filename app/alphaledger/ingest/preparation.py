@@ -1,24 +1,28 @@
-"""Parse, check, reduce and compress submitted batches. Nothing here needs the database."""
+"""Parse, check, reduce and compress submitted batches. Only `placed` needs the database."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import TypeVar
 
 import polars as pl
+from sqlalchemy import Connection
 
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.batch import BatchStats
 from alphaledger.errors import Invalid
-from alphaledger.ingest import stored_rows
+from alphaledger.ingest import placement, stored_rows
 from alphaledger.ingest.admission import check_as_of_is_wanted, check_limits_are_known, check_params
+from alphaledger.ingest.placement import ENTERED, PHASE
 from alphaledger.ingest.store import Blobs, Kind
 from alphaledger.people.access import Caller
 from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.population import Omitted
 from alphaledger.settings import Settings
 from alphaledger.tables.body import Body
+from alphaledger.tables.columns import Column, listed, quoted
 from alphaledger.tables.read import Limits, read_table
 from alphaledger.tables.reduce.exclusion import without_excluded
 from alphaledger.tables.reduce.repeats import Hashes, hash_units, without_repeats
@@ -47,6 +51,8 @@ class Submission:
     def digest(self, settings: Settings) -> str:
         """Hash what a retry must repeat exactly."""
         context = f"{self.kind} {self.params.phase or 1} {self.params.as_of} {self.params.until}"
+        if self.params.time or self.params.headers:
+            context += f" {self.params.time} {sorted(self.params.headers.items())}"
         return self.body.digest(context, settings.max_decompressed_bytes)
 
 
@@ -59,7 +65,7 @@ class Prepared:
     setup: Setup
     """The setup under which it was read."""
     phase: int
-    """The index of its phase."""
+    """The index of its phase, or of the latest if its units are in several."""
     as_of: datetime | None
     stats: BatchStats
     rows: int
@@ -69,6 +75,8 @@ class Prepared:
     skipped: int = 0
     frame: pl.DataFrame | None = None
     """Its rows, from when they are read until they are compressed."""
+    is_placed: bool = True
+    """False until `placed` has found its units' phases. Until then its rows have no statistics."""
 
     @property
     def memory(self) -> int:
@@ -84,7 +92,7 @@ class Prepared:
     def _needs_its_own_look(self) -> bool:
         params = self.submission.params
         replaces_totals = self.setup.design.feeding.restates or self.stats.origins or self.stats.open
-        return bool(replaces_totals or params.upload or params.until)
+        return bool(replaces_totals or params.upload or params.until or not self.is_placed)
 
 
 def prepare(
@@ -115,23 +123,31 @@ def _read(settings: Settings, setup: Setup, submission: Submission) -> Prepared:
     if submission.kind == "restatement":
         return _of_restatement(settings, setup, submission)
     params, body, unit = submission.params, submission.body, setup.design.columns.unit
-    check_params(setup, params, has_ids=submission.kind == "observations" and unit is not None)
+    has_ids = submission.kind == "observations" and unit is not None
+    check_params(setup, params, has_ids)
     check_as_of_is_wanted(setup, params)
+    placement.check_can_be_divided(setup, params, has_ids)
+    phase, is_placed = placement.latest_phase(setup, params), not placement.is_needed(setup, params, has_ids)
     if submission.kind == "summaries":
-        return _of_summaries(settings, setup, submission)
-    phase = _phase_index(setup, params)
-    columns = declared_columns(setup.design, setup.eligibility.columns)
+        return replace(_of_summaries(settings, setup, submission, phase), is_placed=is_placed)
+    columns = table_columns(setup, params)
     limits = Limits(settings.max_rows, settings.max_decompressed_bytes)
-    frame = read_table(body.data, body.media_type, columns, gzipped=body.gzipped, limits=limits)
-    digest = submission.digest(settings)
-    return Prepared(submission, digest, setup, phase, params.as_of, BatchStats({}), frame.height, frame=frame)
+    frame = read_table(body.data, body.media_type, [*columns.values()], gzipped=body.gzipped, limits=limits)
+    if params.columns or params.time:
+        frame = frame.rename({column.name: name for name, column in columns.items()})
+    read = submission, submission.digest(settings), setup, phase, params.as_of
+    return Prepared(*read, BatchStats({}), frame.height, frame=frame, is_placed=is_placed)
 
 
 def _reduced(batch: Prepared) -> Prepared:
-    if batch.frame is None:
+    if batch.frame is None or not batch.is_placed:
         return batch
-    design, frame = batch.setup.design, with_arms(batch.setup, batch.frame, batch.phase)
-    stats = _of_eligible_rows(batch.setup, frame, batch.phase)
+    design, frame = batch.setup.design, batch.frame
+    if PHASE in frame.columns:
+        stats = _of_phases(batch.setup, frame, batch.phase)
+    else:
+        frame = with_arms(batch.setup, frame, batch.phase)
+        stats = _of_eligible_rows(batch.setup, frame, batch.phase)
     if not (design.columns.unit or design.feeding.restates):
         stats = stats.fingerprinted()
     return replace(batch, stats=_with_mixed_units(stats, batch.submission.params), frame=frame)
@@ -156,6 +172,36 @@ def _without_own_repeats(batch: Prepared) -> Prepared:
     return without_repeated_units(batch) if has_repeats else batch
 
 
+def table_columns(setup: Setup, params: BatchParams) -> dict[str, Column]:
+    """List the columns to read from the sender's table, by the names that they have once they are read."""
+    columns = {each.name: each for each in declared_columns(setup.design, setup.eligibility.columns)}
+    for name, header in params.headers.items():
+        if name not in columns:
+            raise Invalid(f"the design reads {listed(list(columns))}, not {quoted(name)}", field="columns")
+        columns[name] = replace(columns[name], name=header)
+    if params.time and len(setup.phases) > 1:
+        columns[ENTERED] = Column(params.time, "time")
+    if len(set(headers := [column.name for column in columns.values()])) < len(headers):
+        raise Invalid(f"the column {quoted(max(headers, key=headers.count))} can't be read for two purposes")
+    return columns
+
+
+def placed(settings: Settings, connection: Connection, experiment: int, batch: Prepared) -> Prepared:
+    """Reduce a batch by its units' phases. Those depend on the earlier batches, so the lock must be held."""
+    if batch.is_placed:
+        return batch
+    setup, submission, params = batch.setup, batch.submission, batch.submission.params
+    if batch.blobs is None:
+        counts = batch.stats.closed[batch.phase].units.max(axis=1).clip(0)
+        phase = placement.phase_of_new_units(connection, experiment, setup, params, counts)
+        done = _of_summaries(settings, setup, submission, phase)
+        return replace(done, phase=batch.phase) if params.upload else done
+    rows = placement.with_phases(connection, experiment, setup, params, stored_rows.unpacked([batch.blobs]))
+    # The parts of an upload need the same phase, whichever units each of them holds.
+    phase = batch.phase if params.upload or rows.is_empty() else int(rows[PHASE].to_numpy().max())
+    return _of_other_rows(replace(batch, phase=phase, is_placed=True), rows)
+
+
 def without_repeated_units(batch: Prepared, earlier: pl.DataFrame | None = None) -> Prepared:
     """Skip the units that repeat, within the batch or from `earlier` rows, if `on_repeat` allows it."""
     assert batch.blobs
@@ -164,16 +210,34 @@ def without_repeated_units(batch: Prepared, earlier: pl.DataFrame | None = None)
     frame = without_repeats(rows, own, columns, batch.submission.params.on_repeat == "skip")
     if frame.height == rows.height:
         return batch
-    skipped = batch.skipped + rows.height - frame.height
-    rest = _compressed(_hashed(_reduced(replace(batch, rows=frame.height, frame=frame))))
-    stats = replace(rest.stats, omitted=replace(rest.stats.omitted, repeated=skipped))
-    return replace(rest, stats=stats, skipped=skipped)
+    return _of_other_rows(replace(batch, skipped=batch.skipped + rows.height - frame.height), frame)
+
+
+def _of_other_rows(batch: Prepared, frame: pl.DataFrame) -> Prepared:
+    done = _compressed(_hashed(_reduced(replace(batch, rows=frame.height, frame=frame))))
+    omitted = replace(done.stats.omitted, repeated=batch.skipped)
+    return replace(done, stats=replace(done.stats, omitted=omitted))
 
 
 def stats_of_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> BatchStats:
     """Reduce one batch's rows, as they were read, to its statistics."""
-    stats = _of_eligible_rows(setup, with_arms(setup, frame, phase), phase)
+    stats = _of_phases(setup, frame, phase)
     return stats if setup.design.columns.unit else stats.fingerprinted()
+
+
+def _of_phases(setup: Setup, frame: pl.DataFrame, phase: int) -> BatchStats:
+    """Reduce the rows by their own phases if they have that column, and otherwise all in this phase."""
+    if PHASE not in frame.columns or frame.is_empty():
+        return _of_eligible_rows(setup, with_arms(setup, frame, phase), phase)
+    by_phase = []
+    for own in frame[PHASE].unique().sort():
+        places = (frame[PHASE] == own).arg_true()
+        try:
+            by_phase.append(_of_phases(setup, frame[places].drop(PHASE), own))
+        except Invalid as refusal:
+            refusal.renumber(dict(enumerate(places + 1, 1)).__getitem__)
+            raise
+    return reduce(add, by_phase)
 
 
 def _of_eligible_rows(setup: Setup, frame: pl.DataFrame, phase: int) -> BatchStats:
@@ -192,11 +256,13 @@ def _of_restatement(settings: Settings, setup: Setup, submission: Submission) ->
     )
 
 
-def _of_summaries(settings: Settings, setup: Setup, submission: Submission) -> Prepared:
+def _of_summaries(settings: Settings, setup: Setup, submission: Submission, phase: int) -> Prepared:
     if setup.design.exclude:
         raise Invalid(f'this design has "exclude", and {NOT_FOR_SUMMARIES}')
     params, body = submission.params, submission.body
-    phase, content = _phase_index(setup, params), b"".join(body.blocks(settings.max_summary_bytes))
+    if params.time or params.columns:
+        raise Invalid("summaries have fixed columns, so they take neither time= nor columns=")
+    content = b"".join(body.blocks(settings.max_summary_bytes))
     summaries = read_summaries(
         content, body.media_type, Limits(settings.max_rows, settings.max_summary_bytes)
     )
@@ -213,12 +279,3 @@ def _with_mixed_units(stats: BatchStats, params: BatchParams) -> BatchStats:
     """Add the sender's counts of the units that it saw in two variants."""
     mixed = params.left_out + params.kept_in_first
     return replace(stats, mixed=mixed, left_out=params.left_out) if mixed else stats
-
-
-def _phase_index(setup: Setup, params: BatchParams) -> int:
-    count = len(setup.phases)
-    if params.phase is None and count > 1:
-        raise Invalid(f"there are {count} phases: say with `?phase=` in which these units were assigned")
-    if (params.phase or 1) > count:
-        raise Invalid(f"there is no phase {params.phase}; the last is {count}")
-    return (params.phase or 1) - 1

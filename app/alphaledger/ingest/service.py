@@ -28,8 +28,13 @@ from alphaledger.experiments.write.change import Change, LogLine, Write
 from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.ingest import repeats
 from alphaledger.ingest import store as batch_store
-from alphaledger.ingest.admission import check_fairness, check_place, check_sequence
-from alphaledger.ingest.preparation import Prepared, Submission, prepare, without_repeated_units
+from alphaledger.ingest.admission import (
+    check_fairness,
+    check_other_phases_are_whole,
+    check_place,
+    check_sequence,
+)
+from alphaledger.ingest.preparation import Prepared, Submission, placed, prepare, without_repeated_units
 from alphaledger.ingest.store import BatchRow, StoredBatch
 from alphaledger.people.access import Caller
 
@@ -139,6 +144,7 @@ def decide(snapshot: Snapshot, waiting: Mapping[int, Prepared]) -> Ingestion:
     for at, batch in group.items():
         try:
             new = batch if sent_before is None else without_repeated_units(batch, sent_before)
+            new = placed(snapshot.service.settings, snapshot.connection, record.number, new)
             check_place(snapshot.connection, record, new.submission.params, new.phase)
             with_new = total + new.stats if total else _with_earlier_parts(snapshot, new)
             _check(snapshot, new, with_new)
@@ -158,6 +164,7 @@ def decide(snapshot: Snapshot, waiting: Mapping[int, Prepared]) -> Ingestion:
 
 def _log_line(row: BatchRow, batch: Prepared) -> LogLine:
     sent = {"batch": row.number, "kind": row.kind, "rows": row.rows, "digest": row.digest}
+    sent |= {"name": name} if (name := batch.submission.params.name) else {}
     return LogLine("batch", {}, sent, by=batch.submission.sender)
 
 
@@ -250,6 +257,8 @@ def _check(snapshot: Snapshot, batch: Prepared, total: BatchStats) -> None:
             code="duplicate_batch",
         )
     check_sequence(record.setup, record.state.totals, record.view.phases, total, batch.as_of)
+    if not params.more:
+        check_other_phases_are_whole(record.setup, record.state.totals, total, params)
     check_fairness(connection, record, batch.stats, batch.as_of or params.until)
     _, units, data = batch.blobs or (0, None, None)
     reuse.check_first_batch(connection, record, batch.stats, units, data)

@@ -24,7 +24,7 @@ def as_stored(setup: Setup, stored: StoredBatch) -> BatchStats:
 def of_rows(setup: Setup, rows: pl.DataFrame, phase: int) -> BatchStats:
     """Reduce stored rows, for the metrics whose columns they have."""
     stats = replace(stats_of_rows(setup, rows, phase), keys=setup.keys)
-    held = list(compress(setup.keys, stats.closed[phase].present))
+    held = list(compress(setup.keys, next(iter(stats.closed.values())).present))
     return replace(rearranged(stats, held), unknown=[])
 
 

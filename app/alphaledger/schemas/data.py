@@ -3,7 +3,16 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from alphaledger.schemas.base import (
     LARGEST_VALUE,
@@ -21,6 +30,7 @@ from alphaledger.schemas.design import LONGEST_SEGMENT, MOST_SEGMENTS
 from alphaledger.schemas.experiment import Experiment
 
 MOST_COVARIATE_COLUMNS = 64
+_HEADERS = TypeAdapter(dict[Name, Name])
 Squared = Annotated[float, Field(ge=-(LARGEST_VALUE**2), le=LARGEST_VALUE**2)]
 
 
@@ -81,7 +91,14 @@ class Summary(Request):
 class BatchParams(Request):
     """Where a batch belongs."""
 
-    phase: Serial | None = Field(None, description="The phase in which its units were assigned")
+    phase: Serial | None = Field(
+        None, description="The phase in which its new units were assigned. Default: found from the times"
+    )
+    time: Name | None = Field(None, description="The column with the time at which each unit was assigned")
+    name: Annotated[Prose, Field(max_length=1000)] | None = Field(None, description="The file's name")
+    columns: str | None = Field(
+        None, description='The table\'s own names for the design\'s columns, as JSON: {"unit": "user_id"}'
+    )
     as_of: Time | None = Field(None, description="The time that the data runs up to")
     upload: Identifier | None = Field(None, description="An id that all parts of one upload share")
     more: bool = Field(False, description="True on every part of an upload but the last")
@@ -92,8 +109,19 @@ class BatchParams(Request):
     after: Time | None = Field(None, description="The phase's watermark that this batch follows")
     until: Time | None = Field(None, description="The phase's new watermark; the old must equal `after`")
 
+    @property
+    def headers(self) -> dict[str, str]:
+        """By the design's name for a column, its name in this table, where the two differ."""
+        return _HEADERS.validate_json(self.columns) if self.columns else {}
+
     @model_validator(mode="after")
     def _validate(self) -> Self:
+        try:
+            headers = self.headers
+        except ValidationError:
+            raise ValueError('columns= takes names as JSON, such as {"unit": "user_id"}') from None
+        if len(set(headers.values())) < len(headers):
+            raise ValueError("columns= names one of the table's columns twice")
         if (self.more or self.part) and not self.upload:
             raise ValueError("more=true and part= need upload=ID")
         if self.after and not (self.until and self.until > self.after):
@@ -123,6 +151,7 @@ class Batch(BaseModel):
     until: datetime | None
     voided: str | None = Field(description="Why it was voided, if it was")
     by: str | None = Field(None, description="Who sent it; null if that is from before 0.3.0, or from events")
+    name: str | None = Field(None, description="The name of its file, if the sender gave one")
     created_at: datetime
 
 

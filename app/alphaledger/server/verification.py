@@ -139,12 +139,12 @@ def _check_experiment(
         report.batches += 1
         if counted.rows is not None:
             batch, phase = counted.tallied.batch, counted.tallied.batch.phase - 1
-            computed = stats_of_rows(setup, counted.rows, phase).closed[phase]
-            stored_phase = rearranged(stored_stats.as_stored(setup, counted.tallied), setup.keys).closed[
-                phase
-            ]
-            whole = counted.rows.height == batch.rows
-            if not whole or not _is_close(stored_phase.only(comparable), computed.only(comparable)):
+            computed = stats_of_rows(setup, counted.rows, phase).closed
+            kept = rearranged(stored_stats.as_stored(setup, counted.tallied), setup.keys).closed
+            whole = counted.rows.height == batch.rows and kept.keys() == computed.keys()
+            if not whole or not all(
+                _is_close(kept[at].only(comparable), computed[at].only(comparable)) for at in kept
+            ):
                 yield f"the rows of batch {batch.number} do not give its stored moments"
     replayed = replay.whole(connection, record, setup)
     state, view = replayed.state, replayed.view

@@ -163,11 +163,9 @@ class Totals:
         if not (restates or batch.origins):
             began = self.arrivals.with_point(stamp.time, 0, stamp.dated, setup.known_start).times[0]
             batch = _with_week(setup, batch, stamp.time - began)
-        totals = (
-            _with_restatement(before, batch, stamp)
-            if batch.origins
-            else _with_batch(before, batch, stamp, restates)
-        )
+        totals = _with_restatement(before, batch, stamp) if batch.origins else before
+        for part in [] if batch.origins else _by_phase(batch):
+            totals = _with_batch(totals, part, stamp, restates)
         if batch.unknown or self.missed_in:
             totals = _with_missed(totals, batch, stamp, restates)
         exposed = float(totals.exposed.sum(axis=(0, 1)).max())
@@ -203,6 +201,12 @@ def _open_shares(setup: Setup, before: Totals, batch: BatchStats, stamp: BatchSt
     starts = ends - (stamp.time - before.last_batch_at) - setup.windows
     share = cache(partial(open_share, closed))
     return np.array([share(start, end) for start, end in zip(starts, ends, strict=True)])
+
+
+def _by_phase(batch: BatchStats) -> list[BatchStats]:
+    """Divide a batch by phase. Its counts of omitted and mixed units go with the earliest."""
+    first, *later = (replace(batch, closed={phase: batch.closed[phase]}) for phase in sorted(batch.closed))
+    return [first, *(replace(part, mixed=0, left_out=0, omitted=Omitted()) for part in later)]
 
 
 def _with_restatement(totals: Totals, batch: BatchStats, stamp: BatchStamp) -> Totals:
@@ -270,16 +274,16 @@ def _with_young_units_open(setup: Setup, totals: Totals, batch: BatchStats, arri
 
     They can't be told from the others, so all of that metric's units count as open.
     """
-    ((phase, stats),) = batch.closed.items()
+    stats = next(iter(batch.closed.values()))
     old_enough = np.array([arrivals.by(arrivals.now - window) for window in setup.windows])
     young = stats.present & (MATURE * totals.units > old_enough) & (setup.windows > 0)
     young[batch.vouched] = False
     if not young.any():
         return totals
     open = totals.open or Sums.empty(*totals.closed.units.shape)
-    held = totals.closed.phase(phase)
+    held = {phase: totals.closed.phase(phase) for phase in batch.closed}
     return replace(
         totals,
-        closed=totals.closed.replacing({phase: held.only(~young)}),
-        open=open.replacing({phase: open.phase(phase) + held.only(young)}),
+        closed=totals.closed.replacing({phase: own.only(~young) for phase, own in held.items()}),
+        open=open.replacing({phase: open.phase(phase) + own.only(young) for phase, own in held.items()}),
     )

@@ -130,7 +130,7 @@ def batch_page(service: Service, caller: Caller, id: str, paging: Paging) -> Pag
         senders = audit_store.senders(connection, change_log.subject(id), [row.number for row in rows])
     items = [
         Batch.model_validate(
-            {**row._asdict(), "batch": row.number, "status": _status(row), "by": senders.get(row.number)}
+            {**row._asdict(), "batch": row.number, "status": _status(row), **senders.get(row.number, {})}
         )
         for row in rows
     ]

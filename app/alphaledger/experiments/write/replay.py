@@ -36,7 +36,7 @@ def step(
 ) -> tuple[Experiment, tuple[LookResult, LookRow] | None]:
     """Add a batch, or a whole upload, to the totals and take a look, unless it brings nothing new."""
     phases = list(view.phases)
-    for at in range(len(setup.phases)) if stats.origins else [batch.phase - 1]:
+    for at in range(len(setup.phases)) if stats.origins else {batch.phase - 1, *stats.closed}:
         as_of = max(filter(None, [batch.as_of, phases[at].as_of]), default=None)
         phases[at] = phases[at].model_copy(
             update={"as_of": as_of, "watermark": batch.until or phases[at].watermark}

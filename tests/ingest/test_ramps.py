@@ -1,0 +1,149 @@
+"""After a change of the split, dated data finds its own phases, and no unit counts twice."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+
+from testkit.api import NO_IDS, ok, refused, rows, summaries
+
+RAMP = "2024-03-04T00:00Z"
+
+
+def day(number):
+    return f"2024-03-{number:02}T00:00Z"
+
+
+def users(first, control, treatment, mean, seen="2024-03-02T10:00"):
+    random = np.random.default_rng(first)
+    frame = rows(first, value=[random.normal(mean, 1, size) for size in (control, treatment)])
+    return frame.with_columns(seen=pl.lit(seen))
+
+
+# The base rate moves with the ramp, so pooling the two splits would show a large false effect.
+EARLY, LATE = users(0, 1800, 200, 0), users(5000, 1000, 1000, 3, "2024-03-05T10:00")
+ALL = pl.concat([LATE, EARLY])
+
+
+def ramped(api, feed, id="test", at=RAMP, **fields):
+    api.register(id, feed=feed, weights=[90, 10], starts=day(1), duration="28d", **fields)
+    ok(api.http.post(f"/experiments/{id}/phases", json={"weights": [50, 50], "starts": at}), 201)
+
+
+def units(view):
+    return [phase["units"] for phase in view["phases"]]
+
+
+def stratified(*frames):
+    """The difference within each frame, weighted by its information."""
+    arms = [[f.filter(variant=name)["value"] for name in ("control", "treatment")] for f in frames]
+    weights = [len(c) * len(t) / (len(c) + len(t)) for c, t in arms]
+    return np.average([t.mean() - c.mean() for c, t in arms], weights=weights)
+
+
+@pytest.mark.storage
+@pytest.mark.parametrize("params", [{}, {"phase": 2}])
+def test_a_snapshot_after_a_ramp_restates_the_earlier_users_in_their_own_phase(api, params):
+    ramped(api, "snapshots")
+    assert units(api.send(EARLY, as_of=RAMP)) == [[1800, 200], [0, 0]]
+    changed = EARLY.with_columns(pl.col("value") * 2)
+    for number in 6, 7:
+        view = api.send(pl.concat([LATE, changed]), as_of=day(number), **params)
+        assert (units(view), view["health"]) == ([[1800, 200], [1000, 1000]], [])
+        assert view["results"][0]["estimate"] == approx(stratified(changed, LATE))
+    # A new metric on the same column makes the stored rows be reduced again.
+    view = ok(api.http.patch("/experiments/test", json={"metrics": {"again": {"column": "value"}}}))
+    assert [each["estimate"] for each in view["results"]] == approx([stratified(changed, LATE)] * 2)
+    ok(api.http.post("/experiments/test/batches/3/void", json={"reason": "A wrong export"}))
+    assert units(api.send(ALL, as_of=day(8), **params)) == [[1800, 200], [1000, 1000]]
+
+
+def test_the_parts_of_a_snapshot_may_each_hold_one_phase(api):
+    ramped(api, "snapshots")
+    api.send(EARLY, as_of=RAMP)
+    api.send(EARLY[:900], as_of=day(6), upload="u", more=True)
+    api.send(LATE, as_of=day(6), upload="u", more=True)
+    assert units(api.send(EARLY[900:], as_of=day(6), upload="u")) == [[1800, 200], [1000, 1000]]
+
+
+def test_a_snapshot_may_not_replace_a_phase_with_a_few_of_its_users_or_move_one(api):
+    ramped(api, "snapshots")
+    api.send(EARLY, as_of=RAMP)
+    refused(api.response(pl.concat([LATE, EARLY[:50]]), as_of=day(6)), 409, "only 50 of the 2,000 units")
+    moved = ALL.with_columns(variant=pl.when(unit="u3").then(pl.lit("treatment")).otherwise("variant"))
+    refused(api.response(moved, as_of=day(6)), 409, '"u3" is in two variants')
+    assert units(api.send(LATE, as_of=day(6))) == [[1800, 200], [1000, 1000]]
+
+
+def test_a_snapshot_keeps_the_users_of_a_dropped_treatment(api):
+    names = ["control", "treatment", "other"]
+    api.register(feed="snapshots", variants=names, starts=day(1))
+    first = rows(0, names, value=[range(50)] * 3)
+    api.send(first, as_of=RAMP)
+    ok(api.http.post("/experiments/test/phases", json={"weights": [1, 1, 0], "starts": RAMP}))
+    later = pl.concat([first, rows(500, value=[range(20)] * 2)])
+    wrong = pl.concat([later, rows(900, ["other"], value=[[1]])])
+    refused(api.response(wrong, as_of=day(6)), 422, "row 191", '"other" has no weight in phase 2')
+    assert units(api.send(later, as_of=day(6))) == [[50, 50, 50], [20, 20, 0]]
+
+
+def test_batches_and_summaries_go_by_their_dates_in_any_order(api):
+    ramped(api, "batches")
+    api.send(LATE, as_of=day(6))
+    assert units(api.send(EARLY, as_of=day(3))) == [[1800, 200], [1000, 1000]]
+    ramped(api, "batches", "totals", **NO_IDS)
+    api.send(summaries((900, 0, 1), (100, 0, 1)), "totals", as_of=day(3))
+    api.send(summaries((90, 0, 1), (10, 0, 1)), "totals", as_of="2024-03-04T00:05Z")
+    view = api.send(summaries((500, 3, 1), (500, 3, 1)), "totals", as_of=day(6))
+    assert units(view) == [[990, 110], [500, 500]]
+
+
+@pytest.mark.parametrize("feed", ["batches", "snapshots"])
+def test_a_file_that_mixes_two_splits_is_divided_by_its_times_or_else_refused(api, feed):
+    ramped(api, feed)
+    response = api.response(ALL, as_of=day(6))
+    refused(response, 422, "the split changed at 2024-03-04 00:00 UTC", "?time=")
+    assert response.json()["code"] == "phase_unknown"
+    view = api.send(ALL, as_of=day(6), time="seen")
+    assert units(view) == [[1800, 200], [1000, 1000]]
+    assert view["results"][0]["estimate"] == approx(stratified(EARLY, LATE))
+
+
+def test_a_bare_date_places_the_day_of_a_change_only_if_its_counts_fit_one_split(api):
+    ramped(api, "batches", at="2024-03-04T05:00Z")
+    that_day = pl.lit("2024-03-04")
+    refused(api.response(ALL.with_columns(seen=that_day), as_of=day(6), time="seen"), 422, "both before")
+    dated = pl.concat([EARLY.with_columns(seen=pl.lit("2024-03-03")), LATE.with_columns(seen=that_day)])
+    assert units(api.send(dated, as_of=day(6), time="seen")) == [[1800, 200], [1000, 1000]]
+
+
+def test_totals_of_everything_so_far_are_refused_after_a_ramp(api):
+    ramped(api, "snapshots")
+    api.send(summaries((900, 0, 1), (100, 0, 1)), as_of=RAMP)
+    refused(api.response(summaries((1400, 1, 1), (600, 2, 1)), as_of=day(6)), 422, "without unit ids")
+
+
+@pytest.mark.parametrize(("design", "phase"), [({"starts": day(1)}, {}), ({}, {"starts": "now"})])
+def test_a_change_before_the_first_file_keeps_the_earlier_split(api, design, phase):
+    api.register(weights=[90, 10], **design)
+    now = api.register("clock")["created_at"]
+    ok(api.http.post("/experiments/test/phases", json={"weights": [1, 1]} | dict.fromkeys(phase, now)))
+    assert [each["weights"] for each in api.get()["phases"]] == [[90, 10], [1, 1]]
+
+
+def test_a_later_file_may_have_other_column_names_and_keeps_its_own(api):
+    api.register()
+    api.send(EARLY[1700:1900], name="week 1.csv")
+    renamed, headers = (
+        LATE.rename({"unit": "User ID", "value": "spend"}),
+        {"unit": "User ID", "value": "spend"},
+    )
+    refused(api.response(renamed, columns='{"unit": "spend", "value": "spend"}'), 422, "twice")
+    refused(api.response(renamed, columns='{"unit": "value"}'), 422, "two purposes")
+    refused(api.response(renamed, columns='{"user": "User ID"}'), 422, 'not "user"')
+    refused(api.response(renamed, columns="unit"), 422, "as JSON")
+    assert api.send(renamed, columns=json.dumps(headers))["units"] == 2200
+    refused(api.response(LATE), 409, "repeated")
+    assert [each["name"] for each in api.get("/batches")["items"]] == ["week 1.csv", None]
