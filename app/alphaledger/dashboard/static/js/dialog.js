@@ -3,7 +3,7 @@
 import { h, morph } from "./dom.js";
 import { Form } from "./form.js";
 import { announce } from "./notices.js";
-import { button, code } from "./parts.js";
+import { button, code, more } from "./parts.js";
 
 /** `make(dialog)` returns the function that draws its content. */
 export function openDialog(screen, title, make) {
@@ -26,6 +26,8 @@ export function openDialog(screen, title, make) {
   dialog.draw();
   document.body.append(node);
   node.showModal();
+  // The focus may have gone to a button below a long text.
+  node.scrollTop = 0;
 }
 
 /** A dialog's form, with its two buttons. `act` resolves to the notice that says what was done. */
@@ -61,17 +63,19 @@ export function ask(screen, { title, values = {}, body, confirm, danger, act, ..
   });
 }
 
-/** Shows a text to copy. */
-export function offerText(screen, title, about, text) {
+/** Shows a text to copy. If it is Markdown, `render` draws it, and its source is folded away. */
+export function offerText(screen, title, about, text, render) {
   openDialog(screen, title, (dialog) => {
     let outcome;
     async function copy(event) {
       // Selected too, so that Ctrl+C works where the page may not use the clipboard, as over plain HTTP.
-      getSelection().selectAllChildren(event.target.closest("dialog").querySelector("code"));
+      const source = event.target.closest("dialog").querySelector("code");
+      getSelection().selectAllChildren(source);
       try {
         await navigator.clipboard.writeText(text);
         outcome = "Copied.";
       } catch {
+        source.closest("details")?.setAttribute("open", "");
         outcome = "It is selected. Press Ctrl+C or ⌘C to copy it.";
       }
       dialog.draw();
@@ -80,7 +84,7 @@ export function offerText(screen, title, about, text) {
       h(
         "div.stack",
         h("p.muted", about),
-        code(text),
+        render ? [render(text), more("As Markdown", code(text))] : code(text),
         h(
           "footer",
           h(

@@ -7,6 +7,7 @@ import { auditPage } from "./pages/audit.js";
 import { designPage } from "./pages/design.js";
 import { eventsPage } from "./pages/events.js";
 import { experimentPage } from "./pages/experiment.js";
+import { importsPage } from "./pages/imports.js";
 import { ledgerPage } from "./pages/ledger.js";
 import { ledgersPage } from "./pages/ledgers.js";
 import { libraryPage } from "./pages/library.js";
@@ -30,6 +31,7 @@ const SECTIONS = [
   { path: "library", label: "Library", all: libraryPage },
   { path: "events", label: "Events", all: eventsPage, shown: () => mayEverywhere("read") },
   { path: "settings", label: "Settings", all: settingsPage, shown: () => mayEverywhere("admin") },
+  { path: "imports", one: importsPage, shown: () => false },
   { path: "people", all: peoplePage, shown: () => false },
   { path: "audit", all: auditPage, shown: () => false },
   { path: "account", all: accountPage, shown: () => false },
@@ -147,8 +149,10 @@ window.addEventListener("storage", (event) => event.key === THEME && applyTheme(
 document.addEventListener("click", ignoreSecondClick, { capture: true });
 // A file that is dropped where no page takes it would replace the dashboard.
 for (const type of ["dragover", "drop"]) {
-  window.addEventListener(
-    type,
-    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
-  );
+  window.addEventListener(type, (event) => {
+    if (event.defaultPrevented || !event.dataTransfer.types.includes("Files")) return;
+    if (event.target.matches("input[type=file]")) return;
+    event.preventDefault();
+    if (type === "drop") announce("That file was not read. To add data, drop it on its experiment's page.");
+  });
 }

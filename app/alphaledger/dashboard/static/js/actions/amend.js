@@ -1,11 +1,11 @@
-// The smaller things that are done to an experiment: start it, describe it, add a metric, copy its readout.
+// The smaller things that are done to an experiment: start it, describe it, copy its readout.
 
-import { everything, request } from "../api.js";
-import { metricFields, metricOf, nameOf, newMetric, sourceField } from "../design/metric.js";
+import { request } from "../api.js";
 import { ask, offerText } from "../dialog.js";
 import { h } from "../dom.js";
 import { fields } from "../form.js";
 import { quoted, sentence } from "../format.js";
+import { rendered } from "../markdown.js";
 import { announce } from "../notices.js";
 import { shippedChoice, shippedOf, shippedOptions } from "./finalize.js";
 import { items, orNull } from "../typed.js";
@@ -23,12 +23,7 @@ export async function attempt(screen, act) {
 export const offerReadout = (screen, path, about) =>
   attempt(screen, async () => {
     const { data } = await request(path, { text: true, signal: screen.signal });
-    offerText(
-      screen,
-      "Readout",
-      `${about} It is Markdown, to paste into a document, a ticket or a chat.`,
-      data,
-    );
+    offerText(screen, "Readout", `${about} Copy it into a document, a ticket or a chat.`, data, rendered);
   });
 
 export function start(screen, e) {
@@ -64,7 +59,9 @@ export async function saveChanges(form, e, changes) {
   const path = `experiments/${e.id}`;
   const { data: latest, etag } = await request(path);
   const differs = (field) => JSON.stringify(latest[field]) !== JSON.stringify(e[field]);
-  return form.write("PATCH", path, changes, { "If-Match": Object.keys(changes).some(differs) ? e.etag : etag });
+  return form.write("PATCH", path, changes, {
+    "If-Match": Object.keys(changes).some(differs) ? e.etag : etag,
+  });
 }
 
 /** What may still change once there is data. Only what was edited is sent. */
@@ -105,31 +102,3 @@ export function describe(screen, e) {
     },
   });
 }
-
-export const addMetric = (screen, e) =>
-  attempt(screen, async () => {
-    const all = await everything("library", screen.signal);
-    const library = all.filter(({ name }) => !e.metrics.some((metric) => metric.name === name));
-    ask(screen, {
-      title: "Add a metric",
-      values: { metric: newMetric("secondary", library) },
-      faults: ({ metric }) => ({
-        [`metric.${sourceField(metric)}`]:
-          e.metrics.some(({ name }) => name === nameOf(metric)) && "This metric is there already.",
-      }),
-      fieldFor: (path) => (/^metrics\.\d+\.(name|column)$/.test(path) ? "metric.name" : path),
-      body: (form) => [
-        h("p.muted", "A metric that is added later is secondary: it informs, and never decides."),
-        fields(metricFields(form, "metric", library)),
-      ],
-      confirm: "Add it",
-      async act(form) {
-        const metric = metricOf(form.values.metric);
-        // Before any data a list of metrics replaces them all, so it has to be whole and current.
-        const { data: latest, etag } = await request(`experiments/${e.id}`);
-        const others = latest.metrics.filter(({ name }) => name !== metric.name);
-        await form.write("PATCH", `experiments/${e.id}`, { metrics: [...others, metric] }, { "If-Match": etag });
-        return `Added ${quoted(metric.name)}.`;
-      },
-    });
-  });

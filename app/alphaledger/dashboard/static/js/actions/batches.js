@@ -5,17 +5,20 @@ import { ask, openDialog } from "../dialog.js";
 import { h } from "../dom.js";
 import { followed, follower } from "../follower.js";
 import { fields } from "../form.js";
-import { moment, plural } from "../format.js";
+import { moment, plural, quoted } from "../format.js";
 import { badge, button, note, row, table, toolbar } from "../parts.js";
 import { may } from "../session.js";
 import { blankFault } from "../typed.js";
 
-function takeBack(screen, e, { batch, rows }) {
+function takeBack(screen, e, { batch, rows, name }) {
   ask(screen, {
     title: `Take back batch ${batch}`,
     faults: ({ reason }) => ({ reason: blankFault(reason, "Say what is wrong with it.") }),
     body: (form) => [
-      h("p", `Its ${plural(rows, "row")}, and any other parts of the same upload, no longer count.`),
+      h(
+        "p",
+        `${name ? `The ${plural(rows, "row")} of ${quoted(name)}` : `Its ${plural(rows, "row")}`}, and any other parts of the same upload, no longer count.`,
+      ),
       note(
         "warn",
         "Do this only for a fault in the data, never because of what it showed. The experiment keeps a mark of it.",
@@ -44,7 +47,8 @@ export function showBatches(screen, e) {
   const line = (each) =>
     row(`batch ${each.batch}`, [
       [
-        h("strong", `Batch ${each.batch}`),
+        h("strong", each.name ?? `Batch ${each.batch}`),
+        each.name && ` · batch ${each.batch}`,
         ` · ${plural(each.rows, "row")}`,
         h(
           "small",
@@ -61,7 +65,13 @@ export function showBatches(screen, e) {
     );
     let cursor;
     const list = ({ items, next }) => [
-      table("log", ["Batch", "State"], items.map(line)),
+      items.length
+        ? table("log", ["Batch", "State"], items.map(line))
+        : h("p.muted", "Nothing has come yet."),
+      items.length > 0 &&
+        e.status === "running" &&
+        !may("admin") &&
+        h("p.muted", "If a file is wrong, ask an admin: they can take it back here."),
       next &&
         h(
           "div",

@@ -14,7 +14,8 @@ const MOST_SHOWN = 20;
 
 const entries = (text) => items(text.replaceAll("\n", ","));
 const some = (all) =>
-  all.slice(0, MOST_SHOWN).join(", ") + (all.length > MOST_SHOWN ? ` and ${all.length - MOST_SHOWN} more` : "");
+  all.slice(0, MOST_SHOWN).join(", ") +
+  (all.length > MOST_SHOWN ? ` and ${all.length - MOST_SHOWN} more` : "");
 
 /** A field separates values by commas, so it can't hold an empty value or one with a comma. */
 function canBeTyped(value) {
@@ -83,7 +84,7 @@ export function excludeUnits(screen, e) {
   });
 }
 
-function editExclusions(screen, { where, units }) {
+function editExclusions(screen, { where, units }, etag) {
   const listed = units.join("\n");
   ask(screen, {
     title: "Exclusions",
@@ -100,13 +101,13 @@ function editExclusions(screen, { where, units }) {
       const { rows, reason } = form.values;
       const ids = form.values.units === listed ? units : entries(form.values.units);
       const body = { where: rows ? filterOf(rows) : where, units: ids, reason: orNull(reason) };
-      await form.write("PUT", "exclusions", body);
+      await form.write("PUT", "exclusions", body, { "If-Match": etag });
       return "The exclusions are saved.";
     },
   });
 }
 
-function editClosedDays(screen, { days, weekdays, time_zone }) {
+function editClosedDays(screen, { days, weekdays, time_zone }, etag) {
   ask(screen, {
     title: "Closed days",
     values: { days: days.join("\n"), weekdays: WEEKDAYS.map((day) => weekdays.includes(day)), time_zone },
@@ -118,24 +119,26 @@ function editClosedDays(screen, { days, weekdays, time_zone }) {
       ),
     confirm: "Save",
     async act(form) {
-      await form.write("PUT", "closed-days", {
+      const body = {
         days: entries(form.values.days),
         weekdays: WEEKDAYS.filter((_, index) => form.values.weekdays[index]),
         time_zone: orNull(form.values.time_zone) ?? "UTC",
-      });
+      };
+      await form.write("PUT", "closed-days", body, { "If-Match": etag });
       return "The closed days are saved.";
     },
   });
 }
 
-const stated = (pairs) => (Object.values(pairs).some(Boolean) ? facts(pairs) : h("p.muted", "There are none yet."));
+const stated = (pairs) =>
+  Object.values(pairs).some(Boolean) ? facts(pairs) : h("p.muted", "There are none yet.");
 
-export const exclusionsCard = (screen, exclusions) =>
+export const exclusionsCard = (screen, { data: exclusions, etag }) =>
   card(
     {
       title: "Exclusions",
       about: "Crawlers, staff and others who count in no experiment. Finalized ones don't change.",
-      tools: button("Edit exclusions", () => editExclusions(screen, exclusions)),
+      tools: button("Edit exclusions", () => editExclusions(screen, exclusions, etag)),
     },
     stated({
       Filter: filterText(exclusions.where),
@@ -143,12 +146,12 @@ export const exclusionsCard = (screen, exclusions) =>
     }),
   );
 
-export const closedDaysCard = (screen, closed) =>
+export const closedDaysCard = (screen, { data: closed, etag }) =>
   card(
     {
       title: "Closed days",
       about: `On these days (${closed.time_zone}), an absence of events is no fault in any experiment.`,
-      tools: button("Edit closed days", () => editClosedDays(screen, closed)),
+      tools: button("Edit closed days", () => editClosedDays(screen, closed, etag)),
     },
     stated({ "Every week": closed.weekdays.map(words).join(", "), Dates: some(closed.days.toReversed()) }),
   );

@@ -1,17 +1,22 @@
-// Changes the split of the traffic, or drops a treatment.
+// Changes the split of the traffic, drops a treatment, or corrects a split that has no data yet.
 
 import { ask } from "../dialog.js";
 import { h } from "../dom.js";
 import { followed } from "../follower.js";
 import { fields } from "../form.js";
-import { names, percent, quoted, total } from "../format.js";
+import { moment, names, number, percent, quoted, total } from "../format.js";
 import { button, card, note, row, table } from "../parts.js";
 import { may } from "../session.js";
-import { amount, amountFault, fromLocal, orNull } from "../typed.js";
+import { amount, amountFault, fromLocal, orNull, toLocal } from "../typed.js";
+
+const MOST_SHOWN = 6;
 
 /** In percent, with enough digits that no count of units could tell it from the weights. */
 const shares = (weights) =>
   weights.map((weight) => String(Number(((100 * weight) / total(weights)).toPrecision(6))));
+
+export const splitText = (weights) =>
+  weights.map((weight) => number((100 * weight) / total(weights), 2)).join(" / ");
 
 function faults({ weights }) {
   const found = weights.map((text, arm) => [
@@ -24,7 +29,33 @@ function faults({ weights }) {
   return { ...Object.fromEntries(found), form: none };
 }
 
-export function changeSplit(screen, e, proposed = e.phases.at(-1).weights) {
+function splitsSoFar(screen, e) {
+  const line = (each) =>
+    row(`split ${each.phase}`, [
+      [splitText(each.weights), h("small", `from ${moment(each.started_at)}`)],
+      total(each.units)
+        ? h("small", "To correct it, an admin first takes its files back.")
+        : button("Correct", () => changeSplit(screen, e, each.weights, each), {
+            "aria-label": `Correct split ${each.phase}`,
+          }),
+    ]);
+  return table(
+    "managed",
+    ["Splits so far", h("span.unseen", "Actions")],
+    e.phases.slice(-MOST_SHOWN).map(line),
+  );
+}
+
+/** Records a new split, or corrects the phase that is given. */
+export function changeSplit(screen, e, proposed = e.phases.at(-1).weights, phase = null) {
+  // Before any data, the API takes a split that has no later date as a correction of the first.
+  const mayReplace = !phase && !e.units && e.phases.length === 1;
+  const began = e.starts ?? e.phases[0].started_at;
+  const startFault = ({ starts }) =>
+    mayReplace &&
+    new Date(starts || Date.now()) <= new Date(began) &&
+    `The experiment begins at ${moment(began)}. Give a later time, or correct its first split below. If it began earlier, edit the design.`;
+  const starts = phase ? toLocal(phase.started_at) : "";
   const arm = (form, variant, index) => {
     const weights = form.values.weights.map((text) => amount(text) || 0);
     const hint = weights[index] ? `${percent(weights[index] / total(weights))} of the traffic` : "Dropped";
@@ -37,9 +68,9 @@ export function changeSplit(screen, e, proposed = e.phases.at(-1).weights) {
     );
   };
   ask(screen, {
-    title: "Change the split",
-    values: { weights: shares(proposed), starts: "", reason: "" },
-    faults,
+    title: phase ? "Correct the split" : "Change the split",
+    values: { weights: shares(proposed), starts, reason: "" },
+    faults: (values) => ({ ...faults(values), starts: startFault(values) }),
     body: (form) => [
       note(
         "info",
@@ -47,7 +78,8 @@ export function changeSplit(screen, e, proposed = e.phases.at(-1).weights) {
       ),
       e.variants.map((variant, index) => arm(form, variant, index)),
       fields(
-        form.time("starts", "From", { hint: "If empty, from this moment.", wide: true }),
+        phase?.phase !== 1 &&
+          form.time("starts", "From", { hint: !phase && "If empty, from this moment.", wide: true }),
         may("admin") &&
           e.units > 0 &&
           form.text("reason", "Reason", {
@@ -55,15 +87,20 @@ export function changeSplit(screen, e, proposed = e.phases.at(-1).weights) {
             wide: true,
           }),
       ),
+      !phase && splitsSoFar(screen, e),
     ],
     confirm: "Save the split",
     async act(form) {
       const weights = form.values.weights.map(amount);
-      await form.write("POST", `experiments/${e.id}/phases`, {
-        weights,
-        starts: fromLocal(form.values.starts),
-        reason: orNull(form.values.reason),
-      });
+      const typed = form.values.starts !== starts ? fromLocal(form.values.starts) : undefined;
+      const body = { weights, starts: typed, reason: orNull(form.values.reason) };
+      if (phase) {
+        await form.write("PATCH", `experiments/${e.id}/phases/${phase.phase}`, body);
+        return "The split is corrected.";
+      }
+      // It is kept, so that a retry is the same request.
+      if (mayReplace) body.starts ??= form.values.firstTry ??= new Date().toISOString();
+      await form.write("POST", `experiments/${e.id}/phases`, body);
       const dropped = e.variants.filter((_, index) => !weights[index] && e.phases.at(-1).weights[index]);
       return dropped.length ? `Dropped ${names(dropped)}.` : "The new split is saved.";
     },

@@ -4,9 +4,12 @@ import { ApiError, query, upload } from "../api.js";
 import { dialogForm, openDialog } from "../dialog.js";
 import { h } from "../dom.js";
 import { fields, Form } from "../form.js";
-import { count, date, number, plural, quoted, sentence } from "../format.js";
-import { badge, bullets, button, icon, meter, note, row, table, toolbar } from "../parts.js";
+import { count, moment, number, plural, quoted, sentence } from "../format.js";
+import { announce } from "../notices.js";
+import { badge, bullets, button, icon, meter, note, plain, row, table, toolbar } from "../parts.js";
 import { access } from "../session.js";
+import { editMetrics } from "./metrics.js";
+import { splitText } from "./split.js";
 import { blankFault, fromLocal, toLocal } from "../typed.js";
 
 const TEXT = /\.(csv|tsv|tab|txt|json|ndjson|jsonl)$/i;
@@ -15,7 +18,9 @@ const PACK_FROM = 4e6;
 const SKIP = "Skip rows that were sent before";
 // The server's advice on these errors names options of the API, for which this form has its own fields.
 const BY_CODE = {
-  key_reused: "this file was sent before, with another time or phase",
+  key_reused: "this file was sent before, with other answers to the questions below",
+  phase_unknown:
+    "the split has changed, and it is not clear under which one these users came. Say when the data ends. If that is not enough, choose the column with each user's first time, or send a file for each split",
   unit_repeated: `some rows are exact copies, in this file or of an earlier one. To go on, tick “${SKIP}”`,
 };
 const megabytes = (size) => `${number(size / 1e6)} MB`;
@@ -72,7 +77,12 @@ function findings(preview) {
     errors.length
       ? note(
           "bad",
-          h("strong", "Nothing was stored. Fix these, and choose the file again."),
+          h(
+            "strong",
+            BY_CODE[code]
+              ? "Nothing was stored yet."
+              : "Nothing was stored. Fix these, and choose the file again.",
+          ),
           h("div.scroll", { tabindex: 0 }, bullets(errors.map(sentence))),
         )
       : note(
@@ -83,32 +93,50 @@ function findings(preview) {
   ];
 }
 
-export function addData(screen, e, dropped) {
+/** Several `dropped` files are checked and sent one after another. */
+export function addData(screen, e, dropped = []) {
   const path = `experiments/${e.id}`;
   const joins = e.feed === "events";
-  const needsTime = !joins && Boolean(e.duration || e.feed === "snapshots");
+  const hasRamp = !joins && e.phases.length > 1;
+  const needsTime = hasRamp || (!joins && Boolean(e.duration || e.feed === "snapshots"));
   const takesTime =
     needsTime || (!joins && Boolean(e.min_duration || e.metrics.some((metric) => metric.window)));
-  const phases = joins
-    ? []
-    : e.phases.map(({ phase, started_at }) => [String(phase), `Phase ${phase}, from ${date(started_at)}`]);
+  const splits = e.phases.map((each) => [
+    String(each.phase),
+    `${splitText(each.weights)}, from ${moment(each.started_at)}`,
+  ]);
 
   openDialog(screen, "Add data", (dialog) => {
     let file, payload, preview, progress, checking;
     let { metrics } = e;
+    let waiting = [];
     const form = new Form(
       dialog,
-      { phase: phases.at(-1)?.[0], as_of: "" },
+      { as_of: "", columns: [] },
       {
         faults: ({ as_of }) => ({ as_of: needsTime && blankFault(as_of, "Say when the file's data ends.") }),
-        onChange: (name) => name !== "as_of" && check(file),
+        onChange: (name) => (name !== "as_of" || hasRamp) && check(file),
       },
     );
-    const params = () => ({ phase: form.values.phase, on_repeat: form.values.skip && "skip" });
-    const report = (doing, waiting) => (fraction) => {
-      progress = { fraction, label: fraction < 1 ? `${doing} ${file.name}…` : waiting };
+    function params() {
+      const { phase, time, skip, columns } = form.values;
+      const headers = columns.filter(({ header }) => header).map(({ name, header }) => [name, header]);
+      const renamed = headers.length > 0 && JSON.stringify(Object.fromEntries(headers));
+      return { name: file.name, phase, time, on_repeat: skip && "skip", columns: renamed };
+    }
+    const report = (doing, afterwards) => (fraction) => {
+      progress = { fraction, label: fraction < 1 ? `${doing} ${file.name}…` : afterwards };
       dialog.draw();
     };
+
+    /** Starts on the first of these files. What was said about the last file's columns does not hold for it. */
+    function take([first, ...others]) {
+      if (!first) return;
+      if (form.busy) return waiting.push(first, ...others);
+      if (others.length) waiting = others;
+      Object.assign(form.values, { columns: [], phase: "", time: "" });
+      check(first);
+    }
 
     async function check(chosen) {
       if (!chosen || form.busy) return;
@@ -121,9 +149,16 @@ export function addData(screen, e, dropped) {
         const body = await packed(chosen);
         signal.throwIfAborted();
         const as_of =
-          needsTime && new Date(Math.max(Date.now(), Date.parse(e.starts ?? 0) || 0)).toISOString();
-        const asked = `${path}/preview${query({ name: chosen.name, as_of, ...params() })}`;
-        [payload, preview] = [body, (await upload(asked, body.content, { ...body, signal, onProgress })).data];
+          (hasRamp && fromLocal(form.values.as_of)) ||
+          (needsTime && new Date(Math.max(Date.now(), Date.parse(e.starts ?? 0) || 0)).toISOString());
+        const asked = `${path}/preview${query({ as_of, ...params() })}`;
+        [payload, preview] = [
+          body,
+          (await upload(asked, body.content, { ...body, signal, onProgress })).data,
+        ];
+        const { columns } = form.values;
+        for (const { name, found } of preview.kind === "observations" ? preview.columns : [])
+          if (!found && !columns.some((each) => each.name === name)) columns.push({ name, header: "" });
       } catch (error) {
         if (signal.aborted) return;
         if (error.status === 401) return screen.onRefused(error);
@@ -134,13 +169,22 @@ export function addData(screen, e, dropped) {
     }
 
     async function act() {
+      const notice = await send();
+      if (!waiting.length) return notice;
+      announce(`${file.name}: ${notice}`);
+      screen.reload();
+      [preview, form.values.as_of] = [undefined, ""];
+      setTimeout(() => take(waiting.splice(0)));
+    }
+
+    async function send() {
       const as_of = fromLocal(form.values.as_of);
       // The key is the file's content, so the same rows never count twice, whatever the file is called.
       const key = `file-${preview.digest}${e.feed === "snapshots" ? `-${as_of}` : ""}`;
       const headers = { ...payload.headers, "Content-Type": preview.media_type, "Idempotency-Key": key };
       const onProgress = report("Sending", "Working out the results…");
       try {
-        const to = `${path}/${preview.kind}${query({ as_of, ...params() })}`;
+        const to = `${path}/${preview.kind}${joins ? "" : query({ as_of, ...params() })}`;
         const { data, status } = await upload(to, payload.content, { headers, onProgress });
         if (status === 200) return "This file was sent before, so nothing changed.";
         return `Added ${plural(data.rows ?? data.stored, "row")}${data.skipped ? `, and skipped ${count(data.skipped)} that were sent before` : ""}.`;
@@ -152,7 +196,7 @@ export function addData(screen, e, dropped) {
     }
 
     function choose(event) {
-      check(event.target.files[0]);
+      take(event.target.files);
       // So that choosing the same file again, once it is fixed, counts as a change.
       event.target.value = "";
     }
@@ -161,7 +205,7 @@ export function addData(screen, e, dropped) {
       h(
         "label.drop",
         { class: file && "chosen" },
-        h("input.unseen", { type: "file", "aria-label": "File", onchange: choose }),
+        h("input.unseen", { type: "file", multiple: true, "aria-label": "File", onchange: choose }),
         icon("file"),
         h("strong", file ? file.name : "Drop a file here, or choose one"),
         h("small", file ? "Drop or choose another" : "CSV, Excel, Parquet or JSON"),
@@ -169,8 +213,9 @@ export function addData(screen, e, dropped) {
 
     /** Empty cells are an error until somebody has said what they mean, which can be done once. */
     function emptyCells() {
+      const headerOf = (column) => form.values.columns.find(({ name }) => name === column)?.header || column;
       const isEmpty = ({ column }) =>
-        preview.columns.some(({ name, found, empty_cells }) => name === column && found && empty_cells);
+        preview.columns.some((each) => each.name === headerOf(column) && each.found && each.empty_cells);
       const metric = metrics.find((each) => !each.missing && isEmpty(each));
       if (!metric) return null;
       const settle = (missing) => async () => {
@@ -199,8 +244,22 @@ export function addData(screen, e, dropped) {
     const offersSkip = () =>
       (e.feed === "batches" && e.columns.unit) || form.values.skip || preview?.code === "unit_repeated";
 
+    /** A choice among the file's columns that nothing else reads. */
+    function columnChoice(name, label, none, options) {
+      const unused = preview?.columns.filter(({ use }) => !use).map((column) => column.name) ?? [];
+      const names = [form.get(name), ...unused].filter(Boolean);
+      return (
+        names.length > 0 && form.choice(name, label, [["", none], ...plain([...new Set(names)])], options)
+      );
+    }
+
+    const asksForSplit = () => preview?.code === "phase_unknown" || form.values.time || form.values.phase;
+
     const questions = () =>
       fields(
+        form.values.columns.map(({ name }, index) =>
+          columnChoice(`columns.${index}.header`, `Which column holds ${quoted(name)}?`, "Choose…"),
+        ),
         takesTime &&
           h(
             "div.line.wide",
@@ -209,12 +268,22 @@ export function addData(screen, e, dropped) {
             }),
             button("Now", () => form.set("as_of", toLocal(Date.now() + 999))),
           ),
-        phases.length > 1 && form.choice("phase", "These users were assigned in", phases, { wide: true }),
+        asksForSplit() && [
+          preview?.kind !== "summaries" &&
+            columnChoice("time", "Column with each user's first time", "There is none"),
+          !form.values.time &&
+            form.choice("phase", "Or: its new users all came under", [["", "Go by the dates"], ...splits]),
+        ],
         offersSkip() && form.check("skip", SKIP),
       );
 
-    window.addEventListener("drop", (event) => check(event.dataTransfer.files[0]), { signal: dialog.signal });
-    queueMicrotask(() => check(dropped));
+    function takeDrop(event) {
+      event.preventDefault();
+      take(event.dataTransfer.files);
+    }
+    document.addEventListener("drop", takeDrop, { signal: dialog.signal, capture: true });
+    const files = [...dropped];
+    queueMicrotask(() => take(files));
     return () =>
       dialogForm(
         screen,
@@ -222,6 +291,12 @@ export function addData(screen, e, dropped) {
         { confirm: preview?.errors.length === 0 && "Send the file", act },
         h("p.muted", expectation(e)),
         zone(),
+        waiting.length > 0 &&
+          h(
+            "p.muted",
+            `Next: ${waiting.map(({ name }) => name).join(", ")}. `,
+            button("Skip this file", () => take(waiting.splice(0)), { class: "link" }),
+          ),
         h(
           "div.stack",
           { role: "status" },
@@ -237,6 +312,15 @@ export function addData(screen, e, dropped) {
             "If the file is right, ",
             h("a", { href: `#/planner/${e.id}` }, "edit the design"),
             " to match it.",
+          ),
+        preview?.errors.length > 0 &&
+          !joins &&
+          !BY_CODE[preview.code] &&
+          h(
+            "p.muted",
+            "If a metric has the wrong type or is not needed, ",
+            button("edit the metrics", () => editMetrics(screen, { ...e, metrics }), { class: "link" }),
+            ".",
           ),
         file && questions(),
         preview?.columns.length > 0 && columnsTable(preview),

@@ -78,7 +78,10 @@ export function metricFields(form, path, library) {
     (name) => name !== OWN,
   );
   const sources = [...known.map((name) => [name, name]), [OWN, "A column in my data"]];
-  const types = Object.entries({ ...TYPES, [metric.type]: TYPES[metric.type] ?? `A ${metric.type}` });
+  const types = Object.entries({
+    ...TYPES,
+    [metric.type]: TYPES[metric.type] ?? (metric.type ? `A ${metric.type}` : "Choose…"),
+  });
   return [
     known.length > 0 &&
       form.choice(`${path}.use`, "Metric", sources, {

@@ -3,7 +3,15 @@
 import { total } from "../format.js";
 import { amount, amountFault, fromLocal, fromPercent, items, orNull, toLocal } from "../typed.js";
 import { assignmentFaults, assignmentOf, assignmentValues, variantValues } from "./assignment.js";
-import { definitionOf, heldMetric, isFromEvents, metricOf, nameOf, newMetric, sourceField } from "./metric.js";
+import {
+  definitionOf,
+  heldMetric,
+  isFromEvents,
+  metricOf,
+  nameOf,
+  newMetric,
+  sourceField,
+} from "./metric.js";
 
 const DAY_SECONDS = { w: 604_800, d: 86_400, h: 3600, m: 60, s: 1 };
 const WEEK = 7;
@@ -51,6 +59,9 @@ export function draftValues(e) {
       feed: e.feed,
       auto_finalize: e.auto_finalize,
     },
+    // The planner's figures are no part of a design, and a new form's are only examples.
+    daily: "",
+    effect: "",
     tags: e.tags.join(", "),
     segments: e.segments.join(", "),
     variants: e.variants.map((name, arm) => ({
@@ -159,7 +170,13 @@ export function fieldFor(path, values, library) {
     case "variants":
       return `variants.${item ?? 0}.name`;
     case "weights":
-      return `variants.${item ?? Math.max(0, variants.findIndex(({ share }) => !amount(share)))}.share`;
+      return `variants.${
+        item ??
+        Math.max(
+          0,
+          variants.findIndex(({ share }) => !amount(share)),
+        )
+      }.share`;
     case "metrics":
       if (!metrics[item]) return "metrics.0.role";
       return `metrics.${item}.${part === "margin" ? part : sourceField(metrics[item])}`;
@@ -202,11 +219,14 @@ export function designOf(values, ledger) {
 
 /**
  * The `question` for `POST /plan`, which checks the design first. If it can't be planned yet, `lacking` says
- * what to fill in. `whole` adds to the form's design the fields that the form does not show.
+ * what to fill in, and `empty` names those fields. `whole` adds to the form's design the fields that the form does not show.
  */
 export function planOf(values, library, ledger, whole) {
   // A name that is missing holds up saving, but not planning.
-  const metrics = values.metrics.map((metric, at) => ({ ...metric, name: nameOf(metric) || `metric ${at + 1}` }));
+  const metrics = values.metrics.map((metric, at) => ({
+    ...metric,
+    name: nameOf(metric) || `metric ${at + 1}`,
+  }));
   const { hypothesis, owner, tags, id, ...design } = whole(designOf({ ...values, metrics }, ledger));
   const baselines = metrics.map(
     (metric, at) => isSized(values, at) && baselineOf(metric, definitionOf(metric, library)),
@@ -215,16 +235,23 @@ export function planOf(values, library, ledger, whole) {
   const daily = entry ? undefined : amount(values.daily);
   const claims = metrics[lead]?.role === "primary";
   const effect = claims && amount(values.effect) !== undefined && { relative: fromPercent(values.effect) };
-  let lacking;
-  if (lead >= 0 && !entry && !baselines[lead]) lacking = `Say how “${metrics[lead].name}” stands today.`;
-  else if (claims && !effect && !((daily || entry) && design.duration))
+  let [lacking, empty] = [undefined, []];
+  if (lead >= 0 && !entry && !baselines[lead]) {
+    lacking = `Say how “${metrics[lead].name}” stands today.`;
+    empty = baselineFields(definitionOf(metrics[lead], library))
+      .filter(([field]) => amount(metrics[lead][field]) === undefined)
+      .map(([field]) => `metrics.${lead}.${field}`);
+  } else if (claims && !effect && !((daily || entry) && design.duration)) {
     lacking =
       "Give the improvement to look for. Or give the users a day and the longest run, to learn what can be found.";
+    empty = ["effect"];
+  }
   const others = baselines.flatMap((baseline, at) =>
     baseline && at !== lead ? [[metrics[at].name, baseline]] : [],
   );
   return {
     lacking,
+    empty,
     unsized: design.metrics
       .filter((metric, at) => metric.margin && !baselines[at])
       .map((metric) => metric.name),

@@ -116,8 +116,15 @@ export function comparisonsCard(metric, variant, found) {
     },
     followed(found, ({ items }) =>
       forest(
-        "Against",
-        items.map((each) => item(each.against, each.against, each, metric)),
+        "Comparison",
+        items.map((each) => ({
+          ...item(each.against, `${variant} against ${each.against}`, each, metric),
+          status: [
+            badge(outcome(each)),
+            ["better", "worse"].includes(each.verdict) &&
+              h("small", `${variant} is ${each.verdict} than ${each.against}`),
+          ],
+        })),
       ),
     ),
   );

@@ -1,5 +1,6 @@
 // The cards under the charts: progress, health and design.
 
+import { splitText } from "../actions/split.js";
 import { h } from "../dom.js";
 import {
   count,
@@ -79,14 +80,8 @@ export function progressCard(e, showBatches) {
       percent(e.units ? units[index] / e.units : null),
       percent(planned(index)),
     ]);
-  const phase = (each) => {
-    const split = each.weights.map((weight) => number((100 * weight) / total(each.weights), 2)).join(" / ");
-    return row(`phase ${each.phase}`, [
-      `${each.phase}, from ${date(each.started_at)}`,
-      count(total(each.units)),
-      split,
-    ]);
-  };
+  const phase = (each) =>
+    row(`phase ${each.phase}`, [moment(each.started_at), count(total(each.units)), splitText(each.weights)]);
   const asOf = e.phases.findLast((each) => each.as_of)?.as_of;
   return card(
     { title: "Progress", tools: showBatches && button("Data received", showBatches, { class: "link" }) },
@@ -99,7 +94,7 @@ export function progressCard(e, showBatches) {
       table("numbers", ["Variant", "Units", "Actual", "Planned"], e.variants.map(arm)),
     ),
     e.phases.length > 1 &&
-      table("numbers", ["Phase", "Units", "Split"], e.phases.slice(-LATEST_PHASES).map(phase)),
+      table("numbers", ["From", "Units", "Split"], e.phases.slice(-LATEST_PHASES).map(phase)),
   );
 }
 

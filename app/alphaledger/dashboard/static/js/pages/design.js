@@ -164,7 +164,12 @@ export function designPage(screen) {
   }
 
   function view() {
-    form.remarks = refusal() ? form.place(refusal()).byField : {};
+    // A stored design opens without its planning figures, which is no fault until the plan is wanted.
+    const empty = (typing && wanted().empty) || [];
+    form.remarks = {
+      ...Object.fromEntries(empty.map((name) => [name, "The plan needs this."])),
+      ...(refusal() && form.place(refusal()).byField),
+    };
     return [
       heading(
         draft ? `Edit ${draft.id}` : original ? `Run ${follows} again` : "Plan an experiment",
@@ -188,13 +193,6 @@ export function designPage(screen) {
         h(
           "aside.page",
           h(
-            "section.card",
-            { "aria-label": "Plan" },
-            h("h2", "Plan"),
-            h("div", { "aria-live": "polite" }, result()),
-          ),
-          form.alert(),
-          h(
             "div.tools",
             may("write") &&
               form.button(started() ? "Save" : "Save as a draft", {
@@ -206,6 +204,13 @@ export function designPage(screen) {
           ),
           !may("write") &&
             h("small", "Your token only reads. To have this started, share the page's address."),
+          form.alert(),
+          h(
+            "section.card",
+            { "aria-label": "Plan" },
+            h("h2", "Plan"),
+            h("div", { "aria-live": "polite" }, result()),
+          ),
         ),
       ),
     ];

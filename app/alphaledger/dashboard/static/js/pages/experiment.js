@@ -1,8 +1,9 @@
 // One experiment: whether to ship and why, and what can be done to it.
 
-import { addMetric, deleteDraft, describe, offerReadout, start } from "../actions/amend.js";
+import { deleteDraft, describe, offerReadout, start } from "../actions/amend.js";
 import { showBatches } from "../actions/batches.js";
 import { finalize } from "../actions/finalize.js";
+import { addMetric, editMetrics } from "../actions/metrics.js";
 import { override, overrideChoices } from "../actions/override.js";
 import { excludeUnits } from "../actions/population.js";
 import { allocationCard, changeSplit } from "../actions/split.js";
@@ -20,6 +21,7 @@ import { reviewCard } from "../experiment/review.js";
 import { sequence } from "../experiment/sequence.js";
 import { designCard, healthCard, progressCard } from "../experiment/state.js";
 import { follower } from "../follower.js";
+import { announce } from "../notices.js";
 import { button, heading, linkButton, toolbar } from "../parts.js";
 import { may, mayChange } from "../session.js";
 import { treatments } from "../verdict.js";
@@ -42,10 +44,12 @@ export function experimentPage(screen) {
   const log = follower(screen, () => everything(`${path}/log`, screen.signal));
   const review = part("review");
   const serving = part("assignment");
-  let e, etag;
+  let e, latest, etag;
 
   const editable = () => e?.status === "running" && mayChange(e);
   const takesData = () => editable() && e.feed !== "external";
+  const progress = () =>
+    progressCard(e, e.feed !== "events" && e.status !== "draft" && (() => showBatches(screen, e)));
   const population = () => populationCard(e, editable() && (() => excludeUnits(screen, e)));
 
   /** The comparison on show. Unless the reader chose, it is the one that the verdict is about. */
@@ -82,7 +86,7 @@ export function experimentPage(screen) {
       spread && quantilesCard(e, spreads, spread, variant, later(quantiles, { metric: spread.name }), screen),
       h(
         "div.columns",
-        progressCard(e, e.feed !== "events" && (() => showBatches(screen, e))),
+        progress(),
         population(),
         allocates && allocationCard(e, later(allocation, {}), screen),
         !e.health.length && healthCard(e),
@@ -97,7 +101,7 @@ export function experimentPage(screen) {
     return [
       e.health.length > 0 && healthCard(e),
       e.status === "running" && !e.assignment && firstDataCard(e, takesData() && (() => addData(screen, e))),
-      h("div.columns", measuresCard(e), progressCard(e), population()),
+      h("div.columns", measuresCard(e), progress(), population()),
       designCard(e),
     ];
   }
@@ -128,6 +132,7 @@ export function experimentPage(screen) {
       takesData() && [
         act("Add data", addData),
         act("Add a metric", addMetric),
+        act("Edit metrics", editMetrics),
         !e.assignment && act("Change the split", changeSplit, drop && "primary"),
       ],
       editable() && may("admin") && overrideChoices(e).length > 0 && act("Override", override),
@@ -136,17 +141,32 @@ export function experimentPage(screen) {
     );
   }
 
-  function takeDrop({ dataTransfer: { files } }) {
-    if (files.length && takesData() && !document.querySelector("dialog")) addData(screen, e, files[0]);
+  function whyNoFile() {
+    if (document.querySelector("dialog")) return "Close this dialog first, and drop it again.";
+    if (e.status === "draft") return "A draft takes no data: start it first.";
+    if (e.status === "finalized") return "This experiment is finalized, and takes no more data.";
+    if (e.feed === "external") return "This experiment is analysed elsewhere.";
+    return !mayChange(e) && "You may not change this experiment.";
   }
-  window.addEventListener("drop", takeDrop, { signal: screen.signal });
+
+  function takeDrop(event) {
+    if (!e || event.defaultPrevented || !event.dataTransfer.files.length) return;
+    event.preventDefault();
+    if (whyNoFile()) announce(`That file was not read. ${whyNoFile()}`);
+    else addData(screen, e, event.dataTransfer.files);
+  }
+  document.addEventListener("drop", takeDrop, { signal: screen.signal });
 
   return {
     title: screen.name,
     every: 2000,
     async refresh(signal) {
       const answer = await request(path, { signal, etag });
-      if (answer) [e, etag] = [{ ...answer.data, etag: answer.etag }, answer.etag];
+      const stored = answer ? { ...answer.data, etag: answer.etag } : latest;
+      // An experiment keeps its review on record after its ledger has stopped asking for one.
+      const isReviewed = stored.review && (await get(`ledgers/${stored.ledger}`, signal)).review;
+      [latest, etag] = [stored, stored.etag];
+      e = isReviewed ? stored : { ...stored, review: null };
     },
     view: () => [
       heading(e.id, [e.description, e.hypothesis].filter(Boolean).join("\n"), actions()),

@@ -100,7 +100,11 @@ export function listPage(screen) {
 
   const question = () => query(params);
   // What needs attention stays above a search or a badge, so that the field does not jump away under the hand.
-  const isWhole = () => !["cursor", "team", "tag", "metric"].some((name) => params[name]);
+  // A link that comes with one opens on its matches instead.
+  const isNarrowed = () => Boolean(params.q || (params.show ?? "all") !== "all");
+  const isShared = isNarrowed();
+  const isWhole = () =>
+    !(isShared && isNarrowed()) && !["cursor", "team", "tag", "metric"].some((name) => params[name]);
   // The cursors of the newer pages stay with the browser's history, so that Back finds them.
   const earlier = () => history.state?.earlier ?? [];
 
@@ -177,7 +181,7 @@ export function listPage(screen) {
       );
     const attributes = {
       type: "search",
-      placeholder: "Search by name, owner, team or tag",
+      placeholder: "Search by name, metric, treatment, owner or tag",
       "aria-label": "Search",
     };
     return h(
@@ -193,7 +197,7 @@ export function listPage(screen) {
     if (items.length) return experimentTable(items, screen.stale);
     return empty(
       "No experiment matches",
-      h("p.muted", "Search looks at the name, description, owner, team and tags."),
+      h("p.muted", "Search looks at the name, description, metrics, treatments, owner, team and tags."),
     );
   }
 

@@ -1,7 +1,7 @@
 // Tokens, webhooks, exclusions and closed days, for an admin.
 
 import { closedDaysCard, exclusionsCard } from "../actions/population.js";
-import { everything, get } from "../api.js";
+import { everything, request } from "../api.js";
 import { heading, linkButton, toolbar } from "../parts.js";
 import { tokensCard } from "./tokens.js";
 import { webhooksCard } from "./webhooks.js";
@@ -16,11 +16,15 @@ export function settingsPage(screen) {
     async refresh(signal) {
       [tokens, webhooks, ledgers, exclusions, closedDays] = await Promise.all([
         ...["tokens", "webhooks", "ledgers"].map((path) => everything(path, signal)),
-        ...["exclusions", "closed-days"].map((path) => get(path, signal)),
+        ...["exclusions", "closed-days"].map((path) => request(path, { signal })),
       ]);
     },
     view: () => [
-      heading("Settings", null, toolbar(linkButton("People", "#/people"), linkButton("Audit trail", "#/audit"))),
+      heading(
+        "Settings",
+        null,
+        toolbar(linkButton("People", "#/people"), linkButton("Audit trail", "#/audit")),
+      ),
       tokensCard(screen, tokens, ledgers),
       webhooksCard(screen, webhooks, ledgers),
       exclusionsCard(screen, exclusions),
