@@ -93,7 +93,7 @@ def _setting(option: str) -> tuple[str, Any]:
         )
     field = field.strip()
     is_prose = field.rpartition(".")[2] in ("description", "hypothesis", "note")
-    return field, (text or None) if is_prose else read_value(text)
+    return field, (text or None) if is_prose else read_value(text, field)
 
 
 def _metric(option: str) -> dict[str, Any]:
