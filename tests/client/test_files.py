@@ -126,7 +126,7 @@ def test_the_commands_have_the_options_and_name_them(client, server, capsys, mon
     monkeypatch.setenv("ALPHALEDGER_TOKEN", server.token)
     id, paths = register(client), files(**{name: pl.concat([rows, rows]) for name, rows in ARMS.items()})
     assert "say with --aggregate how" in run("ingest", id, *paths, "--combine")[1]
-    assert "only for --combine" in run("ingest", id, *paths, "--time", "seen")[1]
+    assert "only for --combine" in run("ingest", id, *paths, "--keep-repeats")[1]
     code, said = run("ingest", id, *paths, "--combine", "--aggregate", "Spend=sum", "--keep-repeats")
     assert (code, "Combined 800 rows into 400 units" in said) == (0, True)
     three = register(client, variants=["a", "b", "c"], ledger=client.create_ledger(id).name)

@@ -201,8 +201,8 @@ def test_each_token_is_offered_only_what_it_may_do(new_tab, live, name, ledger):
     live.win(name, ledger=ledger())
     for scope, ledgers, actions, sections in (
         ("read", None, 1, ["Events"]),
-        ("write", None, 6, ["Events"]),
-        ("admin", [name], 6, []),
+        ("write", None, 7, ["Events"]),
+        ("admin", [name], 7, []),
     ):
         issued = ok(live.http.post("/tokens", json={"name": "ui", "scope": scope, "ledgers": ledgers}))
         page = new_tab().sign_in(issued["token"]).open(f"experiments/{name}")

@@ -42,7 +42,7 @@ def test_an_experiment_goes_from_an_empty_install_to_its_decision(tmp_path):
         window.shows("Added 6,000 rows")
         window.shows("Confidence sequence")
         window.click("Readout")
-        window.shows("It is Markdown")
+        window.shows("As Markdown")
         window.type(ESCAPE)
 
         window.new_tab()

@@ -165,7 +165,7 @@ def test_phases_and_a_voided_batch_are_shown(tab, live, name, ledger):
         live.send(summaries(FLAT, (3000, 11, 1)), name, phase=2)
     ok(live.http.post(f"/experiments/{name}/batches/3/void", json={"reason": "sent twice"}))
     page = tab.open(f"experiments/{name}")
-    expect(page.get_by_role("slider")).to_contain_text("phase 2")
+    expect(page.get_by_role("slider")).to_contain_text("new split")
     expect(tab.section("Progress")).to_contain_text("4,00025 / 75")
     expect(tab.section("Health")).to_contain_text("sent twice")
     expect(tab.section("Verdict")).to_contain_text("A batch of data was taken back")

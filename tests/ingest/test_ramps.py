@@ -7,7 +7,9 @@ import polars as pl
 import pytest
 from pytest import approx
 
-from testkit.api import NO_IDS, ok, refused, rows, summaries
+from alphaledger import Client
+from alphaledger.server.verification import verify
+from testkit.api import NO_IDS, Api, ok, refused, rows, summaries
 
 RAMP = "2024-03-04T00:00Z"
 
@@ -56,6 +58,7 @@ def test_a_snapshot_after_a_ramp_restates_the_earlier_users_in_their_own_phase(a
     # A new metric on the same column makes the stored rows be reduced again.
     view = ok(api.http.patch("/experiments/test", json={"metrics": {"again": {"column": "value"}}}))
     assert [each["estimate"] for each in view["results"]] == approx([stratified(changed, LATE)] * 2)
+    assert verify(api.service).differences == []
     ok(api.http.post("/experiments/test/batches/3/void", json={"reason": "A wrong export"}))
     assert units(api.send(ALL, as_of=day(8), **params)) == [[1800, 200], [1000, 1000]]
 
@@ -109,6 +112,15 @@ def test_a_file_that_mixes_two_splits_is_divided_by_its_times_or_else_refused(ap
     view = api.send(ALL, as_of=day(6), time="seen")
     assert units(view) == [[1800, 200], [1000, 1000]]
     assert view["results"][0]["estimate"] == approx(stratified(EARLY, LATE))
+
+
+def test_the_client_sends_a_files_times_and_its_name(server, tmp_path):
+    ramped(Api(server.http), "snapshots", "ramp-by-client", ledger=None)
+    ALL.write_csv(tmp_path / "march.csv")
+    with Client(server.url, server.token) as client:
+        view = client.ingest("ramp-by-client", tmp_path / "march.csv", as_of=day(6), time="seen").experiment
+        assert [phase.units for phase in view.phases] == [[1800, 200], [1000, 1000]]
+        assert [batch.name for batch in client.batches("ramp-by-client")] == ["march"]
 
 
 def test_a_bare_date_places_the_day_of_a_change_only_if_its_counts_fit_one_split(api):

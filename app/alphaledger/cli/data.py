@@ -30,7 +30,11 @@ Aggregates = Annotated[
     ),
 ]
 Time = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="Tells which variant a unit in two of them saw first.")
+    str | None,
+    typer.Option(
+        metavar="COLUMN",
+        help="When each unit came: it tells its phase or, with --combine, its first variant.",
+    ),
 ]
 SkipRepeats = Annotated[bool, typer.Option("--skip-repeats", help="Skip exact copies of a row.")]
 KeepRepeats = Annotated[bool, typer.Option("--keep-repeats", help="Count identical rows as separate events.")]
@@ -51,7 +55,7 @@ def ingest(
     id: ExperimentId,
     files: Files,
     phase: Annotated[
-        int | None, typer.Option(min=1, help="The phase in which its units were assigned.")
+        int | None, typer.Option(min=1, help="The phase of its new units. Default: found from the times.")
     ] = None,
     as_of: Annotated[
         str | None, typer.Option(help="The time that the data runs up to, like 2025-01-31T09:00Z.")

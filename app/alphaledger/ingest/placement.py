@@ -29,7 +29,7 @@ from alphaledger.tables.reduce.repeats import IN_TWO_VARIANTS, named
 # These columns are added to a batch's rows. A declared column never has padding, so none can clash.
 ENTERED, PHASE = " entered", " phase"
 # A batch's split counts as a phase's own unless it is this unlikely under that phase's weights.
-FIT_LEVEL = 0.001
+FIT_LEVEL = 0.01
 DAY = timedelta(days=1)
 
 
@@ -164,7 +164,8 @@ def _earlier_phases(
             phases = stored.get_column(PHASE, default=pl.Series(PHASE, [phase - 1] * stored.height, pl.Int32))
             current = [each for each in phases.unique() if looks.setdefault(each, look) == look]
             held.append(stored.select(unit, variant).with_columns(phases).filter(phases.is_in(current)))
-    earlier = pl.concat(held).unique(unit, keep="first").rename({variant: ENTERED})
+    # A unit that is stored in two phases came in the earlier one.
+    earlier = pl.concat(held).sort(PHASE).unique(unit, keep="first").rename({variant: ENTERED})
     found = rows.select(unit, variant).join(earlier, unit, "left", maintain_order="left")
     moved = found.filter(pl.col(PHASE) != own, found[variant] != found[ENTERED])[unit]
     if len(moved) and not setup.design.columns.cluster:

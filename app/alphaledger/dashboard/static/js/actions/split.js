@@ -4,7 +4,7 @@ import { ask } from "../dialog.js";
 import { h } from "../dom.js";
 import { followed } from "../follower.js";
 import { fields } from "../form.js";
-import { moment, names, number, percent, quoted, total } from "../format.js";
+import { clock, date, names, number, percent, quoted, total } from "../format.js";
 import { button, card, note, row, table } from "../parts.js";
 import { may } from "../session.js";
 import { amount, amountFault, fromLocal, orNull, toLocal } from "../typed.js";
@@ -17,6 +17,9 @@ const shares = (weights) =>
 
 export const splitText = (weights) =>
   weights.map((weight) => number((100 * weight) / total(weights), 2)).join(" / ");
+
+/** With its year, since that may be what was mistyped. */
+export const splitStart = (time) => `${date(time)}, ${clock(time).slice(0, 5)}`;
 
 function faults({ weights }) {
   const found = weights.map((text, arm) => [
@@ -32,7 +35,7 @@ function faults({ weights }) {
 function splitsSoFar(screen, e) {
   const line = (each) =>
     row(`split ${each.phase}`, [
-      [splitText(each.weights), h("small", `from ${moment(each.started_at)}`)],
+      [splitText(each.weights), h("small", `from ${splitStart(each.started_at)}`)],
       total(each.units)
         ? h("small", "To correct it, an admin first takes its files back.")
         : button("Correct", () => changeSplit(screen, e, each.weights, each), {
@@ -50,11 +53,13 @@ function splitsSoFar(screen, e) {
 export function changeSplit(screen, e, proposed = e.phases.at(-1).weights, phase = null) {
   // Before any data, the API takes a split that has no later date as a correction of the first.
   const mayReplace = !phase && !e.units && e.phases.length === 1;
+  // A change that has no data yet may be what the reader came to correct, so the list then comes first.
+  const awaitsData = e.phases.length > 1 && !total(e.phases.at(-1).units);
   const began = e.starts ?? e.phases[0].started_at;
   const startFault = ({ starts }) =>
     mayReplace &&
     new Date(starts || Date.now()) <= new Date(began) &&
-    `The experiment begins at ${moment(began)}. Give a later time, or correct its first split below. If it began earlier, edit the design.`;
+    `The experiment begins at ${splitStart(began)}. Give a later time, or correct its first split below. If it began earlier, edit the design.`;
   const starts = phase ? toLocal(phase.started_at) : "";
   const arm = (form, variant, index) => {
     const weights = form.values.weights.map((text) => amount(text) || 0);
@@ -76,6 +81,7 @@ export function changeSplit(screen, e, proposed = e.phases.at(-1).weights, phase
         "info",
         "This records the change. Make the same change in your product, which is what assigns the users.",
       ),
+      !phase && awaitsData && splitsSoFar(screen, e),
       e.variants.map((variant, index) => arm(form, variant, index)),
       fields(
         phase?.phase !== 1 &&
@@ -87,7 +93,7 @@ export function changeSplit(screen, e, proposed = e.phases.at(-1).weights, phase
             wide: true,
           }),
       ),
-      !phase && splitsSoFar(screen, e),
+      !phase && !awaitsData && splitsSoFar(screen, e),
     ],
     confirm: "Save the split",
     async act(form) {

@@ -4,12 +4,12 @@ import { ApiError, query, upload } from "../api.js";
 import { dialogForm, openDialog } from "../dialog.js";
 import { h } from "../dom.js";
 import { fields, Form } from "../form.js";
-import { count, moment, number, plural, quoted, sentence } from "../format.js";
+import { count, number, plural, quoted, sentence } from "../format.js";
 import { announce } from "../notices.js";
 import { badge, bullets, button, icon, meter, note, plain, row, table, toolbar } from "../parts.js";
 import { access } from "../session.js";
 import { editMetrics } from "./metrics.js";
-import { splitText } from "./split.js";
+import { splitStart, splitText } from "./split.js";
 import { blankFault, fromLocal, toLocal } from "../typed.js";
 
 const TEXT = /\.(csv|tsv|tab|txt|json|ndjson|jsonl)$/i;
@@ -79,7 +79,7 @@ function findings(preview) {
           "bad",
           h(
             "strong",
-            BY_CODE[code]
+            BY_CODE[code] || code === "missing_columns"
               ? "Nothing was stored yet."
               : "Nothing was stored. Fix these, and choose the file again.",
           ),
@@ -103,7 +103,7 @@ export function addData(screen, e, dropped = []) {
     needsTime || (!joins && Boolean(e.min_duration || e.metrics.some((metric) => metric.window)));
   const splits = e.phases.map((each) => [
     String(each.phase),
-    `${splitText(each.weights)}, from ${moment(each.started_at)}`,
+    `${splitText(each.weights)}, from ${splitStart(each.started_at)}`,
   ]);
 
   openDialog(screen, "Add data", (dialog) => {

@@ -32,9 +32,9 @@ function chart(e, metric, points, relative) {
         points.map((point) => point.look),
         (value) => `look ${value}`,
       );
-  const events = e.phases.slice(1, 7).flatMap(({ phase, started_at }) => {
+  const events = e.phases.slice(1, 7).flatMap(({ started_at }) => {
     const index = times.findIndex((time) => Date.parse(time) >= Date.parse(started_at));
-    return index > 0 ? [{ at: xs[index], label: `phase ${phase}` }] : [];
+    return index > 0 ? [{ at: xs[index], label: "new split" }] : [];
   });
   const { verdict } = points.at(-1).result;
   const since = points.findLastIndex((point) => point.result.verdict !== verdict) + 1;

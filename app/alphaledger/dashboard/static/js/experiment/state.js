@@ -1,6 +1,6 @@
 // The cards under the charts: progress, health and design.
 
-import { splitText } from "../actions/split.js";
+import { splitStart, splitText } from "../actions/split.js";
 import { h } from "../dom.js";
 import {
   count,
@@ -81,7 +81,11 @@ export function progressCard(e, showBatches) {
       percent(planned(index)),
     ]);
   const phase = (each) =>
-    row(`phase ${each.phase}`, [moment(each.started_at), count(total(each.units)), splitText(each.weights)]);
+    row(`phase ${each.phase}`, [
+      splitStart(each.started_at),
+      count(total(each.units)),
+      splitText(each.weights),
+    ]);
   const asOf = e.phases.findLast((each) => each.as_of)?.as_of;
   return card(
     { title: "Progress", tools: showBatches && button("Data received", showBatches, { class: "link" }) },
