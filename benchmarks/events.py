@@ -346,7 +346,7 @@ def heavy(rig: Rig, size: float) -> None:
 
 def idle(rig: Rig, size: float) -> None:
     """Add the costs of a quiet stretch and of the refreshes that close windows, each at its own frequency."""
-    shop, quiet = Shop(rig, 10, 2000, 100, 2000), 44
+    shop, quiet = Shop(rig, 10, 2000, 100, 2000), 42
     shop.register(100)
     shop.live(10)
     simulated_time.set(None)
@@ -358,16 +358,13 @@ def idle(rig: Rig, size: float) -> None:
             return np.array([float(log), *(sum(each.cpu_times()[:2]) for each in processes(server))])
 
         def refresh_all() -> None:
-            with shop.service.database.write() as connection:
-                for number in shop.running:
-                    store.note_loaded(connection, number)
-                    store.ask(connection, number)
-            until(
-                lambda: not sql.execute("SELECT FROM refreshes WHERE asked > answered").rowcount, seconds=600
-            )
+            """Make them due as the end of a pause does. A caller's request would compute more."""
+            [(began,)] = sql.execute("SELECT now()")
+            sql.execute("UPDATE experiments SET history = history + 1")
+            done = "SELECT DISTINCT experiment FROM batches WHERE created_at > %s"
+            until(lambda: sql.execute(done, [began]).rowcount == len(shop.running), seconds=600)
 
         shop.wait_until_current(launched)
-        refresh_all()
         before = costs()
         time.sleep(quiet)
         between = costs()

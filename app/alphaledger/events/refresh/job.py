@@ -35,7 +35,7 @@ from alphaledger.people.access import OPERATOR
 from alphaledger.schemas.experiment import Experiment
 from alphaledger.schemas.restatement import Restatement
 
-SHORTEST_PAUSE, LONGEST_PAUSE = timedelta(minutes=1), timedelta(minutes=30)
+SHORTEST_PAUSE, LONGEST_PAUSE = timedelta(minutes=1), timedelta(hours=1)
 """Windows close as time passes, so an experiment is refreshed after a pause even if nothing has come."""
 PAUSE_SHARE = 0.02
 """Of the shortest window, while any is open."""
