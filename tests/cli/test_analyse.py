@@ -162,7 +162,8 @@ def test_the_variant_and_the_control_follow_from_usual_names(view, column, names
         (USERS.with_columns(account_id=pl.col("user_id") // 4), "--unit", "--unit user_id"),
         (USERS.rename({"revenue": "time_on_page"}), "--higher COLUMN or --lower", "--lower time_on_page"),
         (USERS.rename({"converted": "crash_free"}), "--higher COLUMN or --lower", "--higher crash_free"),
-        (USERS.with_columns(**{f"m{n}": "revenue" for n in range(9)}), "--metric", "--metric m3"),
+        (USERS.rename({"revenue": "Ladezeit"}), "--higher COLUMN or --lower", "--lower Ladezeit"),
+        (USERS.with_columns(**{f"m{n}": "revenue" for n in range(9)}), "--metric", "--metric m3 --higher m3"),
         (
             USERS.with_columns(revenue=pl.when(converted=1).then("revenue")),
             "--missing zero or",
@@ -175,9 +176,9 @@ def test_the_variant_and_the_control_follow_from_usual_names(view, column, names
             "--skip-repeats",
         ),
         (
-            pl.concat([USERS, USERS.with_columns(revenue=1.0)]).rename({"revenue": "x"}),
+            pl.concat([USERS, USERS.with_columns(revenue=1.0)]).rename({"revenue": "renewals"}),
             "--aggregate",
-            "--aggregate x=max",
+            "--aggregate renewals=max",
         ),
         (
             pl.concat([USERS, USERS]).with_row_index("order_id"),

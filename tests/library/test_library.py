@@ -41,14 +41,14 @@ def patch(api, *metrics):
 
 def test_only_a_definition_that_differs_is_a_new_version_and_old_ones_stay(api):
     where = {"country": ["DE", "AT"], "paid": True}
-    assert ok(put(api, where=where, format="EUR"), 201)["version"] == 1
+    assert ok(put(api, where=where, format="EUR", better="higher"), 201)["version"] == 1
     respelt = {
         "where": {"paid": "true", "country": ["AT", "DE"]},
         "window": "1w",
         "delay": "0",
         "type": "mean",
     }
-    assert ok(put(api, format="EUR", better="higher", **respelt), 200)["version"] == 1
+    assert ok(put(api, format="EUR", **respelt), 200)["version"] == 1
     assert ok(put(api, cap=500, description="Before tax"), 200)["version"] == 2
     assert ok(put(api, where=where, format="EUR"), 200)["version"] == 3
     old = entry(api, version=2)
@@ -395,7 +395,7 @@ def test_an_archived_definition_serves_its_experiments_and_no_new_one(api):
 
 
 def test_a_draft_starts_on_the_latest_version_and_keeps_what_it_added(api):
-    ok(apply(api, revenue=REVENUE, refunds=REFUNDS))
+    ok(apply(api, revenue=REVENUE, refunds=REFUNDS | {"better": "higher"}))
     guardrail = {"use": "refunds", "name": "returned", "role": "guardrail", "margin": {"relative": 0.05}}
     metrics = {"use": "revenue"}, guardrail | {"column": "back"}
     ok(register(api, *metrics, draft=True))
@@ -406,6 +406,17 @@ def test_a_draft_starts_on_the_latest_version_and_keeps_what_it_added(api):
     assert {use["version"] for use in entry(api, "refunds")["experiments"]} == {2}
     [logged] = [each for each in api.get("/log")["items"] if each["action"] == "amend"]
     assert [logged[side]["metrics.returned"]["better"] for side in ("before", "after")] == ["higher", "lower"]
+
+
+def test_a_guardrail_from_the_library_needs_a_direction_that_somebody_stated(api):
+    crashes = {"event": "crash", "window": "1d"}
+    metrics = {"name": "value"}, {"use": "crashes", "role": "guardrail", "margin": None}
+    ok(put(api, "crashes", crashes))
+    refused(register(api, *metrics), 422, "a guardrail needs a direction")
+    ok(register(api, metrics[0], metrics[1] | {"better": "higher"}, id="confirmed"))
+    assert ok(put(api, "crashes", crashes, better="higher"))["version"] == 2
+    assert ok(put(api, "crashes", crashes))["version"] == 2
+    ok(register(api, *metrics))
 
 
 def test_a_draft_that_contradicts_the_latest_version_is_refused_with_the_difference(api):

@@ -183,13 +183,14 @@ def _store(connection: Connection, caller: Caller, version: Version) -> None:
     for role, part in version.parts.items():
         references |= {role: part.name, f"{role}_version": part.number}
     words = version.name, definition.description, definition.owner, *definition.tags
+    unstated = None if version.states_direction else {"better"}
     store.add_version(
         connection,
         version.name,
         version.number,
         search=" ".join(filter(None, words)).casefold(),
         archived=definition.archived,
-        definition=definition.model_dump_json(exclude_none=True),
+        definition=definition.model_dump_json(exclude=unstated, exclude_none=True),
         created_at=now(),
         created_by=caller.name,
         **references,

@@ -191,9 +191,11 @@ def set_directions(metrics: list[Fields], choices: Choices, ask: Ask) -> list[st
         if metric["type"] == "proportion":  # A conversion that is read from "click_time" is no duration.
             value = " ".join(word for word in words(value) if word != "time")
         bad = vocabulary.BAD.any_of(value)
+        is_ambiguous = vocabulary.ABSENCE.any_of(value) or (vocabulary.EITHER_WAY.any_of(value) and not bad)
+        is_known = is_outcome(value) or vocabulary.WELCOME.any_of(value)
         if name in said:
             metric["better"] = said[name]
-        elif vocabulary.ABSENCE.any_of(value) or (vocabulary.EITHER_WAY.any_of(value) and not bad):
+        elif is_ambiguous or (metric["role"] == "primary" and not is_known):
             question = f"Which is better for {quoted(name)}?"
             metric["better"] = ask(
                 Question(question, ["higher", "lower"], "--higher COLUMN or --lower COLUMN")

@@ -78,6 +78,10 @@ GOOD = Vocabulary(
     "convert conversion retention retain revenue spend spent sale purchase paid bought order click visit"
     " signup subscribe success profit gmv booking rating engagement active activate complete view pageview"
 )
+# More of these is better too, but they may also date from before the test.
+WELCOME = Vocabulary(
+    "enrol enrolment enroll enrollment renew renewal register registration download install pass"
+)
 BAD = Vocabulary(
     "latency crash error churn refund bounce unsubscribe unsub complaint cancel cancellation fail failure"
     " abandon abandonment timeout delay lag wait load cost fraud chargeback ttfb lcp defect uninstall"

@@ -33,7 +33,14 @@ class Version:
         """Return the version after `last`, or `last` itself if nothing differs."""
         new = cls(name, last.number + 1 if last else 1, definition, parts)
         new.metric()  # Refuses what no design could use.
-        return last if last and last._all_fields() == new._all_fields() else new
+        if last is None or new.states_direction > last.states_direction:
+            return new
+        return last if last._all_fields() == new._all_fields() else new
+
+    @property
+    def states_direction(self) -> bool:
+        """Whether its author said which way is better, rather than leave that to the default."""
+        return "better" in self.definition.model_fields_set
 
     def change_from(self, last: "Version | None", running: int) -> Change:
         before, after = last._all_fields() if last else {}, self._all_fields()
@@ -117,6 +124,11 @@ def copied(version: Version, asked: Metric) -> dict[str, Any]:
         version.metric_like(asked).pinned_as(asked),
         asked.model_dump(include=asked.model_fields_set - {"version"}),
     )
+    if asked.role == "guardrail" and not (version.states_direction or "better" in stated):
+        raise Invalid(
+            f'metric "{asked.name}": a guardrail needs a direction, and "{version.name}" in the library does'
+            ' not state one. Store its definition again with "better": "higher" or "lower"'
+        )
     may_be_added = ("missing",) if defined.events else ("missing", "window")
     free = OWN_FIELDS | COLUMN_FIELDS | {field for field in may_be_added if getattr(defined, field) is None}
     for field in sorted(stated.keys() - free):
