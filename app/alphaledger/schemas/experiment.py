@@ -63,6 +63,15 @@ class Expected(BaseModel):
     reason: str | None = Field(None, description="Why it is not between 0 and the observed lift, if so")
 
 
+class LaterEffect(BaseModel):
+    """The effect in the units' later days, where a gain is shown to fade."""
+
+    days: str = Field(description="Since each unit's exposure, such as 7-13")
+    control_mean: float
+    estimate: float
+    standard_error: float
+
+
 class OpenWindows(BaseModel):
     """Units whose values may still change. They are watched for harm, and prove nothing else."""
 
@@ -90,6 +99,7 @@ class Result(BaseModel):
     interval: Interval | None
     relative: Lift | None
     expected: Expected | None = Field(None, description="For a primary")
+    later: LaterEffect | None = Field(None, description="If the gain fades: what `expected` comes from")
     chance_to_beat_control: float | None = Field(None, description="For a primary, from the same prior")
     expected_reason: str | None = Field(None, description="Why those two are null for a primary")
     p_value: float
