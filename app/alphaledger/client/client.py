@@ -183,6 +183,7 @@ class Client:
         `leave_out_mixed` drops the units that the rows have in two variants, and tells the service how many.
         `combine` makes one row of a unit's several, with `aggregate` by column, `time` as the column that
         orders them, and `keep_repeats` to count identical ones. `sheets` picks from a workbook or a zip file.
+        Without `combine`, `time` names the column by which each unit's phase is found.
         `progress` is told the rows and the share of the input sent so far.
         """
         from alphaledger.client.parts import UploadOptions
