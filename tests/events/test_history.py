@@ -13,7 +13,8 @@ from alphaledger.warehouse.join.savings import history_advice
 from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.join.units import Join
 from testkit.api import design, ok, refused
-from tests.events.feed import BOUGHT, DAY, HOUR, REVENUE, START, event, exposure, on_sqlite, result
+from tests.events.feed import BOUGHT, DAY, HOUR, REVENUE, START, event, exposure, flags, on_sqlite, result
+from tests.events.test_links import message, send, track, viewed
 
 pytestmark = on_sqlite
 ORDERS = {"event": "order", "aggregate": "count", "window": "1d"}
@@ -74,6 +75,53 @@ def test_every_kind_of_metric_is_adjusted_as_least_squares_would(feed, clock):
     assert days == pytest.approx(2 * saved / (1 - saved))
     readout = feed.http.get("/experiments/test/readout").text
     assert f"saves {saved:.0%} of the traffic, or about {round(days)} day" in readout
+
+
+def test_clusters_are_adjusted_for_the_history_of_their_units(feed, clock):
+    clock.time = START + 4 * DAY
+    exposures, orders, between = regulars()
+    feed.register(metrics=[REVENUE], columns={"cluster": "store"}, starts=START.isoformat())
+    feed.events(orders.write_csv())
+    feed.expose([row | {"store": at % 40} for at, row in enumerate(exposures)])
+    found = result(feed.refreshed(), "revenue")
+    value, past = (between(*span)[1].reshape(-1, 40).mean(axis=0) for span in ((0, 1), (-91, 0)))
+    columns = np.column_stack([np.arange(40) % 2, np.ones(40), past])
+    slopes, [squares], *_ = np.linalg.lstsq(columns, value)
+    assert found["clusters"] == [20, 20]
+    assert found["estimate"] == pytest.approx(slopes[0])
+    error = np.sqrt(squares / 37 * np.linalg.inv(columns.T @ columns)[0, 0])
+    assert found["standard_error"] == pytest.approx(error, rel=0.05)
+    assert found["traffic_saved"] > 0.3
+
+
+def test_sign_ins_that_the_treatment_causes_add_nothing_to_a_history(feed, clock):
+    """Most of a visitor's past is under her user id. The links come once the history has been computed."""
+    rng, size = np.random.default_rng(24), 600
+    clock.time, arm = START + 4 * DAY, np.arange(size) % 2
+    own, signed_in, value = rng.poisson(rng.gamma(2, 1, size) * [[1], [2], [1]])
+    was_known, signs_in = rng.random(size) < 0.2, rng.random(size) < 0.1 + 0.7 * arm
+    messages, links = [], []
+    for at in range(size):
+        time, user, device = START + rng.random() * DAY, f"u{at}", f"d{at}"
+        messages.append(viewed(arm[at], time, device=device))
+        for count, days, ids in (
+            (own, -9, [None, device]),
+            (signed_in, -20, [user]),
+            (value, 0, [None, device]),
+        ):
+            messages += [track("order", time + (days + rng.random()) * DAY, *ids) for _ in range(count[at])]
+        if was_known[at]:
+            messages.append(message("identify", time - HOUR, user, device))
+        elif signs_in[at]:
+            links.append(message("identify", time + HOUR, user, device))
+    feed.register(metrics=[{"name": "orders", "events": ORDERS}])
+    expected = least_squares(value, own + was_known * signed_in)
+    assert least_squares(value, own + (was_known | signs_in) * signed_in) < expected - 0.3
+    for batch in messages, links:
+        send(feed, batch)
+        view = feed.refreshed()
+        assert result(view, "orders")["estimate"] == pytest.approx(expected)
+        assert "covariate_imbalance" not in flags(view)
 
 
 def test_a_history_that_is_missing_or_under_other_ids_changes_nothing(feed):
