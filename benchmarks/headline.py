@@ -11,7 +11,8 @@ a z of |N(3, 1)|. The t-test and gbstats adjust for the same metric over the 7 d
 
 The service has 91 days of history, a new ledger and 20 tests running at once. Its planner sizes the tests
 for the lift that the t-test finds 80% of the time. They ship at a pass, and give up when the outlook says so.
-Traffic is the units used, as a share of the t-test's.
+Traffic is a share of the t-test's: the units analysed at the decision, and all those exposed by then, since
+units go on entering while the analysed ones' windows close.
 """
 
 import argparse
@@ -45,6 +46,7 @@ CASES = {
     "new-visitors": {"is_new": True},
 }
 T_TEST = "t-test"
+FIGURES = "longest run", "exposed", "analysed", "real effects found", "false wins", "lifts shipped"
 OURS = "alphaledger, the days needed", "alphaledger, a quarter more", "alphaledger, the recommended limit"
 
 
@@ -55,6 +57,7 @@ class Population:
     short_history: np.ndarray
     cap: float
     is_binary: bool
+    window: int
 
     @classmethod
     def of(cls, log, window=28, is_binary=False, is_new=False):
@@ -72,9 +75,9 @@ class Population:
         if is_new:
             history, short = 0 * history, 0 * short
         if is_binary:
-            return cls(1.0 * (value > 0), np.log1p(history), np.log1p(short), 1, True)
+            return cls(1.0 * (value > 0), np.log1p(history), np.log1p(short), 1, True, window)
         cap = float(np.quantile(value, 0.999))
-        return cls(value, history.clip(max=cap * HISTORY / window), short.clip(max=cap), cap, False)
+        return cls(value, history.clip(max=cap * HISTORY / window), short.clip(max=cap), cap, False, window)
 
     def figures(self, covariate):
         """Return the mean, and the variance that a covariate leaves."""
@@ -143,7 +146,7 @@ def planned_sizes(population, scenario, lift):
 
 
 def simulate(population, runs, rng):
-    """By method, return each programme's longest run, traffic, power, false share and true lift shipped."""
+    """By method, return each programme's figures, in the order of `FIGURES`."""
     metric = {"covariate": "history"} | ({"type": "proportion"} if population.is_binary else {})
     scenario = Scenario(metric, (conversion(0.5),) * 2, 1, looks=DAYS)
     mean, variance = population.figures(population.short_history)
@@ -168,7 +171,9 @@ def simulate(population, runs, rng):
             ends[name] = won > 0, used
         for name, (won, used) in ends.items():
             size, false = sizes.get(name, DAILY) / DAILY, (won & (lifts == 0)).sum() / max(won.sum(), 1)
-            rows[name].append([size, size * used.mean(), won[lifts > 0].mean(), false, lifts[won].sum()])
+            exposed = np.minimum(used + population.window / len(DAYS), 1)
+            traffic = size, size * exposed.mean(), size * used.mean()
+            rows[name].append([*traffic, won[lifts > 0].mean(), false, lifts[won].sum()])
     return {name: np.array(values) for name, values in rows.items()}
 
 
@@ -187,17 +192,15 @@ def main():
             )
             rng = np.random.default_rng([options.seed, list(CASES).index(case), SHOPS.index(shop)])
             rows = simulate(population, options.runs, rng)
-            print(
-                f"\n{shop}, {case} | longest run | traffic | real effects found | false wins | lifts shipped"
-            )
+            print(f"\n{shop}, {case}", *FIGURES, sep=" | ")
             for name, row in rows.items():
                 pairs = zip(row.mean(axis=0), row.std(axis=0) / np.sqrt(len(row)), strict=True)
                 print(name, *(f"{mean:.3f} ± {error:.3f}" for mean, error in pairs), sep=" | ", flush=True)
             for name in OURS if case == "revenue" else ():
-                _, traffic, power, false, _ = rows[name].mean(axis=0)
-                is_met = power >= rows[T_TEST][:, 2].mean() and traffic <= 0.5 and false < 0.05
+                _, _, analysed, power, false, _ = rows[name].mean(axis=0)
+                is_met = power >= rows[T_TEST][:, 3].mean() and analysed <= 0.5 and false < 0.05
                 verdict = "met" if is_met else "MISSED"
-                print(f"{verdict} by {name}: as many real effects on half the traffic, under 5% false wins")
+                print(f"{verdict} by {name}: as many real effects on half the units analysed, under 5% false")
 
 
 if __name__ == "__main__":
