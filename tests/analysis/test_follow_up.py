@@ -35,6 +35,10 @@ def effect(control, treatment):
     return Effect(tuple(map(len, arms)), tuple(arm.mean() for arm in arms), tuple(errors))
 
 
+def paired(late, early):
+    return effect(*late), effect(*early), [np.corrcoef(a, b)[0, 1] for a, b in zip(late, early, strict=True)]
+
+
 def overlap(values, ours, theirs, name="other", other_first=True):
     alone, together = (effect(values[own & ~ours], values[own & ours]) for own in (~theirs, theirs))
     return Overlap("treatment", name, "default", "treatment", False, other_first, alone, together)
@@ -83,6 +87,14 @@ def test_a_treatment_that_sends_other_users_to_a_neighbour_does_not_interact_wit
     assert abs(found.alone.relative) < 0.05 > abs(found.together.relative)
 
 
+@pytest.mark.parametrize(("treated", "blocks"), [(5000, False), (3000, True)])
+def test_a_gain_beside_a_launch_does_not_count_if_the_treatment_chose_who_met_it(treated, blocks):
+    alone, together = (Effect((5000, treated), means, (0.005, 0.005)) for means in ((0.2, 0.5), (0.4, 0.45)))
+    found = totals(overlaps=[Overlap("treatment", "other", None, "treatment", True, False, alone, together)])
+    found.closed.moments.n[...] = 20_000
+    assert [each.blocks for each in interactions(SETUP, found)] == [blocks]
+
+
 def test_the_variance_of_a_change_in_lift_is_that_of_repeated_samples():
     rng, changes, variances = np.random.default_rng(24), [], []
     for _ in range(400):
@@ -114,8 +126,9 @@ def test_a_steady_gain_is_rarely_said_to_fade_though_activity_falls_with_age(run
 
         def period(start, end, n, by_day=by_day):
             late, early = (by_day[end] - by_day[start])[:, :n], by_day[end - start][:, :n]
-            correlations = tuple(np.corrcoef(a, b)[0, 1] for a, b in zip(late, early, strict=True))
-            return Period("treatment", start, end, effect(*late), effect(*early), correlations)
+            after, before, correlations = paired(late**0.5, early**0.5)
+            roots = lift_change(before.means + after.means, before.errors + after.errors, correlations)
+            return Period("treatment", start, end, *paired(late, early), roots)
 
         seen = ([period(*span, 400 * look) for span in PERIODS[1:]] for look in range(1, looks + 1))
         flagged += any(what_lasts(SETUP, totals(periods=each))["value", "treatment"].faded for each in seen)

@@ -4,6 +4,7 @@ import ibis
 import numpy as np
 import polars as pl
 import pytest
+from scipy.stats import sem
 
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.population import Eligibility
@@ -12,7 +13,7 @@ from alphaledger.warehouse.join.definitions import Definitions
 from alphaledger.warehouse.join.restatement import restate
 from alphaledger.warehouse.join.scope import Scope
 from testkit.api import VARIANTS, design, ok
-from tests.events.feed import DAY, START, on_sqlite, result
+from tests.events.feed import DAY, REVENUE, START, on_sqlite, result
 
 BOUGHT = {
     "name": "bought",
@@ -72,6 +73,10 @@ def test_a_gain_that_is_gone_is_no_pass_unless_an_admin_says_so(feed, clock):
     assert "exposure: 7-13" in feed.http.get("/experiments/test/readout").text
     ok(feed.http.post("/experiments/test/overrides", json={"check": "fading", "reason": "A welcome offer"}))
     assert feed.refreshed()["gates"]["treatment"]["verdict"] == "pass"
+    ok(feed.waited("/experiments/test/finalize"))
+    [gain] = ok(feed.http.get("/ledgers/default/report"))["gains"]
+    assert gain["observed"]["relative"] == pytest.approx(found["items"][-1]["relative"]["estimate"])
+    assert abs(gain["expected"]["relative"]) < 0.08
 
 
 @on_sqlite
@@ -89,7 +94,49 @@ def test_a_gain_that_shrinks_passes_with_the_later_lift_to_expect(feed, clock):
 def test_a_steady_gain_passes_even_if_users_convert_only_once(feed, clock, once):
     view, _ = analysed(feed, clock, [1.0] * 19, rate=0.1, once=once)
     assert (feed.gate(), view["health"]) == ("pass", [])
-    assert result(view)["expected"]["reason"] == "This speaks for each unit's first 14 days."
+    assert (
+        result(view)["expected"]["reason"] == f"This speaks for each unit's first {7 if once else 14} days."
+    )
+
+
+@on_sqlite
+def test_a_few_huge_orders_do_not_hide_that_a_gain_is_gone(feed, clock):
+    exposed, orders, _ = shop([1.0] * 7 + [0] * 12)
+    total = np.full(orders.height, 20.0)
+    late = orders.join(exposed, on="unit", maintain_order="left").select(
+        pl.col("time") - pl.col("time_right")
+    )
+    total[np.flatnonzero((late["time"] > 8 * DAY).to_numpy())[::400]] = 6000
+    clock.time = START + 18.1 * DAY
+    revenue = REVENUE | {"events": REVENUE["events"] | {"window": "7d"}}
+    feed.register(metrics=[revenue], starts=START.isoformat(), duration="28d", min_duration="1d")
+    feed.events(orders.with_columns(total=total).filter(pl.col("time") < clock.time).write_csv())
+    feed.expose(exposed.write_csv())
+    view = feed.refreshed()
+    assert result(view, "revenue")["verdict"] == "better"
+    assert view["headline"]["title"] == "Don't ship: the gain fades"
+
+
+@on_sqlite
+def test_clusters_are_followed_up_with_the_uncertainty_of_clusters(feed, clock):
+    rng, store = np.random.default_rng(24), np.arange(6000) % 100
+    entered, arms, other = rng.uniform(0, 1, len(store)), store % 2 == 1, rng.random(len(store)) < 0.5
+    rate = rng.gamma(8, 0.01, 100)[store, None] * (1 + 3 * np.outer(arms & ~other, np.arange(8) < 2))
+    unit, day = (ordered := rng.random(rate.shape) < rate).nonzero()
+    clock.time = START + 8.1 * DAY
+    orders = table(unit, entered[unit] + day + rng.random(len(day)), event=["order"] * len(day))
+    feed.events(orders.filter(pl.col("time") < clock.time).write_csv())
+    metrics = [{"name": "orders", "events": {"event": "order", "aggregate": "count", "window": "2d"}}]
+    feed.register("other", metrics=metrics)
+    feed.register(metrics=metrics, columns={"cluster": "store"})
+    feed.expose(exposures(entered, other).write_csv(), "other")
+    feed.expose(exposures(entered, arms).with_columns(store=store).write_csv())
+    view = feed.refreshed()
+    assert [(f["check"], f["blocks"]) for f in view["health"]] == [("fading", True), ("interaction", False)]
+    last, means = feed.get("/segments", by=DAYS)["items"][-1], np.bincount(store, ordered[:, 4:7].sum(1)) / 60
+    assert (last["value"], last["units"]) == ("4-6", 3000)
+    assert last["estimate"] == pytest.approx(means[1::2].mean() - means[::2].mean())
+    assert last["standard_error"] == pytest.approx(np.hypot(sem(means[::2]), sem(means[1::2])))
 
 
 def test_a_warehouse_follows_up_a_primary_that_is_ahead_until_the_plan_has_ended():
@@ -137,6 +184,22 @@ def test_two_experiments_that_undo_each_other_say_so_and_only_one_ships(feed, cl
     assert view["headline"]["title"] == "Don't ship: another launch undoes the gain"
     assert (feed.gate("second"), view["outlook"]["treatment"]["advice"]) == ("wait", "stop")
     assert ok(feed.waited("/experiments/second/finalize"))["decision"] == "inconclusive"
+
+
+@on_sqlite
+def test_a_follow_up_of_far_fewer_units_is_not_relied_on(feed, clock):
+    rng, size = np.random.default_rng(24), 4000
+    entered, (ours, theirs) = rng.uniform(0, 0.02, size), rng.random((2, size)) < 0.5
+    bought = np.flatnonzero(rng.random(size) < 0.2 + 0.4 * (ours & ~theirs))
+    clock.time = START + 1.0005 * DAY
+    feed.events(table(bought, entered[bought] + 0.1, event=["order"] * len(bought)).write_csv())
+    metric = BOUGHT | {"events": {"event": "order", "window": "1d"}}
+    for id, arms in ("test", ours), ("other", theirs):
+        feed.register(id, metrics=[metric], lateness="0s")
+        feed.expose(exposures(entered, arms).write_csv(), id)
+    assert feed.refreshed()["health"] == []
+    clock.time = START + 1.03 * DAY
+    assert [flag["check"] for flag in feed.unasked()["health"]] == ["interaction"]
 
 
 @on_sqlite

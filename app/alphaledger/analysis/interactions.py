@@ -9,6 +9,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from alphaledger.analysis.decision import describe_flag
 from alphaledger.analysis.lasting import follow_ups, information, relative, sequential_p_value, shows_a_gain
 from alphaledger.analysis.setup import Setup
@@ -17,6 +19,7 @@ from alphaledger.schemas.breakdowns import GroupEffect, Interaction
 from alphaledger.schemas.experiment import Flag, Gate
 from alphaledger.schemas.follow_up import Effect, Overlap
 from alphaledger.schemas.metrics.metric import Metric
+from alphaledger.stats.delta import CHANCE_ERRORS
 from alphaledger.stats.paired import lift_change
 
 # At most this share of the experiments without an interaction is ever flagged, with any number of neighbours.
@@ -26,16 +29,30 @@ MOST_FLAGS = 5
 
 def interactions(setup: Setup, totals: Totals) -> list[Interaction]:
     """Test each primary and treatment against each treatment of each neighbour, the most evident first."""
+    return [each for each, _ in _judged(setup, totals)]
+
+
+def with_a_rival(setup: Setup, totals: Totals) -> set[str]:
+    """Return the treatments that would be blocked if a neighbour that is still running were to ship."""
+    return {each.variant for each, is_rival in _judged(setup, totals) if is_rival}
+
+
+def _judged(setup: Setup, totals: Totals) -> list[tuple[Interaction, bool]]:
+    """Return each interaction, and whether its other experiment is a rival."""
     groups: dict[tuple[str, ...], list[Overlap]] = defaultdict(list)
     for metric, follow_up in follow_ups(setup, totals):
         for each in follow_up.overlaps:
             groups[metric.name, each.variant, each.experiment, each.other_variant].append(each)
     metrics = {metric.name: metric for metric in setup.design.metrics}
-    found = (_interaction(setup, metrics[key[0]], own, LEVEL / len(groups)) for key, own in groups.items())
-    return sorted(found, key=lambda each: each.p_value)
+    found = (
+        _interaction(setup, totals, metrics[key[0]], own, LEVEL / len(groups)) for key, own in groups.items()
+    )
+    return sorted(found, key=lambda each: each[0].p_value)
 
 
-def _interaction(setup: Setup, metric: Metric, overlaps: Sequence[Overlap], level: float) -> Interaction:
+def _interaction(
+    setup: Setup, totals: Totals, metric: Metric, overlaps: Sequence[Overlap], level: float
+) -> tuple[Interaction, bool]:
     """Effects that simply add up, or simply multiply, don't interact, so both scales have to differ."""
     figures = [(o.alone.means + o.together.means, o.alone.errors + o.together.errors) for o in overlaps]
     z = _pooled_z((m[3] - m[2] - m[1] + m[0], math.hypot(*errors) ** 2) for m, errors in figures)
@@ -48,7 +65,10 @@ def _interaction(setup: Setup, metric: Metric, overlaps: Sequence[Overlap], leve
     shown = max(overlaps, key=lambda each: sum(each.alone.units + each.together.units))
     alone, together = (shown.alone, shown.together) if shown.other_first else _other_way_round(shown)
     undoes = p <= level and metric.sign * z < 0
-    return Interaction(
+    is_undone = undoes and not (
+        _is_comparable(setup, totals, metric, shown) and shows_a_gain(setup, metric, shown.together)
+    )
+    found = Interaction(
         metric=metric.name,
         variant=shown.variant,
         experiment=shown.experiment,
@@ -62,8 +82,19 @@ def _interaction(setup: Setup, metric: Metric, overlaps: Sequence[Overlap], leve
         alpha=level,
         differs=p <= level,
         undoes=undoes,
-        blocks=undoes and shown.other_shipped and not shows_a_gain(setup, metric, shown.together),
+        blocks=is_undone and shown.other_shipped,
     )
+    return found, is_undone and shown.other_running
+
+
+def _is_comparable(setup: Setup, totals: Totals, metric: Metric, overlap: Overlap) -> bool:
+    """Say whether the overlap's arms are alike, as they are unless the treatment chose who met the other."""
+    arms = [0, setup.design.variants.index(overlap.variant)]
+    everybody = totals.closed.moments.n[:, arms, setup.design.metrics.index(metric)].sum(axis=0)
+    met = np.add(overlap.alone.units, overlap.together.units)
+    share = everybody[1] / max(everybody.sum(), 1)
+    error = math.sqrt(met.sum() * share * (1 - share))
+    return overlap.other_first or bool(abs(met[1] - share * met.sum()) <= CHANCE_ERRORS * error)
 
 
 def _pooled_z(estimates: Iterable[tuple[float, float]]) -> float:
@@ -94,10 +125,10 @@ def _group_effect(effect: Effect) -> GroupEffect:
 def interaction_flags(setup: Setup, totals: Totals) -> Iterator[Flag]:
     design = setup.design
     metrics = {metric.name: metric for metric in design.metrics}
-    found = sorted((each for each in interactions(setup, totals) if each.differs), key=lambda x: not x.blocks)
-    for place, each in enumerate(found):
-        if place >= MOST_FLAGS and not each.blocks:
-            return
+    found = [(each, is_rival) for each, is_rival in _judged(setup, totals) if each.differs]
+    for place, (each, is_rival) in enumerate(sorted(found, key=lambda pair: not pair[0].blocks)):
+        if place >= MOST_FLAGS and not (each.blocks or is_rival):
+            continue
         # A token that is tied to this ledger reads the flag too.
         is_named = each.ledger == design.ledger
         other = (
@@ -110,6 +141,8 @@ def interaction_flags(setup: Setup, totals: Totals) -> Iterator[Flag]:
         advice = "Launch only one of them" if each.undoes else "Each gains more if the other is launched too"
         if each.blocks:
             advice = "The other has shipped, and no gain is shown beside it. Test this again, on new data"
+        elif is_rival and design.auto_finalize:
+            advice += ". While the other runs, this one is not finalized automatically"
         detail = (
             f"This experiment and {other} {'undo' if each.undoes else 'strengthen'} each other: the effect"
             f' of {subject} on "{each.metric}" is {alone} alone, and {together} with {beside}. {advice}'

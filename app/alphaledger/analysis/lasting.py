@@ -58,14 +58,24 @@ def label(period: Period) -> str:
     return f"{period.start}-{period.end - 1}"
 
 
-def _change(period: Period) -> tuple[float, float]:
-    """Return the period's log lift less its early one, and the two-sided p-value of that."""
+def _p_values(metric: Metric, period: Period) -> tuple[float, float]:
+    """Return the p-values that the period's lift is worse than its early one, and that it is better.
+
+    A few huge totals can hide a fall that their square roots show, so those get a test too. The p-values are
+    corrected for the number of tests.
+    """
     early, late = period.early, period.effect
-    found = early and lift_change(early.means + late.means, early.errors + late.errors, period.correlations)
-    if not found:
-        return 0.0, 1.0
-    change, variance = found
-    return change, min(1.0, 2 * sequential_p_value(abs(change) / math.sqrt(variance), information(late)))
+    if not early:
+        return 1.0, 1.0
+    change = lift_change(early.means + late.means, early.errors + late.errors, period.correlations)
+    z, root_z = (
+        metric.sign * each[0] / math.sqrt(each[1]) if each else 0.0 for each in (change, period.root_change)
+    )
+    tests = 3 if period.root_change else 2
+    worse, better = (
+        min(1.0, tests * sequential_p_value(each, information(late))) for each in (max(-z, -root_z), z)
+    )
+    return worse, better
 
 
 def _level(setup: Setup) -> float:
@@ -76,7 +86,7 @@ def _level(setup: Setup) -> float:
 class Lasting:
     """What is known of one treatment's later effect on one primary."""
 
-    days: int  # The days since exposure that have been seen, or 0 if the metric has no window.
+    days: int  # The metric's window, or up to the last period that shows a gain. 0 if it has neither.
     faded: Period | None  # The last period whose lift is shown to be smaller than the early one.
     is_gone: bool  # No gain is shown from that period on.
 
@@ -91,9 +101,9 @@ def what_lasts(setup: Setup, totals: Totals) -> dict[tuple[str, str], Lasting]:
         for variant in setup.design.variants[1:]:
             periods = [each for each in follow_up.periods if each.variant == variant and each.end > opens]
             faded = max((each for each in periods if _fades(setup, metric, each)), key=_end, default=None)
-            later = [each.effect for each in periods if faded and each.end >= faded.end]
-            is_gone = bool(faded) and not any(shows_a_gain(setup, metric, each) for each in later)
-            found[metric.name, variant] = Lasting(max([window, *map(_end, periods)]), faded, is_gone)
+            gains = max((each.end for each in periods if shows_a_gain(setup, metric, each.effect)), default=0)
+            is_gone = faded is not None and gains < faded.end
+            found[metric.name, variant] = Lasting(max(window, gains), faded, is_gone)
     return found
 
 
@@ -102,9 +112,10 @@ def _end(period: Period) -> int:
 
 
 def _fades(setup: Setup, metric: Metric, period: Period) -> bool:
-    change, p = _change(period)
-    gained = period.early is not None and metric.sign * (relative(period.early) or 0) > 0
-    return gained and metric.sign * change < 0 and p <= _level(setup)
+    if not period.early:
+        return False
+    early, late = (metric.sign * (relative(each) or 0) for each in (period.early, period.effect))
+    return early > max(late, 0) and _p_values(metric, period)[0] <= _level(setup)
 
 
 def fading_flags(lasting: dict[tuple[str, str], Lasting], results: list[Result]) -> Iterator[Flag]:
@@ -159,7 +170,7 @@ def by_days(setup: Setup, totals: Totals) -> Segments:
     least: dict[tuple[str, str], float] = {}
     for metric, period in own:
         key = metric.name, period.variant
-        least[key] = min(_change(period)[1], least.get(key, 1.0))
+        least[key] = min(*_p_values(metric, period), least.get(key, 1.0))
     level = _level(setup)
     differences = [
         Difference(by=DAYS, metric=name, variant=variant, p_value=p, alpha=level, differs=p <= level)

@@ -19,7 +19,8 @@ class Period:
     """The effect from `start` until before `end`, in days since each unit's exposure.
 
     `early` is the effect over as many days from the exposure on, in the same units, and `correlations` are
-    those of each arm's two means. There is none for an event that a unit has only once.
+    those of each arm's two means. There is none for an event that a unit has only once. `root_change` is
+    the change in the log lift of a total's square root, and the variance of that.
     """
 
     variant: Name
@@ -28,6 +29,7 @@ class Period:
     effect: Effect
     early: Effect | None = None
     correlations: tuple[Number, Number] = (0, 0)
+    root_change: tuple[Number, Extent] | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Overlap:
     other_first: bool  # These units met the other experiment first.
     alone: Effect
     together: Effect
+    other_running: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from alphaledger.analysis.decision import INVALIDATING, blocking, uncounted
-from alphaledger.analysis.lasting import Lasting, label
+from alphaledger.analysis.lasting import Lasting, label, relative
 from alphaledger.analysis.programme.priors import Priors
 from alphaledger.schemas.design import DesignFields
-from alphaledger.schemas.experiment import Expected, Flag, Result
+from alphaledger.schemas.experiment import Expected, Flag, LaterEffect, Result
 from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.stats.boundaries.matched import MIN_EXPERIMENTS
 from alphaledger.stats.lift import LogLift
@@ -40,6 +40,14 @@ def log_lift(metric: Metric, result: Result, health: list[Flag]) -> LogLift | st
     if control and metric.type != "proportion" and abs(control) < CLEAR_OF_ZERO * control_error:
         return "the control's mean can't be told from 0, so a lift in percent means little"
     return lift_of(control, difference, error, metric.sign)
+
+
+def lasting_lift(metric: Metric, result: Result, health: list[Flag]) -> LogLift | str:
+    """Return the log lift that a launch keeps, which is the later one where the gain fades."""
+    found = log_lift(metric, result, health)
+    if (later := result.later) and not isinstance(found, str):
+        return lift_of(later.control_mean, later.estimate, later.standard_error, metric.sign)
+    return found
 
 
 def lift_of(control: float, difference: float, error: float, sign: float) -> LogLift | str:
@@ -80,11 +88,13 @@ def add_expectations(
     lifts = defaultdict(list)
     for result in results:
         if metric := primaries.get(result.metric):
-            found = log_lift(metric, result, health) if design.holdout_of is None else HOLDOUT
+            judged = lasting.get((result.metric, result.variant))
+            result.later = _later(metric, result, judged)
+            found = lasting_lift(metric, result, health) if design.holdout_of is None else HOLDOUT
             if isinstance(found, str):
                 result.expected_reason = found
             else:
-                lifts[metric.name].append((result, *_lasting_lift(metric, result, found, lasting)))
+                lifts[metric.name].append((result, found, _days_spoken_for(result, judged)))
     for name, own in lifts.items():
         estimates = [lift.estimate for _, lift, _ in own]
         after = priors.on(name).given(estimates, [lift.error for _, lift, _ in own])
@@ -102,19 +112,25 @@ def add_expectations(
             result.chance_to_beat_control = chances[at]
 
 
-def _lasting_lift(
-    metric: Metric, result: Result, observed: LogLift, lasting: Mapping[tuple[str, str], Lasting]
-) -> tuple[LogLift, str | None]:
-    """Return the lift that lasts, and a sentence on the days that it speaks for."""
-    if not (own := lasting.get((result.metric, result.variant))):
-        return observed, None
-    if period := own.faded:
-        control, treatment = period.effect.means
-        late = LogLift.of(control, treatment - control, math.hypot(*period.effect.errors), metric.sign)
-        if late.estimate < observed.estimate:
-            return late, f"The gain fades, so this is the lift of days {label(period)} after exposure."
-    days = f"{own.days} days" if own.days > 1 else "day"
-    return observed, f"This speaks for each unit's first {days}." if own.days else None
+def _later(metric: Metric, result: Result, judged: Lasting | None) -> LaterEffect | None:
+    """Return the later effect of a gain that fades, if its lift is below the result's own."""
+    if not (judged and (period := judged.faded) and result.relative):
+        return None
+    if metric.sign * ((relative(period.effect) or 0) - result.relative.estimate) >= 0:
+        return None
+    (control, treatment), error = period.effect.means, math.hypot(*period.effect.errors)
+    return LaterEffect(
+        days=label(period), control_mean=control, estimate=treatment - control, standard_error=error
+    )
+
+
+def _days_spoken_for(result: Result, judged: Lasting | None) -> str | None:
+    if result.later:
+        return f"The gain fades, so this is the lift of days {result.later.days} after exposure."
+    if not (judged and judged.days):
+        return None
+    days = f"{judged.days} days" if judged.days > 1 else "day"
+    return f"This speaks for each unit's first {days}."
 
 
 def without_expectations(results: list[Result]) -> list[Result]:

@@ -7,7 +7,7 @@ import math
 
 from msgspec import Struct, json
 
-from alphaledger.analysis.programme.expected_lift import log_lift, unusable
+from alphaledger.analysis.programme.expected_lift import lasting_lift, unusable
 from alphaledger.analysis.totals.enrolment import DAY
 from alphaledger.schemas.experiment import Decision, Experiment, Result
 from alphaledger.schemas.metrics.metric import Metric, Role
@@ -27,7 +27,7 @@ class Primary(Struct, frozen=True, omit_defaults=True):
 
     metric: str
     variant: str
-    lift: LogLift | None = None
+    lift: LogLift | None = None  # Where the gain fades, that of the later days.
     why_no_lift: str | None = None
     score: Score | None = None
     lower_is_better: bool = False
@@ -95,7 +95,7 @@ def outcome(view: Experiment) -> Outcome:
 
 
 def _primary(view: Experiment, metric: Metric, result: Result) -> Primary:
-    found, score = log_lift(metric, result, view.health), None
+    found, score = lasting_lift(metric, result, view.health), None
     if not unusable(result, view.health):
         z = metric.sign * (result.estimate or 0) / (result.standard_error or math.inf)
         information = result.units * result.control_units / (result.units + result.control_units)

@@ -19,7 +19,7 @@ from alphaledger.warehouse.join.follow_up import Neighbour, attach, follow_up, i
 from alphaledger.warehouse.join.scope import Scope
 from alphaledger.warehouse.join.units import Join
 
-KEPT_FOR = timedelta(hours=1)
+KEPT_FOR, KEPT_UNTIL_GROWTH = timedelta(hours=1), 1.2
 _EXPOSURES = ibis.table(
     {"neighbour": "int32", "unit": "int32", "variant": "string", "time": "timestamp(6)"}, "neighbours"
 )
@@ -56,21 +56,25 @@ class FollowUps:
     _found: dict[str, FollowUp] = field(default_factory=dict)
     _others: dict[int, Neighbour] = field(default_factory=dict)
     _expires: datetime | None = None
+    _units: int = 0
 
     def add(
         self, service: Service, scope: Scope, engine: MirrorEngine, restatement: Restatement, request: object
     ) -> None:
-        """Add it to the restatement. A pass never rests on one that is older than `KEPT_FOR`."""
+        """Add it to the restatement. A pass never rests on an old one, or on one of far fewer units."""
         tables = engine.tables
         if request != self.request or is_promising(scope, restatement):
             with service.database.read() as connection:
                 others = neighbours(connection, tables.number, tables.first_exposure)
             others = {other: each for other, each in others.items() if tables.state.serving(Source(other))}
             is_fresh = self._expires is not None and tables.time < self._expires
+            units = sum(row.n for row in restatement.rows if not (row.open or row.segment))
+            is_fresh &= units <= KEPT_UNTIL_GROWTH * self._units
             if not is_fresh or (request, others) != (self.request, self._others):
                 _show_exposures(engine, list(others))
                 self._found = follow_up(Join(scope, engine), restatement, list(others.values()), _EXPOSURES)
                 self.request, self._others, self._expires = request, others, tables.time + KEPT_FOR
+                self._units = units
         attach(restatement, self._found)
 
     def awaits(self, ended: list[Source]) -> bool:

@@ -22,7 +22,7 @@ from alphaledger.schemas.restatement import Restatement
 from alphaledger.stats.arrays import Array, divide
 from alphaledger.stats.comparison import MIN_UNITS, compare, phase_weights
 from alphaledger.stats.moments import Moments
-from alphaledger.stats.paired import paired_means
+from alphaledger.stats.paired import lift_change, paired_means
 from alphaledger.warehouse.engine import Row
 from alphaledger.warehouse.join import cells
 from alphaledger.warehouse.join.cells import Expression
@@ -38,7 +38,7 @@ Slots = Mapping[int, Expression]
 
 DAY = timedelta(days=1)
 PROMISING_Z = 1.0
-"""No ledger passes a primary with a smaller z."""
+"""A pass with a smaller z would take a level above 0.15."""
 LEAST_RECURRENCE = 0.25
 """An event is taken to happen once, as a sign-up does, if it comes in two periods less often than this share
 of what independence gives. Its later lift then falls only because fewer units are left to convert."""
@@ -57,8 +57,8 @@ class Neighbour:
 
 
 def followed(scope: Scope) -> list[Metric]:
-    """List the primaries that can be followed up. Units in clusters are not independent."""
-    if scope.design.columns.cluster or not scope.assignments.time:
+    """List the primaries that can be followed up."""
+    if not scope.assignments.time:
         return []
     return [metric for metric in scope.design.metrics if metric.role == "primary" and not metric.quantile]
 
@@ -67,7 +67,7 @@ def is_promising(scope: Scope, restatement: Restatement) -> bool:
     """Say whether these totals could give a primary a pass."""
     treatments = range(1, len(scope.design.variants))
     for metric in followed(scope):
-        if metric.regressors:
+        if metric.regressors or scope.design.columns.cluster:
             return True
         by_variant = closed_moments(scope, metric, restatement.rows)
         if any(metric.sign * compare(by_variant[[0, arm]]).z()[0] > PROMISING_Z for arm in treatments):
@@ -131,39 +131,50 @@ def _in_span(column: BoundColumn, span: Span) -> BoundColumn:
 
 
 def period_query(join: Join, metric: Metric) -> Table | None:
-    """Build the query of sums by phase, arm and `age`, the number of periods that a unit has been through."""
+    """Build the query of sums by phase and arm, each period's over the units that have been through it."""
     if not (spans := _spans(join, metric)):
         return None
     scope, every = join.scope, list(dict.fromkeys([*spans, *map(_early, spans)]))
     names = [each for name in metric.slots[:2] if name for each in (name, scope.columns[name].minus) if each]
     more = {str(_named(n, span)): _in_span(scope.columns[n], span) for n, span in product(names, every)}
     join = replace(join, scope=replace(scope, columns=scope.columns | more))
-    units, until = counted(join.units(list(more))), _seen_until(scope, metric)
-    first = units["first"]
-    ages = [(first <= cells.instant(until - end * DAY, first), age) for age, (_, end) in enumerate(spans, 1)]
+    units, until = _units(join, list(more)), _seen_until(scope, metric)
     values: dict[str, Expression] = {}
     for span in every:
         columns = {"column": _named(metric.column, span), "denominator": _named(metric.denominator, span)}
         values |= _values(join, metric.model_copy(update=columns), units, f"days_{span[0]}_{span[1]}")
-    table = units.select("phase", "arm", age=ibis.cases(*ages[::-1], else_=0), **values)
-    sums: dict[str, Expression] = {}
-    for age, span in enumerate(spans, 1):
+    table = units.select("first", "phase", "arm", "cluster", **values)
+    samples: dict[str, Slots] = {}
+    for span in spans:
         late, early = (_slots(table, "days_{}_{}".format(*each)) for each in (span, _early(span)))
-        sums |= _sums(f"period_{age}", late | {2 + slot: value for slot, value in early.items()})
-    return table.group_by("phase", "arm", "age").aggregate(**sums)
+        is_through = table["first"] <= cells.instant(until - span[1] * DAY, table["first"])
+        both = late | {2 + slot: value for slot, value in early.items()}
+        samples[f"period_{span[1]}"] = slots = {
+            slot: is_through.ifelse(value, ibis.null("float64")) for slot, value in both.items()
+        }
+        if span[0] and metric.type == "mean":
+            samples[f"roots_{span[1]}"] = {slot: x.sign() * x.abs().sqrt() for slot, x in slots.items()}
+    return _summed(scope, table, ["phase", "arm"], samples)
 
 
 def _periods(join: Join, metric: Metric) -> Iterator[Period]:
-    query, variants = period_query(join, metric), join.scope.design.variants
+    scope, query = join.scope, period_query(join, metric)
     rows = [] if query is None else join.engine.rows(query)
-    for age, span in enumerate(_spans(join, metric), 1):
-        by_variant = _moments(join.scope, f"period_{age}", (row for row in rows if row["age"] >= age))
-        for arm, variant in enumerate(variants[1:], 1):
-            arms = by_variant[[0, arm]]
-            late, early, correlations = _effects(arms)
-            if late:
-                is_compared = span[0] > 0 and _recurs(arms)
-                yield Period(variant, *span, late, early if is_compared else None, correlations)
+    for span, (arm, variant) in product(_spans(join, metric), [*enumerate(scope.design.variants)][1:]):
+        late, early, correlations = _effects(scope, key := f"period_{span[1]}", rows, arm)
+        if late and span[0] and _recurs(_moments(scope, key, rows)[[0, arm]]):
+            roots = _change(*_effects(scope, f"roots_{span[1]}", rows, arm))
+            yield Period(variant, *span, late, early, correlations, roots)
+        elif late:
+            yield Period(variant, *span, late)
+
+
+def _change(
+    late: Effect | None, early: Effect | None, correlations: tuple[float, float]
+) -> tuple[float, float] | None:
+    if not (late and early):
+        return None
+    return lift_change(early.means + late.means, early.errors + late.errors, correlations)
 
 
 def _recurs(arms: Moments) -> bool:
@@ -175,10 +186,10 @@ def _overlaps(
     join: Join, metric: Metric, neighbours: Sequence[Neighbour], others: Table
 ) -> Iterator[Overlap]:
     scope = join.scope
-    units = counted(join.units([name for name in metric.slots[:2] if name]))
+    units = _units(join, [name for name in metric.slots[:2] if name])
     if cutoff := scope.cutoff(metric):
         units = units.filter(units["first"] < cells.instant(cutoff, units["first"]))
-    units = units.select("unit", "first", "phase", "arm", **_values(join, metric, units, "value"))
+    units = units.select("unit", "first", "phase", "arm", "cluster", **_values(join, metric, units, "value"))
     both = units.join(others, "unit").select(*units.columns, "neighbour", "variant", "time")
     # The other experiment has to have been running at some time in the unit's window.
     if metric.window:
@@ -188,23 +199,37 @@ def _overlaps(
             both = both.filter(
                 (both.neighbour != at) | (both["first"] < cells.instant(each.ended, both.time))
             )
-    query = both.group_by("neighbour", "variant", "phase", "arm", other_first=both.time <= both["first"])
+    both = both.mutate(other_first=both.time <= both["first"])
+    by = ["neighbour", "variant", "phase", "arm", "other_first"]
     groups: dict[tuple[int, bool, str], list[Row]] = defaultdict(list)
-    for row in join.engine.rows(query.aggregate(**_sums("value", _slots(both, "value")))):
+    for row in join.engine.rows(_summed(scope, both, by, {"value": _slots(both, "value")})):
         groups[row["neighbour"], bool(row["other_first"]), row["variant"]].append(row)
     for (at, other_first, other_variant), rows in sorted(groups.items()):
         other = neighbours[at]
         if other_variant not in other.variants[1:]:
             continue
         in_control = groups.get((at, other_first, other.variants[0]), [])
-        by_variant = [_moments(scope, "value", each) for each in (in_control, rows)]
         for arm, variant in enumerate(scope.design.variants[1:], 1):
-            alone, together = (_effects(each[[0, arm]])[0] for each in by_variant)
+            alone, together = (_effects(scope, "value", each, arm)[0] for each in (in_control, rows))
             if alone and together:
-                shipped = other.shipped == other_variant
                 yield Overlap(
-                    variant, other.id, other.ledger, other_variant, shipped, other_first, alone, together
+                    variant=variant,
+                    experiment=other.id,
+                    ledger=other.ledger,
+                    other_variant=other_variant,
+                    other_shipped=other.shipped == other_variant,
+                    other_running=other.ended is None,
+                    other_first=other_first,
+                    alone=alone,
+                    together=together,
                 )
+
+
+def _units(join: Join, names: Sequence[str]) -> Table:
+    """Select the counted units. In a design without clusters, `cluster` is null."""
+    name = join.scope.design.columns.cluster
+    units = counted(join.units(names, [name] if name else []))
+    return units.mutate(cluster=units[join.label(name)] if name else ibis.null("string"))
 
 
 def _values(join: Join, metric: Metric, units: Table, key: str) -> dict[str, Expression]:
@@ -217,6 +242,21 @@ def _slots(table: Table, key: str) -> dict[int, Expression]:
     return {slot: table[name] for slot in range(2) if (name := f"{key}_{slot}") in table.columns}
 
 
+def _summed(scope: Scope, table: Table, by: list[str], samples: Mapping[str, Slots]) -> Table:
+    """Build the query of each sample's `_sums`. Clusters add those of their totals, as `<key>_clusters`."""
+    sums = {name: each for key, slots in samples.items() for name, each in _sums(key, slots).items()}
+    if not scope.design.columns.cluster:
+        return table.group_by(by).aggregate(**sums)
+    clusters = table.group_by([*by, "cluster"]).aggregate(**sums)
+    sums = {name: clusters[name].sum() for name in sums}
+    for key, slots in samples.items():
+        # A cluster's mean is a ratio to its number of units.
+        size = clusters[f"{key}_n"].nullif(0).cast("float64")
+        sizes = {slot + 1: size for slot in slots if slot % 2 == 0}
+        sums |= _sums(f"{key}_clusters", sizes | {slot: clusters[f"{key}_sum_{slot}"] for slot in slots})
+    return clusters.group_by(by).aggregate(**sums)
+
+
 def _sums(key: str, slots: Slots) -> dict[str, Expression]:
     sums = {f"{key}_n": slots[0].count()} | {f"{key}_sum_{i}": value.sum() for i, value in slots.items()}
     pairs = combinations_with_replacement(sorted(slots), 2)
@@ -226,7 +266,7 @@ def _sums(key: str, slots: Slots) -> dict[str, Expression]:
 def _moments(scope: Scope, key: str, rows: Iterable[Row]) -> Moments:
     """Read the results of `_sums` as moments shaped (variant, phase)."""
     found = Moments.empty((len(scope.design.variants), len(scope.phases)))
-    for row in (row for row in rows if row[f"{key}_n"]):
+    for row in (row for row in rows if row.get(f"{key}_n")):
         own, slots = Moments.empty(), [slot for slot in range(4) if f"{key}_sum_{slot}" in row]
         own.n[...] = row[f"{key}_n"]
         own.mean[slots] = [row[f"{key}_sum_{slot}"] / own.n for slot in slots]
@@ -237,14 +277,22 @@ def _moments(scope: Scope, key: str, rows: Iterable[Row]) -> Moments:
     return found
 
 
-def _effects(arms: Moments) -> tuple[Effect | None, Effect | None, tuple[float, float]]:
+def _effects(
+    scope: Scope, key: str, rows: Sequence[Row], arm: int
+) -> tuple[Effect | None, Effect | None, tuple[float, float]]:
     """Return the effect on each of the two outcomes, if there are enough units, and their correlations."""
-    means, covariance = paired_means(arms)
-    units = (arms.n * (phase_weights(arms.n) > 0)).sum(axis=1)
+    randomized = arms = _moments(scope, key, rows)[[0, arm]]
+    compared, overlapping = phase_weights(arms.n) > 0, 1
+    if scope.design.columns.cluster:
+        # A cluster may be in every phase, which multiplies the variance by at most their number.
+        randomized, overlapping = _moments(scope, f"{key}_clusters", rows)[[0, arm]], max(compared.sum(), 1)
+    means, covariance = paired_means(randomized)
+    units, covariance = (arms.n * compared).sum(axis=1), overlapping * covariance
+    is_enough = (randomized.n * compared).sum(axis=1).min() >= MIN_UNITS * overlapping
     errors = np.sqrt(np.maximum(covariance.diagonal(0, 1, 2), 0))
 
     def effect(means: Array, errors: Array) -> Effect | None:
-        if units.min() < MIN_UNITS or not (np.abs([means, errors]) <= LARGEST_VALUE).all():
+        if not (is_enough and (np.abs([means, errors]) <= LARGEST_VALUE).all()):
             return None
         return Effect((int(units[0]), int(units[1])), _pair(means), _pair(errors))
 
