@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from alphaledger.analysis.conclusion import Conclusion, annotated, check, conclude, invalidated
+from alphaledger.analysis.interactions import with_a_rival
 from alphaledger.analysis.look import look
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import settled, updated
@@ -50,7 +51,10 @@ def finalize_if_settled(service: Service, view: Experiment) -> Experiment:
 def _if_settled(snapshot: Snapshot) -> Change:
     view, is_loading = snapshot.view, snapshot.record.state.totals.loading
     is_due = view.auto_finalize and view.status == "running" and settled(view) and not is_loading
-    return decide(snapshot, Finalization()) if is_due else Change()
+    # Two that undo each other could both ship at the same moment, so the choice is left to a person.
+    if not is_due or view.best_passing in with_a_rival(snapshot.setup, snapshot.record.state.totals):
+        return Change()
+    return decide(snapshot, Finalization())
 
 
 def finalize_settled(service: Service) -> None:
