@@ -114,6 +114,15 @@ def test_a_file_that_mixes_two_splits_is_divided_by_its_times_or_else_refused(ap
     assert view["results"][0]["estimate"] == approx(stratified(EARLY, LATE))
 
 
+def test_times_put_right_a_snapshot_that_came_before_its_ramp_was_recorded(api):
+    api.register(feed="snapshots", weights=[90, 10], starts=day(1))
+    assert api.send(ALL, as_of=day(6))["health"][0]["check"] == "sample_ratio_mismatch"
+    ok(api.http.post("/experiments/test/phases", json={"weights": [50, 50], "starts": RAMP}))
+    for number, params in (7, {"time": "seen"}), (8, {}):
+        view = api.send(ALL, as_of=day(number), **params)
+        assert (units(view), view["health"]) == ([[1800, 200], [1000, 1000]], [])
+
+
 def test_the_client_sends_a_files_times_and_its_name(server, tmp_path):
     ramped(Api(server.http), "snapshots", "ramp-by-client", ledger=None)
     ALL.write_csv(tmp_path / "march.csv")

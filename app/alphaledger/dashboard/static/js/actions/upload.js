@@ -253,8 +253,6 @@ export function addData(screen, e, dropped = []) {
       );
     }
 
-    const asksForSplit = () => preview?.code === "phase_unknown" || form.values.time || form.values.phase;
-
     const questions = () =>
       fields(
         form.values.columns.map(({ name }, index) =>
@@ -268,12 +266,13 @@ export function addData(screen, e, dropped = []) {
             }),
             button("Now", () => form.set("as_of", toLocal(Date.now() + 999))),
           ),
-        asksForSplit() && [
-          preview?.kind !== "summaries" &&
-            columnChoice("time", "Column with each user's first time", "There is none"),
+        hasRamp &&
+          columnChoice("time", "Column with each user's first time", "There is none", {
+            hint: "It tells exactly under which split each one came.",
+          }),
+        (preview?.code === "phase_unknown" || form.values.phase) &&
           !form.values.time &&
-            form.choice("phase", "Or: its new users all came under", [["", "Go by the dates"], ...splits]),
-        ],
+          form.choice("phase", "Its new users all came under", [["", "Go by the dates"], ...splits]),
         offersSkip() && form.check("skip", SKIP),
       );
 
