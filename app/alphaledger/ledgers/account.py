@@ -16,6 +16,7 @@ from alphaledger.errors import Invalid
 from alphaledger.experiments.write.change import Write
 from alphaledger.ledgers import store
 from alphaledger.ledgers.store import EntryKind, LedgerRow
+from alphaledger.policies.presets import preset_of
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.ledger import Ledger
 
@@ -85,6 +86,8 @@ class Account:
             **{field.name: getattr(rules, field.name) for field in fields(rules)},
             name=self.name,
             review=self.review,
+            preset=preset_of(rules),
+            promise=rules.promise,
             guarantee=rules.guarantee,
             registered=ledger.registered,
             discoveries=ledger.discoveries,

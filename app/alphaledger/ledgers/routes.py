@@ -10,7 +10,7 @@ from alphaledger.http.route import Route
 from alphaledger.ledgers import service as ledger_service
 from alphaledger.review import service as review_service
 from alphaledger.schemas.base import Page
-from alphaledger.schemas.ledger import Entry, EntryPaging, Ledger, NewLedger
+from alphaledger.schemas.ledger import Entry, EntryPaging, Ledger, NewLedger, Preset
 
 router = APIRouter(route_class=Route, tags=["ledgers"], responses=GUARDED | documented(404))
 
@@ -32,6 +32,12 @@ def create_ledger(service: Context, caller: Admin, request: NewLedger) -> Respon
 def list_ledgers(service: Context, caller: Reader, paging: Pages) -> Page[Ledger]:
     """Oldest first."""
     return ledger_service.listing(service, caller, paging)
+
+
+@router.get("/presets", openapi_extra=needs("read"))
+def list_presets(_: Reader) -> list[Preset]:
+    """The ready-made rules that a ledger can take as its `preset`, and what each finds and risks."""
+    return ledger_service.presets()
 
 
 @router.get("/ledgers/{name}", openapi_extra=needs("read"))

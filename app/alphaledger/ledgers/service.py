@@ -1,5 +1,6 @@
 """Create and read ledgers."""
 
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import Connection
@@ -11,8 +12,17 @@ from alphaledger.errors import Conflict, Invalid, NotFound
 from alphaledger.ledgers import store
 from alphaledger.ledgers.account import Account, policy_rules
 from alphaledger.people.access import OPERATOR, Caller
+from alphaledger.policies.presets import FREE, PRESETS
 from alphaledger.schemas.base import Page, Paging, checked
-from alphaledger.schemas.ledger import Entry, EntryPaging, Ledger, LedgerRules, LedgerSettings, NewLedger
+from alphaledger.schemas.ledger import (
+    Entry,
+    EntryPaging,
+    Ledger,
+    LedgerRules,
+    LedgerSettings,
+    NewLedger,
+    Preset,
+)
 
 
 def load_ledger(connection: Connection, name: str, named_in_body: bool = False) -> Account:
@@ -23,8 +33,37 @@ def load_ledger(connection: Connection, name: str, named_in_body: bool = False) 
     return Account.of(row)
 
 
-def _stored(rules: LedgerRules) -> dict[str, Any]:
-    text = rules.model_dump_json(exclude={"name", "review"})
+def presets() -> list[Preset]:
+    return [
+        Preset(
+            name=name,
+            purpose=preset.purpose,
+            promise=preset.rules.promise,
+            measured=preset.measured,
+            alpha=preset.rules.alpha,
+            policy=preset.rules.policy,
+            pace=preset.rules.pace,
+            first_alpha=policies.Ledger(preset.rules).level(),
+        )
+        for name, preset in PRESETS.items()
+    ]
+
+
+def _with_preset(settings: LedgerSettings, stated: Collection[str]) -> LedgerSettings:
+    """Fill in the preset's rules. A rule that is `stated` beside it has to agree."""
+    if settings.preset is None:
+        return settings
+    rules = PRESETS[settings.preset].rules
+    fixed = {name: getattr(rules, name) for name in LedgerRules.model_fields if name not in FREE}
+    for name in fixed:
+        if name in stated and getattr(settings, name) not in (None, fixed[name]):
+            raise Invalid(f'the preset "{settings.preset}" sets this; leave one of them out', field=name)
+    # The starting wealth is left unstated, so that it follows a later change of alpha.
+    return settings.model_copy(update=fixed | {"initial": None})
+
+
+def _stored(settings: LedgerSettings, stated: Collection[str]) -> dict[str, Any]:
+    text = _with_preset(settings, stated).model_dump_json(exclude={"name", "review", "preset"})
     try:
         return {"rules": text, "state": policies.Ledger(policy_rules(text)).to_bytes()}
     except ValueError as error:
@@ -37,9 +76,14 @@ def ensure(connection: Connection, request: NewLedger, caller: Caller = OPERATOR
         trail.nothing_changed()
         return False
     store.add(
-        connection, name=request.name, entries=0, created_at=now(), review=request.review, **_stored(request)
+        connection,
+        name=request.name,
+        entries=0,
+        created_at=now(),
+        review=request.review,
+        **_stored(request, request.model_fields_set),
     )
-    stated = request.model_dump(exclude={"name"}, exclude_none=True)
+    stated = _with_preset(request, ()).model_dump(exclude={"name"}, exclude_none=True)
     trail.record(connection, caller, f"ledgers/{request.name}", "create", {}, stated)
     return True
 
@@ -47,7 +91,7 @@ def ensure(connection: Connection, request: NewLedger, caller: Caller = OPERATOR
 def create(service: Service, caller: Caller, request: NewLedger) -> tuple[Ledger, bool]:
     """Create a ledger. Return it, and whether it is new."""
     caller.reach(request.name)
-    rules = policy_rules(_stored(request)["rules"])
+    rules = policy_rules(_stored(request, request.model_fields_set)["rules"])
     with service.database.writing(store.subject(request.name)) as connection:
         created = ensure(connection, request, caller)
         account = load_ledger(connection, request.name)
@@ -66,10 +110,13 @@ def amend(service: Service, caller: Caller, name: str, changes: dict[str, Any]) 
         account = load_ledger(connection, name)
         if account.entries and set(changes) != {"review"}:
             raise Conflict("a ledger's rules never change after its first draw; create another ledger")
-        old = dict(LedgerRules.model_validate_json(account.stated)) | {"review": account.review}
+        old = dict(LedgerRules.model_validate_json(account.stated))
+        old |= {"review": account.review, "preset": None}
         new = checked(LedgerSettings, old | changes)
-        store.update(connection, name, review=new.review, **({} if account.entries else _stored(new)))
-        trail.record(connection, caller, f"ledgers/{name}", "amend", old, dict(new))
+        store.update(
+            connection, name, review=new.review, **({} if account.entries else _stored(new, changes))
+        )
+        trail.record(connection, caller, f"ledgers/{name}", "amend", old, dict(_with_preset(new, ())))
         return load_ledger(connection, name).view()
 
 

@@ -15,6 +15,7 @@ from alphaledger.policies.catalogue import POLICIES, Lond, Lord
 ROUNDING = 1e-9  # by how much shares or a schedule typed in decimals may sum to more than 1
 
 RATES = {"fdr": "false discovery rate", "fsr": "false sign rate", "fcr": "false coverage rate"}
+ERRORS = {"fdr": ("wins", "false"), "fsr": ("findings", "wrong"), "fcr": ("reported intervals", "wrong")}
 
 
 def require(condition: object, reason: str) -> None:
@@ -160,6 +161,21 @@ class Rules:
     @property
     def two_sided(self) -> bool:
         return self.controls != "fdr"
+
+    @property
+    def promise(self) -> str:
+        """The guarantee in one plain sentence, without its assumptions."""
+        things, fault = ERRORS[self.controls]
+        claim = f"On average, at most {100 * self.alpha:g} in 100"
+        if self.memory is not None:
+            return (
+                f"{claim} recent {things} are {fault}, where each counts {self.memory:g} times as much with"
+                " every later test; over the ledger's whole life the share can be higher."
+            )
+        counted = ", where each counts by its importance" if self.weighted else ""
+        if isinstance(POLICIES[self.policy], Lond):
+            counted = ", however tests that run together depend on each other"
+        return f"{claim} {things} are {fault}{counted}."
 
     @property
     def guarantee(self) -> str:

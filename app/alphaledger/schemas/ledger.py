@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from alphaledger.ledger_limits import MAX_LAG, MAX_STAKE
 from alphaledger.schemas.base import Identifier, Name, Paging, Request
 
+PresetName = Literal["standard", "strict", "small"]
+
 
 class LedgerRules(Request):
     alpha: float = Field(0.05, ge=1e-12, le=0.5, description="The error rate to stay under")
@@ -27,7 +29,21 @@ class LedgerRules(Request):
     weighted: bool = Field(False, description="Allows `importance`; the guarantee is then a weighted one")
 
 
+class Preset(BaseModel):
+    name: PresetName
+    purpose: str
+    promise: str = Field(description="Its guarantee in one plain sentence")
+    measured: str = Field(description="What it found and risked in simulations")
+    alpha: float
+    policy: str
+    pace: float
+    first_alpha: float = Field(description="The level of its first experiment")
+
+
 class LedgerSettings(LedgerRules):
+    preset: PresetName | None = Field(
+        None, description="Ready-made rules; see `GET /presets`. A ledger with other rules has none"
+    )
     review: bool = Field(
         False,
         description="A second person approves each draft, and only its owners change an experiment."
@@ -45,6 +61,7 @@ class Ledger(LedgerSettings):
     model_config = ConfigDict(extra="ignore")
 
     name: str
+    promise: str = Field(description="Its guarantee in one plain sentence")
     guarantee: str
     registered: int
     discoveries: int

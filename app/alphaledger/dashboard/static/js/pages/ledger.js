@@ -1,5 +1,6 @@
 // One ledger: its balance, its history, and the experiments that hold it up.
 
+import { choosePreset } from "../actions/presets.js";
 import { get, query } from "../api.js";
 import { legend, plot } from "../charts/plot.js";
 import { extent, linear, logarithmic, timeline } from "../charts/scale.js";
@@ -22,12 +23,13 @@ import {
   table,
 } from "../parts.js";
 import { may } from "../session.js";
-import { found, nextLevel, promise } from "./ledgers.js";
+import { found, nextLevel } from "./ledgers.js";
 import { experimentTable } from "./list.js";
 
 const AT_A_TIME = 1000;
 const PAGES_A_DRAW = 25;
 const LISTED = 10;
+const MORE_LISTED = 100;
 
 function happening(entry, ledger) {
   if (entry.kind === "register") return { tone: "info", label: "Drew a level" };
@@ -37,21 +39,19 @@ function happening(entry, ledger) {
 }
 
 /** How far its discoveries can be trusted, as a count. */
-function trust({ controls, alpha, discoveries, fdp_bound, weighted }) {
+function trust({ controls, discoveries, fdp_bound, promise }) {
   const [thing, fault] = {
     fdr: ["win", "false"],
     fsr: ["finding", "wrong"],
     fcr: ["reported interval", "wrong"],
   }[controls];
-  const counted = weighted ? ", where each counts by its importance" : "";
-  const promised = `On average, at most ${number(100 * alpha)} in 100 ${thing}s are ${fault}${counted}.`;
-  if (!discoveries) return `There are no ${thing}s yet. ${promised}`;
+  if (!discoveries) return `There are no ${thing}s yet. ${promise}`;
   const most = fdp_bound === null ? discoveries : Math.floor(fdp_bound * discoveries + 1e-9);
   const bound =
     most < discoveries
       ? `, and with 95% confidence at most ${count(most)} of them ${most === 1 ? "is" : "are"} ${fault}`
       : "";
-  return `It has ${plural(discoveries, thing)}${bound}. ${promised}`;
+  return `It has ${plural(discoveries, thing)}${bound}. ${promise}`;
 }
 
 function charts(ledger, entries) {
@@ -122,6 +122,7 @@ export function ledgerPage(screen) {
   let entries = []; // Oldest first, without gaps.
   let older; // The cursor of those before them.
   let whole = false;
+  let listing = LISTED;
 
   /** Entries never change, so after the first visit only new ones are fetched. */
   async function latest(signal) {
@@ -156,6 +157,12 @@ export function ledgerPage(screen) {
     screen.reload();
   }
 
+  function listMore() {
+    listing += MORE_LISTED;
+    if (listing > entries.length && older) showWhole();
+    else screen.draw();
+  }
+
   function history() {
     if (!entries.length) {
       const way = h("a.button", { href: `#/planner${query({ ledger: ledger.name })}` }, "Plan an experiment");
@@ -187,8 +194,9 @@ export function ledgerPage(screen) {
         table(
           "entries",
           ["Experiment", "Entry", "Level", "Wealth"],
-          entries.slice(-LISTED).reverse().map(line),
+          entries.slice(-listing).reverse().map(line),
         ),
+        (listing < entries.length || older) && h("div", button("Show earlier entries", listMore)),
       ),
     ];
   }
@@ -215,6 +223,8 @@ export function ledgerPage(screen) {
     return card(
       { title: "Rules" },
       facts({
+        Policy: ledger.policy,
+        "Error rate": `${percent(ledger.alpha)} (${ledger.controls.toUpperCase()})`,
         "Starting wealth": number(ledger.initial ?? ledger.alpha),
         Pace: ledger.gamma ? "An explicit schedule" : ledger.pace && number(ledger.pace),
         Lag: ledger.lag > 0 && count(ledger.lag),
@@ -242,10 +252,12 @@ export function ledgerPage(screen) {
     view: () => [
       heading(
         ledger.name,
-        promise(ledger),
+        ledger.preset ? `Preset: ${ledger.preset}` : "Custom rules",
         toolbar(
           linkButton("Its experiments", `#/experiments${query({ ledger: ledger.name })}`),
           linkButton("Report", `#/report${query({ ledger: ledger.name })}`),
+          linkButton("Imported results", `#/imports/${ledger.name}`),
+          may("admin") && !ledger.registered && button("Choose a preset", () => choosePreset(screen, ledger)),
           may("admin") &&
             button(ledger.review ? "Stop requiring review" : "Require review", () => switchReview(screen, ledger)),
         ),

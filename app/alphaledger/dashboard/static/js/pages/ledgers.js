@@ -1,25 +1,23 @@
 // Every ledger that the token reaches.
 
+import { choosePreset } from "../actions/presets.js";
 import { everything } from "../api.js";
 import { h } from "../dom.js";
-import { count, number, percent } from "../format.js";
-import { figures, heading, ledgerLink } from "../parts.js";
+import { count, number } from "../format.js";
+import { button, figures, heading, ledgerLink } from "../parts.js";
+import { may } from "../session.js";
 
-const RATES = { fdr: "false discovery rate", fsr: "false sign rate", fcr: "false coverage rate" };
-
-export const promise = (ledger) =>
-  `Target ${ledger.weighted ? "weighted " : ""}${RATES[ledger.controls]}: ${percent(ledger.alpha)} (${ledger.policy})`;
 export const found = (ledger) => (ledger.controls === "fcr" ? "Reported" : "Discoveries");
 export const nextLevel = (ledger) =>
   ledger.teams ? "By team" : ledger.next_alpha === null ? "None left" : number(ledger.next_alpha);
 
-export function ledgersPage() {
+export function ledgersPage(screen) {
   let ledgers;
   const tile = (ledger) =>
     h(
       "section.card.tile",
       { key: ledger.name },
-      h("div", h("h2", ledgerLink(ledger.name)), h("p.muted", promise(ledger))),
+      h("div", h("h2", ledgerLink(ledger.name)), h("p.muted", ledger.promise)),
       figures(
         ["Experiments", count(ledger.registered)],
         [found(ledger), count(ledger.discoveries)],
@@ -35,6 +33,7 @@ export function ledgersPage() {
       heading(
         "Ledgers",
         "A ledger is an error budget. Each experiment draws its level from it, and discoveries pay some back.",
+        may("admin") && button("New ledger", () => choosePreset(screen)),
       ),
       ledgers.map(tile),
     ],
