@@ -208,6 +208,9 @@ def test_the_report_counts_and_adds_up_what_happened(api):
     api.finalize("g")
     found = report(api)
     assert found["tests"] == {
+        "shipped_again": 0,
+        "holdouts": 0,
+        "holdouts_won": 0,
         **{"run": 6, "won": 3, "lost": 2, "inconclusive": 1, "invalid": 0, "rollouts": 1},
         **{"shipped": 3, "shipped_without_a_win": 0, "shipped_external": 1},
     }

@@ -39,18 +39,40 @@ class ProgrammeClient:
         self._connection = connection
 
     def report(
-        self, ledger: str = "default", start: Time = None, to: Time = None, team: Teams = ()
+        self,
+        ledger: str = "default",
+        start: Time = None,
+        to: Time = None,
+        team: Teams = (),
+        quarter: str | None = None,
     ) -> Report:
-        """Sum up the experiments that were finalized from `start` to `to`."""
+        """Sum up the experiments finalized from `start` to `to`, or in a quarter such as "2026-Q1"."""
         path = path_of("ledgers", ledger, "report")
-        return self._connection.call(Report, "GET", path, params=_filters(start, to, team))
+        return self._connection.call(Report, "GET", path, params=_filters(start, to, team, quarter))
 
     def readout(
-        self, ledger: str = "default", start: Time = None, to: Time = None, team: Teams = ()
+        self,
+        ledger: str = "default",
+        start: Time = None,
+        to: Time = None,
+        team: Teams = (),
+        quarter: str | None = None,
     ) -> Readout:
         """Return the report in plain words."""
         path = path_of("ledgers", ledger, "readout")
-        return Readout(self._connection.send("GET", path, params=_filters(start, to, team)).text)
+        return Readout(self._connection.send("GET", path, params=_filters(start, to, team, quarter)).text)
+
+    def csv(
+        self,
+        ledger: str = "default",
+        start: Time = None,
+        to: Time = None,
+        team: Teams = (),
+        quarter: str | None = None,
+    ) -> str:
+        """Return the report's table as CSV."""
+        path = path_of("ledgers", ledger, "report", "export")
+        return self._connection.send("GET", path, params=_filters(start, to, team, quarter)).text
 
     def import_results(
         self, results: Any, ledger: str = "default", *, scale: Literal["absolute", "relative"] = "absolute"
@@ -77,6 +99,6 @@ class ProgrammeClient:
         self._connection.send("DELETE", path_of("ledgers", ledger, "imports"))
 
 
-def _filters(start: Time, to: Time, team: Teams) -> dict[str, Any]:
+def _filters(start: Time, to: Time, team: Teams, quarter: str | None) -> dict[str, Any]:
     times = {name: str(time) if time else None for name, time in (("from", start), ("to", to))}
-    return times | {"team": [team] if isinstance(team, str) else list(team)}
+    return times | {"team": [team] if isinstance(team, str) else list(team), "quarter": quarter}

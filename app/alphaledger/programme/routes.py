@@ -39,6 +39,10 @@ class ImportQuery(ImportOptions):
     )
 
 
+class Csv(Response):
+    media_type = "text/csv"
+
+
 async def _table(request: Request, _: Admin) -> Body:
     request.scope["intake"].limit = learning.IMPORT_LIMITS.bytes
     try:
@@ -52,6 +56,12 @@ async def _table(request: Request, _: Admin) -> Body:
 def get_report(service: Context, caller: Reader, name: Id, period: PeriodQuery) -> Response:
     """Summarize the experiments that were finalized in a period, in total and by team."""
     return answer(reports.ledger_report(service, caller, name, period))
+
+
+@router.get("/ledgers/{name}/report/export", response_class=Csv, openapi_extra=needs("read"))
+def export_report(service: Context, caller: Reader, name: Id, period: PeriodQuery) -> str:
+    """Get the report's table as a CSV file: all tests, each team and each quarter."""
+    return reports.as_csv(reports.ledger_report(service, caller, name, period))
 
 
 @router.get("/ledgers/{name}/readout", response_class=Markdown, openapi_extra=needs("read"))

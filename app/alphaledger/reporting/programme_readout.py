@@ -5,58 +5,43 @@ from functools import partial
 
 from alphaledger.analysis.levels import plural
 from alphaledger.reporting.markdown import bullets, document, section, sentence, table, text
+from alphaledger.reporting.programme_table import gain_name
 from alphaledger.schemas.formats import UNKNOWN, formatted, lift, ranged
-from alphaledger.schemas.programme import ExpectedTotal, Figures, Gain, HoldoutMetric, Report, TeamFigures
+from alphaledger.schemas.programme import ExpectedTotal, Figures, Gain, HoldoutMetric, Report
 from alphaledger.stats.boundaries.matched import MIN_EXPERIMENTS
 from alphaledger.stats.prior import CONFIDENCE
 
 # The report itself has every row.
-ROWS, TEAM_METRICS, LAUNCHES = 50, 3, 10
+ROWS, LAUNCHES = 50, 10
 EXPECTED = f"Expected ({CONFIDENCE:.0%} range)"
 
 
 def programme_readout(report: Report) -> str:
     return document(
         f"# Experiments on {text(report.ledger)}",
-        _period(report),
-        sentence(report.reason) if report.reason else bullets(_summary(report)),
+        text(report.slide.period),
+        *([sentence(report.reason)] if report.reason else _slide(report)),
         section("What the launches are worth", *_worth(report)),
         section("Holdouts", *_holdouts(report)),
         section("Harm that was stopped", *_harm(report)),
         section("Overrides", _overrides(report)),
-        section("By team", *_teams(report)),
         section("Latest launches", _launches(report)),
         section("The next test", report.next_alpha_reason and text(report.next_alpha_reason)),
     )
 
 
-def _period(report: Report) -> str:
-    start = f" from {report.start:%Y-%m-%d}" if report.start else ""
-    end = f" up to {report.to:%Y-%m-%d}" if report.to else " so far"
-    teams = f", by {', '.join(report.team)}" if report.team else ""
-    return sentence(f"Finalized{start}{end}{teams}")
+def _slide(report: Report) -> Iterator[str]:
+    slide = report.slide
+    yield table(("", *slide.columns), ([row.label, *row.cells] for row in slide.rows))
+    yield bullets([*_summary(report), *map(text, slide.notes)])
 
 
 def _summary(figures: Figures) -> Iterator[str]:
     tests, traffic, days = figures.tests, figures.traffic, figures.days_to_decision
-    rollouts = f" {plural(tests.rollouts, 'safe rollout')} ran as well." if tests.rollouts else ""
     yield (
         f"**{plural(tests.run, 'test')} ran, and {tests.won:,} won.** {tests.lost:,} lost,"
-        f" {tests.inconclusive:,} ended inconclusive and {tests.invalid:,} invalid.{rollouts}"
+        f" {tests.inconclusive:,} ended inconclusive and {tests.invalid:,} invalid."
     )
-    if (expected := figures.false_wins.expected) is not None:
-        at_most, count = (
-            figures.false_wins.at_most or 0,
-            f"{max(expected, 0.01):,.{2 if expected < 10 else 0}f}",
-        )
-        bound = f"with 95% confidence at most {at_most:,} of the {tests.won:,} wins are false"
-        yield (
-            f"**False wins:** luck alone would give these tests up to {count} wins on average;"
-            f" {bound if at_most < tests.won else 'there are too few wins yet for a firm limit'}."
-        )
-    if tests.shipped:
-        unproven = f", {tests.shipped_without_a_win:,} of them without a win"
-        yield f"**Shipped:** {tests.shipped:,}{unproven if tests.shipped_without_a_win else ''}."
     if traffic.share_saved is not None:
         yield (
             f"**Traffic saved:** {traffic.saved:,} units, {traffic.share_saved:.0%} of what was planned."
@@ -93,18 +78,16 @@ def _worth(report: Report) -> Iterator[str]:
         for gain in report.gains[:ROWS]
         if gain.left_out
     )
-    if external := report.tests.shipped_external:
-        yield f"No total has the {plural(external, 'external experiment')} that shipped: they give no sizes."
 
 
 def _gain(gain: Gain) -> list[str]:
     total, shown = gain.expected, partial(formatted, format=gain.format, difference=True)
     return [
-        f"{gain.metric} (lower is better)" if gain.better == "lower" else gain.metric,
-        f"{gain.launches:,}",
+        gain_name(gain),
+        f"{gain.launches + gain.left_out:,}",
         lift(gain.observed.relative) if gain.observed else UNKNOWN,
         _expected(total),
-        ranged(total.absolute, total.absolute_interval, shown) if total else UNKNOWN,
+        ranged(total.absolute, total.absolute_interval, shown) if total and gain.format else UNKNOWN,
     ]
 
 
@@ -148,8 +131,6 @@ def _harm(report: Report) -> Iterator[str]:
         ),
     )
     yield _more(len(harm.metrics), "metric")
-    if harm.shipped_anyway:
-        yield f"**{harm.shipped_anyway:,} shipped in spite of proven harm.**"
 
 
 def _overrides(report: Report) -> str:
@@ -159,28 +140,9 @@ def _overrides(report: Report) -> str:
     )
 
 
-def _teams(report: Report) -> Iterator[str]:
-    if any(each.team for each in report.teams):
-        header = "Team", "Tests", "Wins", "Harm stopped", "Traffic saved", "Median days", EXPECTED
-        yield table(header, map(_team, report.teams[:ROWS]))
-        yield _more(len(report.teams), "team")
-
-
-def _team(each: TeamFigures) -> list[str]:
-    saved, days = each.traffic.share_saved, each.days_to_decision.median
-    return [
-        each.team or "(no team)",
-        *(f"{count:,}" for count in (each.tests.run, each.tests.won, each.harm.experiments)),
-        UNKNOWN if saved is None else f"{saved:.0%}",
-        UNKNOWN if days is None else f"{days:.1f}",
-        "; ".join(f"{gain.metric} {_expected(gain.expected)}" for gain in each.gains[:TEAM_METRICS])
-        or "nothing measured shipped",
-    ]
-
-
 def _launches(report: Report) -> str:
     return table(
-        ("Date", "Experiment", "Variant", "Metric", "Observed", "Expected"),
+        ("Date (UTC)", "Experiment", "Variant", "Metric", "Observed", "Expected"),
         (
             [
                 f"{each.finalized_at:%Y-%m-%d}",

@@ -1,7 +1,7 @@
 """The report on a ledger's experiments, and the import of results from before the ledger."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -19,6 +19,23 @@ class Period(Request):
     start: Time | None = Field(None, alias="from", description="At or after")
     to: Time | None = Field(None, description="At or before; a date includes that day")
     team: list[Name] = Field([], max_length=100)
+    quarter: str | None = Field(None, description="Such as 2026-Q1, in UTC. It takes the place of the dates")
+
+    @field_validator("quarter")
+    @classmethod
+    def _known_quarter(cls, value: str | None) -> str | None:
+        if value and not re.fullmatch(r"[12][0-9]{3}-[Qq][1-4]", value):
+            raise ValueError("give a year and a quarter, such as 2026-Q1")
+        return value
+
+    def dated(self) -> Self:
+        """Give the same period with its quarter as dates."""
+        if not self.quarter:
+            return self
+        year, months = int(self.quarter[:4]), 3 * int(self.quarter[-1])
+        start = datetime(year, months - 2, 1, tzinfo=UTC)
+        after = datetime(year + months // 12, months % 12 + 1, 1, tzinfo=UTC)
+        return self.model_copy(update={"start": start, "to": after - timedelta.resolution})
 
     @field_validator("to", mode="before")
     @classmethod
@@ -37,6 +54,8 @@ class Period(Request):
     def _in_order(self) -> Self:
         if self.start and self.to and self.start > self.to:
             raise ValueError('"from" is after "to"')
+        if self.quarter and (self.start or self.to):
+            raise ValueError('give "quarter" or dates, not both')
         return self
 
 
@@ -52,6 +71,9 @@ class Tests(BaseModel):
     shipped: int = Field(description="How many of those run were shipped")
     shipped_without_a_win: int
     shipped_external: int = Field(description="Their gains are unknown, and in no total")
+    shipped_again: int = Field(description="Reruns of a change that had shipped; a total counts it once")
+    holdouts: int = Field(description="The ledger counts them, and no other figure here does")
+    holdouts_won: int
 
 
 class FalseWins(BaseModel):
@@ -131,6 +153,26 @@ class TeamFigures(Figures):
     team: str | None
 
 
+class QuarterFigures(Figures):
+    quarter: str
+
+
+class SlideRow(BaseModel):
+    label: str
+    team: str | None = None
+    quarter: str | None = None
+    cells: list[str] = []
+
+
+class Slide(BaseModel):
+    """The report as one table, in the words that every interface shows."""
+
+    period: str = ""
+    columns: list[str] = []
+    rows: list[SlideRow] = Field([], description="All tests, then each team, then each quarter")
+    notes: list[str] = []
+
+
 class Launch(BaseModel):
     """What shipped, on one of its primaries."""
 
@@ -179,7 +221,9 @@ class Report(Figures):
     learned_from: int = Field(description="Experiments behind the prior, of every period and team")
     imported: int = Field(description="Imported experiments, which only inform the prior")
     next_alpha_reason: str | None
+    slide: Slide = Slide()
     teams: list[TeamFigures]
+    quarters: list[QuarterFigures] = Field(description="In UTC, the earliest first")
     launches: list[Launch] = Field(description="The latest 100")
     holdouts: list[Holdout] = Field(description="Those finalized in the period, or running at its end")
     overridden: list[Overridden] = Field(description="Experiments that an admin overrode, latest first")

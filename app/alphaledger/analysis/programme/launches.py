@@ -61,6 +61,10 @@ class Launches:
     def __contains__(self, id: str) -> bool:
         return id in self._shipped
 
+    def repeats(self, ids: Sequence[str]) -> int:
+        """Count how many of these ran the same change as another of them."""
+        return len(ids) - len({self._first_runs.get(id, id) for id in ids})
+
     def expected_of(self, id: str) -> Iterator[tuple[Primary, float | None]]:
         for primary, row in self._shipped[id]:
             lift = primary.lift

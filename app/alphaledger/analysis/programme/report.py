@@ -18,6 +18,7 @@ from alphaledger.schemas.programme import (
     Launch,
     Overridden,
     Period,
+    QuarterFigures,
     StoppedHarm,
     TeamFigures,
     Tests,
@@ -41,11 +42,13 @@ def runs_in(period: Period, view: Experiment) -> bool:
 
 
 def figures(outcomes: Sequence[Outcome], launches: Launches) -> Figures:
+    holdouts = [each for each in outcomes if each.holdout]
+    outcomes = [each for each in outcomes if not each.holdout]
     tests = [each for each in outcomes if each.level is not None]
     valid = [each for each in outcomes if each.decision != "invalid"]
     lacking = "every experiment in this period is invalid" if outcomes else EMPTY
     return Figures(
-        tests=_tests(tests, len(outcomes) - len(tests)),
+        tests=_tests(tests, len(outcomes) - len(tests), holdouts, launches),
         false_wins=_false_wins(tests, "there is no win" if outcomes else EMPTY),
         gains=launches.gains(each.id for each in tests),
         harm=_harm(valid),
@@ -61,6 +64,16 @@ def by_team(outcomes: Sequence[Outcome], launches: Launches) -> list[TeamFigures
     return [
         TeamFigures(team=team, **dict(figures(teams[team], launches)))
         for team in sorted(teams, key=lambda team: (team is None, team))
+    ]
+
+
+def by_quarter(outcomes: Sequence[Outcome], launches: Launches) -> list[QuarterFigures]:
+    quarters = defaultdict(list)
+    for each in outcomes:
+        ended = datetime.fromtimestamp(each.ended, UTC)
+        quarters[f"{ended.year}-Q{(ended.month + 2) // 3}"].append(each)
+    return [
+        QuarterFigures(quarter=name, **dict(figures(quarters[name], launches))) for name in sorted(quarters)
     ]
 
 
@@ -90,7 +103,7 @@ def overridden(outcomes: Sequence[Outcome]) -> list[Overridden]:
     ]
 
 
-def _tests(tests: Sequence[Outcome], rollouts: int) -> Tests:
+def _tests(tests: Sequence[Outcome], rollouts: int, holdouts: Sequence[Outcome], launches: Launches) -> Tests:
     decisions = Counter(each.decision for each in tests)
     shipped = [each for each in tests if each.shipped is not None and each.decision != "invalid"]
     return Tests(
@@ -103,6 +116,9 @@ def _tests(tests: Sequence[Outcome], rollouts: int) -> Tests:
         shipped=len(shipped),
         shipped_without_a_win=sum(each.decision != "win" for each in shipped),
         shipped_external=sum(not each.primaries for each in shipped),
+        shipped_again=launches.repeats([each.id for each in shipped]),
+        holdouts=len(holdouts),
+        holdouts_won=sum(each.decision == "win" for each in holdouts),
     )
 
 

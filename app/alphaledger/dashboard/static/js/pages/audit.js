@@ -1,15 +1,14 @@
 // The audit trail, newest first, with its filters and its export.
 
-import { attempt } from "../actions/amend.js";
-import { get, query, request } from "../api.js";
+import { get, query } from "../api.js";
 import { h } from "../dom.js";
+import { downloadCsv } from "../download.js";
 import { differences } from "../experiment/log.js";
 import { date, clock, words } from "../format.js";
 import { button, empty, heading, loading, row, table } from "../parts.js";
 import { fromLocal } from "../typed.js";
 
 const PAGE = 50;
-const BYTE_ORDER_MARK = "\ufeff"; // Reading the answer as text drops it, and Excel needs it.
 
 export function auditPage(screen) {
   const { params } = screen;
@@ -27,13 +26,7 @@ export function auditPage(screen) {
     screen.reload();
   }
 
-  const download = () =>
-    attempt(screen, async () => {
-      const { data } = await request(`audit/export${query(filters())}`, { text: true, signal: screen.signal });
-      const href = URL.createObjectURL(new Blob([BYTE_ORDER_MARK, data], { type: "text/csv" }));
-      h("a", { href, download: "audit.csv" }).click();
-      URL.revokeObjectURL(href);
-    });
+  const download = () => downloadCsv(screen, `audit/export${query(filters())}`, "audit.csv");
 
   const field = (name, label, attributes) =>
     h("input", {

@@ -3,9 +3,11 @@
 import { offerReadout } from "../actions/amend.js";
 import { everything, get, query } from "../api.js";
 import { h } from "../dom.js";
-import { count, date, lift, names, number, percent, plural, sentence, UNKNOWN } from "../format.js";
+import { downloadCsv } from "../download.js";
+import { count, lift, names, percent, sentence, UNKNOWN } from "../format.js";
 import {
   badge,
+  bullets,
   button,
   card,
   chooser,
@@ -13,10 +15,12 @@ import {
   experimentLink,
   figures,
   heading,
+  linkButton,
   loading,
   plain,
   row,
   table,
+  toolbar,
 } from "../parts.js";
 
 const PERIODS = {
@@ -28,6 +32,16 @@ const PERIODS = {
 };
 const DAY = 86_400_000;
 const MOST_LAUNCHES = 15;
+const QUARTERS_OFFERED = 8;
+const isQuarter = (period) => /^\d{4}-Q[1-4]$/.test(period);
+
+/** This quarter and those before it. Like the report, they go by UTC. */
+function recentQuarters() {
+  const today = new Date();
+  const latest = 4 * today.getUTCFullYear() + Math.floor(today.getUTCMonth() / 3);
+  const numbers = Array.from({ length: QUARTERS_OFFERED }, (_, back) => latest - back);
+  return numbers.map((each) => `${Math.floor(each / 4)}-Q${(each % 4) + 1}`);
+}
 
 const lifted = (value) => (value == null ? UNKNOWN : lift(value));
 const expected = (total) =>
@@ -40,39 +54,29 @@ const expected = (total) =>
     : UNKNOWN;
 const why = (reason) => reason && h("small", sentence(reason));
 
-function summary({ tests, false_wins, traffic, days_to_decision: days, harm }) {
-  const { expected: average, at_most } = false_wins;
-  const bound =
-    at_most !== null && at_most < tests.won ? `, and with 95% confidence at most ${count(at_most)}` : "";
+/** All that a slide needs. The server words the table and its notes. */
+function summary({ ledger, slide, tests, traffic, harm }, choose) {
+  const label = ({ label: text, team, quarter }) =>
+    team || quarter
+      ? button(text, () => choose(team ? { team } : { period: quarter }), { class: "link" })
+      : h("strong", text);
+  const line = (each, at) => row(`row ${at}`, [label(each), ...each.cells]);
   return h(
     "section.card",
     { "aria-label": "Summary" },
+    h("div", h("h2", `Experiments on ${ledger}`), h("p.muted", slide.period)),
     figures(
       [
         "Tests",
         count(tests.run),
         `${count(tests.lost)} lost, ${count(tests.inconclusive)} inconclusive, ${count(tests.invalid)} invalid`,
       ],
-      ["Wins", count(tests.won), `${count(tests.shipped)} shipped`],
-      [
-        "Harm stopped",
-        count(harm.experiments),
-        harm.shipped_anyway ? `${count(harm.shipped_anyway)} shipped anyway` : "kept from shipping",
-      ],
+      ["Wins", count(tests.won), `${count(tests.shipped - tests.shipped_without_a_win)} of them shipped`],
+      ["Harm stopped", count(harm.experiments), "kept from shipping"],
       traffic.share_saved !== null && ["Traffic saved", percent(traffic.share_saved, 2), "by stopping early"],
-      days.median !== null && [
-        "Days to decide",
-        number(days.median, 2),
-        `${number(days.nine_in_ten, 2)} for nine in ten`,
-      ],
     ),
-    average !== null &&
-      tests.won > 0 &&
-      h(
-        "p",
-        `Of the ${plural(tests.won, "win")}, expect ${average < 1 ? "fewer than one" : `no more than ${number(average, 2)}`} to be false${bound}.`,
-      ),
-    tests.shipped_without_a_win > 0 && h("p", `${count(tests.shipped_without_a_win)} shipped without a win.`),
+    h("div.scroll.whole", { tabindex: 0 }, table("numbers", ["Group", ...slide.columns], slide.rows.map(line))),
+    h("div.footnote", bullets(slide.notes)),
   );
 }
 
@@ -93,7 +97,7 @@ const gains = ({ gains: all }) =>
             gain.better === "lower" && h("small", "lower is better"),
             why(gain.reason),
           ],
-          count(gain.launches),
+          count(gain.launches + gain.left_out),
           lifted(gain.observed?.relative),
           expected(gain.expected),
         ]),
@@ -140,29 +144,12 @@ const harm = ({ harm: { metrics } }) =>
     ),
   );
 
-function teams(report, choose) {
-  const line = ({ team, tests, days_to_decision: days }) =>
-    row(`=${team}`, [
-      team === null ? "No team" : button(team, () => choose({ team }), { class: "link" }),
-      count(tests.run),
-      count(tests.won),
-      number(days.median, 2),
-    ]);
-  return (
-    report.teams.length > 1 &&
-    card(
-      { title: "By team" },
-      table("numbers", ["Team", "Tests", "Wins", "Days to decide"], report.teams.map(line)),
-    )
-  );
-}
-
 function launches({ launches: all }) {
   const line = (each) =>
     row(`${each.experiment} ${each.metric}`, [
       [
         experimentLink(each.experiment),
-        h("small", [each.variant, each.metric, date(each.finalized_at)].filter(Boolean).join(" · ")),
+        h("small", [each.variant, each.metric, `${each.finalized_at.slice(0, 10)} UTC`].filter(Boolean).join(" · ")),
       ],
       lifted(each.observed),
       lifted(each.expected),
@@ -195,14 +182,17 @@ export function reportPage(screen) {
   const { params } = screen;
   let ledgers, answer;
 
-  const ledger = () => (ledgers.find((each) => each.name === params.ledger) ?? ledgers[0]).name;
-  const period = () => (Object.hasOwn(PERIODS, params.period ?? "") ? params.period : "all");
+  const ledger = () => params.ledger ?? ledgers[0].name;
+  const isKnown = () => ledgers.some((each) => each.name === ledger());
+  const period = () =>
+    Object.hasOwn(PERIODS, params.period ?? "") || isQuarter(params.period) ? params.period : "all";
   const backwards = () => period() === "dates" && params.from > params.to && params.to;
 
   function asked() {
     const since = Number(period()) && new Date(Date.now() - period() * DAY).toISOString().slice(0, 10);
     return query({
       team: params.team,
+      quarter: isQuarter(period()) && period(),
       ...(period() === "dates" ? { from: params.from, to: params.to } : { from: since }),
     });
   }
@@ -213,17 +203,18 @@ export function reportPage(screen) {
   }
 
   function body() {
+    if (!isKnown()) return h("div.card", empty(`There is no ledger ${names([ledger()])}`, "Choose one above."));
     if (backwards()) return h("div.card", empty("The first date is after the second"));
-    if (answer.question !== ledger() + asked())
+    if (answer?.question !== ledger() + asked())
       return screen.error ? h("div.card", empty("This report could not be loaded")) : loading();
     const { report } = answer;
     if (report.reason && !report.holdouts.length)
       return h("div.card", empty("Nothing to report", h("p.muted", sentence(report.reason))));
     return [
-      summary(report),
+      summary(report, choose),
       gains(report),
       holdouts(report),
-      h("div.columns", harm(report), teams(report, choose)),
+      harm(report),
       launches(report),
       overrides(report),
     ];
@@ -240,17 +231,25 @@ export function reportPage(screen) {
       });
     const readout = () =>
       offerReadout(screen, `ledgers/${ledger()}/readout${asked()}`, "The report in plain words.");
+    const csv = () => downloadCsv(screen, `ledgers/${ledger()}/report/export${asked()}`, `${ledger()}.csv`);
+    const tools = toolbar(
+      button("Readout", readout),
+      button("Export as CSV", csv),
+      linkButton("Imported results", `#/imports/${ledger()}`),
+    );
+    const choices = new Set([...ledgers.map((each) => each.name), ledger()]);
+    const quarters = new Set([...recentQuarters(), period()].filter(isQuarter));
     return [
-      heading("Report", "What the finalized experiments came to.", button("Readout", readout)),
+      heading("Report", "What the finalized experiments came to.", isKnown() && tools),
       h(
         "div.filters",
-        ledgers.length > 1 &&
-          chooser("Ledger", plain(ledgers.map((each) => each.name)), ledger(), (name) =>
+        choices.size > 1 &&
+          chooser("Ledger", plain([...choices]), ledger(), (name) =>
             choose({ ledger: name, team: undefined }),
           ),
         chooser(
           "Period",
-          ["all", "30", "90", "365", "dates"].map((name) => [name, PERIODS[name]]),
+          ["all", "30", "90", "365", ...quarters, "dates"].map((name) => [name, PERIODS[name] ?? name]),
           period(),
           (name) => choose({ period: name }),
         ),
@@ -267,7 +266,7 @@ export function reportPage(screen) {
   async function refresh(signal) {
     ledgers = await everything("ledgers", signal);
     const [name, filters] = [ledger(), asked()];
-    if (!backwards())
+    if (isKnown() && !backwards())
       answer = { question: name + filters, report: await get(`ledgers/${name}/report${filters}`, signal) };
   }
 
