@@ -1,8 +1,8 @@
 """Convert what 0.1.0 and 0.2.0 stored, so that the application reads one form of everything.
 
 Experiments are converted one at a time, and their batches a page at a time. The stored formats are spelled
-out here, so they stay as they are. An experiment that lacks a headline or an outcome is left without
-badges, so that the server derives all three when it starts.
+out here, so they stay as they are. Every experiment is left without badges, so that the server derives
+them, its headline and its outcome when it starts.
 """
 
 import itertools
@@ -27,7 +27,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def upgrade() -> None:
-    # SQLite can't make an existing column NOT NULL, so the badges are copied from the views again.
+    # SQLite can't make an existing column NOT NULL, so the column of badges is made again.
     op.drop_index(BADGES_INDEX, "experiments")
     op.drop_column("experiments", "badges")
     op.add_column("experiments", sa.Column("badges", sa.Text(), nullable=False, server_default=""))
@@ -46,8 +46,6 @@ def _convert_experiment(number: int) -> None:
     columns: dict[str, Any] = {}
     if not view.get("headline"):
         columns["view"] = _completed_view(view)
-    elif not _lacks_outcome(number, view):
-        columns["badges"] = f" {' '.join(badge['name'] for badge in view['headline']['badges'])} "
     if setup.get("seen") is None:
         # 0.1.0 voided batches without noting what they had shown, so the most is assumed.
         has_voids = any(flag["check"] == "voided" for flag in view["health"])
@@ -82,11 +80,6 @@ def _best_passing(view: dict[str, Any]) -> str | None:
     }
     passing = [variant for variant, gate in view["gates"].items() if gate["launch"]]
     return max(passing, key=lambda variant: gains.get(variant, 0), default=None)
-
-
-def _lacks_outcome(number: int, view: dict[str, Any]) -> bool:
-    stored = _run("SELECT 1 FROM outcomes WHERE experiment = :number", number=number).first()
-    return bool(view["finalized_at"] and view["ledger"] and not stored)
 
 
 def _format_1_pages(experiment: int) -> Iterator[list[sa.Row[Any]]]:

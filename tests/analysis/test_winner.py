@@ -26,6 +26,6 @@ def test_the_headline_the_readout_and_what_ships_name_one_winner(api, better, va
 
 def test_the_headline_follows_a_passing_treatment_that_was_shipped_in_the_winners_place(api):
     four_arms(api)
-    assert api.finalize(shipped="small")["headline"]["title"] == "Ship “small”"
+    assert api.finalize(shipped="small")["headline"]["title"] == "Win: “small” shipped"
     corrected = ok(api.http.patch("/experiments/test", json={"shipped": "big"}))
-    assert corrected["headline"]["title"] == "Ship “big”"
+    assert corrected["headline"]["title"] == "Win: “big” shipped"

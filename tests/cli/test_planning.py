@@ -39,7 +39,7 @@ def test_a_quantile_is_planned_from_two_of_todays(run):  # noqa: F811
     Path("design.yaml").write_text(f"variants: [a, b]\nmetrics: [{metric}]")
     code, out, _ = run("plan design.yaml --quantile 0.9=700 --quantile 0.95=900 --relative 0.05")
     assert code == 0
-    assert '5% (45) in "p95"' in out
+    assert '5% in "p95"' in out
 
 
 def test_status_and_the_client_show_the_outlook_once(run, server):  # noqa: F811

@@ -11,6 +11,7 @@ GUARDED = [{"name": "value"}, MARGIN]
 ARMS = ["control", "a", "b"]
 SHIP, STOP = "Ship “treatment”", "Stop “treatment”: it does harm"
 WAIT, NO_CASE = "Don't ship yet: keep it running", "No case for shipping “treatment”"
+NOTHING = "Inconclusive: nothing shipped"
 
 
 class Kind(NamedTuple):
@@ -55,22 +56,18 @@ KINDS = {
     "one-left": Kind(several(DOWN, FLAT), "Stop “a”: it does harm", "harm"),
     "no-lift": Kind({"data": summaries((1000, 0, 1), (1000, 1, 1))}, SHIP, "ship"),
     "external": Kind({"feed": "external"}, "Don't ship yet: waiting for the result", "awaiting_result"),
-    "finalized-win": Kind({"data": WIN, "end": {}}, SHIP, "win"),
-    "finalized-tie": Kind({"data": TIE, "end": {}}, NO_CASE, "inconclusive"),
-    "finalized-loss": Kind(several(DOWN, FLAT) | {"end": {}}, "Don't ship any treatment", "loss"),
-    "finalized-rollout": Kind(ROLLOUT | {"end": {}}, SHIP, "safe"),
-    "invalid": Kind(
-        {"data": WIN, "end": {"invalid": "bots"}}, "Don't ship: this experiment is invalid", "invalid"
-    ),
+    "finalized-win": Kind({"data": WIN, "end": {}}, "Win: “treatment” shipped", "win"),
+    "finalized-tie": Kind({"data": TIE, "end": {}}, NOTHING, "inconclusive"),
+    "finalized-loss": Kind(several(DOWN, FLAT) | {"end": {}}, "Loss: nothing shipped", "loss"),
+    "finalized-rollout": Kind(ROLLOUT | {"end": {}}, "Safe: “treatment” shipped", "safe"),
+    "invalid": Kind({"data": WIN, "end": {"invalid": "bots"}}, "Invalid: nothing shipped", "invalid"),
     "fcr": Kind(
         {"rules": {"controls": "fcr"}, "data": WIN, "end": {"report": True}},
         "An estimate, not a launch decision",
         "estimate",
     ),
-    "external-win": Kind({"feed": "external", "end": {"p_value": 1e-6}}, "Ship this change", "win"),
-    "external-miss": Kind(
-        {"feed": "external", "end": {"p_value": 0.04}}, "No case for shipping this change", "inconclusive"
-    ),
+    "external-win": Kind({"feed": "external", "end": {"p_value": 1e-6}}, "Win: this change shipped", "win"),
+    "external-miss": Kind({"feed": "external", "end": {"p_value": 0.04}}, NOTHING, "inconclusive"),
 }
 
 

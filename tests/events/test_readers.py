@@ -15,6 +15,7 @@ from alphaledger.webhooks.announcements import announce_holds
 from testkit.api import GUARDRAIL, ok, refused, summaries
 from testkit.receiver import receiver
 from tests.events.feed import BOUGHT, on_sqlite
+from tests.reporting.consistency import check_advice
 
 ARMS = ["control", "a", "b"]
 
@@ -119,7 +120,8 @@ def check_readers(feed, id, view, brief, etags):
         assert feed.get("/gate", id, **{"variant": variant} if variant else {}) == gate
         line = f"The gate{variant and ' for '}{variant} says **{gate['verdict']}**"
         assert line in readout or view["status"] == "draft"
-    assert ("Ship “" in readout) == bool(Experiment(**view).passing)
+    assert ("Ship “" in readout) == bool(Experiment(**view).passing and not view["decision"])
+    check_advice(Experiment(**view), readout)
 
 
 def check_subscriber(feed, id, view):
@@ -231,6 +233,8 @@ def test_the_allocation_names_no_best_treatment_while_its_pass_is_withheld(feed)
     feed.win(feed="batches", metrics=[{"name": "value"}])
     before = feed.get("/allocation")
     update(feed, experiments, analysis_version=0)
-    assert (before["best"], feed.get("/allocation")) == ("treatment", before | {"best": None})
+    held = feed.get("/allocation")
+    assert (before["best"], held) == ("treatment", before | {"best": None, "summary": held["summary"]})
+    assert "not proven best" in held["summary"]
     ok(feed.http.patch("/experiments/test", json={"owner": "Dana"}))
     assert feed.get("/allocation") == before

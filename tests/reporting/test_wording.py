@@ -21,7 +21,8 @@ pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 def test_a_change_and_its_lift_read_the_same_everywhere(api, metric, arms, change, relative):
     api.analyse(summaries(*arms), metrics=[{"name": "value"} | metric])
     view, readout = api.get(), api.http.get("/experiments/test/readout").text
-    assert f"is better: {change}, between " in api.get("/gate")["reasons"][0]
+    said = change if {"format", "type"} & set(metric) else relative
+    assert f"is better: {said}, between " in api.get("/gate")["reasons"][0]
     assert view["headline"]["highlights"][0]["change"] == relative
     row = next(line for line in str(Experiment(**view)).splitlines() if line.startswith("value  "))
     for figure in change, relative:
@@ -39,5 +40,5 @@ def test_a_fading_effect_is_given_in_the_metrics_format(api):
     for day, effect in ("2026-03-08", 3), ("2026-03-15", 1):
         view = api.send(summaries((7000, 20, 100), (7000, 20 + effect, 100)), as_of=day)
     (detail,) = (flag["detail"] for flag in view["health"] if flag["check"] == "fading")
-    assert "was +€3.00 for the first week's units, and +€1.00 for those since" in detail
+    assert "was +15.0% (+€3.00) for the first week's units, and +5.0% (+€1.00) for those since" in detail
     assert any("larger in the first week" in caution for caution in api.get()["headline"]["cautions"])

@@ -127,7 +127,7 @@ def _met_conditions(metrics: dict[str, Metric], results: list[Result]) -> Iterat
 
 def _harm(result: Result, metric: Metric) -> str:
     if result.open and result.open.worse:
-        so_far = metric.format_change(result.open.estimate or 0)
+        so_far = describe_change(result.open.estimate or 0, result.open.control_mean, metric)
         return f"{_name(result)} is worse: {so_far} so far, with windows still open"
     return f"{_name(result)} is worse{describe_effect(result, metric)}"
 
@@ -140,11 +140,23 @@ def _amount(metric: Metric, amount: Amount) -> str:
     return f"{100 * amount.size:.3g}%" if amount.relative else metric.format_change(amount.size).lstrip("+")
 
 
+def describe_change(change: float, control: float | None, metric: Metric) -> str:
+    """Show a change in the metric's format, and as a lift. Without a format, the lift says it alone."""
+    if not control:
+        return metric.format_change(change)
+    relative = lift(change / abs(control))
+    return f"{relative} ({metric.format_change(change)})" if metric.shown_as else relative
+
+
 def describe_effect(result: Result, metric: Metric, beside: Amount | None = None) -> str:
-    """Show the effect and its interval, as a lift if the threshold `beside` it is relative."""
+    """Show the effect and its interval, on the scale of any threshold `beside` it.
+
+    Otherwise it is in the metric's format, or in percent for a metric that has none.
+    """
     if result.estimate is None or result.interval is None:
         return ""
-    if beside and beside.relative and result.relative:
+    is_bare = not metric.shown_as and bool(result.relative and result.relative.interval)
+    if result.relative and (beside.relative if beside else is_bare):
         parts = lift(result.relative.estimate), span(result.relative.interval, lift, BETWEEN)
     else:
         parts = metric.format_change(result.estimate), span(result.interval, metric.format_change, BETWEEN)

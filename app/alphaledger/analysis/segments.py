@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from alphaledger.analysis.decision import describe_change
 from alphaledger.analysis.grid import BETTER, Grid
 from alphaledger.analysis.lasting import by_days
 from alphaledger.analysis.methods.normal import comparisons
@@ -161,25 +162,33 @@ def _columns(setup: Setup, totals: Totals, found: Breakdown | None) -> list[Segm
     return columns
 
 
-def with_harm_in_segments(setup: Setup, totals: Totals, gates: dict[str, Gate]) -> dict[str, Gate]:
-    """Add to each passing gate the segments in which a primary or guardrail is proven worse."""
+def harm_in_segments(setup: Setup, totals: Totals, gates: dict[str, Gate]) -> list[Flag]:
+    """Flag the segments in which a passing treatment is proven worse on a primary or a guardrail."""
     grid, design = setup.grid, setup.design
-    passes = any(gate.launch for gate in gates.values())
-    if not (design.segments and passes and (found := breakdown(setup, totals))):
-        return gates
-    named = defaultdict(list)
+    passing = {variant for variant, gate in gates.items() if gate.launch}
+    if not (design.segments and passing and (found := breakdown(setup, totals))):
+        return []
+    flags = defaultdict(list)
     for place in np.flatnonzero(found.pairs.worse).tolist():
         (by, value), at = found.keys[place // len(grid.index)], place % len(grid.index)
-        if not grid.secondary[at] and by in design.segments:
-            metric, shown = design.metrics[grid.metric[at]], f'"{value}"' if value else "empty"
-            where = f'where "{by}" is {shown}: {metric.format_change(found.pairs.estimate[place])}'
-            named[design.variants[grid.treatment[at]]].append(
-                f'but {metric.role} "{metric.name}" is worse {where}'
+        metric, variant = design.metrics[grid.metric[at]], design.variants[grid.treatment[at]]
+        if variant in passing and not grid.secondary[at] and by in design.segments:
+            change = describe_change(found.pairs.estimate[place], found.pairs.means[0, place], metric)
+            shown = f'"{value}"' if value else "empty"
+            detail = f'{metric.role} "{metric.name}" is worse where "{by}" is {shown}: {change}'
+            flags[variant].append(
+                Flag(check="segment_harm", detail=detail, metric=metric.name, variant=variant)
             )
-    return gates | {
-        variant: gate.model_copy(update={"reasons": gate.reasons + named[variant][:MOST_NAMED]})
+    return [flag for own in flags.values() for flag in own[:MOST_NAMED]]
+
+
+def with_harm_in_segments(gates: dict[str, Gate], flags: list[Flag]) -> dict[str, Gate]:
+    """Add those flags to the reasons of their gates."""
+    return {
+        variant: gate.model_copy(
+            update={"reasons": gate.reasons + [f"but {f.detail}" for f in flags if f.variant == variant]}
+        )
         for variant, gate in gates.items()
-        if gate.launch
     }
 
 
@@ -198,7 +207,7 @@ def fading(setup: Setup, totals: Totals, results: list[Result]) -> list[Flag]:
     for at in np.flatnonzero(fades).tolist():
         metric, variant = design.metrics[grid.metric[at]], design.variants[grid.treatment[at]]
         if (metric.name, variant) in winners:
-            first, later = map(metric.format_change, estimate[:, at].tolist())
+            first, later = (describe_change(c.estimate[at], c.means[0, at], metric) for c in both)
             detail = (
                 f'The effect on "{metric.name}" was {first} for the first week\'s units, and'
                 f" {later} for those since. Expect the later figure after a launch"

@@ -1,6 +1,6 @@
 """The view of a running experiment."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from alphaledger.analysis.decision import gates
@@ -10,8 +10,9 @@ from alphaledger.analysis.look import LookResult, State, look, progress
 from alphaledger.analysis.outlook.advice import outlooks
 from alphaledger.analysis.programme.expected_lift import add_expectations
 from alphaledger.analysis.results import flags, ledger_p_value, results
-from alphaledger.analysis.segments import fading, with_harm_in_segments
+from alphaledger.analysis.segments import fading, harm_in_segments, with_harm_in_segments
 from alphaledger.analysis.setup import Setup
+from alphaledger.analysis.totals.enrolment import DAY
 from alphaledger.analysis.totals.running import Totals
 from alphaledger.schemas.experiment import Experiment, Flag, Gate, Outlook, Progress, Result
 from alphaledger.schemas.kinds import DEFAULT_FEED
@@ -23,6 +24,9 @@ EXTERNAL = ""
 LARGEST_E = 1e300
 # These flags don't come from a look's checks, and are added to each view afresh.
 ADDED_AFTER_A_LOOK = ("override", "voided", "reused_data")
+# Data is overdue after half as long again as the longest gap so far, within these limits.
+SHORTEST_SILENCE, LONGEST_SILENCE = 4 * DAY, 14 * DAY
+USUAL_SYNC_LAG = 3 * DAY
 
 
 def population(setup: Setup, totals: Totals) -> Population:
@@ -120,7 +124,8 @@ def updated(setup: Setup, view: Experiment, latest: LookResult, secondaries: boo
     outlook = outlooks(setup, latest, found, by_variant, health)
     if totals.loading:
         outlook = {name: _during_load(each, (view.outlook or {}).get(name)) for name, each in outlook.items()}
-    by_variant = with_interactions(with_harm_in_segments(setup, totals, by_variant), health)
+    harmed_segments = harm_in_segments(setup, totals, by_variant)
+    by_variant = with_interactions(with_harm_in_segments(by_variant, harmed_segments), health)
     p_value = ledger_p_value(setup, latest)
     phases = [phase.model_copy(update={"units": n}) for phase, n in zip(view.phases, assigned, strict=False)]
     return view.model_copy(
@@ -129,7 +134,7 @@ def updated(setup: Setup, view: Experiment, latest: LookResult, secondaries: boo
             "significant": any(r.role == "primary" and r.verdict == "better" for r in found),
             "p_value": p_value,
             "e_value": e_value(p_value) if setup.terms.e_values else None,
-            "health": health,
+            "health": health + harmed_segments,
             "results": found,
             "gates": {
                 name: _with_progress(gate, outlook[name], so_far)
@@ -139,9 +144,30 @@ def updated(setup: Setup, view: Experiment, latest: LookResult, secondaries: boo
             "outlook": outlook,
             "population": population(setup, totals),
             "progress": so_far,
+            **_latest_data(setup, totals),
             "phases": phases + view.phases[len(phases) :],
         }
     )
+
+
+def _latest_data(setup: Setup, totals: Totals) -> dict[str, datetime | None]:
+    """Give the time of the latest data, and the time by which more is due."""
+    arrivals = totals.arrivals
+    if not (arrivals.times and arrivals.total):
+        return {"data_until": None, "data_due": None}
+    latest, joins = arrivals.now, setup.design.feeding.joins
+    silence = min(max(1.5 * arrivals.usual_gap, SHORTEST_SILENCE), LONGEST_SILENCE)
+    if joins:  # A refresh is no news in itself, so this is the first one that had all of today's units.
+        latest = arrivals.times[arrivals.units.index(arrivals.total)]
+        silence = SHORTEST_SILENCE + (setup.design.lateness or timedelta(0)).total_seconds()
+    elif totals.restated:  # A sync reads only up to its source's lateness.
+        silence += USUAL_SYNC_LAG
+    else:  # A batch may be dated by its units' exposures, and sent once their windows have closed.
+        silence += float(setup.windows.max())
+    until, due_by = (datetime.fromtimestamp(round(time), UTC) for time in (latest, latest + silence))
+    # After the duration no unit enters, and the service closes the windows by itself.
+    is_complete = joins and setup.ends and due_by > setup.ends
+    return {"data_until": until, "data_due": None if is_complete else due_by}
 
 
 def _unless_overridden(setup: Setup, flag: Flag) -> Flag:

@@ -79,12 +79,14 @@ class Experiment(experiment.Experiment):
             reasons = "; ".join(text for text in gate.reasons if not (repeats and text.endswith(repeats)))
             notes.append(f"gate{variant and ' for '}{variant}: {gate.verdict} ({reasons})")
         for variant, outlook in (self.outlook or {}).items():
-            left = [
-                f"{outlook.units_left:,} units" if outlook.units_left else "",
-                f"{outlook.days_left:g} days" if outlook.days_left else "",
-            ]
-            rest = f"; {' and '.join(filter(None, left))} left" if any(left) else ""
+            step = next((each for each in self.headline.steps if each.variant == variant), None)
+            ends = {"earliest": step.earliest_end, "latest": step.latest_end} if step else {}
+            rest = f"; {outlook.units_left:,} units left" if outlook.units_left else ""
+            rest += "".join(f"; {name} end: {when}" for name, when in ends.items() if when)
             notes.append(f"outlook for {variant}: {outlook.advice} ({outlook.reason}{rest})")
+        notes += [f"caution: {caution}" for caution in self.headline.cautions]
+        if self.headline.who:
+            notes.append(f"next step: {self.headline.next_step} Who: {self.headline.who}.")
         return notes
 
 

@@ -14,7 +14,7 @@ from alphaledger.analysis.look import ANALYSIS_VERSION, State
 from alphaledger.analysis.serialization import unpack_state
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.view import brief, due
-from alphaledger.context import Service
+from alphaledger.context import Service, now
 from alphaledger.errors import Conflict, NotFound
 from alphaledger.experiments.store import badges, rows
 from alphaledger.experiments.store.rows import ExperimentRow, HeadRow
@@ -192,8 +192,10 @@ def _digest(text: str) -> str:
 
 def view_columns(view: Experiment) -> dict[str, Any]:
     """Give the columns that store a view. Its headline is set here, so that no change leaves an old one."""
-    view.headline = headline(view)
+    view.headline = headline(view, now())
     text = view.model_dump_json()
+    labels = view.id, view.description, view.hypothesis, view.owner, view.team
+    names = *view.variants[1:], *(metric.name for metric in view.metrics)
     return {
         "view": text,
         "etag": etag(text, view),
@@ -201,9 +203,7 @@ def view_columns(view: Experiment) -> dict[str, Any]:
         "brief": brief(view).model_dump_json(),
         "due": due(view),
         "badges": badges.packed(badge.name for badge in view.headline.badges),
-        "search": "\n".join(
-            filter(None, [view.id, view.description, view.hypothesis, view.owner, view.team, *view.tags])
-        ).casefold(),
+        "search": "\n".join(filter(None, [*labels, *view.tags, *names])).casefold(),
         "team": view.team,
         "owner": view.owner,
         "status": view.status,

@@ -1,14 +1,15 @@
 """An experiment's gates, advice and flags as badges and a few plain words.
 
-Nothing here compares a number with a level or a margin, so it can't disagree with the gate.
+No verdict here comes from comparing a number with a level or a margin, so it can't disagree with the gate.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
-from alphaledger.analysis.lasting import ABOUT_THE_GAIN
-from alphaledger.analysis.view import EXTERNAL, due, settled
+from alphaledger.analysis.levels import USUAL_LEVEL
+from alphaledger.analysis.view import due, settled
+from alphaledger.reporting.next_steps import Treatments, is_rollout, named, next_step, steps
 from alphaledger.schemas.experiment import Experiment, Result
 from alphaledger.schemas.formats import lift, span
 from alphaledger.schemas.headline import Badge, BadgeCount, BadgeCounts, BadgeName, Headline, Highlight, Tone
@@ -27,6 +28,8 @@ TERMS: dict[BadgeName, Term] = {
     "data_problem": Term("Data problem", "warn", "It can't pass until its data is fixed.", True),
     "ship": Term("Ready to ship", "good", "A treatment passes the gate.", True),
     "stop": Term("Time to stop", "flat", "It has ended, or is very unlikely to win.", True),
+    "gain_in_doubt": Term("Gain in doubt", "warn", "Its gain fades, or another launch undoes it.", True),
+    "no_recent_data": Term("No recent data", "warn", "It needs more data, and none has come for days.", True),
     "past_plan": Term(
         "Past its plan", "flat", "It has all the units that were planned, and no verdict.", True
     ),
@@ -40,6 +43,9 @@ TERMS: dict[BadgeName, Term] = {
     "safe": Term("Safe", "good", "It was a rollout, and was finalized with harm ruled out."),
     "loss": Term("Loss", "bad", "It was finalized with proven harm and no winner."),
     "inconclusive": Term("Inconclusive", "flat", "It was finalized with neither a winner nor harm."),
+    "promising": Term(
+        "Promising", "info", "It ended without a win, though an ordinary test with one look would give one."
+    ),
     "invalid": Term("Invalid", "warn", "Its results can't be trusted."),
     "rehearsal": Term("Rehearsal", "info", "It is on no ledger, so there is nothing to ship."),
     "estimate": Term("Estimate", "info", "Its ledger protects estimates, and decides no launch."),
@@ -48,23 +54,6 @@ BADGES = {name: Badge(name=name, label=term.label, tone=term.tone) for name, ter
 MINUS = "−"
 MOST_HIGHLIGHTS = 4
 MOST_CAUTIONS = 3
-NEXT_STEPS: dict[BadgeName, str] = {
-    "data_problem": "Fix the data. If that can't be done, finalize it as invalid and start again.",
-    "ship": "Launch it, and finalize the experiment to record the win.",
-    "stop": "Switch it off, and finalize the experiment.",
-    "past_plan": "It has reached its plan. Let it run on, or finalize it.",
-    "needs_review": "Somebody other than its authors has to read it and approve it.",
-    "draft": "Check the design, and start it when the first users are about to see it.",
-    "no_data": "Send its first data.",
-    "awaiting_result": "Finalize it with the result of your own analysis.",
-}
-# These take the place of the steps above where the service serves the variants itself.
-ASSIGNED_NEXT_STEPS: dict[BadgeName, str] = {
-    "harm": "Pause the experiment, or drop the harmful treatment.",
-    "ship": "Finalize the experiment. That records the result, and rolls the treatment out.",
-    "stop": "Finalize the experiment. Everybody then gets the control.",
-    "no_data": "Paste its lines into your app.",
-}
 WARNINGS = {
     "drift": "The effect has changed over time.",
     "fading": "The effect was larger in the first week, or in each user's first days, than later."
@@ -90,38 +79,13 @@ def badge_totals(experiments: Mapping[tuple[str, ...], int]) -> BadgeCounts:
     )
 
 
-@dataclass(frozen=True)
-class Treatments:
-    """Each list is in the design's order, except that `passing` has the winner first."""
-
-    all: list[str]
-    passing: list[str]
-    harmful: list[str]
-    live: list[str]  # With traffic in the latest phase.
-
-    @classmethod
-    def of(cls, view: Experiment) -> "Treatments":
-        names = view.variants[1:] or [EXTERNAL]
-        worse = {r.variant for r in view.results if r.verdict == "worse" and r.role != "secondary"}
-        worse |= {name for name, gate in view.gates.items() if gate.verdict == "fail"}
-        weights = view.phases[-1].weights[1:] if view.variants and view.phases else [1] * len(names)
-        stopped = view.serving.stopped if view.serving else {}
-        worse |= {name for name, cause in stopped.items() if cause == "harm_stopped"}
-        return cls(
-            names,
-            sorted(view.passing, key=lambda name: name != view.shipped),
-            [name for name in names if name in worse],
-            [name for name, weight in zip(names, weights, strict=True) if weight and name not in stopped],
-        )
-
-    @property
-    def harming(self) -> list[str]:
-        return [name for name in self.harmful if name in self.live]
-
-
-def headline(view: Experiment) -> Headline:
-    treatments = Treatments.of(view)
-    badges = badge_names(view)
+def headline(view: Experiment, now: datetime | None = None) -> Headline:
+    """Word the view as of `now`, which by default is the time of its last change."""
+    treatments = Treatments(view, now or view.updated_at)
+    badges = list(_final_badges(view) if view.decision else _running_badges(view, treatments))
+    if treatments.near_misses:
+        badges.append("promising")
+    step = next_step(treatments)
     title, tone = _title(view, treatments, badges)
     metrics = {metric.name: metric for metric in view.metrics}
     order = _order(view, treatments)
@@ -137,20 +101,19 @@ def headline(view: Experiment) -> Headline:
         more_highlights=sum(result.verdict != "undecided" for result in highlighted[MOST_HIGHLIGHTS:]),
         cautions=[] if view.decision == "invalid" else list(_cautions(view, treatments, metrics)),
         remarks=list(_remarks(view, treatments)),
-        next_step=_next_step(view, treatments, badges),
+        next_step=step.action,
+        who=step.who,
+        steps=steps(treatments, order),
+        valid_until=treatments.reworded_at,
     )
 
 
 def badge_names(view: Experiment) -> list[BadgeName]:
-    return list(_final_badges(view) if view.decision else _running_badges(view, Treatments.of(view)))
+    return [badge.name for badge in view.headline.badges]
 
 
 def _ungated(view: Experiment) -> BadgeName:
     return "rehearsal" if view.ledger is None else "estimate"
-
-
-def _is_rollout(view: Experiment) -> bool:
-    return bool(view.metrics) and all(metric.role != "primary" for metric in view.metrics)
 
 
 def _final_badges(view: Experiment) -> Iterator[BadgeName]:
@@ -158,7 +121,7 @@ def _final_badges(view: Experiment) -> Iterator[BadgeName]:
     if view.decision != "invalid" and not view.gates:
         yield _ungated(view)
     else:
-        yield "safe" if view.decision == "win" and _is_rollout(view) else view.decision
+        yield "safe" if view.decision == "win" and is_rollout(view) else view.decision
 
 
 def _running_badges(view: Experiment, treatments: Treatments) -> Iterator[BadgeName]:
@@ -168,9 +131,8 @@ def _running_badges(view: Experiment, treatments: Treatments) -> Iterator[BadgeN
         yield "draft"
         return
     # A flag about a treatment that was dropped leaves nothing to fix.
-    dropped = set(treatments.all) - set(treatments.live)
-    blocks = {flag.check for flag in view.health if flag.blocks and flag.variant not in dropped}
-    blocked = bool(blocks - {*ABOUT_THE_GAIN})
+    blocked = any(map(treatments.faults, treatments.live))
+    doubted = treatments.having("interaction", "fading")
     if treatments.harming:
         yield "harm"
     if blocked:
@@ -184,8 +146,12 @@ def _running_badges(view: Experiment, treatments: Treatments) -> Iterator[BadgeN
         yield "past_plan"
     elif not view.feeding.analysed:
         yield "awaiting_result"
-    elif not (blocked or treatments.harming):
+    elif treatments.is_quiet:
+        yield "no_recent_data"
+    elif not (blocked or doubted or treatments.harming):
         yield "running" if view.units else "no_data"
+    if doubted:
+        yield "gain_in_doubt"
     if treatments.harmful and not treatments.harming:
         yield "harm_stopped"
     if not view.gates:
@@ -193,13 +159,11 @@ def _running_badges(view: Experiment, treatments: Treatments) -> Iterator[BadgeN
 
 
 def _title(view: Experiment, treatments: Treatments, badges: list[BadgeName]) -> tuple[str, Tone]:
-    subject = "any treatment" if len(treatments.all) > 1 else _named(treatments.all)
-    ship = _named(treatments.passing[:1])
-    stop = (
-        f"Stop {_named(treatments.harming)}: {'they do' if len(treatments.harming) > 1 else 'it does'} harm"
-    )
-    if "invalid" in badges:
-        return "Don't ship: this experiment is invalid", "warn"
+    subject = "any treatment" if len(treatments.all) > 1 else named(treatments.all)
+    ship = named(treatments.passing[:1])
+    stop = f"Stop {named(treatments.harming)}: {'they do' if len(treatments.harming) > 1 else 'it does'} harm"
+    if view.decision == "invalid" or (view.decision and view.gates):
+        return _final_title(view, treatments, badges)
     if "needs_review" in badges:
         return "A draft that awaits its review", "info"
     if "draft" in badges:
@@ -209,45 +173,47 @@ def _title(view: Experiment, treatments: Treatments, badges: list[BadgeName]) ->
     if "harm" in badges:
         return stop, "bad"
     if "harm_stopped" in badges and not treatments.live:
-        return f"The service switched off {_named(treatments.harmful)} for doing harm", "bad"
+        return f"The service switched off {named(treatments.harmful)} for doing harm", "bad"
+    if treatments.having("behind"):
+        return "Don't ship yet: the results are out of date", "warn"
+    if "data_problem" in badges and treatments.having("open"):
+        return f"Don't ship yet: the data of {named(treatments.having('broken'))} has a problem", "warn"
     if "data_problem" in badges:
         return "Don't ship: the data has a problem", "warn"
     if "rehearsal" in badges:
         return "A rehearsal: there is nothing to ship", "info"
-    if view.gates and (gone := [f.check for f in view.health if f.blocks and f.check in ABOUT_THE_GAIN]):
-        cause = "the gain fades" if gone[0] == "fading" else "another launch undoes the gain"
+    if view.gates and "gain_in_doubt" in badges:
+        cause = "another launch undoes the gain" if treatments.having("interaction") else "the gain fades"
         return f"Don't ship: {cause}", "warn"
     if "estimate" in badges:
         return "An estimate, not a launch decision", "info"
-    if "loss" in badges:
-        return f"Don't ship {subject}", "bad"
-    if "inconclusive" in badges or "stop" in badges:
+    if "stop" in badges and "promising" in badges:
+        return f"{named(list(treatments.near_misses))} is promising, but not proven", "flat"
+    won = {r.variant for r in view.results if r.role == "primary" and r.verdict == "better"}
+    if "stop" in badges and (held := [name for name in treatments.live if name in won]):
+        return f"Don't ship {named(held)}: it is better, but harm is not ruled out", "flat"
+    if "stop" in badges:
         ended = all(gate.verdict != "wait" for gate in view.gates.values())
         return f"No case for shipping {subject}" if ended else "Time to stop: a win is unlikely", "flat"
     if "awaiting_result" in badges:
         return "Don't ship yet: waiting for the result", "wait"
     if "no_data" in badges:
         return "Don't ship yet: waiting for the first data", "wait"
+    if "no_recent_data" in badges:
+        return f"Don't ship yet: no data since {view.data_until:%Y-%m-%d}", "warn"
     return "Don't ship yet: keep it running", "wait"
 
 
-def _next_step(view: Experiment, treatments: Treatments, badges: list[BadgeName]) -> str | None:
-    if view.assignment and view.holdout_of is None and badges[0] in ASSIGNED_NEXT_STEPS:
-        return ASSIGNED_NEXT_STEPS[badges[0]]
-    if "harm" in badges and treatments.harming == treatments.live:
-        return NEXT_STEPS["stop"]
-    if "harm" in badges:
-        then = (
-            f"launch {_named(treatments.passing[:1])} and finalize" if treatments.passing else "drop it here"
-        )
-        return f"Switch off {_named(treatments.harming)} in your product, then {then}."
-    if badges[0] == "ship" and _is_rollout(view):
-        return "Roll it out, and finalize the experiment."
-    if badges[0] == "ship" and any(
-        r.verdict == "worse" and r.variant in treatments.passing for r in view.results
-    ):
-        return "Weigh what got worse. If the gain is worth it, launch it and finalize the experiment."
-    return NEXT_STEPS.get(badges[0])
+def _final_title(view: Experiment, treatments: Treatments, badges: list[BadgeName]) -> tuple[str, Tone]:
+    """Say what was decided, and what was shipped."""
+    decision, tone = TERMS[badges[0]].label, TERMS[badges[0]].tone
+    if badges == ["inconclusive", "promising"]:
+        decision = "Promising, but not proven"
+    if view.shipped is None:
+        return f"{decision}: nothing shipped", tone
+    if view.shipped in treatments.passing:
+        return f"{decision}: {named([view.shipped])} shipped", tone
+    return f"{decision}: {named([view.shipped])} shipped without a pass", "bad" if tone == "bad" else "warn"
 
 
 def _order(view: Experiment, treatments: Treatments) -> list[str]:
@@ -272,7 +238,7 @@ def _highlighted(view: Experiment, order: list[str]) -> list[Result]:
     wins = [r for r in deciding if r.verdict == "better" and r.role == "primary"]
     won, harmed = {r.variant for r in wins}, {r.variant for r in harm}
     holding = [r for r in deciding if r.cleared is False and r.variant in won - harmed]
-    role = "guardrail" if _is_rollout(view) else "primary"
+    role = "guardrail" if is_rollout(view) else "primary"
     rest = [r for r in deciding if r.role == role and r.variant not in won | harmed]
     # However many treatments do harm, one win stays in sight.
     first = harm[: MOST_HIGHLIGHTS - bool(wins)]
@@ -308,6 +274,19 @@ def _change(result: Result, metric: Metric) -> tuple[str, str]:
 
 
 def _cautions(view: Experiment, treatments: Treatments, metrics: dict[str, Metric]) -> Iterator[str]:
+    if treatments.is_quiet and view.data_until:
+        yield f"There is no data since {treatments.day(view.data_until)}."
+    harmed_segments = [flag for flag in view.health if flag.check == "segment_harm"]
+    for flag in sorted(harmed_segments, key=lambda f: f.variant not in treatments.passing[:1])[
+        :MOST_CAUTIONS
+    ]:
+        yield f"In “{flag.variant}”, the {flag.detail.replace(': -', f': {MINUS}')}."
+    for name, miss in list(treatments.near_misses.items())[:MOST_CAUTIONS]:
+        yield (
+            f"“{name}” has p = {miss.result.p_value:.2g} on “{miss.metric.name}”, above its threshold of"
+            f" {miss.result.alpha:.2g}. An ordinary test with one look would call it a win"
+            f" (p = {miss.one_look_p:.2g}, below {USUAL_LEVEL}), but many such wins are luck."
+        )
     in_question = set(treatments.passing or treatments.all) - set(treatments.harmful)
     worse = [
         r for r in view.results if r.verdict == "worse" and r.role == "secondary" and r.variant in in_question
@@ -321,7 +300,8 @@ def _cautions(view: Experiment, treatments: Treatments, metrics: dict[str, Metri
     if view.serving and view.serving.paused:
         yield "It is paused: nobody is in the test, and nothing is rolled out until it is resumed."
     for check in dict.fromkeys(flag.check for flag in view.health if not flag.blocks):
-        yield WARNINGS.get(check, f"The data has a warning: {check.replace('_', ' ')}.")
+        if check != "segment_harm":
+            yield WARNINGS.get(check, f"The data has a warning: {check.replace('_', ' ')}.")
 
 
 def _remarks(view: Experiment, treatments: Treatments) -> Iterator[str]:
@@ -335,19 +315,9 @@ def _remarks(view: Experiment, treatments: Treatments) -> Iterator[str]:
         yield "It drew no level from a ledger, so it has no gate."
     elif not view.gates:
         yield "Its ledger protects the intervals that are reported, so it has no gate."
-    if _is_rollout(view):
+    if is_rollout(view):
         yield "This is a safe rollout: it checks for harm, and claims no gain."
     if others := treatments.passing[1:]:
         yield (
-            f"{_named(others)} also passed. Each treatment is compared with the control, not with the others."
+            f"{named(others)} also passed. Each treatment is compared with the control, not with the others."
         )
-
-
-def _named(names: Sequence[str]) -> str:
-    """List names, such as “a”, “b”, “c” and 4 more."""
-    if not names or names[0] == EXTERNAL:
-        return "this change"
-    shown = [f"“{name}”" for name in names]
-    if len(shown) > 4:
-        shown[3:] = [f"{len(names) - 3} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

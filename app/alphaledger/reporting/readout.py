@@ -9,6 +9,7 @@ from alphaledger.reporting.markdown import bullets, document, section, sentence,
 from alphaledger.schemas.breakdowns import SegmentResult, Segments
 from alphaledger.schemas.experiment import Experiment, Result
 from alphaledger.schemas.formats import UNKNOWN, chance, lift, ranged, traffic_saving
+from alphaledger.schemas.headline import Headline
 from alphaledger.schemas.metrics.metric import Metric, Role
 from alphaledger.stats.boundaries.matched import MIN_EXPERIMENTS
 from alphaledger.stats.prior import CONFIDENCE
@@ -56,11 +57,14 @@ def _about(view: Experiment, of_a_file: bool) -> str:
 def _decision(view: Experiment, of_a_file: bool) -> Iterator[str]:
     if view.status == "draft":
         yield "**A draft: it has not started.**"
+        yield from _advice(view.headline)
         return
     label = "Result" if of_a_file else "Finalized"
     status = f"{label}: {view.decision}" if view.decision else "Still running"
     headline = None if of_a_file else view.headline
     yield f"**{status}.**" + (f" {sentence(headline.title)}" if headline else "")
+    if headline:
+        yield from _advice(headline)
     for variant, gate in view.gates.items():
         yield f"The gate{variant and ' for '}{text(variant)} says **{gate.verdict}**:"
         yield bullets(map(sentence, gate.reasons))
@@ -72,6 +76,22 @@ def _decision(view: Experiment, of_a_file: bool) -> Iterator[str]:
     for variant, gate in gates(view, view.results, view.health, finalized=bool(view.decision)).items():
         yield f"For {text(variant)}:"
         yield bullets(map(sentence, gate.reasons))
+
+
+def _advice(headline: Headline) -> Iterator[str]:
+    if headline.next_step:
+        yield f"**Next step:** {text(headline.next_step)}" + (
+            f" **Who:** {sentence(headline.who)}" if headline.who else ""
+        )
+    yield bullets(f"**Caution:** {text(caution)}" for caution in headline.cautions)
+    if len(headline.steps) > 1 or any(step.latest_end for step in headline.steps):
+        yield table(
+            ("Treatment", "Advice", "Earliest end", "Latest end"),
+            (
+                [step.variant, step.advice, step.earliest_end or "", step.latest_end or ""]
+                for step in headline.steps
+            ),
+        )
 
 
 def _shipped_and_note(view: Experiment) -> Iterator[str]:
@@ -132,10 +152,11 @@ def _expected(metric: Metric, result: Result) -> str:
     if expected is None or result.chance_to_beat_control is None:
         reason = result.expected_reason or "an earlier release analysed it; see the ledger's report"
         return f"{name}: unknown, as {reason}."
-    size = metric.format_change(expected.relative * abs(result.control_mean or 0))
+    change = metric.format_change(expected.relative * abs(result.control_mean or 0))
+    size = f", or {change}" if metric.shown_as else ""
     low, high = map(lift, expected.interval)
     return (
-        f"{name}: {lift(expected.relative)}, or {size} ({CONFIDENCE:.0%} likely between {low} and {high})."
+        f"{name}: {lift(expected.relative)}{size} ({CONFIDENCE:.0%} likely between {low} and {high})."
         f" The chance that it beats control is {chance(result.chance_to_beat_control)}."
         f" {expected.reason or ''}"
     ).rstrip()

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from alphaledger.schemas.base import Name, Request
 from alphaledger.schemas.experiment import Interval, Result
@@ -104,7 +104,18 @@ class Allocation(BaseModel):
     weights: list[float] = Field(description="For the next phase, in the order of `variants`")
     dropped: list[str] = Field(description="Treatments that are beaten, fail their gate or have no weight")
     leader: str
-    best: str | None = Field(description="The best variant, once it is identified")
+    best: str | None = Field(description="The best of the variants that are kept, once it is identified")
+    left_out: dict[str, str] = Field({}, description="Why, for each treatment that was not considered")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summary(self) -> str:
+        """Say which variant is ahead, and why any other was not considered."""
+        rest = " among the others" if self.left_out else ""
+        ahead = f"“{self.best}” is the best{rest} on “{self.metric}”."
+        if self.best is None:
+            ahead = f"“{self.leader}” leads{rest} on “{self.metric}”, but is not proven best."
+        return " ".join([*(f"“{name}” is left out, as {why}." for name, why in self.left_out.items()), ahead])
 
 
 class QuantilePoint(BaseModel):

@@ -1,5 +1,6 @@
 """An experiment at a glance. Lists are filtered by the same badges that they show."""
 
+from datetime import datetime
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,6 +11,8 @@ BadgeName = Literal[
     "data_problem",
     "ship",
     "stop",
+    "gain_in_doubt",
+    "no_recent_data",
     "past_plan",
     "needs_review",
     "draft",
@@ -21,6 +24,7 @@ BadgeName = Literal[
     "safe",
     "loss",
     "inconclusive",
+    "promising",
     "invalid",
     "rehearsal",
     "estimate",
@@ -57,6 +61,16 @@ class Highlight(BaseModel):
     tone: Tone
 
 
+class Step(BaseModel):
+    """What to do about one treatment, or what became of it."""
+
+    variant: str
+    advice: str = Field(description="In a few words")
+    action: str | None = Field(None, description="In full, where there is more to say")
+    earliest_end: str | None = None
+    latest_end: str | None = None
+
+
 class Headline(BaseModel):
     """The gates, advice and flags in a few words. It decides nothing, and its wording may change."""
 
@@ -69,6 +83,9 @@ class Headline(BaseModel):
     cautions: list[str] = Field(description="What is wrong, though it does not stop the gate")
     remarks: list[str]
     next_step: str | None
+    who: str | None = Field(None, description="Who can take the next step; null if there is nothing to do")
+    steps: list[Step] = Field([], description="In the order of `variants`")
+    valid_until: datetime | None = Field(None, description="Its words count from today, and then change")
 
     @classmethod
     def blank(cls) -> Self:

@@ -164,6 +164,7 @@ class Plan(BaseModel):
     saving: float | None = Field(description="The share of `units` that a `duration` would save, if any")
     usual_effects: UsualEffects
     measured: Measured | None = Field(description="Given an `entry`")
+    instead: list[str] = Field([], description="If it would take too long to run: that, and what could run")
     advice: list[str] = Field(description="The plan in plain sentences")
     fixed_horizon_units: int = Field(description="What a test with a single look would need")
     curve: list[PowerPoint] = Field(description="The power of the same design at other sizes")

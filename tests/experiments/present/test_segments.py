@@ -54,7 +54,7 @@ def test_a_segment_never_opens_the_gate_and_its_harm_is_named_beside_a_pass(api)
     api.finalize("wins")
     gate = api.get("/gate", "wins")
     assert gate["launch"]
-    assert gate["reasons"][-1].startswith('but primary "value" is worse where "country" is "US": -0.')
+    assert gate["reasons"][-1] == 'but primary "value" is worse where "country" is "US": -4.6%'
 
 
 def test_a_segment_with_a_broken_split_is_not_judged(api):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from alphaledger.analysis.decision import blocking, deciding, describe_effect, d
 from alphaledger.analysis.grid import BETTER
 from alphaledger.analysis.lasting import ABOUT_THE_GAIN
 from alphaledger.analysis.look import LookResult
-from alphaledger.analysis.outlook.forecast import Forecast, Remainder, gives_up
+from alphaledger.analysis.outlook.forecast import EARLIEST_STOP, Forecast, Remainder, gives_up
 from alphaledger.analysis.outlook.learned_odds import learned_odds, loses_hope
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.enrolment import DAY
@@ -26,6 +26,8 @@ from alphaledger.stats.roots import crossing
 
 # The most units that a design with a duration needs, over those of a test with one look.
 DATED_COST = 1.08
+# Advice to continue with less of a chance than this says what it waits for.
+SLIM_CHANCE = 0.05
 
 
 class Odds(NamedTuple):
@@ -67,8 +69,17 @@ def outlooks(
                 units_left=units,
                 days_left=days,
                 expected_end=end,
+                earliest_end=_earliest_end(setup, latest) if advice == "continue" else None,
             )
     return found
+
+
+def _earliest_end(setup: Setup, latest: LookResult) -> datetime | None:
+    """Give the time by which the primaries will cover the minimum duration, unless they do already."""
+    if not (setup.min_duration_ends and latest.stage.early.any()):
+        return None
+    windows = setup.windows[setup.grid.metric[setup.grid.primary]]
+    return setup.min_duration_ends + timedelta(seconds=float(windows.max(initial=0)))
 
 
 def _left(
@@ -106,14 +117,14 @@ def _advise(
     settled = all(result.units and not (result.awaits or result.open) for result in results)
     if settled and not setup.weights[-1, setup.design.variants.index(variant)]:
         return "stop", "it has no traffic in the latest phase", 0
-    may_stop = setup.design.futility is not None and not latest.stage.early.any()
-    return _by_chance(setup, results, forecasts, remainder, may_stop)
+    return _by_chance(setup, latest, results, forecasts, remainder)
 
 
 def _by_chance(
-    setup: Setup, results: list[Result], forecasts: Forecasts, remainder: Remainder, may_stop: bool
+    setup: Setup, latest: LookResult, results: list[Result], forecasts: Forecasts, remainder: Remainder
 ) -> tuple[Advice, str, float | None]:
     """Advise by the chance that one primary wins and every margin clears, taken as independent."""
+    may_stop = setup.design.futility is not None and not latest.stage.early.any()
     primaries = [result for result in results if result.role == "primary"]
     unwon = [] if any(result.verdict == "better" for result in primaries) else primaries
     guardrails = [result for result in results if result.role == "guardrail" and not result.cleared]
@@ -142,7 +153,31 @@ def _by_chance(
     hopeless = gives_up(to_clear if learned else chance, share, setup.design.futility)
     if learned:
         hopeless |= loses_hope(to_win, _any(learned), share, setup.design.futility)
-    return "stop" if may_stop and hopeless else "continue", odds, chance
+    if may_stop and hopeless:
+        return "stop", odds, chance
+    if chance < SLIM_CHANCE:
+        odds += f", but {_why_go_on(setup, latest, remainder, chance, share)}"
+    return "continue", odds, chance
+
+
+def _why_go_on(setup: Setup, latest: LookResult, remainder: Remainder, chance: float, share: float) -> str:
+    """Say what a treatment with a slim chance waits for, and until when."""
+    futility = setup.design.futility
+    if futility is None:
+        return 'a design without "futility" runs until somebody finalizes it or its plan ends'
+    if earliest := _earliest_end(setup, latest):
+        return f"no test is given up before its minimum duration is covered, on {earliest:%Y-%m-%d}"
+    if chance >= futility:
+        return f"a test is only given up below {100 * futility:g}%"
+    if share >= EARLIEST_STOP:
+        return f"it never had much more, so it runs on unless that falls further, to end {remainder.end}"
+    rest, when = (EARLIEST_STOP - share) / (1 - share), ""
+    if remainder.seconds:
+        time = latest.state.totals.arrivals.now + rest * remainder.seconds
+        when = f", by about {datetime.fromtimestamp(time, UTC):%Y-%m-%d}"
+    elif remainder.units:
+        when = f", after about {math.ceil(rest * remainder.units):,} more units"
+    return f"it is too early to trust that until a quarter of its data is in{when}"
 
 
 def _any(chances: Iterable[float]) -> float:

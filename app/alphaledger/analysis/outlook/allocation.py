@@ -34,8 +34,9 @@ def allocation(setup: Setup, state: State, view: Experiment) -> Allocation:
     metric, totals = design.metrics[index], state.totals.weighed.extended(len(setup.phases))
     by_variant = gates(design, view.results, view.health)
     stopped = setup.serving.stopped if setup.serving else {}
-    kept = (by_variant[name].verdict != "fail" and name not in stopped for name in design.variants[1:])
-    live = setup.weights[-1] * [1, *kept]
+    left_out = dict.fromkeys(stopped, "it is no longer served")
+    left_out |= {name: gate.reasons[0] for name, gate in by_variant.items() if gate.verdict == "fail"}
+    live = setup.weights[-1] * [name not in left_out for name in design.variants]
     higher = metric.better == "higher"
     best: int | None
     if not live[1:].any():
@@ -68,6 +69,7 @@ def allocation(setup: Setup, state: State, view: Experiment) -> Allocation:
         dropped=[name for name, weight in zip(design.variants, weights, strict=True) if not weight],
         leader=design.variants[leader],
         best=None if best is None else design.variants[best],
+        left_out=left_out,
     )
 
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from alphaledger.analysis.levels import plural
+from alphaledger.analysis.levels import plural, relative_cost
 from alphaledger.analysis.planning.assumptions import Assumption, MeanAssumption, assume
 from alphaledger.analysis.planning.growth import (
     Growth,
@@ -19,6 +19,8 @@ from alphaledger.analysis.planning.growth import (
 from alphaledger.analysis.planning.runs import Runs, in_words, usual_effects
 from alphaledger.analysis.setup import Setup
 from alphaledger.errors import Invalid
+from alphaledger.policies import Ledger
+from alphaledger.policies.presets import PRESETS
 from alphaledger.schemas.base import LARGEST_COUNT
 from alphaledger.schemas.design import WEEK
 from alphaledger.schemas.duration import LONGEST, written
@@ -41,6 +43,8 @@ GENEROSITY = 2
 NEARLY_ALL_INFORMATION = 0.95
 LEAST_SAVING = 0.05
 DAY = timedelta(days=1)
+# Over a longer time, users and seasons change too much, and few teams would wait.
+MOST_DAYS, FEASIBLE_RUN = 91, 8 * WEEK
 
 
 def _sentences(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Iterator[str]:
@@ -49,7 +53,7 @@ def _sentences(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Ite
     if request.has_primary:
         margins = ", with the margins cleared," if len(tests) > 1 else ""
         yield (
-            f"An improvement of {_size(plan.effect)} in {name} is found{margins} within {longest},"
+            f"An improvement of {_size(request, plan.effect)} in {name} is found{margins} within {longest},"
             f" with a chance of {chance(plan.power)}."
         )
     else:
@@ -63,7 +67,7 @@ def _sentences(request: PlanRequest, plan: Plan, tests: list[Assumption]) -> Ite
             f"The design's {written(stated.duration)} gives a chance of {chance(stated.power)}"
             f"{_finds(request, stated, asked)}."
         )
-    yield from _recommendation(request, plan.recommended, asked)
+    yield from plan.instead or _recommendation(request, plan.recommended, asked)
     sized = {test.metric.name for test in tests}
     if left_out := [f'"{m.name}"' for m in request.metrics if m.margin and m.name not in sized]:
         yield (
@@ -128,13 +132,40 @@ def _recommendation(request: PlanRequest, option: Option, asked: str) -> Iterato
 
 def _finds(request: PlanRequest, option: Option, asked: str) -> str:
     what = "an improvement" if request.has_primary else "a margin"
-    return f", and {asked} for {what} of {_size(option.detects)}" if option.detects else ""
+    return f", and {asked} for {what} of {_size(request, option.detects)}" if option.detects else ""
 
 
-def _size(effect: EffectSize | None) -> str:
+def _size(request: PlanRequest, effect: EffectSize | None) -> str:
+    """Show an effect in percent, and in its metric's format if it has one."""
+    metric = request.sized_metrics[0]
+    absolute = metric.format_change(effect.absolute if effect else 0).lstrip("+")
     if effect and effect.relative:
-        return f"{100 * effect.relative:.3g}% ({effect.absolute:.3g})"
-    return f"{effect.absolute if effect else 0:.3g}"
+        return f"{100 * effect.relative:.3g}%" + (f" ({absolute})" if metric.shown_as else "")
+    return absolute
+
+
+def _instead(request: PlanRequest, dated: Runs, needed: int) -> Iterator[str]:
+    """Say that a test would take too long, and list what could run. It is empty for any other test."""
+    days, level = dated.days(needed), dated.setup.terms.level
+    if days is None or days <= MOST_DAYS or (request.duration and request.duration.days >= days):
+        return
+    yield f"This test can't be run in a useful time: it needs {plural(math.ceil(days), 'day')}."
+    found = _effect(dated.tests[0], dated.detects(math.ceil(dated.units(FEASIBLE_RUN)), request.power))
+    if found:
+        bolder, what = "a bolder change", "find an improvement"
+        if not request.has_primary:
+            bolder, what = "a wider margin", "clear one"
+        yield f"Try {bolder}: {FEASIBLE_RUN.days} days would {what} of {_size(request, found)}."
+    yield "Use a metric that more users move, such as an earlier step of the funnel."
+    if not level:
+        return
+    yield "If you would ship it anyway, run a safe rollout: it has no primary, and only rules out harm."
+    small = PRESETS["small"].rules
+    if (
+        request.ledger
+        and (ratio := relative_cost(Ledger(small).level()) / relative_cost(level)) < 1 - LEAST_SAVING
+    ):
+        yield f'A new ledger with the preset "small" needs about {1 - ratio:.0%} fewer units. {small.promise}'
 
 
 def _length(length: Length) -> str:
@@ -192,6 +223,7 @@ def _plan(setup: Setup, request: PlanRequest, measured: Measured | None) -> Plan
         saving=1 - needed / units if needed < (1 - LEAST_SAVING) * units else None,
         usual_effects=usual_effects(setup, runs.tests[0], power),
         measured=measured,
+        instead=list(_instead(request, dated, needed)),
         advice=[],
         fixed_horizon_units=math.ceil(runs.one_look_units(request.power)),
         curve=[
@@ -274,7 +306,7 @@ def _within_reach(request: PlanRequest, measured: Measured, dated: Runs) -> Runs
     what = "an improvement" if request.has_primary else "a margin"
     parts = [
         f'even in a year only about {dated.most_units:,.0f} units would enter at "{measured.entry}", which is'
-        f" too few{f'; they could show {what} of {_size(found)}' if found else ''}.",
+        f" too few{f'; they could show {what} of {_size(request, found)}' if found else ''}.",
         *_cap_advice(request, measured),
     ]
     raise Invalid(" ".join(parts).removesuffix("."), field="effect")

@@ -50,7 +50,7 @@ def present(view: Experiment, hold: Hold | None) -> Experiment:
     }
     health = [hold.flag, *view.health] if hold.flag else view.health
     view = view.model_copy(update={"gates": gates, "outlook": outlook, "health": health})
-    view.headline = headline(view)
+    view.headline = headline(view, now())
     return view
 
 

@@ -1,6 +1,6 @@
 """Queries on whether each experiment's stored results are current, and on what subscribers were told."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -75,3 +75,7 @@ def set_announced(connection: Connection, number: int, hold: str | None) -> None
     connection.execute(announced_holds.delete().where(a.experiment == number))
     if hold:
         connection.execute(announced_holds.insert(), {"experiment": number, "hold": hold})
+
+
+def running_briefs(connection: Connection) -> Sequence[str]:
+    return connection.scalars(select(e.brief).where(e.status == "running")).all()

@@ -1,13 +1,19 @@
 // Names for the server's verdicts. Reasons, headlines and badges come from the server as they are shown.
 
-export const GATES = {
+const GATES = {
   pass: { tone: "good", label: "Ship" },
   fail: { tone: "bad", label: "Don't ship" },
   wait: { tone: "wait", label: "Not yet" },
   inconclusive: { tone: "flat", label: "Inconclusive" },
 };
-export const ADVICE = { continue: "Keep it running", ship: "Ship it", stop: "Stop it" };
 export const UNCONFIRMED = { tone: "flat", label: "Unknown" };
+
+/** The badge of a treatment's gate. Once the experiment is finalized, it says what became of the treatment. */
+export function gateBadge(e, variant) {
+  const { tone, label } = GATES[e.gates[variant].verdict];
+  return { tone, label: (e.decision && stepOf(e, variant)?.advice) || label };
+}
+export const stepOf = (e, variant) => e.headline.steps?.find((step) => step.variant === variant);
 
 export const isRollout = (e) =>
   e.feed !== "external" && !e.metrics.some((metric) => metric.role === "primary");

@@ -4,7 +4,7 @@ import { plot } from "../charts/plot.js";
 import { linear } from "../charts/scale.js";
 import { h } from "../dom.js";
 import { chance, compact, count, date, names, number, percent, plural, quoted, sentence, total } from "../format.js";
-import { button, facts, figures, more, note } from "../parts.js";
+import { bullets, button, facts, figures, more, note } from "../parts.js";
 
 const length = ({ days, units }) =>
   days === null ? `${count(units)} users` : plural(Math.max(1, Math.round(days)), "day");
@@ -57,10 +57,12 @@ function measuredFacts({ since, until, new_units: daily, metrics }) {
 /** `useDays` makes a number of days the design's longest run. */
 export function answer({ plan, question, unsized }, useDays) {
   const { stated, recommended, effect, measured } = plan;
+  const [tooLong, ...alternatives] = plan.instead;
   const leftOut = unsized.filter((name) => !measured?.metrics[name]);
-  const { expected } = stated ?? plan;
-  const suggested = recommended.duration && parseInt(recommended.duration);
+  const suggested = !tooLong && recommended.duration && parseInt(recommended.duration);
   const short = stated && stated.power < question.power - 0.005;
+  // A run that is too short ends early for lack of time, which says nothing of how long an answer takes.
+  const { expected } = stated && !short ? stated : plan;
   const found = !question.effect && effect?.relative;
   const claims = plan.alpha !== null;
   return [
@@ -75,6 +77,7 @@ export function answer({ plan, question, unsized }, useDays) {
       ["Users needed", count(plan.units), "over all variants"],
     ),
     h("p", plan.advice[0]),
+    tooLong && note("warn", h("strong", tooLong), bullets(alternatives)),
     stated &&
       !found &&
       note(

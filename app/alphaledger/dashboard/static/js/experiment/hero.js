@@ -1,12 +1,13 @@
 // The verdict, which leads an experiment's page: the server's headline, and each gate with its outlook.
 
 import { h } from "../dom.js";
-import { ago, chance, count, date, day, lift, names, plural, quoted, sentence } from "../format.js";
+import { ago, chance, count, date, lift, names, plural, sentence } from "../format.js";
 import { badge, bullets, facts, icon, more } from "../parts.js";
-import { ADVICE, entry, GATES, treatments, isFault } from "../verdict.js";
+import { entry, gateBadge, stepOf, treatments } from "../verdict.js";
 
 const MOST_GROUPS = 3;
 const MOST_REASONS = 4;
+const SLIM_CHANCE = 0.05;
 
 const frame = (tone, title, ...body) =>
   h(
@@ -26,8 +27,9 @@ function groups(e) {
   const found = new Map();
   for (const variant of e.variants.length ? e.headline.variants : [""]) {
     const [gate, outlook] = [entry(e.gates, variant), entry(e.outlook, variant)];
-    const key = JSON.stringify([gate, outlook]);
-    if (!found.has(key)) found.set(key, { gate, outlook, variants: [] });
+    const step = stepOf(e, variant);
+    const key = JSON.stringify([gate, outlook, step?.advice, step?.action]);
+    if (!found.has(key)) found.set(key, { gate, outlook, step, variants: [] });
     found.get(key).variants.push(variant);
   }
   return [...found.values()].filter(({ gate, outlook }) => gate || outlook);
@@ -49,34 +51,36 @@ function expectation(e, [variant, ...others]) {
   };
 }
 
-function outlookFacts(outlook, blocked) {
+function outlookFacts(outlook, step) {
   if (!outlook) return {};
-  const { advice, chance_to_win, days_left, units_left, expected_end } = outlook;
+  const { advice, chance_to_win, units_left } = outlook;
   const open = advice === "continue";
   return {
-    Advice: h("strong", open && blocked ? "Fix the data" : ADVICE[advice]),
+    Advice: step && h("strong", step.advice),
     "Chance to win": open && chance_to_win !== null && chance(chance_to_win),
-    "Time left": open && days_left > 0 && `${plural(Math.ceil(days_left), "day")}, to ${day(expected_end)}`,
+    "Earliest end": step?.earliest_end,
+    "Latest end": step?.latest_end,
     "Units to go": open && units_left > 0 && count(units_left),
   };
 }
 
-function group(e, { gate, outlook, variants }) {
-  // A gate that waits repeats the outlook, which stands beside it here.
-  const repeats = (reason, at) => at > 0 && outlook?.advice === "continue" && reason.endsWith(outlook.reason);
+function group(e, { gate, outlook, step, variants }) {
+  // A gate that waits repeats the outlook, which stands beside it here. A slim chance comes with its reason.
+  const isHopeful = outlook?.advice === "continue" && outlook.chance_to_win >= SLIM_CHANCE;
+  const repeats = (reason, at) => at > 0 && isHopeful && reason.endsWith(outlook.reason);
   const reasons = (gate?.reasons ?? [outlook.reason])
     .filter((reason, at) => !repeats(reason, at))
     .map(sentence);
-  const blocked = e.health.some((flag) => isFault(flag) && [null, variants[0]].includes(flag.variant));
-  const forecast = { ...outlookFacts(outlook, blocked), ...(gate?.launch && expectation(e, variants)) };
+  const forecast = { ...outlookFacts(outlook, step), ...(gate?.launch && expectation(e, variants)) };
   return h(
     "div.gate",
     { key: variants[0] },
     h(
       "div.stack",
       treatments(e).length > 1
-        ? h("h3", names(variants), " ", gate && badge(GATES[gate.verdict]))
+        ? h("h3", names(variants), " ", gate && badge(gateBadge(e, variants[0])))
         : h("h3", "Why"),
+      step?.action && !e.headline.next_step.includes(step.action) && h("p", step.action),
       bullets(reasons.slice(0, MOST_REASONS)),
       reasons.length > MOST_REASONS &&
         more(plural(reasons.length - MOST_REASONS, "more reason"), bullets(reasons.slice(MOST_REASONS))),
@@ -90,8 +94,7 @@ function state(e) {
   if (e.status === "draft") return `Last changed ${ago(e.updated_at)}.`;
   if (!e.finalized_at) return `Running, last changed ${ago(e.updated_at)}.`;
   const outcome = e.reported === null ? e.headline.badges[0].label : e.reported ? "reported" : "not reported";
-  const shipped = e.shipped ? ` ${quoted(e.shipped)} was shipped.` : "";
-  return `Finalized on ${date(e.finalized_at)}: ${outcome.toLowerCase()}.${shipped}`;
+  return `Finalized on ${date(e.finalized_at)}: ${outcome.toLowerCase()}.`;
 }
 
 /** `chosen` is a treatment whose reasons are shown, however many come before it. */
@@ -99,14 +102,14 @@ export function hero(e, stale, chosen) {
   // The last verdict is left out altogether: whoever glances at the page must not read "Ship".
   if (stale)
     return frame("flat", "Verdict unavailable", h("p", "It will be back as soon as the server confirms it."));
-  const { tone, title, highlights, more_highlights, cautions, remarks, next_step } = e.headline;
+  const { tone, title, highlights, more_highlights, cautions, remarks, next_step, who } = e.headline;
   const all = e.status === "draft" || (!e.units && e.variants.length) ? [] : groups(e);
   const shown = all.filter((each, at) => at < MOST_GROUPS || each.variants.includes(chosen));
   const harm = tone === "good" && e.headline.badges[0].name === "harm";
   return frame(
     harm ? "warn" : tone,
     title,
-    next_step && h("p.explanation", next_step),
+    next_step && h("p.explanation", next_step, who && h("small", `Who: ${who}.`)),
     e.invalid && !all.length && h("p.explanation", sentence(e.invalid)),
     highlights.length > 0 &&
       h(

@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { means, outcome } from "../effect.js";
 import { chance, count, day, lift, percent, plural, quoted } from "../format.js";
 import { badge, card, chooser, plain } from "../parts.js";
-import { GATES, isFault, isGated, treatments, UNCONFIRMED } from "../verdict.js";
+import { gateBadge, isFault, isGated, treatments, UNCONFIRMED } from "../verdict.js";
 
 const ROLES = ["primary", "guardrail", "secondary"];
 
@@ -26,7 +26,7 @@ export function treatmentsCard(e, metric, variant, screen) {
       { type: "button", "aria-pressed": String(current), onclick: choose },
       result.variant,
     );
-    const gate = isGated(e) ? GATES[e.gates[result.variant].verdict] : outcome(result);
+    const gate = isGated(e) ? gateBadge(e, result.variant) : outcome(result);
     const obstacle = others.get(result.variant);
     return {
       key: result.variant,
