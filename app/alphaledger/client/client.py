@@ -30,7 +30,7 @@ from alphaledger.schemas.design import Design, NewPhase, PhaseCorrection
 from alphaledger.schemas.duration import written
 from alphaledger.schemas.experiment import Finalization, Gate, Look, Phase
 from alphaledger.schemas.filters import ExperimentFilter
-from alphaledger.schemas.ledger import Entry, Ledger, LedgerRules, NewLedger
+from alphaledger.schemas.ledger import Entry, Ledger, LedgerRules, NewLedger, Preset
 from alphaledger.schemas.metrics.history import with_default_history
 from alphaledger.schemas.plan import Plan, PlanRequest
 from alphaledger.schemas.restatement import Restatement
@@ -297,6 +297,10 @@ class Client:
     def create_ledger(self, name: str, rules: LedgerRules | Fields | None = None, **fields: Any) -> Ledger:
         body = body_of(NewLedger, rules or {}, name=name, **fields)
         return self._connection.call(Ledger, "POST", "/ledgers", json=body)
+
+    def presets(self) -> list[Preset]:
+        """List the ready-made rules that a ledger can take as its `preset`."""
+        return [Preset(**each) for each in self._connection.send("GET", "/presets").json()]
 
     def update_ledger(self, name: str, **changes: Any) -> Ledger:
         """Change its rules, which only a ledger with no draws allows, or its `review`."""

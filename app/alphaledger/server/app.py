@@ -18,6 +18,7 @@ from alphaledger.events.refresh import supervision
 from alphaledger.events.retention import delete_expired
 from alphaledger.experiments import finalize, preview_routes
 from alphaledger.experiments import routes as experiment_routes
+from alphaledger.experiments.present import rewording
 from alphaledger.experiments.present import routes as present_routes
 from alphaledger.experiments.write import upgrade
 from alphaledger.http import problems
@@ -57,6 +58,7 @@ def _jobs(service: Service, payloads: Payloads) -> list[Job]:
         Job("announcing stale results", partial(announcements.announce_holds, service), 5),
         Job("analysing outdated experiments", partial(upgrade.analyse_outdated, service), 60),
         Job("finalizing settled experiments", partial(finalize.finalize_settled, service), 60),
+        Job("rewording outdated headlines", partial(rewording.reword_outdated, service), 300),
         Job("deleting expired events", partial(delete_expired, service), 600),
         Job("deleting refused rows", partial(refused.delete_unneeded, service), 600),
         Job("saving tokens' last uses", save_uses, 60, finish=save_uses),
