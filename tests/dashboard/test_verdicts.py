@@ -75,7 +75,7 @@ def test_segments_other_treatments_and_quantile_bands_are_shown(tab, live, name,
         re.compile("differs by “device”.*desk.*Undecided.*phone.*Better")
     )
     expect(tab.section("Against the other treatments").locator("tbody tr")).to_have_text(
-        re.compile("^b.*Better")
+        re.compile("^a against b.*Better")
     )
     control, treated, _ = (
         band["quantiles"][49]["estimate"] for band in live.get("/quantiles", name)["bands"]
