@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 import psycopg
-from sqlalchemy import ARRAY, ColumnElement, Connection, LargeBinary, Table, any_, cast, func, literal
+from sqlalchemy import ARRAY, ColumnElement, Connection, LargeBinary, Table, any_, cast, func, literal, select
 
 from alphaledger.errors import Unavailable
 
@@ -35,13 +35,24 @@ def copy_into(connection: Connection, table: Table, parts: Iterable[pl.DataFrame
 
 
 def among(connection: Connection, column: ColumnElement[Any], values: Sequence[Any]) -> ColumnElement[bool]:
-    """Test whether a column holds one of thousands of values. Postgres takes them as a single parameter."""
+    """Test whether a column holds one of thousands of values. Postgres takes them as a single parameter.
+
+    The subquery hides their number from its planner, which would otherwise read up to a million rows.
+    """
     if connection.dialect.name == "sqlite":
         return column.in_(values)
+    kind = ARRAY(column.type)
     if isinstance(column.type, LargeBinary):  # The driver takes ten times as long to write this array.
-        written = "{" + ",".join(["\\\\x" + value.hex() for value in values]) + "}"
-        return column == any_(cast(literal(written), ARRAY(column.type)))
-    return column == any_(literal(list(values), ARRAY(column.type)))
+        array = cast(literal("{" + ",".join(["\\\\x" + value.hex() for value in values]) + "}"), kind)
+    else:
+        array = cast(literal(list(values), kind), kind)
+    return column == any_(cast(select(array).scalar_subquery(), kind))
+
+
+def plan_afresh(connection: Connection) -> None:
+    """Use no kept plan in this transaction. One made for a small table would read all of a large one."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
 
 
 def byte_length(connection: Connection, text: ColumnElement[str]) -> ColumnElement[int]:

@@ -28,7 +28,7 @@ from sqlalchemy import (
 )
 from xxhash import xxh3_64_intdigest
 
-from alphaledger.db.bulk import among, byte_length, copy_into
+from alphaledger.db.bulk import among, byte_length, copy_into, plan_afresh
 from alphaledger.db.database import waiting_for
 from alphaledger.db.queries import select_shape, upsert
 from alphaledger.db.schema import erased_events, event_log, event_names, events
@@ -201,6 +201,7 @@ def storable(texts: Collection[str] | pl.Series) -> pl.Series:
 
 def reserve(connection: Connection, count: int) -> Reservation:
     """Lock the log until the commit, and take so many positions. Not all of them have to be used."""
+    plan_afresh(connection)
     with waiting_for("the log of events"):
         if (row := connection.execute(_RESERVE, {"count": count}).first()) is None:
             first = upsert(connection, event_log).values(id=1, last=0, salt=secrets.randbits(63))
