@@ -1,10 +1,11 @@
 """Storing and erasing events on Postgres, and a worker's memory under the largest requests.
 
-python -m benchmarks.event_store [intake] [erasure] [memory] [--full]
+python -m benchmarks.event_store [intake] [clients] [erasure] [memory] [--full]
 
 `erasure` compares 200,000 events with 2 million, or with --full 2 million with 20 million.
 """
 
+import asyncio
 import gzip
 import http.client
 import json
@@ -29,6 +30,7 @@ from alphaledger.schemas.design import Design
 from alphaledger.server.startup import start
 from alphaledger.settings import Settings
 from alphaledger.tables.events import EVENTS, LINKS, SCHEMA
+from benchmarks.speed.crowd import seconds_each
 from benchmarks.speed.rig import Rig, running, shown, side_by_side, timed
 
 DAY, ROWS = timedelta(days=1), 100_000
@@ -82,6 +84,24 @@ def intake(rig: Rig) -> None:
         row("100,000 events with ids, CSV", shown(took["ours"]), baseline, ratio, target)
 
 
+def clients(rig: Rig) -> None:
+    def request(path: str, user: int) -> bytes:
+        time, id = (datetime.now(UTC) - DAY).isoformat(), str(uuid.uuid4())
+        body = json.dumps([{"unit": f"user-{user}", "event": "order", "time": time, "id": id, "total": 12.5}])
+        return (
+            f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {rig.server.token}\r\n"
+            f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+        ).encode()
+
+    def rate(port: int, path: str) -> float:
+        return 1 / asyncio.run(seconds_each(port, [request(path, user) for user in range(3200)]))
+
+    rounds = [(rate(rig.ours.port, "/events"), rate(rig.bare.port, "/bodies")) for _ in range(4)]
+    ours, bare = map(statistics.median, zip(*rounds[1:], strict=True))  # The first round warms up.
+    baseline, ratio = f"one INSERT: {bare:,.0f} a second", f"{ours / bare:.2f}x its rate"
+    row("32 clients, one event a request", f"{ours:,.0f} a second", baseline, ratio, "1x")
+
+
 def erasure(rig: Rig) -> None:
     """Each day brings new users, with ten events, an exposure and a link each."""
     days = 20 if "--full" in sys.argv else 2
@@ -132,7 +152,7 @@ def memory(rig: Rig) -> None:
 
 
 def main() -> None:
-    parts = [intake, erasure, memory]
+    parts = [intake, clients, erasure, memory]
     row("work", "alphaledger", "baseline", "ratio", "target")
     print("|---|---|---|---|---|")
     with running() as rig:
