@@ -141,7 +141,7 @@ class Sender:
 
     def admit_names(self, names: Iterable[str]) -> None:
         """Refuse new event names past the limit, unless a running experiment counts them."""
-        if not (new := set(names) - self.known_names):
+        if not (new := set(names) - self.known_names - self._new_names):
             return
         limit = APP_NAMES if self.is_app else MOST_NAMES
         if len(new) <= MOST_NAMES:
@@ -149,7 +149,7 @@ class Sender:
             new = {
                 name for name in new - self.known_names if refused.EVENT + name not in self._counted_events
             }
-        if new and self._stored_names + len(self._new_names) + len(new - self._new_names) > limit:
+        if new and self._stored_names + len(self._new_names) + len(new) > limit:
             raise Invalid(
                 f"the event {quoted(min(new))} is new, and this token may not take the number of event names"
                 f" past {limit:,}. Put ids and addresses in properties, and not in an event's name"
