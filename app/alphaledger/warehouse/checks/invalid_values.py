@@ -1,10 +1,12 @@
-"""Cells that can't be read: text for a number or a boolean, or money in another currency."""
+"""Values that a metric can't use: text for a number, money in another currency, or a total out of bounds."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ibis import Table
 
-from alphaledger.analysis.health.losses import LOST_SHARE, Loss, is_uneven, uneven_findings
+from alphaledger.analysis.health.losses import FEW_UNITS, LOST_SHARE, Loss, is_uneven, uneven_findings
 from alphaledger.errors import Invalid
 from alphaledger.schemas.restatement import Finding
 from alphaledger.warehouse.engine import shown
@@ -14,6 +16,27 @@ from alphaledger.warehouse.join.units import Join, counted
 
 EXAMPLES = 5
 TOO_FEW = "They are too few to hold the gate"
+
+
+class SetAside(NamedTuple):
+    """The units whose value a metric can't use, and all units, by arm. `cause` is that of some of them."""
+
+    cause: str
+    units: Counter[int]
+    exposed: Counter[int]
+
+
+def unusable_units(metric: str, found: SetAside, variants: Sequence[str]) -> list[Finding]:
+    """Report units that were set aside. Their values may be the most extreme, so only a few are harmless."""
+    units, lost = found.units.total(), found.units
+    arms = [Loss(lost[arm], found.exposed[arm] - lost[arm], lost[arm]) for arm in range(len(variants))]
+    which = f"{units:,} unit{'s' * (units > 1)}: {found.cause}"
+    if is_uneven(arms):
+        detail = f'"{metric}" is withheld, because it can\'t use {which}. Its arms lose unevenly'
+        return uneven_findings("invalid_values", f"{detail}. Register a design that fits them", variants)
+    blocks = units > FEW_UNITS or any(arm.share > LOST_SHARE for arm in arms)
+    advice = "Register a design that fits them, or have an admin override this" if blocks else TOO_FEW
+    return [Finding(check="invalid_values", detail=f'"{metric}" sets aside {which}. {advice}', blocks=blocks)]
 
 
 def invalid_values(join: Join, name: str, invalid: Counter[int], seen: Counter[int]) -> list[Finding]:

@@ -12,6 +12,7 @@ from ibis import Table
 from alphaledger.errors import Invalid, Unavailable
 from alphaledger.schemas.population import Omitted
 from alphaledger.schemas.restatement import PhaseSummary
+from alphaledger.warehouse.checks.invalid_values import SetAside
 from alphaledger.warehouse.engine import Row, shown
 from alphaledger.warehouse.join import cells
 from alphaledger.warehouse.join.moments import NOT_FINITE, Group, Measure
@@ -54,6 +55,8 @@ class Aggregates:
     """The number of units that have an event, by column and arm."""
     invalid: dict[str, Counter[int]]
     """The number of units that have an invalid event, by column and arm."""
+    set_aside: dict[str, SetAside]
+    """By metric, the units that fail its checks. Only the events feed has any; elsewhere they are refused."""
 
 
 class Aggregation:
@@ -84,11 +87,14 @@ class Aggregation:
         summaries: list[PhaseSummary] = []
         seen: dict[str, Counter[int]] = {}
         invalid: dict[str, Counter[int]] = {}
+        set_aside: dict[str, SetAside] = {}
         for part, answer in zip(self.parts, answers, strict=True):
             _require_unchanged(_sizes(answers[0]), _sizes(answer))
             groups, slicings = _groups(answer), self._slicings(part)
             for measure in part:
                 summaries += self._summaries(measure, groups, slicings)
+                if (check := _first_fault(answer, measure)) is not None:
+                    set_aside[measure.metric.name] = self._set_aside(measure, groups, check)
             for name in {name for measure in part for name in self.scope.needs(measure.metric)}:
                 if self.scope.columns[name].has_events:
                     seen[name], invalid[name], field = Counter(), Counter(), self.join.field(name)
@@ -98,7 +104,15 @@ class Aggregation:
                             row.get(f"{field}_invalid", 0) for row in _first_slicing(rows)
                         )
         ordered = {name: seen[name] for name in self.scope.columns if name in seen}
-        return Aggregates(summaries, self._census(_first_slicing(answers[0])), ordered, invalid)
+        return Aggregates(summaries, self._census(_first_slicing(answers[0])), ordered, invalid, set_aside)
+
+    def _set_aside(self, measure: Measure, groups: Mapping[Group, Sequence[Row]], check: int) -> SetAside:
+        name, problem, _ = self._checks(self._units([measure]), [measure])[check]
+        found = SetAside(f'"{name}" {problem}', Counter(), Counter())
+        for (_, arm), rows in groups.items():
+            found.units[arm] += sum(row[f"{measure.key}_faults"] for row in _first_slicing(rows))
+            found.exposed[arm] += sum(row["units"] for row in _first_slicing(rows))
+        return found
 
     def _census(self, rows: Sequence[Row]) -> UnitCounts:
         def total(field: str, *statuses: UnitStatus) -> int:
@@ -149,6 +163,8 @@ class Aggregation:
                 # Open windows are only used to detect overall harm, so they are not split by segment.
                 if is_cluster or (closed and slicing.kind != "whole"):
                     for value, own in sorted(slices[slicing].items()):
+                        if is_cluster and not value:  # These units have been set aside.
+                            continue
                         name = {"cluster": value} if is_cluster else {"segment": {slicing.name: value}}
                         part = measure.summary(group, own, slices_buckets[slicing].get(value, []))
                         yield PhaseSummary(**part | name | state)
@@ -173,6 +189,7 @@ class Aggregation:
             (name, f'has an event whose "{column.time}" is {_NO_TIME}', units[flag])
             for name, column in self.scope.columns.items()
             if (flag := f"{self.join.field(name)}_undated") in units.columns
+            and not self.scope.design.feeding.joins  # Its intake refuses such events.
         ]
         if cluster := self.scope.design.columns.cluster:
             checks.append(
@@ -181,20 +198,28 @@ class Aggregation:
         return checks + [check for measure in measures for check in measure.checks(units)]
 
     def _checked(self, measures: Sequence[Measure]) -> Table:
+        """Add the values, and the number of the first check that each unit fails.
+
+        Anybody with an app's token can send such a unit to the events feed, so there it must not stop the
+        query, and each metric counts its own.
+        """
         units = self._units(measures)
-        tests = [(test, i) for i, (_, _, test) in enumerate(self._checks(units, measures))]
-        values = {name: value for measure in measures for name, value in measure.values(units).items()}
-        return units.mutate(failed_check=ibis.cases(*tests), **values)
+        added = {name: value for measure in measures for name, value in measure.values(units).items()}
+        for together in [[each] for each in measures] if self.scope.design.feeding.joins else [measures]:
+            tests = [(test, i) for i, (_, _, test) in enumerate(self._checks(units, together))]
+            added[f"{together[0].key}_fault"] = ibis.cases(*tests)
+        return units.mutate(**added)
 
     def _moments(self, measures: Sequence[Measure]) -> Table:
         """Build the query of moments, with a row per slice, unit status, phase, arm and age."""
         table = sliced(self.join, self._checked(measures), self._slicings(measures))
-        first = table["first"]
+        first, faults = table["first"], [name for name in table.columns if name.endswith("_fault")]
         return table.group_by("slicing", "slice", "unit_status", "phase", "arm", "age").aggregate(
             units=table.count(),
             mixed_units=table.count(where=table.mixed),
             all_exposures=table.exposures.sum(),
-            first_fault=table.failed_check.min(),
+            **{name: table[name].min() for name in faults},
+            **{f"{name}s": table[name].count() for name in faults},
             **{
                 f"before_{i}": table.count(where=first < cells.instant(time, first))
                 for i, time in enumerate(self.checkpoints)
@@ -229,10 +254,9 @@ class Aggregation:
             raise Invalid(
                 f"assignments: {self._assignment_error(UnitStatus(min(wrong)))} (units affected: {count:,})"
             )
-        failed = [row["first_fault"] for row in rows if row["unit_status"] == UnitStatus.COUNTED]
-        if (check := min((each for each in failed if each is not None), default=None)) is not None:
+        if not self.scope.design.feeding.joins and (check := _first_fault(rows, measures[0])) is not None:
             table = counted(self._checked(measures))
-            unit = self.engine.example(table.filter(table.failed_check == check).unit)
+            unit = self.engine.example(table.filter(table[f"{measures[0].key}_fault"] == check).unit)
             name, problem, _ = self._checks(self._units(measures), measures)[check]
             cause = self._unreadable(name) if problem == NOT_FINITE else ""
             raise Invalid(f'unit {unit}, column "{name}" {problem}{cause}')
@@ -276,6 +300,11 @@ def _groups(rows: Iterable[Row]) -> dict[Group, list[Row]]:
     for row in sorted(kept, key=lambda row: (row["age"], row["slice"])):
         groups[int(row["phase"]), row["arm"]].append(row)
     return groups
+
+
+def _first_fault(rows: Iterable[Row], measure: Measure) -> int | None:
+    failed = (row.get(f"{measure.key}_fault") for row in rows if row["unit_status"] == UnitStatus.COUNTED)
+    return min((check for check in failed if check is not None), default=None)
 
 
 def _first_slicing(rows: Iterable[Row]) -> list[Row]:

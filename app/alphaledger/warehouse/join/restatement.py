@@ -17,7 +17,11 @@ from alphaledger.warehouse.checks.activity import ActivityCheck
 from alphaledger.warehouse.checks.eventless import why_eventless
 from alphaledger.warehouse.checks.hourly import HourlyCounts
 from alphaledger.warehouse.checks.ids import near_misses
-from alphaledger.warehouse.checks.invalid_values import invalid_values, refuse_unreadable_assignments
+from alphaledger.warehouse.checks.invalid_values import (
+    invalid_values,
+    refuse_unreadable_assignments,
+    unusable_units,
+)
 from alphaledger.warehouse.engine import Engine
 from alphaledger.warehouse.join import cells
 from alphaledger.warehouse.join.aggregation import Aggregation, UnitCounts
@@ -98,7 +102,9 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
     for metric in scope.design.metrics:
         own = [row for row in aggregates.summaries if row.metric == metric.name]
         found = {name: findings.get(name, []) for name in scope.needs(metric)}
-        if withheld.keys() & found:
+        aside = aggregates.set_aside.get(metric.name)
+        unusable = unusable_units(metric.name, aside, scope.design.variants) if aside else []
+        if withheld.keys() & found or any(finding.variant for finding in unusable):
             own = [_without_values(row) for row in own if not row.segment]
         elif unknown := [name for name in scope.with_steps(metric.slots[:2]) if name in causes]:
             own = [_without_values(row) for row in own if not row.segment]
@@ -118,7 +124,7 @@ def restate_join(join: Join, checkpoints: Sequence[datetime] = ()) -> Restated:
             through=_through(scope, metric, entered),
             limits=limits.get(metric.name, {}),
             entry_days=days.get(metric.name),
-            findings=[finding for column in found.values() for finding in column][:100],
+            findings=[finding for column in (unusable, *found.values()) for finding in column][:100],
         )
     restatement = Restatement(
         as_of=scope.now,
