@@ -2,8 +2,9 @@
 
 import pytest
 
-from alphaledger.events import retention
+from alphaledger.events import privacy, retention
 from alphaledger.events.required_events import fed_experiments, first_exposure
+from alphaledger.server.verification import verify
 from alphaledger.tables.events import EARLIEST
 from testkit.api import ok, refused
 from tests.events.feed import DAY, HOUR, REVENUE, START, event, exposure, flags, on_sqlite, result, shop
@@ -55,6 +56,34 @@ def test_a_tied_token_sees_only_the_shape_of_ids_and_cells(feed):
         text for text in ("kim-", "dana@", "staff-17") if text in everything_shown(feed, tied).lower()
     ]
     refused(feed.http.get("/exclusions", headers=tied), 403)
+
+
+def test_flags_from_before_a_tied_token_was_made_are_masked(feed):
+    exposures, events = shop(200)
+    feed.events([each | {"unit": f"KIM-{each['unit']}"} for each in events])
+    for id in "test", "running":
+        feed.register(id)
+        feed.expose([each | {"unit": f"kim-{each['unit']}"} for each in exposures], id)
+    ended, done = ok(feed.waited("/experiments/test/finalize", json={})), set()
+    privacy.mask_stored(feed.service, done)
+    assert "KIM-" in flags(feed.get())
+    tied = feed.token("read", ledgers=["default"])
+    privacy.mask_stored(feed.service, done)
+    assert '"AAA-a' in flags(feed.get())
+    shown = everything_shown(feed, tied) + feed.http.get("/experiments", headers=tied).text
+    assert "kim-" not in shown.lower()
+    assert (feed.get()["decision"], feed.get()["results"]) == (ended["decision"], ended["results"])
+    assert verify(feed.service).differences == []
+
+
+@pytest.mark.parametrize("listing", [{"units": ["staff-17"]}, {"where": {"user_id": ["staff-17"]}}])
+def test_a_tied_pipeline_gets_the_exclusions_only_if_they_list_no_ids(feed, listing):
+    tied, path = feed.token("write", ledgers=["default"]), "/experiments/test/eligibility"
+    feed.register(feed="snapshots")
+    ok(feed.http.put("/exclusions", json={"where": {"is_staff": True}}))
+    assert ok(feed.http.get(path, headers=tied)) == feed.get("/eligibility")
+    ok(feed.http.put("/exclusions", json=listing))
+    refused(feed.http.get(path, headers=tied), 403, "list ids")
 
 
 def test_a_public_tokens_few_misspelt_ids_and_absurd_totals_are_set_aside_and_counted(feed):

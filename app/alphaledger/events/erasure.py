@@ -30,12 +30,12 @@ REMAINS = [
     "Totals that were finalized or sent as batches still count the unit, so that decisions stand."
     " Its rows in batches are kept under a random id.",
     "Your warehouse is only read from here. Erase the unit there too.",
-    "Backups, and the logs and freed space of the database and of the refresher's files, hold the unit until"
+    "Backups, and the logs and unused space of the database and of the refresher's files, hold the unit until"
     " they expire or are overwritten. After a restore, erase it again.",
     "Answers that are kept for retries may quote the id. Only their callers' tokens can decrypt them,"
     " and they are deleted after 24 hours.",
-    "Webhook messages that were delivered, and text that people wrote, such as notes and the filters of"
-    " metrics, are as they were.",
+    "Webhook messages that were delivered, other units' properties, and text that people wrote, such as notes"
+    " and the filters of metrics, are as they were.",
     "Salted hashes of its events' own ids stay, so that a copy that is still on its way is skipped.",
 ]
 # An erasure holds two connections, so many at once could exhaust the pool.

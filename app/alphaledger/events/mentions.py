@@ -6,7 +6,7 @@ places, so that no total changes. An id that a message quotes is blanked.
 
 import re
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,9 +19,8 @@ from xxhash import xxh3_64_intdigest
 
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.fingerprints import RowSample
-from alphaledger.audit.trail import IDENTIFYING
 from alphaledger.context import Service
-from alphaledger.db.schema import announced_holds, batches, experiments, outbox, refreshes, traces
+from alphaledger.db.schema import batches, experiments, outbox, traces
 from alphaledger.events import refusal_store
 from alphaledger.experiments.change_log import id_columns
 from alphaledger.experiments.store import fingerprints
@@ -39,6 +38,8 @@ from alphaledger.tables.reduce.rows import from_blob, to_blob
 BLANK = '"(erased)"'
 MESSAGES = {"detail", "reason", "reasons", "text"}
 FILTERS = {"exclusions", "exclude", "audience"}
+# Only a filter on such a property lists units. In `store_id: 17`, the 17 is no user's id.
+_NAMES_A_UNIT = re.compile(r"(units?|user|customer|visitor|anonymous|email)?[\W_]?(u?id)?", re.IGNORECASE)
 # The start of an id that JSON writes as it is, at any depth of quoting.
 _PLAIN_START = re.compile(r"[ !#-\[\]-~]{0,20}")
 
@@ -46,11 +47,12 @@ e, b = experiments.c, batches.c
 
 
 class ErasedIds:
-    """Finds and replaces one person's ids."""
+    """Finds and replaces one person's ids, and any other quotations that have `masks`."""
 
-    def __init__(self, ids: Collection[str]) -> None:
+    def __init__(self, ids: Collection[str], masks: Mapping[str, str] | None = None) -> None:
         self.aliases = {id: f"erased-{secrets.token_hex(8)}" for id in ids}
-        self.quotations = sorted({quote(id) for id in ids for quote in (quoted, _as_in_findings)})
+        self.quotations = {quote(id): BLANK for id in ids for quote in (quoted, _as_in_findings)}
+        self.quotations |= masks or {}
         self.hashes = np.array([xxh3_64_intdigest(id.encode()) for id in ids], np.uint64)
 
     def may_be_in(self, *documents: Column[str]) -> ColumnElement[bool]:
@@ -59,8 +61,8 @@ class ErasedIds:
         return or_(*(each.contains(start, autoescape=True) for each in documents for start in starts))
 
     def blanked(self, message: str) -> str:
-        for quotation in self.quotations:
-            message = message.replace(quotation, BLANK)
+        for quotation, replacement in self.quotations.items():
+            message = message.replace(quotation, replacement)
         return message
 
     def removed_from(
@@ -74,7 +76,7 @@ class ErasedIds:
             kept = (name for name in value if name not in forced)
             return {name: self.removed_from(value[name], columns, (*path, str(name))) for name in kept}
         holds_ids = FILTERS.intersection(path) and any(
-            name in columns or IDENTIFYING.search(name) for name in path
+            name in columns or _NAMES_A_UNIT.fullmatch(name) for name in path
         )
         if holds_ids and str(value) in self.aliases:
             return self.aliases[str(value)]
@@ -96,11 +98,8 @@ def remove(service: Service, caller: Caller, ids: Collection[str]) -> int:
             document = Exclusions.model_validate(new).model_dump_json(exclude_none=True)
             population_store.put(connection, "exclusions", document)
     with database.write() as connection:
-        refusal_store.delete_quoting(connection, erased.quotations)
+        refusal_store.delete_quoting(connection, list(erased.quotations))
         refusal_store.delete_rows_of(connection, ids)
-        for quotation in erased.quotations:
-            _replace(connection, refreshes.c.problem, quotation, BLANK)
-            _replace(connection, announced_holds.c.hold, _within_json(quotation), _within_json(BLANK))
     with database.read() as connection:
         holding = _batches_holding(connection, erased)
         numbers = {*holding, *_experiments_naming(connection, erased)}
@@ -115,18 +114,14 @@ def remove(service: Service, caller: Caller, ids: Collection[str]) -> int:
     return sum(rows for own in holding.values() for rows in own.values())
 
 
+def mask(service: Service, caller: Caller, experiment: str, masks: Mapping[str, str]) -> None:
+    """Replace these quotations in the messages that are stored with an experiment."""
+    write(service, caller, experiment, _without, ErasedIds((), masks), ())
+
+
 def _as_in_findings(id: str) -> str:
     """Quote an id as the checks of the join have done in every release."""
     return json.encode(id[:60]).decode()
-
-
-def _replace(connection: Connection, column: Column[str], old: str, new: str) -> None:
-    holding = column.table.update().where(column.contains(old, autoescape=True))
-    connection.execute(holding.values({column: func.replace(column, old, new)}))
-
-
-def _within_json(text: str) -> str:
-    return json.encode(text).decode()[1:-1]
 
 
 def _batches_holding(connection: Connection, erased: ErasedIds) -> dict[int, dict[int, int]]:

@@ -13,7 +13,10 @@ from math import isclose
 from sqlalchemy import select, union
 
 from alphaledger.context import Service
-from alphaledger.db.schema import people, tokens
+from alphaledger.db.schema import experiments, people, tokens
+from alphaledger.events import mentions
+from alphaledger.experiments import records
+from alphaledger.people.access import OPERATOR
 from alphaledger.schemas.design import Design
 from alphaledger.schemas.metrics.metric import event_columns
 from alphaledger.schemas.restatement import Finding, PhaseSummary, Restatement
@@ -31,20 +34,36 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)"')
 
 def readable(service: Service, design: Design, restatement: Restatement) -> Restatement:
     """Return a refresh's totals as all the readers of its experiment may see them."""
-    return _protected(restatement, design) if _has_tied_readers(service, design.ledger) else restatement
+    return _protected(restatement, design) if design.ledger in _tied_ledgers(service) else restatement
 
 
-def readable_problem(service: Service, design: Design, problem: str) -> str:
-    """Do the same for the reason why a refresh failed."""
-    return _masked(problem, design) if _has_tied_readers(service, design.ledger) else problem
+def mask_stored(service: Service, done: set[str]) -> None:
+    """Mask the flags that were stored before their ledger had a tied reader. `done` lists past ledgers."""
+    tied = _tied_ledgers(service)
+    for ledger in tied - done:
+        with service.database.read() as connection:
+            query = select(experiments.c.id, experiments.c.setup).where(experiments.c.ledger == ledger)
+            own = connection.execute(query).all()
+            fed = [id for id, setup in own if records.parsed_setup(setup).design.feeding.joins]
+            masks = {id: _stored_masks(records.load(connection, OPERATOR, id)) for id in fed}
+        for id in filter(masks.get, fed):
+            mentions.mask(service, OPERATOR, id, masks[id])
+    done.clear()
+    done.update(tied)
 
 
-def _has_tied_readers(service: Service, ledger: str | None) -> bool:
-    """Say whether a token or a person that is tied to ledgers can read this ledger's experiments."""
+def _stored_masks(record: records.StoredExperiment) -> dict[str, str]:
+    details = (finding.detail for origin in record.state.totals.origins or () for finding in origin.faults)
+    quotations = {text[0] for detail in details for text in _QUOTED.finditer(detail)}
+    return {text: mask for text in quotations if (mask := _masked(text, record.setup.design)) != text}
+
+
+def _tied_ledgers(service: Service) -> set[str]:
+    """Return the ledgers whose experiments some token or person that is tied to ledgers can read."""
     readers = select(tokens.c.ledgers).where(tokens.c.scope != "events")
     with service.database.read() as connection:
         lists = connection.scalars(union(readers, select(people.c.ledgers).where(~people.c.removed))).all()
-    return any(ledger in json.loads(names) for names in lists if names)
+    return {ledger for names in lists if names for ledger in json.loads(names)}
 
 
 def _protected(restatement: Restatement, design: Design) -> Restatement:

@@ -6,7 +6,7 @@ from alphaledger.analysis.overrides import blocks_of
 from alphaledger.audit import trail
 from alphaledger.context import Service, now
 from alphaledger.db.database import Locked
-from alphaledger.errors import Conflict
+from alphaledger.errors import Conflict, Forbidden
 from alphaledger.experiments import change_log, overrides, records
 from alphaledger.experiments.write.change import Change, LogLine
 from alphaledger.experiments.write.commit import write
@@ -15,8 +15,7 @@ from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.people.access import Caller
 from alphaledger.population import store
 from alphaledger.schemas.changes import Override
-from alphaledger.schemas.population import ClosedDays, CompanyRules, Eligibility, Exclusions
-from alphaledger.schemas.token import HOLDS
+from alphaledger.schemas.population import ClosedDays, CompanyRules, Eligibility, Exclusions, filtered_columns
 
 Part = Literal["exclusions", "closed_days"]
 NO_REASON = "they hold for every experiment"
@@ -31,11 +30,14 @@ def eligibility(service: Service, caller: Caller, id: str) -> Eligibility:
     with service.database.read() as connection:
         setup = records.head(connection, caller, id).setup
     rules = setup.eligibility if setup.design.feeding.analysed else Eligibility()
-    # The list names users. A pipeline needs it to leave them out of the totals that it computes.
-    may_sync = "write" in HOLDS[caller.scope] and not setup.design.feeding.joins
-    if caller.ledgers is None or may_sync:
-        return rules
-    return rules.model_copy(update={"exclusions": Exclusions()})
+    shared = rules.exclusions
+    lists_ids = shared.units or any(map(trail.IDENTIFYING.search, filtered_columns(shared.where)))
+    if lists_ids and caller.ledgers is not None:
+        raise Forbidden(
+            "the company's exclusions list ids, which a token that is tied to ledgers may not read; use"
+            ' a token that is not tied, or exclude those units by a property such as "is_staff"'
+        )
+    return rules
 
 
 def replace(
