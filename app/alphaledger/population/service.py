@@ -1,12 +1,14 @@
 """The company's exclusions and closed days, which every running experiment follows."""
 
+from collections.abc import Collection
+from hashlib import sha256
 from typing import Literal
 
 from alphaledger.analysis.overrides import blocks_of
 from alphaledger.audit import trail
 from alphaledger.context import Service, now
 from alphaledger.db.database import Locked
-from alphaledger.errors import Conflict, Forbidden
+from alphaledger.errors import Conflict, Forbidden, Moved
 from alphaledger.experiments import change_log, overrides, records
 from alphaledger.experiments.write.change import Change, LogLine
 from alphaledger.experiments.write.commit import write
@@ -40,8 +42,17 @@ def eligibility(service: Service, caller: Caller, id: str) -> Eligibility:
     return rules
 
 
+def etag(rules: Exclusions | ClosedDays) -> str:
+    return sha256(rules.model_dump_json().encode()).hexdigest()[:16]
+
+
 def replace(
-    service: Service, caller: Caller, part: Part, rules: Exclusions | ClosedDays, reason: str | None = None
+    service: Service,
+    caller: Caller,
+    part: Part,
+    rules: Exclusions | ClosedDays,
+    reason: str | None = None,
+    etags: Collection[str] = (),
 ) -> None:
     """Replace part of the company's rules, and apply them to every running experiment.
 
@@ -50,6 +61,9 @@ def replace(
     caller.reach_all()
     with service.database.writing(store.LOCK) as connection:
         old = getattr(store.rules(connection), part)
+        if etags and etag(old) not in etags and old != rules:
+            what = part.replace("_", " ")
+            raise Moved(f"the {what} have changed since you read them. Read them again, and make your change")
         store.put(connection, part, rules.model_dump_json(exclude_none=True))
         if old != rules:
             before, after = _difference(old.model_dump(mode="json"), rules.model_dump(mode="json"))
