@@ -1,6 +1,7 @@
 """An erased user is gone from every table, on every feed."""
 
 import json
+from urllib.parse import quote
 
 import polars as pl
 import pytest
@@ -104,6 +105,12 @@ def test_erasing_a_numbered_user_leaves_the_store_with_that_number_in_filters(fe
     assert (stores["store_id"], users["userId"][0][:7]) == (["17"], "erased-")
     view = feed.get()
     assert (view["assignment"]["audience"], view["exclude"]) == ({"plan_id": ["17"]}, {"campaign_id": ["17"]})
+
+
+@on_sqlite
+def test_an_id_with_a_slash_and_a_line_break_can_be_erased(feed):
+    feed.events([event(id := "a/b\nc")])
+    assert erase(feed, quote(id, safe=""))["events"] == 1
 
 
 @on_sqlite

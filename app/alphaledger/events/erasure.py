@@ -30,8 +30,11 @@ REMAINS = [
     "Totals that were finalized or sent as batches still count the unit, so that decisions stand."
     " Its rows in batches are kept under a random id.",
     "Your warehouse is only read from here. Erase the unit there too.",
-    "Backups, and the logs and unused space of the database and of the refresher's files, hold the unit until"
-    " they expire or are overwritten. After a restore, erase it again.",
+    "Backups, and the database's logs and freed space, hold the unit until they expire or are overwritten."
+    " After a restore, erase it again.",
+    "The refresher's copy of the events marks the unit's rows as deleted, but its file can keep their bytes"
+    " until its folder is deleted. To clear it, stop the service and delete alphaledger-refresher-* from the"
+    " temporary folder.",
     "Answers that are kept for retries may quote the id. Only their callers' tokens can decrypt them,"
     " and they are deleted after 24 hours.",
     "Webhook messages that were delivered, other units' properties, and text that people wrote, such as notes"

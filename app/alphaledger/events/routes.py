@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Path, Request, Response
 from starlette.concurrency import run_in_threadpool
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from alphaledger.errors import Invalid, Refusal
 from alphaledger.events import arrivals, erasure, refused
@@ -152,7 +153,14 @@ async def refresh_experiment(service: Context, caller: Writer, secret: Secret, i
     return answer((await run_in_threadpool(reading.view, service, secret, id, ""))[0])
 
 
-@router.delete("/units/{id:path}", openapi_extra=needs("admin"))
+class _AnyText(PathConvertor):
+    regex = "(?s:.*)"  # An id may hold slashes and line breaks.
+
+
+register_url_convertor("text", _AnyText())
+
+
+@router.delete("/units/{id:text}", openapi_extra=needs("admin"))
 async def erase_unit(
     service: Context, caller: Admin, id: Annotated[str, Path(min_length=1, max_length=LONGEST_UNIT)]
 ) -> Erasure:
