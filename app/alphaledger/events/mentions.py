@@ -163,7 +163,8 @@ def _without(snapshot: Snapshot, erased: ErasedIds, holding: Collection[int]) ->
     """Decide how one experiment is stored without the ids. None of its numbers changes."""
     connection, record = snapshot.connection, snapshot.record
     old = [each.model_dump(mode="json") for each in (record.setup, record.view)]
-    setup, view = (erased.removed_from(each, id_columns(record.setup.design)) for each in old)
+    columns = {*id_columns(record.setup.design)} - {record.setup.design.columns.cluster}
+    setup, view = (erased.removed_from(each, columns) for each in old)
     own = b.experiment == record.number
     quoting = connection.execute(select(b.number, b.tally).where(own, _quotes(connection, erased)))
     writes: list[Write] = [partial(_rename_units, erased, batch) for batch in holding]

@@ -17,6 +17,7 @@ from alphaledger.schemas.design import Design
 from alphaledger.schemas.metrics.history import with_default_history
 from alphaledger.schemas.population import Eligibility
 from alphaledger.warehouse.engine import Engine
+from alphaledger.warehouse.join import slices
 from alphaledger.warehouse.join.definitions import Definitions
 from alphaledger.warehouse.join.restatement import restate
 from alphaledger.warehouse.join.scope import Scope
@@ -295,16 +296,20 @@ def test_an_event_that_stops_coming_blocks_the_gate_until_it_is_loaded(feed, clo
     assert (feed.refreshed()["health"], feed.gate()) == ([], "fail")
 
 
-def test_a_refresh_that_fails_names_the_unit_blocks_its_gate_and_spares_the_others(feed):
-    feed.events([event("u7", time=START + DAY, total=-5)])
-    feed.register(metrics=[BOUGHT, REVENUE | {"bounds": [0, 10_000]}])
+def test_a_refresh_that_fails_says_why_blocks_its_gate_and_spares_the_others(feed, monkeypatch):
+    feed.register(metrics=[BOUGHT], columns={"cluster": "store"})
     feed.register("other", metrics=[BOUGHT])
-    exposures, _ = feed.fill()
-    feed.expose(exposures, "other")
-    assert 'The last refresh failed: unit "u7", column "revenue"' in flags(feed.refreshed())
+    exposures, events = shop()
+    feed.events(events)
+    for id in "test", "other":
+        feed.expose([each | {"store": f"s{n % 200}"} for n, each in enumerate(exposures)], id)
+    feed.expose([exposure("extra") | {"store": "one too many"}])
+    monkeypatch.setattr(slices, "MOST_CLUSTERS", 200)
+    assert f"The last refresh failed: {slices.TOO_MANY_CLUSTERS}" in flags(feed.refreshed())
     assert (feed.gate(), feed.gate("other")) == ("wait", "pass")
-    ok(feed.http.delete("/units/u7"))
-    assert (feed.refreshed()["health"], feed.gate()) == ([], "pass")
+    ok(feed.http.delete("/units/extra"))
+    assert "failed" not in flags(feed.refreshed())
+    assert feed.gate() == "pass"
 
 
 def test_frequent_refreshes_replace_one_another(feed, clock):

@@ -141,8 +141,6 @@ class RefreshJob:
             if not isinstance(error, Invalid):
                 log.exception('"%s" could not be refreshed', row.id)
             problem = str(error) if isinstance(error, Invalid) else PROBLEMS.get(type(error), UNEXPECTED)
-            design = records.parsed_setup(row.setup).design
-            problem = privacy.readable_problem(self._service, design, problem)
             with self._service.database.write() as connection:
                 store.record(connection, done := done._replace(problem=problem))
             self._last = _Outcome(row._replace(refresh=done), moment, moment.time + SHORTEST_PAUSE)

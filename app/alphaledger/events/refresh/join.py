@@ -19,7 +19,6 @@ from duckdb import DuckDBPyConnection
 from ibis import Table
 
 from alphaledger.analysis.setup import Setup
-from alphaledger.errors import Invalid
 from alphaledger.events.refresh import engine as refresh_engine
 from alphaledger.events.refresh.engine import MirrorEngine, Tables, as_columns, as_rows, compiler, late_ids
 from alphaledger.events.refresh.linking import note_links
@@ -342,10 +341,7 @@ class IncrementalJoin:
 
     def restatement(self, engine: MirrorEngine, deleted_through: datetime | None) -> Restatement:
         join = _CohortJoin(self.scope(engine.tables.time), engine, self)
-        try:
-            restatement = restate_join(join).restatement
-        except Invalid:  # It names a unit by its number, so the join is repeated to name the id.
-            restatement = restate_join(join.by_id).restatement
+        restatement = restate_join(join).restatement
         note_links(join, engine, restatement)
         restatement.omitted += _unseen(engine)
         lost = self._lost_events(engine, deleted_through) if deleted_through else []
