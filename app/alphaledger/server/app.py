@@ -11,7 +11,7 @@ from alphaledger.assignment import routes as assignment_routes
 from alphaledger.assignment.payloads import RELOAD_SECONDS, Payloads
 from alphaledger.audit import routes as audit_routes
 from alphaledger.context import Service
-from alphaledger.events import refused, segment_routes, unknown_tokens
+from alphaledger.events import privacy, refused, segment_routes, unknown_tokens
 from alphaledger.events import routes as event_routes
 from alphaledger.events.intake import Intake
 from alphaledger.events.refresh import supervision
@@ -56,6 +56,7 @@ def _jobs(service: Service, payloads: Payloads) -> list[Job]:
         Job("running the refresher", refresher.check, supervision.CHECK_SECONDS, finish=refresher.stop),
         Job("reloading the SDK payload", payloads.reload, RELOAD_SECONDS),
         Job("announcing stale results", partial(announcements.announce_holds, service), 5),
+        Job("masking flags for tied tokens", partial(privacy.mask_stored, service, set()), 5),
         Job("analysing outdated experiments", partial(upgrade.analyse_outdated, service), 60),
         Job("finalizing settled experiments", partial(finalize.finalize_settled, service), 60),
         Job("rewording outdated headlines", partial(rewording.reword_outdated, service), 300),
