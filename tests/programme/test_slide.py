@@ -48,8 +48,8 @@ def test_the_table_the_readout_the_spreadsheet_and_the_ledger_agree(company):
         "2025-Q4": ["1", "1", "0", "0"],
         "2026-Q1": ["6", "5", "5", "1"],
     }
-    assert "m3 +" in cells["web"][-1]
-    assert "time (lower is better) 1 launch of unknown size" in cells["web"][-1]
+    assert "m3: +" in cells["web"][-1]
+    assert "time (lower is better): 1 launch of unknown size" in cells["web"][-1]
     assert company.ledger()["discoveries"] == report["tests"]["won"] + report["tests"]["holdouts_won"] == 7
     assert any("also counts 1 holdout, with 1 win" in note for note in slide["notes"])
 
@@ -62,7 +62,7 @@ def test_the_table_the_readout_the_spreadsheet_and_the_ledger_agree(company):
     lines = list(csv.DictReader(io.StringIO(sheet)))
     assert [line["Group"] for line in lines] == ["All", f"'{SALES}", "web", "2025-Q4", "2026-Q1"]
     assert [list(line.values())[1:6] for line in lines] == [row[:5] for row in cells.values()]
-    assert cells["web"][6] == f"{float(lines[2]['m0: expected lift']):+.1%} from 1 launch"
+    assert cells["web"][6] == f"{float(lines[2]['m0: expected lift']):+.1%}"
 
 
 def test_a_quarter_is_its_dates_in_utc(company):

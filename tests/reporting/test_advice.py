@@ -99,6 +99,7 @@ def test_a_slim_chance_says_what_it_waits_for(api, clock, day, fields, reason):
     outlook = send_today(api, clock, day, summaries(FLAT, (1000, 9.92, 1)))["outlook"]["treatment"]
     assert (outlook["advice"], outlook["chance_to_win"] < 0.01) == ("continue", True)
     assert reason in outlook["reason"]
+    assert reason in checked(api)["headline"]["steps"][0]["action"]
 
 
 def test_a_clear_winner_has_an_earliest_and_a_latest_end_that_count_from_today(api, clock):

@@ -13,6 +13,7 @@ from alphaledger.analysis.decision import blocking, describe_change
 from alphaledger.analysis.health.losses import LOSS_CHECKS
 from alphaledger.analysis.lasting import ABOUT_THE_GAIN
 from alphaledger.analysis.levels import USUAL_POWER, plural
+from alphaledger.analysis.outlook.advice import SLIM_CHANCE
 from alphaledger.analysis.outlook.promising import NearMiss, near_misses
 from alphaledger.analysis.overrides import LIFTABLE
 from alphaledger.analysis.view import EXTERNAL, due, settled
@@ -194,7 +195,7 @@ def _ends(treatments: Treatments, name: str) -> dict[str, str | None]:
 
 def _action(treatments: Treatments, state: State, names: list[str]) -> str | None:
     """Say what to do about the treatments that are in one state."""
-    them = named(names)
+    them, outlook = named(names), (treatments.view.outlook or {}).get(names[0])
     others_go_on = bool({*treatments.having("open", "fading")} - {*names}) and not treatments.passing
     match state:
         case "harm" if treatments.is_served:
@@ -216,6 +217,9 @@ def _action(treatments: Treatments, state: State, names: list[str]) -> str | Non
             return f"The gain of {them} fades, so it passes only if the data shows that some of it lasts."
         case "promising":
             return _rerun(treatments.near_misses[names[0]])
+        case "open" if outlook and outlook.chance_to_win is not None and not treatments.passing:
+            is_slim = outlook.chance_to_win < SLIM_CHANCE
+            return f"{outlook.reason[0].upper()}{outlook.reason[1:]}." if is_slim else None
         case "stop" if others_go_on:
             return f"Drop {them}, which leaves more traffic for the others."
     return None

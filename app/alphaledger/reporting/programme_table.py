@@ -35,14 +35,10 @@ def _gains(figures: Figures) -> dict[str, Gain]:
 
 
 def _worth(gain: Gain) -> str:
+    unknown = f"{gain.left_out:,} launch{'' if gain.left_out == 1 else 'es'} of unknown size"
     if gain.expected is None:
-        return f"{launches(gain.left_out)} of unknown size"
-    more = f", and {gain.left_out:,} of unknown size" if gain.left_out else ""
-    return f"{lift(gain.expected.relative)} from {launches(gain.launches)}{more}"
-
-
-def launches(count: int) -> str:
-    return f"{count:,} launch{'' if count == 1 else 'es'}"
+        return unknown
+    return lift(gain.expected.relative) + (f", and {unknown}" if gain.left_out else "")
 
 
 def slide(report: Report) -> Slide:
@@ -55,7 +51,7 @@ def slide(report: Report) -> Slide:
         row.cells.append(UNKNOWN if days is None else f"{days:.1f}")
         row.cells += [_worth(gains[name]) if name in gains else NOTHING for name in leading]
         if others:
-            rest = (f"{name} {_worth(gain)}" for name, gain in gains.items() if name not in leading)
+            rest = (f"{name}: {_worth(gain)}" for name, gain in gains.items() if name not in leading)
             row.cells.append("; ".join(rest) or NOTHING)
         rows.append(row)
     columns = [*COUNTS, "Median days", *(f"Expected gain: {name}" for name in leading)]
@@ -86,9 +82,9 @@ def _notes(report: Report) -> Iterator[str]:
         yield f"Luck alone would give these tests up to {average} wins on average; {bound}."
     if report.gains:
         yield "Expected gains have the winners' luck taken out. They compound, so rows don't add up exactly."
-    for gain in report.gains[:METRIC_COLUMNS]:
-        if gain.expected:
-            yield f"The total gain on {gain.metric} is likely {span(gain.expected.interval)}."
+    leading = report.gains[:METRIC_COLUMNS]
+    if ranges := [f"{span(gain.expected.interval)} on {gain.metric}" for gain in leading if gain.expected]:
+        yield f"In total, they are likely {'; '.join(ranges)}."
     if tests.shipped_again:
         yield f"{plural(tests.shipped_again, 'rerun')} shipped a change again, which is no further launch."
     if tests.shipped_external:

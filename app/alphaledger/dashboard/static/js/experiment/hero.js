@@ -7,7 +7,6 @@ import { entry, gateBadge, stepOf, treatments } from "../verdict.js";
 
 const MOST_GROUPS = 3;
 const MOST_REASONS = 4;
-const SLIM_CHANCE = 0.05;
 
 const frame = (tone, title, ...body) =>
   h(
@@ -65,9 +64,8 @@ function outlookFacts(outlook, step) {
 }
 
 function group(e, { gate, outlook, step, variants }) {
-  // A gate that waits repeats the outlook, which stands beside it here. A slim chance comes with its reason.
-  const isHopeful = outlook?.advice === "continue" && outlook.chance_to_win >= SLIM_CHANCE;
-  const repeats = (reason, at) => at > 0 && isHopeful && reason.endsWith(outlook.reason);
+  // A gate that waits repeats the outlook, which stands beside it here.
+  const repeats = (reason, at) => at > 0 && outlook?.advice === "continue" && reason.endsWith(outlook.reason);
   const reasons = (gate?.reasons ?? [outlook.reason])
     .filter((reason, at) => !repeats(reason, at))
     .map(sentence);
