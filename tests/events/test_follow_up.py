@@ -187,6 +187,25 @@ def test_two_experiments_that_undo_each_other_say_so_and_only_one_ships(feed, cl
 
 
 @on_sqlite
+def test_of_two_that_undo_each_other_neither_finalizes_itself_until_one_has_ended(feed, clock):
+    rng, size = np.random.default_rng(24), 12_000
+    entered, (first, second) = np.sort(rng.uniform(0, 1, size)), rng.random((2, size)) < 0.5
+    bought = np.flatnonzero(rng.random(size) < np.array([0.2, 0.36, 0.3])[1 * first + second])
+    feed.events(table(bought, entered[bought] + 0.1, event=["order"] * len(bought)).write_csv())
+    metric, ids = BOUGHT | {"events": {"event": "order", "window": "1d"}}, ("first", "second")
+    for id, arms in zip(ids, (first, second), strict=True):
+        feed.register(id, metrics=[metric], auto_finalize=True)
+        feed.expose(exposures(entered, arms).write_csv(), id)
+    feed.refreshed("first")
+    for view in (feed.get(id=id) for id in ids):
+        assert (view["status"], view["gates"]["treatment"]["verdict"]) == ("running", "pass")
+        assert "not finalized automatically" in view["gates"]["treatment"]["reasons"][-1]
+    ok(feed.waited("/experiments/first/finalize"))
+    assert [feed.unasked(id)["shipped"] for id in ids] == ["treatment", None]
+    assert feed.get(id="second")["status"] == "finalized"
+
+
+@on_sqlite
 def test_a_follow_up_of_far_fewer_units_is_not_relied_on(feed, clock):
     rng, size = np.random.default_rng(24), 4000
     entered, (ours, theirs) = rng.uniform(0, 0.02, size), rng.random((2, size)) < 0.5
