@@ -58,6 +58,7 @@ def test_a_gain_that_is_gone_is_no_pass_unless_an_admin_says_so(feed, clock):
     view, ordered = analysed(feed, clock, [1.0] * 4 + [0] * 15)
     assert result(view)["verdict"] == "better"
     assert (feed.gate(), view["headline"]["title"]) == ("wait", "Don't ship: the gain fades")
+    assert "gain_in_doubt" in [badge["name"] for badge in view["headline"]["badges"]]
     assert "No gain is shown to remain" in view["gates"]["treatment"]["reasons"][0]
     assert result(view)["relative"]["estimate"] > 0.4
     assert abs(result(view)["expected"]["relative"]) < 0.08
@@ -182,6 +183,7 @@ def test_two_experiments_that_undo_each_other_say_so_and_only_one_ships(feed, cl
     ok(feed.waited("/experiments/first/finalize"))
     view = feed.unasked("second")
     assert view["headline"]["title"] == "Don't ship: another launch undoes the gain"
+    assert view["headline"]["next_step"].startswith("Choose between “treatment” and the launch that")
     assert (feed.gate("second"), view["outlook"]["treatment"]["advice"]) == ("wait", "stop")
     assert ok(feed.waited("/experiments/second/finalize"))["decision"] == "inconclusive"
 
