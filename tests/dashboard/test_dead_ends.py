@@ -97,6 +97,8 @@ def test_the_planner_saves_on_a_small_screen_and_shows_only_what_was_typed(new_t
     page = tab.open(f"planner?ledger={ledger()}")
     expect(tab.section("Plan")).to_contain_text("Users needed")
     expect(page.get_by_role("button", name="Save as a draft")).to_be_in_viewport(ratio=1)
+    tab.fill({"Longest run (days)": "3"})
+    expect(tab.section("Plan")).to_contain_text(re.compile(r"A run of 3 days.*if it works\d\d days"))
     tab.fill({"Name": name, "Column": "paid", "Rate today (%)": ""})
     expect(page.get_by_label("Rate today (%)")).to_have_accessible_description("The plan needs this.")
     tab.press("Save as a draft")
@@ -118,6 +120,14 @@ def test_comparisons_and_the_readout_say_what_they_mean(tab, live, name, ledger)
     tab.open(f"experiments?q={name}")
     expect(page.get_by_role("row", name=name)).to_be_in_viewport()
     expect(tab.section("Needs you today")).to_have_count(0)
+
+
+def test_weeks_are_labelled_as_weeks(tab, live, name, ledger):
+    live.register(name, ledger=ledger(), duration="28d", starts=day(1))
+    for number in 5, 12:
+        live.send(rows(1000 * number, value=[range(200)] * 2), name, as_of=day(number))
+    tab.open(f"experiments/{name}")
+    expect(tab.section("Segments")).to_contain_text(re.compile("Week 1.*Week 2"))
 
 
 def test_past_results_are_imported_searched_and_deleted(tab, ledger):

@@ -95,3 +95,9 @@ def test_the_manual_lists_every_badge_with_its_meaning():
     manual = (Path(__file__).parents[2] / "docs/dashboard.md").read_text()
     for name, term in TERMS.items():
         assert f"| {term.label} | `{name}` | {term.meaning} |" in manual
+
+
+def test_a_search_finds_the_names_of_metrics_and_treatments(api):
+    api.register("one", variants=["control", "Semantic"], metrics=[{"name": "clicks"}])
+    api.register("two")
+    assert [[each["id"] for each in listed(api, q=q)] for q in ("semantic", "click")] == [["one"], ["one"]]

@@ -181,3 +181,21 @@ def test_a_busy_experiment_does_not_keep_the_others_on_the_old_exclusions(api, m
     assert (api.get(id="busy")["units"], api.get()["units"]) == (2000, 1999)
     ok(api.http.put("/exclusions", json=change))
     assert api.get(id="busy")["units"] == 1999
+
+
+@pytest.mark.parametrize(
+    ("path", "first", "second"),
+    [
+        ("/exclusions", {"units": ["a"]}, {"units": ["b"]}),
+        ("/closed-days", {"weekdays": ["sunday"]}, {"weekdays": ["monday"]}),
+    ],
+)
+def test_an_edit_of_the_companys_rules_does_not_undo_one_that_it_has_not_seen(api, path, first, second):
+    def current():
+        return {"If-Match": api.http.get(path).headers["etag"]}
+
+    seen = current()
+    for _ in "the edit", "its retry":
+        ok(api.http.put(path, json=first, headers=seen))
+    refused(api.http.put(path, json=second, headers=seen), 412, "have changed since you read them")
+    ok(api.http.put(path, json=second, headers=current()))
