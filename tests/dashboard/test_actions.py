@@ -162,9 +162,9 @@ def test_an_external_result_and_an_invalid_one_are_entered_by_keyboard(tab, live
     keys = tab.page.keyboard
     tab.open(f"experiments/{name}").get_by_role("button", name="Finalize").press("Enter")
     keys.type("0.00001")
-    expect(tab.section("What will be recorded")).to_contain_text("Ship this change")
+    expect(tab.section("What will be recorded")).to_contain_text("Win: this change shipped")
     keys.press("Enter")
-    expect(tab.headline).to_have_text("Ship this change")
+    expect(tab.headline).to_have_text("Win: this change shipped")
 
     opener = tab.open(f"experiments/{name}-bots").get_by_role("button", name="Finalize")
     expect(tab.headline).to_have_text("Ship “treatment”")
@@ -176,7 +176,7 @@ def test_an_external_result_and_an_invalid_one_are_entered_by_keyboard(tab, live
     keys.type("Bots")
     expect(tab.section("What will be recorded")).to_contain_text("recorded as invalid: Bots")
     keys.press("Enter")
-    expect(tab.headline).to_have_text("Don't ship: this experiment is invalid")
+    expect(tab.headline).to_have_text("Invalid: nothing shipped")
 
 
 def test_details_are_edited_and_the_readout_is_copied(new_tab, server, live, name, ledger):

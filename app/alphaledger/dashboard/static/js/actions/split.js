@@ -4,7 +4,7 @@ import { ask } from "../dialog.js";
 import { h } from "../dom.js";
 import { followed } from "../follower.js";
 import { fields } from "../form.js";
-import { clock, date, names, number, percent, quoted, total } from "../format.js";
+import { clock, date, names, number, percent, total } from "../format.js";
 import { button, card, note, row, table } from "../parts.js";
 import { may } from "../session.js";
 import { amount, amountFault, fromLocal, orNull, toLocal } from "../typed.js";
@@ -116,13 +116,8 @@ export function changeSplit(screen, e, proposed = e.phases.at(-1).weights, phase
 export function allocationCard(e, found, screen) {
   if (found?.error?.status === 409) return null;
   const now = e.phases.at(-1).weights;
-  const view = ({ weights, leader, best, dropped, metric }) => [
-    h(
-      "p",
-      best === null
-        ? `${quoted(leader)} leads on ${quoted(metric)}, but is not proven best.`
-        : `${quoted(best)} is the best on ${quoted(metric)}.`,
-    ),
+  const view = ({ weights, dropped, summary }) => [
+    h("p", summary),
     h(
       "div.scroll",
       { tabindex: e.variants.length > 7 && 0 },

@@ -78,6 +78,7 @@ export function experimentTable(experiments, stale) {
   return table("experiments", ["Experiment", "Verdict", "Results", "Progress"], experiments.map(draw));
 }
 
+const who = (e) => e.headline.who && h("small", `Who: ${e.headline.who}.`);
 const listed = (filters, signal) => get(`experiments${query({ ...filters, brief: true })}`, signal);
 
 /** The first few that need attention, by how urgent their badges are. */
@@ -150,9 +151,9 @@ export function listPage(screen) {
       h(
         "li",
         { key: e.id },
-        h("div", experimentLink(e.id), e.owner && h("small.clipped", e.owner)),
+        h("div", experimentLink(e.id)),
         badges(e, false),
-        h("div", h("strong", e.headline.title), h("small", e.headline.next_step)),
+        h("div", h("strong", e.headline.title), h("small", e.headline.next_step), who(e)),
       );
     return card(
       {
