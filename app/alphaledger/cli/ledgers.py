@@ -8,13 +8,20 @@ import typer
 from alphaledger.cli.output import ExperimentId, Json, Url, emit
 from alphaledger.client import Client
 from alphaledger.client.text import printable, table
-from alphaledger.schemas.ledger import Entry, Ledger
+from alphaledger.schemas.ledger import Entry, Ledger, Preset, PresetName
 
 
 def ledger(
     name: Annotated[str | None, typer.Argument(help="Default: list them all.")] = None,
     entries: Annotated[bool, typer.Option("--entries", help="Show every draw and credit.")] = False,
     create: Annotated[bool, typer.Option("--create", help="Create it (admin).")] = False,
+    preset: Annotated[
+        PresetName | None,
+        typer.Option(help="Ready-made rules, with --create or before the first draw (admin)."),
+    ] = None,
+    presets: Annotated[
+        bool, typer.Option("--presets", help="Show what each preset finds and risks.")
+    ] = False,
     alpha: Annotated[float | None, typer.Option(help="With --create: the error rate. Default: 0.05.")] = None,
     policy: Annotated[str | None, typer.Option(help="With --create: the policy. Default: lord.")] = None,
     weighted: Annotated[bool, typer.Option("--weighted", help="With --create: allow importance.")] = False,
@@ -30,12 +37,18 @@ def ledger(
         raise typer.BadParameter("--alpha, --policy, --weighted and --rules go with --create")
     if create and (name is None or entries):
         raise typer.BadParameter("--create takes a name, and no --entries")
-    if review is not None and (name is None or entries):
-        raise typer.BadParameter("--review takes a name, and no --entries")
+    changes = {field: value for field, value in (("review", review), ("preset", preset)) if value is not None}
+    if changes and (name is None or entries):
+        raise typer.BadParameter(f"--{next(iter(changes))} takes a name, and no --entries")
+    if presets and (name or entries):
+        raise typer.BadParameter("--presets takes no name, and no --entries")
     with Client(url) as client:
-        if name and review is not None and not create:
-            client.update_ledger(name, review=review)
-        if entries:
+        if name and changes and not create:
+            client.update_ledger(name, **changes)
+        if presets:
+            offered = client.presets()
+            emit(offered, as_json, lambda: _presets(offered))
+        elif entries:
             found = list(client.entries(name or "default"))
             emit(found, as_json, lambda: _entries(found))
         elif name is None:
@@ -44,12 +57,16 @@ def ledger(
         else:
             one = (
                 client.create_ledger(
-                    name, rules, alpha=alpha, policy=policy, weighted=weighted or None, review=review
+                    name, rules, alpha=alpha, policy=policy, weighted=weighted or None, **changes
                 )
                 if create
                 else client.ledger(name)
             )
             emit(one, as_json, lambda: _ledger(one))
+
+
+def _presets(presets: list[Preset]) -> str:
+    return "\n\n".join(f"{x.name}: {x.purpose}\n{x.promise}\n{x.measured}" for x in presets)
 
 
 def _ledgers(ledgers: list[Ledger]) -> str:
@@ -65,6 +82,7 @@ def _ledgers(ledgers: list[Ledger]) -> str:
 def _ledger(one: Ledger) -> str:
     by_team = [(f"next level, {team}", level) for team, level in (one.next_alpha_by_team or {}).items()]
     rows = [
+        ("preset", one.preset),
         ("policy", one.policy),
         ("review", one.review),
         ("registered", one.registered),
@@ -76,7 +94,7 @@ def _ledger(one: Ledger) -> str:
         ("false share, 95% bound", one.fdp_bound),
     ]
     more = f"For a report on its experiments, run: alphaledger report {one.name}"
-    parts = [printable(f"{one.name}: {one.guarantee}"), table(rows), one.next_alpha_reason, more]
+    parts = [printable(f"{one.name}: {one.promise}"), one.guarantee, table(rows), one.next_alpha_reason, more]
     return "\n\n".join(filter(None, parts))
 
 
@@ -101,15 +119,18 @@ def report(
     start: Annotated[str | None, typer.Option("--from", help="Finalized on or after this date.")] = None,
     to: Annotated[str | None, typer.Option(help="Finalized on or before this date.")] = None,
     team: Annotated[list[str] | None, typer.Option(help="Only this team; may be repeated.")] = None,
+    quarter: Annotated[str | None, typer.Option(help="In place of the dates, such as 2026-Q1.")] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print its table for a spreadsheet.")] = False,
     url: Url = None,
     as_json: Json = False,
 ) -> None:
     """Print a report on a ledger's experiments, as Markdown: wins, their worth, harm stopped and time."""
     with Client(url) as client:
+        asked = ledger, start, to, team or (), quarter
         if as_json:
-            emit(client.programme.report(ledger, start, to, team or ()), as_json)
+            emit(client.programme.report(*asked), as_json)
         else:
-            print(client.programme.readout(ledger, start, to, team or ()), end="")
+            print(client.programme.csv(*asked) if as_csv else client.programme.readout(*asked), end="")
 
 
 def import_results(
