@@ -15,7 +15,7 @@ from alphaledger.errors import Moved
 from testkit.api import summaries
 from tests.cli.test_commands import DOCS, register, run  # noqa: F401
 
-PAGE = (DOCS / "changing-a-design.md").read_text()
+PAGE = (DOCS / "guide/change-a-design.md").read_text()
 
 
 def week(number, n=4000):

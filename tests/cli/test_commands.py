@@ -71,21 +71,21 @@ def commands(group, path=""):
 
 
 def test_every_command_is_in_the_manual_and_every_option_there_exists():
-    manual = (DOCS / "cli.md").read_text()
+    manual = (DOCS / "reference/cli.md").read_text()
     found = dict(commands(typer.main.get_command(app)))
-    assert [name for name in found if f"| `alphaledger {name}" not in manual] == []
+    assert [name for name in found if f"`{name}`" not in manual] == []
     options = {flag for command in found.values() for option in command.params for flag in option.opts}
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", manual)) - options == {"--help"}
 
 
 def test_every_method_of_the_client_is_in_its_manual():
-    manual = (DOCS / "client.md").read_text()
+    manual = (DOCS / "reference/client.md").read_text()
     assert [name for name in vars(Client) if name[0] != "_" and f"`{name}(" not in manual] == []
 
 
 def test_the_manuals_examples_run_on_a_new_service(tmp_path, run):
     def block(page, language):
-        return re.search(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+        return re.search(f"```{language}\n(.*?)```", (DOCS / "reference" / page).read_text(), re.DOTALL)[1]
 
     Path("checkout.yaml").write_text(block("cli.md", "yaml"))
     week = rows(0.1).with_columns(

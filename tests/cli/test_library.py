@@ -11,7 +11,7 @@ from alphaledger.errors import Invalid, NotFound
 from testkit.server import Server
 from tests.cli.test_commands import DOCS, run  # noqa: F401
 
-PAGE = (DOCS / "library.md").read_text()
+PAGE = (DOCS / "reference/metrics.md").read_text()
 LIBRARY, DESIGN = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[:2]
 
 

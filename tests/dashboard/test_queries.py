@@ -92,7 +92,7 @@ def test_a_browser_at_a_dead_end_gets_a_way_back_and_the_status_stays(server):
 
 
 def test_the_manual_lists_every_badge_with_its_meaning():
-    manual = (Path(__file__).parents[2] / "docs/dashboard.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guide/read-results.md").read_text()
     for name, term in TERMS.items():
         assert f"| {term.label} | `{name}` | {term.meaning} |" in manual
 

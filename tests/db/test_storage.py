@@ -23,7 +23,7 @@ from testkit.postgres import binaries
 from testkit.server import Server
 from tests.db.release import METRICS, answers, opened, send_sample
 
-MANUAL = Path(__file__).parents[2] / "docs/operations.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/operations.md"
 
 
 def run_from_manual(title, folder, **environment):

@@ -24,7 +24,7 @@ def send(api, text, key="first"):
 
 
 def test_the_manual_lists_every_code():
-    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/api.md").read_text()
     assert sorted(re.findall(r"^\| `(\w+)` \| \d{3}", manual, re.MULTILINE)) == sorted(get_args(Code))
 
 

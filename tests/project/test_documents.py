@@ -16,7 +16,7 @@ from testkit.server import Server
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
 
 
 def test_the_openapi_file_is_current():
@@ -42,7 +42,9 @@ def test_the_examples_of_the_openapi_file_work_together(api):
     not shutil.which("curl"), reason="curl is not installed, so the README's walk is left out"
 )
 def test_the_readme_walk_prints_what_it_says(database_url):
-    script, printed = re.search(r"```sh\n(api\(\).*?)```.*?```json\n(.*?)```", README, re.DOTALL).groups()
+    shell = re.search(r"```sh\n(api\(\).*?)```", README, re.DOTALL)[1]
+    walk, printed = re.search(r"```sh\n([^`]*)```\s+```json\n(.*?)```", README, re.DOTALL).groups()
+    script = shell + walk
     with Server(database_url) as server:
         run = subprocess.run(["bash", "-ec", script], env=server.environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
@@ -50,15 +52,15 @@ def test_the_readme_walk_prints_what_it_says(database_url):
 
 
 def test_every_field_of_a_design_is_documented():
-    page = (ROOT / "docs/api.md").read_text()
+    page = (ROOT / "docs/reference/design.md").read_text()
     assert [name for name in [*Design.model_fields, *Metric.model_fields] if f"`{name}`" not in page] == []
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES if f"(docs/{page.name})" not in README] == []
+    assert [page.name for page in PAGES if f"({page.relative_to(ROOT)})" not in README] == []
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         linked = page.parent / target if target else page

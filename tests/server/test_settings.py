@@ -6,7 +6,7 @@ import pytest
 from alphaledger.cli import main
 from alphaledger.settings import Settings
 
-MANUAL = Path(__file__).parents[2] / "docs/settings.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/settings.md"
 
 
 def test_the_manual_lists_every_setting_with_its_default():
