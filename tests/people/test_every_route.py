@@ -38,7 +38,7 @@ OPEN_TO_OTHER_LEDGERS = {
     *("GET /experiments", "GET /ledgers", "GET /badges", "GET /exclusions", "GET /closed-days"),
     *("GET /library", "GET /library/{name}", "POST /library", "PUT /library/{name}"),
     *("GET /me", "GET /me/tokens", "POST /me/tokens", "DELETE /me/tokens/{id}", "DELETE /session"),
-    "GET /api/features/{key}",
+    *("GET /api/features/{key}", "GET /presets"),
 }
 # Under review, these are the only changes to an experiment that others than its owners may make.
 OPEN_TO_OTHER_PEOPLE = "/approve", "/pause", "/rollback"
