@@ -7,6 +7,7 @@ from contextlib import closing
 import polars as pl
 import pytest
 
+from alphaledger.events import retention
 from alphaledger.events import store as event_store
 from alphaledger.events.identities import placeholders, resolved
 from alphaledger.events.refresh import following, join
@@ -132,6 +133,27 @@ def test_the_copy_forgets_an_erased_unit_and_a_finalized_experiment(feed):
     ok(feed.waited("/experiments/test/finalize", json={"invalid": "A trial"}))
     feed.refresher.round()
     assert (held(feed, "FROM ids"), list(feed.folder.glob("*/1"))) == ([], [])
+
+
+@on_sqlite
+@pytest.mark.parametrize("changed", [{"events_days": 10}])
+def test_the_copy_holds_no_id_that_an_erasure_could_not_reach(feed, clock):
+    def ids():
+        feed.refreshed()
+        return {id for (id,) in held(feed, "SELECT id FROM ids")}
+
+    for id in "test", "ended":
+        feed.register(id, metrics=[BOUGHT | {"covariate": None}])
+        feed.expose([exposure(f"in {id}")], id)
+    feed.events([event("expired", time=START - DAY), event("needed", time=START + DAY)])
+    assert ids() == {"in test", "in ended", "expired", "needed"}
+    feed.events([event("too old for any table", time=START - 400 * DAY)])
+    ok(feed.waited("/experiments/ended/finalize", json={"invalid": "A trial"}))
+    assert ids() == {"in test", "in ended", "expired", "needed"}
+    clock.time += 11 * DAY
+    feed.events([event("came late", time=START - 2 * DAY)])
+    retention.delete_expired(feed.service)
+    assert ids() == {"in test", "needed", "came late"}
 
 
 @on_sqlite

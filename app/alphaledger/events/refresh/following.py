@@ -1,7 +1,7 @@
 """Bring the mirror up to date with the database, a bounded piece at a time."""
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 
 import polars as pl
 
@@ -51,6 +51,27 @@ def backfill(service: Service, mirror: Mirror, source: Source, time: datetime) -
             mirror.fill(source, rows, time)
             yield
     mirror.fill(source, None, time)
+
+
+def forget_expired(service: Service, mirror: Mirror, deleted_through: datetime | None) -> None:
+    """Delete the rows that retention has deleted from the database, since no erasure could reach them."""
+    state = mirror.state
+    with service.database.read() as connection:
+        for source in state.sources:
+            if source.stream == EVENTS and deleted_through:
+                gone = mirror.positions(source, end := deleted_through + event_store.MICROSECOND)
+                for kept in event_store.events_named(
+                    connection, source.event, state.through, source.since, end
+                ):
+                    gone = gone.join(kept, on="position", how="anti")
+            elif source.stream not in (EVENTS, LINKS) and not event_store.stream_size(
+                connection, source.stream
+            ):
+                gone = mirror.positions(source, datetime.max.replace(tzinfo=UTC))
+            else:
+                continue
+            if gone.height:
+                mirror.erase(gone.with_columns(stream=source.stream, name=pl.lit(source.event)))
 
 
 def next_to_fill(mirror: Mirror) -> Source | None:

@@ -23,7 +23,7 @@ from alphaledger.events.refresh.history import LookHistory, Refreshed
 from alphaledger.events.refresh.join import IncrementalJoin
 from alphaledger.events.refresh.loads import is_loading
 from alphaledger.events.refresh.mirror import MirrorState, Source
-from alphaledger.events.refresh.store import FollowedRow, RefreshRow
+from alphaledger.events.refresh.store import FollowedRow
 from alphaledger.events.required_events import first_exposure
 from alphaledger.experiments import records
 from alphaledger.experiments.finalize import finalize_if_settled
@@ -127,35 +127,34 @@ class RefreshJob:
 
     def run(self, row: FollowedRow, moment: Moment, cursor: DuckDBPyConnection) -> None:
         """Refresh from a snapshot of the mirror, or record why that failed. `Unavailable` leaves it due."""
-        self._last, done = (
-            None,
-            row.refresh._replace(through=moment.mirror.through, answered=row.refresh.asked),
-        )
-        started, succeeded = time.monotonic(), done._replace(current_at=moment.began, problem=None)
+        self._last, started = None, time.monotonic()
         try:
             with cursor:
-                self._refresh(row._replace(refresh=succeeded), moment, cursor)
+                self._refresh(row, moment, cursor)
         except Unavailable:
             raise
         except Exception as error:
             if not isinstance(error, Invalid):
                 log.exception('"%s" could not be refreshed', row.id)
             problem = str(error) if isinstance(error, Invalid) else PROBLEMS.get(type(error), UNEXPECTED)
+            failed = _answered(row, moment, row.refresh.current_at, problem)
             with self._service.database.write() as connection:
-                store.record(connection, done := done._replace(problem=problem))
-            self._last = _Outcome(row._replace(refresh=done), moment, moment.time + SHORTEST_PAUSE)
+                if not _is_superseded(connection, row, moment):
+                    store.record(connection, failed.refresh)
+                    self._last = _Outcome(failed, moment, moment.time + SHORTEST_PAUSE)
         self.seconds = time.monotonic() - started
 
-    def _refresh(self, done: FollowedRow, moment: Moment, cursor: DuckDBPyConnection) -> None:
-        join, key = self._join, (moment.mirror.name, done.setup)
+    def _refresh(self, row: FollowedRow, moment: Moment, cursor: DuckDBPyConnection) -> None:
+        join, key = self._join, (moment.mirror.name, row.setup)
         if not join.version:
-            with suppress(FileNotFoundError):
+            # A machine that loses power may leave the file empty or cut short.
+            with suppress(FileNotFoundError, EOFError, pickle.UnpicklingError):
                 saved_key, progress, follow_ups = pickle.loads(self._file.read_bytes())
                 if saved_key == key:
                     join.resume(progress)
                     self._follow_ups = follow_ups
         engine = join.engine(cursor, moment.mirror, moment.time, self._first_exposure)
-        loading = is_loading(engine, join.setup.design, done.refresh.loaded)
+        loading = is_loading(engine, join.setup.design, row.refresh.loaded)
         try:
             restatement = join.restatement(engine, moment.deleted_through)
             losses.charge(self._service, join.setup, engine, restatement)
@@ -163,16 +162,16 @@ class RefreshJob:
             if loading:
                 self._follow_ups.expire()
             else:
-                request = done.refresh.asked, done.refresh.loaded
+                request = row.refresh.asked, row.refresh.loaded
                 self._follow_ups.add(self._service, join.scope(moment.time), engine, restatement, request)
         finally:
             self._save(key)
-        if view := self._store(done, restatement, loading):
-            pause = SHORTEST_PAUSE if loading else self._pause(restatement)
-            self._last = _Outcome(done, moment, moment.time + pause, loading)
+        if view := self._store(row, moment, restatement, loading):
             if not loading:  # A cap stays for good, so it is not taken from part of a load.
                 view = stop_if_due(self._service, pin_if_ready(self._service, view))
                 finalize_if_settled(self._service, view)
+            pause = SHORTEST_PAUSE if loading else self._pause(restatement)
+            self._last = _Outcome(_answered(row, moment, moment.began), moment, moment.time + pause, loading)
 
     def _save(self, key: object) -> None:
         """Write the progress to a file, unless it has the same parts as the last time."""
@@ -197,13 +196,14 @@ class RefreshJob:
                 pauses.append(end + (design.lateness or timedelta(0)) - restatement.as_of)
         return max(SHORTEST_PAUSE, min(pause for pause in pauses if pause > timedelta(0)))
 
-    def _store(self, row: FollowedRow, restatement: Restatement, loading: bool) -> Experiment | None:
+    def _store(
+        self, row: FollowedRow, moment: Moment, restatement: Restatement, loading: bool
+    ) -> Experiment | None:
         """Commit a refresh. Return None if the experiment has changed meanwhile; it then stays due."""
-        done: RefreshRow = row.refresh
+        done = _answered(row, moment, moment.began).refresh
 
         def decide(snapshot: Snapshot) -> Change:
-            stored = store.find(snapshot.connection, done.experiment)
-            if not stored or snapshot.record.row.setup != row.setup or stored.through > done.through:
+            if snapshot.record.row.setup != row.setup or _is_superseded(snapshot.connection, row, moment):
                 return Change()
             change = self.history.decide(snapshot, restatement, loading)
             return change.preceded_by(writes=[lambda connection, _: store.record(connection, done)])
@@ -214,3 +214,21 @@ class RefreshJob:
             return None
         self.history = replace(written.change.history, stored_view=written.text)
         return written.view
+
+
+def _answered(
+    row: FollowedRow, moment: Moment, current_at: datetime, problem: str | None = None
+) -> FollowedRow:
+    done = row.refresh._replace(through=moment.mirror.through, answered=row.refresh.asked)
+    return row._replace(refresh=done._replace(current_at=current_at, problem=problem))
+
+
+def _is_superseded(connection: Connection, row: FollowedRow, moment: Moment) -> bool:
+    """Say whether another replica has stored later results since `row` was read, or a backup was restored."""
+    stored, mirror = store.find(connection, row.refresh.experiment), moment.mirror
+    return (
+        stored is None
+        or stored.through > mirror.through
+        or stored.current_at > max(row.refresh.current_at, moment.began)
+        or store.position_of(connection, mirror.name) < mirror.through
+    )

@@ -221,8 +221,17 @@ class Mirror:
         with suppress(duckdb.TransactionException):
             self._run("CHECKPOINT")
 
+    def positions(self, source: Source, before: datetime) -> pl.DataFrame:
+        """Return the `position` of each of a table's rows from before this time."""
+        query = f"SELECT position FROM {source.table} WHERE time < {literal(before)}"
+        return pl.DataFrame(self._run(query).to_arrow_table())
+
     def _add(self, rows: pl.DataFrame, sources: Collection[Source], time: datetime) -> list[Source]:
         """Insert the rows into those of the tables that take them, and return these."""
+        # An erasure finds ids by their rows, so a row that no table takes must not leave its id here.
+        starts = {each.event: each.since for each in sorted(sources, key=lambda each: each.since)[::-1]}
+        since = pl.col("name").replace_strict(starts, default=None, return_dtype=rows["time"].dtype)
+        rows = rows.filter((pl.col("stream") != EVENTS) | (pl.col("time") >= since))
         state, is_link = self._changes, rows["stream"] == LINKS
         spans = rows.group_by("stream", _event_name()).agg(
             earliest=pl.min("time"), future=pl.col("time").filter(pl.col("time") > time).min()

@@ -36,7 +36,7 @@ class _Pace:
         self._position: int | None = None
 
     def round_if_due(self) -> bool:
-        self._folder.touch()
+        os.utime(self._folder)  # If it has been deleted, the supervisor starts another process.
         with self._service.database.read() as connection:
             position, is_asked = store.pulse(connection)
         # Without new rows, a round only has to renew the lease, confirm results and notice changed designs.
@@ -53,8 +53,8 @@ class _Pace:
             log.exception("the refresher failed")
             # Memory may be half updated, so another process must start. Other errors may lie in the files.
             if not isinstance(error, duckdb.OutOfMemoryException | TimeoutError):
-                for files in filter(Path.is_dir, self._folder.iterdir()):
-                    shutil.rmtree(files)
+                for files in self._folder.glob("*/"):
+                    shutil.rmtree(files, ignore_errors=True)
             os._exit(1)
         sys.setswitchinterval(
             SWITCH_SECONDS_BESIDE_SLOW_JOBS if self._refresher.has_slow_jobs else SWITCH_SECONDS

@@ -40,6 +40,9 @@ SLOW_SECONDS = 2
 """A job that has run for this long gives up its place, so that it delays only itself."""
 LONGEST_RUN = 10
 """A job is interrupted after so many times the lag that gates allow."""
+SLOWER = 4
+"""A slow job does not wait for one that takes so many times as long."""
+RETENTION_PAUSE = timedelta(minutes=5)
 
 log = logging.getLogger(__name__)
 
@@ -55,15 +58,19 @@ class _Run(NamedTuple):
         return time.monotonic() - self.started
 
     @property
+    def expected_seconds(self) -> float:
+        return max(self.seconds, self.job.seconds)
+
+    @property
     def is_slow(self) -> bool:
-        return max(self.seconds, self.job.seconds) >= SLOW_SECONDS
+        return self.expected_seconds >= SLOW_SECONDS
 
 
 class Refresher:
     def __init__(self, service: Service, folder: Path) -> None:
         """Go on from what an earlier refresher has left in the folder, if it ran the same code."""
         self._service, self._folder, self._files = service, folder, folder / _code_digest()
-        self._files.mkdir(parents=True, exist_ok=True)
+        self._files.mkdir(0o700, parents=True, exist_ok=True)
         for other in {path for path in folder.iterdir() if path.is_dir()} - {self._files}:
             shutil.rmtree(other)
         self._mirror = Mirror(self._files / "mirror.duckdb", service.settings.refresher_memory_bytes // 2)
@@ -71,6 +78,7 @@ class Refresher:
         self._jobs, self._running = dict[int, RefreshJob](), dict[int, _Run]()
         self._filling: tuple[Source, Iterator[None]] | None = None
         self._time, self._renewed, self._is_ready = EARLIEST, -inf, False
+        self._expired_at = EARLIEST
 
     def round(self, seconds: float = inf) -> bool:
         """Work until all is done, or for about so long. Say whether work is left for the next round."""
@@ -87,6 +95,9 @@ class Refresher:
         if self._mirror.state.name != name:
             self._jobs, self._filling, self._is_ready = {}, None, False
         self._plan(rows)
+        if self._service.settings.events_days is not None and began >= self._expired_at + RETENTION_PAUSE:
+            following.forget_expired(self._service, self._mirror, log_state.deleted_through)
+            self._expired_at = began
         self._fill(time.monotonic() + seconds)
         moment = Moment(began, self._time, self._mirror.state, log_state.deleted_through, refusals)
         free = [job for job in self._share(others) if job.number not in self._running]
@@ -109,7 +120,7 @@ class Refresher:
 
     def _beat(self) -> None:
         """Show the supervisor and the other replicas that this process is at work."""
-        self._folder.touch()
+        os.utime(self._folder)
         if self._is_ready and time.monotonic() > self._renewed + RENEW_SECONDS:
             with self._service.database.write() as connection:
                 store.renew(connection, self._mirror.state.name, now() + LEASE)
@@ -176,23 +187,27 @@ class Refresher:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             runs = self._running.values()
-            quick = sum(not run.is_slow for run in runs)
-            slow = sum(run.job.seconds >= SLOW_SECONDS for run in runs)
-            fits = (j for j in due if (slow < SLOW_AT_ONCE if j.seconds >= SLOW_SECONDS else quick < AT_ONCE))
-            if len(runs) < MOST_RUNNING and (job := next(fits, None)):
+            if len(runs) < MOST_RUNNING and (job := next(filter(self._has_place, due), None)):
                 due.remove(job)
                 cursor = self._mirror.snapshot()
                 future = self._threads.submit(
                     contextvars.copy_context().run, job.run, job.row, moment, cursor
                 )
                 self._running[job.number] = _Run(job, future, cursor, time.monotonic())
-            elif quick or (runs and seconds == inf):
+            elif any(seconds == inf or not run.is_slow for run in runs):
                 wait([run.future for run in runs], SLOW_SECONDS / 10, FIRST_COMPLETED)
                 self._collect()
                 self._beat()
             else:
                 break
         return bool(due)
+
+    def _has_place(self, job: RefreshJob) -> bool:
+        runs = self._running.values()
+        if job.seconds < SLOW_SECONDS:
+            return sum(not run.is_slow for run in runs) < AT_ONCE
+        slow = [run.expected_seconds for run in runs if run.job.seconds >= SLOW_SECONDS]
+        return sum(seconds < SLOWER * job.seconds for seconds in slow) < SLOW_AT_ONCE
 
     def _collect(self) -> None:
         for run in [run for run in self._running.values() if run.future.done()]:
@@ -206,7 +221,7 @@ class Refresher:
         limit = LONGEST_RUN * max(settings.refresh_lag_seconds, 60)
         for run in self._running.values():
             row = self._jobs.get(run.job.number, run.job).row
-            is_slow = max(run.seconds, run.job.seconds) > settings.refresh_lag_seconds / 2
+            is_slow = run.expected_seconds > settings.refresh_lag_seconds / 2
             if is_slow and not row.refresh.problem and is_overdue(settings, row.refresh.current_at):
                 log.warning('"%s" takes too long to refresh, so its gate waits', row.id)
                 with self._service.database.write() as connection:

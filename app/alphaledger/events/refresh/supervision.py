@@ -21,6 +21,7 @@ from filelock import FileLock, Timeout
 from pydantic import SecretStr
 
 from alphaledger.context import Service
+from alphaledger.db.database import address
 from alphaledger.errors import Unavailable
 from alphaledger.events.refresh import store
 from alphaledger.jobs.processes import Worker
@@ -87,7 +88,7 @@ class Supervisor:
                 break
             if _idle_seconds(folder) < 2 * HUNG_SECONDS:
                 return
-        folder.touch()
+        os.utime(folder)
         self._worker = Worker("refresher", NICENESS, logs=True, database=True)
         self._lock, self._started = lock, time.monotonic()
         secrets = {name: None for name, value in settings if isinstance(value, SecretStr)}
@@ -127,7 +128,7 @@ def folder_of(settings: Settings, place: int = 0) -> Path:
 
 
 def _prefix(settings: Settings) -> str:
-    url = settings.database_url
+    url = str(address(settings.database_url))  # Without the password, since any user can list the name.
     place = f"{Path.cwd()} {url}" if url.startswith("sqlite") else url
     return f"{PREFIX}{sha256(f'{os.geteuid()} {place}'.encode()).hexdigest()[:16]}-"
 
