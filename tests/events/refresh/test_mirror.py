@@ -11,7 +11,8 @@ from alphaledger.events import retention
 from alphaledger.events import store as event_store
 from alphaledger.events.identities import placeholders, resolved
 from alphaledger.events.refresh import following, join
-from alphaledger.events.refresh.mirror import Mirror, Source
+from alphaledger.events.refresh.mirror import Mirror
+from alphaledger.events.refresh.sources import Source
 from alphaledger.tables.events import EARLIEST, LINKS
 from testkit.api import ok
 from tests.events.feed import (

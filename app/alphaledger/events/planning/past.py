@@ -13,7 +13,7 @@ from sqlglot import exp
 
 from alphaledger.events import identities, store
 from alphaledger.events.refresh.engine import EVENT, EXPOSURES
-from alphaledger.events.refresh.mirror import with_properties
+from alphaledger.events.refresh.sources import with_properties
 from alphaledger.stats.arrays import Array, floats
 from alphaledger.tables.events import LINKS
 from alphaledger.warehouse.engine import Engine

@@ -16,7 +16,8 @@ from duckdb import DuckDBPyConnection
 from ibis import Table
 from sqlglot import exp
 
-from alphaledger.events.refresh.mirror import MirrorState, Properties, Source, literal, with_properties
+from alphaledger.events.refresh.mirror import MirrorState
+from alphaledger.events.refresh.sources import Properties, Source, literal, with_properties
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metrics.counting import CURRENCY
 from alphaledger.schemas.metrics.metric import event_columns

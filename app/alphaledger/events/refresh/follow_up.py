@@ -11,7 +11,7 @@ from alphaledger.context import Service
 from alphaledger.db.schema import experiments, outcomes
 from alphaledger.events.refresh import store
 from alphaledger.events.refresh.engine import MirrorEngine
-from alphaledger.events.refresh.mirror import Source, literal
+from alphaledger.events.refresh.sources import Source, literal
 from alphaledger.experiments import records
 from alphaledger.schemas.follow_up import FollowUp
 from alphaledger.schemas.restatement import Restatement

@@ -8,7 +8,8 @@ import polars as pl
 from alphaledger.context import Service
 from alphaledger.events import store as event_store
 from alphaledger.events.refresh import store
-from alphaledger.events.refresh.mirror import Mirror, Source
+from alphaledger.events.refresh.mirror import Mirror
+from alphaledger.events.refresh.sources import Source
 from alphaledger.tables.events import EVENTS, LINKS
 
 PIECE_BYTES = 48 * 2**20

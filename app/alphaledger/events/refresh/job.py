@@ -22,7 +22,8 @@ from alphaledger.events.refresh.follow_up import FollowUps, ended_neighbours
 from alphaledger.events.refresh.history import LookHistory, Refreshed
 from alphaledger.events.refresh.join import IncrementalJoin
 from alphaledger.events.refresh.loads import is_loading
-from alphaledger.events.refresh.mirror import MirrorState, Source
+from alphaledger.events.refresh.mirror import MirrorState
+from alphaledger.events.refresh.sources import Source
 from alphaledger.events.refresh.store import FollowedRow
 from alphaledger.events.required_events import first_exposure
 from alphaledger.experiments import records

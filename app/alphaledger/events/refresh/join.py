@@ -22,7 +22,8 @@ from alphaledger.analysis.setup import Setup
 from alphaledger.events.refresh import engine as refresh_engine
 from alphaledger.events.refresh.engine import MirrorEngine, Tables, as_columns, as_rows, compiler, late_ids
 from alphaledger.events.refresh.linking import note_links
-from alphaledger.events.refresh.mirror import MirrorState, Source, literal
+from alphaledger.events.refresh.mirror import MirrorState
+from alphaledger.events.refresh.sources import Source, literal
 from alphaledger.schemas.population import Omitted
 from alphaledger.schemas.restatement import Finding, Restatement
 from alphaledger.stats.arrays import Array

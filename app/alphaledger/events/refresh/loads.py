@@ -7,7 +7,7 @@ rows, so a refresher that has just started gives the same answer.
 from datetime import timedelta
 
 from alphaledger.events.refresh.engine import MirrorEngine
-from alphaledger.events.refresh.mirror import Source, literal
+from alphaledger.events.refresh.sources import Source, literal
 from alphaledger.schemas.design import DesignFields
 from alphaledger.schemas.metrics.metric import event_columns
 

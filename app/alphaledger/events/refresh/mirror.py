@@ -1,9 +1,4 @@
-"""A copy in DuckDB of the rows that running experiments need, in a file that outlasts a restart.
-
-Each id gets a whole number, which joins several times faster than text. `sender` is that of the id which a
-row came with, `device` that of its anonymous id if it came with both, and `unit` that of the user whom it
-stands for. A link has the user as its `sender` and the previous id as its `device`.
-"""
+"""A copy in DuckDB of the rows that running experiments need, in a file that outlasts a restart."""
 
 import pickle
 import secrets
@@ -11,62 +6,20 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
-from hashlib import sha256
 from pathlib import Path
 
 import duckdb
-import ibis
 import polars as pl
 
 from alphaledger.events.identities import anonymous_ids
 from alphaledger.events.refresh import ids
-from alphaledger.tables.events import EARLIEST, EVENTS, LINKS, number_key, property_key
-from alphaledger.warehouse.join import cells
-from alphaledger.warehouse.join.scope import SENT_ID, Kind
-
-Properties = tuple[tuple[str, Kind], ...]
-Subject = tuple[int, str]
-"""A stream, and for the stream of events one event's name."""
+from alphaledger.events.refresh.sources import FRESH, Source, Subject, literal, selection
+from alphaledger.tables.events import EVENTS, LINKS
 
 DAY = "epoch_us(time) // 86400000000"
 """Whole days since 1970, in SQL."""
 SURPLUS = timedelta(days=30)
 """An event's table is replaced once it begins this much earlier than it has to."""
-_COMMON = "position", "received_at", "sender", "device", "unit", "time"
-_FRESH = """
-    CREATE OR REPLACE TEMP TABLE fresh (
-        position BIGINT, received_at TIMESTAMP, sender INTEGER, device INTEGER, unit INTEGER, time TIMESTAMP,
-        stream INTEGER, name VARCHAR, properties VARCHAR
-    )
-"""
-
-
-@dataclass(frozen=True)
-class Source:
-    """What one table holds: the links, an experiment's exposures, or one event's rows from `since` on.
-
-    An event's properties are the columns `property_0` and so on.
-    """
-
-    stream: int
-    event: str = ""
-    properties: Properties = ()
-    since: datetime = EARLIEST
-
-    @property
-    def subject(self) -> Subject:
-        return self.stream, self.event
-
-    @property
-    def table(self) -> str:
-        if self.stream == EVENTS:
-            return f"events_{sha256(repr(self).encode()).hexdigest()[:24]}"
-        return "links" if self.stream == LINKS else f"exposures_{self.stream}"
-
-    def covers(self, other: "Source") -> bool:
-        is_same = self.stream == other.stream and self.event == other.event
-        return is_same and self.since <= other.since and {*other.properties} <= {*self.properties}
 
 
 @dataclass
@@ -101,7 +54,7 @@ class Mirror:
         self.database = duckdb.connect(file, config=config)  # type: ignore[arg-type]
         self._run = self.database.execute
         self._run("CREATE TABLE IF NOT EXISTS state (pickled BLOB)")
-        self._run(_FRESH)
+        self._run(FRESH)
         saved = self._run("FROM state").fetchone()
         self.state: MirrorState = pickle.loads(saved[0]) if saved else MirrorState()
         self._changes = self.state
@@ -156,7 +109,7 @@ class Mirror:
         if new := [source for source in kept if source not in held]:
             with self._changing() as state:
                 for source in new:
-                    self._run(f"CREATE TABLE {source.table} AS {_selection(source)} LIMIT 0")
+                    self._run(f"CREATE TABLE {source.table} AS {selection(source)} LIMIT 0")
                     state.sources.add(source)
                     state.unfilled[source] = state.through
 
@@ -224,7 +177,7 @@ class Mirror:
     def positions(self, source: Source, before: datetime) -> pl.DataFrame:
         """Return the `position` of each of a table's rows from before this time."""
         query = f"SELECT position FROM {source.table} WHERE time < {literal(before)}"
-        return pl.DataFrame(self._run(query).to_arrow_table())
+        return pl.DataFrame(self.database.sql(query).to_arrow_table())
 
     def _add(self, rows: pl.DataFrame, sources: Collection[Source], time: datetime) -> list[Source]:
         """Insert the rows into those of the tables that take them, and return these."""
@@ -245,7 +198,7 @@ class Mirror:
         self.database.register("incoming", rows.sort("stream", maintain_order=True).to_arrow())
         state.has_alike_ids |= ids.number(self.database)
         if is_link.any():
-            self._run(f"{ids.as_fresh(links=True)}; INSERT INTO links {_selection(Source(LINKS))}")
+            self._run(f"{ids.as_fresh(links=True)}; INSERT INTO links {selection(Source(LINKS))}")
             self._relink("SELECT DISTINCT unnest([sender, device]) AS code FROM fresh")
         self._run(ids.as_fresh(links=False))
         self.database.unregister("incoming")
@@ -255,8 +208,8 @@ class Mirror:
                 state.future[source] = min(future, state.future.get(source, future))
             if source.stream != EVENTS:
                 state.earliest[source.stream] = min(earliest, state.earliest.get(source.stream, earliest))
-            self._run(f"INSERT INTO {source.table} {_selection(source, finds_repeats=True)}")
-        self._run(_FRESH)
+            self._run(f"INSERT INTO {source.table} {selection(source, finds_repeats=True)}")
+        self._run(FRESH)
         return sources
 
     def _relink(self, ends: str) -> None:
@@ -296,62 +249,5 @@ class Mirror:
         return bool(days)
 
 
-def literal(time: datetime) -> str:
-    return f"TIMESTAMP '{time.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}'"
-
-
 def _event_name() -> pl.Expr:
     return pl.when(stream=EVENTS).then("name").otherwise(pl.lit("")).alias("name")
-
-
-def _selection(source: Source, finds_repeats: bool = False) -> str:
-    """Write the query for a table's share of the rows in `fresh`.
-
-    A unit's later exposures to the same variant are marked `repeated`, since they change no result. The
-    first after a month's gap is not, since the one before it may be set aside for a wrong time.
-    """
-    own = f"FROM fresh WHERE stream = {source.stream}"
-    if source.stream == LINKS:
-        return f"SELECT {', '.join(_COMMON)} {own}"
-    if source.stream == EVENTS:
-        rows = with_properties("arrived", source.properties, ("position", "received_at"), source.event)
-        return f"WITH arrived AS ({own} AND time >= {literal(source.since)}) FROM ({rows})"
-    new = f"SELECT {', '.join(_COMMON)}, name AS variant, properties {own}"
-    if not finds_repeats:
-        return f"SELECT *, false AS repeated FROM ({new})"
-    return f"""
-        WITH new AS MATERIALIZED ({new}), repeats AS (
-            SELECT position FROM (FROM {source.table} SEMI JOIN new USING (sender) UNION ALL BY NAME FROM new)
-            QUALIFY lag(time) OVER (PARTITION BY sender, device, variant ORDER BY time, position)
-                >= time - INTERVAL 1 MONTH
-        )
-        SELECT *, position IN (FROM repeats) FROM new ORDER BY time
-    """
-
-
-@ibis.udf.scalar.builtin(name="json_extract_string")  # type: ignore[untyped-decorator]
-def _pointed_at(document: str, pointer: str) -> str: ...  # type: ignore[empty-body]
-
-
-@lru_cache(maxsize=1024)
-def with_properties(
-    table: str, properties: Properties, kept: tuple[str, ...], event: str | None = None
-) -> str:
-    """Write a query for the ids, `time`, the columns `kept`, and the properties as `property_0` and so on.
-
-    Numbers are read here once, as the join would read them in every query.
-    """
-    others = dict.fromkeys(["name", "variant", "properties"], "string")
-    others |= {"position": "int64", "time": "timestamp", "received_at": "timestamp"}
-    codes = dict.fromkeys(["sender", "device", "unit"], "int32")
-    rows = ibis.table(codes | others, table)
-    rows, columns = rows.filter(rows["name"] == event) if event else rows, {}
-    if SENT_ID in dict(properties):
-        ids = ibis.table({"code": "int32", "id": "string"}, "ids")
-        rows = rows.join(ids, rows.sender == ids.code).select(*kept, *codes, "time", "properties", "id")
-    for position, (name, kind) in enumerate(properties):
-        key = property_key(name).replace("~", "~0").replace("/", "~1")
-        text, number = (_pointed_at(rows["properties"], f"/{each}") for each in (key, number_key(key)))
-        text = rows["id"] if name == SENT_ID else text
-        columns[f"property_{position}"] = text if kind == "text" else cells.number(number.fill_null(text))
-    return str(ibis.to_sql(rows.select(*kept, *codes, "time", **columns), dialect="duckdb"))

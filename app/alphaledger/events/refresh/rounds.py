@@ -29,7 +29,8 @@ from alphaledger.events import store as event_store
 from alphaledger.events.refresh import following, store
 from alphaledger.events.refresh.history import LookHistory
 from alphaledger.events.refresh.job import TOO_SLOW, Moment, RefreshJob
-from alphaledger.events.refresh.mirror import Mirror, Source
+from alphaledger.events.refresh.mirror import Mirror
+from alphaledger.events.refresh.sources import Source
 from alphaledger.events.refresh.store import FollowedRow
 from alphaledger.experiments.present.presenter import is_overdue
 from alphaledger.tables.events import EARLIEST
