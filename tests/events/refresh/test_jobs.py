@@ -9,6 +9,7 @@ import pytest
 
 from alphaledger.errors import Unavailable
 from alphaledger.events.refresh import job, join, rounds, store, supervision
+from alphaledger.settings import Settings
 from testkit.load import until
 from tests.events.feed import BOUGHT, DAY, MINUTE, Feed, exposure, flags, on_sqlite
 
@@ -116,3 +117,25 @@ def test_a_folder_that_others_can_write_to_or_that_is_missing_is_refused(api, tm
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     with pytest.raises(Unavailable, match="without a writable temporary folder"):
         supervision.folder_of(api.service.settings)
+
+
+def test_the_name_of_the_folder_does_not_depend_on_the_password(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    urls = [f"postgresql://user:{rest}" for rest in ("one@host/a", "other@host/a", "one@host/b")]
+    first, same, another = (supervision.folder_of(Settings(database_url=url)) for url in urls)
+    assert first == same != another
+
+
+@pytest.mark.slow
+@on_sqlite
+def test_a_refresher_that_takes_too_much_memory_is_replaced(feed, clock, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(supervision, "OTHER_BYTES", 0)
+    monkeypatch.setattr(feed.service.settings, "refresher_memory_bytes", 2**20)
+    monkeypatch.setattr(feed.service.settings, "refresh_events", True)
+    start(feed, clock, ["test"])
+    supervisor = supervision.Supervisor(feed.service)
+    try:
+        until(lambda: supervisor.check() or "has taken too much memory" in caplog.text)
+    finally:
+        supervisor.stop()

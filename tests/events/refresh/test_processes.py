@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -17,6 +18,8 @@ import pytest
 from alphaledger import Client
 from alphaledger.client import events as client_events
 from alphaledger.errors import Invalid
+from alphaledger.events.refresh.supervision import folder_of
+from alphaledger.settings import Settings
 from testkit.load import assert_verified, command, until
 from testkit.server import Server
 from tests.events.feed import BOUGHT, DAY, REVENUE, Feed, event, exposure, flags, shop, sums
@@ -130,6 +133,17 @@ def test_a_hung_refresher_holds_the_gate_and_is_replaced_by_one_without_the_admi
         [new] = refreshers(server)
         assert (new != hung, "has stopped working" in server.log) == (True, True)
         assert server.token not in new.environ().values()
+
+
+@pytest.mark.slow
+def test_a_refresher_whose_folder_is_deleted_starts_afresh_in_a_private_one(tmp_path):
+    with Server(f"sqlite:///{tmp_path}/alphaledger.db") as server:
+        feed = start(server)
+        feed.refreshed()
+        shutil.rmtree(folder := folder_of(Settings(database_url=server.database_url)), ignore_errors=True)
+        feed.events([event("u0", time=THEN, total=1)])
+        assert sums(feed.refreshed(), "revenue") == [1, 0]
+        assert (folder.stat().st_mode & 0o077, len(list(folder.glob("*/mirror.duckdb")))) == (0, 1)
 
 
 @pytest.mark.slow
