@@ -12,12 +12,13 @@ import tempfile
 import zlib
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 from fastapi.testclient import TestClient
 
-from alphaledger import __version__
+from alphaledger import __version__, context
 from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.context import Service
 from alphaledger.experiments.write.upgrade import analyse_outdated
@@ -26,12 +27,17 @@ from alphaledger.server.app import create_app
 from alphaledger.server.retention import sweep
 from alphaledger.server.startup import start
 from alphaledger.settings import Settings
-from testkit.api import GUARDRAIL, NO_IDS, Api, ok, rows, summaries
+from testkit.api import GUARDRAIL, NO_IDS, VARIANTS, Api, design, ok, refused, rows, summaries
 from testkit.load import until
+from testkit.people import SIGN_ON, bearer, person, session
 from testkit.postgres import Postgres, binaries
 from testkit.receiver import receiver
 from testkit.server import TOKEN, Server
+from tests.assignment.shop import Shop, users
+from tests.events.feed import BOUGHT, DAY, HOUR, MINUTE, REVENUE, Clock, Feed, event, exposure
 
+ERASED = "member-4"
+TRAIL = "/audit?limit=1000"
 RELEASES = Path(__file__).with_name("releases")
 LEDGERS = {policy: {"policy": policy} for policy in POLICIES} | {
     "fsr": {"controls": "fsr"},
@@ -41,6 +47,7 @@ LEDGERS = {policy: {"policy": policy} for policy in POLICIES} | {
     "weighted": {"weighted": True},
     "memory": {"memory": 0.9},
     "teams": {"teams": {"växt": 0.6, "search": 0.4}},
+    "preset": {"preset": "small"},
 }
 METRICS = [
     {"name": "value", "covariate": "before", "cap": 9, "min_effect": {"relative": 0.01}},
@@ -107,6 +114,8 @@ def fill(api, hooks, database_url):
         ok(send_sample(api, id, 1), 201)
         return id
 
+    ok(api.http.put("/exclusions", json={"where": {"is_staff": True}, "units": ["staff-1"]}))
+    ok(api.http.put("/closed-days", json={"days": ["2025-12-25"], "time_zone": "Europe/London"}))
     api.finalize(started("rows-deleted"))
     service = Service.of(Settings(database_url=database_url, raw_rows_days=0))
     sweep(service)
@@ -114,7 +123,8 @@ def fill(api, hooks, database_url):
     for name, rules in LEDGERS.items():
         ok(post("/ledgers", json={"name": name} | rules))
     for status, kind in (204, "json"), (410, "slack"), (500, "json"):
-        ok(post("/webhooks", json={"url": f"{hooks}/{status}", "format": kind, "ledgers": ["lord"]}))
+        hook = ok(post("/webhooks", json={"url": f"{hooks}/{status}", "format": kind, "ledgers": ["lord"]}))
+    ok(post(f"/webhooks/{hook['id']}/secret"))
     for name, rules in LEDGERS.items():
         team = {"team": "växt"} if "teams" in rules else {}
         conclude(api, started(f"{name}-finalized", ledger=name, **team))
@@ -154,6 +164,9 @@ def fill(api, hooks, database_url):
     }.items():
         api.analyse(summaries(*arms), id)
         api.finalize(id)
+    api.analyse(summaries((3000, 0, 1), (2000, 0, 1)), "overridden")
+    reason = {"check": "sample_ratio_mismatch", "reason": "The flag really splits 60/40"}
+    ok(post("/experiments/overridden/overrides", json=reason))
     api.finalize(started("invalid"), invalid="Tracking was broken")
     api.finalize(started("withdrawn"))
     api.finalize("withdrawn", invalid="Found out later")
@@ -212,6 +225,80 @@ def fill_from_raw_data(api):
     api.register("learned")
 
 
+def fill_from_events(feed, clock):
+    """Leave an events experiment running, with history, links, an exclusion, a refusal and an erasure."""
+    began = clock.time
+    metric = REVENUE | {"events": REVENUE["events"] | {"window": "1h", "cuped": "7d"}}
+    feed.register("linked", metrics=[metric], segments=["country"], exclude={"is_bot": True})
+    clock.time += 4 * HOUR
+    exposures, orders, links = [], [], []
+    for at in range(300):
+        user, device, time = f"member-{at}", f"device-{at}", began + at * MINUTE / 5
+        properties = {"country": ("FR", "DE", "SE")[at % 3], "is_bot": at == 7}
+        exposures.append(exposure(device if at % 3 else user, VARIANTS[at % 2], time) | properties)
+        orders.append(event(user, time=time - (1 + at % 6) * DAY, id=f"before-{at}", total=10 + at % 11))
+        orders.append(event(user, time=time + 30 * MINUTE, id=f"after-{at}", total=10 + at % 11 + at % 4))
+        linked = time + (MINUTE if at % 5 else -MINUTE)
+        links.append(
+            {"type": "identify", "timestamp": linked.isoformat(), "userId": user, "anonymousId": device}
+        )
+    feed.events(orders)
+    feed.expose([*exposures, exposures[0] | {"unit": "staff-1"}], "linked")
+    ok(feed.http.post("/v1/batch", json={"batch": links}))
+    refused(feed.post("/experiments/linked/exposures", [exposure("lost", "misspelt", began)]), 422)
+    feed.refreshed("linked")
+    ok(feed.http.delete(f"/units/{ERASED}"))
+    assert feed.refreshed("linked")["results"][0]["traffic_saved"]
+
+
+def fill_with_assignment(feed, clock):
+    """Leave one assigned experiment paused, one launched and one stopped for harm. Return the app's key."""
+    shop = Shop(feed, clock)
+    ramped = {
+        "traffic": 0.3,
+        "layer": "cart",
+        "force": {"qa-1": "treatment"},
+    }
+    ramped["values"] = {"control": {"steps": 3}, "treatment": {"steps": 1}}
+    for id, assignment, rate in ("paused", ramped, 0.5), ("launched", {}, 0.9), ("harmful", {}, 0.1):
+        metric = BOUGHT | {"events": {"event": id, "window": "1m"}}
+        shop.register(id, assignment, metrics=[metric], lateness="1m")
+        clock.time += MINUTE
+        seen = shop.sdk().tested(users(400), id)
+        rates = {"control": 0.5, "treatment": rate}
+        buyers = [unit for at, unit in enumerate(seen) if at % 10 < 10 * rates[seen[unit]]]
+        feed.expose([exposure(unit, variant, clock.time) for unit, variant in seen.items()], id)
+        feed.events([event(unit, id, clock.time, id=unit) for unit in buyers])
+        clock.time += 3 * MINUTE
+        feed.refreshed(id)
+    ok(shop.patch("paused", traffic=0.6))
+    ok(shop.post("pause", "paused"))
+    assert ok(feed.waited("/experiments/launched/finalize"))["shipped"] == "treatment"
+    assert feed.refreshed("harmful")["serving"]["stops"]
+    return shop.key
+
+
+def fill_with_people(api, clock):
+    """Store people, a group and reviews. Return the credentials that expire, by name."""
+    http = api.http
+    ok(http.post("/ledgers", json={"name": "reviewed", "review": True}))
+    ok(http.put("/groups/analysts", json={"scope": "write", "teams": ["growth"]}))
+    owner, reviewer = person(api.service, "dana"), session(api.service, "eve", ["analysts"])
+    person(api.service, "gone")
+    ok(http.delete("/people/gone@shop.example"))
+    assumptions = {"baseline": {"mean": 5, "variance": 4}, "effect": {"relative": 0.05}, "units_per_day": 500}
+    for id in "review-requested", "review-approved", "review-started", "review-deleted":
+        ok(http.post("/experiments", json=design(id, ledger="reviewed", draft=True), headers=owner))
+        ok(http.put(f"/experiments/{id}/assumptions", json=assumptions, headers=owner))
+    for id in "review-approved", "review-started":
+        ok(http.post(f"/experiments/{id}/approve", headers=reviewer))
+    ok(http.post("/experiments/review-started/start", headers=owner))
+    ok(http.delete("/experiments/review-deleted", headers=owner))
+    expires = (clock.time + 6 * HOUR).isoformat()
+    own = ok(http.post("/me/tokens", json={"name": "laptop", "scope": "read"}, headers=owner))
+    return {"session": owner, "own": bearer(own["token"]), "company": api.token("read", expires=expires)}
+
+
 def answers(http):
     """By path, everything that the API tells of what is stored."""
     found = {}
@@ -234,10 +321,38 @@ def answers(http):
     return found
 
 
+def further_answers(http, key):
+    """By path, what the API tells of the things that came with release 0.3.0."""
+    paths = ["/people", "/groups", "/exclusions", "/closed-days", "/events", f"/api/features/{key}"]
+    paths += [TRAIL, "/ledgers/default/imports", "/experiments/linked/segments?by=country"]
+    paths += [f"/experiments/{id}/review" for id in ("review-requested", "review-approved")]
+    paths += [f"/experiments/{id}/assignment?unit=user-1" for id in ("paused", "launched", "harmful")]
+    found = {path: ok(http.get(path)) for path in paths}
+    assert not found[TRAIL]["next"]
+    for answer in found.values():
+        answer.pop("code", None)  # The lines to paste are not stored, and may change.
+    return found
+
+
 @contextmanager
-def opened(database_url):
+def stopped_clock(time):
+    """Stop the service's clock, since sessions, tokens and the results of an events feed all age."""
+    with patch.object(context, "simulated_time", Clock(time)) as clock:
+        yield clock
+
+
+@contextmanager
+def with_refresher(api):
+    with tempfile.TemporaryDirectory() as folder:
+        feed = Feed(api.http, api.service, Path(folder, "refresher"))
+        with closing(feed.refresher):
+            yield feed
+
+
+@contextmanager
+def opened(database_url, **settings):
     """Started, but without its courier: the stored webhooks name a port that is no longer ours."""
-    app = create_app(Settings(database_url=database_url, admin_token=TOKEN))
+    app = create_app(Settings(database_url=database_url, admin_token=TOKEN, **settings))
     start(app.state.service)
     analyse_outdated(app.state.service)
     api = Api(TestClient(app, headers={"Authorization": f"Bearer {TOKEN}"}))
@@ -249,8 +364,16 @@ def opened(database_url):
 def written(database_url):
     with receiver() as hooks, Server(database_url, webhooks_allow_private=True) as server:
         tokens = fill(Api(server.http), hooks, database_url)
-    with opened(database_url) as api:
-        said = {"analysis_version": ANALYSIS_VERSION, "tokens": tokens, "answers": answers(api.http)}
+    said = {"analysis_version": ANALYSIS_VERSION, "tokens": tokens}
+    with stopped_clock(context.now()) as clock:
+        with opened(database_url, **SIGN_ON) as api, with_refresher(api) as feed:
+            fill_from_events(feed, clock)
+            said["key"] = fill_with_assignment(feed, clock)
+            said["expiring"] = fill_with_people(api, clock)
+            feed.refreshed("linked")
+        with opened(database_url, **SIGN_ON) as api:
+            said["answers"] = answers(api.http) | further_answers(api.http, said["key"])
+        said["time"] = clock.time.isoformat()
     return gzip.compress(json.dumps(said).encode())
 
 

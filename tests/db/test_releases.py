@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
+from datetime import datetime, timedelta
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,8 +18,21 @@ from alphaledger.analysis.look import ANALYSIS_VERSION
 from alphaledger.cli import main
 from alphaledger.server.verification import verify
 from testkit.api import ok, refused
+from testkit.people import SIGN_ON
 from testkit.postgres import binaries
-from tests.db.release import RELEASES, answers, conclude, opened, send_sample
+from tests.db.release import (
+    ERASED,
+    RELEASES,
+    TRAIL,
+    answers,
+    conclude,
+    further_answers,
+    opened,
+    send_sample,
+    stopped_clock,
+    with_refresher,
+)
+from tests.events.feed import event, exposure
 
 FOLDERS = sorted(RELEASES.iterdir())
 
@@ -36,6 +50,34 @@ def assert_within(then, now, path=""):
         assert now == (pytest.approx(then, rel=1e-9) if isinstance(then, float) else then), path
 
 
+def assert_events_go_on(api, time):
+    with with_refresher(api) as feed:
+        before, after = api.get(id="linked"), feed.refreshed("linked")
+        assert_within(before["population"], after["population"])
+        assert_within(before["results"][0]["estimate"], after["results"][0]["estimate"])
+        assert not [row for kind in ("events", "links") for row in feed.stored(kind) if ERASED in row]
+        # Copies of a stored event and of an erased one are both known again.
+        copies = [event(unit, time=time, id=unit.replace("member", "after")) for unit in ("member-5", ERASED)]
+        assert feed.events(copies) == {"stored": 0, "skipped": 2}
+        feed.expose([exposure("newcomer", time=time)], "linked")
+        assert feed.refreshed("linked")["units"] == before["units"] + 1
+        ok(api.http.post("/experiments/paused/resume"))
+        ok(api.http.post("/experiments/launched/rollback"))
+        for id in "linked", "paused", "harmful":
+            assert ok(feed.waited(f"/experiments/{id}/finalize"))["status"] == "finalized"
+
+
+def assert_people_go_on(api, expiring, clock):
+    owner = expiring["session"]
+    refused(api.http.post("/experiments/review-requested/start", headers=owner), 409)
+    ok(api.http.post("/experiments/review-approved/start", headers=owner))
+    for headers in expiring.values():
+        ok(api.http.get("/me", headers=headers))
+    clock.time += timedelta(days=91)
+    for headers in expiring.values():
+        refused(api.http.get("/me", headers=headers), 401)
+
+
 def assert_whole_and_working(database_url, file):
     said = json.loads(gzip.decompress(file.read_bytes()))
     expected, views = said["answers"], list(said["answers"]["/experiments"])
@@ -49,8 +91,13 @@ def assert_whole_and_working(database_url, file):
         ledger["weighted"] = any(entry["importance"] not in (None, 1) for entry in entries)
         if ledger["weighted"]:  # Its guarantee now says so.
             del ledger["guarantee"]
-    with opened(database_url) as api:
+    time = datetime.fromisoformat(said["time"]) if "time" in said else None
+    with stopped_clock(time) as clock, opened(database_url, **SIGN_ON) as api:
         found = answers(api.http)
+        if "key" in said:
+            found |= further_answers(api.http, said["key"])
+            # Analysing again may add to the trail, but only at its end.
+            del found[TRAIL]["items"][len(expected[TRAIL]["items"]) :]
         for path in filter(lambda path: path.endswith("/messages"), expected):
             # A gate that the new analysis has changed is announced, after the messages that were stored.
             stored = {message["id"] for message in expected[path]}
@@ -65,7 +112,10 @@ def assert_whole_and_working(database_url, file):
         ok(send_sample(api, "mixture-running", 1), 200)
         refused(send_sample(api, "mixture-running", 1, key="again"), 409)
         ok(send_sample(api, "uploads", 5, upload="open"), 201)
-        for view in running:
+        if "key" in said:
+            assert_events_go_on(api, clock.time)
+            assert_people_go_on(api, said["expiring"], clock)
+        for view in filter(lambda view: view["feed"] != "events", running):
             if view["feed"] != "external":
                 assert ok(send_sample(api, view["id"], 9), 201)["experiment"]["units"] >= max(
                     view["units"], 1
