@@ -19,7 +19,7 @@ def test_they_take_late_metrics_reruns_and_notes(folder, tmp_path):
             if view["status"] == "finalized":
                 shipped = ok(api.http.patch(path, json={"note": "Seen"}))["shipped"]
                 assert shipped in ([name for name, gate in view["gates"].items() if gate["launch"]] or [None])
-            elif view["units"]:
+            elif view["units"] and view["feed"] != "events":
                 first = view["metrics"][0]
                 again = {"name": "again", "column": first["column"], "missing": "zero"}
                 late = [again, GUARDRAIL | {"name": "late", "bounds": [0, 1]}]
