@@ -106,6 +106,13 @@ def test_huge_orders_bring_a_cap_and_a_later_sign_in_reveals_no_history(feed, as
     assert (refused["code"], refused["field"]) == ("cannot_plan", "effect")
     assert "even in a year only about" in refused["detail"]
     assert 'With "cap": 59, the same relative lift takes 99% fewer units' in refused["detail"]
+    ramped = ask(
+        metrics=[REVENUE], exclude={"bot": True}, effect={"relative": 0.001}, assignment={"traffic": 0.1}
+    )
+    assert 'at a "traffic" of 0.1' in ramped.json()["detail"]
+    assert 'at a "traffic"' not in refused["detail"]
+    assert 'did you mean "visit"?' in ask(metrics=[REVENUE], entry="Visits").json()["detail"]
+    assert "did you mean" not in ask(metrics=[REVENUE], entry="signed up").json()["detail"]
     measured = ok(ask(metrics=[REVENUE], exclude={"bot": True}, effect={"relative": 2}))["measured"]
     assert measured["metrics"]["revenue"]["history_saves"] == 0
     assert measured["metrics"]["revenue"]["baseline"]["mean"] > 20

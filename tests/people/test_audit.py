@@ -32,6 +32,7 @@ def test_a_deleted_drafts_entries_stay_but_are_no_part_of_a_namesakes_log(api):
     api.finalize()
     found = entries(api, subject="experiments/test")
     assert [each["action"] for each in found] == ["register", "delete", "register", "batch", "finalize"]
+    assert entries(api, subject="test") == found
     assert (found[1]["by"], found[1]["person"], found[1]["before"]["hypothesis"]) == (DANA, True, "First")
     assert (found[3]["by"], found[3]["token"], found[3]["after"]["batch"]) == ("admin", "configured", 1)
     shown = [{name: found[at][name] for name in ("at", "by", "action", "before", "after")} for at in (2, 4)]

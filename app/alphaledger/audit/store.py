@@ -27,7 +27,7 @@ def listing(connection: Connection, wanted: AuditPaging) -> tuple[list[AuditEntr
         conditions.append(c.subject == wanted.subject)
     elif wanted.subject:
         of_kind = c.subject.startswith(f"{wanted.subject}/", autoescape=True)
-        conditions.append(or_(c.subject == wanted.subject, of_kind))
+        conditions.append(or_(c.subject.in_([wanted.subject, f"experiments/{wanted.subject}"]), of_kind))
     if wanted.action:
         conditions.append(c.action == wanted.action)
     if wanted.since:

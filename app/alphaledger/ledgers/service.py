@@ -29,7 +29,7 @@ def load_ledger(connection: Connection, name: str, named_in_body: bool = False) 
     row = store.find(connection, name)
     if row is None:
         refusal = Invalid if named_in_body else NotFound
-        raise refusal(f'there is no ledger "{name}"; an admin creates one with POST /ledgers')
+        raise refusal(f'there is no ledger "{name}"; check its name, or ask an admin to create it')
     return Account.of(row)
 
 

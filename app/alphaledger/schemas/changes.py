@@ -107,7 +107,10 @@ class AuditEntry(LogEntry):
 
 class AuditFilter(Request):
     by: Name | None = Field(None, description="A person, or a company token's name")
-    subject: Name | None = Field(None, description='One, such as "ledgers/growth", or a kind: "ledgers"')
+    subject: Name | None = Field(
+        None,
+        description='One, such as "ledgers/growth"; a kind, such as "ledgers"; or the id of an experiment',
+    )
     action: Action | None = None
     since: Time | None = Field(None, description="At or after this time")
     until: Time | None = Field(None, description="Before this time")

@@ -309,6 +309,11 @@ def _within_reach(request: PlanRequest, measured: Measured, dated: Runs) -> Runs
         f" too few{f'; they could show {what} of {_size(request, found)}' if found else ''}.",
         *_cap_advice(request, measured),
     ]
+    if request.assignment and request.assignment.traffic < 1:
+        parts.append(
+            f'This is at a "traffic" of {request.assignment.traffic:g}; if you will ramp it up, plan with the'
+            " share that it will reach."
+        )
     raise Invalid(" ".join(parts).removesuffix("."), field="effect")
 
 

@@ -4,12 +4,15 @@ import json
 import tempfile
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from difflib import get_close_matches
 from functools import lru_cache, partial
 from importlib import import_module
 from pathlib import Path
 
+from sqlalchemy import Connection
+
 from alphaledger.context import Service, now
-from alphaledger.errors import Invalid
+from alphaledger.errors import Invalid, quoted
 from alphaledger.events import store
 from alphaledger.jobs.processes import Budget, Pool, WorkerEnded
 from alphaledger.population import store as population_store
@@ -50,9 +53,9 @@ def measure(service: Service, request: PlanRequest) -> Measured:
     names = {entry, *(step.event for each in event_columns(metrics).values() for step in each.event_steps)}
     with service.database.read() as connection:
         counts = {count.name: count for count in store.listed_counts(connection, names, (), 0)}
+        if entry not in counts:
+            raise _refusal(_unknown_entry(connection, entry))
         exclusions = population_store.rules(connection).exclusions
-    if entry not in counts:
-        raise _refusal(f'no event "{entry}" has been sent; GET /events lists the names')
     latest = min(counts[entry].latest, now() - (request.lateness or timedelta(0)))
     eligibility = Eligibility(exclude=request.exclude or {}, exclusions=exclusions)
     sizes = sorted((name, f"{count.rows:.2g}") for name, count in counts.items())
@@ -66,6 +69,13 @@ def measure(service: Service, request: PlanRequest) -> Measured:
     if not share:
         raise _refusal('with a "traffic" of 0, no unit enters; plan with the share that it will run at')
     return measured.model_copy(update={"new_units": [share * units for units in measured.new_units]})
+
+
+def _unknown_entry(connection: Connection, entry: str) -> str:
+    sent = {count.name.lower(): count.name for count in store.listed_counts(connection, (), (), 200)}
+    similar = get_close_matches(entry.lower(), sent, n=1)
+    hint = f"did you mean {quoted(sent[similar[0]])}?" if similar else "the list of events has their names"
+    return f"no event {quoted(entry)} has been sent; {hint}"
 
 
 def _is_measurable(metric: Metric) -> bool:
