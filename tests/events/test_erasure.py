@@ -9,7 +9,7 @@ from sqlalchemy import select
 from xxhash import xxh3_64_intdigest
 
 from alphaledger.db.schema import metadata
-from alphaledger.events import store
+from alphaledger.events import mentions, store
 from alphaledger.server.verification import verify
 from alphaledger.tables.reduce.rows import from_blob
 from testkit.api import Api, ok, rows
@@ -108,6 +108,23 @@ def test_erasing_a_numbered_user_leaves_the_store_with_that_number_in_filters(fe
 
 
 @on_sqlite
+def test_a_short_id_opens_only_the_experiments_that_name_it(feed, monkeypatch):
+    api, opened, without = Api(feed.http), [], mentions._without
+    api.register("long-number", metrics=[{"name": "value", "cap": 1947.947}])
+    for id, units in ("number", [3, 947]), ("text", ["947", "a (b)+"]):
+        api.register(id, exclude={"unit": units})
+    monkeypatch.setattr(
+        mentions,
+        "_without",
+        lambda snapshot, *more: opened.append(snapshot.view.id) or without(snapshot, *more),
+    )
+    erase(feed, 947)
+    assert sorted(opened) == ["number", "text"]
+    erase(feed, "a (b)+")
+    left = [*api.get(id="number")["exclude"]["unit"][1:], *api.get(id="text")["exclude"]["unit"]]
+    assert [str(each)[:7] for each in left] == ["erased-"] * 3
+
+
 def test_an_id_with_a_slash_and_a_line_break_can_be_erased(feed):
     feed.events([event(id := "a/b\nc")])
     assert erase(feed, quote(id, safe=""))["events"] == 1

@@ -57,8 +57,7 @@ class ErasedIds:
 
     def may_be_in(self, *documents: Column[str]) -> ColumnElement[bool]:
         """Select the JSON texts that may hold one of the ids."""
-        starts = {start[0] for id in self.aliases if (start := _PLAIN_START.match(id))}
-        return or_(*(each.contains(start, autoescape=True) for each in documents for start in starts))
+        return or_(*(_may_hold(each, id) for each in documents for id in self.aliases))
 
     def blanked(self, message: str) -> str:
         for quotation, replacement in self.quotations.items():
@@ -117,6 +116,16 @@ def remove(service: Service, caller: Caller, ids: Collection[str]) -> int:
 def mask(service: Service, caller: Caller, experiment: str, masks: Mapping[str, str]) -> None:
     """Replace these quotations in the messages that are stored with an experiment."""
     write(service, caller, experiment, _without, ErasedIds((), masks), ())
+
+
+def _may_hold(document: Column[str], id: str) -> ColumnElement[bool]:
+    """Select the JSON texts that may have the id as a value, a key or a quotation.
+
+    The plain search is quick, and the pattern keeps a short id such as 17 from matching every long number.
+    """
+    start = plain[0] if (plain := _PLAIN_START.match(id)) else ""
+    pattern = r'["\[,: ]' + re.escape(start) + (r'["\\,\]}]' if start == id else "")
+    return document.contains(start, autoescape=True) & document.regexp_match(pattern)
 
 
 def _as_in_findings(id: str) -> str:
