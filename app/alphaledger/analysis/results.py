@@ -166,7 +166,8 @@ def _why_no_interval(
     if min(units) < MIN_UNITS and totals.open and (open_units := totals.open.units[..., index].sum()):
         is_snapshot = setup.design.feeding.restates and not totals.restated
         advice = '; send the closed ones apart, with "open": false' if is_snapshot else ""
-        return f"the windows of {open_units:,.0f} units are still open{advice}"
+        windows = "window of 1 unit is" if open_units == 1 else f"windows of {open_units:,.0f} units are"
+        return f"the {windows} still open{advice}"
     if not any(units):
         return "no data yet"
     if min(units) < MIN_UNITS:

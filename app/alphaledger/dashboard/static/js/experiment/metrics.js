@@ -33,7 +33,7 @@ export function treatmentsCard(e, metric, variant, screen) {
       result,
       metric,
       current,
-      name: [name, h("small", `${means(result, metric)} · ${count(result.units)} units`)],
+      name: [name, h("small", `${means(result, metric)} · ${plural(result.units, "unit")}`)],
       status: screen.stale
         ? badge(UNCONFIRMED)
         : [
@@ -79,7 +79,7 @@ export function metricsCard(e, variant, screen) {
           result.since && `, up to ${day(result.since)}`,
         ),
       stillOpen > 0 &&
-        h("small", `${count(stillOpen)} more units are still inside their window`),
+        h("small", `${plural(stillOpen, "more unit is", "more units are")} still inside their window`),
       result.traffic_saved > 0.01 &&
         h(
           "small",

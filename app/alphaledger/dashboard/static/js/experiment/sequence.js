@@ -5,7 +5,7 @@ import { extent, linear, padded, rising, timeline } from "../charts/scale.js";
 import { h } from "../dom.js";
 import { effect, hasLift, outcome, range, threshold } from "../effect.js";
 import { followed } from "../follower.js";
-import { compact, count, moment, quoted } from "../format.js";
+import { compact, moment, plural, quoted } from "../format.js";
 import { card, chooser, empty, plain } from "../parts.js";
 
 /** Early intervals are vast, so the axis is fitted to the later ones and the early ones run off it. */
@@ -42,7 +42,7 @@ function chart(e, metric, points, relative) {
   const describe = (index) => {
     const [{ at, units, result }, shown] = [points[index], effects[index]];
     const found = result.reason ?? `${range(shown)}, ${outcome(result).label.toLowerCase()}`;
-    return `${moment(at)} · ${count(units)} units · ${shown.format(shown.estimate)} (${found})`;
+    return `${moment(at)} · ${plural(units, "unit")} · ${shown.format(shown.estimate)} (${found})`;
   };
   const drawn = plot({
     id: `${e.id} sequence`,
