@@ -82,6 +82,9 @@ def assert_whole_and_working(database_url, file):
     said = json.loads(gzip.decompress(file.read_bytes()))
     expected, views = said["answers"], list(said["answers"]["/experiments"])
     running = [view for view in views if view["status"] == "running"]
+    for view in views:
+        if "headline" in view:  # An upgrade may word it anew, since it decides nothing.
+            view["headline"] = {"badges": view["headline"]["badges"]}
     if said["analysis_version"] != ANALYSIS_VERSION:  # Those are analysed again; decisions never are.
         for view in running:
             del expected[f"/experiments/{view['id']}/history"]
