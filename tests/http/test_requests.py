@@ -9,9 +9,8 @@ from testkit.api import design, ok, refused, summaries
 
 def operations(api):
     for path, methods in ok(api.http.get("/openapi.json"))["paths"].items():
-        if path.startswith(
-            "/v1/"
-        ):  # Segment's protocol, whose senders add parameters and fields of their own.
+        # These follow Segment's and GrowthBook's protocols, whose senders add parameters and fields.
+        if path.startswith(("/v1/", "/api/features/", "/track")):
             continue
         for method, operation in methods.items():
             yield method, re.sub(r"\{\w+\}", "1", path), operation

@@ -94,11 +94,11 @@ def test_a_snapshot_keeps_the_users_of_a_dropped_treatment(api):
 
 def test_batches_and_summaries_go_by_their_dates_in_any_order(api):
     ramped(api, "batches")
-    api.send(LATE, as_of=day(6))
+    api.send(LATE, as_of=day(6), phase=2)
     assert units(api.send(EARLY, as_of=day(3))) == [[1800, 200], [1000, 1000]]
     ramped(api, "batches", "totals", **NO_IDS)
     api.send(summaries((900, 0, 1), (100, 0, 1)), "totals", as_of=day(3))
-    api.send(summaries((90, 0, 1), (10, 0, 1)), "totals", as_of="2024-03-04T00:05Z")
+    api.send(summaries((90, 0, 1), (10, 0, 1)), "totals", as_of="2024-03-03T23:59Z")
     view = api.send(summaries((500, 3, 1), (500, 3, 1)), "totals", as_of=day(6))
     assert units(view) == [[990, 110], [500, 500]]
 
@@ -132,12 +132,63 @@ def test_the_client_sends_a_files_times_and_its_name(server, tmp_path):
         assert [batch.name for batch in client.batches("ramp-by-client")] == ["march"]
 
 
-def test_a_bare_date_places_the_day_of_a_change_only_if_its_counts_fit_one_split(api):
+@pytest.mark.parametrize("feed", ["batches", "snapshots"])
+def test_counts_that_fit_one_split_do_not_place_a_file_that_spans_a_change(api, feed):
+    """With a drifting base rate, a few units of the other split multiply the false wins."""
+    ramped(api, feed)
+    api.send(EARLY[40:1990], as_of=day(3))
+    spanning = pl.concat([EARLY if feed == "snapshots" else EARLY[:40].vstack(EARLY[1990:]), LATE])
+    refused(api.response(spanning, as_of=day(6)), 422, "both before and after")
+
+
+def test_a_bare_date_does_not_place_the_day_of_a_change(api):
     ramped(api, "batches", at="2024-03-04T05:00Z")
-    that_day = pl.lit("2024-03-04")
-    refused(api.response(ALL.with_columns(seen=that_day), as_of=day(6), time="seen"), 422, "both before")
-    dated = pl.concat([EARLY.with_columns(seen=pl.lit("2024-03-03")), LATE.with_columns(seen=that_day)])
-    assert units(api.send(dated, as_of=day(6), time="seen")) == [[1800, 200], [1000, 1000]]
+    early, late = EARLY.with_columns(seen=pl.lit("2024-03-03")), LATE.with_columns(seen=pl.lit("2024-03-04"))
+    refused(api.response(early.vstack(late), as_of=day(6), time="seen"), 422, "dated 2024-03-04")
+    view = api.send(early.vstack(late), as_of=day(6), time="seen", phase=2)
+    assert units(view) == [[1800, 200], [1000, 1000]]
+    ramped(api, "batches", "at-midnight")
+    assert units(api.send(early.vstack(late), "at-midnight", as_of=day(6), time="seen")) == units(view)
+
+
+def test_the_time_of_a_last_visit_does_not_move_users_to_a_later_phase(api):
+    ramped(api, "snapshots")
+    api.send(EARLY, as_of=RAMP)
+    returned = pl.concat([LATE, EARLY[:900], EARLY[900:].with_columns(seen=pl.lit(day(6)))])
+    refused(api.response(returned, as_of=day(7), time="seen"), 422, "1,100 units", "first time")
+    all_later = ALL.with_columns(seen=pl.lit("2024-03-04T10:00"))
+    refused(api.response(all_later, as_of=day(7), time="seen"), 409, "count again")
+
+
+@pytest.mark.parametrize(("weights", "first"), [([90, 10], (90, 10)), ([50, 50], (300, 300))])
+def test_totals_that_name_a_later_phase_may_not_hold_the_earlier_units(api, weights, first):
+    api.register(feed="snapshots", weights=weights, starts=day(1), **NO_IDS)
+    ok(api.http.post("/experiments/test/phases", json={"weights": [50, 50], "starts": RAMP}), 201)
+    api.send(summaries(*((n, 0, 1) for n in first)), as_of=RAMP)
+    so_far = summaries(*((n + 700, 0, 1) for n in first))
+    refused(api.response(so_far, as_of=day(6), phase=2), 409, "count twice")
+    for number, size in (5, 50), (6, 700):
+        view = api.send(summaries((size, 0, 1), (size, 0, 1)), as_of=day(number), phase=2)
+    assert units(view) == [list(first), [700, 700]]
+
+
+def test_a_snapshot_of_clusters_that_names_a_later_phase_may_not_hold_the_earlier_units(api):
+    ramped(api, "snapshots", columns={"cluster": "store"})
+    store = (pl.col("unit").str.slice(1).cast(int) // 20).cast(str)
+    early, late = (each.with_columns(store=store) for each in (EARLY, users(6000, 2000, 2000, 3)))
+    api.send(early, as_of=RAMP)
+    refused(api.response(early.vstack(late), as_of=day(6), phase=2), 409, "count twice")
+    expected = units(api.send(late, as_of=day(6), phase=2))
+    assert units(api.send(early.vstack(late), as_of=day(7))) == expected
+
+
+def test_users_do_not_count_twice_once_the_rows_that_placed_them_are_gone(api):
+    ramped(api, "snapshots")
+    api.send(ALL, as_of=day(6), time="seen")
+    api.send(ALL, as_of=day(7))
+    ok(api.http.post("/experiments/test/batches/2/void", json={"reason": "A wrong export"}))
+    refused(api.response(ALL, as_of=day(8), phase=2), 409, "count twice")
+    assert units(api.send(ALL, as_of=day(8), time="seen")) == [[1800, 200], [1000, 1000]]
 
 
 def test_totals_of_everything_so_far_are_refused_after_a_ramp(api):

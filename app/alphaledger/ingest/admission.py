@@ -4,28 +4,34 @@ from datetime import UTC, datetime, timedelta
 from itertools import compress
 
 import numpy as np
+from scipy.special import chdtrc
 from sqlalchemy import Connection
 
 from alphaledger.analysis import overrides, stakes
 from alphaledger.analysis.setup import Setup
 from alphaledger.analysis.totals.batch import BatchStats, Origin
-from alphaledger.analysis.totals.groups import MOST_CLUSTERS, TOO_MANY_CLUSTERS, added
+from alphaledger.analysis.totals.groups import MOST_CLUSTERS, TOO_MANY_CLUSTERS, Groups, added
 from alphaledger.analysis.totals.running import Totals
 from alphaledger.context import now
 from alphaledger.errors import Conflict, Invalid
 from alphaledger.experiments.records import StoredExperiment, not_started
 from alphaledger.experiments.write.snapshot import seen
 from alphaledger.ingest import store
-from alphaledger.ingest.placement import latest_phase
+from alphaledger.ingest.placement import has_earlier_rows, latest_phase
 from alphaledger.schemas.changes import SOURCE_CHECKS
 from alphaledger.schemas.data import BatchParams
 from alphaledger.schemas.experiment import Phase
+from alphaledger.stats.arrays import Array
 from alphaledger.tables.columns import quoted
 
 # A time may be this far in the future, to allow for the end of today or a missing UTC offset.
 FUTURE_ALLOWANCE = timedelta(days=1)
 # A snapshot that holds some units of an earlier phase must hold this share of them.
 WHOLE = 0.9
+# The earlier phases' units are looked for in a snapshot if they would be at least this share of it.
+NOTICEABLE = 0.05
+# Counts fit a split unless they are this unlikely under its weights.
+FIT_LEVEL = 0.001
 
 
 def check_params(setup: Setup, params: BatchParams, has_ids: bool) -> None:
@@ -129,6 +135,56 @@ def check_other_phases_are_whole(
                 f"this snapshot has only {sent:,.0f} of the {held:,.0f} units that came under another split"
                 f" (phase {phase + 1}); send all the units so far, or leave all of those out"
             )
+
+
+def check_earlier_units_are_left_out(
+    connection: Connection, record: StoredExperiment, stats: BatchStats, params: BatchParams, has_ids: bool
+) -> None:
+    """Refuse a snapshot of one later phase that seems to hold the earlier units too, if ids can't tell."""
+    setup, totals, own = record.setup, record.state.totals, (params.phase or 1) - 1
+    if not (setup.design.feeding.restates and own and stats.closed.keys() == {own}) or params.time:
+        return
+    by_phase = totals.exposed.max(axis=2)
+    earlier, before = by_phase[:own].sum(axis=0), by_phase[own : own + 1].sum(axis=0)
+    sent = stats.closed[own].units.max(axis=1)
+    if (sent < earlier + before).any() or earlier.sum() <= NOTICEABLE * sent.sum():
+        return
+    clusters = stats.closed[own].details.clusters
+    if has_ids and not clusters:
+        is_suspect = not has_earlier_rows(connection, record.number)
+    else:  # A sender who began the phase with its own units is trusted to go on so.
+        is_suspect = not before.any()
+    if is_suspect and (
+        _holds_earlier_clusters(totals, own, clusters)
+        if clusters
+        else _fits(sent - earlier, setup.weights[own])
+    ):
+        raise Conflict(
+            f"this snapshot seems to hold the {earlier.sum():,.0f} units from before phase {own + 1} too,"
+            " and they would count twice. Leave them out, or name the column with each unit's first time,"
+            " with `?time=`. If it has none of them, first send an earlier, smaller snapshot of this phase"
+        )
+
+
+def _fits(counts: Array, weights: Array) -> bool:
+    """Compare counts by variant with the weights, by Pearson's chi-squared test."""
+    live, expected = weights > 0, weights * counts.sum()
+    if not counts.any():
+        return True
+    return bool(chdtrc(live.sum() - 1, ((counts - expected)[live] ** 2 / expected[live]).sum()) >= FIT_LEVEL)
+
+
+def _holds_earlier_clusters(totals: Totals, phase: int, sent: Groups) -> bool:
+    """Say whether nearly all the earlier phases' units could be among these, cluster by cluster."""
+    units = dict(zip(sent.keys, sent.units.max(axis=2), strict=True))
+    so_far = totals.closed + totals.open if totals.open else totals.closed
+    held = [
+        (own, units.get(key, 0))
+        for details in so_far.details[:phase]
+        if details.clusters
+        for key, own in zip(details.clusters.keys, details.clusters.units.max(axis=2), strict=True)
+    ]
+    return bool(sum(np.minimum(*pair).sum() for pair in held) >= WHOLE * sum(own.sum() for own, _ in held))
 
 
 def _check_clusters(setup: Setup, totals: Totals, stats: BatchStats) -> None:

@@ -5,15 +5,13 @@ A unit belongs to the phase in which it was assigned. That is told by the first 
 1. the unit's own time, if the sender names a column of times;
 2. its phase in the earlier snapshots, since every snapshot holds the earlier units again;
 3. the phase that the sender names;
-4. the time between the previous batch and this one.
+4. the time between the previous batch and this one, if the split did not change in it.
 """
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-import numpy as np
 import polars as pl
-from scipy.special import chdtrc
 from sqlalchemy import Connection, func, select
 
 from alphaledger.analysis.setup import Setup
@@ -23,13 +21,13 @@ from alphaledger.errors import Conflict, Invalid
 from alphaledger.ingest import store
 from alphaledger.ingest.stored_rows import unpacked
 from alphaledger.schemas.data import BatchParams
-from alphaledger.stats.arrays import Array
+from alphaledger.tables.columns import quoted
 from alphaledger.tables.reduce.repeats import IN_TWO_VARIANTS, named
 
 # These columns are added to a batch's rows. A declared column never has padding, so none can clash.
 ENTERED, PHASE = " entered", " phase"
-# A batch's split counts as a phase's own unless it is this unlikely under that phase's weights.
-FIT_LEVEL = 0.01
+# A file that ends at 23:59 still ends with its day. The slack is at most this share of a batch's time.
+SLACK, SLACK_SHARE = timedelta(minutes=1), 0.001
 DAY = timedelta(days=1)
 
 
@@ -67,21 +65,21 @@ def with_phases(
     connection: Connection, experiment: int, setup: Setup, params: BatchParams, rows: pl.DataFrame
 ) -> pl.DataFrame:
     """Add the column `PHASE`, which holds the index of each unit's phase."""
-    variant, phases = setup.design.columns.variant, pl.repeat(None, rows.height, dtype=pl.Int32, eager=True)
+    phases = pl.repeat(None, rows.height, dtype=pl.Int32, eager=True)
     if setup.design.feeding.restates and setup.design.columns.unit:
         phases = _earlier_phases(connection, experiment, setup, rows, latest_phase(setup, params))
     if params.time:
-        return rows.with_columns(_by_own_time(setup, rows[ENTERED], rows[variant]).alias(PHASE)).drop(ENTERED)
+        timed = _by_own_time(setup, params, rows[ENTERED])
+        if phases.is_not_null().any():
+            _check_times_are_first(connection, experiment, params, rows[ENTERED], phases, timed)
+        return rows.with_columns(timed.alias(PHASE)).drop(ENTERED)
     if phases.has_nulls():
-        new = _counts(setup, rows[variant].filter(phases.is_null()))
-        phases = phases.fill_null(phase_of_new_units(connection, experiment, setup, params, new))
+        phases = phases.fill_null(phase_of_new_units(connection, experiment, setup, params))
     return rows.with_columns(phases.alias(PHASE))
 
 
-def phase_of_new_units(
-    connection: Connection, experiment: int, setup: Setup, params: BatchParams, counts: Array
-) -> int:
-    """Return the phase of the units that no earlier batch had. `counts` has their number by variant."""
+def phase_of_new_units(connection: Connection, experiment: int, setup: Setup, params: BatchParams) -> int:
+    """Return the phase of the units that no earlier batch had."""
     latest = latest_phase(setup, params)
     if params.phase or not latest:
         return latest
@@ -90,7 +88,16 @@ def phase_of_new_units(
     since = _previous_time(connection, experiment, params.as_of, restates)
     if since and not restates:  # A batch may hold units whose windows have only now closed.
         since -= timedelta(seconds=setup.windows.max())
-    return _fitting(setup, since, params.as_of, counts)
+    possible = _phases_between(setup, since, params.as_of) if since else range(latest + 1)
+    # Even a few units of another split bias the estimate, and too few to show in the counts are enough.
+    if len(possible) > 1:
+        raise Invalid(
+            f"{_change(setup, possible[-1])}, and this data may have new units from both before and after"
+            " that. Name the column with each unit's first time, with `?time=`, or first send the data up to"
+            " that moment. If all came under one split, name it with `?phase=`",
+            code="phase_unknown",
+        )
+    return possible[0]
 
 
 def check_can_be_divided(setup: Setup, params: BatchParams, has_ids: bool) -> None:
@@ -104,51 +111,63 @@ def check_can_be_divided(setup: Setup, params: BatchParams, has_ids: bool) -> No
         )
 
 
-def _fitting(setup: Setup, since: datetime | None, until: datetime, counts: Array) -> int:
-    """Choose the phase of units that came between two times.
-
-    If the split changed meanwhile, units of both splits may be among them, and pooling those would bias the
-    estimate. They are taken only if their counts fit one phase's weights, which leaves few of the other.
-    The choice reads no outcome.
-    """
-    last = phase_at(setup, until)
-    first = sum(phase.started_at <= since for phase in setup.phases[1:]) if since else 0
-    if first >= last:
-        return last
-    fit, best = max((_fit(counts, setup.weights[at]), at) for at in range(first, last + 1))
-    if fit < FIT_LEVEL:
-        raise Invalid(
-            f"{_change(setup, last)}, and this data has new units from both before and after that. Name the"
-            " column with each unit's first time, with `?time=`, or first send the data up to that moment",
-            code="phase_unknown",
-        )
-    return best
-
-
-def _fit(counts: Array, weights: Array) -> float:
-    """Return the p-value of Pearson's chi-squared test of these counts against the weights."""
-    live, expected = weights > 0, weights * counts.sum()
-    if counts[~live].any() or not counts.any():
-        return float(not counts.any())
-    return float(chdtrc(live.sum() - 1, ((counts - expected)[live] ** 2 / expected[live]).sum()))
+def _phases_between(setup: Setup, since: datetime, until: datetime) -> range:
+    slack = min(SLACK, SLACK_SHARE * (until - since))
+    last = phase_at(setup, until - slack)
+    return range(min(sum(phase.started_at <= since + slack for phase in setup.phases[1:]), last), last + 1)
 
 
 def _change(setup: Setup, phase: int) -> str:
     return f"the split changed at {setup.phases[phase].started_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def _counts(setup: Setup, variants: pl.Series) -> Array:
-    return np.array([(variants == name).sum() for name in setup.design.variants], dtype=float)
-
-
-def _by_own_time(setup: Setup, times: pl.Series, variants: pl.Series) -> pl.Series:
+def _by_own_time(setup: Setup, params: BatchParams, times: pl.Series) -> pl.Series:
     starts = pl.Series([phase.started_at.astimezone(UTC) for phase in setup.phases[1:]], dtype=times.dtype)
     phases = starts.search_sorted(times, "right").cast(pl.Int32)
-    if (times == times.dt.truncate("1d")).all():  # A bare date does not place a unit on the day of a change.
-        for day in starts.dt.truncate("1d").unique():
-            phase = _fitting(setup, day, day + DAY, _counts(setup, variants.filter(times == day)))
-            phases = phases.set(times == day, phase)
+    if not (times == times.dt.truncate("1d")).all():
+        return phases
+    # A bare date does not place a unit on the day of a change.
+    for day in set(starts.dt.truncate("1d")) & set(times.unique()):
+        possible = _phases_between(setup, day, day + DAY)
+        stated = [phase for phase in possible if len(possible) == 1 or phase + 1 == params.phase]
+        if not stated:
+            raise Invalid(
+                f"{_change(setup, possible[-1])}, so the units dated {day:%Y-%m-%d} may be from both before"
+                " and after that. Give their times of day, or leave them out. If all came under one split,"
+                " name it with `?phase=`",
+                code="phase_unknown",
+            )
+        phases = phases.set(times == day, stated[0])
     return phases
+
+
+def _check_times_are_first(
+    connection: Connection,
+    experiment: int,
+    params: BatchParams,
+    times: pl.Series,
+    earlier: pl.Series,
+    timed: pl.Series,
+) -> None:
+    """Refuse times that move units to a phase after the snapshot that had them, as a last visit's would."""
+    assert params.as_of
+    previous = _previous_time(connection, experiment, params.as_of, restates=True) or params.as_of
+    # A day is allowed for a missing UTC offset.
+    if late := ((timed > earlier) & (times > previous.astimezone(UTC) + DAY)).sum():
+        raise Invalid(
+            f"{late:,} units were in a snapshot before the time that {quoted(str(params.time))} gives them;"
+            " name the column with each unit's first time",
+            field="time",
+        )
+    if not params.upload and (emptied := set(earlier.drop_nulls().unique()) - set(timed.unique())):
+        raise Conflict(
+            f"these times move all the units of phase {min(emptied) + 1} to another, where they would count"
+            " again. Check the column and the dates of the splits, or void that phase's batches first"
+        )
+
+
+def has_earlier_rows(connection: Connection, experiment: int) -> bool:
+    return bool(_snapshots_with_rows(connection, experiment))
 
 
 def _earlier_phases(

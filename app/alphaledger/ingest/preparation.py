@@ -192,8 +192,7 @@ def placed(settings: Settings, connection: Connection, experiment: int, batch: P
         return batch
     setup, submission, params = batch.setup, batch.submission, batch.submission.params
     if batch.blobs is None:
-        counts = batch.stats.closed[batch.phase].units.max(axis=1).clip(0)
-        phase = placement.phase_of_new_units(connection, experiment, setup, params, counts)
+        phase = placement.phase_of_new_units(connection, experiment, setup, params)
         done = _of_summaries(settings, setup, submission, phase)
         return replace(done, phase=batch.phase) if params.upload else done
     rows = placement.with_phases(connection, experiment, setup, params, stored_rows.unpacked([batch.blobs]))

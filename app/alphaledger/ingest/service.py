@@ -29,6 +29,7 @@ from alphaledger.experiments.write.snapshot import Snapshot
 from alphaledger.ingest import repeats
 from alphaledger.ingest import store as batch_store
 from alphaledger.ingest.admission import (
+    check_earlier_units_are_left_out,
     check_fairness,
     check_other_phases_are_whole,
     check_place,
@@ -259,6 +260,7 @@ def _check(snapshot: Snapshot, batch: Prepared, total: BatchStats) -> None:
     check_sequence(record.setup, record.state.totals, record.view.phases, total, batch.as_of)
     if not params.more:
         check_other_phases_are_whole(record.setup, record.state.totals, total, params)
+        check_earlier_units_are_left_out(connection, record, total, params, batch.hashes is not None)
     check_fairness(connection, record, batch.stats, batch.as_of or params.until)
     _, units, data = batch.blobs or (0, None, None)
     reuse.check_first_batch(connection, record, batch.stats, units, data)

@@ -20,7 +20,7 @@ const SKIP = "Skip rows that were sent before";
 const BY_CODE = {
   key_reused: "this file was sent before, with other answers to the questions below",
   phase_unknown:
-    "the split has changed, and it is not clear under which one these users came. Say when the data ends. If that is not enough, choose the column with each user's first time, or send a file for each split",
+    "the split has changed, and it is not clear under which one these users came. Say when the data ends. If that is not enough, choose the column with each user's first time (a date alone does not tell on the day of the change), or send a file for each split",
   unit_repeated: `some rows are exact copies, in this file or of an earlier one. To go on, tick “${SKIP}”`,
 };
 const megabytes = (size) => `${number(size / 1e6)} MB`;
@@ -271,8 +271,11 @@ export function addData(screen, e, dropped = []) {
             hint: "It tells exactly under which split each one came.",
           }),
         (preview?.code === "phase_unknown" || form.values.phase) &&
-          !form.values.time &&
-          form.choice("phase", "Its new users all came under", [["", "Go by the dates"], ...splits]),
+          form.choice(
+            "phase",
+            form.values.time ? "Users dated the day of the change all came under" : "Its new users all came under",
+            [["", "Go by the dates"], ...splits],
+          ),
         offersSkip() && form.check("skip", SKIP),
       );
 
