@@ -189,6 +189,27 @@ def test_a_finalized_experiment_says_what_was_decided_and_shipped(api):
         assert (headline["title"], headline["next_step"].startswith(step)) == (title, True)
 
 
+def test_a_win_that_is_withdrawn_is_not_said_to_have_shipped_without_a_pass(api):
+    api.win()
+    api.finalize()
+    assert api.finalize(invalid="Tracking broke")["headline"]["title"] == "Invalid: “treatment” shipped"
+
+
+def test_a_clear_gain_that_is_finalized_too_early_has_a_way_on(api, clock):
+    api.register(**DATED)
+    send_today(api, clock, 3, WIN)
+    api.finalize()
+    assert "run it again" in checked(api)["headline"]["next_step"]
+
+
+def test_a_dropped_treatment_is_not_to_be_kept_running(api, clock):
+    api.register(variants=ARMS, **DATED)
+    send_today(api, clock, 3, summaries(*[FLAT] * len(ARMS), variants=ARMS))
+    ok(api.http.post("/experiments/test/phases", json={"weights": [1] * (len(ARMS) - 1) + [0]}), 201)
+    advice = {step["variant"]: step["advice"] for step in checked(api)["headline"]["steps"]}
+    assert (advice[ARMS[1]], advice[ARMS[-1]][:12]) == ("Keep it running", "Leave it off")
+
+
 def test_a_draft_in_review_waits_for_somebody_else_and_then_for_its_owner(api):
     ok(api.http.patch("/ledgers/default", json={"review": True}))
     assert "other than its authors" in api.register(draft=True, owner="Dana")["headline"]["who"]

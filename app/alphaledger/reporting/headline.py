@@ -211,7 +211,8 @@ def _final_title(view: Experiment, treatments: Treatments, badges: list[BadgeNam
         decision = "Promising, but not proven"
     if view.shipped is None:
         return f"{decision}: nothing shipped", tone
-    if view.shipped in treatments.passing:
+    # An invalid experiment has no gate that passes, though it may have had one when it shipped.
+    if view.shipped in treatments.passing or view.decision == "invalid":
         return f"{decision}: {named([view.shipped])} shipped", tone
     return f"{decision}: {named([view.shipped])} shipped without a pass", "bad" if tone == "bad" else "warn"
 

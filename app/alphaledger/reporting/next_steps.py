@@ -154,7 +154,7 @@ def steps(treatments: Treatments, order: list[str]) -> list[Step]:
     return [
         Step(
             variant=name,
-            advice=_advice(treatments, state),
+            advice=_advice(treatments, state, name),
             action=_action(treatments, state, [name]),
             **_ends(treatments, name) if state in ("open", "fading") and not treatments.passing else {},
         )
@@ -163,9 +163,11 @@ def steps(treatments: Treatments, order: list[str]) -> list[Step]:
     ]
 
 
-def _advice(treatments: Treatments, state: State) -> str:
+def _advice(treatments: Treatments, state: State, name: str) -> str:
     if state == "open" and treatments.passing:
         return "Let it end with the experiment"
+    if state == "open" and name not in treatments.live and not treatments.is_paused:
+        return "Leave it off, and wait for its last results"
     if state == "open" and treatments.is_paused:
         return "Resume it"
     lacks_data = treatments.is_quiet or not treatments.view.units
@@ -211,7 +213,7 @@ def _action(treatments: Treatments, state: State, names: list[str]) -> str | Non
         case "interaction":
             return (
                 f"Choose between {them} and the launch that undoes it, which the health checks name."
-                " If that one is not shipping, an admin can override the block."
+                " That one has shipped. If it is rolled back, an admin can override the block."
             )
         case "fading":
             return f"The gain of {them} fades, so it passes only if the data shows that some of it lasts."
@@ -279,7 +281,11 @@ def _after_the_end(treatments: Treatments) -> str | None:
         return None
     if treatments.passing:
         return f"If you launch {named(treatments.passing[:1])} after all, record it here as shipped."
-    return next(map(_rerun, treatments.near_misses.values()), None)
+    if treatments.near_misses:
+        return _rerun(next(iter(treatments.near_misses.values())))
+    if view.decision == "inconclusive" and any(r.awaits for r in view.results if r.role == "primary"):
+        return "It ended before its data was complete. For a verdict, run it again as one that follows it."
+    return None
 
 
 def _while_running(treatments: Treatments) -> Iterator[str]:

@@ -34,6 +34,7 @@ export const CHECKS = {
   covariate_imbalance: "The arms differed beforehand",
   fading: "The effect is fading",
   interaction: "Another experiment changes the effect",
+  segment_harm: "One segment is harmed",
   drift: "The effect has changed",
   voided: "A batch was taken back",
   reused_data: "This data was tried before",
