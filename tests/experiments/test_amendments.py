@@ -271,6 +271,7 @@ def test_the_next_snapshot_covers_a_late_guardrails_past_in_its_own_phase(api):
     api.register(feed="snapshots")
     api.send(WIN, as_of="2026-03-01")
     ok(api.http.post("/experiments/test/phases", json={"weights": [1, 1]}))
+    api.send(level(100, "value"), as_of="2026-03-02", phase=2)
     api.send(WIN, as_of="2026-03-08", phase=2)
     change(api, MARGIN)
     view = api.send(WIN + level(1000), as_of="2026-03-09", phase=2)
