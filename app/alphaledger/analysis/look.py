@@ -24,7 +24,7 @@ from alphaledger.stats.boundaries.boundary import WATCH_SHARE, Student
 from alphaledger.stats.multiple import family_level
 
 # Raise this when the same batches would give another view: running experiments are then analysed again.
-ANALYSIS_VERSION = 3
+ANALYSIS_VERSION = 4
 # The last analysis version that changed how rows are reduced to statistics.
 REDUCTION_VERSION = 2
 # Each phase's snapshot arrives separately. The last look waits this long for that of the last phase.
