@@ -137,7 +137,7 @@ def test_finalizing_shows_the_record_and_is_refused_if_the_data_moved(tab, live,
     live.send(WIN, name)  # It leaves the decision as it is shown.
     tab.dialog.get_by_role("button", name="Finalize").dblclick()
     expect(tab.section("Verdict")).to_contain_text(
-        re.compile("Shorter is <better>.*win. “treatment” was shipped")
+        re.compile("Win: “treatment” shipped.*Shorter is <better>.*: win")
     )
     expect(page.get_by_role("button", name="Add data")).to_have_count(0)
     assert live.ledger(name)["discoveries"] == 1

@@ -13,7 +13,7 @@ import pytest
 
 from alphaledger.db.schema import answers, events
 from alphaledger.errors import Unavailable
-from alphaledger.events import log, store
+from alphaledger.events import log, store, unknown_tokens
 from alphaledger.events.intake import EventRequest, Intake, read_events
 from alphaledger.events.refused import of_table
 from alphaledger.people.access import digest
@@ -418,9 +418,9 @@ def test_a_team_sees_what_has_arrived_and_what_has_not(feed, clock):
     assert [(e["variant"], e["count"]) for e in seen["exposures"]] == [("control", 2), ("treatment", 0)]
 
 
-def test_only_the_latest_reasons_for_refusal_are_kept_and_none_of_a_strangers(feed, clock):
-    feed.post("/events", [event()], {"Authorization": "Bearer wrong"})
-    assert feed.reasons() == []
+def test_only_the_latest_reasons_for_refusal_are_kept_and_none_quotes_a_stranger(feed, clock):
+    feed.post("/events", [event(time="from a stranger")], {"Authorization": "Bearer wrong"})
+    assert feed.reasons() == [f"/events: {unknown_tokens.REASON}"]
     for number in range(105):
         clock.time += HOUR
         feed.post("/events", [event(time=f"bad {number}")])

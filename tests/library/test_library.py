@@ -41,14 +41,14 @@ def patch(api, *metrics):
 
 def test_only_a_definition_that_differs_is_a_new_version_and_old_ones_stay(api):
     where = {"country": ["DE", "AT"], "paid": True}
-    assert ok(put(api, where=where, format="EUR", better="higher"), 201)["version"] == 1
+    assert ok(put(api, where=where, format="EUR"), 201)["version"] == 1
     respelt = {
         "where": {"paid": "true", "country": ["AT", "DE"]},
         "window": "1w",
         "delay": "0",
         "type": "mean",
     }
-    assert ok(put(api, format="EUR", **respelt), 200)["version"] == 1
+    assert ok(put(api, format="EUR", better="higher", **respelt), 200)["version"] == 1
     assert ok(put(api, cap=500, description="Before tax"), 200)["version"] == 2
     assert ok(put(api, where=where, format="EUR"), 200)["version"] == 3
     old = entry(api, version=2)
@@ -414,9 +414,8 @@ def test_a_guardrail_from_the_library_needs_a_direction_that_somebody_stated(api
     ok(put(api, "crashes", crashes))
     refused(register(api, *metrics), 422, "a guardrail needs a direction")
     ok(register(api, metrics[0], metrics[1] | {"better": "higher"}, id="confirmed"))
-    assert ok(put(api, "crashes", crashes, better="higher"))["version"] == 2
-    assert ok(put(api, "crashes", crashes))["version"] == 2
-    ok(register(api, *metrics))
+    ok(put(api, "crashes", crashes, better="lower"))
+    assert ok(register(api, *metrics))["metrics"][1]["better"] == "lower"
 
 
 def test_a_draft_that_contradicts_the_latest_version_is_refused_with_the_difference(api):

@@ -33,9 +33,7 @@ class Version:
         """Return the version after `last`, or `last` itself if nothing differs."""
         new = cls(name, last.number + 1 if last else 1, definition, parts)
         new.metric()  # Refuses what no design could use.
-        if last is None or new.states_direction > last.states_direction:
-            return new
-        return last if last._all_fields() == new._all_fields() else new
+        return last if last and last._all_fields() == new._all_fields() else new
 
     @property
     def states_direction(self) -> bool:
@@ -127,7 +125,8 @@ def copied(version: Version, asked: Metric) -> dict[str, Any]:
     if asked.role == "guardrail" and not (version.states_direction or "better" in stated):
         raise Invalid(
             f'metric "{asked.name}": a guardrail needs a direction, and "{version.name}" in the library does'
-            ' not state one. Store its definition again with "better": "higher" or "lower"'
+            ' not state one. If higher is better, add "better": "higher" to this metric in the design.'
+            ' Otherwise give the definition "better": "lower"'
         )
     may_be_added = ("missing",) if defined.events else ("missing", "window")
     free = OWN_FIELDS | COLUMN_FIELDS | {field for field in may_be_added if getattr(defined, field) is None}
