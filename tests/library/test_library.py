@@ -418,6 +418,17 @@ def test_a_guardrail_from_the_library_needs_a_direction_that_somebody_stated(api
     assert ok(register(api, *metrics))["metrics"][1]["better"] == "lower"
 
 
+@pytest.mark.parametrize("at_first", [{}, {"better": "higher"}])
+def test_a_draft_keeps_a_guardrails_direction_if_the_latest_version_states_none(api, at_first):
+    visits = {"event": "visit", "window": "1d"}
+    guardrail = {"use": "visits", "role": "guardrail", "margin": None, "better": "higher"}
+    ok(put(api, "visits", visits | at_first))
+    ok(register(api, {"name": "value"}, guardrail, draft=True))
+    ok(put(api, "visits", visits, window="2d"))
+    started = ok(api.http.post("/experiments/test/start"))["metrics"][1]
+    assert (started["better"], started["version"]) == ("higher", 2)
+
+
 def test_a_draft_that_contradicts_the_latest_version_is_refused_with_the_difference(api):
     ok(put(api))
     ok(register(api, {"use": "revenue", "missing": "skip"}, draft=True))

@@ -112,12 +112,15 @@ def _with_copies(connection: Connection, design: AnyDesign, stored: Design | Non
 def with_latest_versions(connection: Connection, design: Design) -> Design:
     """Replace each copy of a definition that has changed since, and keep what the design added to it."""
     used = [(metric.use, metric.version) for metric in design.metrics if metric.use and metric.version]
-    rows = store.find(connection, [], used)
+    rows = store.find(connection, [name for name, _ in used], used)
     outdated: dict[tuple[str | None, int | None], Version] = {
         (row.name, row.version): _version(row) for row in rows if row.version < row.latest
     }
+    latest = {row.name: row for row in rows if row.version == row.latest}
     metrics = [
-        request_for_latest(metric, old) if (old := outdated.get((metric.use, metric.version))) else metric
+        request_for_latest(metric, old, _version(latest[old.name]))
+        if (old := outdated.get((metric.use, metric.version)))
+        else metric
         for metric in design.metrics
     ]
     asked = design.model_copy(update={"metrics": metrics})

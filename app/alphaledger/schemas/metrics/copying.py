@@ -108,11 +108,13 @@ class Version:
         return with_history(self.metric()) if copy.damps_history else self.metric()
 
 
-def request_for_latest(copy: Metric, version: Version) -> Metric:
+def request_for_latest(copy: Metric, version: Version, latest: Version) -> Metric:
     """Return what a design added to its `copy` of a version, as a request for the latest version."""
     defined = version.metric_like(copy)
     optional = COLUMN_FIELDS | {"missing", "window"}
     added = {name for name in optional if getattr(copy, name) != getattr(defined, name)}
+    if copy.role == "guardrail" and not (version.states_direction and latest.states_direction):
+        added.add("better")  # Where the library leaves it out, the design states it.
     return checked(Metric, copy.model_dump(include={"use", *OWN_FIELDS, *added}))
 
 
