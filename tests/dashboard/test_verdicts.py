@@ -185,3 +185,9 @@ def test_extreme_values_keep_their_digits(tab, live, name, ledger):
     tab.open(f"experiments/{name}")
     expect(tab.section("All metrics")).to_contain_text("1,000,000,000.00 → 1,000,000,001.00")
     expect(tab.section("Verdict")).to_contain_text("+1.0e−07%")
+
+
+def test_a_single_unit_is_counted_in_the_singular(tab, live, name, ledger):
+    live.analyse("unit,variant,value\nu1,control,2\n", name, ledger=ledger())
+    tab.open(f"experiments/{name}")
+    expect(tab.section("Progress")).to_contain_text("1 unit, with no planned end")

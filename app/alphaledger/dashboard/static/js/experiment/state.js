@@ -59,10 +59,11 @@ const LATEST_PHASES = 6;
 /** Rounded down, so that 100% means that the plan is reached. */
 export const share = (progress) => `${count(Math.floor(100 * progress.fraction))}%`;
 
-function goal({ status, progress, max_units }) {
+function goal({ status, progress, max_units, units }) {
+  const noun = units === 1 ? "unit" : "units";
   if (status === "draft") return "units, since it has not started";
-  if (!progress) return "units, with no planned end";
-  if (progress.ends) return `units; ${share(progress)} of the time to ${day(progress.ends)}`;
+  if (!progress) return `${noun}, with no planned end`;
+  if (progress.ends) return `${noun}; ${share(progress)} of the time to ${day(progress.ends)}`;
   return `of ${max_units ? "at most " : ""}${count(progress.target)} units (${share(progress)})`;
 }
 
