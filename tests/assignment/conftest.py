@@ -5,7 +5,7 @@ import pytest
 
 from alphaledger.assignment import serving
 from tests.assignment.shop import Shop
-from tests.events.conftest import changed, clock, feed, settings  # noqa: F401
+from tests.events.conftest import changed, clock, feed, hooks, settings  # noqa: F401
 
 
 @pytest.fixture

@@ -44,9 +44,10 @@ def verdicts(view):
 
 
 @on_sqlite
-def test_a_harmful_treatment_is_switched_off_and_never_passes(shop):
+@pytest.mark.parametrize("changed", [{"webhooks_allow_private": True}])
+def test_a_harmful_treatment_is_switched_off_and_never_passes(hooks, shop):
     shop.register(**QUICK)
-    ok(shop.http.post("/webhooks", json={"url": "https://hooks.invalid/", "events": ["assignment.changed"]}))
+    ok(shop.http.post("/webhooks", json={"url": hooks, "events": ["assignment.changed"]}))
     stale = shop.sdk()
     shop.visit(USERS[:600], {"control": 0.5, "treatment": 0.2})
     view = settled(shop)

@@ -1,6 +1,7 @@
 import pytest
 
 from alphaledger import context
+from testkit.receiver import receiver
 from tests.events.feed import DAY, START, Clock, Feed
 
 
@@ -19,6 +20,13 @@ def settings(changed):
 def clock(monkeypatch):
     monkeypatch.setattr(context, "simulated_time", clock := Clock(START + 3 * DAY))
     return clock
+
+
+@pytest.fixture
+def hooks():
+    """The URL of an endpoint on loopback that accepts every webhook."""
+    with receiver() as url:
+        yield url
 
 
 @pytest.fixture

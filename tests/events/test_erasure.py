@@ -40,8 +40,9 @@ def erase(feed, id=DANA):
 
 
 @pytest.mark.storage
-def test_an_id_that_flags_and_webhooks_have_quoted_is_erased_from_them(feed):
-    ok(feed.http.post("/webhooks", json={"url": "https://hooks.example.com/in"}), 201)
+@pytest.mark.parametrize("changed", [{"webhooks_allow_private": True}])
+def test_an_id_that_flags_and_webhooks_have_quoted_is_erased_from_them(hooks, feed):
+    ok(feed.http.post("/webhooks", json={"url": hooks}), 201)
     for id in "test", "ended":
         feed.register(id)
         exposures, events = shop(200)
