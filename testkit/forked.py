@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -53,6 +54,7 @@ def _run(arguments, environment, stdout, stderr, cwd):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
+    time.tzset()
     # Uvicorn's workers reopen their parent's standard input, which `multiprocessing` has moved.
     os.dup2(sys.stdin.fileno(), 0)
     sys.stdin = os.fdopen(0)
