@@ -234,7 +234,10 @@ def day(rig: Rig, size: float) -> None:
     with shop.refreshing() as cold:
         ours, followed_up = shop.usual_day(), shop.one_more_day()
     by_hand = timed(shop.from_scratch)
-    work = f"{EXPERIMENTS} experiments after one more day, {DAYS * shop.events_a_day:,} events held"
+    work = (
+        f"{EXPERIMENTS} experiments after one more day, {DAYS * shop.events_a_day:,} events held,"
+        " without covariates or the hourly follow-up"
+    )
     row(
         work, shown(ours), f"a DuckDB query for each: {shown(by_hand)}", f"{by_hand / ours:.1f}x faster", "6x"
     )
@@ -278,7 +281,7 @@ def history(rig: Rig, size: float) -> None:
         with shop.refreshing():
             days.append(shop.usual_day())
     short, long = days
-    work = f"a day of {shop.events_a_day:,} events, after 300 days"
+    work = f"a day of {shop.events_a_day:,} events, after 300 days, without the hourly follow-up"
     row(work, shown(long), f"30 days: {shown(short)}", f"{long / short:.1f}x the time", "at most 2x")
 
     took = []
@@ -374,8 +377,8 @@ def idle(rig: Rig, size: float) -> None:
             costs() - between
         ) / job.LONGEST_PAUSE.total_seconds()
     cpu = f"{worker + refresher:.1%} of a core, of which the refresher {refresher:.1%}"
-    row("100 idle experiments: CPU", cpu, "", "", "1.9%")
-    row("100 idle experiments: WAL", f"{log * 86400 / 1e6:,.0f} MB a day", "", "", "200 MB")
+    row("100 idle experiments: CPU, extrapolated", cpu, "", "", "1.9%")
+    row("100 idle experiments: WAL, extrapolated", f"{log * 86400 / 1e6:,.0f} MB a day", "", "", "200 MB")
 
 
 def delay(rig: Rig, size: float) -> None:

@@ -123,7 +123,7 @@ def count_scans(source, engine):
     # Postgres counts a parallel scan once for each worker.
     engine.backend.raw_sql("SET max_parallel_workers_per_gather = 0")
     scopes = [Scope.of(source, DESIGN.model_copy(update={"id": id}), {}, NOW) for id in "abcde"]
-    for label, shared in ("with temporary tables (target: 4)", scopes), ("in a read-only session", []):
+    for label, shared in ("with temporary tables (target: 4)", scopes), ("without them", []):
         extracts, before, start = Extracts(), scans(), time.perf_counter()
         extracts.make(engine, shared, dry_run=False)
         for scope in scopes:
