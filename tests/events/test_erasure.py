@@ -97,13 +97,14 @@ def test_a_forced_unit_leaves_the_assignment(feed):
 
 
 @on_sqlite
-def test_erasing_a_numbered_user_leaves_the_store_with_that_number_in_filters(feed):
-    where = {"any_of": [{"store_id": ["17"]}, {"userId": ["17"]}]}
+@pytest.mark.parametrize("name", ["userId", "device_id", "user_ids", "customer_email"])
+def test_erasing_a_numbered_user_leaves_the_store_with_that_number_in_filters(feed, name):
+    where = {"any_of": [{"store_id": ["17"]}, {name: ["17"]}]}
     ok(feed.http.put("/exclusions", json={"where": where}))
     feed.register(assignment={"audience": {"plan_id": 17}}, exclude={"campaign_id": 17})
     erase(feed, "17")
     stores, users = ok(feed.http.get("/exclusions"))["where"]["any_of"]
-    assert (stores["store_id"], users["userId"][0][:7]) == (["17"], "erased-")
+    assert (stores["store_id"], users[name][0][:7]) == (["17"], "erased-")
     view = feed.get()
     assert (view["assignment"]["audience"], view["exclude"]) == ({"plan_id": ["17"]}, {"campaign_id": ["17"]})
 

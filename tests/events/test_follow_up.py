@@ -189,6 +189,21 @@ def test_two_experiments_that_undo_each_other_say_so_and_only_one_ships(feed, cl
 
 
 @on_sqlite
+def test_one_value_outside_the_bounds_hides_no_interaction(feed, clock):
+    rng, size = np.random.default_rng(24), 8000
+    entered, (ours, theirs) = rng.uniform(0, 1, size), rng.random((2, size)) < 0.5
+    bought = np.flatnonzero(rng.random(size) < 0.2 + 0.4 * (ours & ~theirs))
+    totals = np.where(bought == bought[ours[bought]][0], 1e9, 10.0)
+    feed.events(table(bought, entered[bought] + 0.1, event=["order"] * len(bought), total=totals).write_csv())
+    metric = REVENUE | {"events": REVENUE["events"] | {"window": "1d"}, "bounds": [0, 50], "covariate": None}
+    for id, arms in ("ours", ours), ("theirs", theirs):
+        feed.register(id, metrics=[metric])
+        feed.expose(exposures(entered, arms).write_csv(), id)
+    feed.refreshed("ours")
+    assert [each["undoes"] for each in feed.get("/interactions", "ours")["items"]] == [True]
+
+
+@on_sqlite
 def test_of_two_that_undo_each_other_neither_finalizes_itself_until_one_has_ended(feed, clock):
     rng, size = np.random.default_rng(24), 12_000
     entered, (first, second) = np.sort(rng.uniform(0, 1, size)), rng.random((2, size)) < 0.5

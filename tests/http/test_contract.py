@@ -60,7 +60,7 @@ def site(request, tmp_path_factory):
         service = Service.of(Settings(database_url=url))
         yield Site(server.http, service, f"{hooks}/204")
         service.database.close()
-        assert '"level":"error"' not in server.log
+        assert [line for line in server.log.splitlines() if '"level":"error"' in line] == []
         assert_verified(server)
 
 
@@ -88,7 +88,10 @@ def test_generated_requests_get_documented_answers(site, method, path):
         if isinstance(case.body, dict) and "url" in case.body:
             case.body = case.body | {"url": site.receiver}
         response = case.call(str(site.http.base_url), session=session, headers=admin, allow_redirects=False)
-        case.validate_response(response, checks=CHECKS)
+        if len(response.request.path_url) >= 2**16:  # The HTTP server refuses it before any route.
+            assert response.status_code == 400
+        else:
+            case.validate_response(response, checks=CHECKS)
         statuses[response.status_code // 100] += 1
 
     @settings(

@@ -39,7 +39,11 @@ BLANK = '"(erased)"'
 MESSAGES = {"detail", "reason", "reasons", "text"}
 FILTERS = {"exclusions", "exclude", "audience"}
 # Only a filter on such a property lists units. In `store_id: 17`, the 17 is no user's id.
-_NAMES_A_UNIT = re.compile(r"(units?|user|customer|visitor|anonymous|email)?[\W_]?(u?id)?", re.IGNORECASE)
+_NAMES_A_UNIT = re.compile(
+    r"((unit|user|customer|visitor|anonymous|device|cookie|client|member|subscriber|player|person)s?)?"
+    r"[\W_]?(u?ids?|emails?)?|email[\W_]?(id|address)",
+    re.IGNORECASE,
+)
 # The start of an id that JSON writes as it is, at any depth of quoting.
 _PLAIN_START = re.compile(r"[ !#-\[\]-~]{0,20}")
 

@@ -235,7 +235,12 @@ def _units(join: Join, names: Sequence[str]) -> Table:
 def _values(join: Join, metric: Metric, units: Table, key: str) -> dict[str, Expression]:
     """Return a unit's capped value and any denominator, as `<key>_0` and `<key>_1`."""
     plain = metric.model_copy(update={"covariate": None, "covariate_denominator": None, "bounds": None})
-    return Measure(plain, key, join, (), 0).values(units)
+    values = Measure(plain, key, join, (), 0).values(units)
+    if metric.bounds:
+        # One wild value would hide any difference. A period may have no events, so 0 stays in range.
+        low, high = metric.bounds
+        values[f"{key}_0"] = values[f"{key}_0"].clip(min(low, 0), max(high, 0))
+    return values
 
 
 def _slots(table: Table, key: str) -> dict[int, Expression]:
