@@ -204,7 +204,7 @@ class Shop:
             return records.load(connection, OPERATOR, id).view
 
     def from_scratch(self) -> None:
-        closed = (self.today - 7 * DAY - timedelta(hours=1)).replace(tzinfo=None)
+        closed = (self.today + QUIET - 7 * DAY - timedelta(hours=1)).replace(tzinfo=None)
         for number in self.running:
             found = self.by_hand.execute(BY_HAND, {"experiment": number, "closed": closed}).fetchall()[-1]
         results = {result.metric: result for result in self.view(self.running[number]).results}
