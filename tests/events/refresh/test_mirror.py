@@ -212,3 +212,13 @@ def test_a_units_history_is_computed_once(feed, clock, monkeypatch):
     feed.events([event("new", time=START + 2 * DAY, total=1)])
     feed.refreshed()
     assert sizes == [[200, 0], [200, 1]]
+
+
+@on_sqlite
+def test_an_experiment_whose_only_exposure_is_erased_goes_on_refreshing(feed, clock):
+    """Its events are then needed from the design's start, whose UTC prints differently."""
+    feed.register()
+    feed.expose([exposure("dana", time=clock.time)])
+    feed.refreshed()
+    ok(feed.http.delete("/units/dana"))
+    assert feed.refreshed()["units"] == 0

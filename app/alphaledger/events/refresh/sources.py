@@ -48,7 +48,9 @@ class Source:
     @property
     def table(self) -> str:
         if self.stream == EVENTS:
-            return f"events_{sha256(repr(self).encode()).hexdigest()[:24]}"
+            # Equal times may differ in how they print their zone, and must still name one table.
+            contents = self.event, self.properties, self.since.timestamp()
+            return f"events_{sha256(repr(contents).encode()).hexdigest()[:24]}"
         return "links" if self.stream == LINKS else f"exposures_{self.stream}"
 
     def covers(self, other: "Source") -> bool:
