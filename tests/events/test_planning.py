@@ -111,6 +111,7 @@ def test_huge_orders_bring_a_cap_and_a_later_sign_in_reveals_no_history(feed, as
     )
     assert 'at a "traffic" of 0.1' in ramped.json()["detail"]
     assert 'at a "traffic"' not in refused["detail"]
+    assert '"audience"' in ask(metrics=[REVENUE], assignment={"audience": {"country": "FR"}}).json()["detail"]
     assert 'did you mean "visit"?' in ask(metrics=[REVENUE], entry="Visits").json()["detail"]
     assert "did you mean" not in ask(metrics=[REVENUE], entry="signed up").json()["detail"]
     measured = ok(ask(metrics=[REVENUE], exclude={"bot": True}, effect={"relative": 2}))["measured"]

@@ -49,6 +49,11 @@ def measure(service: Service, request: PlanRequest) -> Measured:
         raise _refusal(
             f'to be measured, "{lead.name}" needs "events" with a "window"; or give its "baseline"'
         )
+    if request.assignment and request.assignment.audience:
+        raise _refusal(
+            'the events don\'t say who is in the "audience", so a plan from them would promise too many'
+            ' units; give a "baseline" and "units_per_day" for that audience instead'
+        )
     metrics = [lead, *(m for m in margins if _is_measurable(m) and m.name not in request.guardrails)]
     names = {entry, *(step.event for each in event_columns(metrics).values() for step in each.event_steps)}
     with service.database.read() as connection:
