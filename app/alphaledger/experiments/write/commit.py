@@ -61,10 +61,10 @@ def write(
         with database.read() as connection:
             snapshot, upgrade = _snapshot(service, connection, caller, id)
             change = decide(snapshot, *request)
-        if change == Change():
+        is_empty = change == Change()
+        if is_empty:
             trail.nothing_changed()
-        is_empty = change == Change() and not upgrade
-        with database.read() if is_empty else database.write() as connection:
+        with database.read() if is_empty and not upgrade else database.write() as connection:
             record = snapshot.record
             if upgrade:
                 commit(connection, snapshot, records.load(connection, caller, id), upgrade)
