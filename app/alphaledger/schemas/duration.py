@@ -1,7 +1,7 @@
 """The one way to write a length of time: 30m, 1h30m, 14d, 2w."""
 
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
@@ -10,6 +10,11 @@ SECONDS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
 LONGEST = timedelta(days=3650)
 PART = r"(\d{1,7}(?:\.\d{1,9})?) ?([wdhms])"
 SYNTAX = rf"^(0|({PART} ?){{1,5}})$"
+
+
+def midnight(time: datetime) -> datetime:
+    """Return the start of this time's day, in its own zone."""
+    return time.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
 def in_seconds(text: str) -> float:

@@ -21,6 +21,7 @@ from alphaledger.events.planning.past import Past
 from alphaledger.events.planning.service import Question
 from alphaledger.events.refresh.engine import definitions
 from alphaledger.schemas.design import WEEK, Columns, Design
+from alphaledger.schemas.duration import midnight
 from alphaledger.schemas.metrics.metric import Metric
 from alphaledger.schemas.plan import BASELINE_WEEKS, Baseline, Measured, MeasuredMetric, SuggestedCap
 from alphaledger.stats.arrays import Array
@@ -58,7 +59,7 @@ def measure(question: Question, folder: Path) -> Measured:
     for name in entry, *(scope.columns[column].event for column in scope.with_steps(lead.slots[:2])):
         if name and name not in logged:
             raise Invalid(f'no event "{name}" has come in the weeks before {end:%Y-%m-%d}')
-    lengths = _lengths(scope, _midnight(max(logged.values())), starts[entry], last_entry)
+    lengths = _lengths(scope, midnight(max(logged.values())), starts[entry], last_entry)
     tests = PastTests(past, _after_entry(scope, entry), lengths, last_entry)
     metrics = {metric.name: found for metric in design.metrics if (found := tests.measured(metric.name))}
     if lead.name not in metrics:
@@ -66,7 +67,7 @@ def measure(question: Question, folder: Path) -> Measured:
             f'"{lead.name}" needs {FEWEST_UNITS} units with an event, and values that differ. Check its '
             "definition, and that its events have the same ids as the entry's"
         )
-    days = (end - _midnight(logged[entry])).days - 1  # The first may be only partly logged.
+    days = (end - midnight(logged[entry])).days - 1  # The first may be only partly logged.
     ends = min(WEEK.days, days - WEEK.days + 1)
     new_units = past.new_units(end, min(days - ends + 1, WEEK.days * LENGTHS[-1]), ends)
     return Measured(
@@ -76,10 +77,6 @@ def measure(question: Question, folder: Path) -> Measured:
         new_units=(tests.counted_share * new_units).tolist(),
         metrics=metrics,
     )
-
-
-def _midnight(time: datetime) -> datetime:
-    return time.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
 def _lengths(scope: Scope, logged: datetime, loaded: datetime, last_entry: datetime) -> list[int]:

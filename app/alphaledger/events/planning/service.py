@@ -16,6 +16,7 @@ from alphaledger.errors import Invalid, quoted
 from alphaledger.events import store
 from alphaledger.jobs.processes import Budget, Pool, WorkerEnded
 from alphaledger.population import store as population_store
+from alphaledger.schemas.duration import midnight
 from alphaledger.schemas.metrics.metric import Metric, event_columns
 from alphaledger.schemas.plan import Measured, PlanRequest
 from alphaledger.schemas.population import Eligibility
@@ -67,7 +68,7 @@ def measure(service: Service, request: PlanRequest) -> Measured:
     key = json.dumps(
         [[m.model_dump(mode="json", exclude=_JUDGING) for m in metrics], sizes, eligibility.digest]
     )
-    end = latest.replace(hour=0, minute=0, second=0, microsecond=0)
+    end = midnight(latest)
     url = service.settings.database_url
     measured = _answer(Question(key, url, entry, end, request, metrics, eligibility))
     share = request.assignment.traffic if request.assignment else 1

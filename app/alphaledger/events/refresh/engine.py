@@ -19,6 +19,7 @@ from sqlglot import exp
 from alphaledger.events.refresh.mirror import MirrorState
 from alphaledger.events.refresh.sources import Properties, Source, literal, with_properties
 from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.duration import midnight
 from alphaledger.schemas.metrics.counting import CURRENCY
 from alphaledger.schemas.metrics.metric import event_columns
 from alphaledger.stats.arrays import Array
@@ -57,7 +58,7 @@ class EventSource:
 
     def need(self, first_exposure: datetime) -> Source:
         """Say what the mirror has to hold for it, in whole days so that this seldom changes."""
-        since = (first_exposure - self.lookback).replace(hour=0, minute=0, second=0, microsecond=0)
+        since = midnight(first_exposure - self.lookback)
         return Source(EVENTS, self.event, (*self.properties, *self.as_text.properties), since)
 
 

@@ -9,6 +9,7 @@ from datetime import timedelta
 from alphaledger.events.refresh.engine import MirrorEngine
 from alphaledger.events.refresh.sources import Source, literal
 from alphaledger.schemas.design import DesignFields
+from alphaledger.schemas.duration import midnight
 from alphaledger.schemas.metrics.metric import event_columns
 
 QUIET = timedelta(minutes=5)
@@ -31,7 +32,7 @@ def is_loading(engine: MirrorEngine, design: DesignFields, loaded: int | None) -
     columns = event_columns(metric for metric in design.metrics if metric.role != "secondary")
     names = {step.event for column in columns.values() for step in column.event_steps}
     events = (tables.rows_of(source) for source in tables.events.values() if source.event in names)
-    since = literal(tables.first_exposure.replace(hour=0, minute=0, second=0, microsecond=0))
+    since = literal(midnight(tables.first_exposure))
     lateness = max(design.lateness or LEAST_LATENESS, LEAST_LATENESS).total_seconds()
     is_late = (
         f"position > {loaded or 0} AND received_at > {literal(tables.time - QUIET)}"

@@ -16,6 +16,7 @@ from ibis import Table
 from alphaledger.errors import Invalid
 from alphaledger.schemas.base import LARGEST_VALUE
 from alphaledger.schemas.design import LONGEST_SEGMENT
+from alphaledger.schemas.duration import midnight
 from alphaledger.schemas.metrics.counting import Comparison, PropertyTest, alternatives
 from alphaledger.tables.cells import TRUTHS
 from alphaledger.tables.spellings import NOT_AVAILABLE
@@ -182,7 +183,7 @@ def between(table: Table, relation: Relation, since: datetime | None, until: dat
     if since and (name := relation.partition):
         cell = column(table, name)
         # The day before allows for partitions in local time. A row may be loaded any time after its event.
-        day = (since - timedelta(days=1)).astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        day = midnight((since - timedelta(days=1)).astimezone(UTC))
         # An engine skips partitions only if the column is compared as it is.
         loaded = cell if cell.type().is_date() else time(cell)
         bound = ibis.literal(day.date()) if cell.type().is_date() else instant(day, loaded)
